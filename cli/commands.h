@@ -1,0 +1,42 @@
+// The subcommands of `weir`, one file each. main.cc turns the command line into Arguments.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/base/status.h"
+#include "common/job/job.h"
+
+namespace weir {
+
+struct Arguments {
+  std::string job;
+  std::vector<std::string> overrides;
+  bool json = false;
+  bool restart = false;
+
+  int shard = 0;
+  std::string listen;
+  std::string name;
+  std::string device = "auto";
+  std::string metrics_host = "127.0.0.1";
+  int metrics_port = 0;
+
+  std::string server;
+  std::string output;
+
+  std::string model;
+  std::string inputs;
+  std::string labels;
+};
+
+Status RunCommand(const Arguments& arguments);
+Status ServerCommand(const Arguments& arguments);
+Status WorkerCommand(const Arguments& arguments);
+Status CheckCommand(const Arguments& arguments);
+Status StatusCommand(const Arguments& arguments);
+Status ExportCommand(const Arguments& arguments);
+Status EvalCommand(const Arguments& arguments);
+Status PredictCommand(const Arguments& arguments);
+
+}  // namespace weir

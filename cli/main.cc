@@ -1,0 +1,158 @@
+#include <unistd.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <map>
+
+#include "cli/commands.h"
+#include "cli/support.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+
+namespace weir {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "weir " WEIR_VERSION);
+    app_.require_subcommand(0, 1);
+
+    CLI::App& run =
+        AddJobCommand("run", "Run a job's servers and workers on this machine", RunCommand);
+    AddDevice(run);
+    AddRestart(run);
+    AddJson(run);
+
+    CLI::App& server = AddJobCommand("server", "Run one shard of a job", ServerCommand);
+    server.add_option("--shard", arguments_.shard, "Its place in cluster.servers, from 0")
+        ->capture_default_str();
+    server.add_option("--listen", arguments_.listen, "HOST:PORT to bind, if not that entry");
+    AddRestart(server);
+    AddDaemonOptions(server);
+
+    CLI::App& worker = AddJobCommand("worker", "Run a worker of a job", WorkerCommand);
+    worker.add_option("--name", arguments_.name, "How logs and status name it");
+    AddDevice(worker);
+    AddDaemonOptions(worker);
+
+    AddJson(
+        AddJobCommand("check", "Validate a job and its data, and show its sizes", CheckCommand));
+    AddQuery(AddJobCommand("status", "Show a running job's progress", StatusCommand));
+    CLI::App& save = AddJobCommand("export", "Write a running job's model", ExportCommand);
+    save.add_option("-o,--output", arguments_.output, "The safetensors file to write")->required();
+    AddQuery(save);
+
+    CLI::App& eval = AddModelCommand("eval", "Score a model on labelled data", EvalCommand);
+    eval.add_option("--labels", arguments_.labels, "IDX or .npy file")->required();
+    AddJson(eval);
+    AddModelCommand("predict", "Write a model's predictions as CSV", PredictCommand);
+  }
+
+  Status Run(int count, char** words) {
+    std::vector<std::string_view> names;
+    for (const auto& [name, command] : commands_) names.push_back(name);
+    if (count > 1 && words[1][0] != '-' && !commands_.contains(words[1])) {
+      return Invalid("unknown command '{}'{}", words[1], Suggest(words[1], names));
+    }
+    try {
+      app_.parse(count, words);
+    } catch (const CLI::Success& help_or_version) {
+      app_.exit(help_or_version);
+      return OkStatus();
+    } catch (const CLI::ParseError& error) {
+      return Invalid("{} (see --help)", error.what());
+    }
+    if (app_.get_subcommands().empty())
+      return Invalid("no command given{} (see --help)", Suggest("", names));
+    const std::optional<LogLevel> level = FromName<LogLevel>(log_level_);
+    if (!level)
+      return Invalid("--log-level: unknown value '{}'{}", log_level_,
+                     Suggest(log_level_, Names(LogLevel{})));
+    StartLog(*level);
+    return commands_.at(app_.get_subcommands().front()->get_name())(arguments_);
+  }
+
+ private:
+  using Command = Status (*)(const Arguments&);
+
+  CLI::App& Add(const char* name, const char* purpose, Command command) {
+    commands_[name] = command;
+    return *app_.add_subcommand(name, purpose);
+  }
+
+  CLI::App& AddJobCommand(const char* name, const char* purpose, Command command) {
+    CLI::App& app = Add(name, purpose, command);
+    app.add_option("JOB", arguments_.job, "The job's YAML file")->required();
+    // Taken one by one as text: CLI11 would split a value in brackets at its commas.
+    app.add_option_function<std::string>(
+           "--set", [](const std::string&) {}, "Override a job key, as key.path=VALUE; repeatable")
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
+        ->each(
+            [this](const std::string& assignment) { arguments_.overrides.push_back(assignment); });
+    return app;
+  }
+
+  CLI::App& AddModelCommand(const char* name, const char* purpose, Command command) {
+    CLI::App& app = Add(name, purpose, command);
+    app.add_option("MODEL", arguments_.model, "A model.safetensors file")->required();
+    app.add_option("--inputs", arguments_.inputs, "IDX or .npy file")->required();
+    AddDevice(app);
+    return app;
+  }
+
+  void AddJson(CLI::App& app) { app.add_flag("--json", arguments_.json, "Report as JSON"); }
+
+  void AddRestart(CLI::App& app) {
+    app.add_flag("--restart", arguments_.restart, "Replace a finished job's output");
+  }
+
+  void AddDevice(CLI::App& app) {
+    app.add_option("--device", arguments_.device, "auto, cpu, cuda or cuda:N")
+        ->capture_default_str();
+  }
+
+  void AddQuery(CLI::App& app) {
+    app.add_option("--server", arguments_.server, "HOST:PORT of shard 0");
+    AddJson(app);
+  }
+
+  void AddDaemonOptions(CLI::App& app) {
+    app.add_option("--metrics-port", arguments_.metrics_port, "0 picks a free one, which is logged")
+        ->check(CLI::Range(0, 65535))
+        ->capture_default_str();
+    app.add_option("--metrics-host", arguments_.metrics_host, "The address that serves metrics")
+        ->capture_default_str();
+    app.add_option("--log-level", log_level_, "debug, info, warning or error")
+        ->capture_default_str();
+  }
+
+  CLI::App app_{"Weir trains one neural network on several machines joined by an ordinary network.",
+                "weir"};
+  std::map<std::string, Command> commands_;
+  Arguments arguments_;
+  std::string log_level_ = "info";
+};
+
+Status RunProgram(int count, char** words) {
+  try {
+    return CommandLine().Run(count, words);
+  } catch (const std::bad_alloc&) {
+    return Failed("out of memory");
+  } catch (const std::exception& error) {
+    return Failed("{}", error.what());
+  }
+}
+
+}  // namespace
+}  // namespace weir
+
+int main(int count, char** words) {
+  const weir::Status outcome = weir::RunProgram(count, words);
+  if (!outcome.ok()) {
+    weir::WriteAll(STDERR_FILENO,
+                   std::string(weir::kErrorPrefix) + weir::OneLine(weir::Reason(outcome)) + "\n");
+  }
+  return weir::ExitStatusOf(outcome);
+}

@@ -1,0 +1,26 @@
+#include "server/service/server.h"
+
+#include "cli/support.h"
+#include "common/base/process.h"
+
+namespace weir {
+
+Status ServerCommand(const Arguments& arguments) {
+  CatchLeaveSignals();
+  WEIR_ASSIGN(const Job job, LoadJobWithAddresses(arguments));
+  if (arguments.shard < 0 || arguments.shard >= job.cluster.shards) {
+    return Invalid("--shard {}: cluster.servers lists shards 0 to {}", arguments.shard,
+                   job.cluster.shards - 1);
+  }
+  ServerOptions options{.shard = arguments.shard,
+                        .metrics = {arguments.metrics_host, arguments.metrics_port},
+                        .restart = arguments.restart};
+  if (!arguments.listen.empty()) {
+    const StatusOr<Address> listen = Address::Parse(arguments.listen);
+    WEIR_TRY(Within("--listen", listen.status()));
+    options.listen = *listen;
+  }
+  return RunServer(job, options);
+}
+
+}  // namespace weir

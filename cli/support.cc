@@ -1,0 +1,65 @@
+#include "cli/support.h"
+
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "common/job/load.h"
+#include "common/report/output_folder.h"
+
+namespace weir {
+namespace {
+
+constexpr int kExitBadInput = 2;
+
+StatusOr<Address> FindCoordinator(const Arguments& arguments, const Job& job) {
+  if (!arguments.server.empty()) {
+    StatusOr<Address> address = Address::Parse(arguments.server);
+    WEIR_TRY(Within("--server", address.status()));
+    return address;
+  }
+  if (StatusOr<Address> address = OutputFolder::ReadCoordinator(job.output); address.ok())
+    return address;
+  if (!job.cluster.servers.empty()) return job.cluster.servers[0];
+  if (const StatusOr<JobStatus> summary = OutputFolder::ReadSummary(job.output); summary.ok()) {
+    return Failed("the job is not running: it has {}, and what it left is in {}", summary->state,
+                  job.output);
+  }
+  return Failed("no job is running in {}; for one elsewhere, pass --server HOST:PORT", job.output);
+}
+
+}  // namespace
+
+int ExitStatusOf(const Status& outcome) {
+  if (outcome.ok()) return 0;
+  if (absl::IsInvalidArgument(outcome)) return kExitBadInput;
+  return absl::IsCancelled(outcome) ? EX_TEMPFAIL : 1;
+}
+
+Status OutcomeOfExit(int exit_status, const std::string& reason) {
+  if (exit_status == 0) return OkStatus();
+  return exit_status == kExitBadInput ? Invalid("{}", reason) : Failed("{}", reason);
+}
+
+Status Print(std::string_view text) {
+  return WriteAll(STDOUT_FILENO, text) ? OkStatus()
+                                       : Failed("cannot write the output: {}", SystemError());
+}
+
+StatusOr<Job> LoadJobWithAddresses(const Arguments& arguments) {
+  WEIR_ASSIGN(Job job, LoadJob(arguments.job, arguments.overrides));
+  if (!job.cluster.servers.empty()) return job;
+  return Invalid(
+      "{}: cluster.servers: a count only serves `weir run`; list the addresses, as in "
+      "--set 'cluster.servers=[\"127.0.0.1:7070\"]'",
+      arguments.job);
+}
+
+StatusOr<RunningJob> FindRunningJob(const Arguments& arguments) {
+  RunningJob running;
+  WEIR_ASSIGN(running.job, LoadJob(arguments.job, arguments.overrides));
+  WEIR_ASSIGN(running.address, FindCoordinator(arguments, running.job));
+  WEIR_ASSIGN(running.control, Control::Open(running.job, running.address));
+  return running;
+}
+
+}  // namespace weir

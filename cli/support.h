@@ -1,0 +1,33 @@
+// What several subcommands share.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "cli/commands.h"
+#include "common/rpc/control.h"
+
+namespace weir {
+
+// A process's last line on standard error begins with this when it fails.
+inline constexpr std::string_view kErrorPrefix = "weir: ";
+
+// The process's exit status for an outcome, and the outcome of a child that exited so.
+int ExitStatusOf(const Status& outcome);
+Status OutcomeOfExit(int exit_status, const std::string& reason);
+
+// Writes to standard output.
+Status Print(std::string_view text);
+
+// For a daemon, which needs addresses where `weir run` can do with a count.
+StatusOr<Job> LoadJobWithAddresses(const Arguments& arguments);
+
+// Shard 0 of the running job: at --server, else as endpoints.json says, else as the job does.
+struct RunningJob {
+  Job job;
+  Address address;
+  std::unique_ptr<Control> control;
+};
+StatusOr<RunningJob> FindRunningJob(const Arguments& arguments);
+
+}  // namespace weir

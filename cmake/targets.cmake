@@ -1,0 +1,17 @@
+# Flags for all of Weir's own C++.
+add_library(weir_flags INTERFACE)
+target_include_directories(weir_flags INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(weir_flags INTERFACE $<$<COMPILE_LANGUAGE:CXX>:
+  -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${WEIR_WERROR}>:-Werror>
+  # GCC 12 reports overlaps that cannot happen in std::string concatenation (its bug 105329).
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+  # Stored values must not depend on whether the compiler fuses a multiply and an add.
+  -ffp-contract=off -fno-semantic-interposition>)
+target_link_options(weir_flags INTERFACE $<HOST_LINK:LINKER:--as-needed>)
+
+# weir_library(NAME SOURCES files... USES targets...) makes the static library weir_NAME.
+function(weir_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_library(weir_${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(weir_${name} PUBLIC weir_flags ${ARG_USES})
+endfunction()

@@ -1,0 +1,36 @@
+weir_library(base
+  SOURCES base/address.cc base/files.cc base/log.cc base/process.cc base/text.cc base/thread_pool.cc
+  USES absl::statusor absl::synchronization fmt::fmt spdlog::spdlog Threads::Threads)
+
+weir_library(job
+  SOURCES job/job.cc job/load.cc job/plan.cc job/yaml_value.cc model/description.cc
+  USES weir_base PkgConfig::yaml)
+
+weir_library(codec SOURCES codec/codec.cc USES weir_base)
+
+weir_library(blocks
+  SOURCES blocks/budget.cc blocks/layout.cc blocks/manifest.cc
+  USES weir_codec weir_job)
+
+weir_library(model SOURCES model/model_file.cc USES weir_blocks nlohmann_json::nlohmann_json)
+
+weir_library(device
+  SOURCES device/block_store.cc device/cpu_device.cc device/cpu_passes.cc device/cpu_select.cc
+          device/optimizer_step.cc
+  USES weir_blocks PkgConfig::hwy PkgConfig::xxhash)
+
+weir_library(protocol SOURCES protocol/acks.cc USES weir_blocks)
+
+weir_library(report
+  SOURCES report/job_status.cc report/output_folder.cc report/status_text.cc
+  USES weir_base nlohmann_json::nlohmann_json)
+
+weir_library(metrics
+  SOURCES metrics/metrics.cc metrics/metrics_server.cc
+  USES weir_device weir_protocol PkgConfig::prometheus ${CIVETWEB_LIBRARY})
+
+# The generated headers are private, so nothing else can include them.
+weir_library(rpc
+  SOURCES rpc/channel.cc rpc/control.cc rpc/hub.cc rpc/link.cc rpc/listener.cc rpc/wire.cc
+  USES weir_model weir_protocol weir_report)
+target_link_libraries(weir_rpc PRIVATE weir_proto)

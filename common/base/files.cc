@@ -1,0 +1,92 @@
+#include "common/base/files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+
+#include "common/base/text.h"
+
+namespace weir {
+namespace {
+
+Status CannotWrite(const std::string& path) {
+  return Failed("cannot write {}: {}", path, SystemError());
+}
+
+}  // namespace
+
+std::string SystemError() { return std::generic_category().message(errno); }
+
+Descriptor::~Descriptor() {
+  if (valid()) close(fd_);
+}
+
+bool WriteAll(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(fd, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return true;
+}
+
+StatusOr<AtomicFile> AtomicFile::Create(const std::string& path) {
+  // The rename would replace a device or a pipe instead of writing to it.
+  std::error_code unused;
+  if (const auto found = std::filesystem::status(path, unused);
+      std::filesystem::exists(found) && !std::filesystem::is_regular_file(found)) {
+    return Invalid("cannot write {}: it is not a regular file", path);
+  }
+  std::string temporary = fmt::format("{}.{}.tmp", path, getpid());
+  Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file.valid()) return Invalid("cannot write {}: {}", path, SystemError());
+  return AtomicFile(path, std::move(temporary), std::move(file));
+}
+
+AtomicFile::~AtomicFile() {
+  if (file_.valid()) unlink(temporary_.c_str());
+}
+
+Status AtomicFile::Append(std::string_view bytes) {
+  return WriteAll(file_.get(), bytes) ? OkStatus() : CannotWrite(path_);
+}
+
+Status AtomicFile::Commit() {
+  if (fsync(file_.get()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) {
+    return CannotWrite(path_);
+  }
+  file_ = Descriptor();
+  // The new name survives a power loss once its folder is synced. Some file systems cannot sync
+  // folders, and the file is whole either way.
+  const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
+  const Descriptor parent(open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC));
+  if (parent.valid()) fsync(parent.get());
+  return OkStatus();
+}
+
+Status WriteFile(const std::string& path, std::string_view bytes) {
+  WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(path));
+  WEIR_TRY(file.Append(bytes));
+  return file.Commit();
+}
+
+StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return Invalid("{}: {}", path, SystemError());
+  std::string bytes;
+  std::array<char, 1 << 16> piece{};
+  while (bytes.size() <= max_bytes) {
+    const ssize_t got = read(file.get(), piece.data(), piece.size());
+    if (got == 0) return bytes;
+    if (got < 0 && errno != EINTR) return Invalid("{}: {}", path, SystemError());
+    if (got > 0) bytes.append(piece.data(), got);
+  }
+  return Invalid("{}: larger than the {} that such a file may have", path,
+                 HumanBytes(static_cast<double>(max_bytes)));
+}
+
+}  // namespace weir

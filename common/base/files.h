@@ -1,0 +1,60 @@
+// Files that appear whole or not at all.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "common/base/status.h"
+
+namespace weir {
+
+// The text for errno, such as "No such file or directory".
+std::string SystemError();
+
+// Owns a file descriptor; -1 is none.
+class Descriptor {
+ public:
+  explicit Descriptor(int fd = -1) : fd_(fd) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor();
+  int get() const { return fd_; }
+  bool valid() const { return fd_ >= 0; }
+
+ private:
+  int fd_;
+};
+
+// Writes all of `bytes`; on failure returns false with errno set.
+bool WriteAll(int fd, std::string_view bytes);
+
+// A file written under a temporary name, then synced and renamed. Until Commit succeeds, whatever
+// was at `path` stays; destruction removes the temporary file.
+class AtomicFile {
+ public:
+  static StatusOr<AtomicFile> Create(const std::string& path);
+  AtomicFile(AtomicFile&&) = default;
+  ~AtomicFile();
+
+  Status Append(std::string_view bytes);
+  Status Commit();
+
+ private:
+  AtomicFile(std::string path, std::string temporary, Descriptor file)
+      : path_(std::move(path)), temporary_(std::move(temporary)), file_(std::move(file)) {}
+
+  std::string path_;
+  std::string temporary_;
+  Descriptor file_;
+};
+
+Status WriteFile(const std::string& path, std::string_view bytes);
+
+// Fails as bad input if the file is missing, unreadable or longer than `max_bytes`.
+StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes);
+
+}  // namespace weir

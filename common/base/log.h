@@ -1,0 +1,31 @@
+// The process's log, on standard error. Each call makes exactly one line, from any thread.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include "common/base/names.h"
+
+namespace weir {
+
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
+constexpr auto Names(LogLevel) { return NameList("debug", "info", "warning", "error"); }
+
+// Call once, before any thread starts.
+void StartLog(LogLevel least);
+void LogLine(LogLevel level, std::string_view text);
+
+template <typename... Args>
+void LogInfo(fmt::format_string<Args...> format, Args&&... args) {
+  LogLine(LogLevel::kInfo, fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+void LogWarning(fmt::format_string<Args...> format, Args&&... args) {
+  LogLine(LogLevel::kWarning, fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace weir

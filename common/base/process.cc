@@ -1,0 +1,52 @@
+#include "common/base/process.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <random>
+
+namespace weir {
+namespace {
+
+// A signal handler can reach nothing but a global.
+std::atomic<bool> leave_requested = false;
+
+}  // namespace
+
+void CatchLeaveSignals() {
+  struct sigaction action {};
+  action.sa_handler = [](int) { leave_requested = true; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+bool LeaveRequested() { return leave_requested; }
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
+}
+
+int UsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+int64_t MachineMemoryBytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+std::string ProgramPath() {
+  std::error_code unused;
+  return std::filesystem::read_symlink("/proc/self/exe", unused);
+}
+
+uint64_t UniqueId() {
+  std::random_device source;
+  return std::uniform_int_distribution<uint64_t>(1)(source);
+}
+
+}  // namespace weir

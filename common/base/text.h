@@ -1,0 +1,27 @@
+// Text for people: suggestions, units, and other people's words made safe for one log line.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weir {
+
+// "; did you mean 'x'?" if one of `known` is close to `word`, otherwise "; expected a, b or c".
+std::string Suggest(std::string_view word, std::span<const std::string_view> known);
+
+std::string Join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+
+// Rows as lines of aligned columns.
+std::string Table(const std::vector<std::vector<std::string>>& rows);
+
+std::string HumanBytes(double bytes);      // "2.68 MB"
+std::string HumanSeconds(double seconds);  // "3m05s"
+std::string HumanCount(double count);      // "669,706"
+
+// `text` with control characters escaped, so that it stays on one line and cannot steer a terminal.
+std::string OneLine(std::string_view text);
+
+}  // namespace weir

@@ -1,0 +1,78 @@
+#include "common/base/thread_pool.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+namespace weir {
+namespace {
+
+// Flushes denormals on this thread until the end of the scope.
+class FlushDenormals {
+#ifdef __x86_64__
+ public:
+  FlushDenormals() { _mm_setcsr(saved_ | kFlushResults | kFlushInputs); }
+  ~FlushDenormals() { _mm_setcsr(saved_); }
+
+ private:
+  static constexpr unsigned kFlushResults = 0x8000;
+  static constexpr unsigned kFlushInputs = 0x0040;
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) {
+  for (int thread = 1; thread < threads; ++thread) {
+    helpers_.emplace_back([this, thread] { Help(thread); });
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  {
+    const absl::MutexLock lock(&mutex_);
+    stopping_ = true;
+    started_.SignalAll();
+  }
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::ForEach(size_t count, Task task) {
+  next_ = 0;
+  if (helpers_.empty() || count < 2) return Work(count, task, 0);
+  {
+    const absl::MutexLock lock(&mutex_);
+    task_ = &task;
+    count_ = count;
+    started_.SignalAll();
+  }
+  Work(count, task, 0);
+  const absl::MutexLock lock(&mutex_);
+  task_ = nullptr;
+  while (working_ > 0) finished_.Wait(&mutex_);
+}
+
+void ThreadPool::Help(size_t thread) {
+  const absl::MutexLock lock(&mutex_);
+  while (!stopping_) {
+    if (task_ == nullptr || next_ >= count_) {
+      started_.Wait(&mutex_);
+      continue;
+    }
+    const Task task = *task_;
+    const size_t count = count_;
+    ++working_;
+    mutex_.Unlock();
+    Work(count, task, thread);
+    mutex_.Lock();
+    if (--working_ == 0) finished_.Signal();
+  }
+}
+
+void ThreadPool::Work(size_t count, Task task, size_t thread) {
+  [[maybe_unused]] const FlushDenormals flush;
+  for (size_t index = next_++; index < count; index = next_++) task(index, thread);
+}
+
+}  // namespace weir

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <absl/functional/function_ref.h>
+#include <absl/synchronization/mutex.h>
+
+#include <atomic>
+#include <thread>
+#include <vector>
+
+namespace weir {
+
+// Runs loops on a fixed set of threads, the caller's among them. Idle threads sleep, because
+// several daemons may share the cores. One loop at a time.
+class ThreadPool {
+ public:
+  // `thread` is below size(), and no two tasks run with the same one at once.
+  using Task = absl::FunctionRef<void(size_t index, size_t thread)>;
+
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+  size_t size() const { return helpers_.size() + 1; }
+
+  // Returns when task has run for every index below `count`. Tasks run with denormals flushed to
+  // zero: momentum and residuals decay into them, and they are slow.
+  void ForEach(size_t count, Task task);
+
+ private:
+  void Help(size_t thread);
+  void Work(size_t count, Task task, size_t thread);
+
+  std::atomic<size_t> next_ = 0;
+
+  absl::Mutex mutex_;
+  const Task* task_ ABSL_GUARDED_BY(mutex_) = nullptr;  // set while helpers may join the loop
+  size_t count_ ABSL_GUARDED_BY(mutex_) = 0;
+  int working_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::CondVar started_;
+  absl::CondVar finished_;
+
+  std::vector<std::thread> helpers_;
+};
+
+}  // namespace weir

@@ -1,0 +1,43 @@
+// All that a server knows about a model and its data. The first worker registers it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/status.h"
+
+namespace weir {
+
+struct TensorInfo {
+  std::string name;
+  std::vector<int64_t> shape;
+  std::string type = "F32";  // as safetensors spells it
+  bool thresholded = true;   // false: its changes always travel as float32
+  float init_bound = 0;      // first weights are uniform within plus or minus this
+
+  int64_t size() const;
+  bool operator==(const TensorInfo&) const = default;
+};
+
+struct Manifest {
+  std::vector<TensorInfo> tensors;
+  std::map<std::string, std::vector<float>> constants;  // stored in the model file, never trained
+  std::map<std::string, std::string> metadata;          // likewise
+  int64_t samples = 0;
+  int64_t test_samples = 0;
+  uint64_t data_digest = 0;
+
+  int64_t parameters() const;
+  bool operator==(const Manifest&) const = default;
+};
+
+// Checks a manifest from a peer before anything is sized by it.
+Status Validate(const Manifest& manifest);
+
+// Says how a worker's manifest differs from the registered one, or returns nothing.
+std::optional<std::string> FirstDifference(const Manifest& worker, const Manifest& registered);
+
+}  // namespace weir

@@ -1,0 +1,160 @@
+#include "common/device/block_store.h"
+
+#include <xxhash.h>
+
+#include <cmath>
+
+#include "common/codec/codec.h"
+
+namespace weir {
+namespace {
+
+std::vector<BlockStore::Array> ArraysNeeded(const Job& job, bool worker) {
+  const OptimizerSpec& optimizer = job.training.optimizer;
+  const bool optimizes = worker == (optimizer.placement == Placement::kWorker);
+  std::vector<BlockStore::Array> arrays = {&BlockArrays::weights, &BlockArrays::residual};
+  if (worker || optimizes) arrays.push_back(&BlockArrays::gradient);
+  if (optimizes && optimizer.keeps_momentum()) arrays.push_back(&BlockArrays::momentum);
+  if (optimizes && optimizer.keeps_squares()) arrays.push_back(&BlockArrays::squares);
+  if (optimizes && worker) arrays.push_back(&BlockArrays::lookahead);
+  return arrays;
+}
+
+size_t Aligned(size_t size) {
+  return (size + kBlockAlignment - 1) / kBlockAlignment * kBlockAlignment;
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const Manifest& manifest,
+                                                         int shard, Device& device) {
+  const bool worker = shard == kAllShards;
+  std::unique_ptr<BlockStore> store(new BlockStore(device));
+  const std::vector<Block>& blocks = store->blocks_ = CutIntoBlocks(manifest, job.cluster.shards);
+  const std::vector<Rule> rules =
+      PlanRules(manifest, blocks, job.compression, worker ? Direction::kPush : Direction::kUpdate);
+  store->place_.assign(blocks.size(), kAbsent);
+  store->groups_.resize(job.cluster.shards);
+  for (int owner = 0; owner < job.cluster.shards; ++owner) {
+    if (!worker && owner != shard) continue;
+    Group& group = store->groups_[owner];
+    group.ids = BlocksOfShard(blocks, owner);
+    group.first = store->arrays_.size();
+    for (const size_t id : group.ids) {
+      group.sizes.push_back(blocks[id].size);
+      store->place_[id] = store->arrays_.size();
+      store->arrays_.push_back({.size = blocks[id].size, .rule = rules[id]});
+    }
+  }
+  store->deltas_.resize(store->arrays_.size());
+  store->stats_.resize(store->arrays_.size());
+  for (const Array array : ArraysNeeded(job, worker)) WEIR_TRY(store->Allocate(array));
+
+  std::vector<float> values;
+  for (size_t id = 0; id < blocks.size(); ++id) {
+    if (!store->holds(id)) continue;
+    values.resize(blocks[id].size);
+    DrawFirstWeights(manifest, blocks[id], job.seed, values);
+    for (float* target : {store->arrays(id).weights, store->arrays(id).lookahead}) {
+      if (target != nullptr) device.Upload(target, values.data(), values.size() * sizeof(float));
+    }
+  }
+  WEIR_TRY(device.Wait());
+  return store;
+}
+
+int BlockStore::BytesPerWeight(const Job& job, bool worker) {
+  return static_cast<int>(ArraysNeeded(job, worker).size() * sizeof(float));
+}
+
+// One flat buffer, with the blocks in the order of their ids.
+Status BlockStore::Allocate(Array array) {
+  size_t total = 0;
+  for (const BlockArrays& block : arrays_) total += Aligned(block.size);
+  WEIR_ASSIGN(memory_.emplace_back(), device_.Allocate<float>(total));
+  float* next = memory_.back().get();
+  for (const size_t place : place_) {
+    if (place == kAbsent) continue;
+    arrays_[place].*array = next;
+    next += Aligned(arrays_[place].size);
+  }
+  return OkStatus();
+}
+
+StatusOr<ReleaseStats> BlockStore::Release(const OptimizerStep& step) {
+  device_.delta_kernels().Release(arrays_, step, deltas_, stats_, nullptr);
+  WEIR_TRY(device_.Wait());
+  double weights = 0;
+  double sent = 0;
+  double thresholds = 0;
+  double squares = 0;
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    const auto entries = static_cast<double>(deltas_[i].entries.size() + deltas_[i].values.size());
+    weights += arrays_[i].size;
+    sent += entries;
+    thresholds += entries * stats_[i].threshold;
+    squares += stats_[i].residual_squares;
+  }
+  if (!std::isfinite(squares)) return Diverged("the weight changes are not finite");
+  return ReleaseStats{.threshold = thresholds / std::max(sent, 1.0),
+                      .density = sent / std::max(weights, 1.0),
+                      .residual_norm = std::sqrt(squares)};
+}
+
+Status BlockStore::Decode(int shard, std::string_view payload) {
+  const Group& group = groups_[shard];
+  return DecodeDeltas(payload, group.sizes,
+                      std::span(deltas_).subspan(group.first, group.ids.size()));
+}
+
+std::string BlockStore::Encode(int shard) const {
+  const Group& group = groups_[shard];
+  size_t expected = 0;  // two bytes an entry is enough below ratio 50,000
+  for (size_t i = 0; i < group.ids.size(); ++i) {
+    const Delta& delta = deltas_[group.first + i];
+    expected += 16 + 2 * delta.entries.size() + (delta.bf16 ? 2 : 4) * delta.values.size();
+  }
+  std::string payload;
+  payload.reserve(expected);
+  for (size_t i = 0; i < group.ids.size(); ++i) {
+    AppendDelta(deltas_[group.first + i], group.sizes[i], payload);
+  }
+  return payload;
+}
+
+void BlockStore::Apply(int shard, Array array, float sign) {
+  const Group& group = groups_[shard];
+  additions_.clear();
+  for (size_t i = group.first; i < group.first + group.ids.size(); ++i) {
+    additions_.push_back({arrays_[i].*array, &deltas_[i], sign});
+  }
+  device_.delta_kernels().Apply(additions_, nullptr);
+}
+
+std::string BlockStore::ReadWeights(size_t id) {
+  std::string bytes(blocks_[id].size * sizeof(float), '\0');
+  device_.Download(bytes.data(), arrays(id).weights, bytes.size());
+  return bytes;
+}
+
+Status BlockStore::WriteWeights(size_t id, std::string_view bytes) {
+  if (bytes.size() != blocks_[id].size * sizeof(float)) {
+    return Failed("block {} has {} weights, but {} bytes came", id, blocks_[id].size, bytes.size());
+  }
+  device_.Upload(arrays(id).weights, bytes.data(), bytes.size());
+  return OkStatus();
+}
+
+uint64_t BlockStore::Checksum(size_t id) {
+  const std::string bytes = ReadWeights(id);
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
+Status Diverged(const std::string& symptom) {
+  return Failed(
+      "training diverged: {}; lower training.optimizer.lr, or set data.normalize, "
+      "training.schedule.warmup_steps or training.clip_norm",
+      symptom);
+}
+
+}  // namespace weir

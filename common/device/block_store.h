@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/blocks/budget.h"
+#include "common/device/device.h"
+#include "common/job/job.h"
+
+namespace weir {
+
+// What the last release did, over all blocks.
+struct ReleaseStats {
+  double threshold = 0;  // the blocks' thresholds, averaged by entries sent
+  double density = 0;    // entries sent over weights
+  double residual_norm = 0;
+};
+
+// The mechanism that workers and shards share: blocks of weights, each with a residual that the
+// optimizer or incoming deltas fill, and from which a rule releases deltas. A worker's store has
+// every block and releases pushes; a shard's has its own blocks and releases updates.
+class BlockStore {
+ public:
+  using Array = float* BlockArrays::*;
+  static constexpr int kAllShards = -1;
+
+  // Holds the blocks of `shard`, or a worker's for kAllShards, at their first weights.
+  static StatusOr<std::unique_ptr<BlockStore>> Create(const Job& job, const Manifest& manifest,
+                                                      int shard, Device& device);
+
+  // What Create allocates for each weight.
+  static int BytesPerWeight(const Job& job, bool worker);
+
+  // All of the model's blocks, by id.
+  std::span<const Block> blocks() const { return blocks_; }
+  bool holds(size_t id) const { return id < blocks_.size() && place_[id] != kAbsent; }
+  // A tensor's blocks are adjacent in a worker's arrays.
+  const BlockArrays& arrays(size_t id) const { return arrays_[place_[id]]; }
+  const std::vector<size_t>& ids_of(int shard) const { return groups_[shard].ids; }
+
+  // Runs the optimizer and the rules over every block. Fails if the residual is no longer finite.
+  StatusOr<ReleaseStats> Release(const OptimizerStep& step);
+
+  // Replaces one shard's deltas, which Release also does, with those in `payload`.
+  Status Decode(int shard, std::string_view payload);
+  std::string Encode(int shard) const;
+  // array += sign x one shard's deltas.
+  void Apply(int shard, Array array, float sign = 1);
+
+  // A block's weights as float32 bytes.
+  std::string ReadWeights(size_t id);
+  Status WriteWeights(size_t id, std::string_view bytes);
+  uint64_t Checksum(size_t id);
+
+ private:
+  static constexpr size_t kAbsent = ~size_t{0};
+
+  // One shard's blocks. Its deltas are adjacent, from `first`, in the order of `ids`.
+  struct Group {
+    std::vector<size_t> ids;
+    std::vector<uint32_t> sizes;
+    size_t first = 0;
+  };
+
+  explicit BlockStore(Device& device) : device_(device) {}
+  Status Allocate(Array array);
+
+  Device& device_;
+  std::vector<Block> blocks_;
+  std::vector<size_t> place_;  // by id: the index into the three tables below
+  std::vector<BlockArrays> arrays_;
+  std::vector<Delta> deltas_;
+  std::vector<BlockStats> stats_;
+  std::vector<Group> groups_;
+  std::vector<DeviceArray<float>> memory_;
+  std::vector<Addition> additions_;
+};
+
+// The error for a loss, gradient or residual that is no longer finite, with advice.
+Status Diverged(const std::string& symptom);
+
+}  // namespace weir

@@ -1,0 +1,86 @@
+#include "common/device/cpu_device.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/blocks/layout.h"
+#include "common/device/cpu_passes.h"
+
+namespace weir {
+namespace {
+
+// Below this many entries, waking the other threads costs more than they save.
+constexpr size_t kLeastThreadedEntries = 16384;
+
+void AddOne(const Addition& addition) {
+  const Delta& delta = *addition.delta;
+  if (!delta.values.empty()) return AddValues(delta.values, addition.sign, addition.target);
+  const float magnitude = addition.sign * delta.magnitude;
+  const std::array signed_magnitude = {magnitude, -magnitude};
+  for (const uint32_t entry : delta.entries)
+    addition.target[entry / 2] += signed_magnitude[entry % 2];
+}
+
+}  // namespace
+
+CpuDevice::CpuDevice(int threads)
+    : pool_(threads > 0 ? threads : UsableCores()), selectors_(pool_.size()) {}
+
+std::string CpuDevice::name() const {
+  return fmt::format("cpu ({}, {} thread{})", InstructionSet(), pool_.size(),
+                     pool_.size() == 1 ? "" : "s");
+}
+
+StatusOr<std::shared_ptr<void>> CpuDevice::AllocateBytes(size_t bytes) {
+  bytes = std::max<size_t>(bytes, 1);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
+    return Failed("out of memory: cannot allocate {}", HumanBytes(static_cast<double>(bytes)));
+  }
+  // Scattered updates and packed products both miss the TLB on small pages.
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return std::shared_ptr<void>(memory, [bytes](void* mapped) { munmap(mapped, bytes); });
+}
+
+void CpuDevice::Upload(void* device, const void* host, size_t bytes) {
+  std::memcpy(device, host, bytes);
+}
+
+void CpuDevice::Download(void* host, const void* device, size_t bytes) {
+  std::memcpy(host, device, bytes);
+}
+
+void CpuDevice::Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+                        std::span<Delta> deltas, std::span<BlockStats> stats, Stream /*stream*/) {
+  pool_.ForEach(blocks.size(), [&](size_t i, size_t thread) {
+    selectors_[thread].Release(blocks[i], step, deltas[i], stats[i]);
+  });
+}
+
+void CpuDevice::Apply(std::span<const Addition> additions, Stream /*stream*/) {
+  size_t entries = 0;
+  for (const Addition& addition : additions) {
+    entries += addition.delta->entries.size() + addition.delta->values.size();
+  }
+  if (entries < kLeastThreadedEntries) {
+    std::ranges::for_each(additions, AddOne);
+  } else {
+    pool_.ForEach(additions.size(), [&](size_t i, size_t /*thread*/) { AddOne(additions[i]); });
+  }
+}
+
+void CpuDevice::AddSquares(const float* values, size_t count, double* total, Stream /*stream*/) {
+  partial_sums_.resize((count + kMaxBlockSize - 1) / kMaxBlockSize);
+  pool_.ForEach(partial_sums_.size(), [&](size_t i, size_t /*thread*/) {
+    const size_t begin = i * kMaxBlockSize;
+    partial_sums_[i] = SumSquares({values + begin, std::min<size_t>(kMaxBlockSize, count - begin)});
+  });
+  for (const double sum : partial_sums_) *total += sum;
+}
+
+}  // namespace weir

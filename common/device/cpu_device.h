@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "common/base/thread_pool.h"
+#include "common/device/cpu_select.h"
+#include "common/device/device.h"
+
+namespace weir {
+
+// Host memory, and delta kernels threaded by block. Results do not depend on the number of threads.
+class CpuDevice final : public Device, private DeltaKernels {
+ public:
+  // 0 threads means one for each usable core.
+  explicit CpuDevice(int threads);
+
+  ThreadPool& pool() { return pool_; }
+
+  std::string name() const override;
+  DeltaKernels& delta_kernels() override { return *this; }
+  void Upload(void* device, const void* host, size_t bytes) override;
+  void Download(void* host, const void* device, size_t bytes) override;
+  Status Wait() override { return OkStatus(); }
+
+ private:
+  StatusOr<std::shared_ptr<void>> AllocateBytes(size_t bytes) override;
+
+  void Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+               std::span<Delta> deltas, std::span<BlockStats> stats, Stream stream) override;
+  void Apply(std::span<const Addition> additions, Stream stream) override;
+  void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
+
+  ThreadPool pool_;
+  std::vector<Selector> selectors_;  // one for each thread
+  std::vector<double> partial_sums_;
+};
+
+}  // namespace weir

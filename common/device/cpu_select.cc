@@ -1,0 +1,127 @@
+#include "common/device/cpu_select.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "common/device/cpu_passes.h"
+
+namespace weir {
+namespace {
+
+// The guesses in turn, as fractions of the last threshold. The last one takes everything.
+constexpr std::array kGuesses = {0.9F, 0.7F, 0.3F, 0.0F};
+
+// Magnitudes order as these integers do.
+uint32_t MagnitudeBits(float value) { return std::bit_cast<uint32_t>(value) & 0x7fffffffU; }
+
+float MeanMagnitude(std::span<const float> values) {
+  double sum = 0;
+  for (const float value : values) sum += std::abs(value);
+  return static_cast<float>(sum / static_cast<double>(values.size()));
+}
+
+}  // namespace
+
+void Selector::Release(const BlockArrays& block, const OptimizerStep& step, Delta& delta,
+                       BlockStats& stats) {
+  if (positions_.size() < block.size + kCandidateSlack) {
+    positions_.resize(block.size + kCandidateSlack);
+    values_.resize(block.size + kCandidateSlack);
+  }
+  const Candidates candidates{positions_.data(), values_.data()};
+  const Rule& rule = block.rule;
+  if (!rule.sparse()) {
+    const PassResult pass =
+        DensePass(block, step, std::numeric_limits<float>::infinity(), candidates);
+    delta.entries.clear();
+    delta.magnitude = 0;
+    delta.bf16 = rule.select == Select::kBf16;
+    delta.values.resize(block.size);
+    MoveValues(block.residual, delta.bf16, delta.values);
+    stats.residual_squares = std::isfinite(pass.residual_squares)
+                                 ? SumSquares({block.residual, block.size})
+                                 : pass.residual_squares;
+    return;
+  }
+
+  const bool fixed = rule.select == Select::kFixed;
+  const auto guess = [&](size_t i) { return std::max(kGuesses[i] * stats.threshold, kLeastSent); };
+  const PassResult pass = DensePass(block, step, fixed ? rule.threshold : guess(0), candidates);
+  delta.Clear();
+  stats.residual_squares = pass.residual_squares;
+  if (!std::isfinite(pass.residual_squares)) return;
+
+  size_t count = pass.candidates;
+  if (fixed) {
+    stats.threshold = rule.threshold;
+  } else {
+    const BlockArrays only_residual{.size = block.size, .residual = block.residual};
+    size_t found = pass.candidates;
+    for (size_t i = 1; found < rule.count && guess(i - 1) > kLeastSent; ++i) {
+      found = DensePass(only_residual, step, guess(i), candidates).candidates;
+    }
+    count = std::min<size_t>(found, rule.count);
+    stats.threshold = count > 0 ? KeepLargest(found, count) : 0;
+  }
+  if (count == 0) return;
+  const float magnitude = fixed ? rule.threshold : MeanMagnitude({values_.data(), count});
+  stats.residual_squares =
+      std::max(pass.residual_squares - Emit(count, magnitude, block.residual, delta), 0.0);
+}
+
+float Selector::KeepLargest(size_t found, size_t count) {
+  // A histogram finds the bin that holds the cut, and only that bin is partly sorted.
+  constexpr uint32_t kBinBits = 10;
+  const std::span<float> values(values_.data(), found);
+  uint32_t low = std::numeric_limits<uint32_t>::max();
+  uint32_t high = 0;
+  for (const float value : values) {
+    low = std::min(low, MagnitudeBits(value));
+    high = std::max(high, MagnitudeBits(value));
+  }
+  const uint32_t shift = std::bit_width((high - low) >> kBinBits);
+  const auto bin_of = [=](float value) { return (MagnitudeBits(value) - low) >> shift; };
+  std::array<uint32_t, 1U << kBinBits> bins{};
+  for (const float value : values) ++bins[bin_of(value)];
+  uint32_t bin = bins.size() - 1;
+  size_t wanted = count;  // from the bins not yet passed
+  for (; bins[bin] < wanted; --bin) wanted -= bins[bin];
+
+  contenders_.clear();
+  for (const float value : values) {
+    if (bin_of(value) == bin) contenders_.push_back(MagnitudeBits(value));
+  }
+  const auto last = contenders_.begin() + static_cast<ptrdiff_t>(wanted) - 1;
+  std::nth_element(contenders_.begin(), last, contenders_.end(), std::greater());
+  const uint32_t cut = *last;
+  ptrdiff_t ties = std::count(contenders_.begin(), last + 1, cut);
+
+  size_t kept = 0;
+  for (size_t i = 0; i < found; ++i) {
+    const uint32_t bits = MagnitudeBits(values[i]);
+    positions_[kept] = positions_[i];
+    values[kept] = values[i];
+    kept += bits > cut ? 1 : 0;
+    if (bits == cut && ties-- > 0) ++kept;
+  }
+  return std::bit_cast<float>(cut);
+}
+
+double Selector::Emit(size_t count, float magnitude, float* residual, Delta& delta) const {
+  delta.magnitude = magnitude;
+  delta.entries.resize(count);
+  double fall = 0;
+  for (size_t i = 0; i < count; ++i) {
+    const float before = values_[i];
+    const float after = before - std::copysign(magnitude, before);
+    residual[positions_[i]] = after;
+    delta.entries[i] = 2 * positions_[i] + (std::bit_cast<uint32_t>(before) >> 31);
+    fall += before * before - after * after;
+  }
+  return fall;
+}
+
+}  // namespace weir

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "common/device/delta_kernels.h"
+
+namespace weir {
+
+// DeltaKernels::Release for one block at a time, with the scratch memory of one thread.
+//
+// The dense pass collects the entries above a guess, a little under the block's last threshold.
+// The exact largest entries are then picked from those few. If the guess was too high, the
+// residual, now in cache, is scanned again with a lower one.
+class Selector {
+ public:
+  void Release(const BlockArrays& block, const OptimizerStep& step, Delta& delta,
+               BlockStats& stats);
+
+ private:
+  // Moves the `count` largest of the first `found` candidates to the front, in order, and returns
+  // the least magnitude among them.
+  float KeepLargest(size_t found, size_t count);
+
+  // Moves the first `count` candidates from the residual to the delta, at `magnitude`. Returns by
+  // how much the residual's sum of squares falls.
+  double Emit(size_t count, float magnitude, float* residual, Delta& delta) const;
+
+  std::vector<uint32_t> positions_;
+  std::vector<float> values_;
+  std::vector<uint32_t> contenders_;
+};
+
+}  // namespace weir

@@ -1,0 +1,52 @@
+// A place to compute: its memory and its kernels. No CUDA type appears above this header.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "common/base/status.h"
+#include "common/device/delta_kernels.h"
+#include "common/device/layer_kernels.h"
+
+namespace weir {
+
+// Owns device memory, which host code reaches only through Upload and Download.
+template <typename T>
+using DeviceArray = std::shared_ptr<T>;
+
+// What the exchange needs. One thread at a time uses a device, and it outlives its arrays.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // For people: "cpu (AVX2, 4 threads)".
+  virtual std::string name() const = 0;
+
+  virtual DeltaKernels& delta_kernels() = 0;
+
+  // Zeroed, and aligned to 64 bytes. The failure says how much was asked for.
+  template <typename T>
+  StatusOr<DeviceArray<T>> Allocate(size_t count) {
+    WEIR_ASSIGN(const std::shared_ptr<void> memory, AllocateBytes(count * sizeof(T)));
+    return std::static_pointer_cast<T>(memory);
+  }
+
+  // Copies are ordered with the default stream's kernels, and are done with host memory on return.
+  virtual void Upload(void* device, const void* host, size_t bytes) = 0;
+  virtual void Download(void* host, const void* device, size_t bytes) = 0;
+
+  // Waits for the work so far and returns the first failure of any copy or kernel.
+  virtual Status Wait() = 0;
+
+ protected:
+  virtual StatusOr<std::shared_ptr<void>> AllocateBytes(size_t bytes) = 0;
+};
+
+// What the built-in trainer needs.
+struct TrainingDevice {
+  std::unique_ptr<Device> device;
+  std::unique_ptr<LayerKernels> layers;  // may refer to `device`, so it is destroyed first
+};
+
+}  // namespace weir

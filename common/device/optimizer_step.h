@@ -1,0 +1,44 @@
+// One optimizer step as plain numbers, which kernels on any device take by value.
+#pragma once
+
+#include <cstdint>
+
+namespace weir {
+
+struct OptimizerSpec;
+
+// For each weight w, in this order. A line is skipped if the block lacks its array.
+//
+//   g        = gradient_scale x gradient + coupled_decay x w
+//   squares  = square_decay x squares + square_gain x g x g
+//   Adam:      momentum = momentum_decay x momentum + momentum_gain x g
+//              d = momentum x momentum_correction
+//   others:    d = g
+//   d        = d / (sqrt(squares) x square_correction + eps)
+//   not Adam:  momentum = momentum_decay x momentum + d
+//              d = nesterov ? d + momentum_decay x momentum : momentum
+//   residual = residual - rate x (d + decoupled_decay x w)
+struct OptimizerStep {
+  float rate = 0;
+  float gradient_scale = 1;
+  float coupled_decay = 0;
+  float decoupled_decay = 0;
+  float momentum_decay = 0;
+  float momentum_gain = 1;
+  float momentum_correction = 1;
+  float square_decay = 1;
+  float square_gain = 1;
+  float square_correction = 1;
+  float eps = 0;
+  bool adam = false;
+  bool nesterov = false;
+  bool clear_gradient = false;  // leave zeros behind, for a gradient that is a running sum
+};
+
+// Step `number`, from 1, of PyTorch's optimizer of that type, at learning rate `rate`.
+OptimizerStep MakeOptimizerStep(const OptimizerSpec& spec, int64_t number, double rate);
+
+// The step that adds `share` x gradient to the residual, for workers that push gradients.
+inline OptimizerStep PassGradient(float share) { return {.rate = -share}; }
+
+}  // namespace weir

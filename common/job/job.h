@@ -1,0 +1,142 @@
+// A job, with every default filled in. docs/job.md describes the keys.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/address.h"
+#include "common/base/names.h"
+#include "common/model/description.h"
+
+namespace weir {
+
+enum class Normalize : uint8_t { kNone, kGlobal, kStandard, kMinMax, kMaxAbs };
+constexpr auto Names(Normalize) {
+  return NameList("none", "global", "standard", "minmax", "maxabs");
+}
+
+struct DataFiles {
+  std::string inputs;
+  std::string labels;  // empty when there are none
+};
+
+struct DataSpec {
+  DataFiles train;
+  std::optional<DataFiles> test;
+  Normalize normalize = Normalize::kNone;
+};
+
+enum class OptimizerType : uint8_t { kSgd, kAdaGrad, kRmsProp, kAdam, kAdamW };
+constexpr auto Names(OptimizerType) {
+  return NameList("sgd", "adagrad", "rmsprop", "adam", "adamw");
+}
+
+enum class Placement : uint8_t { kWorker, kShard };
+constexpr auto Names(Placement) { return NameList("worker", "shard"); }
+
+struct OptimizerSpec {
+  OptimizerType type = OptimizerType::kSgd;
+  double lr = 1e-3;
+  double momentum = 0;  // Adam's beta1
+  bool nesterov = false;
+  double square_decay = 0;  // Adam's beta2, RMSprop's alpha
+  double eps = 0;
+  double weight_decay = 0;
+  Placement placement = Placement::kWorker;
+
+  bool is_adam() const { return type == OptimizerType::kAdam || type == OptimizerType::kAdamW; }
+  bool keeps_momentum() const { return momentum != 0; }
+  bool keeps_squares() const { return type != OptimizerType::kSgd; }
+};
+
+enum class ScheduleType : uint8_t { kConstant, kLinear, kCosine, kStep };
+constexpr auto Names(ScheduleType) { return NameList("constant", "linear", "cosine", "step"); }
+
+struct ScheduleSpec {
+  ScheduleType type = ScheduleType::kConstant;
+  int64_t warmup_steps = 0;
+  int64_t every_steps = 0;  // the step schedule has this or every_epochs
+  int64_t every_epochs = 0;
+  double gamma = 0.1;
+};
+
+struct TrainingSpec {
+  int64_t epochs = 1;  // 0 when `steps` gives the length
+  int64_t steps = 0;
+  int64_t batch_size = 32;
+  int64_t eval_every = 0;  // 0: each epoch
+  double clip_norm = 0;    // 0: no clipping
+  int threads = 0;         // 0: as many as there are cores
+  OptimizerSpec optimizer;
+  ScheduleSpec schedule;
+};
+
+enum class Mode : uint8_t { kSync, kSsp, kAsync };
+constexpr auto Names(Mode) { return NameList("sync", "ssp", "async"); }
+
+struct ConsistencySpec {
+  Mode mode = Mode::kSync;
+  int64_t staleness = 0;  // 0 unless the mode is ssp
+
+  // The most pushes that a worker may have unacknowledged. In async this only bounds memory, and
+  // makes a worker wait for a shard, never for another worker.
+  int64_t window() const { return mode == Mode::kAsync ? 4 : staleness + 1; }
+
+  // Whether a worker may begin `step` once every active worker's push `clock` is acknowledged.
+  bool Allows(int64_t step, int64_t clock) const {
+    return mode == Mode::kAsync || clock >= step - 1 - staleness;
+  }
+};
+
+enum class CompressionType : uint8_t { kThreshold, kBf16, kNone };
+constexpr auto Names(CompressionType) { return NameList("threshold", "bf16", "none"); }
+
+struct CompressionSpec {
+  CompressionType type = CompressionType::kThreshold;
+  double ratio = 100;
+  double threshold = 0;  // 0: pushes follow `ratio` too
+  bool adjust_momentum = true;
+};
+
+struct ClusterSpec {
+  int shards = 1;
+  std::vector<Address> servers;  // one for each shard, or empty if the job only gives a count
+  int workers = 1;
+  double worker_timeout_seconds = 10;
+  double step_timeout_seconds = 60;
+  double start_timeout_seconds = 300;  // infinite for `never`
+
+  // "shard 1 at HOST:PORT"
+  std::string DescribeShard(size_t shard) const;
+};
+
+// kTls is also what a job without `security.mode` has, unless all its addresses are on loopback.
+enum class SecurityMode : uint8_t { kTls, kNone };
+constexpr auto Names(SecurityMode) { return NameList("tls", "none"); }
+
+struct Job {
+  std::string name;
+  uint64_t seed = 0;
+  ModelSpec model;
+  DataSpec data;
+  TrainingSpec training;
+  ConsistencySpec consistency;
+  CompressionSpec compression;
+  ClusterSpec cluster;
+  std::optional<SecurityMode> security;  // as written
+  std::string output;
+
+  std::vector<std::string> notes;  // keys that were ignored and values that were adjusted
+};
+
+// The keys on which all peers of a job must agree, and their values as text.
+using Settings = std::map<std::string, std::string>;
+Settings AgreedSettings(const Job& job);
+
+// Names the first key whose values differ, or returns nothing.
+std::optional<std::string> FirstDifference(const Settings& peer, const Settings& own);
+
+}  // namespace weir

@@ -1,0 +1,20 @@
+// Reads job files. Every failure is one line that names the file, line and key.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/base/status.h"
+#include "common/job/job.h"
+
+namespace weir {
+
+// `overrides` are the command line's "key.path=VALUE". No data file is opened.
+StatusOr<Job> LoadJob(const std::string& path, const std::vector<std::string>& overrides);
+StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
+                       const std::vector<std::string>& overrides);
+
+// Reads a `model` section on its own; `origin` names it in messages.
+StatusOr<ModelSpec> ParseModel(const std::string& text, const std::string& origin);
+
+}  // namespace weir

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/job/job.h"
+
+namespace weir {
+
+// The length of a job and its rate schedule. A position counts samples through all epochs, so
+// position / samples is the epoch. A step is one batch for each planned worker; the last step of
+// an epoch may be short.
+class Plan {
+ public:
+  Plan(const TrainingSpec& training, int64_t samples, int workers);
+
+  int64_t samples() const { return samples_; }
+  int64_t total_samples() const { return total_samples_; }
+  int64_t total_steps() const { return total_steps_; }
+  int64_t steps_per_epoch() const { return steps_per_epoch_; }
+
+  // The step, from 0, to which a position belongs, and the first position of a step.
+  int64_t StepAt(int64_t position) const;
+  int64_t PositionOf(int64_t step) const;
+
+  // The learning rate for the sample at `position`.
+  double RateAt(int64_t position) const;
+
+ private:
+  double Decay(int64_t step) const;
+
+  ScheduleSpec schedule_;
+  double lr_;
+  int64_t samples_;
+  int64_t step_samples_;
+  int64_t steps_per_epoch_;
+  int64_t total_steps_;
+  int64_t total_samples_;
+};
+
+}  // namespace weir

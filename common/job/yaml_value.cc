@@ -1,0 +1,245 @@
+#include "common/job/yaml_value.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <set>
+
+#include "common/base/text.h"
+
+namespace weir {
+namespace {
+
+template <typename T>
+std::optional<T> ParseWhole(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  T value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return value;
+}
+
+// A copy of `node` with `value` at `path`. Nodes on the way are rebuilt rather than changed,
+// because an alias elsewhere in the document may share them.
+StatusOr<YAML::Node> WithValue(const YAML::Node& node, std::string_view path,
+                               const YAML::Node& value) {
+  const size_t dot = path.find('.');
+  const std::string key(path.substr(0, dot));
+  const auto replace = [&](const YAML::Node& old) -> StatusOr<YAML::Node> {
+    if (dot == std::string_view::npos) return value;
+    return WithValue(old, path.substr(dot + 1), value);
+  };
+  if (key.empty()) return Invalid("the key path has an empty part");
+  if (node.IsScalar())
+    return Invalid("'{}' is a single value, with no key '{}'", node.Scalar(), key);
+
+  if (node.IsSequence()) {
+    const std::optional<size_t> index = ParseWhole<size_t>(key);
+    if (!index || *index >= node.size()) {
+      return Invalid("'{}' is no position in a list of {}, counted from 0", key, node.size());
+    }
+    WEIR_ASSIGN(const YAML::Node item, replace(node[*index]));
+    YAML::Node list(YAML::NodeType::Sequence);
+    for (size_t i = 0; i < node.size(); ++i) list.push_back(i == *index ? item : node[i]);
+    return list;
+  }
+  YAML::Node mapping(YAML::NodeType::Map);
+  YAML::Node old;
+  for (const auto& entry : node) {
+    if (entry.first.Scalar() == key) {
+      old.reset(entry.second);
+    } else {
+      mapping.force_insert(entry.first, entry.second);
+    }
+  }
+  WEIR_ASSIGN(const YAML::Node item, replace(old));
+  mapping.force_insert(key, item);
+  return mapping;
+}
+
+StatusOr<YAML::Node> LoadOne(const std::string& text, const std::string& file) {
+  try {
+    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+    if (documents.size() > 1) {
+      return Invalid("{}:{}: a second YAML document begins; a job is one", file,
+                     documents[1].Mark().line + 1);
+    }
+    return documents.empty() ? YAML::Node() : documents[0];
+  } catch (const YAML::Exception& error) {
+    const bool tabs = text.find("\n\t") != std::string::npos;
+    return Invalid("{}:{}: not valid YAML: {}{}", file, error.mark.line + 1, error.msg,
+                   tabs ? " (YAML is indented with spaces, not tabs)" : "");
+  }
+}
+
+}  // namespace
+
+struct YamlValue::Document {
+  std::string file;
+  std::vector<std::string> overridden;
+  Status status;
+};
+
+StatusOr<YamlValue> YamlValue::Parse(const std::string& text, const std::string& file,
+                                     const std::vector<std::string>& overrides) {
+  auto document = std::make_shared<Document>();
+  document->file = file;
+  WEIR_ASSIGN(YAML::Node root, LoadOne(text, file));
+  for (const std::string& assignment : overrides) {
+    const size_t equals = assignment.find('=');
+    if (equals == std::string::npos) return Invalid("--set {}: expected KEY=VALUE", assignment);
+    const std::string path = assignment.substr(0, equals);
+    WEIR_ASSIGN(const YAML::Node value, LoadOne(assignment.substr(equals + 1), "--set " + path));
+    const StatusOr<YAML::Node> changed = WithValue(root, path, value);
+    WEIR_TRY(Within("--set " + path, changed.status()));
+    root.reset(*changed);
+    document->overridden.push_back(path);
+  }
+  return YamlValue(std::move(document), root, "", 0);
+}
+
+YamlValue::YamlValue(std::shared_ptr<Document> document, const YAML::Node& node, std::string path,
+                     int line)
+    : document_(std::move(document)),
+      node_(std::make_shared<YAML::Node>(node)),
+      path_(std::move(path)),
+      line_(line) {}
+
+Status YamlValue::status() const { return document_->status; }
+
+void YamlValue::Fail(const std::string& cause) const {
+  std::string place = document_->file;
+  if (line_ > 0) place += fmt::format(":{}", line_);
+  if (!path_.empty()) place += ": " + path_;
+  // A misspelt key in the middle of an override's path is on no line of the file.
+  const bool made_by_override =
+      line_ == 0 && std::ranges::any_of(document_->overridden, [&](const std::string& path) {
+        return path.starts_with(path_ + ".");
+      });
+  if (overridden() || made_by_override) place = "--set " + path_;
+  document_->status.Update(Invalid("{}: {}", place, cause));
+}
+
+void YamlValue::Expected(const std::string& what) const {
+  std::string found = is_list() ? "a list" : "a mapping";
+  if (node_->IsScalar()) found = fmt::format("'{}'", node_->Scalar().substr(0, 60));
+  Fail(fmt::format("expected {}, found {}", what, found));
+}
+
+bool YamlValue::present() const { return !node_->IsNull(); }
+bool YamlValue::is_mapping() const { return node_->IsMap(); }
+bool YamlValue::is_list() const { return node_->IsSequence(); }
+
+bool YamlValue::overridden() const {
+  return std::ranges::any_of(document_->overridden, [&](const std::string& path) {
+    return path_ == path || path_.starts_with(path + ".");
+  });
+}
+
+std::string YamlValue::PathTo(const std::string& key) const {
+  return path_.empty() ? key : path_ + "." + key;
+}
+
+void YamlValue::AllowKeys(std::initializer_list<std::string_view> keys) const {
+  if (!present()) return;
+  if (!is_mapping()) return Expected(fmt::format("a mapping such as {{{}: ...}}", *keys.begin()));
+  std::set<std::string> seen;
+  for (const auto& entry : *node_) {
+    const std::string& key = entry.first.Scalar();
+    const YamlValue value(document_, entry.second, PathTo(key), entry.first.Mark().line + 1);
+    if (std::ranges::find(keys, key) == keys.end()) {
+      const bool glued = key.find(':') != std::string::npos;
+      value.Fail("unknown key" + (glued ? "; YAML needs a space after a colon"
+                                        : Suggest(key, {keys.begin(), keys.end()})));
+    }
+    if (!seen.insert(key).second) value.Fail("the key appears twice");
+  }
+}
+
+std::vector<std::string> YamlValue::Keys() const {
+  std::vector<std::string> keys;
+  if (!is_mapping()) return keys;
+  for (const auto& entry : *node_) keys.push_back(entry.first.Scalar());
+  return keys;
+}
+
+YamlValue YamlValue::operator[](const std::string& key) const {
+  if (is_mapping()) {
+    for (const auto& entry : *node_) {
+      if (entry.first.Scalar() != key) continue;
+      return {document_, entry.second, PathTo(key), entry.first.Mark().line + 1};
+    }
+  }
+  return {document_, YAML::Node(), PathTo(key), line_};
+}
+
+std::vector<YamlValue> YamlValue::Items() const {
+  std::vector<YamlValue> items;
+  if (present() && !is_list()) Expected("a list");
+  if (!is_list()) return items;
+  for (const auto& item : *node_) {
+    items.push_back({document_, item, PathTo(std::to_string(items.size())), item.Mark().line + 1});
+  }
+  return items;
+}
+
+YamlValue YamlValue::Required() const {
+  if (!present()) Fail("missing; it has no default");
+  return *this;
+}
+
+std::string YamlValue::Text(const std::string& fallback) const {
+  if (node_->IsScalar() && !node_->Scalar().empty()) return node_->Scalar();
+  if (present()) Expected("some text");
+  return fallback;
+}
+
+bool YamlValue::Flag(bool fallback) const {
+  if (present() && !YAML::convert<bool>::decode(*node_, fallback)) Expected("true or false");
+  return fallback;
+}
+
+int64_t YamlValue::Integer(int64_t fallback, int64_t least, int64_t most) const {
+  if (!present()) return fallback;
+  std::optional<int64_t> value = ParseWhole<int64_t>(node_->Scalar());
+  if (const std::optional<double> real = ParseWhole<double>(node_->Scalar());
+      !value && real && *real == std::floor(*real) && std::abs(*real) < 0x1p53) {
+    value = static_cast<int64_t>(*real);
+  }
+  if (value && *value >= least && *value <= most) return *value;
+  Expected(fmt::format("a whole number from {} to {}", least, most));
+  return least;
+}
+
+double YamlValue::Number(double fallback, const Range& range) const {
+  if (!present()) return fallback;
+  const std::optional<double> value = ParseWhole<double>(node_->Scalar());
+  if (value && *value >= range.least && *value <= range.most) return *value;
+  Expected(range.wording);
+  return fallback;
+}
+
+double YamlValue::Seconds(double fallback) const {
+  if (!present()) return fallback;
+  absl::Duration duration;
+  if (absl::ParseDuration(node_->Scalar(), &duration) && duration >= absl::Seconds(1) &&
+      duration != absl::InfiniteDuration()) {
+    return absl::ToDoubleSeconds(duration);
+  }
+  Expected("a duration of at least a second, with its unit, such as 30s, 5m or 1h");
+  return fallback;
+}
+
+std::optional<size_t> YamlValue::IndexIn(std::span<const std::string_view> names) const {
+  if (!present()) return std::nullopt;
+  const std::string word = Text();
+  const auto found = std::ranges::find(names, word);
+  if (found != names.end()) return found - names.begin();
+  Fail(fmt::format("unknown value '{}'{}", word, Suggest(word, names)));
+  return std::nullopt;
+}
+
+}  // namespace weir

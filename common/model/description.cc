@@ -1,0 +1,29 @@
+#include "common/model/description.h"
+
+#include <fmt/core.h>
+
+#include "common/base/text.h"
+
+namespace weir {
+
+std::string ToJson(const Layer& layer) {
+  switch (layer.kind) {
+    case LayerKind::kDense:
+      return fmt::format(R"({{"dense": {{"units": {}, "activation": "{}"}}}})", layer.units,
+                         NameOf(layer.activation));
+    case LayerKind::kDropout:
+      return fmt::format(R"({{"dropout": {{"rate": {}}}}})", layer.rate);
+    case LayerKind::kActivation:
+      break;
+  }
+  return fmt::format(R"("{}")", NameOf(layer.activation));
+}
+
+std::string ToJson(const std::vector<Layer>& layers) {
+  std::vector<std::string> items;
+  items.reserve(layers.size());
+  for (const Layer& layer : layers) items.push_back(ToJson(layer));
+  return "[" + Join(items) + "]";
+}
+
+}  // namespace weir

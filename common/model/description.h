@@ -1,0 +1,46 @@
+// A built-in model: a short list of layers and a loss.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/base/names.h"
+
+namespace weir {
+
+enum class Activation : uint8_t { kNone, kRelu, kSigmoid, kTanh };
+constexpr auto Names(Activation) { return NameList("none", "relu", "sigmoid", "tanh"); }
+
+enum class Loss : uint8_t { kCrossEntropy, kMeanSquaredError };
+constexpr auto Names(Loss) { return NameList("cross_entropy", "mse"); }
+
+enum class LayerKind : uint8_t { kDense, kActivation, kDropout };
+
+struct Layer {
+  LayerKind kind = LayerKind::kDense;
+  int64_t units = 0;                          // dense
+  Activation activation = Activation::kNone;  // dense, activation
+  double rate = 0;                            // dropout
+};
+
+// The most inputs or units: a matrix side must fit the 32-bit sizes of the product libraries.
+inline constexpr int64_t kMaxWidth = int64_t{1} << 24;
+
+struct ModelSpec {
+  std::vector<Layer> layers;  // at least one is dense
+  Loss loss = Loss::kCrossEntropy;
+
+  int64_t outputs() const {
+    int64_t width = 0;
+    for (const Layer& layer : layers) width = layer.kind == LayerKind::kDense ? layer.units : width;
+    return width;
+  }
+};
+
+// The layer as an entry of a job's `model.layers`, in JSON.
+std::string ToJson(const Layer& layer);
+
+std::string ToJson(const std::vector<Layer>& layers);
+
+}  // namespace weir

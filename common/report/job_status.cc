@@ -1,0 +1,128 @@
+#include "common/report/job_status.h"
+
+#include "common/report/json.h"
+
+namespace weir {
+namespace {
+
+// Each list of fields serves reading and writing. `S` is the struct, const or not.
+template <typename S, typename Visit>
+void WorkerFields(S& worker, Visit visit) {
+  visit("name", worker.name);
+  visit("host", worker.host);
+  visit("device", worker.device);
+  visit("metrics_address", worker.metrics_address);
+  visit("steps", worker.steps);
+  visit("samples", worker.samples);
+  visit("bytes_pushed", worker.bytes_pushed);
+  visit("bytes_pulled", worker.bytes_pulled);
+  visit("data_seconds", worker.data_seconds);
+  visit("compute_seconds", worker.compute_seconds);
+  visit("encode_seconds", worker.encode_seconds);
+  visit("wait_seconds", worker.wait_seconds);
+}
+
+template <typename S, typename Visit>
+void ProgressFields(S& job, Visit visit) {
+  visit("steps", job.steps);
+  visit("samples", job.samples);
+  visit("epoch", job.epoch);
+  visit("train_seconds", job.train_seconds);
+  visit("samples_per_second", job.samples_per_second);
+  visit("train_loss", job.train_loss);
+  visit("bytes_pushed", job.bytes_pushed);
+  visit("bytes_pulled", job.bytes_pulled);
+  visit("max_staleness", job.max_staleness);
+}
+
+template <typename S, typename Visit>
+void TestFields(S& job, Visit visit) {
+  visit("test_loss", job.test_loss);
+  visit("test_accuracy", job.test_accuracy);
+}
+
+template <typename S, typename Visit>
+void StateFields(S& job, Visit visit) {
+  visit("state", job.state);
+  visit("stop_reason", job.stop_reason);
+}
+
+template <typename S, typename Visit>
+void JobFields(S& job, Visit visit) {
+  visit("name", job.name);
+  StateFields(job, visit);
+  visit("waiting_for", job.waiting_for);
+  visit("mode", job.mode);
+  visit("shard", job.shard);
+  visit("parameters", job.parameters);
+  visit("total_steps", job.total_steps);
+  visit("total_samples", job.total_samples);
+  visit("epochs", job.epochs);
+  ProgressFields(job, visit);
+  TestFields(job, visit);
+  visit("push_ratio", job.push_ratio);
+  visit("pull_ratio", job.pull_ratio);
+  visit("seconds_left", job.seconds_left);
+  visit("bottleneck", job.bottleneck);
+}
+
+// Leaves out what has no value: empty text too.
+struct Writer {
+  Json& json;
+  template <typename T>
+  void operator()(const char* key, const T& value) const {
+    json[key] = value;
+  }
+  void operator()(const char* key, const std::string& value) const {
+    if (!value.empty()) json[key] = value;
+  }
+  void operator()(const char* key, const std::optional<double>& value) const {
+    if (value) json[key] = *value;
+  }
+};
+
+struct Reader {
+  const Json& json;
+  template <typename T>
+  void operator()(const char* key, T& value) const {
+    value = json.value(key, T{});
+  }
+  void operator()(const char* key, std::optional<double>& value) const {
+    if (json.contains(key) && json[key].is_number()) value = json[key].get<double>();
+  }
+};
+
+}  // namespace
+
+std::string ToJson(const JobStatus& status) {
+  Json json;
+  JobFields(status, Writer{json});
+  Json& workers = json["workers"] = Json::array();
+  for (const WorkerStatus& worker : status.workers)
+    WorkerFields(worker, Writer{workers.emplace_back()});
+  return Dump(json);
+}
+
+StatusOr<JobStatus> ParseJobStatus(const std::string& json) {
+  try {
+    const Json parsed = Json::parse(json);
+    JobStatus status;
+    JobFields(status, Reader{parsed});
+    for (const Json& worker : parsed.value("workers", Json::array())) {
+      WorkerFields(status.workers.emplace_back(), Reader{worker});
+    }
+    return status;
+  } catch (const Json::exception& error) {
+    return Failed("not a job's status: {}", error.what());
+  }
+}
+
+std::string HistoryLine(const std::string& event, const JobStatus& status) {
+  Json json = {{"event", event}};
+  ProgressFields(status, Writer{json});
+  if (event == "evaluation" || event == "end") TestFields(status, Writer{json});
+  if (event == "end") StateFields(status, Writer{json});
+  return Dump(json, /*indent=*/-1);
+}
+
+}  // namespace weir

@@ -1,0 +1,64 @@
+// The state of a job: the answer to `weir status` and, at the end, summary.json.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/status.h"
+
+namespace weir {
+
+struct WorkerStatus {
+  std::string name;
+  std::string host;
+  std::string device;
+  std::string metrics_address;
+  int64_t steps = 0;
+  int64_t samples = 0;
+  int64_t bytes_pushed = 0;
+  int64_t bytes_pulled = 0;
+  double data_seconds = 0;
+  double compute_seconds = 0;
+  double encode_seconds = 0;
+  double wait_seconds = 0;
+};
+
+// docs/outputs.md describes each field.
+struct JobStatus {
+  std::string name;
+  std::string state;  // waiting, running, finished, stopped, failed
+  std::string stop_reason;
+  std::string waiting_for;
+  std::string bottleneck;
+  std::string mode;
+  int shard = 0;
+  int64_t parameters = 0;
+  int64_t steps = 0;
+  int64_t total_steps = 0;
+  int64_t samples = 0;
+  int64_t total_samples = 0;
+  double epoch = 0;
+  double epochs = 0;
+  double train_seconds = 0;
+  double samples_per_second = 0;
+  std::optional<double> seconds_left;
+  std::optional<double> train_loss;
+  std::optional<double> test_loss;
+  std::optional<double> test_accuracy;
+  int64_t bytes_pushed = 0;
+  int64_t bytes_pulled = 0;
+  std::optional<double> push_ratio;
+  std::optional<double> pull_ratio;
+  int64_t max_staleness = 0;
+  std::vector<WorkerStatus> workers;
+};
+
+std::string ToJson(const JobStatus& status);
+StatusOr<JobStatus> ParseJobStatus(const std::string& json);
+
+// A line of history.jsonl. `event` is start, progress, evaluation or end.
+std::string HistoryLine(const std::string& event, const JobStatus& status);
+
+}  // namespace weir

@@ -1,0 +1,44 @@
+// The files that shard 0 leaves in a job's `output`.
+#pragma once
+
+#include <string>
+
+#include "common/base/address.h"
+#include "common/base/files.h"
+#include "common/report/job_status.h"
+
+namespace weir {
+
+// Holds a lock on the folder, so that one job at a time writes there. Destruction removes
+// endpoints.json.
+class OutputFolder {
+ public:
+  // Creates and locks the folder. Fails as bad input if a job is running there or, without
+  // `restart`, if one has left a model there.
+  static StatusOr<OutputFolder> Claim(const std::string& path, bool restart);
+  OutputFolder(OutputFolder&&) = default;
+  ~OutputFolder();
+
+  static std::string ModelPath(const std::string& path) { return path + "/model.safetensors"; }
+  static StatusOr<JobStatus> ReadSummary(const std::string& path);
+  // The address of shard 0 of the job that is running there.
+  static StatusOr<Address> ReadCoordinator(const std::string& path);
+
+  Status WriteEndpoints(const std::vector<Address>& servers, const std::string& metrics_address);
+
+  // Training begins: an earlier job's summary and history go. Its model stays until the new one
+  // replaces it.
+  Status Begin();
+  Status AppendHistory(const std::string& line);
+  Status WriteSummary(const JobStatus& status);
+
+ private:
+  OutputFolder(std::string path, Descriptor lock)
+      : path_(std::move(path)), lock_(std::move(lock)) {}
+
+  std::string path_;
+  Descriptor lock_;
+  Descriptor history_;
+};
+
+}  // namespace weir

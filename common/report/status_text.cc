@@ -1,0 +1,81 @@
+#include "common/report/status_text.h"
+
+#include <algorithm>
+
+#include "common/base/text.h"
+
+namespace weir {
+namespace {
+
+std::string Count(int64_t count) { return HumanCount(static_cast<double>(count)); }
+std::string Size(int64_t bytes) { return HumanBytes(static_cast<double>(bytes)); }
+
+std::string Ratio(const std::optional<double>& ratio) {
+  if (!ratio) return "-";
+  return *ratio < 10 ? fmt::format("{:.1f}x", *ratio) : HumanCount(*ratio) + "x";
+}
+
+std::string ScoreAndTraffic(const JobStatus& status) {
+  std::string text;
+  if (status.test_loss) {
+    text = fmt::format("test loss {:.4g}", *status.test_loss);
+    if (status.test_accuracy)
+      text += fmt::format(", accuracy {:.2f}%", 100 * *status.test_accuracy);
+    text += "\n";
+  }
+  return text + fmt::format("pushed {}, pulled {}: {} and {} less than dense float32\n",
+                            Size(status.bytes_pushed), Size(status.bytes_pulled),
+                            Ratio(status.push_ratio), Ratio(status.pull_ratio));
+}
+
+std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
+  std::vector<std::vector<std::string>> rows = {{"WORKER", "HOST", "DEVICE", "STEPS", "DATA",
+                                                 "COMPUTE", "ENCODE", "WAIT", "PUSHED", "PULLED"}};
+  for (const WorkerStatus& worker : workers) {
+    const double total =
+        worker.data_seconds + worker.compute_seconds + worker.encode_seconds + worker.wait_seconds;
+    const auto part = [&](double seconds) {
+      return total > 0 ? fmt::format("{:.0f}%", 100 * seconds / total) : "-";
+    };
+    rows.push_back({OneLine(worker.name), OneLine(worker.host), OneLine(worker.device),
+                    Count(worker.steps), part(worker.data_seconds), part(worker.compute_seconds),
+                    part(worker.encode_seconds), part(worker.wait_seconds),
+                    Size(worker.bytes_pushed), Size(worker.bytes_pulled)});
+  }
+  return Table(rows);
+}
+
+}  // namespace
+
+std::string ProgressLine(const JobStatus& status) {
+  if (!status.waiting_for.empty()) return "waiting for " + OneLine(status.waiting_for);
+  return fmt::format(
+      "epoch {:.2f}/{:.4g}  loss {}  {} samples/s  {} up, {} down  {} left", status.epoch,
+      status.epochs, status.train_loss ? fmt::format("{:.4g}", *status.train_loss) : "-",
+      HumanCount(status.samples_per_second), Ratio(status.push_ratio), Ratio(status.pull_ratio),
+      status.seconds_left ? HumanSeconds(*status.seconds_left) : "-");
+}
+
+std::string ResultText(const JobStatus& status) {
+  std::string text =
+      fmt::format("{} {}: {} steps, {} samples in {} ({} samples/s)\n", OneLine(status.name),
+                  status.state, Count(status.steps), Count(status.samples),
+                  HumanSeconds(status.train_seconds), HumanCount(status.samples_per_second));
+  if (!status.test_loss && status.train_loss) {
+    text += fmt::format("training loss {:.4g}\n", *status.train_loss);
+  }
+  return text + ScoreAndTraffic(status);
+}
+
+std::string StatusText(const JobStatus& status) {
+  std::string text = fmt::format("{}: {}, {}\n{}\n", OneLine(status.name), OneLine(status.state),
+                                 OneLine(status.mode), ProgressLine(status));
+  if (status.waiting_for.empty()) {
+    text += fmt::format("step {} of {}, greatest staleness {}\n{}", Count(status.steps),
+                        Count(status.total_steps), status.max_staleness, ScoreAndTraffic(status));
+  }
+  if (!status.bottleneck.empty()) text += "bottleneck: " + OneLine(status.bottleneck) + "\n";
+  return status.workers.empty() ? text : text + "\n" + WorkerTable(status.workers);
+}
+
+}  // namespace weir

@@ -1,0 +1,108 @@
+#include "common/rpc/channel.h"
+
+#include <grpc/support/log.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/security/server_credentials.h>
+
+#include <array>
+#include <mutex>
+
+#include "common/base/log.h"
+#include "common/rpc/security.h"
+
+namespace weir {
+namespace {
+
+// Payloads travel in pieces, so the largest message is a manifest with a shift and a scale for each
+// of kMaxWidth inputs.
+constexpr int kMaxMessageBytes = 8 * kMaxWidth + (16 << 20);
+
+struct Setting {
+  const char* name;
+  int value;
+};
+
+// Bandwidth probes cost a ping and its answer for nearly every small message, so the flow-control
+// window is fixed instead: enough for 1 Gbit/s over a 130 ms round trip.
+constexpr std::array kBothSides = {
+    Setting{GRPC_ARG_HTTP2_BDP_PROBE, 0},
+    Setting{GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20},
+    Setting{GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20},
+    Setting{GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, kMaxMessageBytes},
+    Setting{GRPC_ARG_ENABLE_CHANNELZ, 0},
+};
+
+constexpr std::array kDialling = {
+    Setting{GRPC_ARG_ENABLE_HTTP_PROXY, 0},
+    Setting{GRPC_ARG_ENABLE_RETRIES, 0},
+    Setting{GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100},
+    Setting{GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000},
+    Setting{GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000},
+    Setting{GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
+};
+
+// gRPC's own complaints repeat, in its terms, what our errors say.
+void PrepareGrpc() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    gpr_set_log_function([](gpr_log_func_args* entry) {
+      LogLine(LogLevel::kDebug, std::string("gRPC: ") + entry->message);
+    });
+    // Lock-order tracking, which Debian's Abseil has on, unwinds the stack at every lock.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  });
+}
+
+struct Credentials {
+  std::shared_ptr<grpc::ChannelCredentials> dialling;
+  std::shared_ptr<grpc::ServerCredentials> listening;
+};
+
+// The only place that makes credentials.
+StatusOr<Credentials> MakeCredentials(const Job& job, const Address& address) {
+  WEIR_TRY(CheckSecurity(job, address));
+  PrepareGrpc();
+  return Credentials{grpc::InsecureChannelCredentials(), grpc::InsecureServerCredentials()};
+}
+
+}  // namespace
+
+Status CheckSecurity(const Job& job, const std::optional<Address>& other) {
+  if (job.security == SecurityMode::kNone) return OkStatus();
+  constexpr const char* kAdvice =
+      "this version of Weir has no TLS; on a network that you trust, write `security: {mode: "
+      "none}`";
+  if (job.security == SecurityMode::kTls) return Invalid("security.mode: {}", kAdvice);
+  std::vector<Address> addresses = job.cluster.servers;
+  if (other) addresses.push_back(*other);
+  for (const Address& address : addresses) {
+    if (address.IsLoopback()) continue;
+    return Invalid("security.mode: {} is not on loopback, and {}", address.ToString(), kAdvice);
+  }
+  return OkStatus();
+}
+
+StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const Job& job, const Address& address) {
+  WEIR_ASSIGN(const Credentials credentials, MakeCredentials(job, address));
+  grpc::ChannelArguments arguments;
+  for (const Setting& setting : kBothSides) arguments.SetInt(setting.name, setting.value);
+  for (const Setting& setting : kDialling) arguments.SetInt(setting.name, setting.value);
+  // With the scheme written out, a host named `unix` is a host.
+  return grpc::CreateCustomChannel("dns:///" + address.ToString(), credentials.dialling, arguments);
+}
+
+Status ConfigureServer(const Job& job, const Address& listen, grpc::ServerBuilder& builder,
+                       int* bound_port) {
+  WEIR_ASSIGN(const Credentials credentials, MakeCredentials(job, listen));
+  for (const Setting& setting : kBothSides) builder.AddChannelArgument(setting.name, setting.value);
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // With port reuse, a stale server would share the port with its replacement.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddListeningPort(listen.ToString(), credentials.listening, bound_port);
+  grpc::EnableDefaultHealthCheckService(true);
+  return OkStatus();
+}
+
+}  // namespace weir

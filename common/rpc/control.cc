@@ -1,0 +1,87 @@
+#include "common/rpc/control.h"
+
+#include "common/base/text.h"
+#include "common/model/model_file.h"
+#include "common/rpc/channel.h"
+#include "common/rpc/wire.h"
+#include "proto/weir.grpc.pb.h"
+
+namespace weir {
+namespace {
+
+class GrpcControl final : public Control {
+ public:
+  GrpcControl(const Job& job, const Address& server, const std::shared_ptr<grpc::Channel>& channel)
+      : server_(server.ToString()),
+        seconds_(std::max(job.cluster.step_timeout_seconds, job.cluster.worker_timeout_seconds)),
+        stub_(v1::Shard::NewStub(channel)) {}
+
+  StatusOr<JobStatus> GetStatus(double seconds) override {
+    WEIR_ASSIGN(const auto reply, Call(&v1::Shard::Stub::GetStatus, v1::StatusRequest(), seconds));
+    return ParseJobStatus(reply.json());
+  }
+
+  StatusOr<Description> Describe() override {
+    WEIR_ASSIGN(const auto reply,
+                Call(&v1::Shard::Stub::Describe, v1::DescribeRequest(), seconds_));
+    return Read(reply);
+  }
+
+  StatusOr<std::string> GetBlock(uint64_t run_id, size_t block) override {
+    v1::BlockRequest request;
+    request.set_run_id(run_id);
+    request.set_block(block);
+    WEIR_ASSIGN(auto reply, Call(&v1::Shard::Stub::GetBlock, request, seconds_));
+    return std::move(*reply.mutable_weights());
+  }
+
+ private:
+  template <typename Request, typename Reply>
+  StatusOr<Reply> Call(grpc::Status (v1::Shard::Stub::*method)(grpc::ClientContext*, const Request&,
+                                                               Reply*),
+                       const Request& request, double seconds) {
+    grpc::ClientContext context;
+    context.set_deadline(DeadlineIn(seconds));
+    Reply reply;
+    const grpc::Status status = (*stub_.*method)(&context, request, &reply);
+    switch (status.error_code()) {
+      case grpc::StatusCode::OK:
+        return reply;
+      case grpc::StatusCode::UNAVAILABLE:
+        return Failed("no server answers at {}", server_);
+      case grpc::StatusCode::DEADLINE_EXCEEDED:
+        return Failed("the server at {} did not answer within {}", server_, HumanSeconds(seconds));
+      default:
+        return Failed("the server at {} says: {}", server_, status.error_message());
+    }
+  }
+
+  std::string server_;
+  double seconds_;
+  std::unique_ptr<v1::Shard::Stub> stub_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Control>> Control::Open(const Job& job, const Address& server) {
+  WEIR_ASSIGN(const auto channel, OpenChannel(job, server));
+  return std::make_unique<GrpcControl>(job, server, channel);
+}
+
+Status GatherModel(const Job& job, const Description& description, const std::string& path,
+                   const std::function<StatusOr<BlockData>(size_t block)>& read_own) {
+  std::vector<std::unique_ptr<Control>> shards;
+  for (const Address& server : description.servers) {
+    WEIR_ASSIGN(shards.emplace_back(), Control::Open(job, server));
+  }
+  const auto read = [&](size_t id, const Block& block) -> StatusOr<std::string> {
+    if (!read_own || block.shard != description.shard) {
+      return shards[block.shard]->GetBlock(description.run_id, id);
+    }
+    WEIR_ASSIGN(const BlockData data, read_own(id));
+    return *data.payload;
+  };
+  return WriteModelFile(path, description.manifest, static_cast<int>(shards.size()), read);
+}
+
+}  // namespace weir

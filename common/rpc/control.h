@@ -1,0 +1,28 @@
+// Questions to a running job. Each call has a deadline.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "common/protocol/messages.h"
+#include "common/report/job_status.h"
+
+namespace weir {
+
+class Control {
+ public:
+  // Connects at the first call.
+  static StatusOr<std::unique_ptr<Control>> Open(const Job& job, const Address& server);
+  virtual ~Control() = default;
+
+  virtual StatusOr<JobStatus> GetStatus(double seconds) = 0;
+  virtual StatusOr<Description> Describe() = 0;
+  virtual StatusOr<std::string> GetBlock(uint64_t run_id, size_t block) = 0;
+};
+
+// Writes the job's model to `path`, a block at a time. A server passes `read_own` for the blocks
+// that it holds itself.
+Status GatherModel(const Job& job, const Description& description, const std::string& path,
+                   const std::function<StatusOr<BlockData>(size_t block)>& read_own = nullptr);
+
+}  // namespace weir

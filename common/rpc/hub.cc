@@ -1,0 +1,183 @@
+#include "common/rpc/hub.h"
+
+#include "common/blocks/layout.h"
+#include "common/rpc/channel.h"
+#include "common/rpc/link.h"
+#include "proto/weir.grpc.pb.h"
+
+namespace weir {
+namespace {
+
+constexpr double kWatchSeconds = 0.1;
+constexpr double kCutSeconds = 10;  // gRPC finishes a cancelled call without the peer's help
+constexpr size_t kMaxLinks = 4096;
+constexpr size_t kMaxTasks = 256;
+// The protocol's windows keep a working peer far below this.
+constexpr size_t kMaxInbox = size_t{1} << 20;
+
+template <typename T>
+std::optional<T> PopFront(std::deque<T>& queue) {
+  if (queue.empty()) return std::nullopt;
+  std::optional<T> front = std::move(queue.front());
+  queue.pop_front();
+  return front;
+}
+
+class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, v1::Frame>> {
+ public:
+  DialledLink(Hub& hub, PeerId peer, const std::shared_ptr<grpc::Channel>& channel)
+      : ReactorLink(hub, peer, /*dialled=*/true), stub_(v1::Shard::NewStub(channel)) {}
+
+  void Start() {
+    context_.set_wait_for_ready(true);
+    stub_->async()->Exchange(&context_, this);
+    AddHold();  // writes start outside reactions, until EndWrites
+    Open();
+    StartCall();
+  }
+
+ private:
+  void EndWrites() override {
+    StartWritesDone();
+    RemoveHold();
+  }
+  void Cancel() override { context_.TryCancel(); }
+  void OnDone(const grpc::Status& status) override {
+    const bool foreign = status.error_code() == grpc::StatusCode::UNIMPLEMENTED;
+    Done(foreign ? "what answers there is not a Weir server" : "the connection closed");
+  }
+
+  std::unique_ptr<v1::Shard::Stub> stub_;
+  grpc::ClientContext context_;
+};
+
+}  // namespace
+
+Hub::Hub(double silence_seconds) : watcher_([this, silence_seconds] { Watch(silence_seconds); }) {}
+
+Hub::~Hub() {
+  Close(0);
+  {
+    const absl::MutexLock lock(&mutex_);
+    stopping_ = true;
+  }
+  watcher_.join();
+}
+
+Status Hub::Dial(const Job& job, int shard) {
+  WEIR_ASSIGN(const auto channel, OpenChannel(job, job.cluster.servers[shard]));
+  const auto link = std::make_shared<DialledLink>(*this, shard, channel);
+  {
+    const absl::MutexLock lock(&mutex_);
+    links_[shard] = link;
+  }
+  link->Start();
+  return OkStatus();
+}
+
+bool Hub::Accept(const std::function<std::shared_ptr<Link>(PeerId)>& make) {
+  const absl::MutexLock lock(&mutex_);
+  if (closed_ || links_.size() >= kMaxLinks) return false;
+  const PeerId peer = next_caller_++;
+  links_[peer] = make(peer);
+  return true;
+}
+
+void Hub::AllowPayloads(const Manifest& manifest) {
+  constexpr size_t kMaxBlockHeaderBytes = 8;
+  payload_limit_ = manifest.parameters() * sizeof(float) +
+                   CutIntoBlocks(manifest, 1).size() * kMaxBlockHeaderBytes;
+}
+
+void Hub::Send(Envelope envelope) {
+  if (const std::shared_ptr<Link> link = Find(envelope.peer))
+    link->Send(std::move(envelope.message));
+}
+
+std::optional<Envelope> Hub::Receive(double seconds) {
+  absl::ReleasableMutexLock lock(&mutex_);
+  const auto has_work = [this] {
+    mutex_.AssertHeld();
+    return !inbox_.empty() || !tasks_.empty();
+  };
+  if (seconds > 0) mutex_.AwaitWithTimeout(absl::Condition(&has_work), absl::Seconds(seconds));
+  // At most one of each, so that neither queries nor training can starve the other.
+  std::optional<Envelope> envelope = PopFront(inbox_);
+  const std::optional<std::function<void(bool)>> task = PopFront(tasks_);
+  lock.Release();
+  if (task) (*task)(true);
+  return envelope;
+}
+
+bool Hub::Reached(PeerId peer) {
+  const std::shared_ptr<Link> link = Find(peer);
+  return link && link->reached();
+}
+
+void Hub::Post(std::function<void(bool)> task) {
+  absl::ReleasableMutexLock lock(&mutex_);
+  if (!closed_ && tasks_.size() < kMaxTasks) return tasks_.push_back(std::move(task));
+  lock.Release();
+  task(false);
+}
+
+void Hub::Close(double seconds) {
+  absl::ReleasableMutexLock lock(&mutex_);
+  closed_ = true;
+  const std::deque<std::function<void(bool)>> tasks = std::exchange(tasks_, {});
+  lock.Release();
+  for (const auto& task : tasks) task(false);
+
+  for (const std::shared_ptr<Link>& link : Links()) link->reached() ? link->Close() : link->Cut("");
+  if (AwaitNoLinks(seconds)) return;
+  for (const std::shared_ptr<Link>& link : Links()) link->Cut("");
+  Require(AwaitNoLinks(kCutSeconds), "cancelled streams end");
+}
+
+bool Hub::AwaitNoLinks(double seconds) {
+  const absl::MutexLock lock(&mutex_);
+  const auto none = [this] {
+    mutex_.AssertHeld();
+    return links_.empty();
+  };
+  return mutex_.AwaitWithTimeout(absl::Condition(&none), absl::Seconds(seconds));
+}
+
+bool Hub::Deliver(Envelope envelope) {
+  const absl::MutexLock lock(&mutex_);
+  if (inbox_.size() >= kMaxInbox && !std::holds_alternative<Lost>(envelope.message)) return false;
+  if (!closed_) inbox_.push_back(std::move(envelope));
+  return true;
+}
+
+void Hub::Forget(PeerId peer) {
+  std::shared_ptr<Link> last;  // released after the lock
+  const absl::MutexLock lock(&mutex_);
+  last = std::move(links_.extract(peer).mapped());
+}
+
+std::shared_ptr<Link> Hub::Find(PeerId peer) {
+  const absl::MutexLock lock(&mutex_);
+  const auto found = links_.find(peer);
+  return found == links_.end() ? nullptr : found->second;
+}
+
+std::vector<std::shared_ptr<Link>> Hub::Links() {
+  const absl::MutexLock lock(&mutex_);
+  std::vector<std::shared_ptr<Link>> links;
+  for (const auto& [peer, link] : links_) links.push_back(link);
+  return links;
+}
+
+void Hub::Watch(double silence_seconds) {
+  while (true) {
+    {
+      const absl::MutexLock lock(&mutex_);
+      if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Seconds(kWatchSeconds)))
+        return;
+    }
+    for (const std::shared_ptr<Link>& link : Links()) link->Watch(Now(), silence_seconds);
+  }
+}
+
+}  // namespace weir

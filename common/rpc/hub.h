@@ -1,0 +1,72 @@
+#pragma once
+
+#include <absl/synchronization/mutex.h>
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <map>
+#include <thread>
+
+#include "common/protocol/transport.h"
+
+namespace weir {
+
+class Link;
+
+// The gRPC transport of one daemon: its links, and one inbox for all of them. gRPC's threads fill
+// the inbox and one thread, the owner's, empties it. A thread of the hub's own sends heartbeats
+// and cuts silent links, so a long step is not taken for death.
+class Hub final : public Transport {
+ public:
+  explicit Hub(double silence_seconds);
+  ~Hub() override;
+
+  // Opens the link to a shard, whose number is its peer id. It connects when the shard is there.
+  Status Dial(const Job& job, int shard);
+
+  // Until this is called, a message with a payload cuts its link.
+  void AllowPayloads(const Manifest& manifest);
+
+  void Send(Envelope envelope) override;
+  // Also runs posted tasks, and may then return early with nothing.
+  std::optional<Envelope> Receive(double seconds) override;
+  bool Reached(PeerId peer) override;
+  Traffic traffic() override { return {sent_, received_}; }
+
+  // Lets every link write what it has and hear the peer close, for at most `seconds`; then cuts.
+  void Close(double seconds);
+
+  // For the listener. Accept makes a link with a new peer id, and returns whether there is room
+  // for it. Post has the owner run `task(true)`, or runs `task(false)` if the hub is closed or
+  // full.
+  bool Accept(const std::function<std::shared_ptr<Link>(PeerId)>& make);
+  void Post(std::function<void(bool)> task);
+
+ private:
+  friend class Link;
+  bool Deliver(Envelope envelope);
+  void Forget(PeerId peer);
+
+  std::shared_ptr<Link> Find(PeerId peer);
+  std::vector<std::shared_ptr<Link>> Links();
+  bool AwaitNoLinks(double seconds);
+  void Watch(double silence_seconds);
+
+  std::atomic<int64_t> sent_ = 0;
+  std::atomic<int64_t> received_ = 0;
+  std::atomic<size_t> payload_limit_ = 0;
+
+  // A link may take this lock while it holds its own, so no link is called under this one.
+  absl::Mutex mutex_;
+  std::map<PeerId, std::shared_ptr<Link>> links_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Envelope> inbox_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::function<void(bool)>> tasks_ ABSL_GUARDED_BY(mutex_);
+  PeerId next_caller_ ABSL_GUARDED_BY(mutex_) = 1;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+
+  std::thread watcher_;
+};
+
+}  // namespace weir

@@ -1,0 +1,179 @@
+#include "common/rpc/link.h"
+
+#include "common/base/text.h"
+
+namespace weir {
+namespace {
+
+// Every piece is a sign of life, so a long message on a slow link is not taken for silence.
+constexpr size_t kPieceBytes = size_t{256} << 10;
+
+// Well within the shortest cluster.worker_timeout, one second, which peers need not share.
+constexpr double kHeartbeatSeconds = 0.25;
+
+int64_t BytesOnStream(const v1::Frame& frame) {
+  constexpr int64_t kGrpcPrefixBytes = 5;
+  return static_cast<int64_t>(frame.ByteSizeLong()) + kGrpcPrefixBytes;
+}
+
+// Waiting for the job to start is not traffic of the job.
+bool IsHeartbeat(const v1::Frame& frame) {
+  return frame.body_case() == v1::Frame::BODY_NOT_SET && frame.payload().empty();
+}
+
+}  // namespace
+
+void Link::Open() {
+  BeginRead(&in_);
+  {
+    const absl::MutexLock lock(&mutex_);
+    open_ = true;
+  }
+  Pump();
+}
+
+void Link::Send(Message message) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (closing_ || broken_) return;
+    closing_ = std::holds_alternative<End>(message);
+    queue_.push_back(std::move(message));
+  }
+  Pump();
+}
+
+void Link::Close() {
+  {
+    const absl::MutexLock lock(&mutex_);
+    closing_ = true;
+  }
+  Pump();
+}
+
+void Link::Cut(const std::string& reason) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    ReportLoss(reason);
+    broken_ = true;
+    if (!done_) Cancel();
+  }
+  Pump();
+}
+
+void Link::Watch(double now, double silence_seconds) {
+  const double silent = silence_.Advance(now);
+  if (heard_.exchange(false) || !reached_) {
+    silence_.Reset();
+  } else if (silent > silence_seconds) {
+    return Cut(
+        fmt::format("silent for {} (cluster.worker_timeout)", HumanSeconds(silence_seconds)));
+  }
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (writing_ || now - last_write_ < kHeartbeatSeconds) return;
+    heartbeat_due_ = true;
+  }
+  Pump();
+}
+
+void Link::Pump() {
+  absl::ReleasableMutexLock lock(&mutex_);
+  if (!open_ || writing_ || ended_) return;
+  if (broken_ || (dialled_ && closing_ && queue_.empty())) {
+    ended_ = true;
+    queue_.clear();
+    lock.Release();
+    return EndWrites();
+  }
+  if (!FillFrame()) return;
+  writing_ = true;
+  lock.Release();
+  BeginWrite(&out_);
+}
+
+bool Link::FillFrame() {
+  if (queue_.empty() && !heartbeat_due_) return false;
+  heartbeat_due_ = false;
+  last_write_ = Now();
+  out_.Clear();
+  if (queue_.empty()) return true;
+
+  Message& message = queue_.front();
+  if (!sent_of_front_) WriteBody(message, out_);
+  const Payload* payload = PayloadOf(message);
+  const std::string_view bytes = payload != nullptr ? Bytes(*payload) : "";
+  const std::string_view piece = bytes.substr(sent_of_front_.value_or(0), kPieceBytes);
+  out_.mutable_payload()->assign(piece);
+  sent_of_front_ = sent_of_front_.value_or(0) + piece.size();
+  out_.set_more(*sent_of_front_ < bytes.size());
+  if (!out_.more()) {
+    queue_.pop_front();
+    sent_of_front_.reset();
+  }
+  hub_.sent_ += BytesOnStream(out_);
+  return true;
+}
+
+void Link::WriteDone(bool ok) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    writing_ = false;
+    broken_ = broken_ || !ok;
+  }
+  Pump();
+}
+
+void Link::ReadDone(bool ok) {
+  if (!ok) {
+    {
+      const absl::MutexLock lock(&mutex_);
+      broken_ = true;
+    }
+    return Pump();
+  }
+  reached_ = true;
+  heard_ = true;
+  if (const Status assembled = Assemble(); !assembled.ok()) return Cut(Reason(assembled));
+  BeginRead(&in_);
+}
+
+Status Link::Assemble() {
+  if (IsHeartbeat(in_) && !continues_) return OkStatus();
+  hub_.received_ += BytesOnStream(in_);
+  if (partial_payload_.size() + in_.payload().size() > hub_.payload_limit_) {
+    return Failed("it sent a message larger than the model");
+  }
+  if (continues_) {
+    partial_payload_ += in_.payload();
+  } else {
+    partial_ = ReadBody(in_);
+    partial_payload_ = std::move(*in_.mutable_payload());
+    // Messages of one link are alike in size, and growing by doubling would copy each twice.
+    if (in_.more()) partial_payload_.reserve(longest_payload_);
+  }
+  continues_ = in_.more();
+  if (continues_ || !partial_) return OkStatus();
+
+  longest_payload_ = std::max(longest_payload_, partial_payload_.size());
+  if (Payload* payload = PayloadOf(*partial_))
+    *payload = MakePayload(std::exchange(partial_payload_, {}));
+  partial_payload_.clear();
+  const absl::MutexLock lock(&mutex_);
+  if (lost_ || hub_.Deliver({peer_, std::move(*partial_)})) return OkStatus();
+  return Failed("it sends faster than its messages can be handled");
+}
+
+void Link::ReportLoss(const std::string& reason) {
+  if (!std::exchange(lost_, true)) hub_.Deliver({peer_, Lost{reason}});
+}
+
+void Link::Done(const std::string& reason) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    done_ = true;
+    ReportLoss(reason);
+  }
+  hub_.Forget(peer_);
+}
+
+}  // namespace weir

@@ -1,0 +1,123 @@
+#include "common/rpc/listener.h"
+
+#include <grpcpp/server.h>
+
+#include "common/rpc/channel.h"
+#include "common/rpc/link.h"
+#include "proto/weir.grpc.pb.h"
+
+namespace weir {
+namespace {
+
+using StreamReactor = grpc::ServerBidiReactor<v1::Frame, v1::Frame>;
+
+constexpr double kShutdownSeconds = 1;
+
+grpc::Status Closing() { return {grpc::StatusCode::UNAVAILABLE, "the server is busy or closing"}; }
+
+class AcceptedLink final : public ReactorLink<StreamReactor> {
+ public:
+  AcceptedLink(Hub& hub, PeerId peer, grpc::CallbackServerContext* context)
+      : ReactorLink(hub, peer, /*dialled=*/false), context_(context) {}
+  using Link::Open;
+
+ private:
+  void EndWrites() override { Finish(grpc::Status::OK); }
+  void Cancel() override { context_->TryCancel(); }
+  void OnDone() override { Done("the connection closed"); }
+
+  grpc::CallbackServerContext* context_;
+};
+
+class TurnedAway final : public StreamReactor {
+ public:
+  TurnedAway() { Finish(Closing()); }
+  void OnDone() override { delete this; }
+};
+
+class GrpcListener final : public Listener, private v1::Shard::CallbackService {
+ public:
+  GrpcListener(Hub& hub, Queries& queries) : hub_(hub), queries_(queries) {}
+
+  ~GrpcListener() override {
+    hub_.Close(0);
+    if (server_) server_->Shutdown(DeadlineIn(kShutdownSeconds));
+  }
+
+  Status Listen(const Job& job, const Address& address) {
+    grpc::ServerBuilder builder;
+    int port = 0;
+    WEIR_TRY(ConfigureServer(job, address, builder, &port));
+    WEIR_TRY(ReservePort(address).status());  // gRPC does not say why it cannot bind
+    builder.RegisterService(this);
+    server_ = builder.BuildAndStart();
+    return server_ && port != 0 ? OkStatus() : Invalid("cannot listen on {}", address.ToString());
+  }
+
+ private:
+  StreamReactor* Exchange(grpc::CallbackServerContext* context) override {
+    std::shared_ptr<AcceptedLink> link;
+    const bool accepted = hub_.Accept(
+        [&](PeerId peer) { return link = std::make_shared<AcceptedLink>(hub_, peer, context); });
+    if (!accepted) return new TurnedAway;
+    link->Open();
+    return link.get();
+  }
+
+  grpc::ServerUnaryReactor* GetStatus(grpc::CallbackServerContext* context,
+                                      const v1::StatusRequest* /*request*/,
+                                      v1::StatusReply* reply) override {
+    return Answer(context, [this, reply] {
+      reply->set_json(ToJson(queries_.GetStatus()));
+      return OkStatus();
+    });
+  }
+
+  grpc::ServerUnaryReactor* Describe(grpc::CallbackServerContext* context,
+                                     const v1::DescribeRequest* /*request*/,
+                                     v1::Description* reply) override {
+    return Answer(context, [this, reply]() -> Status {
+      WEIR_ASSIGN(const Description description, queries_.Describe());
+      Write(description, *reply);
+      return OkStatus();
+    });
+  }
+
+  grpc::ServerUnaryReactor* GetBlock(grpc::CallbackServerContext* context,
+                                     const v1::BlockRequest* request,
+                                     v1::BlockReply* reply) override {
+    return Answer(context, [this, request, reply]() -> Status {
+      WEIR_ASSIGN(const BlockData data, queries_.GetBlock(request->run_id(), request->block()));
+      Write(data.version, *reply->mutable_version());
+      reply->set_weights(*data.payload);
+      return OkStatus();
+    });
+  }
+
+  // The request and the reply live until Finish.
+  grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext* context,
+                                   std::function<Status()> fill) {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    hub_.Post([reactor, fill = std::move(fill)](bool running) {
+      if (!running) return reactor->Finish(Closing());
+      const Status status = fill();
+      reactor->Finish({static_cast<grpc::StatusCode>(status.code()), Reason(status)});
+    });
+    return reactor;
+  }
+
+  Hub& hub_;
+  Queries& queries_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Listener>> Listener::Start(const Job& job, const Address& address,
+                                                    Hub& hub, Queries& queries) {
+  auto listener = std::make_unique<GrpcListener>(hub, queries);
+  WEIR_TRY(listener->Listen(job, address));
+  return listener;
+}
+
+}  // namespace weir

@@ -1,0 +1,63 @@
+#include "server/core/shard.h"
+
+namespace weir {
+namespace {
+
+constexpr uint64_t kUpdatesPerChecksum = 16;
+
+}  // namespace
+
+StatusOr<Shard> Shard::Create(const Job& job, const Manifest& manifest, int index, Device& device) {
+  WEIR_ASSIGN(std::unique_ptr<BlockStore> store, BlockStore::Create(job, manifest, index, device));
+  return Shard(job.training.optimizer, index, std::move(store));
+}
+
+Status Shard::Fold(const Push& push) {
+  if (push.samples == 0) return OkStatus();
+  const bool gradients = optimizer_.placement == Placement::kShard;
+  if (gradients && !(push.share > 0 && push.share <= 1 && push.rate >= 0)) {
+    return Failed("it pushed with share {} and rate {}", push.share, push.rate);
+  }
+  WEIR_TRY(store_->Decode(index_, Bytes(push.payload)));
+  store_->Apply(index_, gradients ? &BlockArrays::gradient : &BlockArrays::residual);
+  folded_ = true;
+  share_ += push.share;
+  rate_ += double{push.share} * push.rate;
+  return OkStatus();
+}
+
+StatusOr<Payload> Shard::Release() {
+  if (!folded_) return Payload();
+  OptimizerStep step;
+  if (optimizer_.placement == Placement::kShard) {
+    // The mean gradient, at a rate in proportion to the samples behind it.
+    step = MakeOptimizerStep(optimizer_, ++optimizer_steps_, rate_);
+    step.gradient_scale = static_cast<float>(1 / share_);
+    step.clear_gradient = true;
+  }
+  folded_ = false;
+  share_ = rate_ = 0;
+  WEIR_ASSIGN(stats_, store_->Release(step));
+  store_->Apply(index_, &BlockArrays::weights);
+  return MakePayload(store_->Encode(index_));
+}
+
+std::vector<Checksum> Shard::ChecksumsFor(const Update& update) {
+  const std::vector<size_t>& ids = store_->ids_of(index_);
+  const uint64_t number = update.version.number;
+  std::vector<Checksum> checksums;
+  if (update.final) {
+    for (const size_t id : ids) checksums.push_back({id, store_->Checksum(id)});
+  } else if (number % kUpdatesPerChecksum == 0 && !ids.empty()) {
+    const size_t id = ids[number / kUpdatesPerChecksum % ids.size()];
+    checksums.push_back({id, store_->Checksum(id)});
+  }
+  return checksums;
+}
+
+StatusOr<Payload> Shard::ReadBlock(size_t id) {
+  if (!store_->holds(id)) return Failed("shard {} does not hold block {}", index_, id);
+  return MakePayload(store_->ReadWeights(id));
+}
+
+}  // namespace weir

@@ -1,0 +1,20 @@
+// The server daemon: a Node behind gRPC, with its files, metrics and signals.
+#pragma once
+
+#include <optional>
+
+#include "common/job/job.h"
+
+namespace weir {
+
+struct ServerOptions {
+  int shard = 0;
+  std::optional<Address> listen;  // instead of the shard's entry in cluster.servers
+  Address metrics;
+  bool restart = false;
+};
+
+// Returns when the job has ended and the peers know, or have had their time to hear it.
+Status RunServer(const Job& job, const ServerOptions& options);
+
+}  // namespace weir

@@ -1,0 +1,17 @@
+weir_library(client
+  SOURCES client/client.cc client/replica.cc client/shard_exchange.cc
+  USES weir_device weir_protocol)
+
+weir_library(data
+  SOURCES data/array.cc data/array_file.cc data/batch_source.cc data/dataset.cc data/scaling.cc
+  USES weir_model PkgConfig::xxhash ZLIB::ZLIB)
+
+weir_library(cpu
+  SOURCES cpu/cpu_layers.cc cpu/layer_passes.cc
+  USES weir_device ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES})
+
+weir_library(train
+  SOURCES train/evaluate.cc train/network.cc train/open_device.cc train/trainer.cc
+  USES weir_cpu weir_data ${CMAKE_DL_LIBS})
+
+weir_library(worker SOURCES service/worker.cc USES weir_client weir_metrics weir_rpc weir_train)

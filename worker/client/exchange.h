@@ -1,0 +1,53 @@
+// All that a training loop knows of other machines.
+#pragma once
+
+#include <optional>
+
+#include "common/metrics/metrics.h"
+#include "common/protocol/messages.h"
+
+namespace weir {
+
+// A tensor's arrays on the device. The pointers stay valid as long as the exchange.
+struct TensorView {
+  const float* weights;      // where to take the gradient: with this worker's unpublished changes
+  const float* job_weights;  // the replica, for evaluation
+  float* gradient;
+};
+
+// The order of calls is (BeginStep, GradientReady for each tensor, FinishStep) until BeginStep
+// returns no lease, then Close. After any failure, only Close. One thread makes all of them.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  virtual TensorView tensor(size_t index) = 0;
+
+  // Waits until the job's consistency allows the next step, and returns its samples. With no
+  // lease, training is over and the job's weights are final.
+  virtual StatusOr<std::optional<Lease>> BeginStep() = 0;
+
+  // The lease after the current one, if it is known, so that its batch can be prepared.
+  virtual std::optional<Lease> NextLease() const = 0;
+
+  virtual void GradientReady(size_t tensor) = 0;
+
+  // `loss` is the batch's mean. For a lease without samples, no gradient is read.
+  virtual Status FinishStep(double loss) = 0;
+
+  // Whether this worker evaluates the final weights.
+  virtual bool is_leader() const = 0;
+
+  // Between the batches of a long evaluation: shows that the worker is busy and not stuck, and
+  // fails if it should stop.
+  virtual Status StillWorking() = 0;
+  virtual void ReportScore(double loss, std::optional<double> accuracy) = 0;
+
+  // Tells the job how this worker ended. After success, waits for the job's own end.
+  virtual Status Close(const Status& outcome) = 0;
+
+  // The exchange adds to `encode` and `wait`, and the training loop to the rest.
+  virtual TimeSplit& seconds() = 0;
+};
+
+}  // namespace weir

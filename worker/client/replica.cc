@@ -1,0 +1,100 @@
+#include "worker/client/replica.h"
+
+#include <cmath>
+
+namespace weir {
+
+StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Device& device) {
+  Replica replica(job, device);
+  WEIR_ASSIGN(replica.store_, BlockStore::Create(job, manifest, BlockStore::kAllShards, device));
+  WEIR_ASSIGN(replica.gradient_squares_, device.Allocate<double>(1));
+  const std::span<const Block> blocks = replica.store_->blocks();
+  for (size_t id = 0; id < blocks.size(); ++id) {
+    if (blocks[id].offset != 0) continue;
+    replica.first_blocks_.push_back(id);
+    replica.tensor_sizes_.push_back(manifest.tensors[blocks[id].tensor].size());
+  }
+  replica.in_flight_.resize(job.cluster.shards);
+  return replica;
+}
+
+TensorView Replica::tensor(size_t index) const {
+  const BlockArrays& arrays = store_->arrays(first_blocks_[index]);
+  return {optimizes() ? arrays.lookahead : arrays.weights, arrays.weights, arrays.gradient};
+}
+
+// Summed now, while the gradient is still in cache.
+void Replica::GradientReady(size_t tensor) {
+  device_->delta_kernels().AddSquares(this->tensor(tensor).gradient, tensor_sizes_[tensor],
+                                      gradient_squares_.get(), nullptr);
+}
+
+StatusOr<std::vector<Payload>> Replica::Release(float share, double rate) {
+  double squares = 0;
+  const double zero = 0;
+  device_->Download(&squares, gradient_squares_.get(), sizeof(squares));
+  device_->Upload(gradient_squares_.get(), &zero, sizeof(zero));
+  if (!std::isfinite(squares)) return Diverged("the gradient is not finite");
+
+  OptimizerStep step =
+      optimizes() ? MakeOptimizerStep(training_.optimizer, ++optimizer_steps_, rate * share)
+                  : PassGradient(share);
+  if (training_.clip_norm > 0) {  // as torch.nn.utils.clip_grad_norm_
+    step.gradient_scale =
+        static_cast<float>(std::min(training_.clip_norm / (std::sqrt(squares) + 1e-6), 1.0));
+  }
+  WEIR_ASSIGN(stats_, store_->Release(step));
+
+  std::vector<Payload> pushes;
+  for (int shard = 0; shard < std::ssize(in_flight_); ++shard) {
+    pushes.push_back(MakePayload(store_->Encode(shard)));
+    // The new lookahead has the residual, and so this push, but not the earlier ones.
+    for (const Payload& earlier : in_flight_[shard]) WEIR_TRY(AddToLookahead(shard, earlier, 1));
+    in_flight_[shard].push_back(pushes.back());
+  }
+  return pushes;
+}
+
+std::vector<Payload> Replica::ReleaseNothing() {
+  for (std::deque<Payload>& pushes : in_flight_) pushes.emplace_back();
+  return std::vector<Payload>(in_flight_.size());
+}
+
+Status Replica::Apply(int shard, const Payload& update, int64_t acknowledged) {
+  std::deque<Payload>& pushes = in_flight_[shard];
+  if (acknowledged < 0 || acknowledged > std::ssize(pushes)) {
+    return Failed("it acknowledges {} pushes of {}", acknowledged, pushes.size());
+  }
+  WEIR_TRY(store_->Decode(shard, Bytes(update)));
+  store_->Apply(shard, &BlockArrays::weights);
+  if (optimizes()) store_->Apply(shard, &BlockArrays::lookahead);
+  for (; acknowledged > 0; --acknowledged) {
+    WEIR_TRY(AddToLookahead(shard, pushes.front(), -1));
+    pushes.pop_front();
+  }
+  return OkStatus();
+}
+
+Status Replica::AddToLookahead(int shard, const Payload& push, float sign) {
+  if (!optimizes()) return OkStatus();
+  WEIR_TRY(store_->Decode(shard, Bytes(push)));
+  store_->Apply(shard, &BlockArrays::lookahead, sign);
+  return OkStatus();
+}
+
+Status Replica::CheckOwner(int shard, size_t block) const {
+  if (store_->holds(block) && store_->blocks()[block].shard == shard) return OkStatus();
+  return Failed("block {} is not its own", block);
+}
+
+StatusOr<bool> Replica::Matches(int shard, const Checksum& checksum) {
+  WEIR_TRY(CheckOwner(shard, checksum.block));
+  return store_->Checksum(checksum.block) == checksum.value;
+}
+
+Status Replica::Replace(int shard, const BlockData& data) {
+  WEIR_TRY(CheckOwner(shard, data.block));
+  return store_->WriteWeights(data.block, Bytes(data.payload));
+}
+
+}  // namespace weir

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "common/device/block_store.h"
+#include "common/protocol/messages.h"
+#include "worker/client/exchange.h"
+
+namespace weir {
+
+// A worker's numbers: its copy of the model, its residual and optimizer, and the pushes that no
+// update has acknowledged. With the optimizer here, it keeps
+//   lookahead = replica + residual + unacknowledged pushes
+// by sparse additions between steps, and each step's dense pass starts it afresh.
+class Replica {
+ public:
+  // `device` must outlive the replica.
+  static StatusOr<Replica> Create(const Job& job, const Manifest& manifest, Device& device);
+
+  TensorView tensor(size_t index) const;
+  void GradientReady(size_t tensor);
+
+  // Turns the step's gradient into one payload for each shard. A gradient that is not finite
+  // fails and touches no state.
+  StatusOr<std::vector<Payload>> Release(float share, double rate);
+  // The same for a step without samples.
+  std::vector<Payload> ReleaseNothing();
+
+  // Adds an update, which acknowledges this worker's oldest `acknowledged` pushes to that shard.
+  Status Apply(int shard, const Payload& update, int64_t acknowledged);
+  size_t Unacknowledged(int shard) const { return in_flight_[shard].size(); }
+
+  // Both fail for a block that is not that shard's.
+  StatusOr<bool> Matches(int shard, const Checksum& checksum);
+  Status Replace(int shard, const BlockData& data);
+
+  const ReleaseStats& stats() const { return stats_; }
+
+ private:
+  Replica(const Job& job, Device& device) : training_(job.training), device_(&device) {}
+  bool optimizes() const { return training_.optimizer.placement == Placement::kWorker; }
+  Status AddToLookahead(int shard, const Payload& push, float sign);
+  Status CheckOwner(int shard, size_t block) const;
+
+  TrainingSpec training_;
+  Device* device_;
+  std::unique_ptr<BlockStore> store_;
+  std::vector<size_t> first_blocks_;  // by tensor
+  std::vector<size_t> tensor_sizes_;
+  DeviceArray<double> gradient_squares_;
+  std::vector<std::deque<Payload>> in_flight_;  // by shard, oldest first; within the window
+  int64_t optimizer_steps_ = 0;
+  ReleaseStats stats_;
+};
+
+}  // namespace weir

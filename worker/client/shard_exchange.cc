@@ -1,0 +1,136 @@
+#include "worker/client/shard_exchange.h"
+
+#include <algorithm>
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/protocol/ending.h"
+
+namespace weir {
+namespace {
+
+using State = Client::State;
+
+constexpr double kTickSeconds = 0.1;
+constexpr double kReportSeconds = 0.4;  // within the shortest cluster.step_timeout
+constexpr double kJoinLogSeconds = 10;
+
+}  // namespace
+
+StatusOr<std::optional<Lease>> ShardExchange::BeginStep() {
+  WEIR_TRY(Await({State::kReady, State::kFinal}));
+  if (client_.state() == State::kFinal) return std::nullopt;
+  return client_.BeginStep();
+}
+
+Status ShardExchange::FinishStep(double loss) {
+  Stopwatch watch;
+  WEIR_TRY(client_.FinishStep(loss));
+  ReportIfDue();
+  Flush();
+  seconds_.encode += watch.Lap();
+  return Observe();
+}
+
+Status ShardExchange::StillWorking() {
+  ReportIfDue();
+  Flush();
+  return Observe();
+}
+
+void ShardExchange::ReportScore(double loss, std::optional<double> accuracy) {
+  client_.Tell(Evaluation{client_.position(), loss, accuracy});
+  Flush();
+}
+
+Status ShardExchange::Close(const Status& outcome) {
+  Status result = outcome;
+  if (result.ok()) {
+    client_.Tell(MakeReport(/*done=*/true));
+    result = Await({State::kEnded});
+  }
+  if (!result.ok()) client_.Leave(result);
+  Flush();
+  return result;
+}
+
+Status ShardExchange::Await(std::initializer_list<State> states) {
+  Stopwatch watch;
+  // Messages that are already here are applied even if the step is allowed: fresher weights cost
+  // nothing. A worker slower than its stream of updates still gets to step, after a tick.
+  const double drain_until = Now() + kTickSeconds;
+  while (true) {
+    Flush();
+    const State state = client_.state();
+    const bool arrived = std::ranges::find(states, state) != states.end();
+    if (arrived && (state == State::kEnded || Now() > drain_until)) return OkStatus();
+    const std::optional<Envelope> envelope = transport_.Receive(arrived ? 0 : kTickSeconds);
+    const double waited = watch.Lap();
+    if (state != State::kJoining) seconds_.wait += waited;
+    if (envelope) {
+      if (Status handled = client_.Handle(*envelope); !handled.ok()) {
+        WEIR_TRY(Observe());  // Ctrl-C reaches the peers too, and their leaving is not the cause
+        return handled;
+      }
+      seconds_.encode += watch.Lap();
+      continue;
+    }
+    if (arrived) return OkStatus();
+    WEIR_TRY(Observe());
+    if (state == State::kJoining) WEIR_TRY(CheckJoining());
+  }
+}
+
+Status ShardExchange::CheckJoining() {
+  const double waited = joining_.Advance(Now());
+  const bool expired = waited >= job_.cluster.start_timeout_seconds;
+  if (!expired && waited < next_join_log_) return OkStatus();
+  next_join_log_ = waited + kJoinLogSeconds;
+
+  std::vector<std::string> unreached;
+  for (int shard = 0; shard < job_.cluster.shards; ++shard) {
+    if (!transport_.Reached(shard)) unreached.push_back(job_.cluster.DescribeShard(shard));
+  }
+  const std::string whom = unreached.empty() ? "the job's other workers" : Join(unreached);
+  if (expired) {
+    return Failed("gave up after waiting {} for {} (cluster.start_timeout)",
+                  HumanSeconds(job_.cluster.start_timeout_seconds), whom);
+  }
+  LogInfo("waiting for {}", whom);
+  return OkStatus();
+}
+
+Status ShardExchange::Observe() {
+  if (client_.checksum_mismatches() > logged_mismatches_) {
+    logged_mismatches_ = client_.checksum_mismatches();
+    LogWarning(
+        "a block of the replica did not match its checksum and is fetched again ({} so far); "
+        "this machine's memory may be faulty",
+        logged_mismatches_);
+  }
+  if (!observer_) return OkStatus();
+  TrainingMeasures measures = client_.Measures();
+  const Traffic traffic = transport_.traffic();
+  measures.bytes_pushed = traffic.sent;
+  measures.bytes_pulled = traffic.received;
+  measures.seconds = seconds_;
+  return observer_(client_, measures) ? OkStatus() : ToldToLeave();
+}
+
+void ShardExchange::ReportIfDue() {
+  const double now = Now();
+  if (now < next_report_) return;
+  if (next_report_ > 0) client_.Tell(MakeReport(/*done=*/false));  // one step says too little
+  next_report_ = now + kReportSeconds;
+}
+
+Report ShardExchange::MakeReport(bool done) {
+  const Traffic traffic = transport_.traffic();
+  return {traffic.sent, traffic.received, seconds_, done};
+}
+
+void ShardExchange::Flush() {
+  for (Envelope& envelope : client_.TakeOutbox()) transport_.Send(std::move(envelope));
+}
+
+}  // namespace weir

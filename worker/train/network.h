@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "common/device/device.h"
+#include "worker/data/dataset.h"
+
+namespace weir {
+
+// The forward and backward passes of a built-in model. It owns the activations; the weights and
+// gradients are the caller's, as device pointers in DescribeModel's order.
+class Network {
+ public:
+  using Weights = std::span<const float* const>;
+  using Gradients = std::span<float* const>;
+
+  // For batches of up to `capacity` rows. `device` must outlive the network.
+  static StatusOr<Network> Create(const ModelSpec& model, int64_t inputs, int64_t capacity,
+                                  uint64_t seed, TrainingDevice& device);
+
+  // What Create allocates.
+  static int64_t ActivationBytes(const ModelSpec& model, int64_t inputs, int64_t capacity);
+
+  int64_t capacity() const { return capacity_; }
+
+  // Writes the gradient of the batch's mean loss, last layer first, and calls `ready` with each
+  // tensor that is done. `position` is that of the batch's first sample and keys dropout, so a
+  // sample's mask does not depend on who trains on it.
+  StatusOr<Score> Train(const Batch& batch, int64_t position, Weights weights, Gradients gradients,
+                        const std::function<void(size_t tensor)>& ready);
+
+  // Both without dropout. Predict returns rows x outputs values, before any softmax.
+  StatusOr<Score> Evaluate(const Batch& batch, Weights weights);
+  StatusOr<std::vector<float>> Predict(const Batch& batch, Weights weights);
+
+ private:
+  struct Stage {
+    Layer layer;
+    int64_t inputs = 0;
+    int64_t outputs = 0;
+    size_t tensor = 0;  // a dense layer's weight; its bias is the next
+    uint64_t dropout_key = 0;
+    DeviceArray<float> output;
+  };
+
+  Network(Loss loss, int64_t capacity, TrainingDevice& device)
+      : loss_(loss),
+        capacity_(capacity),
+        device_(device.device.get()),
+        kernels_(device.layers.get()) {}
+
+  // Returns the outputs. Dropout is on if there is a position.
+  const float* Forward(const Batch& batch, Weights weights, std::optional<int64_t> position);
+  void StartScore(const Batch& batch, const float* outputs, float* gradient);
+  StatusOr<Score> FetchScore();
+  static DropoutMask MaskOf(const Stage& stage, int64_t position);
+
+  Loss loss_;
+  int64_t capacity_;
+  Device* device_;
+  LayerKernels* kernels_;
+  std::vector<Stage> stages_;
+  DeviceArray<float> inputs_;
+  DeviceArray<float> targets_;
+  std::array<DeviceArray<float>, 2>
+      slopes_;  // the gradients of a layer's output and input, in turn
+  DeviceArray<Score> score_;
+};
+
+}  // namespace weir

@@ -1,0 +1,64 @@
+#include "worker/train/open_device.h"
+
+#include <dlfcn.h>
+
+#include <charconv>
+#include <filesystem>
+
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/device/cuda_plugin.h"
+#include "worker/cpu/cpu_layers.h"
+
+namespace weir {
+namespace {
+
+// Neither library is ever unloaded: CUDA keeps threads running in them.
+StatusOr<const CudaPlugin*> LoadPlugin() {
+  const std::filesystem::path path =
+      std::filesystem::path(ProgramPath()).parent_path().parent_path() / "lib" / kCudaPluginFile;
+  std::error_code unused;
+  if (!std::filesystem::exists(path, unused)) return Failed("this Weir was built without CUDA");
+  // Asked first, because loading cuBLAS costs time and memory on every machine without a GPU.
+  if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) return Failed("no NVIDIA driver is installed");
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* plugin = library != nullptr ? dlsym(library, kCudaPluginSymbol) : nullptr;
+  if (plugin == nullptr) return Failed("cannot load the CUDA plug-in: {}", dlerror());
+  return static_cast<const CudaPlugin*>(plugin);
+}
+
+StatusOr<TrainingDevice> OpenCuda(int index) {
+  WEIR_ASSIGN(const CudaPlugin* plugin, LoadPlugin());
+  return plugin->open(index);
+}
+
+}  // namespace
+
+StatusOr<DeviceChoice> DeviceChoice::Parse(const std::string& text) {
+  if (text == "auto") return DeviceChoice{Kind::kAuto};
+  if (text == "cpu") return DeviceChoice{Kind::kCpu};
+  if (text == "cuda") return DeviceChoice{Kind::kCuda};
+  if (constexpr std::string_view kPrefix = "cuda:"; text.starts_with(kPrefix)) {
+    const std::string_view digits = std::string_view(text).substr(kPrefix.size());
+    DeviceChoice choice{Kind::kCuda};
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), choice.index);
+    if (error == std::errc() && end == digits.end() && choice.index >= 0) return choice;
+  }
+  return Invalid("--device: expected auto, cpu, cuda or cuda:N, found '{}'", text);
+}
+
+StatusOr<TrainingDevice> OpenDevice(const DeviceChoice& choice, int threads) {
+  if (choice.kind == DeviceChoice::Kind::kCpu) return OpenCpu(threads);
+  StatusOr<TrainingDevice> gpu = OpenCuda(choice.index);
+  if (gpu.ok()) return gpu;
+  if (choice.kind == DeviceChoice::Kind::kCuda) return Within("--device cuda", gpu.status());
+  LogLine(LogLevel::kDebug, "no GPU: " + Reason(gpu.status()));
+  return OpenCpu(threads);
+}
+
+int CountGpus() {
+  const StatusOr<const CudaPlugin*> plugin = LoadPlugin();
+  return plugin.ok() ? (*plugin)->count() : 0;
+}
+
+}  // namespace weir

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "common/device/device.h"
+
+namespace weir {
+
+struct DeviceChoice {
+  enum class Kind : uint8_t { kAuto, kCpu, kCuda };
+  Kind kind = Kind::kAuto;
+  int index = 0;
+
+  // Reads auto, cpu, cuda or cuda:N.
+  static StatusOr<DeviceChoice> Parse(const std::string& text);
+};
+
+// kAuto takes a GPU if one works and the CPU otherwise; kCuda never falls back.
+StatusOr<TrainingDevice> OpenDevice(const DeviceChoice& choice, int threads);
+
+// The GPUs that the CUDA plug-in sees; 0 if there is no plug-in, driver or GPU.
+int CountGpus();
+
+}  // namespace weir
