@@ -17,6 +17,10 @@ namespace {
 // Below this many entries, waking the other threads costs more than they save.
 constexpr size_t kLeastThreadedEntries = 16384;
 
+Status OutOfMemory(size_t bytes) {
+  return Failed("out of memory: at least {} is needed", HumanBytes(static_cast<double>(bytes)));
+}
+
 void AddOne(const Addition& addition) {
   const Delta& delta = *addition.delta;
   if (!delta.values.empty()) return AddValues(delta.values, addition.sign, addition.target);
@@ -37,14 +41,20 @@ std::string CpuDevice::name() const {
 }
 
 StatusOr<std::shared_ptr<void>> CpuDevice::AllocateBytes(size_t bytes) {
+  if (std::cmp_greater(allocated_ + bytes, MachineMemoryBytes()))
+    return OutOfMemory(allocated_ + bytes);
   bytes = std::max<size_t>(bytes, 1);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) {  // NOLINT(performance-no-int-to-ptr)
-    return Failed("out of memory: cannot allocate {}", HumanBytes(static_cast<double>(bytes)));
-  }
+  if (memory == MAP_FAILED) return OutOfMemory(bytes);  // NOLINT(performance-no-int-to-ptr)
   // Scattered updates and packed products both miss the TLB on small pages.
   madvise(memory, bytes, MADV_HUGEPAGE);
-  return std::shared_ptr<void>(memory, [bytes](void* mapped) { munmap(mapped, bytes); });
+  // A machine that is short of memory should show it before the job starts, not in its first step.
+  madvise(memory, bytes, MADV_POPULATE_WRITE);
+  allocated_ += bytes;
+  return std::shared_ptr<void>(memory, [this, bytes](void* mapped) {
+    munmap(mapped, bytes);
+    allocated_ -= bytes;
+  });
 }
 
 void CpuDevice::Upload(void* device, const void* host, size_t bytes) {

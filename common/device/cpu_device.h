@@ -30,6 +30,7 @@ class CpuDevice final : public Device, private DeltaKernels {
   void Apply(std::span<const Addition> additions, Stream stream) override;
   void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
 
+  size_t allocated_ = 0;
   ThreadPool pool_;
   std::vector<Selector> selectors_;  // one for each thread
   std::vector<double> partial_sums_;

@@ -71,6 +71,7 @@ Status Hub::Dial(const Job& job, int shard) {
     const absl::MutexLock lock(&mutex_);
     links_[shard] = link;
   }
+  dialled_.push_back(link);
   link->Start();
   return OkStatus();
 }
@@ -151,9 +152,8 @@ bool Hub::Deliver(Envelope envelope) {
 }
 
 void Hub::Forget(PeerId peer) {
-  std::shared_ptr<Link> last;  // released after the lock
   const absl::MutexLock lock(&mutex_);
-  last = std::move(links_.extract(peer).mapped());
+  links_.erase(peer);
 }
 
 std::shared_ptr<Link> Hub::Find(PeerId peer) {

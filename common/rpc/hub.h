@@ -53,6 +53,10 @@ class Hub final : public Transport {
   bool AwaitNoLinks(double seconds);
   void Watch(double silence_seconds);
 
+  // Kept so that the owner's thread destroys them. gRPC 1.51 aborts if the last channel of a
+  // process is destroyed inside one of its own reactions.
+  std::vector<std::shared_ptr<Link>> dialled_;
+
   std::atomic<int64_t> sent_ = 0;
   std::atomic<int64_t> received_ = 0;
   std::atomic<size_t> payload_limit_ = 0;

@@ -24,12 +24,9 @@ WorkerStatus ToWorkerStatus(const Identity& identity) {
   return {identity.name, identity.host, identity.device, identity.metrics_address};
 }
 
-Ledger::Ledger(const Job& job, const Manifest& manifest, const std::vector<Identity>& workers,
-               double now)
+Ledger::Ledger(const Job& job, const Manifest& manifest, const std::vector<Identity>& workers)
     : plan_(job.training, manifest.samples, static_cast<int>(workers.size())),
-      parameters_(manifest.parameters()),
-      started_(now),
-      last_push_(now) {
+      parameters_(manifest.parameters()) {
   for (const Identity& identity : workers) workers_.push_back({ToWorkerStatus(identity)});
 }
 
@@ -47,7 +44,8 @@ void Ledger::Record(size_t slot, const Push& push, double now) {
   faded_samples_ = fade * faded_samples_ + Real(push.samples);
 }
 
-void Ledger::Record(size_t slot, const Report& report) {
+void Ledger::Record(size_t slot, const Report& report, double now) {
+  if (!started_) started_ = last_push_ = now;
   Worker& worker = workers_[slot];
   worker.status.bytes_pushed = report.bytes_pushed;
   worker.status.bytes_pulled = report.bytes_pulled;
@@ -93,7 +91,7 @@ void Ledger::Describe(JobStatus& status) const {
   status.total_samples = plan_.total_samples();
   status.epoch = Real(samples_) / Real(plan_.samples());
   status.epochs = Real(plan_.total_samples()) / Real(plan_.samples());
-  status.train_seconds = last_push_ - started_;
+  status.train_seconds = last_push_ - started_.value_or(last_push_);
   if (status.train_seconds > 0 && samples_ > 0) {
     status.samples_per_second = Real(samples_) / status.train_seconds;
     status.seconds_left = Real(plan_.total_samples() - samples_) / status.samples_per_second;

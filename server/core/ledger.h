@@ -12,12 +12,11 @@ namespace weir {
 // What a shard has heard about the job's progress. Reports and evaluations reach only shard 0.
 class Ledger {
  public:
-  // `workers` are by slot; `now` is when they may begin.
-  Ledger(const Job& job, const Manifest& manifest, const std::vector<Identity>& workers,
-         double now);
+  // `workers` are by slot.
+  Ledger(const Job& job, const Manifest& manifest, const std::vector<Identity>& workers);
 
   void Record(size_t slot, const Push& push, double now);
-  void Record(size_t slot, const Report& report);
+  void Record(size_t slot, const Report& report, double now);
   void Record(const Evaluation& evaluation) { evaluation_ = evaluation; }
 
   // The slots that have not yet reported that they are done.
@@ -41,8 +40,8 @@ class Ledger {
   Plan plan_;
   int64_t parameters_;
   std::vector<Worker> workers_;
-  double started_;
-  double last_push_;
+  std::optional<double> started_;  // a worker reports as it begins its first step
+  double last_push_ = 0;
   int64_t pushes_ = 0;
   int64_t samples_ = 0;
   int64_t staleness_ = 0;

@@ -123,7 +123,7 @@ Status Node::Start(Welcome welcome, double now) {
   }
   run_id_ = welcome.run_id;
   peers_.resize(identities.size());
-  run_.emplace(job_, std::move(welcome), std::move(shard), coordinator(), identities, now);
+  run_.emplace(job_, std::move(welcome), std::move(shard), coordinator(), identities);
   phase_ = Phase::kRunning;
   stall_.Reset();
   for (const auto& [peer, guest] : lobby_.guests()) {

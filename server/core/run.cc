@@ -3,14 +3,14 @@
 namespace weir {
 
 Run::Run(const Job& job, Welcome welcome, Shard shard, bool coordinator,
-         const std::vector<Identity>& workers, double now)
+         const std::vector<Identity>& workers)
     : welcome_(std::move(welcome)),
       workers_(workers),
       batch_size_(job.training.batch_size),
       version_{.term = welcome_.term},
       shard_(std::move(shard)),
       pacer_(job.consistency, workers.size()),
-      ledger_(job, *welcome_.manifest, workers, now) {
+      ledger_(job, *welcome_.manifest, workers) {
   if (coordinator) dealer_.emplace(job, *welcome_.manifest);
   first_grants_ = Deal();
 }
@@ -43,7 +43,7 @@ Status Run::Handle(size_t slot, const Message& message, double now) {
     WEIR_ASSIGN(BlockData block, ReadBlock(resend->block));
     outbox_.push_back({slot, std::move(block)});
   } else if (const auto* report = std::get_if<Report>(&message)) {
-    ledger_.Record(slot, *report);
+    ledger_.Record(slot, *report, now);
   } else if (const auto* evaluation = std::get_if<Evaluation>(&message)) {
     ledger_.Record(*evaluation);
   } else {

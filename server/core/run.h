@@ -15,7 +15,7 @@ class Run {
  public:
   // `welcome` has the manifest and the roster; `workers` are by slot.
   Run(const Job& job, Welcome welcome, Shard shard, bool coordinator,
-      const std::vector<Identity>& workers, double now);
+      const std::vector<Identity>& workers);
 
   // The first message for a worker, and for another shard.
   Welcome WelcomeFor(size_t slot) const;

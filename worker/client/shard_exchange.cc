@@ -20,13 +20,13 @@ constexpr double kJoinLogSeconds = 10;
 StatusOr<std::optional<Lease>> ShardExchange::BeginStep() {
   WEIR_TRY(Await({State::kReady, State::kFinal}));
   if (client_.state() == State::kFinal) return std::nullopt;
+  ReportIfDue();  // now, when the bytes each way cover the same steps
   return client_.BeginStep();
 }
 
 Status ShardExchange::FinishStep(double loss) {
   Stopwatch watch;
   WEIR_TRY(client_.FinishStep(loss));
-  ReportIfDue();
   Flush();
   seconds_.encode += watch.Lap();
   return Observe();
@@ -34,7 +34,6 @@ Status ShardExchange::FinishStep(double loss) {
 
 Status ShardExchange::StillWorking() {
   ReportIfDue();
-  Flush();
   return Observe();
 }
 
@@ -120,7 +119,8 @@ Status ShardExchange::Observe() {
 void ShardExchange::ReportIfDue() {
   const double now = Now();
   if (now < next_report_) return;
-  if (next_report_ > 0) client_.Tell(MakeReport(/*done=*/false));  // one step says too little
+  client_.Tell(MakeReport(/*done=*/false));
+  Flush();
   next_report_ = now + kReportSeconds;
 }
 

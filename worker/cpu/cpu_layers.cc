@@ -18,6 +18,8 @@ namespace {
 
 constexpr int64_t kTileSide = 128;
 constexpr int64_t kTileValues = 32768;
+constexpr int64_t kLeastTurnedRows = 32;
+constexpr int64_t kLine = 16;  // floats in a cache line
 
 // c = op(a) op(b), m x n, on this thread alone.
 void Multiply(char op_a, char op_b, int64_t m, int64_t n, int64_t k, const float* a,
@@ -27,6 +29,14 @@ void Multiply(char op_a, char op_b, int64_t m, int64_t n, int64_t k, const float
       dnnl_sgemm(op_a, op_b, m, n, k, 1, a, a_stride, b, b_stride, 0, c, c_stride);
   Require(status == dnnl_success, "oneDNN accepts our products");
 }
+
+template <typename T>
+struct LineAllocator {
+  using value_type = T;  // NOLINT(readability-identifier-naming)
+  static constexpr std::align_val_t kAlignment{kLine * sizeof(float)};
+  T* allocate(size_t count) { return static_cast<T*>(operator new(count * sizeof(T), kAlignment)); }
+  void deallocate(T* memory, size_t /*count*/) { operator delete(memory, kAlignment); }
+};
 
 // Returns the row's loss, and writes the gradient times `scale` unless `gradient` is null.
 double CrossEntropy(std::span<const float> logits, size_t label, float scale, float* gradient) {
@@ -63,9 +73,28 @@ class CpuLayers final : public LayerKernels {
 
   void Dense(DenseShape shape, const float* x, const float* weights, const float* bias,
              Activation activation, float* y) override {
+    // oneDNN is a third faster at y^T = weights x^T than at x weights^T, which more than pays for
+    // turning x and y, unless the batch is thin.
+    const bool turned = shape.rows >= kLeastTurnedRows;
+    const int64_t stride =
+        (shape.rows + kLine - 1) / kLine * kLine | kLine;  // an odd number of lines
+    if (turned) {
+      turned_.resize(std::max<size_t>(turned_.size(), (shape.inputs + shape.units) * stride));
+      ForTiles(shape.inputs, kTileSide, [&](int64_t input, int64_t inputs) {
+        Transpose(shape.rows, inputs, x + input, shape.inputs, &turned_[input * stride], stride);
+      });
+    }
     ForTiles(shape.units, kTileSide, [&](int64_t unit, int64_t units) {
-      Multiply('N', 'T', shape.rows, units, shape.inputs, x, shape.inputs,
-               weights + unit * shape.inputs, shape.inputs, y + unit, shape.units);
+      const float* tile = weights + unit * shape.inputs;
+      if (turned) {
+        float* product = &turned_[(shape.inputs + unit) * stride];
+        Multiply('N', 'N', units, shape.rows, shape.inputs, tile, shape.inputs, turned_.data(),
+                 stride, product, stride);
+        Transpose(units, shape.rows, product, stride, y + unit, shape.units);
+      } else {
+        Multiply('N', 'T', shape.rows, units, shape.inputs, x, shape.inputs, tile, shape.inputs,
+                 y + unit, shape.units);
+      }
       for (int64_t row = 0; row < shape.rows; ++row) {
         float* values = y + row * shape.units + unit;
         ActivateValues(activation, units, values, bias + unit, values);
@@ -149,6 +178,7 @@ class CpuLayers final : public LayerKernels {
   }
 
   ThreadPool& pool_;
+  std::vector<float, LineAllocator<float>> turned_;
   std::vector<Score> row_scores_;
 };
 

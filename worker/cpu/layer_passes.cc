@@ -72,6 +72,42 @@ void MultiplyBySlopeFor(Activation activation, size_t count, const float* y, flo
   SlopeRange(Single(), activation, y, gradient, whole, count);
 }
 
+// Four rows of four.
+HWY_INLINE void TransposeSquare(const float* in, size_t in_stride, float* out, size_t out_stride) {
+#if HWY_TARGET == HWY_SCALAR
+  for (size_t i = 0; i < 16; ++i) out[i % 4 * out_stride + i / 4] = in[i / 4 * in_stride + i % 4];
+#else
+  const hn::FixedTag<float, 4> d;
+  const auto row = [&](size_t r) HWY_ATTR { return hn::LoadU(d, in + r * in_stride); };
+  const auto left02 = hn::InterleaveLower(d, row(0), row(2));
+  const auto left13 = hn::InterleaveLower(d, row(1), row(3));
+  const auto right02 = hn::InterleaveUpper(d, row(0), row(2));
+  const auto right13 = hn::InterleaveUpper(d, row(1), row(3));
+  hn::StoreU(hn::InterleaveLower(d, left02, left13), d, out);
+  hn::StoreU(hn::InterleaveUpper(d, left02, left13), d, out + out_stride);
+  hn::StoreU(hn::InterleaveLower(d, right02, right13), d, out + 2 * out_stride);
+  hn::StoreU(hn::InterleaveUpper(d, right02, right13), d, out + 3 * out_stride);
+#endif
+}
+
+void TransposeFor(size_t rows, size_t columns, const float* in, size_t in_stride, float* out,
+                  size_t out_stride) {
+  constexpr size_t kStrip = 16;  // rows at a time, so that whole cache lines are written
+  const size_t strip_rows = rows - rows % kStrip;
+  const size_t square_columns = columns - columns % 4;
+  for (size_t strip = 0; strip < strip_rows; strip += kStrip) {
+    for (size_t c = 0; c < square_columns; c += 4) {
+      for (size_t r = strip; r < strip + kStrip; r += 4) {
+        TransposeSquare(in + r * in_stride + c, in_stride, out + c * out_stride + r, out_stride);
+      }
+    }
+  }
+  for (size_t c = 0; c < columns; ++c) {
+    for (size_t r = c < square_columns ? strip_rows : 0; r < rows; ++r)
+      out[c * out_stride + r] = in[r * in_stride + c];
+  }
+}
+
 }  // namespace
 }  // namespace weir::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -81,6 +117,12 @@ namespace weir {
 
 HWY_EXPORT(ActivateValuesFor);
 HWY_EXPORT(MultiplyBySlopeFor);
+HWY_EXPORT(TransposeFor);
+
+void Transpose(size_t rows, size_t columns, const float* in, size_t in_stride, float* out,
+               size_t out_stride) {
+  HWY_DYNAMIC_DISPATCH(TransposeFor)(rows, columns, in, in_stride, out, out_stride);
+}
 
 void ActivateValues(Activation activation, size_t count, const float* x, const float* bias,
                     float* y) {

@@ -14,4 +14,8 @@ void ActivateValues(Activation activation, size_t count, const float* x, const f
 // gradient *= the activation's slope where its output is y.
 void MultiplyBySlope(Activation activation, size_t count, const float* y, float* gradient);
 
+// out[c * out_stride + r] = in[r * in_stride + c]
+void Transpose(size_t rows, size_t columns, const float* in, size_t in_stride, float* out,
+               size_t out_stride);
+
 }  // namespace weir

@@ -1,0 +1,2 @@
+add_executable(bare_products bare_products.cc)
+target_link_libraries(bare_products PRIVATE weir_cpu)

@@ -1,0 +1,23 @@
+# The speed reference: 14.5 million weights, shaped like a hybrid acoustic model.
+name: wide
+model:
+  layers:
+    - &hidden {dense: {units: 1808, activation: relu}}
+    - *hidden
+    - *hidden
+    - *hidden
+    - *hidden
+    - dense: {units: 10}
+data:
+  train:
+    inputs: /usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz
+    labels: /usr/share/datasets/fashion-mnist/train-labels-idx1-ubyte.gz
+  normalize: global
+training:
+  steps: 30
+  batch_size: 256
+  threads: 1
+  optimizer: {type: sgd, lr: 0.01, momentum: 0.9}
+  schedule: {type: linear, warmup_steps: 5}
+compression: {ratio: 1000}
+cluster: {servers: 1, workers: 2}

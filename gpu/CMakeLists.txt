@@ -1,0 +1,29 @@
+if(NOT WEIR_CUDA)
+  return()
+endif()
+find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+if(NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "No nvcc: building without the CUDA plug-in")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90)
+endif()
+enable_language(CUDA)
+# CMake learnt this flag in 3.25.2, and Debian 12 has 3.25.1.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA_STANDARD 20)
+find_package(CUDAToolkit REQUIRED)
+if(CUDAToolkit_VERSION VERSION_LESS 12)
+  message(WARNING "CUDA ${CUDAToolkit_VERSION} is older than 12: building without the plug-in")
+  return()
+endif()
+
+add_library(weir_cuda MODULE
+  cuda_device.cc cuda_layers.cc delta_kernels.cu layer_kernels.cu plugin.cc)
+target_link_libraries(weir_cuda PRIVATE weir_base CUDA::cublas CUDA::cudart_static)
+# Without fused multiply-adds, the optimizer stores the same bits as on a CPU.
+target_compile_options(weir_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
+target_link_options(weir_cuda PRIVATE $<HOST_LINK:LINKER:--no-undefined>)

@@ -1,0 +1,60 @@
+// The launchers of the CUDA kernels. None waits; a failure is left for cudaGetLastError.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "common/device/delta_kernels.h"
+#include "common/device/layer_kernels.h"
+
+namespace weir {
+
+// The dense pass works on tiles of this many weights, one thread block each.
+inline constexpr uint32_t kTileSize = 4096;
+inline constexpr uint32_t TilesOf(uint32_t size) { return (size + kTileSize - 1) / kTileSize; }
+
+struct ReleaseResult {
+  uint32_t count;  // of sparse entries
+  float magnitude;
+  BlockStats stats;
+};
+
+// One block's part in a release.
+struct ReleaseTask {
+  BlockArrays block;
+  float guess;            // the dense pass marks the entries at or above this
+  uint32_t* marks;        // scratch: a bit for each weight of each tile
+  double* tile_squares;   // scratch: one for each tile
+  uint32_t* out;          // mapped host memory: the entries, or a dense delta's values
+  ReleaseResult* result;  // mapped host memory
+};
+
+// Two launches for all blocks: the dense pass, then the selection. `tasks` is on the device.
+void LaunchRelease(const ReleaseTask* tasks, uint32_t count, uint32_t most_tiles,
+                   const OptimizerStep& step, cudaStream_t stream);
+
+struct ApplyTask {
+  float* target;
+  uint64_t first;  // index into the words of the launch
+  uint32_t count;
+  bool dense;   // the words are values, not entries
+  float scale;  // the sign, times the magnitude if sparse
+};
+
+void LaunchApply(const ApplyTask* tasks, uint32_t count, const uint32_t* words, uint32_t longest,
+                 cudaStream_t stream);
+
+inline constexpr uint32_t kMaxPartialSums = 2048;
+void LaunchAddSquares(const float* values, int64_t count, double* partial_sums, double* total,
+                      cudaStream_t stream);
+
+// These run on the default stream. LayerKernels gives their meaning; `bias` may be null.
+void LaunchActivate(Activation activation, int64_t count, const float* x, const float* bias,
+                    int64_t width, float* y);
+void LaunchActivationGradient(Activation activation, int64_t count, const float* y,
+                              float* gradient);
+void LaunchColumnSums(int64_t rows, int64_t width, const float* values, float* sums);
+void LaunchDropout(DropoutMask mask, int64_t count, const float* x, float* y);
+void LaunchScore(Loss loss, int64_t rows, int64_t width, const float* outputs, const float* targets,
+                 float* gradient, Score* row_scores, Score* score);
+
+}  // namespace weir

@@ -1,0 +1,20 @@
+find_package(Catch2 REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+add_executable(weir_tests
+  support/main.cc support/fixtures.cc support/local_cluster.cc support/servers.cc
+  support/simulation.cc
+  blocks_test.cc codec_test.cc data_test.cc delta_kernels_test.cc instruction_sets_test.cc
+  job_test.cc layer_kernels_test.cc protocol_test.cc training_test.cc)
+target_link_libraries(weir_tests PRIVATE weir_client weir_server_core weir_train Catch2::Catch2 rapidcheck)
+target_compile_options(weir_tests PRIVATE -O1)  # the tests' own code; it compiles much faster
+
+foreach(tag blocks codec data device instruction_sets job protocol training)
+  add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
+  set_tests_properties(${tag} PROPERTIES TIMEOUT 600)
+endforeach()
+
+# The same suite on a GPU. CTest lists it as skipped where there is none.
+add_test(NAME device_on_gpu COMMAND weir_tests "[device]")
+set_tests_properties(device_on_gpu PROPERTIES
+  ENVIRONMENT WEIR_TEST_DEVICE=cuda SKIP_RETURN_CODE 77 TIMEOUT 600)

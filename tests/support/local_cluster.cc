@@ -1,0 +1,98 @@
+#include "tests/support/local_cluster.h"
+
+#include <condition_variable>
+#include <future>
+#include <mutex>
+
+#include "tests/support/fixtures.h"
+#include "tests/support/servers.h"
+#include "worker/client/shard_exchange.h"
+#include "worker/cpu/cpu_layers.h"
+#include "worker/train/trainer.h"
+
+namespace weir {
+namespace {
+
+struct Shared {
+  explicit Shared(const Job& job) : servers(job), inboxes(job.cluster.workers) {}
+
+  void Post(const std::vector<Servers::Reply>& replies) {
+    for (const Servers::Reply& reply : replies) inboxes[reply.worker].push_back(reply.envelope);
+    if (!replies.empty()) arrived.notify_all();
+  }
+
+  std::mutex mutex;
+  std::condition_variable arrived;
+  Servers servers;
+  std::vector<std::deque<Envelope>> inboxes;
+};
+
+// The shards do their work on the thread that sends to them.
+class LocalTransport final : public Transport {
+ public:
+  LocalTransport(Shared& shared, size_t worker) : shared_(shared), worker_(worker) {}
+
+  void Send(Envelope envelope) override {
+    const std::lock_guard lock(shared_.mutex);
+    shared_.Post(shared_.servers.Deliver(worker_, envelope, Now()));
+  }
+
+  std::optional<Envelope> Receive(double seconds) override {
+    std::unique_lock lock(shared_.mutex);
+    std::deque<Envelope>& inbox = shared_.inboxes[worker_];
+    shared_.Post(shared_.servers.Tick(Now()));
+    shared_.arrived.wait_for(lock, std::chrono::duration<double>(seconds),
+                             [&] { return !inbox.empty(); });
+    if (inbox.empty()) return std::nullopt;
+    Envelope envelope = std::move(inbox.front());
+    inbox.pop_front();
+    return envelope;
+  }
+
+  bool Reached(PeerId /*peer*/) override { return true; }
+  Traffic traffic() override { return {}; }
+
+ private:
+  Shared& shared_;
+  size_t worker_;
+};
+
+Status Work(const Job& job, const JobData& data, Shared& shared, size_t worker,
+            std::vector<float>& replica) {
+  TrainingDevice device = worker == 0 && job.training.threads == 0
+                              ? Must(TryTestDevice())
+                              : OpenCpu(std::max(job.training.threads, 1));
+  WEIR_ASSIGN(Client client, Client::Create(job, data.manifest, worker + 1,
+                                            {std::to_string(worker)}, *device.device));
+  LocalTransport transport(shared, worker);
+  ShardExchange exchange(job, std::move(client), transport);
+  WEIR_TRY(Train(job, data, device, exchange));
+  for (size_t tensor = 0; tensor < data.manifest.tensors.size(); ++tensor) {
+    const size_t size = data.manifest.tensors[tensor].size();
+    replica.resize(replica.size() + size);
+    device.device->Download(&replica[replica.size() - size], exchange.tensor(tensor).job_weights,
+                            size * sizeof(float));
+  }
+  return device.device->Wait();
+}
+
+}  // namespace
+
+LocalResult TrainInProcess(const Job& job, const JobData& data) {
+  Shared shared(job);
+  LocalResult result;
+  result.replicas.resize(job.cluster.workers);
+  std::vector<std::future<Status>> workers;
+  for (size_t worker = 0; worker < result.replicas.size(); ++worker) {
+    workers.push_back(std::async(std::launch::async, [&, worker] {
+      return Work(job, data, shared, worker, result.replicas[worker]);
+    }));
+  }
+  for (std::future<Status>& worker : workers) result.outcome.Update(worker.get());
+  Node& coordinator = shared.servers.node(0);
+  result.summary = coordinator.Summary(coordinator.outcome());
+  result.weights = shared.servers.Weights();
+  return result;
+}
+
+}  // namespace weir

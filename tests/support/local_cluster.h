@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "common/report/job_status.h"
+#include "worker/data/dataset.h"
+
+namespace weir {
+
+struct LocalResult {
+  Status outcome;
+  JobStatus summary;
+  std::vector<float> weights;
+  std::vector<std::vector<float>> replicas;  // by worker
+};
+
+// Runs a whole job in this process: the production trainer on a thread for each worker, over the
+// in-process form of the exchange. Worker 0 uses the test device and the others the CPU.
+LocalResult TrainInProcess(const Job& job, const JobData& data);
+
+}  // namespace weir

@@ -1,0 +1,188 @@
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+import urllib.error
+import urllib.request
+
+import grpc
+import numpy as np
+import pytest
+
+from harness import free_addresses
+from namespaces import hosts
+from wire import run_on_hosts
+
+
+def get(url):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(url, timeout=10) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as error:
+        return error.code, ""
+
+
+def series(text):
+    pairs = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
+    return {name: float(value) for name, value in pairs}
+
+
+def test_both_daemons_serve_metrics_that_promtool_accepts(project):
+    for name, daemon in project.start_cluster({}).items():
+        url = daemon.metrics_url()
+        assert url.startswith("http://127.0.0.1:")
+        assert get(url + "/healthz")[0] == get(url + "/readyz")[0] == 200
+        text = get(url + "/metrics")[1]
+        checked = subprocess.run(
+            ["promtool", "check", "metrics"], input=text, capture_output=True, text=True
+        )
+        assert checked.returncode == 0, checked.stderr
+        values = series(text)
+        for metric in (
+            "steps_total samples_total loss pushed_bytes_total pulled_bytes_total threshold "
+            "density_ratio residual_norm"
+        ).split():
+            assert values["weir_" + metric] > 0, (name, metric)
+        assert values["weir_staleness_steps"] == 0
+        if name.startswith("worker"):
+            for phase in ("data", "compute", "encode", "wait"):
+                assert values[f'weir_step_seconds_total{{phase="{phase}"}}'] > 0
+
+
+def test_a_waiting_worker_is_healthy_but_not_ready_and_gives_up_in_time(project):
+    (address,) = free_addresses(1)
+    settings = {"cluster.servers": [address], "cluster.start_timeout": "2s"}
+    worker = project.start("worker", settings=settings)
+    url = worker.metrics_url()
+    assert [get(url + path)[0] for path in ("/healthz", "/readyz", "/")] == [200, 503, 404]
+    assert worker.wait() == 1
+    assert f"gave up after waiting 2s for shard 0 at {address}" in worker.log
+
+
+def test_a_server_answers_the_standard_health_check(project):
+    (address,) = free_addresses(1)
+    project.start("server", settings={"cluster.servers": [address]})
+    project.await_status(lambda status: status["waiting_for"] == "2 of 2 workers")
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        serving = b"\x08\x01"
+        assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=10) == serving
+
+
+def test_status_and_export_work_on_a_running_job(project):
+    project.start_cluster({})
+    status = project.await_status(lambda status: status["epoch"] > 2)
+    assert sorted(worker["name"] for worker in status["workers"]) == ["a", "b"]
+    text = project.weir("status", "job.yaml").stdout
+    assert "bottleneck: " in text
+    assert socket.gethostname() in text
+
+    project.json("export", "job.yaml", "-o", "now.safetensors")
+    score = project.json("eval", "now.safetensors", "--inputs=test-x.npy", "--labels=test-y.npy")
+    assert score["accuracy"] > 0.9
+    assert "cannot write" in project.refusal("export", "job.yaml", "-o", "no/folder/model")
+
+
+def test_status_without_a_job_says_so(project):
+    assert "no job is running in out" in project.refusal("status", "job.yaml", status=1)
+    (address,) = free_addresses(1)
+    message = project.refusal("status", "job.yaml", "--server", address, status=1)
+    assert f"no server answers at {address}" in message
+
+
+@pytest.mark.parametrize("victim", ["shard 0", "shard 1", "worker a"])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+def test_a_lost_peer_ends_the_job_and_everyone_names_it(project, victim, number):
+    daemons = project.start_cluster({"cluster.worker_timeout": "2s"})
+    lost = daemons.pop(victim)
+    os.kill(lost.popen.pid, number)
+    for daemon in daemons.values():
+        assert daemon.wait() == 1
+        assert victim in daemon.log.splitlines()[-1]
+    if number == signal.SIGTERM:
+        assert lost.wait() == 75
+    if victim != "shard 0":
+        assert project.summary()["state"] == "failed"
+
+
+def test_a_job_that_is_paused_as_a_whole_goes_on(project):
+    daemons = project.start_cluster({"cluster.worker_timeout": "2s", "cluster.step_timeout": "2s"})
+    steps = project.json("status", "job.yaml")["steps"]
+    for number in (signal.SIGSTOP, signal.SIGCONT):
+        for daemon in daemons.values():
+            os.kill(daemon.popen.pid, number)
+        time.sleep(3 if number == signal.SIGSTOP else 1)
+    project.await_status(lambda status: status["steps"] > steps + 100)
+
+
+def test_a_worker_that_differs_is_refused_and_the_job_goes_on(project):
+    settings = {"cluster.servers": free_addresses(1)}
+    right = [project.start(command, settings=settings) for command in ("server", "worker")]
+    project.await_status(lambda status: len(status["workers"]) == 1)
+
+    other_job = project.start("worker", settings={**settings, "training.batch_size": 8})
+    assert other_job.wait() == 2
+    assert "training.batch_size is 8, but the server has 32" in other_job.log
+    np.save(project.folder / "other.npy", np.load(project.folder / "train-y.npy")[::-1])
+    other_data = project.start("worker", settings={**settings, "data.train.labels": "other.npy"})
+    assert other_data.wait() == 2
+    assert "its data differs" in other_data.log
+
+    shutil.copy(project.folder / "train-y.npy", project.folder / "copy.npy")
+    elsewhere = {**settings, "data.train.labels": "copy.npy", "training.threads": 3}
+    right.append(project.start("worker", settings=elsewhere))
+    assert [daemon.wait() for daemon in right] == [0, 0, 0]
+
+
+def test_a_worker_too_many_is_refused_and_the_job_goes_on(project):
+    settings = {"cluster.servers": free_addresses(2), "training.epochs": 10**6}
+    project.start_cluster(settings)
+    extra = project.start("worker", settings=settings)
+    assert extra.wait() == 2
+    assert "already has all its workers" in extra.log
+    steps = project.json("status", "job.yaml")["steps"]
+    project.await_status(lambda status: status["steps"] > steps)
+
+
+def test_a_taken_port_is_one_line(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        settings = {"cluster.servers": [f"127.0.0.1:{port}"]}
+        message = f"cannot listen on 127.0.0.1:{port}: the port is already in use"
+        assert message in project.refusal("server", "job.yaml", settings=settings)
+        settings = {"cluster.servers": free_addresses(1)}
+        for command in ("server", "worker"):
+            words = [command, "job.yaml", "--metrics-port", port]
+            assert message in project.refusal(*words, settings=settings)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
+class TestSeparateHosts:
+    @pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0), (1, 2, 0, 3)])
+    def test_daemons_start_in_any_order_and_give_the_local_result(self, project, order):
+        with hosts(4) as made:
+            job = project.folder / "job.yaml"
+            summary = run_on_hosts(job, made[:2], made[2:], order, project.folder)
+            sent = sum(host.traffic()[0] for host in made[2:])
+        assert summary["bytes_pushed"] < sent < 1.2 * summary["bytes_pushed"]
+        project.json("run", "job.yaml", settings={"output": "local"})
+        local = project.folder / "local" / "model.safetensors"
+        assert local.read_bytes() == (project.out / "model.safetensors").read_bytes()
+
+    @pytest.mark.parametrize(
+        "words",
+        [
+            ["server", '--set=cluster.servers=["10.77.0.1:7070"]'],
+            ["worker", '--set=cluster.servers=["10.77.0.1:7070"]'],
+            ["server", '--set=cluster.servers=["127.0.0.1:7070"]', "--listen=0.0.0.0:7070"],
+        ],
+    )
+    def test_off_loopback_a_daemon_needs_security_mode_none(self, project, words):
+        with hosts(1) as (host,):
+            daemon = project.start(*words, prefix=host.prefix)
+            assert daemon.wait() == 2
+        assert daemon.log.count("\n") == 1
+        assert "is not on loopback" in daemon.log
+        assert "security: {mode: none}" in daemon.log

@@ -1,0 +1,158 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file
+
+from harness import ROOT, WEIR, report, wait_for
+
+FOREVER = {"training.epochs": 10**6}
+
+
+def children_of(process):
+    pid = process.popen.pid
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def test_the_main_job_learns_on_a_thousandth_of_the_traffic():
+    summary = report("run", ROOT / "examples" / "fashion.yaml", {})
+    assert (summary["steps"], summary["samples"]) == (1410, 360_000)
+    assert summary["test_accuracy"] >= 0.885
+    dense = 4 * summary["parameters"] * 4 * summary["steps"]
+    assert dense / summary["bytes_pushed"] >= 930
+    assert dense / summary["bytes_pulled"] >= 930
+
+
+def test_a_job_leaves_its_model_summary_and_history(project):
+    done = project.weir("run", "job.yaml")
+    assert done.returncode == 0, done.stderr
+    assert "blobs finished: 32 steps, 2,002 samples" in done.stdout
+    assert done.stderr.count("momentum 0.9 becomes 0.5") == 1
+    assert "\r" not in done.stderr
+    assert sorted(os.listdir(project.out)) == ["history.jsonl", "model.safetensors", "summary.json"]
+
+    summary = project.summary()
+    assert (summary["state"], summary["max_staleness"]) == ("finished", 0)
+    assert summary["parameters"] == 21 * 600 + 601 * 500 + 501 * 4
+    assert summary["test_accuracy"] > 0.95
+    assert summary["samples_per_second"] == pytest.approx(2002 / summary["train_seconds"])
+    lines = map(json.loads, (project.out / "history.jsonl").read_text().splitlines())
+    events = [(line["event"], line["epoch"]) for line in lines if line["event"] != "progress"]
+    assert events == [("start", 0), ("evaluation", 1), ("evaluation", 2), ("end", 2)]
+
+    with safe_open(project.out / "model.safetensors", "numpy") as model:
+        assert model.metadata()["format_version"] == "1"
+        assert json.loads(model.metadata()["layers"])[1] == {"dropout": {"rate": 0.1}}
+        assert model.get_tensor("layers.2.weight").shape == (500, 600)
+
+
+@pytest.mark.parametrize("compression", ["threshold", "none"])
+def test_sync_gives_the_same_file_for_any_shards_and_threads(project, compression):
+    models = set()
+    for shards, threads in ((1, 1), (1, 1), (2, 2), (3, 4)):
+        settings = {"cluster.servers": shards, "training.threads": threads, "cluster.workers": 3}
+        project.json(
+            "run", "job.yaml", "--restart", settings={**settings, "compression.type": compression}
+        )
+        models.add((project.out / "model.safetensors").read_bytes())
+    assert len(models) == 1
+
+
+@pytest.mark.parametrize("mode", ["ssp", "async"])
+@pytest.mark.parametrize(("compression", "ratio"), [("threshold", 100), ("bf16", 2), ("none", 1)])
+def test_each_mode_and_compression_works_over_grpc(project, mode, compression, ratio):
+    settings = {"consistency.mode": mode, "compression.type": compression, "training.epochs": 4}
+    summary = project.json("run", "job.yaml", settings=settings)
+    assert summary["samples"] == 4004
+    assert summary["test_accuracy"] > 0.9
+    assert summary["push_ratio"] == pytest.approx(ratio, rel=0.08)
+
+
+def test_a_finished_job_is_only_replaced_with_restart(project):
+    project.json("run", "job.yaml")
+    before = load_file(project.out / "model.safetensors")["layers.0.bias"]
+    assert "--restart" in project.refusal("run", "job.yaml", settings={"seed": 1})
+    assert np.array_equal(load_file(project.out / "model.safetensors")["layers.0.bias"], before)
+    project.json("run", "job.yaml", "--restart", settings={"seed": 1})
+    assert not np.array_equal(load_file(project.out / "model.safetensors")["layers.0.bias"], before)
+
+
+def test_two_jobs_cannot_share_an_output(project):
+    project.start("run", settings=FOREVER)
+    project.await_status(lambda status: status["steps"] > 0)
+    assert "another job is running in out" in project.refusal("run", "job.yaml", "--restart")
+    assert project.json("status", "job.yaml")["state"] == "running"
+
+
+def test_a_loss_that_turns_nan_fails_once_with_advice(project):
+    settings = {"model.layers.2.dense.activation": "relu", "training.optimizer.lr": 1e4}
+    done = project.weir("run", "job.yaml", settings=settings)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.count("training diverged") == 1
+    assert "lower training.optimizer.lr" in done.stderr
+    assert project.summary()["state"] == "failed"
+    assert not (project.out / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 75), (signal.SIGTERM, 75), (signal.SIGKILL, -9)]
+)
+def test_no_process_outlives_the_run(project, number, status):
+    run = project.start("run", settings=FOREVER)
+    project.await_status(lambda status: status["steps"] > 0)
+    children = children_of(run)
+    assert len(children) == 4
+    os.kill(run.popen.pid, number)
+    assert run.wait() == status
+    wait_for(lambda: not any(map(alive, children)), 10)
+    if status == 75:
+        assert project.summary()["state"] == "stopped"
+
+
+@pytest.mark.parametrize(("child", "name"), [(0, "shard 0"), (3, "worker 1")])
+def test_a_killed_daemon_ends_the_run_and_is_named(project, child, name):
+    run = project.start("run", settings=FOREVER)
+    project.await_status(lambda status: status["steps"] > 0)
+    children = children_of(run)
+    os.kill(children[child], signal.SIGKILL)
+    assert run.wait() == 1
+    assert f"weir: {name} was ended by signal 9" in run.log
+    assert not any(map(alive, children))
+
+
+def test_a_terminal_gets_one_line_redrawn_in_place(project):
+    ours, theirs = pty.openpty()
+    command = [WEIR, "run", "job.yaml", "--set", "training.epochs=1000000"]
+    environment = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(command, cwd=project.folder, stderr=theirs, env=environment) as run:
+        os.close(theirs)
+        screen = b""
+        while screen.count(b"x down") < 3:
+            screen += os.read(ours, 4096)
+        run.terminate()
+    os.close(ours)
+    assert b"\n" not in screen[screen.index(b"\repoch") :]
+    for word in (b"loss", b"samples/s", b"x up", b"left"):
+        assert word in screen
+
+
+def test_the_program_needs_no_cuda_library(project):
+    assert "cu" not in " ".join(
+        line.split()[0][:5] for line in subprocess.getoutput(f"ldd '{WEIR}'").splitlines()
+    )
+    done = project.weir("run", "job.yaml", "--device", "cuda:999")
+    assert done.returncode == 1
+    assert done.stderr.count("--device cuda: ") == 1
