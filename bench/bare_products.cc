@@ -2,7 +2,7 @@
 //
 //   OMP_NUM_THREADS=1 bare_products BATCH INPUTS UNITS...
 //
-// Prints the seconds a step. Each product counts with its median time on the faster of oneDNN's two
+// Prints the seconds a step. Each product counts with its mean time on the faster of oneDNN's two
 // interfaces, sgemm and the matmul primitive.
 #include <algorithm>
 #include <dnnl.hpp>
@@ -16,7 +16,7 @@
 namespace weir {
 namespace {
 
-constexpr int kRepeats = 9;
+constexpr int kRepeats = 10;
 
 struct Operand {
   float* values;
@@ -56,22 +56,19 @@ class Products {
 
   // The products run in turn, as in a step, so each finds the caches as it would there.
   double Seconds() {
-    std::vector<std::array<std::array<double, kRepeats>, 2>> times(ways_[0].size());
-    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    std::vector<std::array<double, 2>> times(ways_[0].size());
+    for (int repeat = -1; repeat < kRepeats; ++repeat) {  // the first generates oneDNN's code
       for (size_t way = 0; way < ways_.size(); ++way) {
         Stopwatch watch;
         for (size_t i = 0; i < times.size(); ++i) {
           ways_[way][i]();
-          times[i][way][repeat] = watch.Lap();
+          const double seconds = watch.Lap();
+          if (repeat >= 0) times[i][way] += seconds / kRepeats;
         }
       }
     }
     double total = 0;
-    for (auto& [sgemm, matmul] : times) {
-      std::ranges::sort(sgemm);
-      std::ranges::sort(matmul);
-      total += std::min(sgemm[kRepeats / 2], matmul[kRepeats / 2]);
-    }
+    for (const auto& [sgemm, matmul] : times) total += std::min(sgemm, matmul);
     return total;
   }
 

@@ -16,6 +16,7 @@ struct Arguments {
   bool restart = false;
 
   int shard = 0;
+  int threads = 0;
   std::string listen;
   std::string name;
   std::string device = "auto";

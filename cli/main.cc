@@ -29,6 +29,8 @@ class CommandLine {
     server.add_option("--shard", arguments_.shard, "Its place in cluster.servers, from 0")
         ->capture_default_str();
     server.add_option("--listen", arguments_.listen, "HOST:PORT to bind, if not that entry");
+    server.add_option("--threads", arguments_.threads, "The default is one for each core")
+        ->check(CLI::Range(1, 1024));
     AddRestart(server);
     AddDaemonOptions(server);
 

@@ -37,16 +37,18 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
   return OkStatus();
 }
 
+int CoresEach(int processes) { return std::max(UsableCores() / processes, 1); }
+
 // The daemons' command lines differ from the user's in addresses, and in sharing the cores.
 std::vector<std::string> DaemonArguments(const Job& job, const Arguments& arguments,
-                                         const char* command, int processes) {
+                                         const char* command) {
   std::vector<std::string> overrides = arguments.overrides;
   std::vector<std::string> servers;
   for (const Address& server : job.cluster.servers)
     servers.push_back('"' + server.ToString() + '"');
   overrides.push_back("cluster.servers=[" + Join(servers) + "]");
   if (job.training.threads == 0) {
-    overrides.push_back(fmt::format("training.threads={}", std::max(UsableCores() / processes, 1)));
+    overrides.push_back(fmt::format("training.threads={}", CoresEach(job.cluster.workers)));
   }
   std::vector<std::string> words = {command, arguments.job, "--log-level=warning"};
   for (const std::string& assignment : overrides) words.push_back("--set=" + assignment);
@@ -56,7 +58,8 @@ std::vector<std::string> DaemonArguments(const Job& job, const Arguments& argume
 Status StartDaemons(const Job& job, const Arguments& arguments, const DeviceChoice& device,
                     Children& children) {
   for (int shard = 0; shard < job.cluster.shards; ++shard) {
-    std::vector<std::string> words = DaemonArguments(job, arguments, "server", job.cluster.shards);
+    std::vector<std::string> words = DaemonArguments(job, arguments, "server");
+    words.push_back(fmt::format("--threads={}", CoresEach(job.cluster.shards)));
     words.push_back(fmt::format("--shard={}", shard));
     if (arguments.restart) words.emplace_back("--restart");
     WEIR_TRY(children.Start(fmt::format("shard {}", shard), words));
@@ -64,7 +67,7 @@ Status StartDaemons(const Job& job, const Arguments& arguments, const DeviceChoi
   const bool spread = device.kind == DeviceChoice::Kind::kAuto || arguments.device == "cuda";
   const int gpus = spread ? CountGpus() : 0;
   for (int worker = 0; worker < job.cluster.workers; ++worker) {
-    std::vector<std::string> words = DaemonArguments(job, arguments, "worker", job.cluster.workers);
+    std::vector<std::string> words = DaemonArguments(job, arguments, "worker");
     words.push_back(fmt::format("--name={}", worker));
     words.push_back("--device=" +
                     (gpus > 1 ? fmt::format("cuda:{}", worker % gpus) : arguments.device));

@@ -13,6 +13,7 @@ Status ServerCommand(const Arguments& arguments) {
                    job.cluster.shards - 1);
   }
   ServerOptions options{.shard = arguments.shard,
+                        .threads = arguments.threads,
                         .metrics = {arguments.metrics_host, arguments.metrics_port},
                         .restart = arguments.restart};
   if (!arguments.listen.empty()) {

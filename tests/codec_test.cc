@@ -29,10 +29,10 @@ Sample RandomMessage(std::mt19937& random, uint32_t size_bits) {
     Delta delta;
     if (random() % 4 == 0) {
       delta.bf16 = random() % 2 == 0;
+      // Not a conditional around bit_cast: GCC 12.2 compiles that to its other branch.
+      const uint32_t kept = delta.bf16 ? 0xffff0000U : 0xffffffffU;
       for (const float value : RandomFloats(size, random())) {
-        delta.values.push_back(
-            delta.bf16 ? std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0xffff0000U)
-                       : value);
+        delta.values.push_back(std::bit_cast<float>(std::bit_cast<uint32_t>(value) & kept));
       }
     } else {
       const uint32_t spacing = 1U << random() % (size_bits + 1);
@@ -84,7 +84,8 @@ TEST_CASE("any deltas come back as they went in", "[codec]") {
   CHECK(rc::check([](uint32_t seed) {
     std::mt19937 random(seed);
     const Sample sample = RandomMessage(random, 18);
-    RC_ASSERT(Must(DecodeAtCliff(sample.payload, sample.sizes)) == sample.deltas);
+    const std::vector<Delta> decoded = Must(DecodeAtCliff(sample.payload, sample.sizes));
+    RC_ASSERT(decoded == sample.deltas);
   }));
 }
 

@@ -11,8 +11,9 @@
 namespace weir {
 namespace {
 
-// The guesses in turn, as fractions of the last threshold. The last one takes everything.
-constexpr std::array kGuesses = {0.9F, 0.7F, 0.3F, 0.0F};
+constexpr float kGuess = 0.9F;  // of the last threshold
+constexpr float kNoCandidates = std::numeric_limits<float>::infinity();
+constexpr uint32_t kSampleSize = 2048;
 
 // Magnitudes order as these integers do.
 uint32_t MagnitudeBits(float value) { return std::bit_cast<uint32_t>(value) & 0x7fffffffU; }
@@ -34,8 +35,7 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, Delt
   const Candidates candidates{positions_.data(), values_.data()};
   const Rule& rule = block.rule;
   if (!rule.sparse()) {
-    const PassResult pass =
-        DensePass(block, step, std::numeric_limits<float>::infinity(), candidates);
+    const PassResult pass = DensePass(block, step, kNoCandidates, candidates);
     delta.entries.clear();
     delta.magnitude = 0;
     delta.bf16 = rule.select == Select::kBf16;
@@ -48,8 +48,9 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, Delt
   }
 
   const bool fixed = rule.select == Select::kFixed;
-  const auto guess = [&](size_t i) { return std::max(kGuesses[i] * stats.threshold, kLeastSent); };
-  const PassResult pass = DensePass(block, step, fixed ? rule.threshold : guess(0), candidates);
+  const float guess =
+      stats.threshold > 0 ? std::max(kGuess * stats.threshold, kLeastSent) : kNoCandidates;
+  const PassResult pass = DensePass(block, step, fixed ? rule.threshold : guess, candidates);
   delta.Clear();
   stats.residual_squares = pass.residual_squares;
   if (!std::isfinite(pass.residual_squares)) return;
@@ -60,8 +61,11 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, Delt
   } else {
     const BlockArrays only_residual{.size = block.size, .residual = block.residual};
     size_t found = pass.candidates;
-    for (size_t i = 1; found < rule.count && guess(i - 1) > kLeastSent; ++i) {
-      found = DensePass(only_residual, step, guess(i), candidates).candidates;
+    if (found < rule.count) {
+      const float estimate = EstimateThreshold(block);
+      found = DensePass(only_residual, step, estimate, candidates).candidates;
+      if (found < rule.count && estimate > kLeastSent)
+        found = DensePass(only_residual, step, kLeastSent, candidates).candidates;
     }
     count = std::min<size_t>(found, rule.count);
     stats.threshold = count > 0 ? KeepLargest(found, count) : 0;
@@ -70,6 +74,18 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, Delt
   const float magnitude = fixed ? rule.threshold : MeanMagnitude({values_.data(), count});
   stats.residual_squares =
       std::max(pass.residual_squares - Emit(count, magnitude, block.residual, delta), 0.0);
+}
+
+float Selector::EstimateThreshold(const BlockArrays& block) {
+  const uint32_t stride = block.size / kSampleSize | 1;  // odd, so that it meets many columns
+  contenders_.clear();
+  for (uint32_t i = 0; i < block.size; i += stride)
+    contenders_.push_back(MagnitudeBits(block.residual[i]));
+  const size_t rank = block.rule.count / stride * 3 / 2 + 12;  // a wide margin: a miss is costly
+  if (rank >= contenders_.size()) return kLeastSent;
+  const auto at = contenders_.begin() + static_cast<ptrdiff_t>(rank);
+  std::nth_element(contenders_.begin(), at, contenders_.end(), std::greater());
+  return std::max(std::bit_cast<float>(*at), kLeastSent);
 }
 
 float Selector::KeepLargest(size_t found, size_t count) {

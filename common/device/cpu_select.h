@@ -9,14 +9,17 @@ namespace weir {
 // DeltaKernels::Release for one block at a time, with the scratch memory of one thread.
 //
 // The dense pass collects the entries above a guess, a little under the block's last threshold.
-// The exact largest entries are then picked from those few. If the guess was too high, the
-// residual, now in cache, is scanned again with a lower one.
+// The exact largest entries are then picked from those few. If there is no guess yet or it was
+// too high, a sample of the residual, now in cache, gives a new one for a second scan.
 class Selector {
  public:
   void Release(const BlockArrays& block, const OptimizerStep& step, Delta& delta,
                BlockStats& stats);
 
  private:
+  // A threshold that the rule's count of entries very likely reach.
+  float EstimateThreshold(const BlockArrays& block);
+
   // Moves the `count` largest of the first `found` candidates to the front, in order, and returns
   // the least magnitude among them.
   float KeepLargest(size_t found, size_t count);

@@ -69,7 +69,7 @@ struct TrainingSpec {
   int64_t batch_size = 32;
   int64_t eval_every = 0;  // 0: each epoch
   double clip_norm = 0;    // 0: no clipping
-  int threads = 0;         // 0: as many as there are cores
+  int threads = 0;         // of a worker; 0: one for each core
   OptimizerSpec optimizer;
   ScheduleSpec schedule;
 };

@@ -100,7 +100,12 @@ Status Node::OnWorkerMessage(PeerId peer, const Message& message, double now) {
   stall_.Reset();
   WEIR_TRY(run_->Advance());
   for (Envelope& envelope : run_->TakeOutbox()) {
-    if (const auto& to = peers_[envelope.peer]) Send(*to, std::move(envelope.message));
+    Place& place = places_[envelope.peer];
+    if (place.peer) {
+      Send(*place.peer, std::move(envelope.message));
+    } else {
+      place.missed.push_back(std::move(envelope.message));
+    }
   }
   if (!coordinator()) return OkStatus();
   if (std::holds_alternative<Evaluation>(message)) {
@@ -122,7 +127,7 @@ Status Node::Start(Welcome welcome, double now) {
     }
   }
   run_id_ = welcome.run_id;
-  peers_.resize(identities.size());
+  places_.resize(identities.size());
   run_.emplace(job_, std::move(welcome), std::move(shard), coordinator(), identities);
   phase_ = Phase::kRunning;
   stall_.Reset();
@@ -141,8 +146,9 @@ void Node::Seat(PeerId peer) {
       std::ranges::find(roster, lobby_.guests().at(peer).worker_id) - roster.begin();
   if (slot == roster.size()) return Refuse(peer, "the job already has all its workers");
   slots_[peer] = slot;
-  peers_[slot] = peer;
+  places_[slot].peer = peer;
   Send(peer, run_->WelcomeFor(slot));
+  for (Message& message : std::exchange(places_[slot].missed, {})) Send(peer, std::move(message));
 }
 
 void Node::Refuse(PeerId peer, const std::string& reason) {
@@ -176,7 +182,8 @@ std::string Node::WaitingFor() const {
   const Pacer& pacer = run_->pacer();
   std::vector<std::string> names;
   for (const size_t slot : pacer.frozen() ? run_->ledger().Unfinished() : pacer.Laggards()) {
-    if (peers_[slot]) names.push_back(lobby_.Describe(*peers_[slot]));
+    if (const std::optional<PeerId>& peer = places_[slot].peer)
+      names.push_back(lobby_.Describe(*peer));
   }
   return Join(names);
 }

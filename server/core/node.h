@@ -51,6 +51,12 @@ class Node {
   StatusOr<BlockData> ReadBlock(uint64_t run_id, size_t block);
 
  private:
+  // A worker may reach this shard after the others have begun. The pacer bounds what it misses.
+  struct Place {
+    std::optional<PeerId> peer;
+    std::vector<Message> missed;
+  };
+
   bool coordinator() const { return shard_ == 0; }
   Status Dispatch(PeerId peer, const Message& message, double now);
   Status OnHello(PeerId peer, const Hello& hello, double now);
@@ -78,8 +84,8 @@ class Node {
   Lobby lobby_;
   std::optional<Run> run_;
   std::map<PeerId, size_t> slots_;
-  std::vector<std::optional<PeerId>> peers_;  // by slot
-  WaitTimer stall_;                           // since anything happened
+  std::vector<Place> places_;  // by slot
+  WaitTimer stall_;            // since anything happened
   double next_history_ = 0;
 };
 

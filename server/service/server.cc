@@ -21,10 +21,10 @@ constexpr double kFailureFarewellSeconds = 2;
 // All of the node's work happens on the thread that calls Serve.
 class Server final : private Queries {
  public:
-  Server(const Job& job, int shard)
+  Server(const Job& job, int shard, int threads)
       : job_(job),
         shard_(shard),
-        device_(job.training.threads),
+        device_(threads),
         node_(job, shard, UniqueId(), device_),
         hub_(job.cluster.worker_timeout_seconds) {}
 
@@ -142,7 +142,7 @@ class Server final : private Queries {
 }  // namespace
 
 Status RunServer(const Job& job, const ServerOptions& options) {
-  Server server(job, options.shard);
+  Server server(job, options.shard, options.threads);
   WEIR_TRY(server.Open(options));
   return server.Serve();
 }

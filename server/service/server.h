@@ -9,6 +9,7 @@ namespace weir {
 
 struct ServerOptions {
   int shard = 0;
+  int threads = 0;                // 0: one for each usable core
   std::optional<Address> listen;  // instead of the shard's entry in cluster.servers
   Address metrics;
   bool restart = false;

@@ -40,6 +40,7 @@ class Simulation {
   std::deque<Worker> workers;
 
   double most_delay = 0.01;
+  double most_first_delay = 0.01;  // connecting
   // Sees each message on its way to a shard. It may change it, and returns how many copies arrive.
   std::function<int(size_t worker, Envelope& envelope)> on_send;
   std::function<void(size_t worker)> on_step;  // as a step begins
