@@ -23,6 +23,9 @@ add_subdirectory(cli)
 add_subdirectory(gpu)
 add_subdirectory(bench)
 
+# What users need: the program and, if there is one, its plug-in.
+add_custom_target(program DEPENDS weir $<TARGET_NAME_IF_EXISTS:weir_cuda>)
+
 include(CTest)
 if(BUILD_TESTING)
   add_subdirectory(tests)

@@ -63,7 +63,7 @@ TEST_CASE("any job uses every sample once an epoch, keeps its bound, and ends wi
                 pick("cluster.workers", {"1", "2", "3", "7"}), "training.epochs=3"}),
       samples, seed);
   simulation.most_delay = random() % 2 == 0 ? 0.01 : 5;
-  simulation.most_first_delay = random() % 2 == 0 ? 0.01 : 20;
+  simulation.ConnectAt(0, simulation.job.cluster.shards - 1, random() % 2 == 0 ? 0 : 30);
   for (Simulation::Worker& worker : simulation.workers)
     worker.step_seconds = 1 + static_cast<double>(random() % 5);
   simulation.Run();

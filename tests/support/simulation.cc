@@ -38,11 +38,8 @@ void Simulation::Tick() {
 }
 
 double Simulation::Arrival(size_t worker, PeerId shard, bool up) {
-  const auto [link, first] = last_arrival_.try_emplace({worker, shard, up}, 0);
-  double& last = link->second;
-  return last =
-             std::max(last, now_ + std::uniform_real_distribution(
-                                       0.0, first && up ? most_first_delay : most_delay)(random_));
+  double& last = last_arrival_[{worker, shard, up}];
+  return last = std::max(last, now_ + std::uniform_real_distribution(0.0, most_delay)(random_));
 }
 
 void Simulation::Post(const std::vector<Servers::Reply>& replies) {

@@ -27,6 +27,11 @@ class Simulation {
 
   Simulation(Job job, int64_t samples, uint64_t seed);
 
+  // Before Run: nothing that the worker sends reaches the shard before `time`.
+  void ConnectAt(size_t worker, PeerId shard, double time) {
+    last_arrival_[{worker, shard, true}] = time;
+  }
+
   // Runs until every worker has ended; throws if that takes a million simulated seconds.
   void Run();
 
@@ -40,7 +45,7 @@ class Simulation {
   std::deque<Worker> workers;
 
   double most_delay = 0.01;
-  double most_first_delay = 0.01;  // connecting
+
   // Sees each message on its way to a shard. It may change it, and returns how many copies arrive.
   std::function<int(size_t worker, Envelope& envelope)> on_send;
   std::function<void(size_t worker)> on_step;  // as a step begins

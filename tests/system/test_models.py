@@ -66,7 +66,9 @@ def test_a_regression_scores_and_predicts_as_numpy_does(project, units, header):
 def test_a_model_of_format_version_1_gives_its_known_answer(project):
     shutil.copy(ROOT / "tests" / "fixtures" / "model-v1.safetensors", project.folder / "old")
     np.save(project.folder / "test-x.npy", np.arange(40, 60, dtype=np.float32).reshape(1, 20))
-    assert np.allclose(predictions(project, "old")[1], [[1, 0.315683, 0.353652, 0.330665]], atol=1e-5)
+    assert np.allclose(
+        predictions(project, "old")[1], [[1, 0.315683, 0.353652, 0.330665]], atol=1e-5
+    )
 
 
 def test_a_damaged_or_foreign_model_is_one_line(project):

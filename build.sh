@@ -1,0 +1,108 @@
+#!/usr/bin/env bash
+# Installs what is missing and builds build/bin/weir, on Debian 12.
+#
+#   ./build.sh               build
+#   ./build.sh run [ARG...]  build, then train examples/fashion.yaml; ARGs go to `weir run`
+#   ./build.sh test          build, then run all tests
+#   ./build.sh lint          build, then run the formatters' checks and the linters
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")"
+
+readonly cache="${XDG_CACHE_HOME:-$HOME/.cache}/weir"
+readonly packages=(
+  ccache cmake g++ ninja-build pkg-config
+  libabsl-dev libcivetweb-dev libcli11-dev libdnnl-dev libfmt-dev libgrpc++-dev libhwy-dev
+  libprotobuf-dev libspdlog-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
+  protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+  catch2 librapidcheck-dev dataset-fashion-mnist
+)
+
+apt_get() {
+  local as_root=()
+  if ((EUID != 0)); then as_root=(sudo); fi
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300 "$@" >&2
+}
+
+install_missing() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "build.sh: no apt here, so these are taken to be installed: $*" >&2
+    return
+  fi
+  local package missing=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  if ((${#missing[@]} == 0)); then return; fi
+  echo "build.sh: installing ${missing[*]}" >&2
+  apt_get update
+  apt_get install -y --no-install-recommends "${missing[@]}"
+}
+
+# The tests' and linters' Python packages, in a virtual environment outside the checkout.
+use_python_tools() {
+  install_missing python3 python3-venv
+  local venv
+  venv="$cache/venv-$(sha256sum requirements-dev.txt | cut -c1-12)"
+  if [[ ! -f $venv/complete ]]; then
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check -r requirements-dev.txt
+    touch "$venv/complete"
+  fi
+  PATH="$venv/bin:$PATH"
+}
+
+# Unpacked rather than installed, because installing its package starts a Prometheus server.
+use_promtool() {
+  PATH="$PATH:$cache/prometheus/usr/bin"
+  if command -v promtool >/dev/null; then return; fi
+  mkdir -p "$cache"
+  (
+    cd "$cache"
+    apt-get -q download prometheus 2>/dev/null || { apt_get update && apt-get -q download prometheus; }
+    dpkg-deb --extract prometheus_*.deb prometheus
+    rm prometheus_*.deb
+  )
+}
+
+build() {
+  install_missing "${packages[@]}"
+  if [[ ! -f build/build.ninja ]]; then
+    cmake --preset release -DWEIR_WERROR="${CI:-OFF}" >&2
+  fi
+  CCACHE_BASEDIR="$PWD" cmake --build --preset release --parallel "$(nproc)" --target "$1" >&2
+}
+
+case "${1:-build}" in
+  build)
+    build program
+    ;;
+  run)
+    build program
+    exec build/bin/weir run examples/fashion.yaml --restart "${@:2}"
+    ;;
+  test)
+    build all
+    install_missing iproute2
+    use_python_tools
+    use_promtool
+    ctest --test-dir build --output-on-failure --parallel "$(nproc)"
+    pytest -q
+    ;;
+  lint)
+    build all
+    install_missing clang-format clang-tidy git shellcheck
+    use_python_tools
+    git ls-files -z '*.cc' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
+    shellcheck build.sh .ci/run
+    ruff format --check --quiet
+    ruff check --quiet
+    mypy
+    python .ci/tidy.py "$cache/tidy"
+    ;;
+  *)
+    echo "usage: ./build.sh [run [ARG...] | test | lint]" >&2
+    exit 2
+    ;;
+esac
