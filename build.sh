@@ -11,7 +11,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")"
 readonly cache="${XDG_CACHE_HOME:-$HOME/.cache}/weir"
 readonly packages=(
   ccache cmake g++ ninja-build pkg-config
-  libabsl-dev libcivetweb-dev libcli11-dev libdnnl-dev libfmt-dev libgrpc++-dev libhwy-dev
+  libabsl-dev libcli11-dev libcpp-httplib-dev libdnnl-dev libfmt-dev libgrpc++-dev libhwy-dev
   libprotobuf-dev libspdlog-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
   protobuf-compiler protobuf-compiler-grpc zlib1g-dev
   catch2 librapidcheck-dev dataset-fashion-mnist

@@ -58,7 +58,10 @@ class Process:
         self._log = Path(name)
         self.peak_bytes = 0
         self.popen = subprocess.Popen(
-            [*prefix, WEIR, *map(str, words)], cwd=folder, stdout=descriptor, stderr=descriptor
+            [*prefix, WEIR, *map(str, words)],
+            cwd=folder,
+            stdout=descriptor,
+            stderr=descriptor,
         )
         os.close(descriptor)
 

@@ -16,7 +16,7 @@ from harness import BIN, ROOT, Process, free_addresses, report, set_options
 def bare_seconds(sizes: Any, workers: int) -> float:
     """As many copies at once as there are workers, because they share caches and memory."""
     units = [layer["outputs"] for layer in sizes["layers"] if layer["parameters"]]
-    words = [BIN / "bare_products", *map(str, [sizes["batch_size"], sizes["inputs"], *units])]
+    words = [str(BIN / "bare_products"), *map(str, [sizes["batch_size"], sizes["inputs"], *units])]
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
     copies = [
         subprocess.Popen(words, stdout=subprocess.PIPE, env=environment) for _ in range(workers)
@@ -25,7 +25,7 @@ def bare_seconds(sizes: Any, workers: int) -> float:
 
 
 def train(job: Path, workers: int, extra: list[str]) -> tuple[float, int, int]:
-    """Returns the seconds a step, waiting included, and the peak bytes of a worker and the shard."""
+    """Returns the seconds a step, waiting included, and a worker's and the shard's peak bytes."""
     overrides = {
         "cluster.servers": free_addresses(1),
         "cluster.workers": workers,

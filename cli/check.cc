@@ -17,7 +17,7 @@ Json DescribeLayers(const ModelSpec& model, int64_t width) {
     int64_t parameters = 0;
     if (layer.kind == LayerKind::kDropout) type = fmt::format("dropout {}", layer.rate);
     if (layer.kind == LayerKind::kDense) {
-      type = layer.activation == Activation::kNone ? "dense" : "dense, " + type;
+      type = layer.activation == Activation::kNone ? "dense" : fmt::format("dense, {}", type);
       parameters = (width + 1) * layer.units;
       width = layer.units;
     }
@@ -88,7 +88,7 @@ std::string ToText(const Job& job, const Json& report) {
        fmt::format("{} model, {} activations, {} data", bytes("worker_model_bytes"),
                    bytes("worker_activation_bytes"), bytes("worker_data_bytes"))},
       {"shard memory", bytes("shard_model_bytes")},
-      {"bytes a step",
+      {"payload a step",
        fmt::format("at most {} pushed and {} pulled by a worker; dense float32 is {}",
                    bytes("push_bytes_per_step"), bytes("pull_bytes_per_step"),
                    bytes("dense_bytes_per_step"))},

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 
 #include "cli/children.h"
 #include "cli/progress.h"
@@ -64,13 +65,13 @@ Status StartDaemons(const Job& job, const Arguments& arguments, const DeviceChoi
     if (arguments.restart) words.emplace_back("--restart");
     WEIR_TRY(children.Start(fmt::format("shard {}", shard), words));
   }
-  const bool spread = device.kind == DeviceChoice::Kind::kAuto || arguments.device == "cuda";
+  const bool spread = device.kind != DeviceChoice::Kind::kCpu && !device.index;
   const int gpus = spread ? CountGpus() : 0;
   for (int worker = 0; worker < job.cluster.workers; ++worker) {
     std::vector<std::string> words = DaemonArguments(job, arguments, "worker");
     words.push_back(fmt::format("--name={}", worker));
-    words.push_back("--device=" +
-                    (gpus > 1 ? fmt::format("cuda:{}", worker % gpus) : arguments.device));
+    words.push_back("--device=" + (gpus > 1 ? fmt::format("{}:{}", arguments.device, worker % gpus)
+                                            : arguments.device));
     WEIR_TRY(children.Start(fmt::format("worker {}", worker), words));
   }
   return OkStatus();
@@ -128,6 +129,9 @@ Status RunJob(Job& job, const Arguments& arguments) {
 Status RunCommand(const Arguments& arguments) {
   CatchLeaveSignals();
   WEIR_ASSIGN(Job job, LoadJob(arguments.job, arguments.overrides));
+  if (std::error_code unused; !std::filesystem::is_regular_file(arguments.job, unused)) {
+    return Invalid("{}: every daemon reads the job, so it has to be a regular file", arguments.job);
+  }
   job.cluster.servers.clear();  // a job written for a cluster runs here too, on as many shards
   WEIR_TRY(RunJob(job, arguments));
   WEIR_ASSIGN(const JobStatus summary, OutputFolder::ReadSummary(job.output));

@@ -27,7 +27,8 @@ weir_library(report
 
 weir_library(metrics
   SOURCES metrics/metrics.cc metrics/metrics_server.cc
-  USES weir_device weir_protocol PkgConfig::prometheus ${CIVETWEB_LIBRARY})
+  USES weir_device weir_protocol PkgConfig::prometheus)
+target_link_libraries(weir_metrics PRIVATE PkgConfig::httplib)
 
 # The generated headers are private, so nothing else can include them.
 weir_library(rpc

@@ -37,7 +37,7 @@ Sample RandomMessage(std::mt19937& random, uint32_t size_bits) {
     } else {
       const uint32_t spacing = 1U << random() % (size_bits + 1);
       for (uint32_t at = random() % size; at < size; at += 1 + random() % spacing) {
-        if (random() % 8 != 0) delta.entries.push_back(2 * at + random() % 2);
+        if (random() % 8 != 0) delta.entries.push_back(at << 1 | random() % 2);
       }
       if (!delta.entries.empty())
         delta.magnitude = std::ldexp(1.5F, static_cast<int>(random() % 200) - 100);

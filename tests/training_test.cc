@@ -1,4 +1,6 @@
 // Whole jobs with the production trainer, through the in-process exchange.
+#include <absl/time/clock.h>
+
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/local_cluster.h"
@@ -60,6 +62,29 @@ TEST_CASE("with `none`, four workers match one worker with four times the batch"
   };
   CHECK(Difference(weights(4, 2), weights(1, 2)) < 1e-6);
   CHECK(Difference(weights(4, 2), weights(4, 1)) > 1e-3);
+}
+
+TEST_CASE("while one worker stands still, ssp stops at its bound and async goes on", "[training]") {
+  const bool async = GENERATE(false, true);
+  const Job job =
+      SmallJob({async ? "consistency.mode=async" : "consistency.mode=ssp", "cluster.workers=2"});
+  // The still worker has pushed step 1. In ssp the other may then begin step 1 + 1 + 3. In async it
+  // takes all 100 batches but the six that the still one can hold.
+  const int64_t expected = async ? 94 : 5;
+  std::atomic<int64_t> other_steps = 0;
+  int64_t reached = 0;
+  const auto observe = [&](const Client& client, const TrainingMeasures& measures) {
+    if (client.slot() == 0) other_steps = measures.steps;
+    if (client.slot() == 0 || measures.steps != 1 || reached > 0) return true;
+    for (const double end = Now() + 30; other_steps < expected && Now() < end;)
+      absl::SleepFor(absl::Milliseconds(1));
+    absl::SleepFor(absl::Milliseconds(100));  // time to go too far
+    reached = other_steps;
+    return true;
+  };
+  Must(TrainInProcess(job, SmallData(job, 400), observe).outcome);
+  CHECK(reached >= expected);
+  CHECK(reached <= expected + (async ? 1 : 0));
 }
 
 TEST_CASE("for one worker, the optimizer's place makes no difference", "[training]") {

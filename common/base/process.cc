@@ -1,6 +1,7 @@
 #include "common/base/process.h"
 
 #include <sched.h>
+#include <sysexits.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,19 +14,28 @@ namespace weir {
 namespace {
 
 // A signal handler can reach nothing but a global.
-std::atomic<bool> leave_requested = false;
+std::atomic<int64_t> first_signal_ms = 0;
+
+void OnLeaveSignal(int /*signal*/) {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  const int64_t now_ms = 1000 * time.tv_sec + time.tv_nsec / 1'000'000 + 1;
+  int64_t first_ms = 0;
+  if (!first_signal_ms.compare_exchange_strong(first_ms, now_ms) && now_ms - first_ms > 1000)
+    _exit(EX_TEMPFAIL);
+}
 
 }  // namespace
 
 void CatchLeaveSignals() {
   struct sigaction action {};
-  action.sa_handler = [](int) { leave_requested = true; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  action.sa_handler = OnLeaveSignal;
+  action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
 }
 
-bool LeaveRequested() { return leave_requested; }
+bool LeaveRequested() { return first_signal_ms != 0; }
 
 std::string HostName() {
   std::array<char, 256> name{};

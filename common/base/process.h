@@ -6,8 +6,9 @@
 
 namespace weir {
 
-// From now on SIGINT and SIGTERM only set the flag that LeaveRequested reads. A second signal of
-// the same kind ends the process at once.
+// From now on SIGINT and SIGTERM only set the flag that LeaveRequested reads. Another one, more
+// than a second later, ends the process at once. Sooner it is an echo: one sent to a whole process
+// group arrives again from the parent.
 void CatchLeaveSignals();
 bool LeaveRequested();
 

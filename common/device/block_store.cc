@@ -88,17 +88,20 @@ StatusOr<ReleaseStats> BlockStore::Release(const OptimizerStep& step) {
   double sent = 0;
   double thresholds = 0;
   double squares = 0;
+  double sparse_squares = 0;
   for (size_t i = 0; i < arrays_.size(); ++i) {
     const auto entries = static_cast<double>(deltas_[i].entries.size() + deltas_[i].values.size());
     weights += arrays_[i].size;
     sent += entries;
     thresholds += entries * stats_[i].threshold;
     squares += stats_[i].residual_squares;
+    sparse_squares += entries * deltas_[i].magnitude * deltas_[i].magnitude;
   }
   if (!std::isfinite(squares)) return Diverged("the weight changes are not finite");
   return ReleaseStats{.threshold = thresholds / std::max(sent, 1.0),
                       .density = sent / std::max(weights, 1.0),
-                      .residual_norm = std::sqrt(squares)};
+                      .residual_norm = std::sqrt(squares),
+                      .sparse_squares = sparse_squares};
 }
 
 Status BlockStore::Decode(int shard, std::string_view payload) {

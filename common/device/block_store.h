@@ -16,6 +16,7 @@ struct ReleaseStats {
   double threshold = 0;  // the blocks' thresholds, averaged by entries sent
   double density = 0;    // entries sent over weights
   double residual_norm = 0;
+  double sparse_squares = 0;  // of the entries sent
 };
 
 // The mechanism that workers and shards share: blocks of weights, each with a residual that the

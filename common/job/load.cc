@@ -276,6 +276,11 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
   job.name = root["name"].Text(file.stem());
   job.seed = root["seed"].Integer(0, 0, std::numeric_limits<int64_t>::max());
   job.model = ReadModel(root["model"]);
+  if (job.model.loss == Loss::kCrossEntropy && !job.model.layers.empty() &&
+      job.model.layers.back().activation != Activation::kNone) {
+    job.notes.emplace_back(
+        "cross_entropy applies a softmax, so the last layer usually has no activation");
+  }
   job.data = ReadData(root["data"], file.parent_path());
   ReadCompression(root["compression"], job);
   ReadTraining(root["training"], job);

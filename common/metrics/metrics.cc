@@ -11,7 +11,7 @@ std::vector<Metric> ToMetrics(const TrainingMeasures& measures) {
        real(measures.bytes_pushed)},
       {"weir_pulled_bytes_total", "Message bytes from shards to workers.",
        real(measures.bytes_pulled)},
-      {"weir_threshold", "Least magnitude sent in the last message, averaged over blocks.",
+      {"weir_threshold", "Least magnitude sent in the last message, averaged over its entries.",
        measures.release.threshold},
       {"weir_density_ratio", "Fraction of the weights in the last message.",
        measures.release.density},

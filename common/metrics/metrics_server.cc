@@ -1,10 +1,8 @@
 #include "common/metrics/metrics_server.h"
 
-#include <civetweb.h>
+#include <httplib.h>
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
-
-#include <array>
 
 namespace weir {
 namespace {
@@ -25,59 +23,61 @@ std::string Serialize(const std::vector<Metric>& metrics) {
   return prometheus::TextSerializer().Serialize(families);
 }
 
-int Reply(mg_connection* connection, int code, const std::string& body) {
-  std::string reply = fmt::format(
-      "HTTP/1.1 {} {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-      "Content-Length: {}\r\nConnection: close\r\n\r\n",
-      code, mg_get_response_code_text(connection, code), body.size());
-  if (std::string_view(mg_get_request_info(connection)->request_method) != "HEAD") reply += body;
-  mg_write(connection, reply.data(), reply.size());
-  return code;
-}
-
 }  // namespace
+
+MetricsServer::MetricsServer(Address address)
+    : address_(std::move(address)), http_(std::make_unique<httplib::Server>()) {
+  // A scraper that stalls holds a thread, and the daemon's exit, for at most these timeouts.
+  http_->new_task_queue = [] { return new httplib::ThreadPool(2); };
+  http_->set_keep_alive_max_count(1)
+      .set_keep_alive_timeout(1)
+      .set_read_timeout(1)
+      .set_write_timeout(1)
+      .set_payload_max_length(0);
+  http_->set_socket_options([](int socket) {  // the default would share the port with anyone
+    const int on = 1;
+    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+  });
+  http_->Get("/metrics", [this](const httplib::Request&, httplib::Response& response) {
+    const absl::MutexLock lock(&mutex_);
+    response.set_content(Serialize(metrics_), "text/plain; version=0.0.4; charset=utf-8");
+  });
+  http_->Get("/healthz", [](const httplib::Request&, httplib::Response& response) {
+    response.set_content("ok\n", "text/plain");
+  });
+  http_->Get("/readyz", [this](const httplib::Request&, httplib::Response& response) {
+    const absl::MutexLock lock(&mutex_);
+    response.status = ready_ ? 200 : 503;
+    response.set_content(ready_ ? "ready\n" : "not ready\n", "text/plain");
+  });
+}
 
 StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Address& address) {
   const StatusOr<ReservedPort> port = ReservePort(address);
   WEIR_TRY(Within("metrics", port.status()));
-  std::unique_ptr<MetricsServer> server(new MetricsServer);
-  server->address_ = port->address;
-
-  const std::string listen = server->address_.ToString();
-  std::array<const char*, 7> options = {"listening_ports",    listen.c_str(), "num_threads", "2",
-                                        "request_timeout_ms", "2000",         nullptr};
-  mg_callbacks callbacks{};
-  callbacks.begin_request = [](mg_connection* connection) {
-    void* self = mg_get_request_info(connection)->user_data;
-    return static_cast<MetricsServer*>(self)->Answer(connection);
-  };
-  server->context_ = mg_start(&callbacks, server.get(), options.data());
-  if (server->context_ == nullptr) return Invalid("metrics: cannot listen on {}", listen);
+  std::unique_ptr<MetricsServer> server(new MetricsServer(port->address));
+  httplib::Server& http = *server->http_;
+  if (!http.bind_to_port(address.host, port->address.port)) {
+    return Invalid("metrics: cannot listen on {}: {}", port->address.ToString(), SystemError());
+  }
+  server->serving_ = std::async(std::launch::async, [&http] { return http.listen_after_bind(); });
   return server;
 }
 
 MetricsServer::~MetricsServer() {
-  if (context_ != nullptr) mg_stop(context_);
+  if (!serving_.valid()) return;
+  // stop() has no effect until the thread has begun to listen, and may be called only once after.
+  while (!http_->is_running() &&
+         serving_.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+  }
+  http_->stop();
+  serving_.wait();
 }
 
 void MetricsServer::Publish(std::vector<Metric> metrics, bool ready) {
   const absl::MutexLock lock(&mutex_);
   metrics_ = std::move(metrics);
   ready_ = ready;
-}
-
-int MetricsServer::Answer(mg_connection* connection) {
-  absl::ReleasableMutexLock lock(&mutex_);
-  const std::vector<Metric> metrics = metrics_;
-  const bool ready = ready_;
-  lock.Release();
-
-  const char* uri = mg_get_request_info(connection)->local_uri;
-  const std::string_view path = uri != nullptr ? uri : "";
-  if (path == "/metrics") return Reply(connection, 200, Serialize(metrics));
-  if (path == "/healthz") return Reply(connection, 200, "ok\n");
-  if (path != "/readyz") return Reply(connection, 404, "try /metrics, /healthz or /readyz\n");
-  return ready ? Reply(connection, 200, "ready\n") : Reply(connection, 503, "not ready\n");
 }
 
 }  // namespace weir

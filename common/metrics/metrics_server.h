@@ -2,14 +2,16 @@
 
 #include <absl/synchronization/mutex.h>
 
+#include <future>
 #include <memory>
 #include <vector>
 
 #include "common/base/address.h"
 #include "common/metrics/metrics.h"
 
-struct mg_connection;
-struct mg_context;
+namespace httplib {
+class Server;
+}
 
 namespace weir {
 
@@ -24,11 +26,11 @@ class MetricsServer {
   void Publish(std::vector<Metric> metrics, bool ready);
 
  private:
-  MetricsServer() = default;
-  int Answer(mg_connection* connection);
+  explicit MetricsServer(Address address);
 
   Address address_;
-  mg_context* context_ = nullptr;
+  std::unique_ptr<httplib::Server> http_;
+  std::future<bool> serving_;
 
   absl::Mutex mutex_;
   std::vector<Metric> metrics_ ABSL_GUARDED_BY(mutex_);

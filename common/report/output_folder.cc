@@ -68,6 +68,7 @@ Status OutputFolder::WriteEndpoints(const std::vector<Address>& servers,
 
 Status OutputFolder::Begin() {
   unlink((path_ + kSummary).c_str());
+  unlink(ModelPath(path_).c_str());
   const std::string history = path_ + kHistory;
   history_ = Descriptor(open(history.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   return history_.valid() ? OkStatus() : Failed("cannot write {}: {}", history, SystemError());

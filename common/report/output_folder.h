@@ -26,8 +26,7 @@ class OutputFolder {
 
   Status WriteEndpoints(const std::vector<Address>& servers, const std::string& metrics_address);
 
-  // Training begins: an earlier job's summary and history go. Its model stays until the new one
-  // replaces it.
+  // Training begins: an earlier job's files go, so that the folder never mixes two jobs.
   Status Begin();
   Status AppendHistory(const std::string& line);
   Status WriteSummary(const JobStatus& status);

@@ -69,12 +69,14 @@ StatusOr<std::unique_ptr<Control>> Control::Open(const Job& job, const Address& 
 }
 
 Status GatherModel(const Job& job, const Description& description, const std::string& path,
-                   const std::function<StatusOr<BlockData>(size_t block)>& read_own) {
+                   const std::function<StatusOr<BlockData>(size_t block)>& read_own,
+                   const std::function<void()>& on_block) {
   std::vector<std::unique_ptr<Control>> shards;
   for (const Address& server : description.servers) {
     WEIR_ASSIGN(shards.emplace_back(), Control::Open(job, server));
   }
   const auto read = [&](size_t id, const Block& block) -> StatusOr<std::string> {
+    if (on_block) on_block();
     if (!read_own || block.shard != description.shard) {
       return shards[block.shard]->GetBlock(description.run_id, id);
     }

@@ -21,8 +21,9 @@ class Control {
 };
 
 // Writes the job's model to `path`, a block at a time. A server passes `read_own` for the blocks
-// that it holds itself.
+// that it holds itself, and `on_block` to hear of progress.
 Status GatherModel(const Job& job, const Description& description, const std::string& path,
-                   const std::function<StatusOr<BlockData>(size_t block)>& read_own = nullptr);
+                   const std::function<StatusOr<BlockData>(size_t block)>& read_own = nullptr,
+                   const std::function<void()>& on_block = nullptr);
 
 }  // namespace weir

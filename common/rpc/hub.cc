@@ -53,7 +53,8 @@ class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, 
 
 }  // namespace
 
-Hub::Hub(double silence_seconds) : watcher_([this, silence_seconds] { Watch(silence_seconds); }) {}
+Hub::Hub(double silence_seconds, std::optional<double> stuck_seconds)
+    : watcher_([=, this] { Watch(silence_seconds, stuck_seconds); }) {}
 
 Hub::~Hub() {
   Close(0);
@@ -67,12 +68,14 @@ Hub::~Hub() {
 Status Hub::Dial(const Job& job, int shard) {
   WEIR_ASSIGN(const auto channel, OpenChannel(job, job.cluster.servers[shard]));
   const auto link = std::make_shared<DialledLink>(*this, shard, channel);
-  {
-    const absl::MutexLock lock(&mutex_);
-    links_[shard] = link;
-  }
   dialled_.push_back(link);
-  link->Start();
+  unopened_[shard] = [this, shard, link] {
+    {
+      const absl::MutexLock lock(&mutex_);
+      links_[shard] = link;
+    }
+    link->Start();
+  };
   return OkStatus();
 }
 
@@ -91,11 +94,13 @@ void Hub::AllowPayloads(const Manifest& manifest) {
 }
 
 void Hub::Send(Envelope envelope) {
+  if (const auto open = unopened_.extract(envelope.peer)) open.mapped()();
   if (const std::shared_ptr<Link> link = Find(envelope.peer))
     link->Send(std::move(envelope.message));
 }
 
 std::optional<Envelope> Hub::Receive(double seconds) {
+  StillWorking();
   absl::ReleasableMutexLock lock(&mutex_);
   const auto has_work = [this] {
     mutex_.AssertHeld();
@@ -169,13 +174,16 @@ std::vector<std::shared_ptr<Link>> Hub::Links() {
   return links;
 }
 
-void Hub::Watch(double silence_seconds) {
+void Hub::Watch(double silence_seconds, std::optional<double> stuck_seconds) {
+  WaitTimer owner_away;
   while (true) {
     {
       const absl::MutexLock lock(&mutex_);
       if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Seconds(kWatchSeconds)))
         return;
     }
+    if (owner_seen_.exchange(false)) owner_away.Reset();
+    if (stuck_seconds && owner_away.Advance(Now()) > *stuck_seconds) continue;
     for (const std::shared_ptr<Link>& link : Links()) link->Watch(Now(), silence_seconds);
   }
 }

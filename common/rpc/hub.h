@@ -19,11 +19,16 @@ class Link;
 // and cuts silent links, so a long step is not taken for death.
 class Hub final : public Transport {
  public:
-  explicit Hub(double silence_seconds);
+  // With `stuck_seconds`, heartbeats stop once the owner has called neither Receive nor
+  // StillWorking for that long, and so its peers give it up.
+  explicit Hub(double silence_seconds, std::optional<double> stuck_seconds = std::nullopt);
   ~Hub() override;
 
-  // Opens the link to a shard, whose number is its peer id. It connects when the shard is there.
+  // Prepares the link to a shard, whose number is its peer id. From the first Send on, it tries to
+  // connect until the shard is there.
   Status Dial(const Job& job, int shard);
+
+  void StillWorking() { owner_seen_ = true; }
 
   // Until this is called, a message with a payload cuts its link.
   void AllowPayloads(const Manifest& manifest);
@@ -51,11 +56,14 @@ class Hub final : public Transport {
   std::shared_ptr<Link> Find(PeerId peer);
   std::vector<std::shared_ptr<Link>> Links();
   bool AwaitNoLinks(double seconds);
-  void Watch(double silence_seconds);
+  void Watch(double silence_seconds, std::optional<double> stuck_seconds);
 
   // Kept so that the owner's thread destroys them. gRPC 1.51 aborts if the last channel of a
   // process is destroyed inside one of its own reactions.
   std::vector<std::shared_ptr<Link>> dialled_;
+  std::map<PeerId, std::function<void()>> unopened_;
+
+  std::atomic<bool> owner_seen_ = false;
 
   std::atomic<int64_t> sent_ = 0;
   std::atomic<int64_t> received_ = 0;

@@ -24,10 +24,13 @@ WorkerStatus ToWorkerStatus(const Identity& identity) {
   return {identity.name, identity.host, identity.device, identity.metrics_address};
 }
 
-Ledger::Ledger(const Job& job, const Manifest& manifest, const std::vector<Identity>& workers)
-    : plan_(job.training, manifest.samples, static_cast<int>(workers.size())),
-      parameters_(manifest.parameters()) {
-  for (const Identity& identity : workers) workers_.push_back({ToWorkerStatus(identity)});
+Ledger::Ledger(const Job& job, const Manifest& manifest, size_t workers)
+    : plan_(job.training, manifest.samples, static_cast<int>(workers)),
+      parameters_(manifest.parameters()),
+      workers_(workers) {}
+
+void Ledger::Introduce(size_t slot, const Identity& identity) {
+  workers_[slot].status = ToWorkerStatus(identity);
 }
 
 void Ledger::Record(size_t slot, const Push& push, double now) {

@@ -12,8 +12,10 @@ namespace weir {
 // What a shard has heard about the job's progress. Reports and evaluations reach only shard 0.
 class Ledger {
  public:
-  // `workers` are by slot.
-  Ledger(const Job& job, const Manifest& manifest, const std::vector<Identity>& workers);
+  Ledger(const Job& job, const Manifest& manifest, size_t workers);
+
+  void Introduce(size_t slot, const Identity& identity);
+  const std::string& name(size_t slot) const { return workers_[slot].status.name; }
 
   void Record(size_t slot, const Push& push, double now);
   void Record(size_t slot, const Report& report, double now);

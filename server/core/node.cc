@@ -119,16 +119,9 @@ Status Node::OnWorkerMessage(PeerId peer, const Message& message, double now) {
 
 Status Node::Start(Welcome welcome, double now) {
   WEIR_ASSIGN(Shard shard, Shard::Create(job_, *welcome.manifest, shard_, device_));
-  std::vector<Identity> identities;
-  for (const uint64_t id : welcome.roster.workers) {
-    identities.push_back({.name = fmt::format("in slot {}", identities.size())});
-    for (const auto& [peer, guest] : lobby_.guests()) {
-      if (guest.worker_id == id) identities.back() = guest.identity;
-    }
-  }
   run_id_ = welcome.run_id;
-  places_.resize(identities.size());
-  run_.emplace(job_, std::move(welcome), std::move(shard), coordinator(), identities);
+  places_.resize(welcome.roster.workers.size());
+  run_.emplace(job_, std::move(welcome), std::move(shard), coordinator());
   phase_ = Phase::kRunning;
   stall_.Reset();
   for (const auto& [peer, guest] : lobby_.guests()) {
@@ -147,7 +140,7 @@ void Node::Seat(PeerId peer) {
   if (slot == roster.size()) return Refuse(peer, "the job already has all its workers");
   slots_[peer] = slot;
   places_[slot].peer = peer;
-  Send(peer, run_->WelcomeFor(slot));
+  Send(peer, run_->Admit(slot, lobby_.guests().at(peer).identity));
   for (Message& message : std::exchange(places_[slot].missed, {})) Send(peer, std::move(message));
 }
 
@@ -185,6 +178,9 @@ std::string Node::WaitingFor() const {
     if (const std::optional<PeerId>& peer = places_[slot].peer)
       names.push_back(lobby_.Describe(*peer));
   }
+  // Workers also stand still when another shard does, and shard 0 cannot tell the two apart.
+  if (names.size() == places_.size() && job_.cluster.shards > 1)
+    return Join(names) + ", or a shard for which they wait";
   return Join(names);
 }
 

@@ -2,24 +2,24 @@
 
 namespace weir {
 
-Run::Run(const Job& job, Welcome welcome, Shard shard, bool coordinator,
-         const std::vector<Identity>& workers)
+Run::Run(const Job& job, Welcome welcome, Shard shard, bool coordinator)
     : welcome_(std::move(welcome)),
-      workers_(workers),
+
       batch_size_(job.training.batch_size),
       version_{.term = welcome_.term},
       shard_(std::move(shard)),
-      pacer_(job.consistency, workers.size()),
-      ledger_(job, *welcome_.manifest, workers) {
+      pacer_(job.consistency, welcome_.roster.workers.size()),
+      ledger_(job, *welcome_.manifest, welcome_.roster.workers.size()) {
   if (coordinator) dealer_.emplace(job, *welcome_.manifest);
   first_grants_ = Deal();
 }
 
 std::vector<Grant> Run::Deal() {
-  return dealer_ ? dealer_->Deal(pacer_.acked()) : std::vector<Grant>(workers_.size());
+  return dealer_ ? dealer_->Deal(pacer_.acked()) : std::vector<Grant>(pacer_.acked().size());
 }
 
-Welcome Run::WelcomeFor(size_t slot) const {
+Welcome Run::Admit(size_t slot, const Identity& identity) {
+  ledger_.Introduce(slot, identity);
   return {.run_id = welcome_.run_id,
           .term = welcome_.term,
           .roster = welcome_.roster,
@@ -55,7 +55,7 @@ Status Run::Handle(size_t slot, const Message& message, double now) {
 Status Run::Advance() {
   while (const std::optional<Pacer::Turn> turn = pacer_.NextToFold()) {
     if (const Status folded = shard_.Fold(turn->push); !folded.ok()) {
-      return Within(fmt::format("bad push from worker {}", workers_[turn->slot].name), folded);
+      return Within(fmt::format("bad push from worker {}", ledger_.name(turn->slot)), folded);
     }
   }
   return pacer_.UpdateDue() ? Publish() : OkStatus();

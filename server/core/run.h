@@ -13,12 +13,12 @@ namespace weir {
 // One shard's part in a job that has started. Workers are slots here; Node knows their peers.
 class Run {
  public:
-  // `welcome` has the manifest and the roster; `workers` are by slot.
-  Run(const Job& job, Welcome welcome, Shard shard, bool coordinator,
-      const std::vector<Identity>& workers);
+  // `welcome` has the manifest and the roster.
+  Run(const Job& job, Welcome welcome, Shard shard, bool coordinator);
 
-  // The first message for a worker, and for another shard.
-  Welcome WelcomeFor(size_t slot) const;
+  // Notes who has the slot, and returns the first message for that worker.
+  Welcome Admit(size_t slot, const Identity& identity);
+  // The first message for another shard.
   const Welcome& welcome() const { return welcome_; }
 
   // Takes what a worker may send during a run. The failure says which rule it broke.
@@ -41,7 +41,7 @@ class Run {
   std::vector<Grant> Deal();
 
   Welcome welcome_;
-  std::vector<Identity> workers_;
+
   int64_t batch_size_;
   Version version_;
   Shard shard_;

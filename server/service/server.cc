@@ -26,7 +26,7 @@ class Server final : private Queries {
         shard_(shard),
         device_(threads),
         node_(job, shard, UniqueId(), device_),
-        hub_(job.cluster.worker_timeout_seconds) {}
+        hub_(job.cluster.worker_timeout_seconds, job.cluster.step_timeout_seconds) {}
 
   Status Open(const ServerOptions& options) {
     const Address listen = options.listen.value_or(job_.cluster.servers[shard_]);
@@ -89,9 +89,9 @@ class Server final : private Queries {
   Status Save() {
     WEIR_ASSIGN(const Description description, node_.Describe());
     const std::string path = OutputFolder::ModelPath(job_.output);
-    const Status written = GatherModel(job_, description, path, [&](size_t id) {
-      return node_.ReadBlock(description.run_id, id);
-    });
+    const Status written = GatherModel(
+        job_, description, path, [&](size_t id) { return node_.ReadBlock(description.run_id, id); },
+        [this] { hub_.StillWorking(); });
     if (!written.ok()) return Failed("{}", Reason(written));
     LogInfo("wrote {}", path);
     return output_->WriteSummary(node_.Summary(OkStatus()));

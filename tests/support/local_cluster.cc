@@ -6,7 +6,6 @@
 
 #include "tests/support/fixtures.h"
 #include "tests/support/servers.h"
-#include "worker/client/shard_exchange.h"
 #include "worker/cpu/cpu_layers.h"
 #include "worker/train/trainer.h"
 
@@ -58,14 +57,14 @@ class LocalTransport final : public Transport {
 };
 
 Status Work(const Job& job, const JobData& data, Shared& shared, size_t worker,
-            std::vector<float>& replica) {
+            const ShardExchange::Observer& observer, std::vector<float>& replica) {
   TrainingDevice device = worker == 0 && job.training.threads == 0
                               ? Must(TryTestDevice())
                               : OpenCpu(std::max(job.training.threads, 1));
   WEIR_ASSIGN(Client client, Client::Create(job, data.manifest, worker + 1,
                                             {std::to_string(worker)}, *device.device));
   LocalTransport transport(shared, worker);
-  ShardExchange exchange(job, std::move(client), transport);
+  ShardExchange exchange(job, std::move(client), transport, observer);
   WEIR_TRY(Train(job, data, device, exchange));
   for (size_t tensor = 0; tensor < data.manifest.tensors.size(); ++tensor) {
     const size_t size = data.manifest.tensors[tensor].size();
@@ -78,14 +77,15 @@ Status Work(const Job& job, const JobData& data, Shared& shared, size_t worker,
 
 }  // namespace
 
-LocalResult TrainInProcess(const Job& job, const JobData& data) {
+LocalResult TrainInProcess(const Job& job, const JobData& data,
+                           const ShardExchange::Observer& observer) {
   Shared shared(job);
   LocalResult result;
   result.replicas.resize(job.cluster.workers);
   std::vector<std::future<Status>> workers;
   for (size_t worker = 0; worker < result.replicas.size(); ++worker) {
     workers.push_back(std::async(std::launch::async, [&, worker] {
-      return Work(job, data, shared, worker, result.replicas[worker]);
+      return Work(job, data, shared, worker, observer, result.replicas[worker]);
     }));
   }
   for (std::future<Status>& worker : workers) result.outcome.Update(worker.get());

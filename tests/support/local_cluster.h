@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "common/report/job_status.h"
+#include "worker/client/shard_exchange.h"
 #include "worker/data/dataset.h"
 
 namespace weir {
@@ -16,6 +17,7 @@ struct LocalResult {
 
 // Runs a whole job in this process: the production trainer on a thread for each worker, over the
 // in-process form of the exchange. Worker 0 uses the test device and the others the CPU.
-LocalResult TrainInProcess(const Job& job, const JobData& data);
+LocalResult TrainInProcess(const Job& job, const JobData& data,
+                           const ShardExchange::Observer& observer = nullptr);
 
 }  // namespace weir

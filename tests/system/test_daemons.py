@@ -11,7 +11,7 @@ import grpc
 import numpy as np
 import pytest
 
-from harness import free_addresses
+from harness import ROOT, free_addresses
 from namespaces import hosts
 from wire import run_on_hosts
 
@@ -146,6 +146,49 @@ def test_a_worker_too_many_is_refused_and_the_job_goes_on(project):
     project.await_status(lambda status: status["steps"] > steps)
 
 
+def test_a_wrong_shard_before_the_start_disturbs_nobody(project):
+    settings = {"cluster.servers": free_addresses(2)}
+    daemons = [project.start(name, settings=settings) for name in ("server", "worker", "worker")]
+    project.await_status(lambda status: len(status["workers"]) == 2)
+    wrong = project.start("server", "--shard=1", settings={**settings, "seed": 1})
+    assert wrong.wait() == 2
+    assert "refused shard 1: its job differs: seed is 1" in wrong.log
+    daemons.append(project.start("server", "--shard=1", settings=settings))
+    assert [daemon.wait() for daemon in daemons] == [0, 0, 0, 0]
+
+
+def test_a_shard_that_a_worker_cannot_reach_is_named(project):
+    *servers, nowhere = free_addresses(3)
+    settings = {"cluster.servers": servers, "cluster.workers": 1, "cluster.worker_timeout": "2s"}
+    daemons = [project.start("server", "--shard", k, settings=settings) for k in range(2)]
+    settings["cluster.servers"] = [servers[0], nowhere]
+    for daemon in [*daemons, project.start("worker", settings=settings)]:
+        assert daemon.wait() == 1
+        assert f"cannot reach shard 1 at {nowhere}" in daemon.log
+
+
+def test_a_server_stuck_on_its_disk_is_given_up(project):
+    project.out.mkdir()
+    os.mkfifo(project.out / "history.jsonl")  # opening it blocks, like a dead mount
+    settings = {"cluster.servers": free_addresses(1), "cluster.workers": 1}
+    settings |= {"cluster.worker_timeout": "1s", "cluster.step_timeout": "1s"}
+    project.start("server", settings=settings)
+    worker = project.start("worker", settings=settings)
+    assert worker.wait() == 1
+    assert "lost shard 0" in worker.log
+
+
+def test_ipv6_loopback_serves_the_job_and_the_metrics(project):
+    try:
+        with socket.create_server(("::1", 0), family=socket.AF_INET6) as free:
+            settings = {"cluster.servers": [f"[::1]:{free.getsockname()[1]}"], "cluster.workers": 1}
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    server = project.start("server", "--metrics-host=::1", settings=settings)
+    assert get(server.metrics_url() + "/healthz")[0] == 200
+    assert project.start("worker", settings=settings).wait() == server.wait() == 0
+
+
 def test_a_taken_port_is_one_line(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -170,6 +213,13 @@ class TestSeparateHosts:
         project.json("run", "job.yaml", settings={"output": "local"})
         local = project.folder / "local" / "model.safetensors"
         assert local.read_bytes() == (project.out / "model.safetensors").read_bytes()
+
+    def test_the_main_job_stays_small_on_the_wire(self, tmp_path):
+        with hosts(6) as made:
+            job = ROOT / "examples" / "fashion.yaml"
+            summary = run_on_hosts(job, made[:2], made[2:], range(6), tmp_path)
+            counters = np.sum([host.traffic() for host in made[2:]], axis=0)
+        assert min(4 * summary["parameters"] * 4 * summary["steps"] / counters) >= 750
 
     @pytest.mark.parametrize(
         "words",

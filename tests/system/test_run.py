@@ -37,12 +37,27 @@ def test_the_main_job_learns_on_a_thousandth_of_the_traffic():
         assert dense / summary["bytes_pulled"] >= 930
 
 
+@pytest.mark.parametrize(
+    ("settings", "accuracy"),
+    [
+        ({"consistency.mode": "ssp"}, 0.883),
+        ({"consistency.mode": "async"}, 0.883),
+        ({"compression.threshold": 0.001}, 0.88),
+    ],
+)
+def test_the_main_job_learns_in_its_other_forms(settings, accuracy):
+    summary = report("run", ROOT / "examples" / "fashion.yaml", settings)
+    assert summary["test_accuracy"] >= accuracy
+    assert summary["push_ratio"] >= 100
+
+
 def test_a_job_leaves_its_model_summary_and_history(project):
     done = project.weir("run", "job.yaml")
     assert done.returncode == 0, done.stderr
     assert "blobs finished: 32 steps, 2,002 samples" in done.stdout
     assert done.stderr.count("momentum 0.9 becomes 0.5") == 1
     assert "\r" not in done.stderr
+    assert "warning" not in done.stderr
     assert sorted(os.listdir(project.out)) == ["history.jsonl", "model.safetensors", "summary.json"]
 
     summary = project.summary()
@@ -121,6 +136,23 @@ def test_no_process_outlives_the_run(project, number, status):
     wait_for(lambda: not any(map(alive, children)), 10)
     if status == 75:
         assert project.summary()["state"] == "stopped"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_every_process_still_leaves_a_summary(project, number):
+    run = project.start("run", settings=FOREVER)
+    project.await_status(lambda status: status["steps"] > 0)
+    children = children_of(run)
+    for pid in [run.popen.pid, *children, run.popen.pid, children[0]]:
+        os.kill(pid, number)
+    assert run.wait() == 75
+    assert project.summary()["state"] == "stopped"
+    assert sorted(os.listdir(project.out)) == ["history.jsonl", "summary.json"]
+
+
+def test_a_threshold_that_nothing_crosses_is_pointed_out(project):
+    done = project.weir("run", "job.yaml", settings={"compression.threshold": 10})
+    assert done.stderr.count("lower compression.threshold") == 1
 
 
 @pytest.mark.parametrize(("child", "name"), [(0, "shard 0"), (3, "worker 1")])

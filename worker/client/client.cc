@@ -12,17 +12,12 @@ StatusOr<Client> Client::Create(const Job& job, const Manifest& manifest, uint64
   WEIR_ASSIGN(Replica replica, Replica::Create(job, manifest, device));
   Client client(job, std::move(replica));
   client.name_ = "worker " + identity.name;
-  client.worker_id_ = worker_id;
+  client.hello_ = {.worker_id = worker_id, .settings = AgreedSettings(job), .identity = identity};
   client.samples_per_epoch_ = manifest.samples;
   client.shards_.resize(job.cluster.shards);
-  for (int shard = 0; shard < job.cluster.shards; ++shard) {
-    Hello hello{.worker_id = worker_id,
-                .shard = shard,
-                .settings = AgreedSettings(job),
-                .identity = identity};
-    if (shard == 0) hello.manifest = manifest;
-    client.outbox_.push_back({static_cast<PeerId>(shard), std::move(hello)});
-  }
+  Hello hello = client.hello_;
+  hello.manifest = manifest;
+  client.Tell(std::move(hello));
   return client;
 }
 
@@ -128,12 +123,17 @@ Status Client::Dispatch(int shard, const Message& message) {
 
 Status Client::OnWelcome(int shard, const Welcome& welcome) {
   const std::vector<uint64_t>& roster = welcome.roster.workers;
-  slot_ = std::ranges::find(roster, worker_id_) - roster.begin();
+  slot_ = std::ranges::find(roster, hello_.worker_id) - roster.begin();
   if (slot_ == roster.size() || welcome.planned_workers < 1) return Failed("its roster is wrong");
   if (plan_ && welcome.run_id != run_id_) return Failed("it serves another run than the others");
   run_id_ = welcome.run_id;
   plan_.emplace(job_->training, samples_per_epoch_, welcome.planned_workers);
   shards_[shard] = {.welcomed = true, .version = {.term = welcome.term}};
+  // Only now, so that a shard which comes and goes before the start disturbs no worker.
+  for (int other = 1; shard == 0 && other < std::ssize(shards_); ++other) {
+    hello_.shard = other;
+    outbox_.push_back({static_cast<PeerId>(other), hello_});
+  }
   return Accept(welcome.grant);
 }
 
@@ -185,7 +185,8 @@ Status Client::Accept(const Grant& grant) {
 void Client::Leave(const Status& failure) {
   ended_ = true;
   current_.reset();
-  for (PeerId shard = 0; shard < shards_.size(); ++shard)
+  const size_t greeted = shards_[0].welcomed ? shards_.size() : 1;
+  for (PeerId shard = 0; shard < greeted; ++shard)
     outbox_.push_back({shard, EndFor(failure, name_)});
 }
 

@@ -22,7 +22,7 @@ class Client {
     kEnded,
   };
 
-  // `job` and `device` must outlive the client. Its Hellos are in the outbox.
+  // `job` and `device` must outlive the client. Its Hello to shard 0 is in the outbox.
   static StatusOr<Client> Create(const Job& job, const Manifest& manifest, uint64_t worker_id,
                                  const Identity& identity, Device& device);
 
@@ -73,7 +73,7 @@ class Client {
   const Job* job_;
   Replica replica_;
   std::string name_;
-  uint64_t worker_id_ = 0;
+  Hello hello_;
   int64_t samples_per_epoch_ = 0;
   std::vector<Envelope> outbox_;
 

@@ -44,6 +44,7 @@ StatusOr<std::vector<Payload>> Replica::Release(float share, double rate) {
         static_cast<float>(std::min(training_.clip_norm / (std::sqrt(squares) + 1e-6), 1.0));
   }
   WEIR_ASSIGN(stats_, store_->Release(step));
+  pushed_squares_ += stats_.sparse_squares;
 
   std::vector<Payload> pushes;
   for (int shard = 0; shard < std::ssize(in_flight_); ++shard) {

@@ -37,6 +37,10 @@ class Replica {
   Status Replace(int shard, const BlockData& data);
 
   const ReleaseStats& stats() const { return stats_; }
+  // Whether thresholding has held back more than it has let through, by sums of squares.
+  bool MostlyHeldBack() const {
+    return stats_.density < 1 && stats_.residual_norm * stats_.residual_norm > pushed_squares_;
+  }
 
  private:
   Replica(const Job& job, Device& device) : training_(job.training), device_(&device) {}
@@ -53,6 +57,7 @@ class Replica {
   std::vector<std::deque<Payload>> in_flight_;  // by shard, oldest first; within the window
   int64_t optimizer_steps_ = 0;
   ReleaseStats stats_;
+  double pushed_squares_ = 0;
 };
 
 }  // namespace weir

@@ -45,6 +45,12 @@ void ShardExchange::ReportScore(double loss, std::optional<double> accuracy) {
 Status ShardExchange::Close(const Status& outcome) {
   Status result = outcome;
   if (result.ok()) {
+    if (is_leader() && client_.replica().MostlyHeldBack()) {
+      LogWarning(
+          "most of what the workers learnt was never sent, so the model is worse than the training "
+          "loss suggests; train longer, or lower compression.{}",
+          job_.compression.threshold > 0 ? "threshold" : "ratio");
+    }
     client_.Tell(MakeReport(/*done=*/true));
     result = Await({State::kEnded});
   }
@@ -81,21 +87,28 @@ Status ShardExchange::Await(std::initializer_list<State> states) {
 }
 
 Status ShardExchange::CheckJoining() {
+  const ClusterSpec& cluster = job_.cluster;
+  if (client_.welcomed_by(0)) {
+    // Shard 0 has heard from every shard, so one that does not answer is out of our reach.
+    if (calling_.Advance(Now()) < cluster.worker_timeout_seconds) return OkStatus();
+    for (int shard = 1; shard < cluster.shards; ++shard) {
+      if (transport_.Reached(shard)) continue;
+      return Failed("a worker cannot reach {}; check its cluster.servers and the firewall",
+                    cluster.DescribeShard(shard));
+    }
+    return OkStatus();
+  }
   const double waited = joining_.Advance(Now());
-  const bool expired = waited >= job_.cluster.start_timeout_seconds;
-  if (!expired && waited < next_join_log_) return OkStatus();
-  next_join_log_ = waited + kJoinLogSeconds;
-
-  std::vector<std::string> unreached;
-  for (int shard = 0; shard < job_.cluster.shards; ++shard) {
-    if (!transport_.Reached(shard)) unreached.push_back(job_.cluster.DescribeShard(shard));
-  }
-  const std::string whom = unreached.empty() ? "the job's other workers" : Join(unreached);
-  if (expired) {
+  const std::string whom =
+      transport_.Reached(0) ? "the job's other daemons" : cluster.DescribeShard(0);
+  if (waited >= cluster.start_timeout_seconds) {
     return Failed("gave up after waiting {} for {} (cluster.start_timeout)",
-                  HumanSeconds(job_.cluster.start_timeout_seconds), whom);
+                  HumanSeconds(cluster.start_timeout_seconds), whom);
   }
-  LogInfo("waiting for {}", whom);
+  if (waited >= next_join_log_) {
+    next_join_log_ = waited + kJoinLogSeconds;
+    LogInfo("waiting for {}", whom);
+  }
   return OkStatus();
 }
 

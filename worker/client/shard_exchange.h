@@ -50,7 +50,8 @@ class ShardExchange final : public Exchange {
   Transport& transport_;
   Observer observer_;
   TimeSplit seconds_;
-  WaitTimer joining_;
+  WaitTimer joining_;  // for shard 0
+  WaitTimer calling_;  // then for the others
   double next_join_log_ = 1;
   double next_report_ = 0;
   int64_t logged_mismatches_ = 0;

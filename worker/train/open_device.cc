@@ -13,14 +13,16 @@
 namespace weir {
 namespace {
 
-// Neither library is ever unloaded: CUDA keeps threads running in them.
+// Neither the driver nor the plug-in is ever unloaded: CUDA keeps threads running in them.
+bool HasDriver() { return dlopen("libcuda.so.1", RTLD_LAZY) != nullptr; }
+
 StatusOr<const CudaPlugin*> LoadPlugin() {
   const std::filesystem::path path =
       std::filesystem::path(ProgramPath()).parent_path().parent_path() / "lib" / kCudaPluginFile;
   std::error_code unused;
   if (!std::filesystem::exists(path, unused)) return Failed("this Weir was built without CUDA");
   // Asked first, because loading cuBLAS costs time and memory on every machine without a GPU.
-  if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) return Failed("no NVIDIA driver is installed");
+  if (!HasDriver()) return Failed("no NVIDIA driver is installed");
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* plugin = library != nullptr ? dlsym(library, kCudaPluginSymbol) : nullptr;
   if (plugin == nullptr) return Failed("cannot load the CUDA plug-in: {}", dlerror());
@@ -35,13 +37,13 @@ StatusOr<TrainingDevice> OpenCuda(int index) {
 }  // namespace
 
 StatusOr<DeviceChoice> DeviceChoice::Parse(const std::string& text) {
-  if (text == "auto") return DeviceChoice{Kind::kAuto};
   if (text == "cpu") return DeviceChoice{Kind::kCpu};
-  if (text == "cuda") return DeviceChoice{Kind::kCuda};
-  if (constexpr std::string_view kPrefix = "cuda:"; text.starts_with(kPrefix)) {
-    const std::string_view digits = std::string_view(text).substr(kPrefix.size());
-    DeviceChoice choice{Kind::kCuda};
-    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), choice.index);
+  const size_t colon = text.find(':');
+  if (const std::string kind = text.substr(0, colon); kind == "auto" || kind == "cuda") {
+    DeviceChoice choice{kind == "auto" ? Kind::kAuto : Kind::kCuda};
+    if (colon == std::string::npos) return choice;
+    const std::string_view digits = std::string_view(text).substr(colon + 1);
+    const auto [end, error] = std::from_chars(digits.begin(), digits.end(), choice.index.emplace());
     if (error == std::errc() && end == digits.end() && choice.index >= 0) return choice;
   }
   return Invalid("--device: expected auto, cpu, cuda or cuda:N, found '{}'", text);
@@ -49,10 +51,10 @@ StatusOr<DeviceChoice> DeviceChoice::Parse(const std::string& text) {
 
 StatusOr<TrainingDevice> OpenDevice(const DeviceChoice& choice, int threads) {
   if (choice.kind == DeviceChoice::Kind::kCpu) return OpenCpu(threads);
-  StatusOr<TrainingDevice> gpu = OpenCuda(choice.index);
+  StatusOr<TrainingDevice> gpu = OpenCuda(choice.index.value_or(0));
   if (gpu.ok()) return gpu;
   if (choice.kind == DeviceChoice::Kind::kCuda) return Within("--device cuda", gpu.status());
-  LogLine(LogLevel::kDebug, "no GPU: " + Reason(gpu.status()));
+  if (HasDriver()) LogWarning("using the CPU, not a GPU: {}", Reason(gpu.status()));
   return OpenCpu(threads);
 }
 

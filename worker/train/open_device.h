@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "common/device/device.h"
@@ -9,9 +10,9 @@ namespace weir {
 struct DeviceChoice {
   enum class Kind : uint8_t { kAuto, kCpu, kCuda };
   Kind kind = Kind::kAuto;
-  int index = 0;
+  std::optional<int> index;  // of the GPU
 
-  // Reads auto, cpu, cuda or cuda:N.
+  // Reads cpu, auto, auto:N, cuda or cuda:N.
   static StatusOr<DeviceChoice> Parse(const std::string& text);
 };
 
