@@ -54,6 +54,7 @@ TEST_CASE("a mistake in the file is named with its line, key and cause", "[job]"
       {"seed: 1\nseed: 2", "4: seed: the key appears twice"},
       {"seed: 1\n---\nseed: 2", "5: a second YAML document begins"},
       {"seed: ]", "3: not valid YAML"},
+      {"```", "3: not valid YAML: unknown token (remove the ``` lines)"},
   }));
   CheckRefused(Parse(text), "jobs/a.yaml:" + message);
 }
@@ -81,6 +82,13 @@ TEST_CASE("exponents, CRLF and a byte-order mark are ordinary YAML", "[job]") {
   CHECK(job.training.optimizer.lr == 0.001);
   CHECK(job.model.outputs() == 100);
   CHECK(job.data.train.labels == "y");
+}
+
+TEST_CASE("lone CRs end lines, and an empty file is called empty", "[job]") {
+  std::string text = std::string("# a comment\n") + kLeast + "seed: 7\n";
+  std::ranges::replace(text, '\n', '\r');
+  CHECK(Must(ParseJob(text, "a.yaml", {})).seed == 7);
+  CheckRefused(ParseJob("# nothing\n", "a.yaml", {}), "a.yaml: the file is empty");
 }
 
 TEST_CASE("inputs are relative to the job file, and overrides to the working directory", "[job]") {

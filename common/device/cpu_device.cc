@@ -26,8 +26,14 @@ void AddOne(const Addition& addition) {
   if (!delta.values.empty()) return AddValues(delta.values, addition.sign, addition.target);
   const float magnitude = addition.sign * delta.magnitude;
   const std::array signed_magnitude = {magnitude, -magnitude};
-  for (const uint32_t entry : delta.entries)
-    addition.target[entry / 2] += signed_magnitude[entry % 2];
+  // Nearly every entry is on a cache line of its own, and the hardware cannot guess which.
+  constexpr size_t kAhead = 48;
+  const std::span<const uint32_t> entries = delta.entries;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (i + kAhead < entries.size())
+      __builtin_prefetch(addition.target + entries[i + kAhead] / 2, 1);
+    addition.target[entries[i] / 2] += signed_magnitude[entries[i] % 2];
+  }
 }
 
 }  // namespace

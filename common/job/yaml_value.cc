@@ -59,7 +59,17 @@ StatusOr<YAML::Node> WithValue(const YAML::Node& node, std::string_view path,
   return mapping;
 }
 
-StatusOr<YAML::Node> LoadOne(const std::string& text, const std::string& file) {
+// Causes that the parser's own message does not reveal.
+const char* Hint(const std::string& text) {
+  if (text.find("\n\t") != std::string::npos) return " (YAML is indented with spaces, not tabs)";
+  if (text.find("\xc2\xa0") != std::string::npos)
+    return " (the file has a no-break space; retype it)";
+  return text.find("```") != std::string::npos ? " (remove the ``` lines)" : "";
+}
+
+StatusOr<YAML::Node> LoadOne(std::string text, const std::string& file) {
+  // YAML allows lines that end in a lone CR, but yaml-cpp does not know.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
@@ -69,9 +79,7 @@ StatusOr<YAML::Node> LoadOne(const std::string& text, const std::string& file) {
     }
     return documents.empty() ? YAML::Node() : documents[0];
   } catch (const YAML::Exception& error) {
-    const bool tabs = text.find("\n\t") != std::string::npos;
-    return Invalid("{}:{}: not valid YAML: {}{}", file, error.mark.line + 1, error.msg,
-                   tabs ? " (YAML is indented with spaces, not tabs)" : "");
+    return Invalid("{}:{}: not valid YAML: {}{}", file, error.mark.line + 1, error.msg, Hint(text));
   }
 }
 
@@ -88,6 +96,7 @@ StatusOr<YamlValue> YamlValue::Parse(const std::string& text, const std::string&
   auto document = std::make_shared<Document>();
   document->file = file;
   WEIR_ASSIGN(YAML::Node root, LoadOne(text, file));
+  if (root.IsNull()) return Invalid("{}: the file is empty", file);
   for (const std::string& assignment : overrides) {
     const size_t equals = assignment.find('=');
     if (equals == std::string::npos) return Invalid("--set {}: expected KEY=VALUE", assignment);
