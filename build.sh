@@ -14,7 +14,7 @@ readonly packages=(
   libabsl-dev libcli11-dev libcpp-httplib-dev libdnnl-dev libfmt-dev libgrpc++-dev libhwy-dev
   libprotobuf-dev libspdlog-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
   protobuf-compiler protobuf-compiler-grpc zlib1g-dev
-  catch2 librapidcheck-dev dataset-fashion-mnist
+  catch2 libboost-context-dev librapidcheck-dev dataset-fashion-mnist
 )
 
 apt_get() {

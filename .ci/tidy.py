@@ -27,21 +27,19 @@ def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def flags_of(words: list[str], source: Path) -> list[str]:
-    """The build's include paths and macros. Kernels are read as C++: Clang 14 predates CUDA 12."""
-    flags = list(FLAGS)
+def flags_of(words: list[str]) -> list[str]:
+    """The build's include paths and macros."""
+    flags = ["-xc++", *FLAGS]
     for before, word in zip(["", *words], words, strict=False):
         if word.startswith(("-I", "-D", "-isystem")) or before == "-isystem":
             flags += word.split("=", 1) if word.startswith("-isystem=") else [word]
-    if source.suffix == ".cu":
-        flags += ["-xc++", "-include", str(ROOT / ".ci" / "cuda_as_cpp.h")]
     return flags
 
 
 def check(entry: dict[str, str], passed: Path, setup: str) -> bool:
     source = Path(entry["file"])
     words = shlex.split(entry["command"])
-    flags = flags_of(words, source)
+    flags = flags_of(words)
     target = words[words.index("-o") + 1]
     included = output("ninja", "-C", str(BUILD), "-t", "deps", target).splitlines()[1:]
     inputs = [source, *(BUILD / line.strip() for line in included if line.strip())]
@@ -61,10 +59,15 @@ def check(entry: dict[str, str], passed: Path, setup: str) -> bool:
 def main() -> int:
     passed = Path(sys.argv[1])
     passed.mkdir(parents=True, exist_ok=True)
-    settings = output("git", "ls-files", "*.clang-tidy", ".ci/*.h").split()
+    settings = output("git", "ls-files", "*.clang-tidy").split()
     setup = output("clang-tidy", "--version") + "".join(digest(Path(name)) for name in settings)
     entries = json.loads((BUILD / "compile_commands.json").read_text())
-    entries = [entry for entry in entries if not Path(entry["file"]).is_relative_to(BUILD)]
+    # Clang 14 cannot read CUDA's headers, so the plug-in is checked as the host harness builds it.
+    entries = [
+        entry
+        for entry in entries
+        if not Path(entry["file"]).is_relative_to(BUILD) and "weir_cuda.dir" not in entry["command"]
+    ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda entry: check(entry, passed, setup), entries))
     print(f"clang-tidy: {sum(results)} of {len(results)} files are clean")

@@ -26,5 +26,6 @@ add_library(weir_cuda MODULE
   cuda_device.cc cuda_layers.cc delta_kernels.cu layer_kernels.cu plugin.cc)
 target_link_libraries(weir_cuda PRIVATE weir_base CUDA::cublas CUDA::cudart_static)
 # Without fused multiply-adds, the optimizer stores the same bits as on a CPU.
-target_compile_options(weir_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
+target_compile_options(weir_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false
+  -Xptxas=--warn-on-spills,--warn-on-local-memory-usage$<$<BOOL:${WEIR_WERROR}>:,--warning-as-error>>)
 target_link_options(weir_cuda PRIVATE $<HOST_LINK:LINKER:--no-undefined>)

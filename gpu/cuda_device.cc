@@ -20,12 +20,16 @@ StatusOr<std::shared_ptr<void>> AllocateAt(CudaDevice::Place place, size_t bytes
   const cudaError_t error =
       host ? cudaHostAlloc(&memory, bytes, cudaHostAllocMapped) : cudaMalloc(&memory, bytes);
   if (error == cudaSuccess) return std::shared_ptr<void>(memory, host ? cudaFreeHost : cudaFree);
+  cudaGetLastError();  // reported here, so the next Wait must not see it
   return Failed("cannot allocate {} of {} memory: {}", HumanBytes(static_cast<double>(bytes)),
                 host ? "pinned" : "GPU", cudaGetErrorString(error));
 }
 
+// Keeps what follows aligned for 16-byte accesses.
+size_t WholeQuads(size_t words) { return (words + 3) / 4 * 4; }
+
 size_t MostWords(const BlockArrays& block) {
-  return block.rule.select == Select::kLargest ? block.rule.count : block.size;
+  return WholeQuads(block.rule.select == Select::kLargest ? block.rule.count : block.size);
 }
 
 void Collect(const ReleaseTask& task, Delta& delta) {
@@ -137,7 +141,7 @@ void CudaDevice::Apply(std::span<const Addition> additions, Stream stream) {
     if (count == 0) continue;
     const size_t first = apply_words_.size();
     apply_tasks_.push_back({target, first, count, dense, dense ? sign : sign * delta->magnitude});
-    apply_words_.resize(first + count);
+    apply_words_.resize(first + WholeQuads(count));
     const void* words =
         dense ? static_cast<const void*>(delta->values.data()) : delta->entries.data();
     std::memcpy(&apply_words_[first], words, count * sizeof(uint32_t));

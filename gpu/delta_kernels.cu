@@ -1,5 +1,5 @@
 #include "gpu/kernels.h"
-#include "gpu/launch.cuh"
+#include "gpu/quad.cuh"
 
 namespace weir {
 namespace {
@@ -9,37 +9,55 @@ constexpr uint32_t kDigitBits = 8;
 constexpr uint32_t kDigits = 1U << kDigitBits;
 
 // The formula in optimizer_step.h, up to the change to the residual.
-__device__ float Optimize(const BlockArrays& block, const OptimizerStep& step, uint32_t i) {
-  float g = block.gradient[i] * step.gradient_scale;
-  if (step.clear_gradient) block.gradient[i] = 0;
-  const float* w = (block.lookahead != nullptr ? block.lookahead : block.weights) + i;
-  if (step.coupled_decay != 0) g += step.coupled_decay * *w;
+__device__ float Optimize(const OptimizerStep& step, float gradient, float w, bool has_squares,
+                          float& momentum, float& squares) {
+  float g = gradient * step.gradient_scale;
+  if (step.coupled_decay != 0) g += step.coupled_decay * w;
 
   float direction = g;
-  float momentum = block.momentum != nullptr ? step.momentum_decay * block.momentum[i] : 0;
+  momentum *= step.momentum_decay;
   if (step.adam) {
     momentum += step.momentum_gain * g;
     direction = momentum * step.momentum_correction;
   }
-  if (block.squares != nullptr) {
-    const float squares = step.square_decay * block.squares[i] + step.square_gain * g * g;
-    block.squares[i] = squares;
+  if (has_squares) {
+    squares = step.square_decay * squares + step.square_gain * g * g;
     direction /= sqrtf(squares) * step.square_correction + step.eps;
   }
   if (!step.adam) {
     momentum += direction;
     direction = step.nesterov ? direction + step.momentum_decay * momentum : momentum;
   }
-  if (block.momentum != nullptr) block.momentum[i] = momentum;
-  if (step.decoupled_decay != 0) direction += step.decoupled_decay * *w;
+  if (step.decoupled_decay != 0) direction += step.decoupled_decay * w;
   return step.rate * direction;
 }
 
-// What a dense rule sends of `held`, as bits.
-__device__ uint32_t DenseValue(float held, Select select) {
+// Returns the residual after the optimizer, without storing it.
+__device__ Quad Accumulate(const BlockArrays& block, const OptimizerStep& step, uint32_t at) {
+  Quad residual = Load(block.residual, at, block.size);
+  if (block.gradient == nullptr) return residual;
+  const bool decays = step.coupled_decay != 0 || step.decoupled_decay != 0;
+  const float* point = block.lookahead != nullptr ? block.lookahead : block.weights;
+  const Quad w = Load(decays ? point : nullptr, at, block.size);
+  const Quad gradient = Load(block.gradient, at, block.size);
+  Quad momentum = Load(block.momentum, at, block.size);
+  Quad squares = Load(block.squares, at, block.size);
+  for (uint32_t i = 0; i < Quad::kSize; ++i) {
+    if (at + i >= block.size) continue;
+    residual[i] -=
+        Optimize(step, gradient[i], w[i], block.squares != nullptr, momentum[i], squares[i]);
+  }
+  Store(momentum, block.momentum, at, block.size);
+  Store(squares, block.squares, at, block.size);
+  if (step.clear_gradient) Store({}, block.gradient, at, block.size);
+  return residual;
+}
+
+// What a dense rule sends of `held`.
+__device__ float DenseValue(float held, Select select) {
   const uint32_t bits = fabsf(held) < kLeastSent ? 0 : __float_as_uint(held);
-  if (select != Select::kBf16) return bits;
-  return (bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U;  // to nearest, ties to even
+  if (select != Select::kBf16) return __uint_as_float(bits);
+  return __uint_as_float((bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U);  // ties to even
 }
 
 // Grid: blocks x tiles.
@@ -50,23 +68,29 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
   if (begin >= block.size) return;
   const bool dense = block.rule.select == Select::kBf16 || block.rule.select == Select::kFloat32;
   float squares = 0;
-  for (uint32_t i = begin + threadIdx.x; i < begin + kTileSize; i += kThreads) {
-    float residual = 0;
-    if (i < block.size) {
-      residual = block.residual[i];
-      if (block.gradient != nullptr) residual -= Optimize(block, step, i);
-      if (block.lookahead != nullptr) block.lookahead[i] = block.weights[i] + residual;
+  for (uint32_t at = begin + Quad::kSize * threadIdx.x; at < begin + kTileSize;
+       at += Quad::kSize * kThreads) {
+    Quad residual = Accumulate(block, step, at);
+    Quad ahead = Load(block.lookahead != nullptr ? block.weights : nullptr, at, block.size);
+    Quad sent{};
+    uint32_t marks = 0;
+    for (uint32_t i = 0; i < Quad::kSize; ++i) {
+      ahead[i] += residual[i];
       if (dense) {
-        const uint32_t sent = DenseValue(residual, block.rule.select);
-        task.out[i] = sent;
-        if (fabsf(residual) < 0x1p64F)
-          residual -= __uint_as_float(sent);  // else its square overflows
+        sent[i] = DenseValue(residual[i], block.rule.select);
+        if (fabsf(residual[i]) < 0x1p64F) residual[i] -= sent[i];  // else its square must overflow
+      } else if (fabsf(residual[i]) >= task.guess) {
+        marks |= 1U << (at + i) % kWarp;
       }
-      if (dense || block.gradient != nullptr) block.residual[i] = residual;
+      squares += residual[i] * residual[i];
     }
-    squares += residual * residual;
-    const uint32_t marks = __ballot_sync(kAllLanes, !dense && fabsf(residual) >= task.guess);
-    if (i % kWarp == 0) task.marks[i / kWarp] = marks;
+    Store(ahead, block.lookahead, at, block.size);
+    if (dense) Store(sent, reinterpret_cast<float*>(task.out), at, block.size);
+    if (dense || block.gradient != nullptr) Store(residual, block.residual, at, block.size);
+    // Eight lanes share a word of marks.
+    for (int distance = 1; distance < 8; distance *= 2)
+      marks |= __shfl_xor_sync(kAllLanes, marks, distance);
+    if (at % kWarp == 0) task.marks[at / kWarp] = marks;
   }
   const double total = BlockSums<double>(squares).total;
   if (threadIdx.x == 0) task.tile_squares[blockIdx.y] = total;
@@ -198,20 +222,26 @@ __global__ void __launch_bounds__(kSelectThreads) SelectEntries(const ReleaseTas
 // Grid: additions x parts. A delta names no position twice, so no atomics are needed.
 __global__ void ApplyDeltas(const ApplyTask* tasks, const uint32_t* words) {
   const ApplyTask task = tasks[blockIdx.x];
-  for (uint32_t i = blockIdx.y * kThreads + threadIdx.x; i < task.count;
-       i += gridDim.y * kThreads) {
-    const uint32_t word = words[task.first + i];
-    if (task.dense) {
-      task.target[i] += task.scale * __uint_as_float(word);
-    } else {
-      task.target[word / 2] += word % 2 == 0 ? task.scale : -task.scale;
-    }
+  const uint32_t* own = words + task.first;
+  const uint32_t first = blockIdx.y * kThreads + threadIdx.x;
+  const uint32_t stride = gridDim.y * kThreads;
+  for (uint32_t i = first; !task.dense && i < task.count; i += stride) {
+    task.target[own[i] / 2] += own[i] % 2 == 0 ? task.scale : -task.scale;
+  }
+  for (uint32_t at = Quad::kSize * first; task.dense && at < task.count;
+       at += Quad::kSize * stride) {
+    const Quad values = Load(reinterpret_cast<const float*>(own), at, task.count);
+    Quad sums = Load(task.target, at, task.count);
+    for (uint32_t i = 0; i < Quad::kSize; ++i) sums[i] += task.scale * values[i];
+    Store(sums, task.target, at, task.count);
   }
 }
 
 __global__ void SumSquares(const float* values, int64_t count, double* partial_sums) {
   float sum = 0;
-  for (int64_t i = FirstIndex(); i < count; i += IndexStride()) sum += values[i] * values[i];
+  ForEachQuad(count, [&](int64_t at) {
+    for (const float value : Load(values, at, count).values) sum += value * value;
+  });
   const double total = BlockSums<double>(sum).total;
   if (threadIdx.x == 0) partial_sums[blockIdx.x] = total;
 }
@@ -238,7 +268,7 @@ void LaunchApply(const ApplyTask* tasks, uint32_t count, const uint32_t* words, 
 
 void LaunchAddSquares(const float* values, int64_t count, double* partial_sums, double* total,
                       cudaStream_t stream) {
-  const uint32_t blocks = std::min(BlocksFor(count), kMaxPartialSums);
+  const uint32_t blocks = std::min(BlocksFor(QuadsOf(count)), kMaxPartialSums);
   Launch(SumSquares, blocks, kThreads, stream, values, count, partial_sums);
   Launch(AddPartialSums, 1, kThreads, stream, partial_sums, blocks, total);
 }

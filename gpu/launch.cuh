@@ -19,8 +19,7 @@ template <typename... Parameters>
 void Launch(void (*kernel)(Parameters...), dim3 grid, dim3 threads, cudaStream_t stream,
             std::type_identity_t<Parameters>... arguments) {
   std::array<void*, sizeof...(Parameters)> pointers = {&arguments...};
-  cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, threads, pointers.data(), 0,
-                   stream);
+  cudaLaunchKernel(kernel, grid, threads, pointers.data(), 0, stream);
 }
 
 // Enough blocks of kThreads to fill a GPU; the kernel strides over the rest.

@@ -1,28 +1,42 @@
 #include "common/base/random.h"
 #include "gpu/kernels.h"
-#include "gpu/launch.cuh"
+#include "gpu/quad.cuh"
 
 namespace weir {
 namespace {
 
+// A NaN stays a NaN.
+__device__ float Activated(Activation activation, float x) {
+  if (activation == Activation::kRelu) return x < 0 ? 0 : x;
+  if (activation == Activation::kSigmoid) return 1 / (1 + expf(-x));
+  return activation == Activation::kTanh ? tanhf(x) : x;
+}
+
 __global__ void Activate(Activation activation, int64_t count, const float* x, const float* bias,
                          int64_t width, float* y) {
-  for (int64_t i = FirstIndex(); i < count; i += IndexStride()) {
-    float value = bias != nullptr ? x[i] + bias[i % width] : x[i];
-    if (activation == Activation::kRelu) value = value < 0 ? 0 : value;  // a NaN stays
-    if (activation == Activation::kSigmoid) value = 1 / (1 + expf(-value));
-    if (activation == Activation::kTanh) value = tanhf(value);
-    y[i] = value;
-  }
+  ForEachQuad(count, [&](int64_t at) {
+    Quad quad = Load(x, at, count);
+    int64_t column = at % width;
+    for (float& value : quad.values) {
+      value = Activated(activation, bias != nullptr ? value + bias[column] : value);
+      column = column + 1 < width ? column + 1 : 0;
+    }
+    Store(quad, y, at, count);
+  });
 }
 
 __global__ void ActivationGradient(Activation activation, int64_t count, const float* y,
                                    float* gradient) {
-  for (int64_t i = FirstIndex(); i < count; i += IndexStride()) {
-    if (activation == Activation::kRelu && !(y[i] > 0)) gradient[i] = 0;
-    if (activation == Activation::kSigmoid) gradient[i] *= y[i] * (1 - y[i]);
-    if (activation == Activation::kTanh) gradient[i] *= 1 - y[i] * y[i];
-  }
+  ForEachQuad(count, [&](int64_t at) {
+    const Quad outputs = Load(y, at, count);
+    Quad slopes = Load(gradient, at, count);
+    for (uint32_t i = 0; i < Quad::kSize; ++i) {
+      if (activation == Activation::kRelu && !(outputs[i] > 0)) slopes[i] = 0;
+      if (activation == Activation::kSigmoid) slopes[i] *= outputs[i] * (1 - outputs[i]);
+      if (activation == Activation::kTanh) slopes[i] *= 1 - outputs[i] * outputs[i];
+    }
+    Store(slopes, gradient, at, count);
+  });
 }
 
 // A thread block sums kWarp columns; each of its warps takes every eighth row.
@@ -42,9 +56,12 @@ __global__ void ColumnSums(int64_t rows, int64_t width, const float* values, flo
 
 __global__ void Dropout(DropoutMask mask, int64_t count, const float* x, float* y) {
   const float kept = 1 / (1 - mask.rate);
-  for (int64_t i = FirstIndex(); i < count; i += IndexStride()) {
-    y[i] = x[i] * (RandomUnit(mask.key, mask.first + i) < mask.rate ? 0 : kept);
-  }
+  ForEachQuad(count, [&](int64_t at) {
+    Quad quad = Load(x, at, count);
+    for (uint32_t i = 0; i < Quad::kSize; ++i)
+      quad[i] *= RandomUnit(mask.key, mask.first + at + i) < mask.rate ? 0 : kept;
+    Store(quad, y, at, count);
+  });
 }
 
 // A warp works on one row, and every lane gets the result.
@@ -115,12 +132,14 @@ __global__ void SumScores(int64_t rows, const Score* row_scores, Score* score) {
 
 void LaunchActivate(Activation activation, int64_t count, const float* x, const float* bias,
                     int64_t width, float* y) {
-  Launch(Activate, BlocksFor(count), kThreads, nullptr, activation, count, x, bias, width, y);
+  Launch(Activate, BlocksFor(QuadsOf(count)), kThreads, nullptr, activation, count, x, bias, width,
+         y);
 }
 
 void LaunchActivationGradient(Activation activation, int64_t count, const float* y,
                               float* gradient) {
-  Launch(ActivationGradient, BlocksFor(count), kThreads, nullptr, activation, count, y, gradient);
+  Launch(ActivationGradient, BlocksFor(QuadsOf(count)), kThreads, nullptr, activation, count, y,
+         gradient);
 }
 
 void LaunchColumnSums(int64_t rows, int64_t width, const float* values, float* sums) {
@@ -129,7 +148,7 @@ void LaunchColumnSums(int64_t rows, int64_t width, const float* values, float* s
 }
 
 void LaunchDropout(DropoutMask mask, int64_t count, const float* x, float* y) {
-  Launch(Dropout, BlocksFor(count), kThreads, nullptr, mask, count, x, y);
+  Launch(Dropout, BlocksFor(QuadsOf(count)), kThreads, nullptr, mask, count, x, y);
 }
 
 void LaunchScore(Loss loss, int64_t rows, int64_t width, const float* outputs, const float* targets,

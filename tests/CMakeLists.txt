@@ -1,13 +1,19 @@
 find_package(Catch2 REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-add_executable(weir_tests
+# The tests that every device must pass, and what they stand on.
+add_library(weir_device_suite OBJECT
   support/main.cc support/fixtures.cc support/local_cluster.cc support/servers.cc
-  support/simulation.cc
-  blocks_test.cc codec_test.cc data_test.cc delta_kernels_test.cc instruction_sets_test.cc
-  job_test.cc layer_kernels_test.cc protocol_test.cc training_test.cc)
-target_link_libraries(weir_tests PRIVATE weir_client weir_server_core weir_train Catch2::Catch2 rapidcheck)
-target_compile_options(weir_tests PRIVATE -O1)  # the tests' own code; it compiles much faster
+  delta_kernels_test.cc layer_kernels_test.cc mixed_devices_test.cc)
+target_link_libraries(weir_device_suite PUBLIC
+  weir_client weir_server_core weir_train Catch2::Catch2 rapidcheck)
+target_compile_options(weir_device_suite PUBLIC -O1)  # the tests' own code; it compiles much faster
+
+add_executable(weir_tests
+  support/simulation.cc support/test_device.cc
+  blocks_test.cc codec_test.cc data_test.cc instruction_sets_test.cc job_test.cc protocol_test.cc
+  training_test.cc)
+target_link_libraries(weir_tests PRIVATE weir_device_suite)
 
 foreach(tag blocks codec data device instruction_sets job protocol training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
@@ -18,3 +24,5 @@ endforeach()
 add_test(NAME device_on_gpu COMMAND weir_tests "[device]")
 set_tests_properties(device_on_gpu PROPERTIES
   ENVIRONMENT WEIR_TEST_DEVICE=cuda SKIP_RETURN_CODE 77 TIMEOUT 600)
+
+add_subdirectory(cuda_host)

@@ -12,6 +12,7 @@ LocalResult Trained(const std::vector<std::string>& overrides, int64_t rows = 40
   const Job job = SmallJob(overrides);
   LocalResult result = TrainInProcess(job, SmallData(job, rows));
   Must(result.outcome);
+  CHECK(result.checksum_mismatches == 0);
   for (const std::vector<float>& replica : result.replicas) CHECK((replica == result.weights));
   return result;
 }

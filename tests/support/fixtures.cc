@@ -5,7 +5,6 @@
 
 #include "common/base/random.h"
 #include "common/job/load.h"
-#include "worker/train/open_device.h"
 
 namespace weir {
 namespace {
@@ -25,12 +24,6 @@ Dataset Clusters(int64_t rows, int64_t classes, uint64_t seed) {
 }
 
 }  // namespace
-
-StatusOr<TrainingDevice> TryTestDevice() {
-  const char* name = std::getenv("WEIR_TEST_DEVICE");
-  WEIR_ASSIGN(const DeviceChoice choice, DeviceChoice::Parse(name != nullptr ? name : "cpu"));
-  return OpenDevice(choice, /*threads=*/2);
-}
 
 void Must(const Status& status) {
   if (!status.ok()) throw std::runtime_error(Reason(status));

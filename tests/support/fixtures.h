@@ -10,7 +10,7 @@
 
 namespace weir {
 
-// The CPU, or the device that WEIR_TEST_DEVICE names.
+// The CPU, or the device that WEIR_TEST_DEVICE names; in the host harness, the CUDA back end.
 StatusOr<TrainingDevice> TryTestDevice();
 
 // Throws on failure, which fails the test with the reason.

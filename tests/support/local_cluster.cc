@@ -82,13 +82,19 @@ LocalResult TrainInProcess(const Job& job, const JobData& data,
   Shared shared(job);
   LocalResult result;
   result.replicas.resize(job.cluster.workers);
+  std::vector<std::atomic<int64_t>> mismatches(job.cluster.workers);
+  const auto observe = [&](const Client& client, const TrainingMeasures& measures) {
+    mismatches[client.slot()] = client.checksum_mismatches();
+    return !observer || observer(client, measures);
+  };
   std::vector<std::future<Status>> workers;
   for (size_t worker = 0; worker < result.replicas.size(); ++worker) {
     workers.push_back(std::async(std::launch::async, [&, worker] {
-      return Work(job, data, shared, worker, observer, result.replicas[worker]);
+      return Work(job, data, shared, worker, observe, result.replicas[worker]);
     }));
   }
   for (std::future<Status>& worker : workers) result.outcome.Update(worker.get());
+  for (const std::atomic<int64_t>& count : mismatches) result.checksum_mismatches += count;
   Node& coordinator = shared.servers.node(0);
   result.summary = coordinator.Summary(coordinator.outcome());
   result.weights = shared.servers.Weights();

@@ -13,6 +13,7 @@ struct LocalResult {
   JobStatus summary;
   std::vector<float> weights;
   std::vector<std::vector<float>> replicas;  // by worker
+  int64_t checksum_mismatches = 0;
 };
 
 // Runs a whole job in this process: the production trainer on a thread for each worker, over the

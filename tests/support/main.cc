@@ -1,5 +1,4 @@
 #define CATCH_CONFIG_RUNNER
-#include <absl/synchronization/mutex.h>
 
 #include <cstdlib>
 

@@ -19,7 +19,10 @@ constexpr double kJoinLogSeconds = 10;
 
 StatusOr<std::optional<Lease>> ShardExchange::BeginStep() {
   WEIR_TRY(Await({State::kReady, State::kFinal}));
-  if (client_.state() == State::kFinal) return std::nullopt;
+  if (client_.state() == State::kFinal) {
+    WEIR_TRY(Observe());  // the last checksums have been compared
+    return std::nullopt;
+  }
   ReportIfDue();  // now, when the bytes each way cover the same steps
   return client_.BeginStep();
 }

@@ -1,0 +1,68 @@
+# The plug-in's own sources, compiled for the CPU against the headers in include/ and run under
+# AddressSanitizer. This is a test double: it is not shipped, and no timing comes from it.
+find_package(Boost REQUIRED COMPONENTS context)
+
+set(gpu ${PROJECT_SOURCE_DIR}/gpu)
+set(backend cuda_device.cc cuda_layers.cc delta_kernels.cu layer_kernels.cu plugin.cc)
+
+weir_library(cuda_host SOURCES blas.cc grid.cc memory.cc streams.cc USES weir_base Boost::context)
+target_include_directories(weir_cuda_host BEFORE PUBLIC include)
+target_compile_options(weir_cuda_host PUBLIC -O2 -g1 -fsanitize=address)
+target_link_options(weir_cuda_host PUBLIC
+  -fsanitize=address LINKER:-T,${CMAKE_CURRENT_SOURCE_DIR}/shared_memory.ld)
+
+function(host_objects target source)
+  set_source_files_properties(${source} PROPERTIES LANGUAGE CXX)
+  add_library(${target} OBJECT ${source})
+  target_link_libraries(${target} PUBLIC weir_cuda_host)
+endfunction()
+
+foreach(file IN LISTS backend)
+  host_objects(host_${file} ${gpu}/${file})
+endforeach()
+host_objects(host_suite "test_device.cc;harness_test.cc")
+
+# The device suite on these objects of the back end.
+function(host_program name)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE host_suite weir_device_suite ${ARGN})
+endfunction()
+
+function(host_test name program filter)
+  add_test(NAME ${name} COMMAND ${program} ${filter} --abort)
+  set_tests_properties(${name} PROPERTIES
+    LABELS cuda-host TIMEOUT 900 ENVIRONMENT "RC_PARAMS=seed=1 max_success=25")
+endfunction()
+
+list(TRANSFORM backend PREPEND host_ OUTPUT_VARIABLE objects)
+host_program(weir_host_tests ${objects})
+host_test(device_on_host weir_host_tests "[device]")
+host_test(host_harness weir_host_tests "[harness]")
+
+# Builds the back end with `right` in `file` changed to `wrong`. The test passes if the suite then
+# fails with `symptom`.
+function(planted_fault name file right wrong symptom)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gpu}/${file})
+  file(READ ${gpu}/${file} text)
+  string(REPLACE "${right}" "${wrong}" faulty "${text}")
+  if(faulty STREQUAL text)
+    message(FATAL_ERROR "Cannot plant ${name}: gpu/${file} no longer has '${right}'")
+  endif()
+  set(copy ${CMAKE_CURRENT_BINARY_DIR}/${name}/${file})
+  file(CONFIGURE OUTPUT ${copy} CONTENT "${faulty}" @ONLY)
+  host_objects(${name}_object ${copy})
+  list(REMOVE_ITEM objects host_${file})
+  host_program(${name} ${name}_object ${objects})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  host_test(catches_${name} ${name} "${ARGN}")
+  set_tests_properties(catches_${name} PROPERTIES PASS_REGULAR_EXPRESSION "${symptom}")
+endfunction()
+
+planted_fault(missing_barrier layer_kernels.cu "__syncthreads()" "(void)0"
+  "FAILED:.*db.*inf < " "a dense layer's products*")
+planted_fault(wrong_leading_dimension cuda_layers.cc "op_b == CUBLAS_OP_N ? k : n" "k"
+  "FAILED:.*CUBLAS_STATUS_INVALID_VALUE" "a dense layer's products*")
+planted_fault(missing_stream_wait cuda_device.cc "cudaStreamSynchronize(cuda_stream)" "cudaSuccess"
+  "FAILED:.*delta.values" "bf16 rounds*")
+planted_fault(write_out_of_bounds layer_kernels.cu " || column >= width" ""
+  "AddressSanitizer.*WRITE of size 4" "a dense layer's products*")

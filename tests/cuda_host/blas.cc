@@ -1,0 +1,70 @@
+// cuBLAS's product, column-major, with its argument checks, on the default stream.
+#include <cublas_v2.h>
+
+#include <algorithm>
+
+#include "tests/cuda_host/harness.h"
+
+struct cublasContext {};  // NOLINT(readability-identifier-naming)
+
+namespace {
+
+// op(values), which is rows x columns.
+struct Matrix {
+  const float* values;
+  cublasOperation_t op;
+  int64_t rows;
+  int64_t columns;
+  int64_t leading;
+
+  int64_t Index(int64_t row, int64_t column) const {
+    return op == CUBLAS_OP_N ? row + column * leading : column + row * leading;
+  }
+  bool Valid() const {
+    if (rows < 0 || columns < 0 ||
+        leading < std::max<int64_t>(op == CUBLAS_OP_N ? rows : columns, 1))
+      return false;
+    return rows * columns == 0 ||
+           weir::cuda_host::OnDevice(values, (Index(rows - 1, columns - 1) + 1) * sizeof(float));
+  }
+};
+
+}  // namespace
+
+const char* cublasGetStatusString(cublasStatus_t status) {
+  constexpr std::array kNames = {"CUBLAS_STATUS_SUCCESS", "CUBLAS_STATUS_NOT_INITIALIZED",
+                                 "CUBLAS_STATUS_INVALID_VALUE"};
+  return kNames.at(status);
+}
+
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  *handle = new cublasContext;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasDestroy(cublasHandle_t handle) {
+  cudaDeviceSynchronize();
+  delete handle;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                           int m, int n, int k, const float* alpha, const float* a, int lda,
+                           const float* b, int ldb, const float* beta, float* c, int ldc) {
+  if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
+  const Matrix left{a, op_a, m, k, lda};
+  const Matrix right{b, op_b, k, n, ldb};
+  const Matrix result{c, CUBLAS_OP_N, m, n, ldc};
+  if (!left.Valid() || !right.Valid() || !result.Valid()) return CUBLAS_STATUS_INVALID_VALUE;
+  weir::cuda_host::Enqueue(nullptr, [=, scale = *alpha, kept = *beta] {
+    for (int column = 0; column < n; ++column) {
+      for (int row = 0; row < m; ++row) {
+        float sum = 0;
+        for (int i = 0; i < k; ++i) sum += a[left.Index(row, i)] * b[right.Index(i, column)];
+        float& out = c[result.Index(row, column)];
+        out = kept == 0 ? scale * sum : scale * sum + kept * out;  // with beta 0, c is not read
+      }
+    }
+  });
+  return CUBLAS_STATUS_SUCCESS;
+}

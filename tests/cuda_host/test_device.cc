@@ -1,0 +1,10 @@
+#include "common/device/cuda_plugin.h"
+#include "tests/support/fixtures.h"
+
+namespace weir {
+
+extern "C" const CudaPlugin kWeirCudaPlugin;
+
+StatusOr<TrainingDevice> TryTestDevice() { return kWeirCudaPlugin.open(0); }
+
+}  // namespace weir

@@ -1,0 +1,49 @@
+#include "common/device/block_store.h"
+#include "common/device/cpu_device.h"
+#include "tests/support/catch.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/local_cluster.h"
+
+namespace weir {
+namespace {
+
+TEST_CASE("a job with one worker on the device and one on the CPU learns, with equal replicas",
+          "[device]") {
+  const std::string compression = GENERATE("{ratio: 50}", "{type: bf16}");
+  const Job job = SmallJob(
+      {"model.layers=[dense: {units: 40, activation: relu}, dropout: 0.1, dense: {units: 3}]",
+       "cluster.workers=2", "training.batch_size=20", "training.clip_norm=5",
+       "compression=" + compression});
+  const LocalResult result = TrainInProcess(job, SmallData(job, 403));
+  Must(result.outcome);
+  CHECK(result.summary.test_accuracy.value() > 0.85);
+  CHECK(result.checksum_mismatches == 0);  // or equal replicas would prove nothing
+  for (const std::vector<float>& replica : result.replicas) CHECK((replica == result.weights));
+}
+
+TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "[device]") {
+  const std::string compression =
+      GENERATE("{ratio: 100}", "{threshold: 0.01}", "{type: bf16}", "{type: none}");
+  const Job job = SmallJob({"model.layers=[dense: {units: 431}, dense: {units: 3}]",
+                            "cluster.servers=1", "compression=" + compression,
+                            "training.optimizer={type: adamw, lr: 0.01, placement: worker}"});
+  const Manifest manifest = SmallData(job, 10).manifest;
+  const auto pushes = [&](Device& device) {
+    const auto store = Must(BlockStore::Create(job, manifest, BlockStore::kAllShards, device));
+    std::string bytes;
+    for (int step = 1; step <= 4; ++step) {
+      for (size_t id = 0; id < store->blocks().size(); ++id) {
+        const std::vector<float> gradient = RandomFloats(store->blocks()[id].size, 4 * id + step);
+        device.Upload(store->arrays(id).gradient, gradient.data(), gradient.size() * sizeof(float));
+      }
+      Must(store->Release(MakeOptimizerStep(job.training.optimizer, step, 0.01)));
+      bytes += store->Encode(0);
+    }
+    return bytes;
+  };
+  CpuDevice cpu(1);
+  CHECK((pushes(*Must(TryTestDevice()).device) == pushes(cpu)));
+}
+
+}  // namespace
+}  // namespace weir
