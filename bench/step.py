@@ -47,7 +47,7 @@ def train(job: Path, workers: int, extra: list[str]) -> tuple[float, int, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", nargs="?", type=Path, default=ROOT / "bench" / "wide.yaml")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=11)
     parser.add_argument("--ratio", type=float, help="instead of the job's compression.ratio")
     arguments = parser.parse_args()
     extra = set_options({"compression.ratio": arguments.ratio}) if arguments.ratio else []

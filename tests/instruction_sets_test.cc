@@ -70,6 +70,24 @@ TEST_CASE("the dense pass stores and collects the same bits on every instruction
   AgainstScalar(compute, Same);
 }
 
+TEST_CASE("a lookahead written past the cache is right at any alignment", "[instruction_sets]") {
+  const size_t offset = GENERATE(range(0, 16));
+  const auto compute = [&] {
+    std::vector<float> weights = RandomFloats(kSize, 1);
+    std::vector<float> residual = RandomFloats(kSize, 2);
+    alignas(64) std::array<float, kSize + 16> memory{};
+    const BlockArrays block{.size = kSize,
+                            .weights = weights.data(),
+                            .residual = residual.data(),
+                            .lookahead = &memory[offset]};
+    DensePass(block, {}, /*threshold=*/2, {}, /*bypass_cache=*/true);
+    std::ranges::transform(weights, residual, weights.begin(), std::plus());
+    CHECK(std::equal(weights.begin(), weights.end(), block.lookahead));
+    return std::vector(memory.begin(), memory.end());
+  };
+  AgainstScalar(compute, Same);
+}
+
 TEST_CASE("moving, adding and transposing give the same bits on every instruction set",
           "[instruction_sets]") {
   const bool bf16 = GENERATE(false, true);

@@ -17,6 +17,9 @@ namespace {
 // Below this many entries, waking the other threads costs more than they save.
 constexpr size_t kLeastThreadedEntries = 16384;
 
+// The arrays of a larger model leave the cache before the next step reads them.
+constexpr size_t kMostCachedWeights = size_t{4} << 20;
+
 Status OutOfMemory(size_t bytes) {
   return Failed("out of memory: at least {} is needed", HumanBytes(static_cast<double>(bytes)));
 }
@@ -73,8 +76,10 @@ void CpuDevice::Download(void* host, const void* device, size_t bytes) {
 
 void CpuDevice::Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
                         std::span<Delta> deltas, std::span<BlockStats> stats, Stream /*stream*/) {
+  size_t weights = 0;
+  for (const BlockArrays& block : blocks) weights += block.size;
   pool_.ForEach(blocks.size(), [&](size_t i, size_t thread) {
-    selectors_[thread].Release(blocks[i], step, deltas[i], stats[i]);
+    selectors_[thread].Release(blocks[i], step, weights > kMostCachedWeights, deltas[i], stats[i]);
   });
 }
 

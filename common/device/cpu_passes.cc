@@ -1,5 +1,7 @@
 #include "common/device/cpu_passes.h"
 
+#include <hwy/cache_control.h>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/device/cpu_passes.cc"
 #include <hwy/foreach_target.h>  // includes this file again for each instruction set
@@ -55,7 +57,8 @@ HWY_INLINE hn::Vec<D> Optimize(D d, const BlockArrays& block, const OptimizerSte
 // `block` and `step` are copies, so that the compiler knows that no store changes them.
 template <typename D>
 HWY_INLINE void PassRange(D d, const BlockArrays block, const OptimizerStep step, float threshold,
-                          Candidates out, size_t begin, size_t end, PassResult& result) {
+                          Candidates out, bool bypass_cache, size_t begin, size_t end,
+                          PassResult& result) {
   const hn::RebindToUnsigned<D> du;
   const auto lanes = hn::Iota(du, 0);
   auto squares = hn::Zero(d);
@@ -67,7 +70,9 @@ HWY_INLINE void PassRange(D d, const BlockArrays block, const OptimizerStep step
       hn::StoreU(residual, d, block.residual + i);
     }
     if (block.lookahead != nullptr) {
-      hn::StoreU(hn::Add(hn::LoadU(d, block.weights + i), residual), d, block.lookahead + i);
+      const auto ahead = hn::Add(hn::LoadU(d, block.weights + i), residual);
+      bypass_cache ? hn::Stream(ahead, d, block.lookahead + i)
+                   : hn::StoreU(ahead, d, block.lookahead + i);
     }
     squares = hn::MulAdd(residual, residual, squares);
     const auto large = hn::Ge(hn::Abs(residual), hn::Set(d, threshold));
@@ -111,11 +116,14 @@ HWY_INLINE void AddRange(D d, const float* values, float sign, float* target, si
 size_t WholeVectors(size_t count) { return count - count % hn::Lanes(Wide()); }
 
 PassResult DensePassFor(const BlockArrays& block, const OptimizerStep& step, float threshold,
-                        Candidates out) {
+                        Candidates out, bool bypass_cache) {
+  const bool aligned =
+      reinterpret_cast<uintptr_t>(block.lookahead) % (hn::Lanes(Wide()) * sizeof(float)) == 0;
   PassResult result{};
   const size_t whole = WholeVectors(block.size);
-  PassRange(Wide(), block, step, threshold, out, 0, whole, result);
-  PassRange(Single(), block, step, threshold, out, whole, block.size, result);
+  PassRange(Wide(), block, step, threshold, out, bypass_cache && aligned, 0, whole, result);
+  if (bypass_cache) hwy::FlushStream();
+  PassRange(Single(), block, step, threshold, out, false, whole, block.size, result);
   return result;
 }
 
@@ -164,8 +172,8 @@ HWY_EXPORT(SumSquaresFor);
 HWY_EXPORT(InstructionSetFor);
 
 PassResult DensePass(const BlockArrays& block, const OptimizerStep& step, float threshold,
-                     Candidates out) {
-  return HWY_DYNAMIC_DISPATCH(DensePassFor)(block, step, threshold, out);
+                     Candidates out, bool bypass_cache) {
+  return HWY_DYNAMIC_DISPATCH(DensePassFor)(block, step, threshold, out, bypass_cache);
 }
 
 void MoveValues(float* residual, bool bf16, std::span<float> values) {

@@ -22,8 +22,9 @@ struct PassResult {
 
 // The one pass over a block: runs the optimizer if the block has a gradient, writes the
 // lookahead, and collects the residual entries whose magnitude is at least `threshold`, in order.
+// With `bypass_cache` the lookahead goes straight to memory, which saves reading its old lines.
 PassResult DensePass(const BlockArrays& block, const OptimizerStep& step, float threshold,
-                     Candidates out);
+                     Candidates out, bool bypass_cache = false);
 
 // Moves the residual to `values`, apart from what rounding to bfloat16 or kLeastSent leaves.
 void MoveValues(float* residual, bool bf16, std::span<float> values);

@@ -26,8 +26,8 @@ float MeanMagnitude(std::span<const float> values) {
 
 }  // namespace
 
-void Selector::Release(const BlockArrays& block, const OptimizerStep& step, Delta& delta,
-                       BlockStats& stats) {
+void Selector::Release(const BlockArrays& block, const OptimizerStep& step, bool bypass_cache,
+                       Delta& delta, BlockStats& stats) {
   if (positions_.size() < block.size + kCandidateSlack) {
     positions_.resize(block.size + kCandidateSlack);
     values_.resize(block.size + kCandidateSlack);
@@ -35,7 +35,7 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, Delt
   const Candidates candidates{positions_.data(), values_.data()};
   const Rule& rule = block.rule;
   if (!rule.sparse()) {
-    const PassResult pass = DensePass(block, step, kNoCandidates, candidates);
+    const PassResult pass = DensePass(block, step, kNoCandidates, candidates, bypass_cache);
     delta.entries.clear();
     delta.magnitude = 0;
     delta.bf16 = rule.select == Select::kBf16;
@@ -50,7 +50,8 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, Delt
   const bool fixed = rule.select == Select::kFixed;
   const float guess =
       stats.threshold > 0 ? std::max(kGuess * stats.threshold, kLeastSent) : kNoCandidates;
-  const PassResult pass = DensePass(block, step, fixed ? rule.threshold : guess, candidates);
+  const PassResult pass =
+      DensePass(block, step, fixed ? rule.threshold : guess, candidates, bypass_cache);
   delta.Clear();
   stats.residual_squares = pass.residual_squares;
   if (!std::isfinite(pass.residual_squares)) return;

@@ -13,7 +13,7 @@ namespace weir {
 // too high, a sample of the residual, now in cache, gives a new one for a second scan.
 class Selector {
  public:
-  void Release(const BlockArrays& block, const OptimizerStep& step, Delta& delta,
+  void Release(const BlockArrays& block, const OptimizerStep& step, bool bypass_cache, Delta& delta,
                BlockStats& stats);
 
  private:
