@@ -24,7 +24,7 @@ def bare_seconds(sizes: Any, workers: int) -> float:
     return mean(float(copy.communicate(timeout=600)[0]) for copy in copies)
 
 
-def train(job: Path, workers: int, extra: list[str]) -> tuple[float, int, int]:
+def train(job: Path, workers: int) -> tuple[float, int, int]:
     """Returns the seconds a step, waiting included, and a worker's and the shard's peak bytes."""
     overrides = {
         "cluster.servers": free_addresses(1),
@@ -32,7 +32,7 @@ def train(job: Path, workers: int, extra: list[str]) -> tuple[float, int, int]:
         "training.threads": 1,
         "output": "out",
     }
-    words = [job.resolve(), *set_options(overrides), *extra]
+    words = [job.resolve(), *set_options(overrides)]
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder = Path(name)
         commands = [["server", *words]] + [["worker", *words, "--device=cpu"]] * workers
@@ -48,9 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", nargs="?", type=Path, default=ROOT / "bench" / "wide.yaml")
     parser.add_argument("--repeats", type=int, default=11)
-    parser.add_argument("--ratio", type=float, help="instead of the job's compression.ratio")
     arguments = parser.parse_args()
-    extra = set_options({"compression.ratio": arguments.ratio}) if arguments.ratio else []
     sizes = report("check", arguments.job, {})
     weights = sizes["parameters"]
     excused = sizes["worker_data_bytes"] + sizes["worker_activation_bytes"]
@@ -62,7 +60,7 @@ def main() -> None:
         bare = [bare_seconds(sizes, workers)]
         runs = []
         for _ in range(arguments.repeats):
-            runs.append(train(arguments.job, workers, extra))
+            runs.append(train(arguments.job, workers))
             bare.append(bare_seconds(sizes, workers))
         steps, worker_peaks, shard_peaks = zip(*runs, strict=True)
         ratios = [step / mean(bare[i : i + 2]) for i, step in enumerate(steps)]

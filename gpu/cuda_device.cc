@@ -8,7 +8,7 @@
 namespace weir {
 namespace {
 
-// Lower than the CPU's first guess, because a miss costs a GPU a slow scan of the whole block.
+// Lower than the CPU's guess, because a miss costs a GPU a slow scan of the whole block.
 constexpr float kGuess = 0.8F;
 constexpr uint32_t kMarkWordsPerTile = kTileSize / 32;
 

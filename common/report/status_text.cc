@@ -58,11 +58,11 @@ std::string ProgressLine(const JobStatus& status) {
 
 std::string ResultText(const JobStatus& status) {
   std::string text =
-      fmt::format("{} {}: {} steps, {} samples in {} ({} samples/s)\n", OneLine(status.name),
+      fmt::format("{} {}: {} steps, {} samples in {} ({} samples/s)", OneLine(status.name),
                   status.state, Count(status.steps), Count(status.samples),
                   HumanSeconds(status.train_seconds), HumanCount(status.samples_per_second));
-  if (!status.workers.empty())
-    text.insert(text.size() - 1, " on " + OneLine(status.workers[0].device));
+  if (!status.workers.empty()) text += " on " + OneLine(status.workers[0].device);
+  text += "\n";
   if (!status.test_loss && status.train_loss) {
     text += fmt::format("training loss {:.4g}\n", *status.train_loss);
   }

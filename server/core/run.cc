@@ -4,7 +4,6 @@ namespace weir {
 
 Run::Run(const Job& job, Welcome welcome, Shard shard, bool coordinator)
     : welcome_(std::move(welcome)),
-
       batch_size_(job.training.batch_size),
       version_{.term = welcome_.term},
       shard_(std::move(shard)),

@@ -41,7 +41,6 @@ class Run {
   std::vector<Grant> Deal();
 
   Welcome welcome_;
-
   int64_t batch_size_;
   Version version_;
   Shard shard_;

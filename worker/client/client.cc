@@ -11,7 +11,6 @@ StatusOr<Client> Client::Create(const Job& job, const Manifest& manifest, uint64
                                 const Identity& identity, Device& device) {
   WEIR_ASSIGN(Replica replica, Replica::Create(job, manifest, device));
   Client client(job, std::move(replica));
-  client.name_ = "worker " + identity.name;
   client.hello_ = {.worker_id = worker_id, .settings = AgreedSettings(job), .identity = identity};
   client.samples_per_epoch_ = manifest.samples;
   client.shards_.resize(job.cluster.shards);
@@ -97,7 +96,7 @@ Status Client::Handle(const Envelope& envelope) {
       return Failed("{} ended the job before this worker had finished", sender());
     }
     ended_ = true;
-    return OutcomeOf(*end, sender(), name_);
+    return OutcomeOf(*end, sender(), name());
   }
   if (const auto* lost = std::get_if<Lost>(&envelope.message)) {
     return Failed("lost {}: {}", sender(), lost->reason);
@@ -187,7 +186,7 @@ void Client::Leave(const Status& failure) {
   current_.reset();
   const size_t greeted = shards_[0].welcomed ? shards_.size() : 1;
   for (PeerId shard = 0; shard < greeted; ++shard)
-    outbox_.push_back({shard, EndFor(failure, name_)});
+    outbox_.push_back({shard, EndFor(failure, name())});
 }
 
 TrainingMeasures Client::Measures() const {

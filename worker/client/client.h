@@ -69,10 +69,10 @@ class Client {
   Status Accept(const Grant& grant);
   void GoIdleIfOutOfSamples();
   int64_t Clock() const;
+  std::string name() const { return "worker " + hello_.identity.name; }
 
   const Job* job_;
   Replica replica_;
-  std::string name_;
   Hello hello_;
   int64_t samples_per_epoch_ = 0;
   std::vector<Envelope> outbox_;
