@@ -95,7 +95,7 @@ case "${1:-build}" in
     install_missing clang-format clang-tidy git shellcheck
     use_python_tools
     git ls-files -z '*.cc' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
-    shellcheck build.sh .ci/run
+    git ls-files -z "*.sh" .ci/run | xargs -0 shellcheck
     ruff format --check --quiet
     ruff check --quiet
     mypy

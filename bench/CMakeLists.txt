@@ -1,2 +1,5 @@
 add_executable(bare_products bare_products.cc)
 target_link_libraries(bare_products PRIVATE weir_cpu)
+
+add_executable(weir_bare gpu/bare.cc)
+target_link_libraries(weir_bare PRIVATE weir_selftest)

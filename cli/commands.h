@@ -39,5 +39,6 @@ Status StatusCommand(const Arguments& arguments);
 Status ExportCommand(const Arguments& arguments);
 Status EvalCommand(const Arguments& arguments);
 Status PredictCommand(const Arguments& arguments);
+Status SelfTestCommand(const Arguments& arguments);
 
 }  // namespace weir

@@ -50,6 +50,10 @@ class CommandLine {
     eval.add_option("--labels", arguments_.labels, "IDX or .npy file")->required();
     AddJson(eval);
     AddModelCommand("predict", "Write a model's predictions as CSV", PredictCommand);
+
+    CLI::App& selftest = Add("selftest", "Check and time this machine's device", SelfTestCommand);
+    AddDevice(selftest);
+    AddJson(selftest);
   }
 
   Status Run(int count, char** words) {

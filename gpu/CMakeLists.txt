@@ -23,7 +23,7 @@ set(CMAKE_CUDA_STANDARD 20)
 find_package(CUDAToolkit REQUIRED)
 
 add_library(weir_cuda MODULE
-  cuda_device.cc cuda_layers.cc delta_kernels.cu layer_kernels.cu plugin.cc)
+  cuda_device.cc cuda_layers.cc delta_kernels.cu feeder.cc layer_kernels.cu memory.cc plugin.cc)
 target_link_libraries(weir_cuda PRIVATE weir_base CUDA::cublas CUDA::cudart_static)
 # Without fused multiply-adds, the optimizer stores the same bits as on a CPU.
 target_compile_options(weir_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false

@@ -3,33 +3,33 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/base/text.h"
+#include "common/base/time.h"
 
 namespace weir {
 namespace {
 
-// Lower than the CPU's guess, because a miss costs a GPU a slow scan of the whole block.
+// Lower than the CPU's guess, because a miss in any block holds up the whole launch.
 constexpr float kGuess = 0.8F;
 constexpr uint32_t kMarkWordsPerTile = kTileSize / 32;
 
-StatusOr<std::shared_ptr<void>> AllocateAt(CudaDevice::Place place, size_t bytes) {
-  const bool host = place == CudaDevice::Place::kMappedHost;
-  void* memory = nullptr;
-  bytes = std::max<size_t>(bytes, 1);
-  // With unified addressing, kernels reach mapped memory by the host's pointer.
-  const cudaError_t error =
-      host ? cudaHostAlloc(&memory, bytes, cudaHostAllocMapped) : cudaMalloc(&memory, bytes);
-  if (error == cudaSuccess) return std::shared_ptr<void>(memory, host ? cudaFreeHost : cudaFree);
-  cudaGetLastError();  // reported here, so the next Wait must not see it
-  return Failed("cannot allocate {} of {} memory: {}", HumanBytes(static_cast<double>(bytes)),
-                host ? "pinned" : "GPU", cudaGetErrorString(error));
-}
+// The message buffer holds this many of the longest messages, as far as the bytes allow.
+constexpr size_t kBufferedMessages = 16;
+constexpr size_t kBufferBytes = size_t{64} << 20;
 
 // Keeps what follows aligned for 16-byte accesses.
 size_t WholeQuads(size_t words) { return (words + 3) / 4 * 4; }
 
 size_t MostWords(const BlockArrays& block) {
   return WholeQuads(block.rule.select == Select::kLargest ? block.rule.count : block.size);
+}
+
+size_t SparseWords(const BlockArrays& block) { return block.rule.sparse() ? MostWords(block) : 0; }
+
+size_t WordsOf(const Delta& delta) { return delta.values.size() + delta.entries.size(); }
+
+float GuessFor(const Rule& rule, const BlockStats& last) {
+  if (rule.select == Select::kFixed) return std::max(rule.threshold, kLeastSent);
+  return last.threshold > 0 ? std::max(kGuess * last.threshold, kLeastSent) : HUGE_VALF;
 }
 
 void Collect(const ReleaseTask& task, Delta& delta) {
@@ -46,36 +46,30 @@ void Collect(const ReleaseTask& task, Delta& delta) {
 
 }  // namespace
 
+CudaDevice::CudaDevice(std::string name) : name_(std::move(name)) {
+  Grow(partial_sums_, kMaxPartialSums);
+  Grow(sums_, 1);
+}
+
 void CudaDevice::Check(cudaError_t error) {
   if (error != cudaSuccess) Fail(Failed("{} failed: {}", name_, cudaGetErrorString(error)));
 }
 
 StatusOr<std::shared_ptr<void>> CudaDevice::AllocateBytes(size_t bytes) {
   WEIR_ASSIGN(std::shared_ptr<void> memory, AllocateAt(Place::kDevice, bytes));
-  Check(cudaMemset(memory.get(), 0, bytes));
+  Check(cudaMemsetAsync(memory.get(), 0, bytes, nullptr));
+  WEIR_TRY(Wait());  // other streams do not wait for this one
   return memory;
 }
 
-void* CudaDevice::ReserveBytes(Scratch& scratch, size_t bytes) {
-  if (ok() && bytes > scratch.bytes) {
-    Check(cudaDeviceSynchronize());  // earlier kernels may still use the old memory
-    scratch.memory.reset();
-    scratch.bytes = bytes + bytes / 8;
-    StatusOr<std::shared_ptr<void>> memory = AllocateAt(scratch.place, scratch.bytes);
-    Fail(memory.status());
-    if (memory.ok()) scratch.memory = *std::move(memory);
-  }
-  return ok() ? scratch.memory.get() : nullptr;
-}
-
-// A copy from pageable memory has read its source when it returns.
 template <typename T>
-const T* CudaDevice::Stage(Scratch& scratch, const std::vector<T>& values, cudaStream_t stream) {
-  T* staged = Reserve<T>(scratch, values.size());
-  if (ok())
-    Check(cudaMemcpyAsync(staged, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice,
-                          stream));
-  return staged;
+void CudaDevice::Grow(Scratch<T>& scratch, size_t count) {
+  if (!ok() || count <= scratch.count) return;
+  Check(cudaDeviceSynchronize());  // earlier kernels may still use the old memory
+  scratch = {scratch.place};
+  const StatusOr<std::shared_ptr<void>> memory = AllocateAt(scratch.place, count * sizeof(T));
+  Fail(memory.status());
+  if (memory.ok()) scratch = {scratch.place, std::static_pointer_cast<T>(*memory), count};
 }
 
 void CudaDevice::Upload(void* device, const void* host, size_t bytes) {
@@ -86,80 +80,132 @@ void CudaDevice::Download(void* host, const void* device, size_t bytes) {
   Check(cudaMemcpy(host, device, bytes, cudaMemcpyDeviceToHost));
 }
 
-Status CudaDevice::Wait() {
+void CudaDevice::StartUpload(void* device, const void* host, size_t bytes) {
+  feeder_.Copy(device, host, bytes, nullptr);
+}
+
+void CudaDevice::StartDownload(void* host, const void* device, size_t bytes) {
+  Check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, nullptr));
+}
+
+void CudaDevice::Copy(void* to, const void* from, size_t bytes) {
+  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, nullptr));
+}
+
+Status CudaDevice::WaitFor(cudaStream_t stream) {
   Check(cudaGetLastError());
-  Check(cudaStreamSynchronize(nullptr));
+  Check(cudaStreamSynchronize(stream));
+  feeder_.Settled(stream);
   return failure_;
 }
 
-void CudaDevice::Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-                         std::span<Delta> deltas, std::span<BlockStats> stats, Stream stream) {
+Status CudaDevice::Reserve(std::span<const BlockArrays> blocks) {
   size_t tiles = 0;
   size_t words = 0;
-  uint32_t most_tiles = 0;
+  size_t sparse_words = 0;
   for (const BlockArrays& block : blocks) {
     tiles += TilesOf(block.size);
     words += MostWords(block);
-    most_tiles = std::max(most_tiles, TilesOf(block.size));
+    sparse_words += SparseWords(block);
   }
-  auto* marks = Reserve<uint32_t>(marks_, tiles * kMarkWordsPerTile);
-  auto* sums = Reserve<double>(sums_, tiles);
-  auto* out = Reserve<uint32_t>(released_, words);
-  auto* results = Reserve<ReleaseResult>(results_, blocks.size());
-  if (blocks.empty() || !ok()) return;
-
-  release_tasks_.clear();
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    const Rule& rule = blocks[i].rule;
-    const float guess =
-        rule.select == Select::kFixed ? rule.threshold : kGuess * stats[i].threshold;
-    release_tasks_.push_back(
-        {blocks[i], std::max(guess, kLeastSent), marks, sums, out, results + i});
-    marks += size_t{TilesOf(blocks[i].size)} * kMarkWordsPerTile;
-    sums += TilesOf(blocks[i].size);
-    out += MostWords(blocks[i]);
-  }
-  auto* cuda_stream = static_cast<cudaStream_t>(stream);
-  const ReleaseTask* tasks = Stage(tasks_, release_tasks_, cuda_stream);
-  if (!ok()) return;
-  LaunchRelease(tasks, static_cast<uint32_t>(blocks.size()), most_tiles, step, cuda_stream);
-  Check(cudaGetLastError());
-  Check(cudaStreamSynchronize(cuda_stream));
-  for (size_t i = 0; i < blocks.size() && ok(); ++i) {
-    Collect(release_tasks_[i], deltas[i]);
-    stats[i] = results[i].stats;
-  }
+  Grow(marks_, tiles * kMarkWordsPerTile);
+  Grow(selected_, sparse_words);
+  Grow(tile_squares_, tiles);
+  Grow(released_, words);
+  Grow(results_, blocks.size());
+  const size_t message =
+      words * sizeof(uint32_t) + blocks.size() * (sizeof(ReleaseTask) + sizeof(ApplyTask)) + 64;
+  if (ok())
+    Fail(feeder_.Reserve(std::max(message, std::min(kBufferedMessages * message, kBufferBytes))));
+  return failure_;
 }
 
+StatusOr<StepSums> CudaDevice::Release(std::span<const BlockArrays> blocks,
+                                       const OptimizerStep& step, std::span<Delta> deltas,
+                                       std::span<BlockStats> stats, Stream stream) {
+  if (blocks.empty()) return StepSums();
+  WEIR_TRY(Reserve(blocks));
+  tasks_.clear();
+  ReleaseTask next{.marks = marks_.memory.get(),
+                   .selected = selected_.memory.get(),
+                   .tile_squares = tile_squares_.memory.get(),
+                   .out = released_.memory.get(),
+                   .result = results_.memory.get()};
+  uint32_t most_tiles = 0;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    next.block = blocks[i];
+    next.guess = GuessFor(blocks[i].rule, stats[i]);
+    tasks_.push_back(next);
+    const uint32_t tiles = TilesOf(blocks[i].size);
+    most_tiles = std::max(most_tiles, tiles);
+    next.marks += size_t{tiles} * kMarkWordsPerTile;
+    next.selected += SparseWords(blocks[i]);
+    next.tile_squares += tiles;
+    next.out += MostWords(blocks[i]);
+    ++next.result;
+  }
+  auto* cuda_stream = static_cast<cudaStream_t>(stream);
+  const size_t bytes = tasks_.size() * sizeof(ReleaseTask);
+  WEIR_ASSIGN(const Feeder::Part table, feeder_.Take(bytes, cuda_stream));
+  std::memcpy(table.host, tasks_.data(), bytes);
+  feeder_.Copy(table.device, table.host, bytes, cuda_stream);
+
+  Stopwatch watch;
+  Check(cudaEventRecord(release_began_.get(), cuda_stream));
+  LaunchRelease(reinterpret_cast<const ReleaseTask*>(table.device),
+                static_cast<uint32_t>(blocks.size()), most_tiles, step, sums_.memory.get(),
+                cuda_stream);
+  if (step.guard.gradient_squares != nullptr)
+    Check(cudaMemsetAsync(step.guard.gradient_squares, 0, sizeof(double), cuda_stream));
+  Check(cudaEventRecord(release_ended_.get(), cuda_stream));
+  WEIR_TRY(WaitFor(cuda_stream));
+
+  StepSums sums = *sums_.memory;
+  float own_ms = 0;
+  Check(cudaEventElapsedTime(&own_ms, release_began_.get(), release_ended_.get()));
+  sums.queued_seconds = std::max(watch.Lap() - 1e-3 * own_ms, 0.0);
+  for (size_t i = 0; i < blocks.size() && sums.finite(); ++i) {
+    Collect(tasks_[i], deltas[i]);
+    stats[i] = tasks_[i].result->stats;
+  }
+  return sums;
+}
+
+// One copy carries the words of all deltas and then the table.
 void CudaDevice::Apply(std::span<const Addition> additions, Stream stream) {
-  apply_tasks_.clear();
-  apply_words_.clear();
+  size_t words = 0;
+  for (const Addition& addition : additions) words += WholeQuads(WordsOf(*addition.delta));
+  if (words == 0 || !ok()) return;
+  auto* cuda_stream = static_cast<cudaStream_t>(stream);
+  const size_t table_at = words * sizeof(uint32_t);
+  const StatusOr<Feeder::Part> part =
+      feeder_.Take(table_at + additions.size() * sizeof(ApplyTask), cuda_stream);
+  if (!part.ok()) return Fail(part.status());
+
+  size_t first = 0;
+  uint32_t tasks = 0;
   uint32_t longest = 0;
   for (const auto& [target, delta, sign] : additions) {
-    const bool dense = !delta->values.empty();
-    const auto count = static_cast<uint32_t>(dense ? delta->values.size() : delta->entries.size());
+    const auto count = static_cast<uint32_t>(WordsOf(*delta));
     if (count == 0) continue;
-    const size_t first = apply_words_.size();
-    apply_tasks_.push_back({target, first, count, dense, dense ? sign : sign * delta->magnitude});
-    apply_words_.resize(first + WholeQuads(count));
-    const void* words =
-        dense ? static_cast<const void*>(delta->values.data()) : delta->entries.data();
-    std::memcpy(&apply_words_[first], words, count * sizeof(uint32_t));
+    const bool dense = !delta->values.empty();
+    const ApplyTask task{target, first, count, dense, dense ? sign : sign * delta->magnitude};
+    std::memcpy(part->host + table_at + tasks++ * sizeof(task), &task, sizeof(task));
+    std::memcpy(part->host + first * sizeof(uint32_t),
+                dense ? static_cast<const void*>(delta->values.data()) : delta->entries.data(),
+                count * sizeof(uint32_t));
+    first += WholeQuads(count);
     longest = std::max(longest, count);
   }
-  if (apply_tasks_.empty()) return;
-  auto* cuda_stream = static_cast<cudaStream_t>(stream);
-  const ApplyTask* tasks = Stage(tasks_, apply_tasks_, cuda_stream);
-  const uint32_t* words = Stage(words_, apply_words_, cuda_stream);
-  if (ok())
-    LaunchApply(tasks, static_cast<uint32_t>(apply_tasks_.size()), words, longest, cuda_stream);
+  feeder_.Copy(part->device, part->host, table_at + tasks * sizeof(ApplyTask), cuda_stream);
+  LaunchApply(reinterpret_cast<const ApplyTask*>(part->device + table_at), tasks,
+              reinterpret_cast<const uint32_t*>(part->device), longest, cuda_stream);
 }
 
 void CudaDevice::AddSquares(const float* values, size_t count, double* total, Stream stream) {
-  auto* sums = Reserve<double>(sums_, kMaxPartialSums);
-  if (ok())
-    LaunchAddSquares(values, static_cast<int64_t>(count), sums, total,
-                     static_cast<cudaStream_t>(stream));
+  if (!ok()) return;
+  LaunchAddSquares(values, static_cast<int64_t>(count), partial_sums_.memory.get(), total,
+                   static_cast<cudaStream_t>(stream));
 }
 
 }  // namespace weir

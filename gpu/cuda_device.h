@@ -3,65 +3,66 @@
 #include <vector>
 
 #include "common/device/device.h"
+#include "gpu/feeder.h"
 #include "gpu/kernels.h"
 
 namespace weir {
 
 // One GPU's memory and delta kernels. Use it on the thread that selected the GPU. Its scratch
-// memory is ordered by the stream, so work on two streams must not overlap.
+// memory is ordered by the stream, so work on two of the caller's streams must not overlap.
 class CudaDevice final : public Device, private DeltaKernels {
  public:
-  enum class Place : uint8_t { kDevice, kMappedHost };
-
-  // Memory that grows when it has to, and then forgets its contents.
-  struct Scratch {
-    Place place = Place::kDevice;
-    std::shared_ptr<void> memory;
-    size_t bytes = 0;
-  };
-
-  explicit CudaDevice(std::string name) : name_(std::move(name)) {}
+  explicit CudaDevice(std::string name);
 
   std::string name() const override { return name_; }
   DeltaKernels& delta_kernels() override { return *this; }
+  std::pmr::memory_resource* host_memory() override { return PinnedResource(); }
   void Upload(void* device, const void* host, size_t bytes) override;
   void Download(void* host, const void* device, size_t bytes) override;
-  Status Wait() override;
+  void StartUpload(void* device, const void* host, size_t bytes) override;
+  void StartDownload(void* host, const void* device, size_t bytes) override;
+  void Copy(void* to, const void* from, size_t bytes) override;
+  Status Wait() override { return WaitFor(nullptr); }
 
   // After the first failure, which Wait reports, no more work is started.
   bool ok() const { return failure_.ok(); }
   void Fail(const Status& failure) { failure_.Update(failure); }
 
-  // Null after a failure.
-  template <typename T>
-  T* Reserve(Scratch& scratch, size_t count) {
-    return static_cast<T*>(ReserveBytes(scratch, count * sizeof(T)));
-  }
-
  private:
-  StatusOr<std::shared_ptr<void>> AllocateBytes(size_t bytes) override;
-  void* ReserveBytes(Scratch& scratch, size_t bytes);
-  void Check(cudaError_t error);
-
+  // Memory that grows when it has to, and then forgets its contents.
   template <typename T>
-  const T* Stage(Scratch& scratch, const std::vector<T>& values, cudaStream_t stream);
+  struct Scratch {
+    Place place = Place::kDevice;
+    std::shared_ptr<T> memory;
+    size_t count = 0;
+  };
 
-  void Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-               std::span<Delta> deltas, std::span<BlockStats> stats, Stream stream) override;
+  StatusOr<std::shared_ptr<void>> AllocateBytes(size_t bytes) override;
+  template <typename T>
+  void Grow(Scratch<T>& scratch, size_t count);
+  void Check(cudaError_t error);
+  Status WaitFor(cudaStream_t stream);
+
+  Status Reserve(std::span<const BlockArrays> blocks) override;
+  StatusOr<StepSums> Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+                             std::span<Delta> deltas, std::span<BlockStats> stats,
+                             Stream stream) override;
   void Apply(std::span<const Addition> additions, Stream stream) override;
   void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
 
   std::string name_;
   Status failure_;
-  std::vector<ReleaseTask> release_tasks_;
-  std::vector<ApplyTask> apply_tasks_;
-  std::vector<uint32_t> apply_words_;
-  Scratch tasks_;
-  Scratch words_;
-  Scratch marks_;
-  Scratch sums_;
-  Scratch released_{Place::kMappedHost};
-  Scratch results_{Place::kMappedHost};
+  Feeder feeder_;
+  CudaEvent release_began_ = MakeEvent(cudaEventDefault);
+  CudaEvent release_ended_ = MakeEvent(cudaEventDefault);
+  std::vector<ReleaseTask> tasks_;
+  Scratch<uint32_t> marks_;
+  Scratch<uint32_t> selected_;
+  Scratch<double> tile_squares_;
+  Scratch<double> partial_sums_;
+  Scratch<uint32_t> released_{Place::kPinned};
+  Scratch<ReleaseResult> results_{Place::kPinned};
+  Scratch<StepSums> sums_{Place::kPinned};
 };
 
 }  // namespace weir

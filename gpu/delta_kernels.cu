@@ -60,12 +60,21 @@ __device__ float DenseValue(float held, Select select) {
   return __uint_as_float((bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U);  // ties to even
 }
 
+// Whole warps call it, each lane with the marks of its quad. Eight lanes share a word.
+__device__ void StoreMarks(uint32_t marks, uint32_t at, uint32_t* words) {
+  for (int distance = 1; distance < 8; distance *= 2)
+    marks |= __shfl_xor_sync(kAllLanes, marks, distance);
+  if (at % kWarp == 0) words[at / kWarp] = marks;
+}
+
 // Grid: blocks x tiles.
 __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
   const ReleaseTask task = tasks[blockIdx.x];
   const BlockArrays& block = task.block;
   const uint32_t begin = blockIdx.y * kTileSize;
-  if (begin >= block.size) return;
+  const StepSums sums = step.guard.Read();
+  if (begin >= block.size || !sums.finite()) return;
+  step.Clip(sums);
   const bool dense = block.rule.select == Select::kBf16 || block.rule.select == Select::kFloat32;
   float squares = 0;
   for (uint32_t at = begin + Quad::kSize * threadIdx.x; at < begin + kTileSize;
@@ -87,10 +96,7 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
     Store(ahead, block.lookahead, at, block.size);
     if (dense) Store(sent, reinterpret_cast<float*>(task.out), at, block.size);
     if (dense || block.gradient != nullptr) Store(residual, block.residual, at, block.size);
-    // Eight lanes share a word of marks.
-    for (int distance = 1; distance < 8; distance *= 2)
-      marks |= __shfl_xor_sync(kAllLanes, marks, distance);
-    if (at % kWarp == 0) task.marks[at / kWarp] = marks;
+    StoreMarks(marks, at, task.marks);
   }
   const double total = BlockSums<double>(squares).total;
   if (threadIdx.x == 0) task.tile_squares[blockIdx.y] = total;
@@ -101,8 +107,8 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
 class Stretch {
  public:
   __device__ explicit Stretch(const ReleaseTask& task)
-      : residual_(task.block.residual), marks_(task.marks), size_(task.block.size) {
-    const uint32_t words = (size_ + kWarp - 1) / kWarp;
+      : residual_(task.block.residual), marks_(task.marks) {
+    const uint32_t words = (task.block.size + kWarp - 1) / kWarp;
     const uint32_t each = (words + kSelectThreads - 1) / kSelectThreads;
     first_ = threadIdx.x * each;
     end_ = first_ + each < words ? first_ + each : words;
@@ -112,16 +118,6 @@ class Stretch {
     uint32_t count = 0;
     for (uint32_t word = first_; word < end_; ++word) count += __popc(marks_[word]);
     return count;
-  }
-
-  __device__ void MarkAgain(float least) const {
-    for (uint32_t word = first_; word < end_; ++word) {
-      uint32_t marks = 0;
-      for (uint32_t bit = 0; bit < kWarp && word * kWarp + bit < size_; ++bit) {
-        if (fabsf(residual_[word * kWarp + bit]) >= least) marks |= 1U << bit;
-      }
-      marks_[word] = marks;
-    }
   }
 
   // Calls visit(position, bits of the magnitude) for each marked entry, in order.
@@ -137,8 +133,7 @@ class Stretch {
 
  private:
   const float* residual_;
-  uint32_t* marks_;
-  uint32_t size_;
+  const uint32_t* marks_;
   uint32_t first_;
   uint32_t end_;
 };
@@ -172,8 +167,34 @@ __device__ Cut FindCut(const Stretch& stretch, uint32_t count) {
   return cut;
 }
 
+// After a guess that was too high, or none: lowers it ever faster until enough entries are marked.
+__device__ uint32_t MarkEnough(const ReleaseTask& task, const Stretch& stretch, double squares) {
+  static_assert(kSelectThreads * Quad::kSize == kTileSize);
+  const BlockArrays& block = task.block;
+  float least = fminf(task.guess, 4 * static_cast<float>(sqrt(squares / block.size)));
+  float factor = 0.7F;
+  while (true) {
+    least = fmaxf(least * factor, kLeastSent);
+    factor *= factor;
+    for (uint32_t begin = 0; begin < block.size; begin += kTileSize) {
+      const uint32_t at = begin + Quad::kSize * threadIdx.x;
+      const Quad residual = Load(block.residual, at, block.size);
+      uint32_t marks = 0;
+      for (uint32_t i = 0; i < Quad::kSize; ++i)
+        marks |= fabsf(residual[i]) >= least ? 1U << (at + i) % kWarp : 0;
+      StoreMarks(marks, at, task.marks);
+    }
+    __syncthreads();
+    const uint32_t count = BlockSums(stretch.CountMarks()).total;
+    if (count >= block.rule.count || least == kLeastSent) return count;
+  }
+}
+
 // Grid: one thread block for each block.
-__global__ void __launch_bounds__(kSelectThreads) SelectEntries(const ReleaseTask* tasks) {
+__global__ void __launch_bounds__(kSelectThreads)
+    SelectEntries(const ReleaseTask* tasks, StepGuard guard, StepSums* sums) {
+  if (blockIdx.x == 0 && threadIdx.x == 0) *sums = guard.Read();
+  if (!guard.Read().finite()) return;
   const ReleaseTask& task = tasks[blockIdx.x];
   const Rule rule = task.block.rule;
   const bool has_tile = threadIdx.x * kTileSize < task.block.size;
@@ -181,10 +202,8 @@ __global__ void __launch_bounds__(kSelectThreads) SelectEntries(const ReleaseTas
   const Stretch stretch(task);
   uint32_t count = BlockSums(stretch.CountMarks()).total;
   const bool largest = rule.select == Select::kLargest;
-  if (largest && count < rule.count && task.guess > kLeastSent) {
-    stretch.MarkAgain(kLeastSent);
-    count = BlockSums(stretch.CountMarks()).total;
-  }
+  if (largest && count < rule.count && squares < HUGE_VAL)
+    count = MarkEnough(task, stretch, squares);
   if (count == 0 || !(squares < HUGE_VAL)) {
     if (threadIdx.x == 0) *task.result = {0, 0, {rule.threshold, squares}};
     return;
@@ -212,10 +231,12 @@ __global__ void __launch_bounds__(kSelectThreads) SelectEntries(const ReleaseTas
     const float before = task.block.residual[position];
     const float after = before - copysignf(magnitude, before);
     task.block.residual[position] = after;
-    task.out[place++] = 2 * position + (before < 0 ? 1 : 0);
+    task.selected[place++] = 2 * position + (before < 0 ? 1 : 0);
     fall += before * before - after * after;
   });
   const double left = squares - BlockSums(fall).total;
+  // That sum was a barrier. Adjacent lanes now write adjacent words, as the bus to the host likes.
+  for (uint32_t i = threadIdx.x; i < count; i += kSelectThreads) task.out[i] = task.selected[i];
   if (threadIdx.x == 0) *task.result = {count, magnitude, {threshold, left > 0 ? left : 0}};
 }
 
@@ -256,9 +277,9 @@ __global__ void AddPartialSums(const double* partial_sums, uint32_t count, doubl
 }  // namespace
 
 void LaunchRelease(const ReleaseTask* tasks, uint32_t count, uint32_t most_tiles,
-                   const OptimizerStep& step, cudaStream_t stream) {
+                   const OptimizerStep& step, StepSums* sums, cudaStream_t stream) {
   Launch(DensePass, {count, most_tiles}, kThreads, stream, tasks, step);
-  Launch(SelectEntries, count, kSelectThreads, stream, tasks);
+  Launch(SelectEntries, count, kSelectThreads, stream, tasks, step.guard, sums);
 }
 
 void LaunchApply(const ApplyTask* tasks, uint32_t count, const uint32_t* words, uint32_t longest,

@@ -3,8 +3,9 @@
 
 #include <cuda_runtime_api.h>
 
-#include "common/device/delta_kernels.h"
+#include "common/device/block_arrays.h"
 #include "common/device/layer_kernels.h"
+#include "common/device/optimizer_step.h"
 
 namespace weir {
 
@@ -23,14 +24,16 @@ struct ReleaseTask {
   BlockArrays block;
   float guess;            // the dense pass marks the entries at or above this
   uint32_t* marks;        // scratch: a bit for each weight of each tile
+  uint32_t* selected;     // scratch: as long as `out`, for a sparse rule
   double* tile_squares;   // scratch: one for each tile
-  uint32_t* out;          // mapped host memory: the entries, or a dense delta's values
-  ReleaseResult* result;  // mapped host memory
+  uint32_t* out;          // pinned: the entries, or a dense delta's values
+  ReleaseResult* result;  // pinned
 };
 
-// Two launches for all blocks: the dense pass, then the selection. `tasks` is on the device.
+// Two launches for all blocks: the dense pass, then the selection. `tasks` is on the device,
+// and `sums` is pinned.
 void LaunchRelease(const ReleaseTask* tasks, uint32_t count, uint32_t most_tiles,
-                   const OptimizerStep& step, cudaStream_t stream);
+                   const OptimizerStep& step, StepSums* sums, cudaStream_t stream);
 
 struct ApplyTask {
   float* target;
@@ -54,7 +57,8 @@ void LaunchActivationGradient(Activation activation, int64_t count, const float*
                               float* gradient);
 void LaunchColumnSums(int64_t rows, int64_t width, const float* values, float* sums);
 void LaunchDropout(DropoutMask mask, int64_t count, const float* x, float* y);
+inline constexpr uint32_t kMaxPartialScores = 8192;
 void LaunchScore(Loss loss, int64_t rows, int64_t width, const float* outputs, const float* targets,
-                 float* gradient, Score* row_scores, Score* score);
+                 float* gradient, Score* partial_scores, Score* score);
 
 }  // namespace weir

@@ -39,18 +39,24 @@ __global__ void ActivationGradient(Activation activation, int64_t count, const f
   });
 }
 
-// A thread block sums kWarp columns; each of its warps takes every eighth row.
+// A thread block sums kWarp columns: eight threads span them, and the others take other rows.
 __global__ void ColumnSums(int64_t rows, int64_t width, const float* values, float* sums) {
-  __shared__ float parts[kThreads];  // NOLINT(modernize-avoid-c-arrays)
-  const int64_t column = int64_t{blockIdx.x} * kWarp + threadIdx.x % kWarp;
-  float sum = 0;
-  for (int64_t row = threadIdx.x / kWarp; row < rows && column < width; row += kThreads / kWarp) {
-    sum += values[row * width + column];
+  constexpr uint32_t kAcross = kWarp / Quad::kSize;
+  __shared__ float parts[kThreads * Quad::kSize];  // NOLINT(modernize-avoid-c-arrays)
+  const int64_t first = int64_t{blockIdx.x} * kWarp;
+  const int64_t at = first + int64_t{threadIdx.x % kAcross} * Quad::kSize;
+  Quad own{};
+  for (int64_t row = threadIdx.x / kAcross; row < rows; row += kThreads / kAcross) {
+    const Quad quad = Load(values + row * width, at, width);
+    for (uint32_t i = 0; i < Quad::kSize; ++i) own[i] += quad[i];
   }
-  parts[threadIdx.x] = sum;
+  for (uint32_t i = 0; i < Quad::kSize; ++i) parts[threadIdx.x * Quad::kSize + i] = own[i];
   __syncthreads();
+  const int64_t column = first + threadIdx.x;
   if (threadIdx.x >= kWarp || column >= width) return;
-  for (uint32_t part = threadIdx.x + kWarp; part < kThreads; part += kWarp) sum += parts[part];
+  float sum = 0;
+  for (uint32_t part = threadIdx.x; part < kThreads * Quad::kSize; part += kWarp)
+    sum += parts[part];
   sums[column] = sum;
 }
 
@@ -103,8 +109,9 @@ __device__ Score MeanSquaredError(const float* outputs, int width, const float* 
 }
 
 __global__ void ScoreRows(Loss loss, int64_t rows, int width, const float* outputs,
-                          const float* targets, float* gradient, Score* row_scores) {
+                          const float* targets, float* gradient, Score* partial_scores) {
   const float scale = 1 / static_cast<float>(rows);
+  Score sum;
   for (int64_t row = FirstIndex() / kWarp; row < rows; row += IndexStride() / kWarp) {
     const float* values = outputs + row * width;
     float* slope = gradient != nullptr ? gradient + row * width : nullptr;
@@ -112,16 +119,17 @@ __global__ void ScoreRows(Loss loss, int64_t rows, int width, const float* outpu
         loss == Loss::kCrossEntropy
             ? CrossEntropy(values, width, static_cast<int>(targets[row]), scale, slope)
             : MeanSquaredError(values, width, targets + row * width, scale, slope);
-    if (threadIdx.x % kWarp == 0) row_scores[row] = score;
+    sum = {sum.loss + score.loss, sum.correct + score.correct};
   }
+  if (threadIdx.x % kWarp == 0) partial_scores[FirstIndex() / kWarp] = sum;
 }
 
-__global__ void SumScores(int64_t rows, const Score* row_scores, Score* score) {
+__global__ void SumScores(uint32_t count, const Score* partial_scores, Score* score) {
   double loss = 0;
   double correct = 0;
-  for (int64_t row = threadIdx.x; row < rows; row += kThreads) {
-    loss += row_scores[row].loss;
-    correct += row_scores[row].correct;
+  for (uint32_t i = threadIdx.x; i < count; i += kThreads) {
+    loss += partial_scores[i].loss;
+    correct += partial_scores[i].correct;
   }
   loss = BlockSums(loss).total;
   correct = BlockSums(correct).total;
@@ -152,10 +160,12 @@ void LaunchDropout(DropoutMask mask, int64_t count, const float* x, float* y) {
 }
 
 void LaunchScore(Loss loss, int64_t rows, int64_t width, const float* outputs, const float* targets,
-                 float* gradient, Score* row_scores, Score* score) {
-  Launch(ScoreRows, BlocksFor(rows * kWarp), kThreads, nullptr, loss, rows, static_cast<int>(width),
-         outputs, targets, gradient, row_scores);
-  Launch(SumScores, 1, kThreads, nullptr, rows, row_scores, score);
+                 float* gradient, Score* partial_scores, Score* score) {
+  constexpr uint32_t kWarps = kThreads / kWarp;
+  const uint32_t blocks = std::min(BlocksFor(rows * kWarp), kMaxPartialScores / kWarps);
+  Launch(ScoreRows, blocks, kThreads, nullptr, loss, rows, static_cast<int>(width), outputs,
+         targets, gradient, partial_scores);
+  Launch(SumScores, 1, kThreads, nullptr, blocks * kWarps, partial_scores, score);
 }
 
 }  // namespace weir

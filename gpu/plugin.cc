@@ -21,7 +21,8 @@ StatusOr<TrainingDevice> Open(int index) {
   cudaDeviceProp properties{};
   WEIR_TRY(Check(cudaGetDeviceProperties(&properties, index)));
   auto device = std::make_unique<CudaDevice>(fmt::format("cuda:{} ({})", index, properties.name));
-  WEIR_ASSIGN(std::unique_ptr<LayerKernels> layers, OpenCudaLayers(*device));
+  WEIR_ASSIGN(std::unique_ptr<LayerKernels> layers,
+              OpenCudaLayers(*device, /*tensor_cores=*/properties.major >= 8));
 
   // A GPU that is too old for these kernels shows it here, while the CPU can still be chosen.
   WEIR_ASSIGN(const DeviceArray<float> probe, device->Allocate<float>(1));
@@ -32,6 +33,6 @@ StatusOr<TrainingDevice> Open(int index) {
 
 }  // namespace
 
-extern "C" const CudaPlugin kWeirCudaPlugin = {Count, Open};
+extern "C" const CudaPlugin kWeirCudaPlugin = {CUDART_VERSION, Count, Open};
 
 }  // namespace weir

@@ -3,10 +3,10 @@ find_package(rapidcheck REQUIRED)
 
 # The tests that every device must pass, and what they stand on.
 add_library(weir_device_suite OBJECT
-  support/main.cc support/fixtures.cc support/local_cluster.cc support/servers.cc
+  support/main.cc support/fixtures.cc
   delta_kernels_test.cc layer_kernels_test.cc mixed_devices_test.cc)
 target_link_libraries(weir_device_suite PUBLIC
-  weir_client weir_server_core weir_train Catch2::Catch2 rapidcheck)
+  weir_selftest Catch2::Catch2 rapidcheck)
 target_compile_options(weir_device_suite PUBLIC -O1)  # the tests' own code; it compiles much faster
 
 add_executable(weir_tests

@@ -56,7 +56,7 @@ TEST_CASE("a batch is its lease's rows, whether or not it was prepared ahead", "
   std::vector<float> numbers(50);
   std::iota(numbers.begin(), numbers.end(), 0.0F);
   const Dataset data{FloatArray(numbers, 1), FloatArray(numbers, 1)};
-  BatchSource source(data, 9);
+  BatchSource source(data, 9, 8, std::pmr::new_delete_resource());
   for (int64_t begin = 0; begin < 2000; begin += 5) {
     const Lease announced{begin % 3 == 0 ? begin + 10 : begin + 5, 5};  // sometimes wrong
     const Batch& batch = source.Take({begin, 5}, announced);

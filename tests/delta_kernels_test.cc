@@ -1,91 +1,14 @@
 #include <rapidcheck.h>
 
-#include <numeric>
 #include <random>
 
 #include "common/blocks/layout.h"
+#include "selftest/delta_checks.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 
 namespace weir {
 namespace {
-
-struct Released {
-  Delta delta;
-  BlockStats stats;
-  std::vector<float> residual;
-};
-
-Released ReleaseFrom(Device& device, const std::vector<float>& residual, Rule rule,
-                     float hint = 0) {
-  const OnDevice held(device, residual);
-  const BlockArrays block{
-      .size = static_cast<uint32_t>(residual.size()), .rule = rule, .residual = held.get()};
-  Released out{.stats = {.threshold = hint}};
-  device.delta_kernels().Release({&block, 1}, {}, {&out.delta, 1}, {&out.stats, 1}, nullptr);
-  out.residual = held.Read();
-  return out;
-}
-
-// The naive twin of the selection: sort everything.
-Delta Largest(const std::vector<float>& values, size_t count) {
-  std::vector<uint32_t> order(values.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::erase_if(order, [&](uint32_t i) { return std::abs(values[i]) < kLeastSent; });
-  std::ranges::stable_sort(order, std::greater(), [&](uint32_t i) { return std::abs(values[i]); });
-  order.resize(std::min(count, order.size()));
-  std::ranges::sort(order);
-  Delta delta;
-  double sum = 0;
-  for (const uint32_t i : order) {
-    delta.entries.push_back(2 * i + (values[i] < 0 ? 1 : 0));
-    sum += std::abs(values[i]);
-  }
-  if (!order.empty()) delta.magnitude = static_cast<float>(sum / static_cast<double>(order.size()));
-  return delta;
-}
-
-double Squares(const std::vector<float>& values) {
-  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
-}
-
-// One weight under torch.optim, written from its documentation.
-class PlainOptimizer {
- public:
-  explicit PlainOptimizer(const OptimizerSpec& spec) : spec_(spec) {}
-
-  double Step(double weight, double g) {
-    ++steps_;
-    if (spec_.type == OptimizerType::kAdamW) {
-      weight *= 1 - spec_.lr * spec_.weight_decay;
-    } else {
-      g += spec_.weight_decay * weight;
-    }
-    if (spec_.type == OptimizerType::kSgd) {
-      first_ = steps_ == 1 ? g : spec_.momentum * first_ + g;
-      return weight - spec_.lr * (spec_.nesterov ? g + spec_.momentum * first_ : first_);
-    }
-    if (spec_.type == OptimizerType::kAdaGrad) {
-      second_ += g * g;
-      return weight - spec_.lr * g / (std::sqrt(second_) + spec_.eps);
-    }
-    second_ = spec_.square_decay * second_ + (1 - spec_.square_decay) * g * g;
-    if (spec_.type == OptimizerType::kRmsProp) {
-      first_ = spec_.momentum * first_ + g / (std::sqrt(second_) + spec_.eps);
-      return weight - spec_.lr * first_;
-    }
-    first_ = spec_.momentum * first_ + (1 - spec_.momentum) * g;
-    const double mean = first_ / (1 - std::pow(spec_.momentum, steps_));
-    const double square = second_ / (1 - std::pow(spec_.square_decay, steps_));
-    return weight - spec_.lr * mean / (std::sqrt(square) + spec_.eps);
-  }
-
- private:
-  OptimizerSpec spec_;
-  int steps_ = 0;
-  double first_ = 0;
-  double second_ = 0;
-};
 
 TEST_CASE("every optimizer follows its plain reference", "[device]") {
   const std::string settings =
@@ -99,47 +22,11 @@ TEST_CASE("every optimizer follows its plain reference", "[device]") {
       SmallJob({"compression.type=none", "training.optimizer={lr: 0.02, " + settings + "}"})
           .training.optimizer;
   const TrainingDevice opened = Must(TryTestDevice());
-  Device& device = *opened.device;
-  constexpr uint32_t kSize = 67;
-  const std::vector<float> start = RandomFloats(kSize, 1);
-  const std::vector<float> zeros(kSize);
-  const OnDevice weights(device, start);
-  const OnDevice lookahead(device, start);
-  const OnDevice residual(device, zeros);
-  const OnDevice momentum(device, zeros);
-  const OnDevice squares(device, zeros);
-  OnDevice gradient(device, zeros);
-  // Nothing crosses this threshold, so the lookahead alone follows the optimizer.
-  const BlockArrays block{kSize,
-                          {.select = Select::kFixed, .threshold = 1e9F},
-                          weights.get(),
-                          residual.get(),
-                          gradient.get(),
-                          spec.keeps_momentum() ? momentum.get() : nullptr,
-                          spec.keeps_squares() ? squares.get() : nullptr,
-                          lookahead.get()};
-
-  std::vector<double> expected(start.begin(), start.end());
-  std::vector references(kSize, PlainOptimizer(spec));
-  for (int number = 1; number <= 20; ++number) {
-    const std::vector<float> values = RandomFloats(kSize, 100 + number);
-    gradient.Write(values);
-    OptimizerStep step = MakeOptimizerStep(spec, number, spec.lr);
-    step.gradient_scale = 0.5F;
-    step.clear_gradient = true;
-    Delta delta;
-    BlockStats stats;
-    device.delta_kernels().Release({&block, 1}, step, {&delta, 1}, {&stats, 1}, nullptr);
-    for (size_t i = 0; i < kSize; ++i)
-      expected[i] = references[i].Step(expected[i], 0.5 * values[i]);
-  }
-  CHECK(Difference(lookahead.Read(), expected) < 1e-5);
-  CHECK(Difference(lookahead.Read(), start) > 1e-2);
-  CHECK(weights.Read() == start);
-  CHECK(gradient.Read() == zeros);
+  CHECK(OptimizerError(*opened.device, spec) < 1e-5);
 }
 
-TEST_CASE("the largest entries are selected exactly, whatever the last threshold was", "[device]") {
+TEST_CASE("the largest entries are selected exactly, whatever the last threshold was",
+          "[device][large]") {
   const TrainingDevice opened = Must(TryTestDevice());
   const uint32_t size = GENERATE(1, 31, 33, 4097, kMaxBlockSize);
   const bool ties = GENERATE(false, true);
@@ -215,7 +102,7 @@ TEST_CASE("sent plus residual equals what went in", "[device]") {
       const std::vector<float> values = RandomFloats(total, random());
       for (size_t i = 0; i < total; ++i) went_in[i] += values[i];
       gradient.Write(values);
-      device.delta_kernels().Release(blocks, PassGradient(1), deltas, stats, nullptr);
+      Must(device.delta_kernels().Release(blocks, PassGradient(1), deltas, stats, nullptr));
       device.delta_kernels().Apply(additions, nullptr);
     }
     std::vector<float> accounted = sent.Read();
@@ -224,30 +111,74 @@ TEST_CASE("sent plus residual equals what went in", "[device]") {
   }));
 }
 
+TEST_CASE("a step whose loss or gradient is not finite touches nothing", "[device]") {
+  const TrainingDevice opened = Must(TryTestDevice());
+  const std::vector<float> start = RandomFloats(33, 1);
+  const OnDevice residual(*opened.device, start);
+  const OnDevice momentum(*opened.device, start);
+  const OnDevice gradient(*opened.device, start);
+  std::vector<double> values = {1, 1};
+  values[GENERATE(0, 1)] = GENERATE(NAN, INFINITY);
+  const OnDevice sums(*opened.device, values);
+  const BlockArrays block{.size = 33,
+                          .rule = {Select::kLargest, 3},
+                          .residual = residual.get(),
+                          .gradient = gradient.get(),
+                          .momentum = momentum.get()};
+  const OptimizerStep step{
+      .rate = 1, .momentum_decay = 0.5F, .guard = {sums.get(), sums.get() + 1}};
+  Delta delta;
+  BlockStats stats;
+  CHECK_FALSE(Must(opened.device->delta_kernels().Release({&block, 1}, step, {&delta, 1},
+                                                          {&stats, 1}, nullptr))
+                  .finite());
+  CHECK(residual.Read() == start);
+  CHECK(momentum.Read() == start);
+  CHECK(delta == Delta());
+  CHECK(sums.Read()[1] == 0);
+}
+
+TEST_CASE("clipping scales the gradient on the device", "[device]") {
+  const TrainingDevice opened = Must(TryTestDevice());
+  CHECK(ClipError(*opened.device, GENERATE(0.5, 1e3)) < 1e-6);
+}
+
+TEST_CASE("an upload that has only started is there for later work", "[device]") {
+  const TrainingDevice opened = Must(TryTestDevice());
+  Device& device = *opened.device;
+  const std::vector<float> values = RandomFloats(33, 1);
+  const std::pmr::vector<float> host(values.begin(), values.end(), device.host_memory());
+  const DeviceArray<float> arrived = Must(device.Allocate<float>(33));
+  const OnDevice target(device, std::vector<float>(33));
+  Must(device.Wait());
+  device.StartUpload(arrived.get(), host.data(), 33 * sizeof(float));
+  device.Copy(target.get(), arrived.get(), 33 * sizeof(float));
+  CHECK(target.Read() == values);
+}
+
+TEST_CASE("more deltas than the device can buffer all arrive", "[device]") {
+  const TrainingDevice opened = Must(TryTestDevice());
+  const OnDevice target(*opened.device, std::vector<float>(2));
+  const BlockArrays block{.size = 2};
+  Must(opened.device->delta_kernels().Reserve({&block, 1}));
+  for (int i = 1; i <= 200; ++i) {
+    const Delta delta{.values = {1, static_cast<float>(i)}};
+    const Addition addition{target.get(), &delta, 1};
+    opened.device->delta_kernels().Apply({&addition, 1}, nullptr);
+  }
+  CHECK(target.Read() == std::vector<float>{200, 20'100});
+}
+
 TEST_CASE("applying a delta is one float32 addition an entry", "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
   const size_t size = GENERATE(33, 70'001);
   const float sign = GENERATE(1.0F, -1.0F);
-  std::vector<float> expected = RandomFloats(2 * size, 1);
-  const OnDevice target(*opened.device, expected);
-  const Delta sparse = Largest(RandomFloats(size, 2), size / 3);
-  const Delta dense{.values = RandomFloats(size, 3)};
-  const std::array additions = {Addition{target.get(), &sparse, sign},
-                                Addition{target.get() + size, &dense, sign}};
-  opened.device->delta_kernels().Apply(additions, nullptr);
-  for (const uint32_t entry : sparse.entries)
-    expected[entry / 2] += sign * (entry % 2 == 0 ? sparse.magnitude : -sparse.magnitude);
-  for (size_t i = 0; i < size; ++i) expected[size + i] += sign * dense.values[i];
-  CHECK((target.Read() == expected));
+  CHECK(ApplyError(*opened.device, size, sign) == 0);
 }
 
 TEST_CASE("squares are added to the running total", "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
-  const std::vector<float> values = RandomFloats(GENERATE(1, 33, 600'001), 4);
-  const OnDevice array(*opened.device, values);
-  const OnDevice total(*opened.device, std::vector{2.0});
-  opened.device->delta_kernels().AddSquares(array.get(), values.size(), total.get(), nullptr);
-  CHECK(Difference(total.Read(), std::vector{2 + Squares(values)}) < 1e-5);
+  CHECK(SquaresError(*opened.device, GENERATE(1, 33, 600'001)) < 1e-5);
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
 #include "common/device/block_store.h"
 #include "common/device/cpu_device.h"
+#include "selftest/local_cluster.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
-#include "tests/support/local_cluster.h"
+#include "worker/cpu/cpu_layers.h"
 
 namespace weir {
 namespace {
@@ -13,8 +14,11 @@ TEST_CASE("a job with one worker on the device and one on the CPU learns, with e
   const Job job = SmallJob(
       {"model.layers=[dense: {units: 40, activation: relu}, dropout: 0.1, dense: {units: 3}]",
        "cluster.workers=2", "training.batch_size=20", "training.clip_norm=5",
-       "compression=" + compression});
-  const LocalResult result = TrainInProcess(job, SmallData(job, 403));
+       "compression=" + compression,
+       compression == "{type: bf16}" ? "training.precision=bf16" : "seed=0"});
+  const LocalResult result = TrainInProcess(job, SmallData(job, 403), [](size_t worker) {
+    return worker == 0 ? TryTestDevice() : OpenCpu(1);
+  });
   Must(result.outcome);
   CHECK(result.summary.test_accuracy.value() > 0.85);
   CHECK(result.checksum_mismatches == 0);  // or equal replicas would prove nothing

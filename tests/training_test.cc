@@ -1,9 +1,9 @@
 // Whole jobs with the production trainer, through the in-process exchange.
 #include <absl/time/clock.h>
 
+#include "selftest/local_cluster.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
-#include "tests/support/local_cluster.h"
 
 namespace weir {
 namespace {
@@ -83,7 +83,7 @@ TEST_CASE("while one worker stands still, ssp stops at its bound and async goes 
     reached = other_steps;
     return true;
   };
-  Must(TrainInProcess(job, SmallData(job, 400), observe).outcome);
+  Must(TrainInProcess(job, SmallData(job, 400), nullptr, observe).outcome);
   CHECK(reached >= expected);
   CHECK(reached <= expected + (async ? 1 : 0));
 }

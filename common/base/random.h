@@ -4,11 +4,7 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define WEIR_ANY_DEVICE __host__ __device__
-#else
-#define WEIR_ANY_DEVICE
-#endif
+#include "common/base/any_device.h"
 
 namespace weir {
 

@@ -48,7 +48,8 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
   }
   store->deltas_.resize(store->arrays_.size());
   store->stats_.resize(store->arrays_.size());
-  for (const Array array : ArraysNeeded(job, worker)) WEIR_TRY(store->Allocate(array));
+  WEIR_TRY(store->Allocate(ArraysNeeded(job, worker)));
+  WEIR_TRY(device.delta_kernels().Reserve(store->arrays_));
 
   std::vector<float> values;
   for (size_t id = 0; id < blocks.size(); ++id) {
@@ -67,23 +68,26 @@ int BlockStore::BytesPerWeight(const Job& job, bool worker) {
   return static_cast<int>(ArraysNeeded(job, worker).size() * sizeof(float));
 }
 
-// One flat buffer, with the blocks in the order of their ids.
-Status BlockStore::Allocate(Array array) {
+// One flat buffer: array after array, each with the blocks in the order of their ids.
+Status BlockStore::Allocate(std::span<const Array> arrays) {
   size_t total = 0;
   for (const BlockArrays& block : arrays_) total += Aligned(block.size);
-  WEIR_ASSIGN(memory_.emplace_back(), device_.Allocate<float>(total));
-  float* next = memory_.back().get();
-  for (const size_t place : place_) {
-    if (place == kAbsent) continue;
-    arrays_[place].*array = next;
-    next += Aligned(arrays_[place].size);
+  WEIR_ASSIGN(memory_, device_.Allocate<float>(arrays.size() * total));
+  float* next = memory_.get();
+  for (const Array array : arrays) {
+    for (const size_t place : place_) {
+      if (place == kAbsent) continue;
+      arrays_[place].*array = next;
+      next += Aligned(arrays_[place].size);
+    }
   }
   return OkStatus();
 }
 
 StatusOr<ReleaseStats> BlockStore::Release(const OptimizerStep& step) {
-  device_.delta_kernels().Release(arrays_, step, deltas_, stats_, nullptr);
-  WEIR_TRY(device_.Wait());
+  WEIR_ASSIGN(const StepSums sums,
+              device_.delta_kernels().Release(arrays_, step, deltas_, stats_, nullptr));
+  if (!sums.finite()) return ReleaseStats{.sums = sums};
   double weights = 0;
   double sent = 0;
   double thresholds = 0;
@@ -101,7 +105,8 @@ StatusOr<ReleaseStats> BlockStore::Release(const OptimizerStep& step) {
   return ReleaseStats{.threshold = thresholds / std::max(sent, 1.0),
                       .density = sent / std::max(weights, 1.0),
                       .residual_norm = std::sqrt(squares),
-                      .sparse_squares = sparse_squares};
+                      .sparse_squares = sparse_squares,
+                      .sums = sums};
 }
 
 Status BlockStore::Decode(int shard, std::string_view payload) {
@@ -148,10 +153,9 @@ Status BlockStore::WriteWeights(size_t id, std::string_view bytes) {
   return OkStatus();
 }
 
-uint64_t BlockStore::Checksum(size_t id) {
-  const std::string bytes = ReadWeights(id);
-  return XXH3_64bits(bytes.data(), bytes.size());
-}
+uint64_t BlockStore::Checksum(size_t id) { return ChecksumOf(ReadWeights(id)); }
+
+uint64_t ChecksumOf(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 Status Diverged(const std::string& symptom) {
   return Failed(

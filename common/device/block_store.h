@@ -17,6 +17,7 @@ struct ReleaseStats {
   double density = 0;    // entries sent over weights
   double residual_norm = 0;
   double sparse_squares = 0;  // of the entries sent
+  StepSums sums;              // if they are not finite, nothing was released
 };
 
 // The mechanism that workers and shards share: blocks of weights, each with a residual that the
@@ -66,7 +67,7 @@ class BlockStore {
   };
 
   explicit BlockStore(Device& device) : device_(device) {}
-  Status Allocate(Array array);
+  Status Allocate(std::span<const Array> arrays);
 
   Device& device_;
   std::vector<Block> blocks_;
@@ -75,9 +76,11 @@ class BlockStore {
   std::vector<Delta> deltas_;
   std::vector<BlockStats> stats_;
   std::vector<Group> groups_;
-  std::vector<DeviceArray<float>> memory_;
+  DeviceArray<float> memory_;
   std::vector<Addition> additions_;
 };
+
+uint64_t ChecksumOf(std::string_view bytes);
 
 // The error for a loss, gradient or residual that is no longer finite, with advice.
 Status Diverged(const std::string& symptom);

@@ -74,13 +74,29 @@ void CpuDevice::Download(void* host, const void* device, size_t bytes) {
   std::memcpy(host, device, bytes);
 }
 
-void CpuDevice::Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-                        std::span<Delta> deltas, std::span<BlockStats> stats, Stream /*stream*/) {
+void CpuDevice::Copy(void* to, const void* from, size_t bytes) {
+  constexpr size_t kPiece = size_t{16} << 20;
+  pool_.ForEach((bytes + kPiece - 1) / kPiece, [&](size_t i, size_t /*thread*/) {
+    std::memcpy(static_cast<char*>(to) + i * kPiece, static_cast<const char*>(from) + i * kPiece,
+                std::min(kPiece, bytes - i * kPiece));
+  });
+}
+
+StatusOr<StepSums> CpuDevice::Release(std::span<const BlockArrays> blocks,
+                                      const OptimizerStep& step, std::span<Delta> deltas,
+                                      std::span<BlockStats> stats, Stream /*stream*/) {
+  const StepSums sums = step.guard.Read();
+  if (step.guard.gradient_squares != nullptr) *step.guard.gradient_squares = 0;
+  if (!sums.finite()) return sums;
+  OptimizerStep clipped = step;
+  clipped.Clip(sums);
   size_t weights = 0;
   for (const BlockArrays& block : blocks) weights += block.size;
   pool_.ForEach(blocks.size(), [&](size_t i, size_t thread) {
-    selectors_[thread].Release(blocks[i], step, weights > kMostCachedWeights, deltas[i], stats[i]);
+    selectors_[thread].Release(blocks[i], clipped, weights > kMostCachedWeights, deltas[i],
+                               stats[i]);
   });
+  return sums;
 }
 
 void CpuDevice::Apply(std::span<const Addition> additions, Stream /*stream*/) {

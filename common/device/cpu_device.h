@@ -20,13 +20,23 @@ class CpuDevice final : public Device, private DeltaKernels {
   DeltaKernels& delta_kernels() override { return *this; }
   void Upload(void* device, const void* host, size_t bytes) override;
   void Download(void* host, const void* device, size_t bytes) override;
+  std::pmr::memory_resource* host_memory() override { return std::pmr::new_delete_resource(); }
+  void StartUpload(void* device, const void* host, size_t bytes) override {
+    Upload(device, host, bytes);
+  }
+  void StartDownload(void* host, const void* device, size_t bytes) override {
+    Download(host, device, bytes);
+  }
+  void Copy(void* to, const void* from, size_t bytes) override;
   Status Wait() override { return OkStatus(); }
 
  private:
   StatusOr<std::shared_ptr<void>> AllocateBytes(size_t bytes) override;
 
-  void Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-               std::span<Delta> deltas, std::span<BlockStats> stats, Stream stream) override;
+  Status Reserve(std::span<const BlockArrays> /*blocks*/) override { return OkStatus(); }
+  StatusOr<StepSums> Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+                             std::span<Delta> deltas, std::span<BlockStats> stats,
+                             Stream stream) override;
   void Apply(std::span<const Addition> additions, Stream stream) override;
   void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
 

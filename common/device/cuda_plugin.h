@@ -7,6 +7,7 @@
 namespace weir {
 
 struct CudaPlugin {
+  int cuda_version;  // that it was built with, as 1000 x major + 10 x minor
   int (*count)();
   StatusOr<TrainingDevice> (*open)(int index);
 };

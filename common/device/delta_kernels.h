@@ -5,37 +5,14 @@
 #include <cstdint>
 #include <span>
 
-#include "common/codec/delta.h"
+#include "common/base/status.h"
+#include "common/device/block_arrays.h"
 #include "common/device/optimizer_step.h"
 
 namespace weir {
 
 // A cudaStream_t on a GPU, where null is the default stream. The CPU ignores it.
 using Stream = void*;
-
-// One block's arrays on the device, each of `size` floats. Only `weights` and `residual` must
-// exist.
-struct BlockArrays {
-  uint32_t size = 0;
-  Rule rule;
-  float* weights = nullptr;
-  float* residual = nullptr;
-  float* gradient = nullptr;  // null: the optimizer does not run
-  float* momentum = nullptr;
-  float* squares = nullptr;
-  // Where the gradient was taken, and so the w of weight decay; null means `weights`. Release
-  // sets it to weights + residual, as the residual is before the delta leaves it.
-  float* lookahead = nullptr;
-};
-
-struct BlockStats {
-  // The least magnitude selected. Release starts its search from the value that it finds here,
-  // which changes how long the search takes but never its result.
-  float threshold = 0;
-  // The sum of squares left in the residual. If it is not finite, training has diverged and the
-  // block's delta means nothing.
-  double residual_squares = 0;
-};
 
 // target += sign x delta, by one float32 addition an entry on every device.
 struct Addition {
@@ -49,10 +26,15 @@ class DeltaKernels {
  public:
   virtual ~DeltaKernels() = default;
 
+  // Allocates now what releasing and applying these blocks will need.
+  virtual Status Reserve(std::span<const BlockArrays> blocks) = 0;
+
   // For each block: runs the optimizer into the residual, moves what the rule selects from the
-  // residual to the block's delta, and updates its stats. Returns when those are on the host.
-  virtual void Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-                       std::span<Delta> deltas, std::span<BlockStats> stats, Stream stream) = 0;
+  // residual to the block's delta, and updates its stats. Returns when those are on the host,
+  // and all earlier work on the stream is done. Sums that are not finite mean that nothing changed.
+  virtual StatusOr<StepSums> Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+                                     std::span<Delta> deltas, std::span<BlockStats> stats,
+                                     Stream stream) = 0;
 
   // The targets must not overlap. The deltas may be reused as soon as this returns.
   virtual void Apply(std::span<const Addition> additions, Stream stream) = 0;

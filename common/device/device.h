@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <memory_resource>
 #include <span>
 #include <string>
 
@@ -35,6 +36,17 @@ class Device {
   // Copies are ordered with the default stream's kernels, and are done with host memory on return.
   virtual void Upload(void* device, const void* host, size_t bytes) = 0;
   virtual void Download(void* host, const void* device, size_t bytes) = 0;
+
+  // Host memory that the device reaches fastest: pinned, for a GPU. Allocating is slow.
+  virtual std::pmr::memory_resource* host_memory() = 0;
+
+  // These need the host memory until the next wait, which is Wait or a release. An upload runs
+  // beside earlier kernels, so none since the last wait may touch its target.
+  virtual void StartUpload(void* device, const void* host, size_t bytes) = 0;
+  virtual void StartDownload(void* host, const void* device, size_t bytes) = 0;
+
+  // Within the device.
+  virtual void Copy(void* to, const void* from, size_t bytes) = 0;
 
   // Waits for the work so far and returns the first failure of any copy or kernel.
   virtual Status Wait() = 0;

@@ -13,6 +13,7 @@ struct DenseShape {
   int64_t rows;
   int64_t inputs;
   int64_t units;
+  Precision precision = Precision::kFloat32;  // a device may be more precise
 };
 
 // Value i is dropped if RandomUnit(key, first + i) < rate; the rest grow by 1 / (1 - rate).

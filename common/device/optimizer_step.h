@@ -1,11 +1,37 @@
 // One optimizer step as plain numbers, which kernels on any device take by value.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+
+#include "common/base/any_device.h"
 
 namespace weir {
 
 struct OptimizerSpec;
+
+// What a step found under its guard.
+struct StepSums {
+  double loss = 0;
+  double gradient_squares = 0;
+  double queued_seconds = 0;  // for which the caller waited on the device's earlier work
+
+  WEIR_ANY_DEVICE bool finite() const {
+    return fabs(loss) < HUGE_VAL && gradient_squares < HUGE_VAL;
+  }
+};
+
+// Two sums on the device that decide a step there, so that the host need not wait for them. Unless
+// both are finite, the step touches nothing. A null sum counts as zero.
+struct StepGuard {
+  const double* loss = nullptr;
+  double* gradient_squares = nullptr;  // set to zero afterwards
+  double clip_norm = 0;                // if positive, replaces gradient_scale to keep this norm
+
+  WEIR_ANY_DEVICE StepSums Read() const {
+    return {loss != nullptr ? *loss : 0, gradient_squares != nullptr ? *gradient_squares : 0};
+  }
+};
 
 // For each weight w, in this order. A line is skipped if the block lacks its array.
 //
@@ -33,6 +59,14 @@ struct OptimizerStep {
   bool adam = false;
   bool nesterov = false;
   bool clear_gradient = false;  // leave zeros behind, for a gradient that is a running sum
+  StepGuard guard;
+
+  // As torch.nn.utils.clip_grad_norm_.
+  WEIR_ANY_DEVICE void Clip(const StepSums& sums) {
+    if (guard.clip_norm > 0)
+      gradient_scale =
+          static_cast<float>(fmin(guard.clip_norm / (sqrt(sums.gradient_squares) + 1e-6), 1.0));
+  }
 };
 
 // Step `number`, from 1, of PyTorch's optimizer of that type, at learning rate `rate`.

@@ -25,6 +25,7 @@ Settings AgreedSettings(const Job& job) {
   add("training.batch_size", training.batch_size);
   add("training.eval_every", training.eval_every);
   add("training.clip_norm", training.clip_norm);
+  add("training.precision", NameOf(training.precision));
 
   // Each optimizer and schedule is one value, so that a difference shows with its context.
   const OptimizerSpec& optimizer = training.optimizer;

@@ -70,6 +70,7 @@ struct TrainingSpec {
   int64_t eval_every = 0;  // 0: each epoch
   double clip_norm = 0;    // 0: no clipping
   int threads = 0;         // of a worker; 0: one for each core
+  Precision precision = Precision::kFloat32;
   OptimizerSpec optimizer;
   ScheduleSpec schedule;
 };

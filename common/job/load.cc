@@ -178,7 +178,7 @@ void ReadSchedule(const YamlValue& section, Job& job) {
 
 void ReadTraining(const YamlValue& section, Job& job) {
   section.AllowKeys({"epochs", "steps", "batch_size", "threads", "eval_every", "clip_norm",
-                     "optimizer", "schedule"});
+                     "precision", "optimizer", "schedule"});
   TrainingSpec& spec = job.training;
   const YamlValue epochs = section["epochs"];
   const YamlValue steps = section["steps"];
@@ -192,6 +192,7 @@ void ReadTraining(const YamlValue& section, Job& job) {
   spec.threads = static_cast<int>(section["threads"].Integer(0, 1, 1024));
   spec.eval_every = section["eval_every"].Integer(0, 1, kMaxSteps);
   spec.clip_norm = section["clip_norm"].Number(0, kPositive);
+  spec.precision = section["precision"].Choice(spec.precision);
   ReadOptimizer(section["optimizer"], job);
   CapMomentum(job);
   ReadSchedule(section["schedule"], job);

@@ -12,6 +12,10 @@ namespace weir {
 enum class Activation : uint8_t { kNone, kRelu, kSigmoid, kTanh };
 constexpr auto Names(Activation) { return NameList("none", "relu", "sigmoid", "tanh"); }
 
+// The least precision of the factors in a product. Sums and weights are always float32.
+enum class Precision : uint8_t { kFloat32, kTf32, kBf16 };
+constexpr auto Names(Precision) { return NameList("float32", "tf32", "bf16"); }
+
 enum class Loss : uint8_t { kCrossEntropy, kMeanSquaredError };
 constexpr auto Names(Loss) { return NameList("cross_entropy", "mse"); }
 

@@ -2,6 +2,7 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "tests/cuda_host/harness.h"
 
@@ -29,6 +30,13 @@ struct Matrix {
   }
 };
 
+// Keeps no more of a factor than the compute type promises.
+float Rounded(float value, cublasComputeType_t compute) {
+  if (compute == CUBLAS_COMPUTE_32F) return value;
+  const uint32_t unit = compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? 1U << 13 : 1U << 16;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + unit / 2) / unit * unit);
+}
+
 }  // namespace
 
 const char* cublasGetStatusString(cublasStatus_t status) {
@@ -48,9 +56,12 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
-                           int m, int n, int k, const float* alpha, const float* a, int lda,
-                           const float* b, int ldb, const float* beta, float* c, int ldc) {
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                            int m, int n, int k, const float* alpha, const float* a,
+                            cudaDataType /*a_type*/, int lda, const float* b,
+                            cudaDataType /*b_type*/, int ldb, const float* beta, float* c,
+                            cudaDataType /*c_type*/, int ldc, cublasComputeType_t compute,
+                            cublasGemmAlgo_t /*algorithm*/) {
   if (handle == nullptr) return CUBLAS_STATUS_NOT_INITIALIZED;
   const Matrix left{a, op_a, m, k, lda};
   const Matrix right{b, op_b, k, n, ldb};
@@ -60,7 +71,9 @@ cublasStatus_t cublasSgemm(cublasHandle_t handle, cublasOperation_t op_a, cublas
     for (int column = 0; column < n; ++column) {
       for (int row = 0; row < m; ++row) {
         float sum = 0;
-        for (int i = 0; i < k; ++i) sum += a[left.Index(row, i)] * b[right.Index(i, column)];
+        for (int i = 0; i < k; ++i)
+          sum +=
+              Rounded(a[left.Index(row, i)], compute) * Rounded(b[right.Index(i, column)], compute);
         float& out = c[result.Index(row, column)];
         out = kept == 0 ? scale * sum : scale * sum + kept * out;  // with beta 0, c is not read
       }

@@ -41,6 +41,12 @@ bool OnDevice(const void* begin, size_t bytes);
 bool IsPinned(const void* begin, size_t bytes);
 
 // streams.cc
+struct Counts {
+  int64_t waits = 0;
+  int64_t allocations = 0;
+  int64_t pageable_copies = 0;
+};
+Counts& TheCounts();  // since the process began
 void Enqueue(cudaStream_t stream, std::function<void()> work);
 // Also keeps a failure for cudaGetLastError.
 cudaError_t Result(cudaError_t error);

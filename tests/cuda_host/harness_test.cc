@@ -1,10 +1,15 @@
 // What only the harness can show about the back end, and the harness's own promises.
+#include "tests/cuda_host/harness.h"
+
 #include <cuda_runtime_api.h>
 #include <unistd.h>
 
 #include <array>
 
 #include "common/base/files.h"
+#include "selftest/layer_checks.h"
+#include "selftest/local_cluster.h"
+#include "selftest/selftest.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 
@@ -35,6 +40,8 @@ TEST_CASE("delta kernels work on the caller's stream, and on no other", "[harnes
   const TrainingDevice opened = Must(TryTestDevice());
   DeltaKernels& kernels = opened.device->delta_kernels();
   const OnDevice residual(*opened.device, std::vector<float>{1, 2});
+  const BlockArrays block{.size = 2, .residual = residual.get()};
+  Must(kernels.Reserve({&block, 1}));
   Must(opened.device->Wait());
   cudaStream_t stream = nullptr;
   REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
@@ -44,9 +51,8 @@ TEST_CASE("delta kernels work on the caller's stream, and on no other", "[harnes
   kernels.Apply({&addition, 1}, stream);
   delta.Clear();  // the caller may reuse it at once
   CHECK(residual.Read() == std::vector<float>{1, 2});
-  const BlockArrays block{.size = 2, .residual = residual.get()};
   BlockStats stats;
-  kernels.Release({&block, 1}, {}, {&delta, 1}, {&stats, 1}, stream);
+  Must(kernels.Release({&block, 1}, {}, {&delta, 1}, {&stats, 1}, stream));
   CHECK(delta.values == std::vector<float>{11, 22});
   cudaStreamDestroy(stream);
 }
@@ -55,8 +61,42 @@ TEST_CASE("running out of GPU memory says how much was asked for, and spoils not
           "[harness]") {
   const TrainingDevice opened = Must(TryTestDevice());
   CHECK(Reason(opened.device->Allocate<float>(2'000'000'000).status()) ==
-        "cannot allocate 8 GB of GPU memory: out of memory");
+        "out of GPU memory: 8 GB more is needed, and 1.07 GB of 1.07 GB is free");
   CHECK(opened.device->Wait().ok());
+}
+
+TEST_CASE("a step waits for the device once, allocates nothing and copies only pinned memory",
+          "[harness]") {
+  const std::string settings = GENERATE("compression.ratio=100", "compression.type=none",
+                                        "compression.threshold=0.01", "consistency.mode=async");
+  CAPTURE(settings);
+  const Job job = SmallJob(
+      {"cluster.workers=1", "training={steps: 36, clip_norm: 1, eval_every: 100}", settings});
+  // From the first step on; these include two checksums from each shard.
+  std::map<int64_t, cuda_host::Counts> after;
+  const auto observe = [&](const Client& /*client*/, const TrainingMeasures& measures) {
+    after.emplace(measures.steps, cuda_host::TheCounts());
+    return true;
+  };
+  Must(TrainInProcess(
+           job, SmallData(job, 100), [](size_t /*worker*/) { return TryTestDevice(); }, observe)
+           .outcome);
+  CHECK(after[36].waits - after[1].waits == 35);
+  CHECK(after[36].allocations == after[1].allocations);
+  CHECK(after[36].pageable_copies == after[1].pageable_copies);
+}
+
+TEST_CASE("lower precisions reach cuBLAS", "[harness]") {
+  const TrainingDevice opened = Must(TryTestDevice());
+  const double tf32 = ProductError(opened, {32, 40, 48, Precision::kTf32});
+  CHECK(tf32 > ProductLimit(Precision::kFloat32));
+  CHECK(ProductError(opened, {32, 40, 48, Precision::kBf16}) > 4 * tf32);
+}
+
+TEST_CASE("the self-test passes on the CUDA back end", "[harness]") {
+  const Json report = Must(SelfTest(TryTestDevice, SpeedSizes{5000, 8, 16, 0}));
+  CHECK(Verdict(report).ok());
+  CHECK(report["kernels"].size() > 5);
 }
 
 TEST_CASE("a kernel that is given host memory fails the device", "[harness]") {

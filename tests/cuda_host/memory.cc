@@ -51,6 +51,7 @@ bool IsPinned(const void* begin, size_t bytes) { return Holds(TheMemory().pinned
 namespace host = weir::cuda_host;
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  ++host::TheCounts().allocations;
   host::Memory& all = host::TheMemory();
   if (all.device.empty()) all.used = 0;
   const size_t span = (bytes / host::kAlignment + 1) * host::kAlignment + 2 * host::kGapBytes;
@@ -67,6 +68,12 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
   return cudaSuccess;
 }
 
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *total = host::kDeviceBytes;
+  *free = *total - host::TheMemory().used;
+  return cudaSuccess;
+}
+
 // Freeing waits for the device, as it does in CUDA.
 cudaError_t cudaFree(void* memory) {
   cudaDeviceSynchronize();
@@ -77,6 +84,7 @@ cudaError_t cudaFree(void* memory) {
 }
 
 cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
+  ++host::TheCounts().allocations;
   if (posix_memalign(memory, host::kAlignment, bytes) != 0)
     return host::Result(cudaErrorMemoryAllocation);
   std::memset(*memory, host::kPoison, bytes);

@@ -1,18 +1,37 @@
-// A stream is a queue that runs only when something waits for it. No stream waits for another.
+// A stream is a queue that runs only when something waits for it. Work on another stream that it
+// waits for runs as early as it may, and all other work as late as it may.
 #include <cstdio>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <string>
 
 #include "tests/cuda_host/harness.h"
 
-struct CUstream_st {};  // NOLINT(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
+struct CUstream_st {};
+struct CUevent_st {
+  cudaStream_t stream = nullptr;
+  size_t position = 0;  // of the work that it follows
+};
+// NOLINTEND(readability-identifier-naming)
 
 namespace weir::cuda_host {
 namespace {
 
+struct Queue {
+  struct Item {
+    std::function<void()> work;
+    CUevent_st awaited;
+  };
+  std::deque<Item> items;
+  size_t done = 0;
+
+  size_t end() const { return done + items.size(); }
+};
+
 struct Runtime {
-  std::map<cudaStream_t, std::vector<std::function<void()>>> queues;
+  std::map<cudaStream_t, Queue> queues;
   cudaError_t last_error = cudaSuccess;
 };
 
@@ -21,10 +40,31 @@ Runtime& TheRuntime() {
   return runtime;
 }
 
+void RunUntil(CUevent_st event) {  // NOLINT(misc-no-recursion): events refer to earlier work
+  Queue& queue = TheRuntime().queues[event.stream];
+  for (size_t at = queue.done; at < event.position; at = std::max(at + 1, queue.done))
+    RunUntil(queue.items[at - queue.done].awaited);
+  for (; queue.done < event.position; ++queue.done) {
+    if (queue.items.front().work) queue.items.front().work();
+    queue.items.pop_front();
+  }
+}
+
+void Drain(cudaStream_t stream) {
+  OpenDeviceMemory();
+  RunUntil({stream, TheRuntime().queues[stream].end()});
+  CloseDeviceMemory();
+}
+
 }  // namespace
 
+Counts& TheCounts() {
+  static Counts counts;
+  return counts;
+}
+
 void Enqueue(cudaStream_t stream, std::function<void()> work) {
-  TheRuntime().queues[stream].push_back(std::move(work));
+  TheRuntime().queues[stream].items.push_back({std::move(work)});
 }
 
 cudaError_t Result(cudaError_t error) {
@@ -51,8 +91,12 @@ cudaError_t LaunchGrid(Extent grid, Extent threads, std::span<const void* const>
 namespace host = weir::cuda_host;
 
 const char* cudaGetErrorString(cudaError_t error) {
-  constexpr std::array kTexts = {"no error", "invalid argument", "out of memory",
-                                 "invalid configuration argument", "invalid device ordinal"};
+  constexpr std::array kTexts = {"no error",
+                                 "invalid argument",
+                                 "out of memory",
+                                 "invalid configuration argument",
+                                 "invalid device ordinal",
+                                 "device not ready"};
   return kTexts.at(error);
 }
 
@@ -68,13 +112,13 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  std::snprintf(properties->name, sizeof(properties->name), "host harness");
+  *properties = {.name = "host harness", .major = 9};
   return cudaSetDevice(device);
 }
 
-cudaError_t cudaMemset(void* device, int value, size_t bytes) {
+cudaError_t cudaMemsetAsync(void* device, int value, size_t bytes, cudaStream_t stream) {
   if (!host::OnDevice(device, bytes)) return host::Result(cudaErrorInvalidValue);
-  host::Enqueue(nullptr, [=] { std::memset(device, value, bytes); });
+  host::Enqueue(stream, [=] { std::memset(device, value, bytes); });
   return cudaSuccess;
 }
 
@@ -83,18 +127,19 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
                             cudaStream_t stream) {
   if (bytes == 0) return cudaSuccess;
   const bool upload = kind == cudaMemcpyHostToDevice;
-  const void* on_host = upload ? from : to;
-  if (!host::OnDevice(upload ? to : from, bytes) || host::OnDevice(on_host, 1))
+  const bool download = kind == cudaMemcpyDeviceToHost;
+  if (host::OnDevice(to, bytes) == download || host::OnDevice(from, bytes) == upload)
     return host::Result(cudaErrorInvalidValue);
-  const bool pinned = host::IsPinned(on_host, bytes);
-  if (upload && !pinned) {
+  const bool pageable = (upload || download) && !host::IsPinned(upload ? from : to, bytes);
+  host::TheCounts().pageable_copies += pageable ? 1 : 0;
+  if (upload && pageable) {
     host::Enqueue(stream, [to, staged = std::string(static_cast<const char*>(from), bytes)] {
       std::memcpy(to, staged.data(), staged.size());
     });
     return cudaSuccess;
   }
   host::Enqueue(stream, [=] { std::memcpy(to, from, bytes); });
-  return pinned ? cudaSuccess : cudaStreamSynchronize(stream);
+  return pageable ? cudaStreamSynchronize(stream) : cudaSuccess;
 }
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
@@ -109,23 +154,51 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return cudaSuccess;
 }
 
+// Other queues may refer to positions in this one, so it stays.
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-  cudaStreamSynchronize(stream);
+  host::Drain(stream);
   delete stream;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  const auto queue = host::TheRuntime().queues.extract(stream);
-  if (!queue) return cudaSuccess;
-  host::OpenDeviceMemory();
-  for (const std::function<void()>& work : queue.mapped()) work();
-  host::CloseDeviceMemory();
+  ++host::TheCounts().waits;
+  host::Drain(stream);
   return cudaSuccess;
 }
 
 cudaError_t cudaDeviceSynchronize() {
-  const auto& queues = host::TheRuntime().queues;
-  while (!queues.empty()) cudaStreamSynchronize(queues.rbegin()->first);
+  ++host::TheCounts().waits;
+  for (const auto& [stream, queue] : host::TheRuntime().queues) {
+    if (!queue.items.empty()) host::Drain(stream);
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  *event = {stream, host::TheRuntime().queues[stream].end()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  host::TheRuntime().queues[stream].items.push_back({.awaited = *event});
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t begin, cudaEvent_t end) {
+  *ms = 0;
+  for (const CUevent_st* event : {begin, end}) {
+    if (host::TheRuntime().queues[event->stream].done < event->position) return cudaErrorNotReady;
+  }
   return cudaSuccess;
 }

@@ -91,7 +91,8 @@ void Simulation::Step(size_t index) {
   }
   At(now_ + worker.step_seconds, [this, index] {
     workers[index].pushed.push_back(now_);
-    Check(index, workers[index].client.FinishStep(1));
+    const double loss = 1;
+    Check(index, workers[index].client.FinishStep(&loss));
     Wake(index);
   });
 }

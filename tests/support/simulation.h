@@ -4,7 +4,7 @@
 #include <map>
 #include <random>
 
-#include "tests/support/servers.h"
+#include "selftest/servers.h"
 #include "worker/client/client.h"
 
 namespace weir {

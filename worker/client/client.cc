@@ -49,7 +49,7 @@ std::optional<Lease> Client::NextLease() const {
 
 int64_t Client::position() const { return current_ ? current_->begin : plan_->total_samples(); }
 
-Status Client::FinishStep(double loss) {
+Status Client::FinishStep(const double* loss) {
   Require(current_.has_value(), "a step finishes after it begins");
   const Lease lease = *std::exchange(current_, std::nullopt);
   Push push{.step = measures_.steps + 1, .samples = lease.count, .staleness = measures_.staleness};
@@ -57,18 +57,21 @@ Status Client::FinishStep(double loss) {
   if (lease.count == 0) {
     payloads = replica_.ReleaseNothing();
   } else {
-    push.loss = static_cast<float>(loss);
+    const double rate = plan_->RateAt(lease.begin);
+    WEIR_ASSIGN(payloads, replica_.Release(loss, lease.share, rate));
+    const StepSums& sums = replica_.stats().sums;
+    push.loss = static_cast<float>(sums.loss / static_cast<double>(lease.count));
     if (!std::isfinite(push.loss)) {
       return Diverged(fmt::format("the loss is {} at step {}",
-                                  std::isnan(loss) ? "NaN" : "infinite", push.step));
+                                  std::isnan(push.loss) ? "NaN" : "infinite", push.step));
     }
-    const double rate = plan_->RateAt(lease.begin);
-    WEIR_ASSIGN(payloads, replica_.Release(lease.share, rate));
+    if (!sums.finite()) return Diverged("the gradient is not finite");
+    MendMismatches();
     if (job_->training.optimizer.placement == Placement::kShard) {
       push.share = lease.share;
       push.rate = static_cast<float>(rate);
     }
-    measures_.loss = loss;
+    measures_.loss = push.loss;
   }
   ++measures_.steps;
   measures_.samples += lease.count;
@@ -79,6 +82,14 @@ Status Client::FinishStep(double loss) {
   }
   GoIdleIfOutOfSamples();
   return OkStatus();
+}
+
+void Client::MendMismatches() {
+  for (const auto& [shard, block] : replica_.TakeMismatches()) {
+    if (!mending_.insert(block).second) continue;
+    ++checksum_mismatches_;
+    outbox_.push_back({static_cast<PeerId>(shard), Resend{block}});
+  }
 }
 
 void Client::GoIdleIfOutOfSamples() {
@@ -146,17 +157,13 @@ Status Client::OnUpdate(int shard, const Update& update) {
   view.clock = update.clock;
   view.final = update.final;
 
-  const auto peer = static_cast<PeerId>(shard);
-  for (const Checksum& checksum : update.checksums) {
-    WEIR_ASSIGN(const bool matches, replica_.Matches(shard, checksum));
-    if (matches || !mending_.insert(checksum.block).second) continue;
-    ++checksum_mismatches_;
-    outbox_.push_back({peer, Resend{checksum.block}});
-  }
+  for (const Checksum& checksum : update.checksums) WEIR_TRY(replica_.StartCheck(shard, checksum));
+  if (update.final) WEIR_TRY(replica_.FinishChecks());
+  MendMismatches();
   view.unreported_bytes += BacklogBytes(update.payload);
   if (view.unreported_bytes >= kAppliedNoticeBytes) {
     view.unreported_bytes = 0;
-    outbox_.push_back({peer, Applied{view.version.number}});
+    outbox_.push_back({static_cast<PeerId>(shard), Applied{view.version.number}});
   }
   return Accept(update.grant);
 }

@@ -33,7 +33,7 @@ class Client {
   Status Handle(const Envelope& envelope);
 
   Lease BeginStep();
-  Status FinishStep(double loss);
+  Status FinishStep(const double* loss);
   std::optional<Lease> NextLease() const;
 
   // The position of the current step or, once final, of the job's end.
@@ -67,6 +67,7 @@ class Client {
   Status OnUpdate(int shard, const Update& update);
   Status OnBlockData(int shard, const BlockData& data);
   Status Accept(const Grant& grant);
+  void MendMismatches();
   void GoIdleIfOutOfSamples();
   int64_t Clock() const;
   std::string name() const { return "worker " + hello_.identity.name; }

@@ -32,8 +32,9 @@ class Exchange {
 
   virtual void GradientReady(size_t tensor) = 0;
 
-  // `loss` is the batch's mean. For a lease without samples, no gradient is read.
-  virtual Status FinishStep(double loss) = 0;
+  // `loss` is the sum over the batch, on the device. This is the step's one wait for the device.
+  // For a lease without samples, neither the loss nor a gradient is read.
+  virtual Status FinishStep(const double* loss) = 0;
 
   // Whether this worker evaluates the final weights.
   virtual bool is_leader() const = 0;

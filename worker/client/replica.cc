@@ -1,6 +1,6 @@
 #include "worker/client/replica.h"
 
-#include <cmath>
+#include <algorithm>
 
 namespace weir {
 
@@ -15,6 +15,11 @@ StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Devi
     replica.tensor_sizes_.push_back(manifest.tensors[blocks[id].tensor].size());
   }
   replica.in_flight_.resize(job.cluster.shards);
+  const size_t largest = std::ranges::max(blocks, {}, &Block::size).size;
+  for (int shard = 0; shard < job.cluster.shards; ++shard) {
+    replica.checks_.push_back({std::pmr::string(device.host_memory())});
+    replica.checks_.back().weights.reserve(std::max<size_t>(largest, 64) * sizeof(float));
+  }
   return replica;
 }
 
@@ -29,21 +34,15 @@ void Replica::GradientReady(size_t tensor) {
                                       gradient_squares_.get(), nullptr);
 }
 
-StatusOr<std::vector<Payload>> Replica::Release(float share, double rate) {
-  double squares = 0;
-  const double zero = 0;
-  device_->Download(&squares, gradient_squares_.get(), sizeof(squares));
-  device_->Upload(gradient_squares_.get(), &zero, sizeof(zero));
-  if (!std::isfinite(squares)) return Diverged("the gradient is not finite");
-
+StatusOr<std::vector<Payload>> Replica::Release(const double* loss, float share, double rate) {
   OptimizerStep step =
-      optimizes() ? MakeOptimizerStep(training_.optimizer, ++optimizer_steps_, rate * share)
+      optimizes() ? MakeOptimizerStep(training_.optimizer, optimizer_steps_ + 1, rate * share)
                   : PassGradient(share);
-  if (training_.clip_norm > 0) {  // as torch.nn.utils.clip_grad_norm_
-    step.gradient_scale =
-        static_cast<float>(std::min(training_.clip_norm / (std::sqrt(squares) + 1e-6), 1.0));
-  }
+  step.guard = {loss, gradient_squares_.get(), training_.clip_norm};
   WEIR_ASSIGN(stats_, store_->Release(step));
+  Compare();
+  if (!stats_.sums.finite()) return ReleaseNothing();
+  ++optimizer_steps_;
   pushed_squares_ += stats_.sparse_squares;
 
   std::vector<Payload> pushes;
@@ -88,13 +87,35 @@ Status Replica::CheckOwner(int shard, size_t block) const {
   return Failed("block {} is not its own", block);
 }
 
-StatusOr<bool> Replica::Matches(int shard, const Checksum& checksum) {
+Status Replica::StartCheck(int shard, const Checksum& checksum) {
   WEIR_TRY(CheckOwner(shard, checksum.block));
-  return store_->Checksum(checksum.block) == checksum.value;
+  Check& check = checks_[shard];
+  if (check.expected) WEIR_TRY(FinishChecks());
+  const BlockArrays& block = store_->arrays(checksum.block);
+  check.expected = checksum;
+  check.weights.resize(block.size * sizeof(float));
+  device_->StartDownload(check.weights.data(), block.weights, check.weights.size());
+  return OkStatus();
+}
+
+Status Replica::FinishChecks() {
+  WEIR_TRY(device_->Wait());
+  Compare();
+  return OkStatus();
+}
+
+void Replica::Compare() {
+  for (int shard = 0; shard < std::ssize(checks_); ++shard) {
+    const std::optional<Checksum> expected = std::exchange(checks_[shard].expected, std::nullopt);
+    if (expected && ChecksumOf(checks_[shard].weights) != expected->value)
+      mismatches_.emplace_back(shard, expected->block);
+  }
 }
 
 Status Replica::Replace(int shard, const BlockData& data) {
   WEIR_TRY(CheckOwner(shard, data.block));
+  if (checks_[shard].expected) WEIR_TRY(FinishChecks());
+  std::erase(mismatches_, std::pair(shard, data.block));  // that was the old block
   return store_->WriteWeights(data.block, Bytes(data.payload));
 }
 

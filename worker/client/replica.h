@@ -22,9 +22,9 @@ class Replica {
   TensorView tensor(size_t index) const;
   void GradientReady(size_t tensor);
 
-  // Turns the step's gradient into one payload for each shard. A gradient that is not finite
-  // fails and touches no state.
-  StatusOr<std::vector<Payload>> Release(float share, double rate);
+  // Turns the step's gradient into one payload for each shard. `loss` is on the device. If
+  // stats().sums is then not finite, no state was touched and the payloads are empty.
+  StatusOr<std::vector<Payload>> Release(const double* loss, float share, double rate);
   // The same for a step without samples.
   std::vector<Payload> ReleaseNothing();
 
@@ -32,8 +32,13 @@ class Replica {
   Status Apply(int shard, const Payload& update, int64_t acknowledged);
   size_t Unacknowledged(int shard) const { return in_flight_[shard].size(); }
 
-  // Both fail for a block that is not that shard's.
-  StatusOr<bool> Matches(int shard, const Checksum& checksum);
+  // Compares a block as it is now. The answer comes with the next release, so that it costs no wait
+  // for the device, or with FinishChecks.
+  Status StartCheck(int shard, const Checksum& checksum);
+  Status FinishChecks();
+  // Pairs of shard and block.
+  std::vector<std::pair<int, size_t>> TakeMismatches() { return std::exchange(mismatches_, {}); }
+
   Status Replace(int shard, const BlockData& data);
 
   const ReleaseStats& stats() const { return stats_; }
@@ -43,9 +48,15 @@ class Replica {
   }
 
  private:
+  struct Check {
+    std::pmr::string weights;
+    std::optional<Checksum> expected;
+  };
+
   Replica(const Job& job, Device& device) : training_(job.training), device_(&device) {}
   bool optimizes() const { return training_.optimizer.placement == Placement::kWorker; }
   Status AddToLookahead(int shard, const Payload& push, float sign);
+  void Compare();
   Status CheckOwner(int shard, size_t block) const;
 
   TrainingSpec training_;
@@ -55,6 +66,8 @@ class Replica {
   std::vector<size_t> tensor_sizes_;
   DeviceArray<double> gradient_squares_;
   std::vector<std::deque<Payload>> in_flight_;  // by shard, oldest first; within the window
+  std::vector<Check> checks_;                   // by shard
+  std::vector<std::pair<int, size_t>> mismatches_;
   int64_t optimizer_steps_ = 0;
   ReleaseStats stats_;
   double pushed_squares_ = 0;

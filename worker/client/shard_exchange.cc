@@ -27,11 +27,13 @@ StatusOr<std::optional<Lease>> ShardExchange::BeginStep() {
   return client_.BeginStep();
 }
 
-Status ShardExchange::FinishStep(double loss) {
+Status ShardExchange::FinishStep(const double* loss) {
   Stopwatch watch;
   WEIR_TRY(client_.FinishStep(loss));
   Flush();
-  seconds_.encode += watch.Lap();
+  const double computing = client_.replica().stats().sums.queued_seconds;
+  seconds_.compute += computing;
+  seconds_.encode += watch.Lap() - computing;
   return Observe();
 }
 

@@ -29,7 +29,7 @@ class ShardExchange final : public Exchange {
   StatusOr<std::optional<Lease>> BeginStep() override;
   std::optional<Lease> NextLease() const override { return client_.NextLease(); }
   void GradientReady(size_t tensor) override { client_.replica().GradientReady(tensor); }
-  Status FinishStep(double loss) override;
+  Status FinishStep(const double* loss) override;
   bool is_leader() const override { return client_.slot() == 0; }
   Status StillWorking() override;
   void ReportScore(double loss, std::optional<double> accuracy) override;

@@ -4,8 +4,13 @@
 
 namespace weir {
 
-BatchSource::BatchSource(const Dataset& data, uint64_t seed)
-    : data_(data), seed_(seed), thread_([this] { Prepare(); }) {}
+BatchSource::BatchSource(const Dataset& data, uint64_t seed, int64_t rows,
+                         std::pmr::memory_resource* memory)
+    : data_(data),
+      seed_(seed),
+      current_(data.MakeBatch(rows, memory)),
+      ahead_(data.MakeBatch(rows, memory)),
+      thread_([this] { Prepare(); }) {}
 
 BatchSource::~BatchSource() {
   {

@@ -13,8 +13,8 @@ namespace weir {
 // Turns leases into batches, one ahead, on a thread of its own.
 class BatchSource {
  public:
-  // `data` must outlive the source.
-  BatchSource(const Dataset& data, uint64_t seed);
+  // `data` must outlive the source. Batches have up to `rows` and lie in `memory`.
+  BatchSource(const Dataset& data, uint64_t seed, int64_t rows, std::pmr::memory_resource* memory);
   ~BatchSource();
 
   // Returns the batch of `lease`, valid until the next call, and starts on that of `next`.

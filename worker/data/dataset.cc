@@ -43,6 +43,13 @@ uint64_t Digest(const Dataset& data, uint64_t seed) {
 
 }  // namespace
 
+Batch Dataset::MakeBatch(int64_t rows, std::pmr::memory_resource* memory) const {
+  Batch batch{0, std::pmr::vector<float>(memory), std::pmr::vector<float>(memory)};
+  batch.inputs.reserve(rows * inputs.width);
+  batch.targets.reserve(labels ? rows * labels->width : 0);
+  return batch;
+}
+
 void Dataset::Gather(int64_t count, const std::function<int64_t(int64_t)>& row_at,
                      Batch& batch) const {
   batch.rows = count;

@@ -1,6 +1,7 @@
 // Samples that have been checked against a model.
 #pragma once
 
+#include <memory_resource>
 #include <optional>
 #include <vector>
 
@@ -14,8 +15,8 @@ namespace weir {
 // Scaled inputs and their targets, row by row, on the host.
 struct Batch {
   int64_t rows = 0;
-  std::vector<float> inputs;
-  std::vector<float> targets;
+  std::pmr::vector<float> inputs;
+  std::pmr::vector<float> targets;
 };
 
 struct Dataset {
@@ -24,6 +25,9 @@ struct Dataset {
   InputScaling scaling;
 
   int64_t rows() const { return inputs.rows; }
+
+  // An empty batch in `memory`, which holds up to `rows` without allocating again.
+  Batch MakeBatch(int64_t rows, std::pmr::memory_resource* memory) const;
 
   // Makes `batch` hold `count` rows, the i-th being row `row_at(i)`.
   void Gather(int64_t count, const std::function<int64_t(int64_t)>& row_at, Batch& batch) const;

@@ -19,8 +19,8 @@ std::vector<int64_t> OutputWidths(const ModelSpec& model, int64_t width) {
 }  // namespace
 
 StatusOr<Network> Network::Create(const ModelSpec& model, int64_t inputs, int64_t capacity,
-                                  uint64_t seed, TrainingDevice& device) {
-  Network network(model.loss, capacity, device);
+                                  uint64_t seed, TrainingDevice& device, Precision precision) {
+  Network network(model.loss, precision, capacity, device);
   const auto allocate = [&](int64_t width) {
     return device.device->Allocate<float>(capacity * width);
   };
@@ -57,14 +57,15 @@ DropoutMask Network::MaskOf(const Stage& stage, int64_t position) {
 const float* Network::Forward(const Batch& batch, Weights weights,
                               std::optional<int64_t> position) {
   Require(batch.rows > 0 && batch.rows <= capacity_, "a batch fits the network");
-  device_->Upload(inputs_.get(), batch.inputs.data(), batch.inputs.size() * sizeof(float));
+  device_->StartUpload(inputs_.get(), batch.inputs.data(), batch.inputs.size() * sizeof(float));
+  const Precision precision = position ? precision_ : Precision::kFloat32;
   const float* x = inputs_.get();
   for (const Stage& stage : stages_) {
     float* y = stage.output.get();
     const int64_t count = batch.rows * stage.outputs;
     if (stage.layer.kind == LayerKind::kDense) {
-      kernels_->Dense({batch.rows, stage.inputs, stage.outputs}, x, weights[stage.tensor],
-                      weights[stage.tensor + 1], stage.layer.activation, y);
+      kernels_->Dense({batch.rows, stage.inputs, stage.outputs, precision}, x,
+                      weights[stage.tensor], weights[stage.tensor + 1], stage.layer.activation, y);
     } else if (stage.layer.kind == LayerKind::kActivation) {
       kernels_->Activate(stage.layer.activation, count, x, y);
     } else if (position) {
@@ -78,21 +79,13 @@ const float* Network::Forward(const Batch& batch, Weights weights,
 }
 
 void Network::StartScore(const Batch& batch, const float* outputs, float* gradient) {
-  device_->Upload(targets_.get(), batch.targets.data(), batch.targets.size() * sizeof(float));
+  device_->StartUpload(targets_.get(), batch.targets.data(), batch.targets.size() * sizeof(float));
   kernels_->ScoreOutputs(loss_, batch.rows, stages_.back().outputs, outputs, targets_.get(),
                          gradient, score_.get());
 }
 
-StatusOr<Score> Network::FetchScore() {
-  Score score;
-  device_->Download(&score, score_.get(), sizeof(score));
-  WEIR_TRY(device_->Wait());
-  return score;
-}
-
-StatusOr<Score> Network::Train(const Batch& batch, int64_t position, Weights weights,
-                               Gradients gradients,
-                               const std::function<void(size_t tensor)>& ready) {
+const double* Network::Train(const Batch& batch, int64_t position, Weights weights,
+                             Gradients gradients, const std::function<void(size_t tensor)>& ready) {
   float* dy = slopes_[0].get();
   float* dx = slopes_[1].get();
   StartScore(batch, Forward(batch, weights, position), dy);
@@ -106,7 +99,7 @@ StatusOr<Score> Network::Train(const Batch& batch, int64_t position, Weights wei
     }
     if (stage.layer.kind != LayerKind::kDense) continue;
 
-    const DenseShape shape{batch.rows, stage.inputs, stage.outputs};
+    const DenseShape shape{batch.rows, stage.inputs, stage.outputs, precision_};
     const float* x = i == 0 ? inputs_.get() : stages_[i - 1].output.get();
     kernels_->DenseWeightGradient(shape, x, dy, gradients[stage.tensor],
                                   gradients[stage.tensor + 1]);
@@ -116,12 +109,15 @@ StatusOr<Score> Network::Train(const Batch& batch, int64_t position, Weights wei
     kernels_->DenseInputGradient(shape, dy, weights[stage.tensor], dx);
     std::swap(dx, dy);
   }
-  return FetchScore();
+  return &score_->loss;
 }
 
 StatusOr<Score> Network::Evaluate(const Batch& batch, Weights weights) {
   StartScore(batch, Forward(batch, weights, std::nullopt), nullptr);
-  return FetchScore();
+  Score score;
+  device_->Download(&score, score_.get(), sizeof(score));
+  WEIR_TRY(device_->Wait());
+  return score;
 }
 
 StatusOr<std::vector<float>> Network::Predict(const Batch& batch, Weights weights) {

@@ -16,9 +16,11 @@ class Network {
   using Weights = std::span<const float* const>;
   using Gradients = std::span<float* const>;
 
-  // For batches of up to `capacity` rows. `device` must outlive the network.
+  // For batches of up to `capacity` rows. `precision` is for training alone. `device` must outlive
+  // the network.
   static StatusOr<Network> Create(const ModelSpec& model, int64_t inputs, int64_t capacity,
-                                  uint64_t seed, TrainingDevice& device);
+                                  uint64_t seed, TrainingDevice& device,
+                                  Precision precision = Precision::kFloat32);
 
   // What Create allocates.
   static int64_t ActivationBytes(const ModelSpec& model, int64_t inputs, int64_t capacity);
@@ -27,9 +29,10 @@ class Network {
 
   // Writes the gradient of the batch's mean loss, last layer first, and calls `ready` with each
   // tensor that is done. `position` is that of the batch's first sample and keys dropout, so a
-  // sample's mask does not depend on who trains on it.
-  StatusOr<Score> Train(const Batch& batch, int64_t position, Weights weights, Gradients gradients,
-                        const std::function<void(size_t tensor)>& ready);
+  // sample's mask does not depend on who trains on it. It does not wait for the device, and
+  // returns where the sum of the losses will be there. Wait before the next call or batch.
+  const double* Train(const Batch& batch, int64_t position, Weights weights, Gradients gradients,
+                      const std::function<void(size_t tensor)>& ready);
 
   // Both without dropout. Predict returns rows x outputs values, before any softmax.
   StatusOr<Score> Evaluate(const Batch& batch, Weights weights);
@@ -45,8 +48,9 @@ class Network {
     DeviceArray<float> output;
   };
 
-  Network(Loss loss, int64_t capacity, TrainingDevice& device)
+  Network(Loss loss, Precision precision, int64_t capacity, TrainingDevice& device)
       : loss_(loss),
+        precision_(precision),
         capacity_(capacity),
         device_(device.device.get()),
         kernels_(device.layers.get()) {}
@@ -54,18 +58,19 @@ class Network {
   // Returns the outputs. Dropout is on if there is a position.
   const float* Forward(const Batch& batch, Weights weights, std::optional<int64_t> position);
   void StartScore(const Batch& batch, const float* outputs, float* gradient);
-  StatusOr<Score> FetchScore();
+
   static DropoutMask MaskOf(const Stage& stage, int64_t position);
 
   Loss loss_;
+  Precision precision_;
   int64_t capacity_;
   Device* device_;
   LayerKernels* kernels_;
   std::vector<Stage> stages_;
   DeviceArray<float> inputs_;
   DeviceArray<float> targets_;
-  std::array<DeviceArray<float>, 2>
-      slopes_;  // the gradients of a layer's output and input, in turn
+  // The gradients of a layer's output and input, in turn.
+  std::array<DeviceArray<float>, 2> slopes_;
   DeviceArray<Score> score_;
 };
 

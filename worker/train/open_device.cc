@@ -14,7 +14,18 @@ namespace weir {
 namespace {
 
 // Neither the driver nor the plug-in is ever unloaded: CUDA keeps threads running in them.
-bool HasDriver() { return dlopen("libcuda.so.1", RTLD_LAZY) != nullptr; }
+void* Driver() { return dlopen("libcuda.so.1", RTLD_LAZY); }
+bool HasDriver() { return Driver() != nullptr; }
+
+// A driver runs programs of its own major version of CUDA, and older ones.
+Status CheckDriver(int needed) {
+  const auto get_version = reinterpret_cast<int (*)(int*)>(dlsym(Driver(), "cuDriverGetVersion"));
+  int version = 0;
+  if (get_version == nullptr || get_version(&version) != 0 || version / 1000 >= needed / 1000)
+    return OkStatus();
+  return Failed("the NVIDIA driver is too old: it supports CUDA {}.{}, and this Weir needs CUDA {}",
+                version / 1000, version % 1000 / 10, needed / 1000);
+}
 
 StatusOr<const CudaPlugin*> LoadPlugin() {
   const std::filesystem::path path =
@@ -31,6 +42,7 @@ StatusOr<const CudaPlugin*> LoadPlugin() {
 
 StatusOr<TrainingDevice> OpenCuda(int index) {
   WEIR_ASSIGN(const CudaPlugin* plugin, LoadPlugin());
+  WEIR_TRY(CheckDriver(plugin->cuda_version));
   return plugin->open(index);
 }
 

@@ -11,12 +11,12 @@ namespace {
 
 class Trainer {
  public:
-  Trainer(const Job& job, const JobData& data, Network network, Exchange& exchange)
+  Trainer(const Job& job, const JobData& data, Device& device, Network network, Exchange& exchange)
       : job_(job),
         data_(data),
         network_(std::move(network)),
         exchange_(exchange),
-        batches_(data.train, job.seed) {
+        batches_(data.train, job.seed, job.training.batch_size, device.host_memory()) {
     for (size_t i = 0; i < data.manifest.tensors.size(); ++i) {
       const TensorView view = exchange.tensor(i);
       weights_.push_back(view.weights);
@@ -30,22 +30,21 @@ class Trainer {
       WEIR_ASSIGN(const std::optional<Lease> lease, exchange_.BeginStep());
       if (!lease) break;
       if (lease->evaluate) WEIR_TRY(Test());
-      WEIR_ASSIGN(const double loss, TakeGradient(*lease));
-      WEIR_TRY(exchange_.FinishStep(loss));
+      WEIR_TRY(exchange_.FinishStep(TakeGradient(*lease)));
     }
     return exchange_.is_leader() ? Test() : OkStatus();
   }
 
  private:
-  StatusOr<double> TakeGradient(const Lease& lease) {
+  const double* TakeGradient(const Lease& lease) {
     Stopwatch watch;
     const Batch& batch = batches_.Take(lease, exchange_.NextLease());
     exchange_.seconds().data += watch.Lap();
-    if (batch.rows == 0) return 0;
+    if (batch.rows == 0) return nullptr;
     const auto ready = [this](size_t tensor) { exchange_.GradientReady(tensor); };
-    WEIR_ASSIGN(const Score score, network_.Train(batch, lease.begin, weights_, gradients_, ready));
+    const double* loss = network_.Train(batch, lease.begin, weights_, gradients_, ready);
     exchange_.seconds().compute += watch.Lap();
-    return score.loss / static_cast<double>(batch.rows);
+    return loss;
   }
 
   Status Test() {
@@ -78,9 +77,10 @@ int64_t NetworkCapacity(const Job& job) {
 
 Status Train(const Job& job, const JobData& data, TrainingDevice& device, Exchange& exchange) {
   StatusOr<Network> network =
-      Network::Create(job.model, data.train.inputs.width, NetworkCapacity(job), job.seed, device);
+      Network::Create(job.model, data.train.inputs.width, NetworkCapacity(job), job.seed, device,
+                      job.training.precision);
   if (!network.ok()) return exchange.Close(network.status());
-  return exchange.Close(Trainer(job, data, *std::move(network), exchange).Run());
+  return exchange.Close(Trainer(job, data, *device.device, *std::move(network), exchange).Run());
 }
 
 }  // namespace weir

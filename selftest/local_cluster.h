@@ -17,8 +17,10 @@ struct LocalResult {
 };
 
 // Runs a whole job in this process: the production trainer on a thread for each worker, over the
-// in-process form of the exchange. Worker 0 uses the test device and the others the CPU.
+// in-process form of the exchange. `open` is called on that thread; without it, all use the CPU.
+using OpenWorkerDevice = std::function<StatusOr<TrainingDevice>(size_t worker)>;
 LocalResult TrainInProcess(const Job& job, const JobData& data,
+                           const OpenWorkerDevice& open = nullptr,
                            const ShardExchange::Observer& observer = nullptr);
 
 }  // namespace weir

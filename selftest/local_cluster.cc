@@ -1,11 +1,11 @@
-#include "tests/support/local_cluster.h"
+#include "selftest/local_cluster.h"
 
 #include <condition_variable>
 #include <future>
 #include <mutex>
 
-#include "tests/support/fixtures.h"
-#include "tests/support/servers.h"
+#include "selftest/probe.h"
+#include "selftest/servers.h"
 #include "worker/cpu/cpu_layers.h"
 #include "worker/train/trainer.h"
 
@@ -57,10 +57,10 @@ class LocalTransport final : public Transport {
 };
 
 Status Work(const Job& job, const JobData& data, Shared& shared, size_t worker,
-            const ShardExchange::Observer& observer, std::vector<float>& replica) {
-  TrainingDevice device = worker == 0 && job.training.threads == 0
-                              ? Must(TryTestDevice())
-                              : OpenCpu(std::max(job.training.threads, 1));
+            const OpenWorkerDevice& open, const ShardExchange::Observer& observer,
+            std::vector<float>& replica) {
+  WEIR_ASSIGN(TrainingDevice device,
+              open ? open(worker) : OpenCpu(std::max(job.training.threads, 1)));
   WEIR_ASSIGN(Client client, Client::Create(job, data.manifest, worker + 1,
                                             {std::to_string(worker)}, *device.device));
   LocalTransport transport(shared, worker);
@@ -77,7 +77,7 @@ Status Work(const Job& job, const JobData& data, Shared& shared, size_t worker,
 
 }  // namespace
 
-LocalResult TrainInProcess(const Job& job, const JobData& data,
+LocalResult TrainInProcess(const Job& job, const JobData& data, const OpenWorkerDevice& open,
                            const ShardExchange::Observer& observer) {
   Shared shared(job);
   LocalResult result;
@@ -90,14 +90,17 @@ LocalResult TrainInProcess(const Job& job, const JobData& data,
   std::vector<std::future<Status>> workers;
   for (size_t worker = 0; worker < result.replicas.size(); ++worker) {
     workers.push_back(std::async(std::launch::async, [&, worker] {
-      return Work(job, data, shared, worker, observe, result.replicas[worker]);
+      Status outcome = Work(job, data, shared, worker, open, observe, result.replicas[worker]);
+      const std::lock_guard lock(shared.mutex);
+      if (!outcome.ok()) shared.servers.node(0).Finish(outcome);  // the others may wait for it
+      return outcome;
     }));
   }
   for (std::future<Status>& worker : workers) result.outcome.Update(worker.get());
   for (const std::atomic<int64_t>& count : mismatches) result.checksum_mismatches += count;
   Node& coordinator = shared.servers.node(0);
   result.summary = coordinator.Summary(coordinator.outcome());
-  result.weights = shared.servers.Weights();
+  if (result.outcome.ok()) result.weights = shared.servers.Weights();
   return result;
 }
 

@@ -1,8 +1,8 @@
-#include "tests/support/servers.h"
+#include "selftest/servers.h"
 
 #include <cstring>
 
-#include "tests/support/fixtures.h"
+#include "selftest/probe.h"
 
 namespace weir {
 namespace {

@@ -1,0 +1,5 @@
+# Nothing here links gRPC, so it also runs on a machine that has none.
+weir_library(selftest
+  SOURCES delta_checks.cc generated_data.cc layer_checks.cc local_cluster.cc selftest.cc servers.cc
+          speeds.cc
+  USES weir_client weir_server_core weir_train)

@@ -1,0 +1,146 @@
+#include "selftest/selftest.h"
+
+#include "common/base/text.h"
+#include "common/blocks/layout.h"
+#include "common/job/load.h"
+#include "selftest/delta_checks.h"
+#include "selftest/generated_data.h"
+#include "selftest/layer_checks.h"
+#include "selftest/local_cluster.h"
+#include "worker/cpu/cpu_layers.h"
+
+namespace weir {
+namespace {
+
+using Open = std::function<StatusOr<TrainingDevice>()>;
+
+constexpr double kLeastAccuracy = 0.85;
+
+Job SmallJob(const std::vector<std::string>& overrides) {
+  return Must(ParseJob(R"(
+model:
+  layers: [dense: {units: 40, activation: relu}, dropout: 0.1, dense: {units: 3}]
+data: {train: {inputs: generated, labels: generated}, test: {inputs: generated, labels: generated}}
+training: {epochs: 2, batch_size: 20, optimizer: {lr: 0.05, momentum: 0.9}}
+compression: {ratio: 50}
+cluster: {servers: 2, workers: 2}
+)",
+                       "selftest.yaml", overrides));
+}
+
+Json CheckOperations(TrainingDevice& opened) {
+  Device& device = *opened.device;
+  Json checks = Json::array();
+  const auto add = [&](const std::string& name, double error, double limit) {
+    checks.push_back(
+        {{"name", name}, {"error", error}, {"limit", limit}, {"passed", error <= limit}});
+  };
+  for (const Precision precision : {Precision::kFloat32, Precision::kTf32, Precision::kBf16}) {
+    add(fmt::format("products, {}", NameOf(precision)),
+        std::max(ProductError(opened, {31, 33, 129, precision}),
+                 ProductError(opened, {32, 64, 48, precision})),
+        ProductLimit(precision));
+  }
+  for (const Activation activation : {Activation::kRelu, Activation::kSigmoid, Activation::kTanh})
+    add(std::string(NameOf(activation)), ActivationError(opened, activation, 20), 1e-6);
+  for (const std::string_view loss : Names(Loss())) {
+    const Job job =
+        SmallJob({"model.layers=[tanh, dense: {units: 18, activation: relu}, dropout: 0.25, "
+                  "dense: {units: 9}, sigmoid, dense: {units: 3}]",
+                  fmt::format("model.loss={}", loss)});
+    add(fmt::format("gradients, {}", loss), GradientError(opened, job.model), 1e-5);
+  }
+  for (const std::string_view type : Names(OptimizerType())) {
+    const Job job = SmallJob({fmt::format(
+        "training.optimizer={{type: {}, lr: 0.02, momentum: 0.5, weight_decay: 0.1}}", type)});
+    add(std::string(type), OptimizerError(device, job.training.optimizer), 1e-5);
+  }
+  add("gradient norm", SquaresError(device, 70'001), 1e-5);
+  add("clipping", ClipError(device, 0.5), 1e-6);
+  add("largest entries", RuleError(device, kMaxBlockSize, {Select::kLargest, 800}), 1e-6);
+  add("fixed threshold", RuleError(device, 4097, {Select::kFixed, 0, 0.9F}), 1e-6);
+  add("bf16 values", RuleError(device, 4097, {Select::kBf16}), 0);
+  add("float32 values", RuleError(device, 4097, {Select::kFloat32}), 0);
+  add("updates", ApplyError(device, 4097, -1), 0);
+  return checks;
+}
+
+// One worker on the device and one on the CPU.
+Json CheckTraining(const Open& open) {
+  const Job job = SmallJob({});
+  const LocalResult result = TrainInProcess(job, GenerateData(job, 24, 403), [&](size_t worker) {
+    return worker == 0 ? open() : OpenCpu(1);
+  });
+  Must(Within("training", result.outcome));
+  const double accuracy = result.summary.test_accuracy.value_or(0);
+  const bool equal = result.checksum_mismatches == 0 &&
+                     std::ranges::count(result.replicas, result.weights) == job.cluster.workers;
+  return {{"accuracy", accuracy},
+          {"replicas_equal", equal},
+          {"passed", equal && accuracy > kLeastAccuracy}};
+}
+
+std::string Percent(const Json& ratio) { return fmt::format("{:.0f}%", 100 * ratio.get<double>()); }
+std::string Passed(const Json& check) { return check["passed"] ? "ok" : "FAILED"; }
+
+}  // namespace
+
+StatusOr<Json> SelfTest(const Open& open, const std::optional<SpeedSizes>& sizes) {
+  WEIR_ASSIGN(TrainingDevice opened, open());
+  const SpeedSizes chosen = sizes.value_or(UsualSizes(*opened.device));
+  Json report = {{"device", opened.device->name()}, {"passed", false}};
+  try {
+    report["checks"] = CheckOperations(opened);
+    report["training"] = CheckTraining(open);
+    report["passed"] = Verdict(report).ok();
+    report["kernels"] = KernelSpeeds(opened, chosen);
+    for (const Precision precision : {Precision::kFloat32, Precision::kTf32, Precision::kBf16}) {
+      if (precision == Precision::kFloat32 || IsGpu(*opened.device))
+        report["steps"].push_back(StepSpeed(opened, chosen, precision));
+    }
+  } catch (const std::runtime_error& error) {
+    return Failed("{}", error.what());
+  }
+  return report;
+}
+
+std::string SelfTestText(const Json& report) {
+  std::vector<std::vector<std::string>> checks = {{"CHECK", "ERROR", "LIMIT", "RESULT"}};
+  for (const Json& check : report["checks"]) {
+    checks.push_back({check["name"], fmt::format("{:.1e}", check["error"].get<double>()),
+                      fmt::format("{:.1e}", check["limit"].get<double>()), Passed(check)});
+  }
+  std::vector<std::vector<std::string>> kernels = {{"KERNEL", "GB/S", "OF COPY"}};
+  for (const Json& kernel : report["kernels"]) {
+    kernels.push_back({kernel["name"], fmt::format("{:.1f}", kernel["gb_per_second"].get<double>()),
+                       Percent(kernel["of_copy"])});
+  }
+  std::vector<std::vector<std::string>> steps = {
+      {"STEP", "WEIGHTS", "BATCH", "MS", "GFLOP/S", "BARE PRODUCT", "OF PRODUCT"}};
+  for (const Json& step : report["steps"]) {
+    steps.push_back({step["precision"], HumanCount(step["parameters"]),
+                     HumanCount(step["batch_size"]),
+                     fmt::format("{:.2f}", 1e3 * step["seconds"].get<double>()),
+                     HumanCount(step["gflop_per_second"]),
+                     HumanCount(step["product_gflop_per_second"]), Percent(step["of_product"])});
+  }
+  const Json& training = report["training"];
+  return fmt::format(
+      "device: {}\n\n{}\ntraining beside a CPU worker: accuracy {}, replicas {}: {}\n\n{}\n{}",
+      report["device"].get<std::string>(), Table(checks), Percent(training["accuracy"]),
+      training["replicas_equal"] ? "equal" : "differ", Passed(training), Table(kernels),
+      Table(steps));
+}
+
+Status Verdict(const Json& report) {
+  std::vector<std::string> failed;
+  for (const Json& check : report["checks"]) {
+    if (!check["passed"]) failed.push_back(check["name"]);
+  }
+  if (!report["training"]["passed"]) failed.emplace_back("training");
+  if (failed.empty()) return OkStatus();
+  return Failed("{} failed the self-test: {}", report["device"].get<std::string>(),
+                Join(failed, "; "));
+}
+
+}  // namespace weir
