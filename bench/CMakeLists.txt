@@ -3,3 +3,6 @@ target_link_libraries(bare_products PRIVATE weir_cpu)
 
 add_executable(weir_bare gpu/bare.cc)
 target_link_libraries(weir_bare PRIVATE weir_selftest)
+
+add_executable(bare_client bare_client.cc)
+target_link_libraries(bare_client PRIVATE weir_client weir_rpc)

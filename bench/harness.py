@@ -76,6 +76,10 @@ class Process:
     def log(self) -> str:
         return self._log.read_text(errors="replace")
 
+    def children(self) -> list[int]:
+        pid = self.popen.pid
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
     def metrics_url(self) -> str:
         return wait_for(lambda: re.search(r"metrics at (\S+)/metrics", self.log))[1]
 

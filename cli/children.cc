@@ -23,12 +23,11 @@ constexpr size_t kMaxLineBytes = 16384;
 
 Children::~Children() {
   Signal(SIGKILL);
-  for (const Child& child : children_) {
-    if (child.pid != 0) waitpid(child.pid, nullptr, 0);
-  }
+  for (const auto& [id, child] : children_) waitpid(child.pid, nullptr, 0);
 }
 
-Status Children::Start(const std::string& name, const std::vector<std::string>& arguments) {
+Status Children::Start(size_t id, const std::string& name,
+                       const std::vector<std::string>& arguments) {
   const std::string program = ProgramPath();
   std::vector<char*> words = {const_cast<char*>(program.c_str())};
   for (const std::string& argument : arguments)
@@ -44,27 +43,34 @@ Status Children::Start(const std::string& name, const std::vector<std::string>& 
   if (pid < 0) return Failed("cannot start {}: {}", name, SystemError());
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGINT);
+    sigprocmask(SIG_BLOCK, &blocked, nullptr);
     // The parent may have died before that took effect.
     if (getppid() == parent && dup2(writing.get(), STDERR_FILENO) >= 0)
       execv(words[0], words.data());
     _exit(1);
   }
-  children_.push_back({name, pid, std::move(reading)});
+  children_[id] = {name, pid, std::move(reading)};
   return OkStatus();
 }
 
-std::vector<std::string> Children::Poll(double seconds) {
+Children::News Children::Poll(double seconds) {
   std::vector<pollfd> logs;
   logs.reserve(children_.size());
-  for (const Child& child : children_) logs.push_back({child.errors.get(), POLLIN, 0});
+  for (const auto& [id, child] : children_) logs.push_back({child.errors.get(), POLLIN, 0});
   poll(logs.data(), logs.size(), static_cast<int>(1e3 * seconds));
-  std::vector<std::string> lines;
-  for (size_t i = 0; i < logs.size(); ++i) {
-    if (logs[i].revents == 0) continue;
-    ReadLog(children_[i], lines);
-    if (!children_[i].errors.valid()) Reap(children_[i]);  // the pipe closes as the process exits
+  News news;
+  auto log = logs.begin();
+  for (auto& [id, child] : children_) {
+    if ((log++)->revents == 0) continue;
+    ReadLog(child, news.lines);
+    if (!child.errors.valid())
+      news.exits.push_back(Reap(id, child));  // the pipe closes as it exits
   }
-  return lines;
+  for (const Exit& exit : news.exits) children_.erase(exit.id);
+  return news;
 }
 
 void Children::ReadLog(Child& child, std::vector<std::string>& lines) {
@@ -85,32 +91,25 @@ void Children::ReadLog(Child& child, std::vector<std::string>& lines) {
   }
 }
 
-void Children::Reap(Child& child) {
+Children::Exit Children::Reap(size_t id, const Child& child) {
   int how = 0;
-  waitpid(std::exchange(child.pid, 0), &how, 0);
-  if (WIFSIGNALED(how) && !signalled_) {
+  waitpid(child.pid, &how, 0);
+  if (WIFSIGNALED(how)) {
     const int signal = WTERMSIG(how);
-    failure_ = Failed("{} was ended by signal {} ({}){}", child.name, signal, strsignal(signal),
-                      signal == SIGKILL ? "; the machine may be out of memory" : "");
-  } else if (WIFEXITED(how)) {
-    std::string reason = child.last_words;
-    if (reason.empty())
-      reason = fmt::format("{} exited with status {}", child.name, WEXITSTATUS(how));
-    if (WEXITSTATUS(how) == ExitStatusOf(absl::CancelledError()))
-      reason = child.name + " was " + reason;
-    failure_.Update(OutcomeOfExit(WEXITSTATUS(how), reason));
+    return {id, true,
+            Failed("{} was ended by signal {} ({}){}", child.name, signal, strsignal(signal),
+                   signal == SIGKILL ? ", as when the machine is out of memory" : "")};
   }
+  std::string reason = child.last_words;
+  if (reason.empty())
+    reason = fmt::format("{} exited with status {}", child.name, WEXITSTATUS(how));
+  if (WEXITSTATUS(how) == ExitStatusOf(absl::CancelledError()))
+    reason = child.name + " was told to leave";
+  return {id, false, OutcomeOfExit(WEXITSTATUS(how), reason)};
 }
 
 void Children::Signal(int signal) {
-  signalled_ = true;
-  for (const Child& child : children_) {
-    if (child.pid != 0) kill(child.pid, signal);
-  }
-}
-
-size_t Children::running() const {
-  return std::ranges::count_if(children_, [](const Child& child) { return child.pid != 0; });
+  for (const auto& [id, child] : children_) kill(child.pid, signal);
 }
 
 }  // namespace weir

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -10,42 +11,47 @@
 namespace weir {
 
 // Other processes of this program. None outlives this object, nor this process if it is killed.
-// Start them from the main thread: the kernel ends a child when the thread that made it ends.
+// They never see SIGINT, so that Ctrl-C is the parent's to act on. Start them from the main thread:
+// the kernel ends a child when the thread that made it ends.
 class Children {
  public:
+  struct Exit {
+    size_t id;
+    bool killed;     // by a signal
+    Status outcome;  // in the child's own words
+  };
+  struct News {
+    std::vector<std::string> lines;  // that the children have logged, apart from their last words
+    std::vector<Exit> exits;
+  };
+
   Children() = default;
   Children(const Children&) = delete;
   ~Children();
 
-  Status Start(const std::string& name, const std::vector<std::string>& arguments);
+  // No running child may have this id.
+  Status Start(size_t id, const std::string& name, const std::vector<std::string>& arguments);
 
-  // Waits up to `seconds` for news, and returns the lines that the children have logged, apart
-  // from their last words.
-  std::vector<std::string> Poll(double seconds);
+  // Waits up to `seconds` for any.
+  News Poll(double seconds);
 
-  // Sends `signal` to every child that still runs.
   void Signal(int signal);
-  size_t running() const;
-
-  // The first failure, in the child's own words. A death by signal comes before what the others
-  // say about it.
-  const Status& failure() const { return failure_; }
+  bool running(size_t id) const { return children_.contains(id); }
+  bool empty() const { return children_.empty(); }
 
  private:
   struct Child {
     std::string name;
-    pid_t pid = 0;  // 0 once it has been reaped
+    pid_t pid = 0;
     Descriptor errors;
     std::string partial_line;
     std::string last_words;
   };
 
   static void ReadLog(Child& child, std::vector<std::string>& lines);
-  void Reap(Child& child);
+  static Exit Reap(size_t id, const Child& child);
 
-  std::vector<Child> children_;
-  Status failure_;
-  bool signalled_ = false;
+  std::map<size_t, Child> children_;
 };
 
 }  // namespace weir

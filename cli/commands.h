@@ -14,11 +14,13 @@ struct Arguments {
   std::vector<std::string> overrides;
   bool json = false;
   bool restart = false;
+  bool cold = false;
 
   int shard = 0;
   int threads = 0;
   std::string listen;
   std::string name;
+  std::string state_dir;
   std::string device = "auto";
   std::string metrics_host = "127.0.0.1";
   int metrics_port = 0;
@@ -36,6 +38,7 @@ Status ServerCommand(const Arguments& arguments);
 Status WorkerCommand(const Arguments& arguments);
 Status CheckCommand(const Arguments& arguments);
 Status StatusCommand(const Arguments& arguments);
+Status StopCommand(const Arguments& arguments);
 Status ExportCommand(const Arguments& arguments);
 Status EvalCommand(const Arguments& arguments);
 Status PredictCommand(const Arguments& arguments);

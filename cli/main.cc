@@ -31,18 +31,24 @@ class CommandLine {
     server.add_option("--listen", arguments_.listen, "HOST:PORT to bind, if not that entry");
     server.add_option("--threads", arguments_.threads, "The default is one for each core")
         ->check(CLI::Range(1, 1024));
+    server.add_flag("--cold", arguments_.cold,
+                    "Wait for no daemon that may have outlived this shard");
     AddRestart(server);
     AddDaemonOptions(server);
 
     CLI::App& worker = AddJobCommand("worker", "Run a worker of a job", WorkerCommand);
     worker.add_option("--name", arguments_.name, "How logs and status name it");
+    worker.add_option("--state-dir", arguments_.state_dir,
+                      "Where it keeps its part of checkpoints");
     AddDevice(worker);
     AddDaemonOptions(worker);
 
     AddJson(
         AddJobCommand("check", "Validate a job and its data, and show its sizes", CheckCommand));
     AddQuery(AddJobCommand("status", "Show a running job's progress", StatusCommand));
-    CLI::App& save = AddJobCommand("export", "Write a running job's model", ExportCommand);
+    AddQuery(AddJobCommand("stop", "End a running job at a checkpoint", StopCommand));
+    CLI::App& save = AddJobCommand(
+        "export", "Write the model of a running job or its last checkpoint", ExportCommand);
     save.add_option("-o,--output", arguments_.output, "The safetensors file to write")->required();
     AddQuery(save);
 
@@ -111,11 +117,12 @@ class CommandLine {
   void AddJson(CLI::App& app) { app.add_flag("--json", arguments_.json, "Report as JSON"); }
 
   void AddRestart(CLI::App& app) {
-    app.add_flag("--restart", arguments_.restart, "Replace a finished job's output");
+    app.add_flag("--restart", arguments_.restart,
+                 "Replace what is in the output, rather than resume it");
   }
 
   void AddDevice(CLI::App& app) {
-    app.add_option("--device", arguments_.device, "auto, cpu, cuda or cuda:N")
+    app.add_option("--device", arguments_.device, "auto, cpu, cuda, or auto:N or cuda:N for GPU N")
         ->capture_default_str();
   }
 

@@ -1,34 +1,36 @@
 #include <algorithm>
-#include <csignal>
 #include <filesystem>
 
-#include "cli/children.h"
-#include "cli/progress.h"
+#include "cli/supervisor.h"
 #include "cli/support.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
-#include "common/base/time.h"
 #include "common/job/load.h"
 #include "common/protocol/ending.h"
 #include "common/report/output_folder.h"
 #include "common/report/status_text.h"
 #include "common/rpc/security.h"
+#include "server/service/resume.h"
 #include "worker/data/dataset.h"
 #include "worker/train/open_device.h"
 
 namespace weir {
 namespace {
 
-constexpr double kPollSeconds = 0.05;
-constexpr double kStatusSeconds = 0.5;
-// After a failure the children get this long to end by themselves, and as long again after SIGTERM.
-constexpr double kGraceSeconds = 2;
-
 // Finds what is wrong with the job before any process starts, so that it is said once.
 Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& display) {
   WEIR_TRY(CheckSecurity(job));
   WEIR_ASSIGN(const JobData data, LoadJobData(job));
-  WEIR_TRY(OutputFolder::Claim(job.output, arguments.restart).status());
+  WEIR_TRY(OutputFolder::Claim(job.output).status());
+  WEIR_ASSIGN(const Past past, ReadPast(job, arguments.restart));
+  if (past.checkpoint && !past.restart) {
+    if (const auto difference =
+            FirstDifference(data.manifest, past.checkpoint->manifest, "the checkpoint"))
+      return Invalid(
+          "output: the job cannot resume in {}: {}; pass --restart to replace it, or set another "
+          "output",
+          job.output, *difference);
+  }
   display.Say(fmt::format("{}: {} weights, {} samples; shards: {}, workers: {}, {}",
                           OneLine(job.name),
                           HumanCount(static_cast<double>(data.manifest.parameters())),
@@ -56,57 +58,27 @@ std::vector<std::string> DaemonArguments(const Job& job, const Arguments& argume
   return words;
 }
 
-Status StartDaemons(const Job& job, const Arguments& arguments, const DeviceChoice& device,
-                    Children& children) {
+std::vector<Supervisor::Daemon> Daemons(const Job& job, const Arguments& arguments,
+                                        const DeviceChoice& device) {
+  std::vector<Supervisor::Daemon> daemons;
   for (int shard = 0; shard < job.cluster.shards; ++shard) {
     std::vector<std::string> words = DaemonArguments(job, arguments, "server");
     words.push_back(fmt::format("--threads={}", CoresEach(job.cluster.shards)));
     words.push_back(fmt::format("--shard={}", shard));
-    if (arguments.restart) words.emplace_back("--restart");
-    WEIR_TRY(children.Start(fmt::format("shard {}", shard), words));
+    daemons.push_back(
+        {fmt::format("shard {}", shard), words, {arguments.restart ? "--restart" : "--cold"}});
   }
   const bool spread = device.kind != DeviceChoice::Kind::kCpu && !device.index;
   const int gpus = spread ? CountGpus() : 0;
   for (int worker = 0; worker < job.cluster.workers; ++worker) {
     std::vector<std::string> words = DaemonArguments(job, arguments, "worker");
     words.push_back(fmt::format("--name={}", worker));
+    words.push_back(fmt::format("--state-dir={}/workers/{}", job.output, worker));
     words.push_back("--device=" + (gpus > 1 ? fmt::format("{}:{}", arguments.device, worker % gpus)
                                             : arguments.device));
-    WEIR_TRY(children.Start(fmt::format("worker {}", worker), words));
+    daemons.push_back({fmt::format("worker {}", worker), words});
   }
-  return OkStatus();
-}
-
-void Relay(Children& children, ProgressDisplay& display) {
-  for (const std::string& line : children.Poll(kPollSeconds)) display.Say(line);
-}
-
-void AwaitExits(Children& children, ProgressDisplay& display, double seconds) {
-  for (const double end = Now() + seconds; children.running() > 0 && Now() < end;)
-    Relay(children, display);
-}
-
-Status Supervise(const Job& job, Children& children, ProgressDisplay& display) {
-  WEIR_ASSIGN(const std::unique_ptr<Control> coordinator,
-              Control::Open(job, job.cluster.servers[0]));
-  // Any exit means that the job is ending, one way or the other.
-  const size_t started = children.running();
-  while (children.running() == started && !LeaveRequested()) {
-    Relay(children, display);
-    if (!display.due()) continue;
-    const StatusOr<JobStatus> status = coordinator->GetStatus(kStatusSeconds);
-    if (status.ok()) display.Show(ProgressLine(*status));
-  }
-  if (!LeaveRequested()) {
-    AwaitExits(children, display,
-               children.failure().ok() ? job.cluster.worker_timeout_seconds : kGraceSeconds);
-  }
-  Status outcome = LeaveRequested() && !(children.running() == 0 && children.failure().ok())
-                       ? ToldToLeave()
-                       : children.failure();
-  children.Signal(SIGTERM);
-  AwaitExits(children, display, kGraceSeconds);
-  return outcome;
+  return daemons;
 }
 
 Status RunJob(Job& job, const Arguments& arguments) {
@@ -119,9 +91,7 @@ Status RunJob(Job& job, const Arguments& arguments) {
     WEIR_ASSIGN(ports.emplace_back(), ReservePort({"127.0.0.1", 0}));
     job.cluster.servers.push_back(ports.back().address);
   }
-  Children children;
-  WEIR_TRY(StartDaemons(job, arguments, device, children));
-  return Supervise(job, children, display);
+  return Supervisor(job, Daemons(job, arguments, device), display).Run();
 }
 
 }  // namespace
@@ -134,8 +104,10 @@ Status RunCommand(const Arguments& arguments) {
   }
   job.cluster.servers.clear();  // a job written for a cluster runs here too, on as many shards
   WEIR_TRY(RunJob(job, arguments));
-  WEIR_ASSIGN(const JobStatus summary, OutputFolder::ReadSummary(job.output));
+  const JobStatus summary = OutputFolder::ReadSummary(job.output)
+                                .value_or(JobStatus{.name = job.name, .state = "stopped"});
   if (arguments.json) return Print(ToJson(summary));
+  if (summary.total_steps == 0) return Print(OneLine(job.name) + " has ended without a summary\n");
   return Print(ResultText(summary) + "model: " + OneLine(OutputFolder::ModelPath(job.output)) +
                "\n");
 }

@@ -15,7 +15,8 @@ Status ServerCommand(const Arguments& arguments) {
   ServerOptions options{.shard = arguments.shard,
                         .threads = arguments.threads,
                         .metrics = {arguments.metrics_host, arguments.metrics_port},
-                        .restart = arguments.restart};
+                        .restart = arguments.restart,
+                        .cold = arguments.cold};
   if (!arguments.listen.empty()) {
     const StatusOr<Address> listen = Address::Parse(arguments.listen);
     WEIR_TRY(Within("--listen", listen.status()));

@@ -37,6 +37,7 @@ int ExitStatusOf(const Status& outcome) {
 
 Status OutcomeOfExit(int exit_status, const std::string& reason) {
   if (exit_status == 0) return OkStatus();
+  if (exit_status == EX_TEMPFAIL) return absl::CancelledError(reason);
   return exit_status == kExitBadInput ? Invalid("{}", reason) : Failed("{}", reason);
 }
 

@@ -9,7 +9,10 @@ Status WorkerCommand(const Arguments& arguments) {
   CatchLeaveSignals();
   WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
   WEIR_ASSIGN(const Job job, LoadJobWithAddresses(arguments));
-  return RunWorker(job, {arguments.name, device, {arguments.metrics_host, arguments.metrics_port}});
+  return RunWorker(job, {arguments.name,
+                         device,
+                         {arguments.metrics_host, arguments.metrics_port},
+                         arguments.state_dir});
 }
 
 }  // namespace weir

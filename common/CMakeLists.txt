@@ -1,5 +1,6 @@
 weir_library(base
-  SOURCES base/address.cc base/files.cc base/log.cc base/process.cc base/text.cc base/thread_pool.cc
+  SOURCES base/address.cc base/disk.cc base/errands.cc base/files.cc base/log.cc base/process.cc
+          base/text.cc base/thread_pool.cc
   USES absl::statusor absl::synchronization fmt::fmt spdlog::spdlog Threads::Threads)
 
 weir_library(job
@@ -19,7 +20,9 @@ weir_library(device
           device/optimizer_step.cc
   USES weir_blocks PkgConfig::hwy PkgConfig::xxhash)
 
-weir_library(protocol SOURCES protocol/acks.cc USES weir_blocks)
+weir_library(checkpoint
+  SOURCES checkpoint/format.cc checkpoint/shelf.cc
+  USES weir_blocks nlohmann_json::nlohmann_json PkgConfig::xxhash)
 
 weir_library(report
   SOURCES report/job_status.cc report/output_folder.cc report/status_text.cc
@@ -27,11 +30,11 @@ weir_library(report
 
 weir_library(metrics
   SOURCES metrics/metrics.cc metrics/metrics_server.cc
-  USES weir_device weir_protocol PkgConfig::prometheus)
+  USES weir_device PkgConfig::prometheus)
 target_link_libraries(weir_metrics PRIVATE PkgConfig::httplib)
 
 # The generated headers are private, so nothing else can include them.
 weir_library(rpc
   SOURCES rpc/channel.cc rpc/control.cc rpc/hub.cc rpc/link.cc rpc/listener.cc rpc/wire.cc
-  USES weir_model weir_protocol weir_report)
+  USES weir_model weir_report)
 target_link_libraries(weir_rpc PRIVATE weir_proto)

@@ -8,8 +8,7 @@
 namespace weir {
 namespace {
 
-// Lower than the CPU's guess, because a miss in any block holds up the whole launch.
-constexpr float kGuess = 0.8F;
+constexpr float kGuess = 0.9F;  // of the last threshold
 constexpr uint32_t kMarkWordsPerTile = kTileSize / 32;
 
 // The message buffer holds this many of the longest messages, as far as the bytes allow.
@@ -20,10 +19,15 @@ constexpr size_t kBufferBytes = size_t{64} << 20;
 size_t WholeQuads(size_t words) { return (words + 3) / 4 * 4; }
 
 size_t MostWords(const BlockArrays& block) {
+  if (block.rule.threshold == HUGE_VALF) return 0;
   return WholeQuads(block.rule.select == Select::kLargest ? block.rule.count : block.size);
 }
 
 size_t SparseWords(const BlockArrays& block) { return block.rule.sparse() ? MostWords(block) : 0; }
+
+size_t ListedWords(const BlockArrays& block) {
+  return block.rule.sparse() ? ListedOf(block.size) : 0;
+}
 
 size_t WordsOf(const Delta& delta) { return delta.values.size() + delta.entries.size(); }
 
@@ -77,6 +81,7 @@ void CudaDevice::Upload(void* device, const void* host, size_t bytes) {
 }
 
 void CudaDevice::Download(void* host, const void* device, size_t bytes) {
+  StartSquares();
   Check(cudaMemcpy(host, device, bytes, cudaMemcpyDeviceToHost));
 }
 
@@ -92,6 +97,11 @@ void CudaDevice::Copy(void* to, const void* from, size_t bytes) {
   Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, nullptr));
 }
 
+Status CudaDevice::Wait() {
+  StartSquares();
+  return WaitFor(nullptr);
+}
+
 Status CudaDevice::WaitFor(cudaStream_t stream) {
   Check(cudaGetLastError());
   Check(cudaStreamSynchronize(stream));
@@ -103,13 +113,16 @@ Status CudaDevice::Reserve(std::span<const BlockArrays> blocks) {
   size_t tiles = 0;
   size_t words = 0;
   size_t sparse_words = 0;
+  size_t listed = 0;
   for (const BlockArrays& block : blocks) {
     tiles += TilesOf(block.size);
     words += MostWords(block);
     sparse_words += SparseWords(block);
+    listed += ListedWords(block);
   }
   Grow(marks_, tiles * kMarkWordsPerTile);
   Grow(selected_, sparse_words);
+  Grow(listed_, listed);
   Grow(tile_squares_, tiles);
   Grow(released_, words);
   Grow(results_, blocks.size());
@@ -125,9 +138,11 @@ StatusOr<StepSums> CudaDevice::Release(std::span<const BlockArrays> blocks,
                                        std::span<BlockStats> stats, Stream stream) {
   if (blocks.empty()) return StepSums();
   WEIR_TRY(Reserve(blocks));
+  StartSquares();
   tasks_.clear();
   ReleaseTask next{.marks = marks_.memory.get(),
                    .selected = selected_.memory.get(),
+                   .listed = listed_.memory.get(),
                    .tile_squares = tile_squares_.memory.get(),
                    .out = released_.memory.get(),
                    .result = results_.memory.get()};
@@ -140,6 +155,7 @@ StatusOr<StepSums> CudaDevice::Release(std::span<const BlockArrays> blocks,
     most_tiles = std::max(most_tiles, tiles);
     next.marks += size_t{tiles} * kMarkWordsPerTile;
     next.selected += SparseWords(blocks[i]);
+    next.listed += ListedWords(blocks[i]);
     next.tile_squares += tiles;
     next.out += MostWords(blocks[i]);
     ++next.result;
@@ -203,9 +219,26 @@ void CudaDevice::Apply(std::span<const Addition> additions, Stream stream) {
 }
 
 void CudaDevice::AddSquares(const float* values, size_t count, double* total, Stream stream) {
-  if (!ok()) return;
-  LaunchAddSquares(values, static_cast<int64_t>(count), partial_sums_.memory.get(), total,
-                   static_cast<cudaStream_t>(stream));
+  if (total != squares_total_ || stream != squares_stream_) StartSquares();
+  squares_.push_back({values, static_cast<int64_t>(count)});
+  squares_total_ = total;
+  squares_stream_ = static_cast<cudaStream_t>(stream);
+}
+
+void CudaDevice::StartSquares() {
+  if (squares_.empty()) return;
+  const size_t bytes = squares_.size() * sizeof(SquaresTask);
+  const StatusOr<Feeder::Part> table = feeder_.Take(bytes, squares_stream_);
+  Fail(table.status());
+  if (ok()) {
+    std::memcpy(table->host, squares_.data(), bytes);
+    feeder_.Copy(table->device, table->host, bytes, squares_stream_);
+    LaunchAddSquares(reinterpret_cast<const SquaresTask*>(table->device),
+                     static_cast<uint32_t>(squares_.size()),
+                     std::ranges::max(squares_, {}, &SquaresTask::count).count,
+                     partial_sums_.memory.get(), squares_total_, squares_stream_);
+  }
+  squares_.clear();
 }
 
 }  // namespace weir

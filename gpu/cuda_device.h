@@ -22,7 +22,7 @@ class CudaDevice final : public Device, private DeltaKernels {
   void StartUpload(void* device, const void* host, size_t bytes) override;
   void StartDownload(void* host, const void* device, size_t bytes) override;
   void Copy(void* to, const void* from, size_t bytes) override;
-  Status Wait() override { return WaitFor(nullptr); }
+  Status Wait() override;
 
   // After the first failure, which Wait reports, no more work is started.
   bool ok() const { return failure_.ok(); }
@@ -41,6 +41,7 @@ class CudaDevice final : public Device, private DeltaKernels {
   template <typename T>
   void Grow(Scratch<T>& scratch, size_t count);
   void Check(cudaError_t error);
+  void StartSquares();
   Status WaitFor(cudaStream_t stream);
 
   Status Reserve(std::span<const BlockArrays> blocks) override;
@@ -56,8 +57,13 @@ class CudaDevice final : public Device, private DeltaKernels {
   CudaEvent release_began_ = MakeEvent(cudaEventDefault);
   CudaEvent release_ended_ = MakeEvent(cudaEventDefault);
   std::vector<ReleaseTask> tasks_;
+  // Put off, so that one launch serves all tensors.
+  std::vector<SquaresTask> squares_;
+  double* squares_total_ = nullptr;
+  cudaStream_t squares_stream_ = nullptr;
   Scratch<uint32_t> marks_;
   Scratch<uint32_t> selected_;
+  Scratch<uint32_t> listed_;
   Scratch<double> tile_squares_;
   Scratch<double> partial_sums_;
   Scratch<uint32_t> released_{Place::kPinned};

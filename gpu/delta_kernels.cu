@@ -67,11 +67,11 @@ __device__ void StoreMarks(uint32_t marks, uint32_t at, uint32_t* words) {
   if (at % kWarp == 0) words[at / kWarp] = marks;
 }
 
-// Grid: blocks x tiles.
+// Grid: tiles x blocks.
 __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
-  const ReleaseTask task = tasks[blockIdx.x];
+  const ReleaseTask task = tasks[blockIdx.y];
   const BlockArrays& block = task.block;
-  const uint32_t begin = blockIdx.y * kTileSize;
+  const uint32_t begin = blockIdx.x * kTileSize;
   const StepSums sums = step.guard.Read();
   if (begin >= block.size || !sums.finite()) return;
   step.Clip(sums);
@@ -79,8 +79,9 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
   float squares = 0;
   for (uint32_t at = begin + Quad::kSize * threadIdx.x; at < begin + kTileSize;
        at += Quad::kSize * kThreads) {
-    Quad residual = Accumulate(block, step, at);
+    // Every load comes before the first store, so that all are in flight at once.
     Quad ahead = Load(block.lookahead != nullptr ? block.weights : nullptr, at, block.size);
+    Quad residual = Accumulate(block, step, at);
     Quad sent{};
     uint32_t marks = 0;
     for (uint32_t i = 0; i < Quad::kSize; ++i) {
@@ -99,7 +100,7 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
     StoreMarks(marks, at, task.marks);
   }
   const double total = BlockSums<double>(squares).total;
-  if (threadIdx.x == 0) task.tile_squares[blockIdx.y] = total;
+  if (threadIdx.x == 0) task.tile_squares[blockIdx.x] = total;
 }
 
 // One thread's stretch of a block. Threads own adjacent stretches in order, so a sum over lower
@@ -120,13 +121,35 @@ class Stretch {
     return count;
   }
 
-  // Calls visit(position, bits of the magnitude) for each marked entry, in order.
+  // Once the marks are final. Scattered reads are slow, so they are made once if the list has room.
+  __device__ void List(uint32_t* list, uint32_t room) {
+    const Sums<uint32_t> marked = BlockSums(CountMarks());
+    if (marked.total > room) return;
+    uint32_t at = marked.before;
+    ForEach([&](uint32_t /*position*/, uint32_t bits) { list[at++] = bits; });
+    __syncthreads();
+    list_ = list;
+    listed_ = marked;
+  }
+
+  // Between them, the block's threads call visit(bits of the magnitude) for each marked entry.
+  template <typename Visit>
+  __device__ void ForAll(Visit visit) const {
+    if (list_ == nullptr)
+      return ForEach([&](uint32_t /*position*/, uint32_t bits) { visit(bits); });
+    for (uint32_t i = threadIdx.x; i < listed_.total; i += kSelectThreads) visit(list_[i]);
+  }
+
+  // Calls visit(position, bits of the magnitude) for each of this thread's marked entries, in
+  // order.
   template <typename Visit>
   __device__ void ForEach(Visit visit) const {
+    uint32_t at = listed_.before;
     for (uint32_t word = first_; word < end_; ++word) {
       for (uint32_t marks = marks_[word]; marks != 0; marks &= marks - 1) {
         const uint32_t position = word * kWarp + __ffs(static_cast<int>(marks)) - 1;
-        visit(position, __float_as_uint(fabsf(residual_[position])));
+        visit(position,
+              list_ != nullptr ? list_[at++] : __float_as_uint(fabsf(residual_[position])));
       }
     }
   }
@@ -136,6 +159,8 @@ class Stretch {
   const uint32_t* marks_;
   uint32_t first_;
   uint32_t end_;
+  const uint32_t* list_ = nullptr;
+  Sums<uint32_t> listed_{};
 };
 
 // Entries above `bits` are selected, and the first `ties` of those equal to it.
@@ -152,7 +177,7 @@ __device__ Cut FindCut(const Stretch& stretch, uint32_t count) {
   for (int shift = 32 - kDigitBits; shift >= 0; shift -= kDigitBits) {
     if (threadIdx.x < kDigits) bins[threadIdx.x] = 0;
     __syncthreads();
-    stretch.ForEach([&](uint32_t /*position*/, uint32_t bits) {
+    stretch.ForAll([&](uint32_t bits) {
       if ((bits ^ cut.bits) >> shift < kDigits) atomicAdd(&bins[bits >> shift & (kDigits - 1)], 1U);
     });
     __syncthreads();
@@ -172,7 +197,7 @@ __device__ uint32_t MarkEnough(const ReleaseTask& task, const Stretch& stretch, 
   static_assert(kSelectThreads * Quad::kSize == kTileSize);
   const BlockArrays& block = task.block;
   float least = fminf(task.guess, 4 * static_cast<float>(sqrt(squares / block.size)));
-  float factor = 0.7F;
+  float factor = 0.85F;
   while (true) {
     least = fmaxf(least * factor, kLeastSent);
     factor *= factor;
@@ -199,7 +224,7 @@ __global__ void __launch_bounds__(kSelectThreads)
   const Rule rule = task.block.rule;
   const bool has_tile = threadIdx.x * kTileSize < task.block.size;
   const double squares = BlockSums(has_tile ? task.tile_squares[threadIdx.x] : 0.0).total;
-  const Stretch stretch(task);
+  Stretch stretch(task);
   uint32_t count = BlockSums(stretch.CountMarks()).total;
   const bool largest = rule.select == Select::kLargest;
   if (largest && count < rule.count && squares < HUGE_VAL)
@@ -209,6 +234,7 @@ __global__ void __launch_bounds__(kSelectThreads)
     return;
   }
 
+  stretch.List(task.listed, ListedOf(task.block.size));
   if (largest && count > rule.count) count = rule.count;
   const Cut cut = largest ? FindCut(stretch, count) : Cut{0, 0};
   uint32_t above = 0;
@@ -258,11 +284,14 @@ __global__ void ApplyDeltas(const ApplyTask* tasks, const uint32_t* words) {
   }
 }
 
-__global__ void SumSquares(const float* values, int64_t count, double* partial_sums) {
+__global__ void SumSquares(const SquaresTask* tasks, uint32_t count, double* partial_sums) {
   float sum = 0;
-  ForEachQuad(count, [&](int64_t at) {
-    for (const float value : Load(values, at, count).values) sum += value * value;
-  });
+  for (uint32_t i = 0; i < count; ++i) {
+    const SquaresTask task = tasks[i];
+    ForEachQuad(task.count, [&](int64_t at) {
+      for (const float value : Load(task.values, at, task.count).values) sum += value * value;
+    });
+  }
   const double total = BlockSums<double>(sum).total;
   if (threadIdx.x == 0) partial_sums[blockIdx.x] = total;
 }
@@ -278,7 +307,7 @@ __global__ void AddPartialSums(const double* partial_sums, uint32_t count, doubl
 
 void LaunchRelease(const ReleaseTask* tasks, uint32_t count, uint32_t most_tiles,
                    const OptimizerStep& step, StepSums* sums, cudaStream_t stream) {
-  Launch(DensePass, {count, most_tiles}, kThreads, stream, tasks, step);
+  Launch(DensePass, {most_tiles, count}, kThreads, stream, tasks, step);
   Launch(SelectEntries, count, kSelectThreads, stream, tasks, step.guard, sums);
 }
 
@@ -287,10 +316,10 @@ void LaunchApply(const ApplyTask* tasks, uint32_t count, const uint32_t* words, 
   Launch(ApplyDeltas, {count, std::min(BlocksFor(longest), 64U)}, kThreads, stream, tasks, words);
 }
 
-void LaunchAddSquares(const float* values, int64_t count, double* partial_sums, double* total,
-                      cudaStream_t stream) {
-  const uint32_t blocks = std::min(BlocksFor(QuadsOf(count)), kMaxPartialSums);
-  Launch(SumSquares, blocks, kThreads, stream, values, count, partial_sums);
+void LaunchAddSquares(const SquaresTask* tasks, uint32_t count, int64_t longest,
+                      double* partial_sums, double* total, cudaStream_t stream) {
+  const uint32_t blocks = std::min(BlocksFor(QuadsOf(longest)), kMaxPartialSums);
+  Launch(SumSquares, blocks, kThreads, stream, tasks, count, partial_sums);
   Launch(AddPartialSums, 1, kThreads, stream, partial_sums, blocks, total);
 }
 

@@ -13,6 +13,9 @@ namespace weir {
 inline constexpr uint32_t kTileSize = 4096;
 inline constexpr uint32_t TilesOf(uint32_t size) { return (size + kTileSize - 1) / kTileSize; }
 
+// The selection lists the marked entries' magnitudes if there are at most this many.
+WEIR_ANY_DEVICE constexpr uint32_t ListedOf(uint32_t size) { return size / 4; }
+
 struct ReleaseResult {
   uint32_t count;  // of sparse entries
   float magnitude;
@@ -25,6 +28,7 @@ struct ReleaseTask {
   float guess;            // the dense pass marks the entries at or above this
   uint32_t* marks;        // scratch: a bit for each weight of each tile
   uint32_t* selected;     // scratch: as long as `out`, for a sparse rule
+  uint32_t* listed;       // scratch: ListedOf(size) magnitudes of marked entries
   double* tile_squares;   // scratch: one for each tile
   uint32_t* out;          // pinned: the entries, or a dense delta's values
   ReleaseResult* result;  // pinned
@@ -47,8 +51,13 @@ void LaunchApply(const ApplyTask* tasks, uint32_t count, const uint32_t* words, 
                  cudaStream_t stream);
 
 inline constexpr uint32_t kMaxPartialSums = 2048;
-void LaunchAddSquares(const float* values, int64_t count, double* partial_sums, double* total,
-                      cudaStream_t stream);
+struct SquaresTask {
+  const float* values;
+  int64_t count;
+};
+// Two launches for all arrays. `tasks` is on the device.
+void LaunchAddSquares(const SquaresTask* tasks, uint32_t count, int64_t longest,
+                      double* partial_sums, double* total, cudaStream_t stream);
 
 // These run on the default stream. LayerKernels gives their meaning; `bias` may be null.
 void LaunchActivate(Activation activation, int64_t count, const float* x, const float* bias,

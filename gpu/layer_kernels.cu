@@ -39,14 +39,17 @@ __global__ void ActivationGradient(Activation activation, int64_t count, const f
   });
 }
 
+constexpr uint32_t kColumnThreads = 1024;
+
 // A thread block sums kWarp columns: eight threads span them, and the others take other rows.
-__global__ void ColumnSums(int64_t rows, int64_t width, const float* values, float* sums) {
+__global__ void __launch_bounds__(kColumnThreads)
+    ColumnSums(int64_t rows, int64_t width, const float* values, float* sums) {
   constexpr uint32_t kAcross = kWarp / Quad::kSize;
-  __shared__ float parts[kThreads * Quad::kSize];  // NOLINT(modernize-avoid-c-arrays)
+  __shared__ float parts[kColumnThreads * Quad::kSize];  // NOLINT(modernize-avoid-c-arrays)
   const int64_t first = int64_t{blockIdx.x} * kWarp;
   const int64_t at = first + int64_t{threadIdx.x % kAcross} * Quad::kSize;
   Quad own{};
-  for (int64_t row = threadIdx.x / kAcross; row < rows; row += kThreads / kAcross) {
+  for (int64_t row = threadIdx.x / kAcross; row < rows; row += kColumnThreads / kAcross) {
     const Quad quad = Load(values + row * width, at, width);
     for (uint32_t i = 0; i < Quad::kSize; ++i) own[i] += quad[i];
   }
@@ -55,7 +58,7 @@ __global__ void ColumnSums(int64_t rows, int64_t width, const float* values, flo
   const int64_t column = first + threadIdx.x;
   if (threadIdx.x >= kWarp || column >= width) return;
   float sum = 0;
-  for (uint32_t part = threadIdx.x; part < kThreads * Quad::kSize; part += kWarp)
+  for (uint32_t part = threadIdx.x; part < kColumnThreads * Quad::kSize; part += kWarp)
     sum += parts[part];
   sums[column] = sum;
 }
@@ -151,8 +154,8 @@ void LaunchActivationGradient(Activation activation, int64_t count, const float*
 }
 
 void LaunchColumnSums(int64_t rows, int64_t width, const float* values, float* sums) {
-  Launch(ColumnSums, static_cast<uint32_t>((width + kWarp - 1) / kWarp), kThreads, nullptr, rows,
-         width, values, sums);
+  Launch(ColumnSums, static_cast<uint32_t>((width + kWarp - 1) / kWarp), kColumnThreads, nullptr,
+         rows, width, values, sums);
 }
 
 void LaunchDropout(DropoutMask mask, int64_t count, const float* x, float* y) {

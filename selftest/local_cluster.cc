@@ -48,7 +48,6 @@ class LocalTransport final : public Transport {
     return envelope;
   }
 
-  bool Reached(PeerId /*peer*/) override { return true; }
   Traffic traffic() override { return {}; }
 
  private:
@@ -61,10 +60,11 @@ Status Work(const Job& job, const JobData& data, Shared& shared, size_t worker,
             std::vector<float>& replica) {
   WEIR_ASSIGN(TrainingDevice device,
               open ? open(worker) : OpenCpu(std::max(job.training.threads, 1)));
-  WEIR_ASSIGN(Client client, Client::Create(job, data.manifest, worker + 1,
-                                            {std::to_string(worker)}, *device.device));
+  WEIR_ASSIGN(
+      const std::unique_ptr<Client> client,
+      Client::Create(job, data.manifest, worker + 1, {std::to_string(worker)}, *device.device));
   LocalTransport transport(shared, worker);
-  ShardExchange exchange(job, std::move(client), transport, observer);
+  ShardExchange exchange(job, *client, transport, observer);
   WEIR_TRY(Train(job, data, device, exchange));
   for (size_t tensor = 0; tensor < data.manifest.tensors.size(); ++tensor) {
     const size_t size = data.manifest.tensors[tensor].size();
@@ -84,7 +84,7 @@ LocalResult TrainInProcess(const Job& job, const JobData& data, const OpenWorker
   result.replicas.resize(job.cluster.workers);
   std::vector<std::atomic<int64_t>> mismatches(job.cluster.workers);
   const auto observe = [&](const Client& client, const TrainingMeasures& measures) {
-    mismatches[client.slot()] = client.checksum_mismatches();
+    if (client.checksum_mismatches() > 0) mismatches[client.slot()] = client.checksum_mismatches();
     return !observer || observer(client, measures);
   };
   std::vector<std::future<Status>> workers;
@@ -92,14 +92,15 @@ LocalResult TrainInProcess(const Job& job, const JobData& data, const OpenWorker
     workers.push_back(std::async(std::launch::async, [&, worker] {
       Status outcome = Work(job, data, shared, worker, open, observe, result.replicas[worker]);
       const std::lock_guard lock(shared.mutex);
-      if (!outcome.ok()) shared.servers.node(0).Finish(outcome);  // the others may wait for it
+      if (!outcome.ok()) shared.servers.node(0).coordinator()->EndJob(outcome);  // no other comes
       return outcome;
     }));
   }
   for (std::future<Status>& worker : workers) result.outcome.Update(worker.get());
   for (const std::atomic<int64_t>& count : mismatches) result.checksum_mismatches += count;
-  Node& coordinator = shared.servers.node(0);
-  result.summary = coordinator.Summary(coordinator.outcome());
+  const Coordinator& coordinator = *shared.servers.node(0).coordinator();
+  result.outcome.Update(coordinator.outcome().value_or(Failed("the job did not end")));
+  result.summary = coordinator.Summary(result.outcome);
   if (result.outcome.ok()) result.weights = shared.servers.Weights();
   return result;
 }

@@ -28,40 +28,55 @@ cluster: {servers: 2, workers: 2}
                        "selftest.yaml", overrides));
 }
 
-Json CheckOperations(TrainingDevice& opened) {
+// A part that breaks down is named, and the others are still tried.
+void Attempt(const std::string& name, Json& report, const std::function<void()>& part) {
+  try {
+    part();
+  } catch (const std::runtime_error& error) {
+    report["breakdowns"].push_back({{"name", name}, {"cause", error.what()}});
+  }
+}
+
+Json CheckOperations(TrainingDevice& opened, Json& report) {
   Device& device = *opened.device;
   Json checks = Json::array();
-  const auto add = [&](const std::string& name, double error, double limit) {
+  const auto add = [&](const std::string& name, double limit,
+                       const std::function<double()>& measure) {
+    double error = HUGE_VAL;
+    Attempt(name, report, [&] { error = measure(); });
     checks.push_back(
         {{"name", name}, {"error", error}, {"limit", limit}, {"passed", error <= limit}});
   };
   for (const Precision precision : {Precision::kFloat32, Precision::kTf32, Precision::kBf16}) {
-    add(fmt::format("products, {}", NameOf(precision)),
-        std::max(ProductError(opened, {31, 33, 129, precision}),
-                 ProductError(opened, {32, 64, 48, precision})),
-        ProductLimit(precision));
+    add(fmt::format("products, {}", NameOf(precision)), ProductLimit(precision), [&] {
+      return std::max(ProductError(opened, {31, 33, 129, precision}),
+                      ProductError(opened, {32, 64, 48, precision}));
+    });
   }
   for (const Activation activation : {Activation::kRelu, Activation::kSigmoid, Activation::kTanh})
-    add(std::string(NameOf(activation)), ActivationError(opened, activation, 20), 1e-6);
+    add(std::string(NameOf(activation)), 1e-6,
+        [&] { return ActivationError(opened, activation, 20); });
   for (const std::string_view loss : Names(Loss())) {
     const Job job =
         SmallJob({"model.layers=[tanh, dense: {units: 18, activation: relu}, dropout: 0.25, "
                   "dense: {units: 9}, sigmoid, dense: {units: 3}]",
                   fmt::format("model.loss={}", loss)});
-    add(fmt::format("gradients, {}", loss), GradientError(opened, job.model), 1e-5);
+    add(fmt::format("gradients, {}", loss), 1e-5, [&] { return GradientError(opened, job.model); });
   }
   for (const std::string_view type : Names(OptimizerType())) {
     const Job job = SmallJob({fmt::format(
         "training.optimizer={{type: {}, lr: 0.02, momentum: 0.5, weight_decay: 0.1}}", type)});
-    add(std::string(type), OptimizerError(device, job.training.optimizer), 1e-5);
+    add(std::string(type), 1e-5, [&] { return OptimizerError(device, job.training.optimizer); });
   }
-  add("gradient norm", SquaresError(device, 70'001), 1e-5);
-  add("clipping", ClipError(device, 0.5), 1e-6);
-  add("largest entries", RuleError(device, kMaxBlockSize, {Select::kLargest, 800}), 1e-6);
-  add("fixed threshold", RuleError(device, 4097, {Select::kFixed, 0, 0.9F}), 1e-6);
-  add("bf16 values", RuleError(device, 4097, {Select::kBf16}), 0);
-  add("float32 values", RuleError(device, 4097, {Select::kFloat32}), 0);
-  add("updates", ApplyError(device, 4097, -1), 0);
+  add("gradient norm", 1e-5, [&] { return SquaresError(device, 70'001); });
+  add("clipping", 1e-6, [&] { return ClipError(device, 0.5); });
+  add("largest entries", 1e-6, [&] {
+    return RuleError(device, kMaxBlockSize, {Select::kLargest, 800});
+  });
+  add("fixed threshold", 1e-6, [&] { return RuleError(device, 4097, {Select::kFixed, 0, 0.9F}); });
+  add("bf16 values", 0, [&] { return RuleError(device, 4097, {Select::kBf16}); });
+  add("float32 values", 0, [&] { return RuleError(device, 4097, {Select::kFloat32}); });
+  add("updates", 0, [&] { return ApplyError(device, 4097, -1); });
   return checks;
 }
 
@@ -71,7 +86,7 @@ Json CheckTraining(const Open& open) {
   const LocalResult result = TrainInProcess(job, GenerateData(job, 24, 403), [&](size_t worker) {
     return worker == 0 ? open() : OpenCpu(1);
   });
-  Must(Within("training", result.outcome));
+  Must(result.outcome);
   const double accuracy = result.summary.test_accuracy.value_or(0);
   const bool equal = result.checksum_mismatches == 0 &&
                      std::ranges::count(result.replicas, result.weights) == job.cluster.workers;
@@ -89,18 +104,18 @@ StatusOr<Json> SelfTest(const Open& open, const std::optional<SpeedSizes>& sizes
   WEIR_ASSIGN(TrainingDevice opened, open());
   const SpeedSizes chosen = sizes.value_or(UsualSizes(*opened.device));
   Json report = {{"device", opened.device->name()}, {"passed", false}};
-  try {
-    report["checks"] = CheckOperations(opened);
-    report["training"] = CheckTraining(open);
-    report["passed"] = Verdict(report).ok();
-    report["kernels"] = KernelSpeeds(opened, chosen);
-    for (const Precision precision : {Precision::kFloat32, Precision::kTf32, Precision::kBf16}) {
-      if (precision == Precision::kFloat32 || IsGpu(*opened.device))
-        report["steps"].push_back(StepSpeed(opened, chosen, precision));
-    }
-  } catch (const std::runtime_error& error) {
-    return Failed("{}", error.what());
+  for (const char* list : {"breakdowns", "checks", "kernels", "steps"})
+    report[list] = Json::array();
+  report["training"] = {{"accuracy", 0}, {"replicas_equal", false}, {"passed", false}};
+  report["checks"] = CheckOperations(opened, report);
+  Attempt("training", report, [&] { report["training"] = CheckTraining(open); });
+  Attempt("the kernels' timing", report, [&] { report["kernels"] = KernelSpeeds(opened, chosen); });
+  for (const Precision precision : {Precision::kFloat32, Precision::kTf32, Precision::kBf16}) {
+    if (precision != Precision::kFloat32 && !IsGpu(*opened.device)) break;
+    Attempt("the step's timing", report,
+            [&] { report["steps"].push_back(StepSpeed(opened, chosen, precision)); });
   }
+  report["passed"] = Verdict(report).ok();
   return report;
 }
 
@@ -134,6 +149,11 @@ std::string SelfTestText(const Json& report) {
 
 Status Verdict(const Json& report) {
   std::vector<std::string> failed;
+  if (!report["breakdowns"].empty()) {
+    const Json& first = report["breakdowns"][0];
+    return Failed("the self-test broke down at {}: {}", first["name"].get<std::string>(),
+                  first["cause"].get<std::string>());
+  }
   for (const Json& check : report["checks"]) {
     if (!check["passed"]) failed.push_back(check["name"]);
   }

@@ -8,8 +8,8 @@
 
 namespace weir {
 
-// docs/cuda.md describes the report. A wrong result is in the report; a device that cannot be
-// opened, or breaks down, is a failure. `open` may be called on another thread.
+// docs/cuda.md describes the report. Only a device that cannot be opened is a failure. `open` may
+// be called on another thread.
 StatusOr<Json> SelfTest(const std::function<StatusOr<TrainingDevice>()>& open,
                         const std::optional<SpeedSizes>& sizes = std::nullopt);
 

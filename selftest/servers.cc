@@ -7,15 +7,14 @@
 namespace weir {
 namespace {
 
-constexpr PeerId kFirstWorker = 1000;
-constexpr uint64_t kRunId = 7;
+constexpr PeerId kFirstWorker = 2 * kFirstCaller;
 
 }  // namespace
 
 Servers::Servers(const Job& job) : device_(std::max(job.training.threads, 1)) {
   for (int shard = 0; shard < job.cluster.shards; ++shard)
-    nodes_.emplace_back(job, shard, kRunId, device_);
-  Settle(0);
+    nodes_.emplace_back(job, shard, Terms(~uint64_t{0} - shard, 0), device_);
+  Tick(0);
 }
 
 std::vector<Servers::Reply> Servers::Deliver(size_t worker, const Envelope& envelope, double now) {
@@ -29,17 +28,22 @@ std::vector<Servers::Reply> Servers::Tick(double now) {
 }
 
 std::vector<Servers::Reply> Servers::Settle(double now) {
-  if (nodes_[0].phase() == Node::Phase::kSaving) nodes_[0].Finish(OkStatus());
+  if (Coordinator& coordinator = *nodes_[0].coordinator(); coordinator.ModelDue(now)) {
+    coordinator.OnModel(OkStatus(), now);
+    nodes_[0].Tick(now);
+  }
   std::vector<Reply> replies;
   for (bool busy = true; std::exchange(busy, false);) {
     for (PeerId shard = 0; shard < nodes_.size(); ++shard) {
-      const Node::Actions actions = nodes_[shard].TakeActions();
-      history_.insert(history_.end(), actions.history.begin(), actions.history.end());
-      for (const auto& [peer, message] : actions.messages) {
+      const Outbox outbox = nodes_[shard].TakeOutbox();
+      for (const auto& [peer, message] : outbox.messages) {
         if (peer >= kFirstWorker) {
           replies.push_back({peer - kFirstWorker, {shard, message}});
         } else {
-          nodes_[peer].Handle({shard, message}, now);
+          // Only shard 0 is called.
+          if (peer != shard)
+            nodes_[peer % kFirstCaller].Handle({shard == 0 ? 0 : kFirstCaller + shard, message},
+                                               now);
           busy = true;
         }
       }
@@ -49,12 +53,13 @@ std::vector<Servers::Reply> Servers::Settle(double now) {
 }
 
 std::vector<float> Servers::Weights() {
-  const Manifest manifest = Must(nodes_[0].Describe()).manifest;
+  const Description description = Must(nodes_[0].Describe());
+  const Manifest& manifest = description.manifest;
   const std::vector<Block> blocks = CutIntoBlocks(manifest, static_cast<int>(nodes_.size()));
   std::vector<float> weights(manifest.parameters());
   float* next = weights.data();
   for (size_t id = 0; id < blocks.size(); ++id) {
-    const Payload bytes = Must(nodes_[blocks[id].shard].ReadBlock(kRunId, id)).payload;
+    const Payload bytes = Must(nodes_[blocks[id].shard].ReadBlock(description.run_id, id));
     std::memcpy(next, bytes->data(), bytes->size());
     next += blocks[id].size;
   }

@@ -24,7 +24,6 @@ class Servers {
   std::vector<Reply> Tick(double now);
 
   Node& node(size_t shard) { return nodes_[shard]; }
-  const std::vector<std::string>& history() const { return history_; }
 
   // The model as it is now: every tensor's weights, one after another.
   std::vector<float> Weights();
@@ -34,7 +33,6 @@ class Servers {
 
   CpuDevice device_;
   std::deque<Node> nodes_;
-  std::vector<std::string> history_;
 };
 
 }  // namespace weir

@@ -73,7 +73,7 @@ Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes) {
   for (float*& array : a) array = arrays.emplace_back(device, values).get();
   const OnDevice score(device, std::vector<Score>(1));
   const OnDevice total(device, std::vector<double>(1));
-  const std::vector<BlockArrays> blocks = FusedPassBlocks(a, count);
+  std::vector<BlockArrays> blocks = FusedPassBlocks(a, count);
   std::vector<Delta> deltas(blocks.size());
   std::vector<BlockStats> stats(blocks.size());
 
@@ -89,13 +89,18 @@ Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes) {
   measure("fused pass", 28, [&] {
     Must(kernels.Release(blocks, {.rate = 1e-3F, .momentum_decay = 0.5F}, deltas, stats, nullptr));
   });
+  // As at ratio 1,000.
+  for (BlockArrays& block : blocks) block.rule = {Select::kLargest, block.size / 340 + 1};
+  measure("fused pass and selection", 28, [&] {
+    Must(kernels.Release(blocks, {.rate = 1e-3F, .momentum_decay = 0.5F}, deltas, stats, nullptr));
+  });
   measure("gradient norm", 4, [&] { kernels.AddSquares(a[0], count, total.get(), nullptr); });
   measure("activation", 8, [&] { layers.Activate(Activation::kRelu, count, a[0], a[4]); });
   measure("activation gradient", 12,
           [&] { layers.ActivationGradient(Activation::kRelu, count, a[0], a[4]); });
   measure("dropout", 8, [&] { layers.Dropout({.rate = 0.5F}, count, a[0], a[4]); });
   constexpr int64_t kWidth = 256;
-  measure("loss", 12, [&] {
+  measure("mse loss", 12, [&] {
     layers.ScoreOutputs(Loss::kMeanSquaredError, count / kWidth, kWidth, a[0], a[2], a[4],
                         score.get());
   });
@@ -107,7 +112,7 @@ Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes) {
     for (uint32_t at = 0; at < blocks[i].size; at += 100) deltas[i].entries.push_back(2 * at);
     additions.push_back({blocks[i].weights, &deltas[i], 1});
   }
-  measure("sparse update", 12 / 100.0, [&] { kernels.Apply(additions, nullptr); });
+  measure("sparse update from the host", 12 / 100.0, [&] { kernels.Apply(additions, nullptr); });
   return rows;
 }
 
@@ -132,7 +137,8 @@ Json StepSpeed(TrainingDevice& opened, const SpeedSizes& sizes, Precision precis
   const double step = MedianSeconds(device, 4 * sizes.seconds, [&] {
     const double* loss = network.Train(batch, 0, weights, gradients,
                                        [&](size_t tensor) { replica.GradientReady(tensor); });
-    Must(replica.Apply(0, Must(replica.Release(loss, 1, job.training.optimizer.lr))[0], 1));
+    Must(replica.Apply(0, Must(replica.Release(loss, 1, job.training.optimizer.lr))[0]));
+    Must(replica.Acknowledge(0, 1));
     if (!replica.stats().sums.finite()) Must(Failed("the timed model's loss is not finite"));
   });
   const DenseShape shape{sizes.batch, sizes.units, sizes.units, precision};

@@ -1,6 +1,9 @@
 weir_library(server_core
-  SOURCES core/dealer.cc core/ledger.cc core/lobby.cc core/node.cc core/pacer.cc core/run.cc
-          core/shard.cc
-  USES weir_device weir_protocol weir_report)
+  SOURCES core/coordinator.cc core/coordinator_saving.cc core/coordinator_status.cc core/crew.cc
+          core/dealer.cc core/fleet.cc core/founder.cc core/gatherer.cc core/ledger.cc core/node.cc
+          core/pacer.cc core/publisher.cc core/recovery.cc core/shard.cc core/shard_node.cc
+  USES weir_checkpoint weir_device weir_report)
 
-weir_library(server SOURCES service/server.cc USES weir_server_core weir_metrics weir_rpc)
+weir_library(server
+  SOURCES service/resume.cc service/server.cc
+  USES weir_server_core weir_metrics weir_rpc)

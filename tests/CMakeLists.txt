@@ -10,12 +10,12 @@ target_link_libraries(weir_device_suite PUBLIC
 target_compile_options(weir_device_suite PUBLIC -O1)  # the tests' own code; it compiles much faster
 
 add_executable(weir_tests
-  support/simulation.cc support/test_device.cc
-  blocks_test.cc codec_test.cc data_test.cc instruction_sets_test.cc job_test.cc protocol_test.cc
+  sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc support/memory_disk.cc support/test_device.cc
+  blocks_test.cc chaos_test.cc checkpoint_test.cc codec_test.cc data_test.cc instruction_sets_test.cc job_test.cc membership_test.cc protocol_test.cc
   training_test.cc)
 target_link_libraries(weir_tests PRIVATE weir_device_suite)
 
-foreach(tag blocks codec data device instruction_sets job protocol training)
+foreach(tag blocks chaos checkpoint codec data device instruction_sets job membership protocol training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
   set_tests_properties(${tag} PROPERTIES TIMEOUT 600)
 endforeach()
@@ -25,4 +25,17 @@ add_test(NAME device_on_gpu COMMAND weir_tests "[device]")
 set_tests_properties(device_on_gpu PROPERTIES
   ENVIRONMENT WEIR_TEST_DEVICE=cuda SKIP_RETURN_CODE 77 TIMEOUT 600)
 
-add_subdirectory(cuda_host)
+# Apart, because the others must run where there is no gRPC.
+add_executable(weir_wire_tests wire_test.cc)
+target_link_libraries(weir_wire_tests PRIVATE weir_rpc weir_proto Catch2::Catch2)
+target_compile_options(weir_wire_tests PRIVATE -O0)
+add_test(NAME wire COMMAND weir_wire_tests)
+
+add_subdirectory(fuzz)
+if(WEIR_TSAN)
+  foreach(program weir weir_tests)
+    target_sources(${program} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/support/tsan_abseil.cc)
+  endforeach()
+else()
+  add_subdirectory(cuda_host)  # it has AddressSanitizer, which excludes ThreadSanitizer
+endif()

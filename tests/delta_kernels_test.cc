@@ -25,8 +25,7 @@ TEST_CASE("every optimizer follows its plain reference", "[device]") {
   CHECK(OptimizerError(*opened.device, spec) < 1e-5);
 }
 
-TEST_CASE("the largest entries are selected exactly, whatever the last threshold was",
-          "[device][large]") {
+TEST_CASE("the largest entries are selected exactly, whatever the last threshold was", "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
   const uint32_t size = GENERATE(1, 31, 33, 4097, kMaxBlockSize);
   const bool ties = GENERATE(false, true);
@@ -178,7 +177,7 @@ TEST_CASE("applying a delta is one float32 addition an entry", "[device]") {
 
 TEST_CASE("squares are added to the running total", "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
-  CHECK(SquaresError(*opened.device, GENERATE(1, 33, 600'001)) < 1e-5);
+  CHECK(SquaresError(*opened.device, GENERATE(1, 33, 2'200'001)) < 1e-5);
 }
 
 }  // namespace

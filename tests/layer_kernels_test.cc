@@ -19,8 +19,9 @@ TEST_CASE("gradients match finite differences of a float64 model", "[device]") {
 }
 
 TEST_CASE("a dense layer's products match float64 across tile edges", "[device]") {
-  const DenseShape shape = GENERATE(DenseShape{1, 1, 1}, DenseShape{31, 33, 129},
-                                    DenseShape{33, 290, 161}, DenseShape{64, 7, 300});
+  const DenseShape shape =
+      GENERATE(DenseShape{1, 1, 1}, DenseShape{31, 33, 129}, DenseShape{33, 290, 161},
+               DenseShape{64, 7, 300}, DenseShape{300, 3, 40});
   CHECK(ProductError(Must(TryTestDevice()), shape) < 2e-5);
 }
 
@@ -47,6 +48,16 @@ TEST_CASE("dropout drops its rate and keeps the mean", "[device]") {
   const std::vector<float> out = values.Read();
   CHECK(std::abs(std::ranges::count(out, 0.0F) - 10'000) < 300);
   CHECK(std::ranges::count(out, 0.0F) + std::ranges::count(out, 4.0F) == 40'000);
+}
+
+TEST_CASE("the loss covers more rows than one launch has warps", "[device]") {
+  const TrainingDevice device = Must(TryTestDevice());
+  const OnDevice outputs(*device.device, std::vector<float>(8300, 3));
+  const OnDevice targets(*device.device, std::vector<float>(8300, 1));
+  const OnDevice score(*device.device, std::vector<Score>(1));
+  device.layers->ScoreOutputs(Loss::kMeanSquaredError, 8300, 1, outputs.get(), targets.get(),
+                              nullptr, score.get());
+  CHECK(score.Read()[0].loss == 4 * 8300);
 }
 
 TEST_CASE("cross-entropy survives huge logits and counts the right answers", "[device]") {

@@ -1,6 +1,7 @@
 weir_library(client
-  SOURCES client/client.cc client/replica.cc client/shard_exchange.cc
-  USES weir_device weir_protocol)
+  SOURCES client/client.cc client/client_steps.cc client/replica.cc client/shard_exchange.cc
+          client/state_dir.cc client/subscription.cc
+  USES weir_checkpoint weir_device)
 
 weir_library(data
   SOURCES data/array.cc data/array_file.cc data/batch_source.cc data/dataset.cc data/scaling.cc

@@ -29,6 +29,10 @@ ldd "$pack"/bin/* "$pack"/lib/* |
   awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|cublas(Lt)?)\.so/ { print $3 }' |
   sort -u | xargs cp --dereference --target-directory "$pack/lib"
 
+# This one asks for a later glibc than the rest, so it is used only if the machine's own is too old.
+mkdir "$pack/lib/spare"
+mv "$pack"/lib/libstdc++* "$pack"/lib/libgcc_s* "$pack/lib/spare"
+
 tar --create --gzip --file "$archive" --directory "$staging" weir-gpu
 bytes=$(stat --format %s "$archive")
 if ((bytes > most_bytes)); then

@@ -50,17 +50,35 @@ def step_seconds(device: str, batch: int, precision: str, parameters: int) -> fl
     return statistics.median(runs)
 
 
+def product_speed(device: str, batch: int) -> float:
+    """GFLOP/s of one layer's bare product, in the precision that was set last."""
+    x = torch.randn(batch, WIDTHS[1], device=device)
+    weights = torch.randn(WIDTHS[1], WIDTHS[1], device=device)
+
+    def eight() -> float:
+        start = time.perf_counter()
+        for _ in range(8):
+            y = x @ weights
+        y[0, 0].item()
+        return time.perf_counter() - start
+
+    return 16e-9 * batch * WIDTHS[1] ** 2 / statistics.median(eight() for _ in range(9))
+
+
 def main() -> None:
     report = json.loads(Path(sys.argv[1]).read_text())
     device = report["device"].split()[0]
     print(f"PyTorch {torch.__version__}\nprecision  Weir ms  PyTorch ms  Weir / PyTorch")
     for step in report["steps"]:
         precision, ours = step["precision"], step["seconds"]
-        if precision == "bf16" and not torch.cuda.is_bf16_supported():
+        if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
             print(f"{precision:9}  skipped: this GPU has no bfloat16")
             continue
         theirs = step_seconds(device, step["batch_size"], precision, step["parameters"])
         print(f"{precision:9}  {1e3 * ours:7.2f}  {1e3 * theirs:10.2f}  {ours / theirs:14.2f}")
+        if precision == "float32":
+            bare = step["product_gflop_per_second"], product_speed(device, step["batch_size"])
+            print("           bare products: {:,.0f} and {:,.0f} GFLOP/s".format(*bare))
 
 
 if __name__ == "__main__":

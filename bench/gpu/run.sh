@@ -1,22 +1,24 @@
 #!/usr/bin/env bash
 # Checks and times Weir on this machine, from the pack. Uses only bash's built-ins beside it.
-#
-#   run.sh [DEVICE [FOLDER]]     the defaults are cuda and the working directory
-#
-# Writes selftest.json to FOLDER. Exits 1 if a part failed; a skipped part is named at the end.
 set -uo pipefail
 
-pack=$(cd "${BASH_SOURCE[0]%run.sh}." && pwd)
-readonly pack device=${1:-cuda} report=${2:-.}/selftest.json
-readonly cuda=${CUDA_HOME:-/usr/local/cuda}
+readonly device=${1:-cuda} folder=${2:-.}
+if [[ ! $device =~ ^(cpu|cuda(:[0-9]+)?)$ || ! -d $folder ]]; then
+  echo "usage: run.sh [cuda | cuda:N | cpu [FOLDER]]" >&2
+  echo "Writes selftest.json to FOLDER, or to the working directory. Exits 1 if a part fails." >&2
+  exit 2
+fi
+script=$(readlink -f "${BASH_SOURCE[0]}" 2>/dev/null || echo "${BASH_SOURCE[0]}")
+pack=$(CDPATH='' cd "${script%run.sh}." && pwd) || exit
+readonly pack report=$folder/selftest.json cuda=${CUDA_HOME:-/usr/local/cuda}
+libraries=$pack/lib:${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$cuda/lib64
 PATH=$PATH:$cuda/bin
 results=()
 status=0
 
 # Only Weir's own programs see the packed libraries.
 packed() {
-  LD_LIBRARY_PATH=$pack/lib:${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$cuda/lib64 \
-    WEIR_TEST_DEVICE=$device "$@"
+  LD_LIBRARY_PATH=$libraries WEIR_TEST_DEVICE=$device "$@"
 }
 
 part() {
@@ -26,18 +28,21 @@ part() {
   else
     results+=("FAILED:  $1")
     status=1
-    return 1
   fi
 }
 
 finish() {
-  printf '\n'
+  printf '\nOn %s:\n' "$device"
   printf '%s\n' "${results[@]}"
   exit "$status"
 }
 
-if ! part self-test packed "$pack/bin/weir_bare" selftest "$device" "$report"; then
-  results+=("skipped: everything else")
+if [[ $(packed "$pack/bin/weir_bare" 2>&1) != *usage* ]]; then libraries=$pack/lib/spare:$libraries; fi
+
+: >"$report" || exit
+part self-test packed "$pack/bin/weir_bare" selftest "$device" "$report"
+if [[ ! -s $report ]]; then
+  results+=("skipped: everything else, because the device does not open")
   finish
 fi
 part "device suite" packed "$pack/bin/weir_tests" "[device]"
@@ -49,9 +54,9 @@ if [[ $device == cpu ]]; then
 elif ! command -v compute-sanitizer >/dev/null; then
   results+=("skipped: compute-sanitizer, which is not installed")
 else
-  for tool in memcheck racecheck synccheck; do
-    part "compute-sanitizer $tool" packed compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      "$pack/bin/weir_tests" "[device]~[large]"
+  for tool in memcheck racecheck synccheck initcheck; do
+    RC_PARAMS="seed=1 max_success=25" part "compute-sanitizer $tool" packed compute-sanitizer \
+      --tool "$tool" --error-exitcode 1 "$pack/bin/weir_tests" "[device]"
   done
 fi
 

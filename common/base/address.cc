@@ -59,6 +59,13 @@ bool Address::IsLoopback() const {
   return host == "localhost";
 }
 
+bool Resolves(const Address& address) {
+  addrinfo* found = nullptr;
+  if (getaddrinfo(address.host.c_str(), nullptr, nullptr, &found) != 0) return false;
+  freeaddrinfo(found);
+  return true;
+}
+
 StatusOr<ReservedPort> ReservePort(const Address& address) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;

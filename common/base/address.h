@@ -32,4 +32,6 @@ struct ReservedPort {
 // Port 0 picks a free one. The failure says why nothing can listen at `address`.
 StatusOr<ReservedPort> ReservePort(const Address& address);
 
+bool Resolves(const Address& address);
+
 }  // namespace weir

@@ -1,6 +1,7 @@
 #include "common/base/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <array>
@@ -72,6 +73,19 @@ Status WriteFile(const std::string& path, std::string_view bytes) {
   WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(path));
   WEIR_TRY(file.Append(bytes));
   return file.Commit();
+}
+
+StatusOr<Descriptor> LockFolder(const std::string& path, const char* key, const char* user) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) return Invalid("{}: cannot create {}: {}", key, path, error.message());
+  Descriptor lock(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!lock.valid() || access(path.c_str(), W_OK) != 0)
+    return Invalid("{}: cannot write in {}: {}", key, path, SystemError());
+  // Any other failure means that the file system has no locks, which is no reason not to train.
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    return Invalid("{}: another {} is running in {}", key, user, path);
+  return lock;
 }
 
 StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {

@@ -54,6 +54,10 @@ class AtomicFile {
 
 Status WriteFile(const std::string& path, std::string_view bytes);
 
+// Creates a folder and keeps other processes from locking it while the descriptor is open. Failures
+// are bad input, and name the `key` that gave the path and the kind of `user`.
+StatusOr<Descriptor> LockFolder(const std::string& path, const char* key, const char* user);
+
 // Fails as bad input if the file is missing, unreadable or longer than `max_bytes`.
 StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes);
 

@@ -1,6 +1,7 @@
 #include "common/blocks/layout.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "common/base/random.h"
@@ -46,6 +47,16 @@ std::vector<size_t> BlocksOfShard(std::span<const Block> blocks, int shard) {
     if (blocks[id].shard == shard) ids.push_back(id);
   }
   return ids;
+}
+
+bool AllFinite(std::string_view floats) {
+  uint32_t exponents_full = 0;  // no branch, so that the loop is vectorised
+  for (size_t at = 0; at + sizeof(float) <= floats.size(); at += sizeof(float)) {
+    uint32_t bits = 0;
+    std::memcpy(&bits, &floats[at], sizeof(bits));
+    exponents_full |= (bits & 0x7f800000U) + 0x00800000U;
+  }
+  return exponents_full >> 31 == 0;
 }
 
 void DrawFirstWeights(const Manifest& manifest, const Block& block, uint64_t seed,

@@ -14,6 +14,10 @@ inline constexpr uint32_t kMaxBlockSize = 256 * 1024;
 // Every block but a tensor's last has a multiple of this many weights: one cache line.
 inline constexpr uint32_t kBlockAlignment = 16;
 
+// The arrays that travel or are saved, block by block. The values are part of the checkpoint
+// format.
+enum class ArrayKind : uint8_t { kWeights, kResidual, kMomentum, kSquares, kLookahead };
+
 struct Block {
   size_t tensor = 0;
   int64_t offset = 0;  // within the tensor
@@ -27,6 +31,8 @@ std::vector<Block> CutIntoBlocks(const Manifest& manifest, int shards);
 
 // The ids of one shard's blocks, ascending.
 std::vector<size_t> BlocksOfShard(std::span<const Block> blocks, int shard);
+
+bool AllFinite(std::string_view floats);
 
 // Fills `values` with the block's first weights: the same bits on every machine.
 void DrawFirstWeights(const Manifest& manifest, const Block& block, uint64_t seed,

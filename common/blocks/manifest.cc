@@ -58,21 +58,23 @@ Status Validate(const Manifest& manifest) {
   return OkStatus();
 }
 
-std::optional<std::string> FirstDifference(const Manifest& worker, const Manifest& registered) {
+std::optional<std::string> FirstDifference(const Manifest& worker, const Manifest& registered,
+                                           const char* source) {
   for (size_t i = 0; i < std::min(worker.tensors.size(), registered.tensors.size()); ++i) {
     if (worker.tensors[i] == registered.tensors[i]) continue;
-    return fmt::format("it has tensor {}, but the first worker has {}", Describe(worker.tensors[i]),
+    return fmt::format("it has tensor {}, but {} has {}", Describe(worker.tensors[i]), source,
                        Describe(registered.tensors[i]));
   }
   if (worker.samples != registered.samples || worker.test_samples != registered.test_samples) {
-    return fmt::format("it has {} training and {} test samples, but the first worker has {} and {}",
-                       worker.samples, worker.test_samples, registered.samples,
+    return fmt::format("it has {} training and {} test samples, but {} has {} and {}",
+                       worker.samples, worker.test_samples, source, registered.samples,
                        registered.test_samples);
   }
   if (worker.data_digest != registered.data_digest) {
-    return "the content of its data differs from the first worker's";
+    return fmt::format("the content of its data differs from {}'s", source);
   }
-  if (worker != registered) return "its model differs from the first worker's";
+  if (worker != registered)
+    return fmt::format("its model or normalisation differs from {}'s", source);
   return std::nullopt;
 }
 

@@ -37,7 +37,8 @@ struct Manifest {
 // Checks a manifest from a peer before anything is sized by it.
 Status Validate(const Manifest& manifest);
 
-// Says how a worker's manifest differs from the registered one, or returns nothing.
-std::optional<std::string> FirstDifference(const Manifest& worker, const Manifest& registered);
+// Says how a worker's manifest differs from the one that came from `source`, or returns nothing.
+std::optional<std::string> FirstDifference(const Manifest& worker, const Manifest& registered,
+                                           const char* source = "the first worker");
 
 }  // namespace weir

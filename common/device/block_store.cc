@@ -2,7 +2,10 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "common/codec/codec.h"
 
@@ -18,6 +21,13 @@ std::vector<BlockStore::Array> ArraysNeeded(const Job& job, bool worker) {
   if (optimizes && optimizer.keeps_squares()) arrays.push_back(&BlockArrays::squares);
   if (optimizes && worker) arrays.push_back(&BlockArrays::lookahead);
   return arrays;
+}
+
+BlockStore::Array Member(ArrayKind array) {
+  constexpr std::array kMembers = {&BlockArrays::weights, &BlockArrays::residual,
+                                   &BlockArrays::momentum, &BlockArrays::squares,
+                                   &BlockArrays::lookahead};
+  return kMembers.at(static_cast<size_t>(array));
 }
 
 size_t Aligned(size_t size) {
@@ -66,6 +76,21 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
 
 int BlockStore::BytesPerWeight(const Job& job, bool worker) {
   return static_cast<int>(ArraysNeeded(job, worker).size() * sizeof(float));
+}
+
+std::vector<ArrayKind> BlockStore::SavedArrays(const Job& job, bool worker) {
+  const std::vector<Array> needed = ArraysNeeded(job, worker);
+  std::vector<ArrayKind> saved = {ArrayKind::kWeights, ArrayKind::kResidual, ArrayKind::kMomentum,
+                                  ArrayKind::kSquares, ArrayKind::kLookahead};
+  std::erase_if(saved, [&](ArrayKind array) {
+    return (worker && array == ArrayKind::kWeights) ||
+           std::ranges::count(needed, Member(array)) == 0;
+  });
+  return saved;
+}
+
+int64_t BlockStore::weights_of(int shard) const {
+  return std::accumulate(groups_[shard].sizes.begin(), groups_[shard].sizes.end(), int64_t{0});
 }
 
 // One flat buffer: array after array, each with the blocks in the order of their ids.
@@ -139,21 +164,37 @@ void BlockStore::Apply(int shard, Array array, float sign) {
   device_.delta_kernels().Apply(additions_, nullptr);
 }
 
-std::string BlockStore::ReadWeights(size_t id) {
+Status BlockStore::Rebase() {
+  std::vector<BlockArrays> blocks = arrays_;
+  for (BlockArrays& block : blocks) {
+    block.gradient = nullptr;
+    block.rule = {.select = Select::kFixed, .threshold = HUGE_VALF};
+  }
+  std::vector<BlockStats> stats(blocks.size());
+  return device_.delta_kernels().Release(blocks, {}, deltas_, stats, nullptr).status();
+}
+
+bool BlockStore::has(ArrayKind array) const {
+  return !arrays_.empty() && arrays_[0].*Member(array) != nullptr;
+}
+
+std::string BlockStore::Read(size_t id, ArrayKind array) {
   std::string bytes(blocks_[id].size * sizeof(float), '\0');
-  device_.Download(bytes.data(), arrays(id).weights, bytes.size());
+  device_.Download(bytes.data(), arrays(id).*Member(array), bytes.size());
   return bytes;
 }
 
-Status BlockStore::WriteWeights(size_t id, std::string_view bytes) {
+Status BlockStore::Write(size_t id, ArrayKind array, std::string_view bytes) {
   if (bytes.size() != blocks_[id].size * sizeof(float)) {
     return Failed("block {} has {} weights, but {} bytes came", id, blocks_[id].size, bytes.size());
   }
-  device_.Upload(arrays(id).weights, bytes.data(), bytes.size());
+  if (array != ArrayKind::kSquares && !AllFinite(bytes))
+    return Failed("block {} is not finite", id);
+  device_.Upload(arrays(id).*Member(array), bytes.data(), bytes.size());
   return OkStatus();
 }
 
-uint64_t BlockStore::Checksum(size_t id) { return ChecksumOf(ReadWeights(id)); }
+uint64_t BlockStore::Checksum(size_t id) { return ChecksumOf(Read(id, ArrayKind::kWeights)); }
 
 uint64_t ChecksumOf(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 

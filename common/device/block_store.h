@@ -35,12 +35,17 @@ class BlockStore {
   // What Create allocates for each weight.
   static int BytesPerWeight(const Job& job, bool worker);
 
+  // What a checkpoint needs of a shard, or of a worker, whose weights are the shards'.
+  static std::vector<ArrayKind> SavedArrays(const Job& job, bool worker);
+
   // All of the model's blocks, by id.
   std::span<const Block> blocks() const { return blocks_; }
   bool holds(size_t id) const { return id < blocks_.size() && place_[id] != kAbsent; }
   // A tensor's blocks are adjacent in a worker's arrays.
   const BlockArrays& arrays(size_t id) const { return arrays_[place_[id]]; }
   const std::vector<size_t>& ids_of(int shard) const { return groups_[shard].ids; }
+
+  int64_t weights_of(int shard) const;
 
   // Runs the optimizer and the rules over every block. Fails if the residual is no longer finite.
   StatusOr<ReleaseStats> Release(const OptimizerStep& step);
@@ -51,9 +56,13 @@ class BlockStore {
   // array += sign x one shard's deltas.
   void Apply(int shard, Array array, float sign = 1);
 
-  // A block's weights as float32 bytes.
-  std::string ReadWeights(size_t id);
-  Status WriteWeights(size_t id, std::string_view bytes);
+  // Sets the lookahead to weights + residual.
+  Status Rebase();
+
+  // An array of a block as float32 bytes. Write refuses values that are not finite.
+  bool has(ArrayKind array) const;
+  std::string Read(size_t id, ArrayKind array);
+  Status Write(size_t id, ArrayKind array, std::string_view bytes);
   uint64_t Checksum(size_t id);
 
  private:
@@ -84,5 +93,8 @@ uint64_t ChecksumOf(std::string_view bytes);
 
 // The error for a loss, gradient or residual that is no longer finite, with advice.
 Status Diverged(const std::string& symptom);
+inline bool IsDivergence(const Status& status) {
+  return Reason(status).starts_with("training diverged");
+}
 
 }  // namespace weir

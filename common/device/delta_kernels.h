@@ -39,7 +39,8 @@ class DeltaKernels {
   // The targets must not overlap. The deltas may be reused as soon as this returns.
   virtual void Apply(std::span<const Addition> additions, Stream stream) = 0;
 
-  // *total += the sum of the values' squares. Both are on the device.
+  // *total += the sum of the values' squares. Both are on the device. It may be put off until the
+  // next release, wait or download, and the values must not change before that.
   virtual void AddSquares(const float* values, size_t count, double* total, Stream stream) = 0;
 };
 

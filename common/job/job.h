@@ -106,12 +106,19 @@ struct ClusterSpec {
   int shards = 1;
   std::vector<Address> servers;  // one for each shard, or empty if the job only gives a count
   int workers = 1;
+  int min_workers = 1;
   double worker_timeout_seconds = 10;
   double step_timeout_seconds = 60;
   double start_timeout_seconds = 300;  // infinite for `never`
 
   // "shard 1 at HOST:PORT"
   std::string DescribeShard(size_t shard) const;
+};
+
+struct CheckpointSpec {
+  double every_seconds = 300;
+  int64_t every_steps = 0;  // if positive, instead
+  int keep = 3;
 };
 
 // kTls is also what a job without `security.mode` has, unless all its addresses are on loopback.
@@ -127,6 +134,7 @@ struct Job {
   ConsistencySpec consistency;
   CompressionSpec compression;
   ClusterSpec cluster;
+  CheckpointSpec checkpoint;
   std::optional<SecurityMode> security;  // as written
   std::string output;
 

@@ -240,7 +240,8 @@ std::vector<Address> ReadServers(const YamlValue& list) {
 }
 
 ClusterSpec ReadCluster(const YamlValue& section) {
-  section.AllowKeys({"servers", "workers", "worker_timeout", "step_timeout", "start_timeout"});
+  section.AllowKeys(
+      {"servers", "workers", "min_workers", "worker_timeout", "step_timeout", "start_timeout"});
   ClusterSpec spec;
   const YamlValue servers = section["servers"];
   if (servers.is_list()) {
@@ -252,11 +253,29 @@ ClusterSpec ReadCluster(const YamlValue& section) {
     spec.shards = static_cast<int>(servers.Integer(spec.shards, 1, kMaxShards));
   }
   spec.workers = static_cast<int>(section["workers"].Integer(spec.workers, 1, kMaxWorkers));
+  spec.min_workers =
+      static_cast<int>(section["min_workers"].Integer(spec.min_workers, 1, kMaxWorkers));
+  if (spec.min_workers > spec.workers)
+    section["min_workers"].Fail(fmt::format("is more than cluster.workers, {}", spec.workers));
   spec.worker_timeout_seconds = section["worker_timeout"].Seconds(spec.worker_timeout_seconds);
   spec.step_timeout_seconds = section["step_timeout"].Seconds(spec.step_timeout_seconds);
   const YamlValue start = section["start_timeout"];
   spec.start_timeout_seconds = start.Text() == "never" ? std::numeric_limits<double>::infinity()
                                                        : start.Seconds(spec.start_timeout_seconds);
+  return spec;
+}
+
+CheckpointSpec ReadCheckpoint(const YamlValue& section) {
+  section.AllowKeys({"every", "keep"});
+  CheckpointSpec spec;
+  const YamlValue every = section["every"];
+  if (const std::string text = every.Text();
+      !text.empty() && std::isdigit(static_cast<unsigned char>(text.back())) != 0) {
+    spec.every_steps = every.Integer(0, 1, kMaxSteps);
+  } else {
+    spec.every_seconds = every.Seconds(spec.every_seconds);
+  }
+  spec.keep = static_cast<int>(section["keep"].Integer(spec.keep, 1, 1'000'000));
   return spec;
 }
 
@@ -270,8 +289,8 @@ StatusOr<Job> LoadJob(const std::string& path, const std::vector<std::string>& o
 StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
                        const std::vector<std::string>& overrides) {
   WEIR_ASSIGN(const YamlValue root, YamlValue::Parse(text, path, overrides));
-  root.AllowKeys({"model", "data", "training", "consistency", "compression", "cluster", "security",
-                  "name", "seed", "output"});
+  root.AllowKeys({"model", "data", "training", "consistency", "compression", "cluster",
+                  "checkpoint", "security", "name", "seed", "output"});
   const std::filesystem::path file(path);
   Job job;
   job.name = root["name"].Text(file.stem());
@@ -287,6 +306,7 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
   ReadTraining(root["training"], job);
   ReadConsistency(root["consistency"], job);
   job.cluster = ReadCluster(root["cluster"]);
+  job.checkpoint = ReadCheckpoint(root["checkpoint"]);
   root["security"].AllowKeys({"mode"});
   if (const YamlValue mode = root["security"]["mode"]; mode.present()) {
     job.security = mode.Choice(SecurityMode::kTls);

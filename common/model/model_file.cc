@@ -39,15 +39,6 @@ std::string Header(const Manifest& manifest) {
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
 }
 
-bool AllFinite(std::string_view floats) {
-  for (size_t at = 0; at < floats.size(); at += sizeof(float)) {
-    float value = 0;
-    std::memcpy(&value, &floats[at], sizeof(float));
-    if (!std::isfinite(value)) return false;
-  }
-  return true;
-}
-
 // Reads tensors from an open safetensors file. Json's accessors throw where the header is not of
 // the expected form.
 class TensorReader {

@@ -1,6 +1,7 @@
 // How the outcome of one process becomes that of its peers.
 #pragma once
 
+#include "common/device/block_store.h"
 #include "common/protocol/messages.h"
 
 namespace weir {
@@ -10,17 +11,28 @@ inline Status ToldToLeave() {
   return absl::CancelledError("told to leave before the job finished");
 }
 
-// What `sender` tells its peers. A failure's reason is passed on as it is, so that every process
-// names the first cause.
-inline End EndFor(const Status& outcome, const std::string& sender) {
-  if (outcome.ok()) return {End::Kind::kFinished, ""};
-  if (absl::IsAborted(outcome)) return {End::Kind::kFailed, Reason(outcome)};
-  return {End::Kind::kFailed, fmt::format("{} left: {}", sender, Reason(outcome))};
+// The outcome of a shard's process that has learnt of another in its place. It writes nothing more.
+inline Status Replaced(int shard) {
+  return Failed("another process has the place of shard {}", shard);
+}
+inline bool IsReplacement(const Status& outcome) {
+  return Reason(outcome).starts_with("another process has the place");
 }
 
+// What a process tells the coordinator as it goes, while the job may go on.
+inline End Farewell(const Status& outcome) {
+  return {IsDivergence(outcome) ? End::Kind::kDiverged : End::Kind::kLeaving, Reason(outcome)};
+}
+
+// The job's end. A failure's reason is passed on as it is, so that every process names the cause.
+inline End JobEnd(const Status& outcome) {
+  return {outcome.ok() ? End::Kind::kFinished : End::Kind::kFailed, Reason(outcome)};
+}
+
+// For an End of kind kFinished, kFailed or kRefused.
 inline Status OutcomeOf(const End& end, const std::string& sender, const std::string& receiver) {
   if (end.kind == End::Kind::kFinished) return OkStatus();
-  if (end.kind == End::Kind::kFailed) return Failed("{}", end.reason);
+  if (end.kind != End::Kind::kRefused) return Failed("{}", end.reason);
   return Invalid("{} refused {}: {}", sender, receiver, end.reason);
 }
 

@@ -1,6 +1,7 @@
 // The protocol's messages as plain values. proto/weir.proto documents every field.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -8,13 +9,12 @@
 #include <variant>
 #include <vector>
 
-#include "common/blocks/manifest.h"
+#include "common/blocks/layout.h"
 #include "common/job/job.h"
-#include "common/protocol/acks.h"
 
 namespace weir {
 
-inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kProtocolVersion = 2;
 
 // Encoded once, shared by every message that carries it. Null is empty.
 using Payload = std::shared_ptr<const std::string>;
@@ -26,16 +26,21 @@ inline Payload MakePayload(std::string bytes) {
   return std::make_shared<const std::string>(std::move(bytes));
 }
 
-// A shard stops publishing while a worker has this much left to apply, and a worker says how far it
-// is whenever it has applied an eighth of it. That bounds the queues on both sides.
+// A shard stops publishing while a seated worker has this much left to apply, and a worker says so
+// whenever it has applied an eighth of it. That bounds the queues on both sides.
 inline constexpr int64_t kMaxBacklogBytes = int64_t{256} << 20;
 inline constexpr int64_t kAppliedNoticeBytes = kMaxBacklogBytes / 8;
-inline int64_t BacklogBytes(const Payload& update) { return 512 + std::ssize(Bytes(update)); }
+inline int64_t BacklogBytes(const Payload& payload) { return 512 + std::ssize(Bytes(payload)); }
 
+// The arrays that whoever fetches may have asked for and not yet got.
+inline constexpr size_t kFetchWindow = 8;
+
+// All zero is the first weights, which everyone draws from the seed.
 struct Version {
+  uint64_t era = 0;
   uint64_t term = 0;
   uint64_t number = 0;
-  bool operator==(const Version&) const = default;
+  auto operator<=>(const Version&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // How a process presents itself to people.
@@ -46,89 +51,29 @@ struct Identity {
   std::string metrics_address;
 };
 
-struct Hello {
-  uint32_t protocol = kProtocolVersion;
-  uint64_t run_id = 0;
-  uint64_t worker_id = 0;
-  int shard = 0;
-  Settings settings;
-  std::optional<Manifest> manifest;
-  Identity identity;
+struct Seat {
+  uint64_t worker = 0;
+  uint64_t ticket = 0;
+  int64_t first = 0;
+  bool operator==(const Seat&) const = default;
+};
+
+struct Mark {
+  uint64_t id = 0;
+  int64_t step = 0;
+  bool final = false;
+  bool operator==(const Mark&) const = default;
 };
 
 struct Roster {
-  uint64_t number = 0;
+  Version version;
   std::vector<uint64_t> workers;
-};
-
-struct Lease {
-  int64_t begin = 0;
-  int64_t count = 0;
-  float share = 0;
-  bool evaluate = false;
-  bool operator==(const Lease&) const = default;
-};
-
-struct Grant {
-  std::vector<Lease> leases;
-  bool last = false;
-};
-
-struct Welcome {
-  uint64_t run_id = 0;
-  uint64_t term = 0;
-  Roster roster;
-  int planned_workers = 0;
-  std::optional<Manifest> manifest;
-  Grant grant;
-};
-
-struct Push {
-  uint64_t term = 0;
-  int64_t step = 0;
-  int64_t samples = 0;
-  float loss = 0;
-  int64_t staleness = 0;
-  float share = 0;
-  float rate = 0;
-  Payload payload;
-};
-
-struct Checksum {
-  size_t block = 0;
-  uint64_t value = 0;
-};
-
-struct Update {
-  Version version;
-  Acks acks;
-  int64_t clock = 0;
-  bool final = false;
-  std::vector<Checksum> checksums;
-  Grant grant;
-  Payload payload;
-};
-
-struct Idle {};
-
-struct Applied {
-  uint64_t number = 0;
-};
-
-struct Resend {
-  size_t block = 0;
-};
-
-struct BlockData {
-  size_t block = 0;
-  Version version;
-  Payload payload;
-};
-
-struct Evaluation {
-  int64_t position = 0;
-  double loss = 0;
-  std::optional<double> accuracy;
+  std::vector<Seat> seats;
+  std::vector<uint64_t> terms;
+  std::vector<uint64_t> saved;
+  Mark mark;
+  uint64_t evaluator = 0;
+  bool operator==(const Roster&) const = default;
 };
 
 // Where a worker's time has gone, in seconds.
@@ -140,28 +85,179 @@ struct TimeSplit {
 };
 
 struct Report {
+  int64_t steps = 0;
+  int64_t samples = 0;
   int64_t bytes_pushed = 0;
   int64_t bytes_pulled = 0;
   TimeSplit seconds;
-  bool done = false;
+  uint64_t done = 0;
+};
+
+struct Totals {
+  double train_seconds = 0;
+  int64_t steps = 0;
+  int64_t skipped_steps = 0;
+  int64_t bytes_pushed = 0;
+  int64_t bytes_pulled = 0;
+  int64_t max_staleness = 0;
+};
+
+struct Memory {
+  uint64_t era = 0;
+  Roster roster;
+  int64_t position = 0;
+  Totals totals;
+  Report report;
+};
+
+struct Hello {
+  uint32_t protocol = kProtocolVersion;
+  uint64_t run_id = 0;
+  uint64_t id = 0;
+  bool from_shard = false;
+  bool probe = false;
+  int shard = 0;
+  Settings settings;
+  std::optional<Manifest> manifest;
+  Identity identity;
+  Version version;
+  bool whole = false;
+  Memory memory;
+};
+
+struct Charter {
+  enum class Origin : uint8_t { kReplicas, kSeed, kCheckpoint };
+  uint64_t run_id = 0;
+  uint64_t era = 0;
+  int planned_workers = 0;
+  Origin origin = Origin::kReplicas;
+  uint64_t checkpoint = 0;
+  int64_t optimizer_steps = 0;
+  std::optional<Manifest> manifest;
+};
+
+struct Welcome {
+  Version version;
+  bool download = false;
+};
+
+struct Replay {
+  Version from;
+  Version to;
+  Payload payload;
+};
+
+struct Standby {
+  uint64_t ticket = 0;
+  std::vector<uint64_t> terms;
+  int64_t done = 0;
+  std::optional<int64_t> slot;
+  float step_seconds = 0;
+  double train_seconds = 0;
+};
+
+struct Standing {
+  uint64_t era = 0;
+  uint64_t term = 0;
+  std::optional<Version> stranded;
+  uint64_t mark = 0;
+  uint64_t number = 0;
+  int64_t optimizer_steps = 0;
+  bool leaving = false;
+};
+
+struct Lease {
+  int64_t begin = 0;
+  int64_t count = 0;
+  float share = 0;
+  bool evaluate = false;
+  bool operator==(const Lease&) const = default;
+};
+
+struct Push {
+  uint64_t ticket = 0;
+  int64_t step = 0;
+  int64_t samples = 0;
+  bool skipped = false;
+  float loss = 0;
+  int64_t staleness = 0;
+  float seconds = 0;
+  float share = 0;
+  float rate = 0;
+  Payload payload;
+};
+
+struct Checksum {
+  size_t block = 0;
+  uint64_t value = 0;
+};
+
+struct Update {
+  uint64_t number = 0;
+  uint64_t ticket = 0;
+  int64_t acked = 0;
+  int64_t clock = 0;
+  uint64_t final = 0;
+  std::vector<Checksum> checksums;
+  std::vector<Lease> leases;
+  int64_t position = 0;
+  std::optional<Totals> totals;
+  Payload payload;
+};
+
+struct Applied {
+  int64_t bytes = 0;
+};
+
+struct Fetch {
+  size_t block = 0;
+  ArrayKind array = ArrayKind::kWeights;
+  uint64_t tag = 0;
+};
+
+struct FetchLog {
+  uint64_t since = 0;
+};
+
+struct BlockData {
+  size_t block = 0;
+  ArrayKind array = ArrayKind::kWeights;
+  uint64_t tag = 0;
+  Payload payload;
+};
+
+struct Evaluation {
+  int64_t position = 0;
+  double loss = 0;
+  std::optional<double> accuracy;
+  uint64_t mark = 0;
+};
+
+struct Wait {
+  std::string whom;
+  bool advancing = false;
 };
 
 struct End {
-  enum class Kind : uint8_t { kFailed, kFinished, kRefused };
+  enum class Kind : uint8_t { kFailed, kFinished, kRefused, kLeaving, kDiverged, kBusy };
   Kind kind = Kind::kFailed;
   std::string reason;
 };
 
-// Never on the wire: the transport's last word about a peer.
+// Never on the wire. From a transport, its last word about a link; to one, the order to cut it.
 struct Lost {
   std::string reason;
 };
 
-using Message = std::variant<Hello, Welcome, Push, Update, Idle, Applied, Resend, BlockData,
-                             Evaluation, Report, End, Lost>;
+using Message =
+    std::variant<Hello, Charter, Roster, Welcome, Replay, Standby, Standing, Push, Update, Applied,
+                 Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End, Lost>;
 
-// On a worker, a peer's id is its shard number. On a shard, shard 0 is 0 and callers count from 1.
+// A shard that is called has its number as its id, and callers count from kFirstCaller. Within
+// shard 0, the coordinator and the shard are 0 to each other.
 using PeerId = uint64_t;
+inline constexpr PeerId kCoordinator = 0;
+inline constexpr PeerId kFirstCaller = 1000;
 
 // A message and the peer that it comes from or goes to.
 struct Envelope {

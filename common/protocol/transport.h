@@ -12,20 +12,18 @@ struct Traffic {
   int64_t received = 0;
 };
 
-// Carries messages between a worker and the shards, in order for each peer. A peer that closes,
-// fails or falls silent yields one Lost and nothing after it.
+// Carries messages over links, in order on each. A link that closes, fails, falls silent or cannot
+// be opened in time yields one Lost and nothing after it.
 class Transport {
  public:
   virtual ~Transport() = default;
 
-  // Never blocks. What is sent to a peer that has not been reached yet waits for it.
+  // Never blocks. A Hello opens a new link to a shard, an End closes a link once it is written, and
+  // a Lost cuts one. A message without a link is dropped.
   virtual void Send(Envelope envelope) = 0;
 
   // The next message, or nothing after `seconds`.
   virtual std::optional<Envelope> Receive(double seconds) = 0;
-
-  // Whether the peer has ever answered.
-  virtual bool Reached(PeerId peer) = 0;
 
   virtual Traffic traffic() = 0;
 };

@@ -12,6 +12,7 @@ void WorkerFields(S& worker, Visit visit) {
   visit("host", worker.host);
   visit("device", worker.device);
   visit("metrics_address", worker.metrics_address);
+  visit("state", worker.state);
   visit("steps", worker.steps);
   visit("samples", worker.samples);
   visit("bytes_pushed", worker.bytes_pushed);
@@ -62,6 +63,9 @@ void JobFields(S& job, Visit visit) {
   TestFields(job, visit);
   visit("push_ratio", job.push_ratio);
   visit("pull_ratio", job.pull_ratio);
+  visit("skipped_steps", job.skipped_steps);
+  visit("checkpoint_samples", job.checkpoint_samples);
+  visit("failed_checkpoints", job.failed_checkpoints);
   visit("seconds_left", job.seconds_left);
   visit("bottleneck", job.bottleneck);
 }
@@ -76,7 +80,8 @@ struct Writer {
   void operator()(const char* key, const std::string& value) const {
     if (!value.empty()) json[key] = value;
   }
-  void operator()(const char* key, const std::optional<double>& value) const {
+  template <typename T>
+  void operator()(const char* key, const std::optional<T>& value) const {
     if (value) json[key] = *value;
   }
 };
@@ -87,8 +92,9 @@ struct Reader {
   void operator()(const char* key, T& value) const {
     value = json.value(key, T{});
   }
-  void operator()(const char* key, std::optional<double>& value) const {
-    if (json.contains(key) && json[key].is_number()) value = json[key].get<double>();
+  template <typename T>
+  void operator()(const char* key, std::optional<T>& value) const {
+    if (json.contains(key) && json[key].is_number()) value = json[key].get<T>();
   }
 };
 
@@ -117,8 +123,10 @@ StatusOr<JobStatus> ParseJobStatus(const std::string& json) {
   }
 }
 
-std::string HistoryLine(const std::string& event, const JobStatus& status) {
+std::string HistoryLine(const std::string& event, const JobStatus& status,
+                        const std::string& detail) {
   Json json = {{"event", event}};
+  Writer{json}("detail", detail);
   ProgressFields(status, Writer{json});
   if (event == "evaluation" || event == "end") TestFields(status, Writer{json});
   if (event == "end") StateFields(status, Writer{json});

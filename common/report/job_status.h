@@ -15,6 +15,7 @@ struct WorkerStatus {
   std::string host;
   std::string device;
   std::string metrics_address;
+  std::string state;  // joining, training, idle
   int64_t steps = 0;
   int64_t samples = 0;
   int64_t bytes_pushed = 0;
@@ -52,13 +53,17 @@ struct JobStatus {
   std::optional<double> push_ratio;
   std::optional<double> pull_ratio;
   int64_t max_staleness = 0;
+  int64_t skipped_steps = 0;
+  std::optional<int64_t> checkpoint_samples;
+  int64_t failed_checkpoints = 0;
   std::vector<WorkerStatus> workers;
 };
 
 std::string ToJson(const JobStatus& status);
 StatusOr<JobStatus> ParseJobStatus(const std::string& json);
 
-// A line of history.jsonl. `event` is start, progress, evaluation or end.
-std::string HistoryLine(const std::string& event, const JobStatus& status);
+// A line of history.jsonl. docs/outputs.md lists the events.
+std::string HistoryLine(const std::string& event, const JobStatus& status,
+                        const std::string& detail = "");
 
 }  // namespace weir

@@ -1,7 +1,6 @@
 #include "common/report/output_folder.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -13,30 +12,14 @@ namespace weir {
 namespace {
 
 constexpr const char* kSummary = "/summary.json";
-constexpr const char* kHistory = "/history.jsonl";
+
 constexpr const char* kEndpoints = "/endpoints.json";
 constexpr size_t kMaxJsonBytes = 16'000'000;
 
 }  // namespace
 
-StatusOr<OutputFolder> OutputFolder::Claim(const std::string& path, bool restart) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error) return Invalid("output: cannot create {}: {}", path, error.message());
-  Descriptor lock(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock.valid() || access(path.c_str(), W_OK) != 0) {
-    return Invalid("output: cannot write in {}: {}", path, SystemError());
-  }
-  // Any other failure means that the file system has no locks, which is no reason not to train.
-  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    return Invalid("output: another job is running in {}", path);
-  }
-  if (!restart && std::filesystem::exists(ModelPath(path), error)) {
-    return Invalid(
-        "output: {} holds a finished job's model; pass --restart to replace it, or set "
-        "another output",
-        path);
-  }
+StatusOr<OutputFolder> OutputFolder::Claim(const std::string& path) {
+  WEIR_ASSIGN(Descriptor lock, LockFolder(path, "output", "job"));
   return OutputFolder(path, std::move(lock));
 }
 
@@ -66,19 +49,29 @@ Status OutputFolder::WriteEndpoints(const std::vector<Address>& servers,
   return WriteFile(path_ + kEndpoints, Dump(json));
 }
 
-Status OutputFolder::Begin() {
+Status OutputFolder::Begin(bool continues) {
+  const std::string history = HistoryPath(path_);
+  std::error_code unused;
+  if (!continues) {
+    for (const auto& file : std::filesystem::directory_iterator(CheckpointsPath(path_), unused)) {
+      if (file.path().extension() == ".ckpt") unlink(file.path().c_str());
+    }
+    unlink(ModelPath(path_).c_str());
+  }
   unlink((path_ + kSummary).c_str());
-  unlink(ModelPath(path_).c_str());
-  const std::string history = path_ + kHistory;
-  history_ = Descriptor(open(history.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  history_ = Descriptor(open(
+      history.c_str(), O_WRONLY | O_CREAT | (continues ? O_APPEND : O_TRUNC) | O_CLOEXEC, 0666));
   return history_.valid() ? OkStatus() : Failed("cannot write {}: {}", history, SystemError());
 }
 
 Status OutputFolder::AppendHistory(const std::string& line) {
-  if (!history_.valid() || WriteAll(history_.get(), line)) return OkStatus();
-  Status failure = Failed("cannot write {}{}: {}", path_, kHistory, SystemError());
-  history_ = Descriptor();  // one report is enough
-  return failure;
+  if (!history_.valid()) return OkStatus();
+  const off_t end = lseek(history_.get(), 0, SEEK_END);
+  const bool failed_before = std::exchange(history_fails_, !WriteAll(history_.get(), line));
+  if (!history_fails_) return OkStatus();
+  Status failure = Failed("cannot write {}: {}", HistoryPath(path_), SystemError());
+  if (ftruncate(history_.get(), end) != 0) history_ = Descriptor();  // no line is left half written
+  return failed_before ? OkStatus() : failure;
 }
 
 Status OutputFolder::WriteSummary(const JobStatus& status) {

@@ -13,21 +13,23 @@ namespace weir {
 // endpoints.json.
 class OutputFolder {
  public:
-  // Creates and locks the folder. Fails as bad input if a job is running there or, without
-  // `restart`, if one has left a model there.
-  static StatusOr<OutputFolder> Claim(const std::string& path, bool restart);
+  // Creates and locks the folder. Fails as bad input if a job is running there.
+  static StatusOr<OutputFolder> Claim(const std::string& path);
   OutputFolder(OutputFolder&&) = default;
   ~OutputFolder();
 
   static std::string ModelPath(const std::string& path) { return path + "/model.safetensors"; }
+  static std::string HistoryPath(const std::string& path) { return path + "/history.jsonl"; }
+  static std::string CheckpointsPath(const std::string& path) { return path + "/checkpoints"; }
   static StatusOr<JobStatus> ReadSummary(const std::string& path);
   // The address of shard 0 of the job that is running there.
   static StatusOr<Address> ReadCoordinator(const std::string& path);
 
   Status WriteEndpoints(const std::vector<Address>& servers, const std::string& metrics_address);
 
-  // Training begins: an earlier job's files go, so that the folder never mixes two jobs.
-  Status Begin();
+  // Training begins: unless it continues the run that is here, that one's files go.
+  Status Begin(bool continues);
+  // Of failures in a row, only the first is returned.
   Status AppendHistory(const std::string& line);
   Status WriteSummary(const JobStatus& status);
 
@@ -38,6 +40,7 @@ class OutputFolder {
   std::string path_;
   Descriptor lock_;
   Descriptor history_;
+  bool history_fails_ = false;
 };
 
 }  // namespace weir

@@ -23,14 +23,19 @@ std::string ScoreAndTraffic(const JobStatus& status) {
       text += fmt::format(", accuracy {:.2f}%", 100 * *status.test_accuracy);
     text += "\n";
   }
+  if (status.skipped_steps > 0)
+    text += Count(status.skipped_steps) + " steps were skipped as not finite\n";
+  if (status.checkpoint_samples && status.state != "finished")
+    text += "last checkpoint: after " + Count(*status.checkpoint_samples) + " samples\n";
   return text + fmt::format("pushed {}, pulled {}: {} and {} less than dense float32\n",
                             Size(status.bytes_pushed), Size(status.bytes_pulled),
                             Ratio(status.push_ratio), Ratio(status.pull_ratio));
 }
 
 std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
-  std::vector<std::vector<std::string>> rows = {{"WORKER", "HOST", "DEVICE", "STEPS", "DATA",
-                                                 "COMPUTE", "ENCODE", "WAIT", "PUSHED", "PULLED"}};
+  std::vector<std::vector<std::string>> rows = {{"WORKER", "HOST", "DEVICE", "STATE", "STEPS",
+                                                 "DATA", "COMPUTE", "ENCODE", "WAIT", "PUSHED",
+                                                 "PULLED"}};
   for (const WorkerStatus& worker : workers) {
     const double total =
         worker.data_seconds + worker.compute_seconds + worker.encode_seconds + worker.wait_seconds;
@@ -38,9 +43,10 @@ std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
       return total > 0 ? fmt::format("{:.0f}%", 100 * seconds / total) : "-";
     };
     rows.push_back({OneLine(worker.name), OneLine(worker.host), OneLine(worker.device),
-                    Count(worker.steps), part(worker.data_seconds), part(worker.compute_seconds),
-                    part(worker.encode_seconds), part(worker.wait_seconds),
-                    Size(worker.bytes_pushed), Size(worker.bytes_pulled)});
+                    OneLine(worker.state), Count(worker.steps), part(worker.data_seconds),
+                    part(worker.compute_seconds), part(worker.encode_seconds),
+                    part(worker.wait_seconds), Size(worker.bytes_pushed),
+                    Size(worker.bytes_pulled)});
   }
   return Table(rows);
 }
@@ -57,6 +63,7 @@ std::string ProgressLine(const JobStatus& status) {
 }
 
 std::string ResultText(const JobStatus& status) {
+  if (status.total_steps == 0) return OneLine(status.name) + " stopped before it began\n";
   std::string text =
       fmt::format("{} {}: {} steps, {} samples in {} ({} samples/s)", OneLine(status.name),
                   status.state, Count(status.steps), Count(status.samples),
@@ -72,7 +79,7 @@ std::string ResultText(const JobStatus& status) {
 std::string StatusText(const JobStatus& status) {
   std::string text = fmt::format("{}: {}, {}\n{}\n", OneLine(status.name), OneLine(status.state),
                                  OneLine(status.mode), ProgressLine(status));
-  if (status.waiting_for.empty()) {
+  if (status.total_steps > 0) {
     text += fmt::format("step {} of {}, greatest staleness {}\n{}", Count(status.steps),
                         Count(status.total_steps), status.max_staleness, ScoreAndTraffic(status));
   }

@@ -9,11 +9,15 @@
 namespace weir {
 namespace {
 
+// A large checkpoint may be long on its way; the coordinator gives up sooner if it stands still.
+constexpr double kStopSeconds = 3600;
+
 class GrpcControl final : public Control {
  public:
   GrpcControl(const Job& job, const Address& server, const std::shared_ptr<grpc::Channel>& channel)
       : server_(server.ToString()),
         seconds_(std::max(job.cluster.step_timeout_seconds, job.cluster.worker_timeout_seconds)),
+        answer_seconds_(job.cluster.worker_timeout_seconds),
         stub_(v1::Shard::NewStub(channel)) {}
 
   StatusOr<JobStatus> GetStatus(double seconds) override {
@@ -33,6 +37,14 @@ class GrpcControl final : public Control {
     request.set_block(block);
     WEIR_ASSIGN(auto reply, Call(&v1::Shard::Stub::GetBlock, request, seconds_));
     return std::move(*reply.mutable_weights());
+  }
+
+  StatusOr<JobStatus> Stop(const std::string& reason) override {
+    WEIR_TRY(GetStatus(answer_seconds_).status());  // a server that is mute shows it sooner so
+    v1::StopRequest request;
+    request.set_reason(AsUtf8(reason));
+    WEIR_ASSIGN(const auto reply, Call(&v1::Shard::Stub::Stop, request, kStopSeconds));
+    return ParseJobStatus(reply.json());
   }
 
  private:
@@ -58,6 +70,7 @@ class GrpcControl final : public Control {
 
   std::string server_;
   double seconds_;
+  double answer_seconds_;
   std::unique_ptr<v1::Shard::Stub> stub_;
 };
 
@@ -69,7 +82,7 @@ StatusOr<std::unique_ptr<Control>> Control::Open(const Job& job, const Address& 
 }
 
 Status GatherModel(const Job& job, const Description& description, const std::string& path,
-                   const std::function<StatusOr<BlockData>(size_t block)>& read_own,
+                   const std::function<StatusOr<Payload>(size_t block)>& read_own,
                    const std::function<void()>& on_block) {
   std::vector<std::unique_ptr<Control>> shards;
   for (const Address& server : description.servers) {
@@ -80,8 +93,8 @@ Status GatherModel(const Job& job, const Description& description, const std::st
     if (!read_own || block.shard != description.shard) {
       return shards[block.shard]->GetBlock(description.run_id, id);
     }
-    WEIR_ASSIGN(const BlockData data, read_own(id));
-    return *data.payload;
+    WEIR_ASSIGN(const Payload data, read_own(id));
+    return *data;
   };
   return WriteModelFile(path, description.manifest, static_cast<int>(shards.size()), read);
 }

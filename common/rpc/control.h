@@ -18,12 +18,14 @@ class Control {
   virtual StatusOr<JobStatus> GetStatus(double seconds) = 0;
   virtual StatusOr<Description> Describe() = 0;
   virtual StatusOr<std::string> GetBlock(uint64_t run_id, size_t block) = 0;
+  // Returns the summary once the job has ended.
+  virtual StatusOr<JobStatus> Stop(const std::string& reason) = 0;
 };
 
 // Writes the job's model to `path`, a block at a time. A server passes `read_own` for the blocks
 // that it holds itself, and `on_block` to hear of progress.
 Status GatherModel(const Job& job, const Description& description, const std::string& path,
-                   const std::function<StatusOr<BlockData>(size_t block)>& read_own = nullptr,
+                   const std::function<StatusOr<Payload>(size_t block)>& read_own = nullptr,
                    const std::function<void()>& on_block = nullptr);
 
 }  // namespace weir

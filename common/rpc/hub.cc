@@ -53,8 +53,8 @@ class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, 
 
 }  // namespace
 
-Hub::Hub(double silence_seconds, std::optional<double> stuck_seconds)
-    : watcher_([=, this] { Watch(silence_seconds, stuck_seconds); }) {}
+Hub::Hub(const Job& job, std::optional<double> stuck_seconds)
+    : job_(job), watcher_([=, this] { Watch(stuck_seconds); }) {}
 
 Hub::~Hub() {
   Close(0);
@@ -65,25 +65,28 @@ Hub::~Hub() {
   watcher_.join();
 }
 
-Status Hub::Dial(const Job& job, int shard) {
-  WEIR_ASSIGN(const auto channel, OpenChannel(job, job.cluster.servers[shard]));
-  const auto link = std::make_shared<DialledLink>(*this, shard, channel);
+// Each link has a channel of its own, and so looks the name up and connects afresh: an old
+// connection may lead to a process that is frozen or gone.
+void Hub::Dial(PeerId shard) {
+  const StatusOr<std::shared_ptr<grpc::Channel>> channel =
+      OpenChannel(job_, job_.cluster.servers[shard]);
+  Require(channel.ok(), "a daemon checks its security before it dials");
+  const auto link = std::make_shared<DialledLink>(*this, shard, *channel);
+  std::erase_if(dialled_, [](const std::shared_ptr<Link>& old) { return old.use_count() == 1; });
   dialled_.push_back(link);
-  unopened_[shard] = [this, shard, link] {
-    {
-      const absl::MutexLock lock(&mutex_);
-      links_[shard] = link;
-    }
-    link->Start();
-  };
-  return OkStatus();
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (closed_) return;
+    links_.emplace(shard, link);
+  }
+  link->Start();
 }
 
 bool Hub::Accept(const std::function<std::shared_ptr<Link>(PeerId)>& make) {
   const absl::MutexLock lock(&mutex_);
   if (closed_ || links_.size() >= kMaxLinks) return false;
   const PeerId peer = next_caller_++;
-  links_[peer] = make(peer);
+  links_.emplace(peer, make(peer));
   return true;
 }
 
@@ -94,9 +97,11 @@ void Hub::AllowPayloads(const Manifest& manifest) {
 }
 
 void Hub::Send(Envelope envelope) {
-  if (const auto open = unopened_.extract(envelope.peer)) open.mapped()();
-  if (const std::shared_ptr<Link> link = Find(envelope.peer))
-    link->Send(std::move(envelope.message));
+  if (std::holds_alternative<Hello>(envelope.message)) Dial(envelope.peer);
+  const std::shared_ptr<Link> link = Find(envelope.peer);
+  if (!link) return;
+  const auto* cut = std::get_if<Lost>(&envelope.message);
+  cut != nullptr ? link->Cut(cut->reason) : link->Send(std::move(envelope.message));
 }
 
 std::optional<Envelope> Hub::Receive(double seconds) {
@@ -113,11 +118,6 @@ std::optional<Envelope> Hub::Receive(double seconds) {
   lock.Release();
   if (task) (*task)(true);
   return envelope;
-}
-
-bool Hub::Reached(PeerId peer) {
-  const std::shared_ptr<Link> link = Find(peer);
-  return link && link->reached();
 }
 
 void Hub::Post(std::function<void(bool)> task) {
@@ -156,15 +156,15 @@ bool Hub::Deliver(Envelope envelope) {
   return true;
 }
 
-void Hub::Forget(PeerId peer) {
+void Hub::Forget(const Link* link) {
   const absl::MutexLock lock(&mutex_);
-  links_.erase(peer);
+  std::erase_if(links_, [=](const auto& entry) { return entry.second.get() == link; });
 }
 
 std::shared_ptr<Link> Hub::Find(PeerId peer) {
   const absl::MutexLock lock(&mutex_);
-  const auto found = links_.find(peer);
-  return found == links_.end() ? nullptr : found->second;
+  const auto [first, end] = links_.equal_range(peer);
+  return first == end ? nullptr : std::prev(end)->second;
 }
 
 std::vector<std::shared_ptr<Link>> Hub::Links() {
@@ -174,7 +174,7 @@ std::vector<std::shared_ptr<Link>> Hub::Links() {
   return links;
 }
 
-void Hub::Watch(double silence_seconds, std::optional<double> stuck_seconds) {
+void Hub::Watch(std::optional<double> stuck_seconds) {
   WaitTimer owner_away;
   while (true) {
     {
@@ -184,7 +184,8 @@ void Hub::Watch(double silence_seconds, std::optional<double> stuck_seconds) {
     }
     if (owner_seen_.exchange(false)) owner_away.Reset();
     if (stuck_seconds && owner_away.Advance(Now()) > *stuck_seconds) continue;
-    for (const std::shared_ptr<Link>& link : Links()) link->Watch(Now(), silence_seconds);
+    for (const std::shared_ptr<Link>& link : Links())
+      link->Watch(Now(), job_.cluster.worker_timeout_seconds);
   }
 }
 

@@ -20,13 +20,9 @@ class Link;
 class Hub final : public Transport {
  public:
   // With `stuck_seconds`, heartbeats stop once the owner has called neither Receive nor
-  // StillWorking for that long, and so its peers give it up.
-  explicit Hub(double silence_seconds, std::optional<double> stuck_seconds = std::nullopt);
+  // StillWorking for that long, and so its peers give it up. `job` must outlive the hub.
+  explicit Hub(const Job& job, std::optional<double> stuck_seconds = std::nullopt);
   ~Hub() override;
-
-  // Prepares the link to a shard, whose number is its peer id. From the first Send on, it tries to
-  // connect until the shard is there.
-  Status Dial(const Job& job, int shard);
 
   void StillWorking() { owner_seen_ = true; }
 
@@ -36,7 +32,7 @@ class Hub final : public Transport {
   void Send(Envelope envelope) override;
   // Also runs posted tasks, and may then return early with nothing.
   std::optional<Envelope> Receive(double seconds) override;
-  bool Reached(PeerId peer) override;
+
   Traffic traffic() override { return {sent_, received_}; }
 
   // Lets every link write what it has and hear the peer close, for at most `seconds`; then cuts.
@@ -51,17 +47,19 @@ class Hub final : public Transport {
  private:
   friend class Link;
   bool Deliver(Envelope envelope);
-  void Forget(PeerId peer);
+  void Forget(const Link* link);
+  void Dial(PeerId shard);
 
   std::shared_ptr<Link> Find(PeerId peer);
   std::vector<std::shared_ptr<Link>> Links();
   bool AwaitNoLinks(double seconds);
-  void Watch(double silence_seconds, std::optional<double> stuck_seconds);
+  void Watch(std::optional<double> stuck_seconds);
+
+  const Job& job_;
 
   // Kept so that the owner's thread destroys them. gRPC 1.51 aborts if the last channel of a
   // process is destroyed inside one of its own reactions.
   std::vector<std::shared_ptr<Link>> dialled_;
-  std::map<PeerId, std::function<void()>> unopened_;
 
   std::atomic<bool> owner_seen_ = false;
 
@@ -71,10 +69,11 @@ class Hub final : public Transport {
 
   // A link may take this lock while it holds its own, so no link is called under this one.
   absl::Mutex mutex_;
-  std::map<PeerId, std::shared_ptr<Link>> links_ ABSL_GUARDED_BY(mutex_);
+  // A shard's last link may still be closing when the next is there.
+  std::multimap<PeerId, std::shared_ptr<Link>> links_ ABSL_GUARDED_BY(mutex_);
   std::deque<Envelope> inbox_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::function<void(bool)>> tasks_ ABSL_GUARDED_BY(mutex_);
-  PeerId next_caller_ ABSL_GUARDED_BY(mutex_) = 1;
+  PeerId next_caller_ ABSL_GUARDED_BY(mutex_) = kFirstCaller;
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 

@@ -16,7 +16,15 @@ int64_t BytesOnStream(const v1::Frame& frame) {
   return static_cast<int64_t>(frame.ByteSizeLong()) + kGrpcPrefixBytes;
 }
 
-// Waiting for the job to start is not traffic of the job.
+// The protocol's own bounds are lower for a peer that keeps to it: a window of pushes at most.
+constexpr int64_t kMostQueuedPayloads = 102;
+
+int64_t SizeOf(Message& message) {
+  const Payload* payload = PayloadOf(message);
+  return BacklogBytes(payload != nullptr ? *payload : nullptr);
+}
+
+// Waiting is not traffic of the job.
 bool IsHeartbeat(const v1::Frame& frame) {
   return frame.body_case() == v1::Frame::BODY_NOT_SET && frame.payload().empty();
 }
@@ -33,13 +41,17 @@ void Link::Open() {
 }
 
 void Link::Send(Message message) {
+  bool overfull = false;
   {
     const absl::MutexLock lock(&mutex_);
     if (closing_ || broken_) return;
     closing_ = std::holds_alternative<End>(message);
+    queued_bytes_ += SizeOf(message);
     queue_.push_back(std::move(message));
+    overfull = queued_bytes_ > 4 * kMaxBacklogBytes +
+                                   kMostQueuedPayloads * static_cast<int64_t>(hub_.payload_limit_);
   }
-  Pump();
+  overfull ? Cut("it does not read what is sent to it") : Pump();
 }
 
 void Link::Close() {
@@ -62,7 +74,7 @@ void Link::Cut(const std::string& reason) {
 
 void Link::Watch(double now, double silence_seconds) {
   const double silent = silence_.Advance(now);
-  if (heard_.exchange(false) || !reached_) {
+  if (heard_.exchange(false)) {
     silence_.Reset();
   } else if (silent > silence_seconds) {
     return Cut(
@@ -107,6 +119,7 @@ bool Link::FillFrame() {
   sent_of_front_ = sent_of_front_.value_or(0) + piece.size();
   out_.set_more(*sent_of_front_ < bytes.size());
   if (!out_.more()) {
+    queued_bytes_ -= SizeOf(message);
     queue_.pop_front();
     sent_of_front_.reset();
   }
@@ -173,7 +186,7 @@ void Link::Done(const std::string& reason) {
     done_ = true;
     ReportLoss(reason);
   }
-  hub_.Forget(peer_);
+  hub_.Forget(this);
 }
 
 }  // namespace weir

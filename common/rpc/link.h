@@ -29,7 +29,7 @@ class Link {
   void Close();
   // Closes at once.
   void Cut(const std::string& reason);
-  // Called by one thread, several times a second.
+  // Called by one thread, several times a second. A link that cannot connect is silent too.
   void Watch(double now, double silence_seconds);
 
  protected:
@@ -69,7 +69,8 @@ class Link {
   v1::Frame out_;  // belongs to gRPC while `writing_`
 
   absl::Mutex mutex_;
-  std::deque<Message> queue_ ABSL_GUARDED_BY(mutex_);  // the protocol's windows bound it
+  std::deque<Message> queue_ ABSL_GUARDED_BY(mutex_);
+  int64_t queued_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   std::optional<size_t> sent_of_front_ ABSL_GUARDED_BY(mutex_);
   double last_write_ ABSL_GUARDED_BY(mutex_) = 0;
   bool heartbeat_due_ ABSL_GUARDED_BY(mutex_) = true;

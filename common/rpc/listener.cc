@@ -15,6 +15,10 @@ constexpr double kShutdownSeconds = 1;
 
 grpc::Status Closing() { return {grpc::StatusCode::UNAVAILABLE, "the server is busy or closing"}; }
 
+grpc::Status ToGrpc(const Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), Reason(status)};
+}
+
 class AcceptedLink final : public ReactorLink<StreamReactor> {
  public:
   AcceptedLink(Hub& hub, PeerId peer, grpc::CallbackServerContext* context)
@@ -87,11 +91,25 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
                                      const v1::BlockRequest* request,
                                      v1::BlockReply* reply) override {
     return Answer(context, [this, request, reply]() -> Status {
-      WEIR_ASSIGN(const BlockData data, queries_.GetBlock(request->run_id(), request->block()));
+      WEIR_ASSIGN(const Queries::Weights data,
+                  queries_.GetBlock(request->run_id(), request->block()));
       Write(data.version, *reply->mutable_version());
-      reply->set_weights(*data.payload);
+      reply->set_weights(*data.bytes);
       return OkStatus();
     });
+  }
+
+  grpc::ServerUnaryReactor* Stop(grpc::CallbackServerContext* context,
+                                 const v1::StopRequest* request, v1::StatusReply* reply) override {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    hub_.Post([=, this](bool running) {
+      if (!running) return reactor->Finish(Closing());
+      queries_.Stop(request->reason(), [=](const StatusOr<JobStatus>& summary) {
+        if (summary.ok()) reply->set_json(ToJson(*summary));
+        reactor->Finish(ToGrpc(summary.status()));
+      });
+    });
+    return reactor;
   }
 
   // The request and the reply live until Finish.
@@ -100,8 +118,7 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
     hub_.Post([reactor, fill = std::move(fill)](bool running) {
       if (!running) return reactor->Finish(Closing());
-      const Status status = fill();
-      reactor->Finish({static_cast<grpc::StatusCode>(status.code()), Reason(status)});
+      reactor->Finish(ToGrpc(fill()));
     });
     return reactor;
   }

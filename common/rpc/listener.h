@@ -7,13 +7,20 @@
 
 namespace weir {
 
-// The calls that only read. They are made on the thread that calls Hub::Receive.
+// The calls other than the stream. They are made on the thread that calls Hub::Receive.
 class Queries {
  public:
   virtual ~Queries() = default;
   virtual JobStatus GetStatus() = 0;
   virtual StatusOr<Description> Describe() = 0;
-  virtual StatusOr<BlockData> GetBlock(uint64_t run_id, size_t block) = 0;
+  struct Weights {
+    Version version;
+    Payload bytes;
+  };
+  virtual StatusOr<Weights> GetBlock(uint64_t run_id, size_t block) = 0;
+  // `answer` has to be called once, before the listener is destroyed.
+  using Stopper = std::function<void(const StatusOr<JobStatus>&)>;
+  virtual void Stop(const std::string& reason, Stopper answer) = 0;
 };
 
 // A shard's gRPC server. Callers' streams become links of the hub; destruction closes the hub.

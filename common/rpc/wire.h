@@ -8,6 +8,9 @@
 
 namespace weir {
 
+// Protocol Buffers refuse text that is not UTF-8, and names and paths may be any bytes.
+std::string AsUtf8(std::string text);
+
 // Sets the frame's body. The payload is left to the caller, who cuts it into pieces.
 void WriteBody(const Message& message, v1::Frame& frame);
 

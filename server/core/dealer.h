@@ -1,6 +1,7 @@
 #pragma once
 
-#include <span>
+#include <deque>
+#include <map>
 #include <vector>
 
 #include "common/job/plan.h"
@@ -8,27 +9,75 @@
 
 namespace weir {
 
-// The coordinator's data cursor. It keeps every worker stocked with leases for all the steps that
-// it may take unacknowledged, and one more to prepare. Each position is dealt exactly once.
+// The coordinator's seats and data cursor. It keeps every seat stocked with leases for all the
+// steps that it may take unacknowledged, and one more to prepare. A position is dealt again only if
+// its seat goes before every shard has acknowledged it.
 class Dealer {
  public:
-  Dealer(const Job& job, const Manifest& manifest);
+  Dealer(const Job& job, const Manifest& manifest, int64_t position);
 
-  // Given each slot's acknowledged steps, returns each slot's new leases.
-  std::vector<Grant> Deal(std::span<const int64_t> acked);
+  // The seat's first step is later than any that has been dealt, so nobody can take that step
+  // before hearing of the seat.
+  void Add(uint64_t worker, uint64_t ticket);
+  // Its steps up to `done` are acknowledged by every shard.
+  void Remove(uint64_t worker, int64_t done = 0);
+  void RemoveAll();
+  const Seat* Find(uint64_t worker) const;
+  std::vector<Seat> seats() const;
+  bool empty() const { return hands_.empty(); }
+
+  // Returns whether the push is the next of its seat.
+  bool Record(uint64_t worker, const Push& push);
+
+  // The worker's new leases, given an update to it from shard 0.
+  std::vector<Lease> Deal(uint64_t worker, const Update& update);
+  // While it is held, the seats only get the empty leases that they need to finish.
+  void set_held(bool held) { held_ = held; }
+
+  // The workers whose next push the job waits for.
+  std::vector<uint64_t> Laggards() const;
+
+  // No dealt samples are unfinished.
+  bool settled() const { return outstanding_ == 0; }
+  int64_t done_samples() const;
+  // Every position before this one is done.
+  int64_t position() const;
+  // The same, if all the leases dealt so far get done.
+  int64_t promised() const { return returned_.empty() ? cursor_ : returned_.begin()->first; }
+  int64_t last_step() const { return last_step_; }
+  const Plan& plan() const { return plan_; }
 
  private:
-  // The next batch, up to `end`.
-  Lease Take(int64_t end, int64_t share_of);
+  struct Hand {
+    Seat seat;
+    int64_t pushed;
+    int64_t done;
+    std::deque<Lease> leases;  // of the steps after `done`
+    std::vector<Lease> unsent;
+
+    int64_t dealt() const { return done + std::ssize(leases); }
+  };
+
+  Hand* HandOf(uint64_t worker);
+  void Finish(Hand& hand, int64_t done);
+  void Give(Hand& hand, const Lease& lease);
+  bool HasSamples() const;
+  void DealRound();
+  Lease Take(int64_t end);
+  int64_t EpochEnd() const;
 
   Plan plan_;
-  bool sync_;
+  ConsistencySpec consistency_;
   int64_t batch_size_;
-  int64_t stock_;
   int64_t eval_every_;  // 0: no test data
-  int64_t next_evaluation_;
-  int64_t cursor_ = 0;
-  std::vector<int64_t> dealt_;  // by slot
+  int64_t next_evaluation_ = 0;
+  bool held_ = false;
+
+  std::vector<Hand> hands_;  // by slot
+  int64_t cursor_;
+  std::map<int64_t, int64_t> returned_;  // begin and count
+  int64_t outstanding_ = 0;              // samples in hands
+  int64_t last_step_ = 0;                // the highest dealt
 };
 
 }  // namespace weir

@@ -5,9 +5,6 @@
 namespace weir {
 namespace {
 
-// The training loss is a moving average over about this many steps, or a tenth of a short job.
-constexpr double kLossSteps = 50;
-
 double Busy(const WorkerStatus& worker) {
   return worker.data_seconds + worker.compute_seconds + worker.encode_seconds;
 }
@@ -18,128 +15,96 @@ double WaitFraction(const WorkerStatus& worker) {
 
 double Real(int64_t count) { return static_cast<double>(count); }
 
+// The worker that waits least sets the pace. If even that one mostly waits, the exchange does.
+std::string Bottleneck(std::vector<WorkerStatus> workers) {
+  std::erase_if(workers, [](const WorkerStatus& worker) { return worker.steps == 0; });
+  if (workers.empty()) return "";
+  const auto [least, most] = std::ranges::minmax_element(workers, {}, WaitFraction);
+  if (WaitFraction(*least) > 0.5) return "the network or the shards";
+  const double longest =
+      std::max({least->data_seconds, least->compute_seconds, least->encode_seconds});
+  std::string phase = longest == least->compute_seconds  ? "compute"
+                      : longest == least->encode_seconds ? "encode"
+                                                         : "data";
+  const bool straggler = WaitFraction(*most) - WaitFraction(*least) > 0.25;
+  return straggler ? fmt::format("{} on worker {}", phase, least->name) : phase;
+}
+
 }  // namespace
 
-WorkerStatus ToWorkerStatus(const Identity& identity) {
-  return {identity.name, identity.host, identity.device, identity.metrics_address};
+WorkerStatus ToWorkerStatus(const Crew::Worker& worker, const char* state) {
+  const auto& [name, host, device, metrics_address] = worker.identity;
+  const Report& report = worker.report;
+  return {name,
+          host,
+          device,
+          metrics_address,
+          state,
+          report.steps,
+          report.samples,
+          report.bytes_pushed,
+          report.bytes_pulled,
+          report.seconds.data,
+          report.seconds.compute,
+          report.seconds.encode,
+          report.seconds.wait};
 }
 
-Ledger::Ledger(const Job& job, const Manifest& manifest, size_t workers)
-    : plan_(job.training, manifest.samples, static_cast<int>(workers)),
-      parameters_(manifest.parameters()),
-      workers_(workers) {}
-
-void Ledger::Introduce(size_t slot, const Identity& identity) {
-  workers_[slot].status = ToWorkerStatus(identity);
+void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status) {
+  status.samples = samples;
+  status.steps = plan.StepAt(samples);
+  status.epoch = Real(samples) / Real(plan.samples());
 }
 
-void Ledger::Record(size_t slot, const Push& push, double now) {
-  ++workers_[slot].status.steps;
-  workers_[slot].status.samples += push.samples;
-  ++pushes_;
-  samples_ += push.samples;
-  last_push_ = now;
-  staleness_ = push.staleness;
-  max_staleness_ = std::max(max_staleness_, push.staleness);
-  const double steps = std::clamp(Real(plan_.total_steps()) / 10, 2.0, kLossSteps);
-  const double fade = 1 - 1 / (steps * Real(std::ssize(workers_)));
-  faded_loss_ = fade * faded_loss_ + push.loss * Real(push.samples);
-  faded_samples_ = fade * faded_samples_ + Real(push.samples);
+void Ledger::Record(const Push& push, double now) {
+  if (push.samples == 0 && !push.skipped) return;
+  ++(push.skipped ? skipped_ : taken_);
+  totals_.skipped_steps += push.skipped ? 1 : 0;
+  totals_.max_staleness = std::max(totals_.max_staleness, push.staleness);
+  if (origin_) totals_.train_seconds = now - *origin_;
 }
 
-void Ledger::Record(size_t slot, const Report& report, double now) {
-  if (!started_) started_ = last_push_ = now;
-  Worker& worker = workers_[slot];
-  worker.status.bytes_pushed = report.bytes_pushed;
-  worker.status.bytes_pulled = report.bytes_pulled;
-  worker.status.data_seconds = report.seconds.data;
-  worker.status.compute_seconds = report.seconds.compute;
-  worker.status.encode_seconds = report.seconds.encode;
-  worker.status.wait_seconds = report.seconds.wait;
-  worker.steps_at_report = worker.status.steps;
-  worker.done = report.done;
+// A worker reports as it begins its first step.
+void Ledger::Record(const Report& before, const Report& after, double now) {
+  if (!origin_) origin_ = now - totals_.train_seconds;
+  totals_.steps += after.steps - before.steps;
+  totals_.bytes_pushed += after.bytes_pushed - before.bytes_pushed;
+  totals_.bytes_pulled += after.bytes_pulled - before.bytes_pulled;
+  for (const auto phase :
+       {&TimeSplit::data, &TimeSplit::compute, &TimeSplit::encode, &TimeSplit::wait})
+    seconds_.*phase += std::max(after.seconds.*phase - before.seconds.*phase, 0.0);
 }
 
-std::vector<size_t> Ledger::Unfinished() const {
-  std::vector<size_t> slots;
-  for (size_t slot = 0; slot < workers_.size(); ++slot) {
-    if (!workers_[slot].done) slots.push_back(slot);
+void Ledger::RecordSeconds(double train_seconds, double now) {
+  if (!origin_ && train_seconds > totals_.train_seconds) origin_ = now - train_seconds;
+}
+
+void Ledger::Describe(const Dealer& dealer, JobStatus& status) const {
+  const Plan& plan = dealer.plan();
+  DescribePosition(plan, dealer.done_samples(), status);
+  status.total_steps = plan.total_steps();
+  status.total_samples = plan.total_samples();
+  status.epochs = Real(plan.total_samples()) / Real(plan.samples());
+  status.train_seconds = totals_.train_seconds;
+  if (status.train_seconds > 0 && status.samples > 0) {
+    status.samples_per_second = Real(status.samples) / status.train_seconds;
+    status.seconds_left = Real(std::max<int64_t>(plan.total_samples() - status.samples, 0)) /
+                          status.samples_per_second;
   }
-  return slots;
-}
-
-TrainingMeasures Ledger::Measures() const {
-  const int64_t workers = std::ssize(workers_);
-  TrainingMeasures measures{.steps = (pushes_ + workers - 1) / workers, .samples = samples_};
-  if (faded_samples_ > 0) measures.loss = faded_loss_ / faded_samples_;
-  measures.staleness = staleness_;
-  TimeSplit& seconds = measures.seconds.emplace();
-  for (const Worker& worker : workers_) {
-    measures.bytes_pushed += worker.status.bytes_pushed;
-    measures.bytes_pulled += worker.status.bytes_pulled;
-    seconds.data += worker.status.data_seconds;
-    seconds.compute += worker.status.compute_seconds;
-    seconds.encode += worker.status.encode_seconds;
-    seconds.wait += worker.status.wait_seconds;
-  }
-  return measures;
-}
-
-void Ledger::Describe(JobStatus& status) const {
-  const TrainingMeasures measures = Measures();
-  status.parameters = parameters_;
-  status.steps = measures.steps;
-  status.total_steps = plan_.total_steps();
-  status.samples = samples_;
-  status.total_samples = plan_.total_samples();
-  status.epoch = Real(samples_) / Real(plan_.samples());
-  status.epochs = Real(plan_.total_samples()) / Real(plan_.samples());
-  status.train_seconds = last_push_ - started_.value_or(last_push_);
-  if (status.train_seconds > 0 && samples_ > 0) {
-    status.samples_per_second = Real(samples_) / status.train_seconds;
-    status.seconds_left = Real(plan_.total_samples() - samples_) / status.samples_per_second;
-  }
-  status.train_loss = measures.loss;
   if (evaluation_) {
     status.test_loss = evaluation_->loss;
     status.test_accuracy = evaluation_->accuracy;
   }
-  status.max_staleness = max_staleness_;
-  status.bytes_pushed = measures.bytes_pushed;
-  status.bytes_pulled = measures.bytes_pulled;
-
-  double dense_bytes = 0;  // for the steps that the byte counts cover
-  for (const Worker& worker : workers_) {
-    status.workers.push_back(worker.status);
-    dense_bytes += 4 * Real(parameters_) * Real(worker.steps_at_report);
-  }
+  status.skipped_steps = totals_.skipped_steps;
+  status.max_staleness = totals_.max_staleness;
+  status.bytes_pushed = totals_.bytes_pushed;
+  status.bytes_pulled = totals_.bytes_pulled;
+  const double dense_bytes = 4 * Real(status.parameters) * Real(totals_.steps);
   if (dense_bytes > 0 && status.bytes_pushed > 0 && status.bytes_pulled > 0) {
     status.push_ratio = dense_bytes / Real(status.bytes_pushed);
     status.pull_ratio = dense_bytes / Real(status.bytes_pulled);
   }
-  if (dense_bytes > 0) status.bottleneck = Bottleneck();
-}
-
-void Ledger::DescribeEvaluation(JobStatus& status) const {
-  if (!evaluation_ || evaluation_->position == plan_.total_samples()) return;
-  status.samples = std::clamp<int64_t>(evaluation_->position, 0, plan_.total_samples());
-  status.steps = plan_.StepAt(status.samples);
-  status.epoch = Real(status.samples) / Real(plan_.samples());
-}
-
-// The worker that waits least sets the pace. If even that one mostly waits, the exchange does.
-std::string Ledger::Bottleneck() const {
-  const auto waiting = [](const Worker& worker) { return WaitFraction(worker.status); };
-  const auto [least, most] = std::ranges::minmax_element(workers_, {}, waiting);
-  const WorkerStatus& worker = least->status;
-  if (waiting(*least) > 0.5) return "the network or the shards";
-  const double longest =
-      std::max({worker.data_seconds, worker.compute_seconds, worker.encode_seconds});
-  std::string phase = longest == worker.compute_seconds  ? "compute"
-                      : longest == worker.encode_seconds ? "encode"
-                                                         : "data";
-  const bool straggler = waiting(*most) - waiting(*least) > 0.25;
-  return straggler ? fmt::format("{} on worker {}", phase, worker.name) : phase;
+  status.bottleneck = Bottleneck(status.workers);
 }
 
 }  // namespace weir

@@ -1,58 +1,42 @@
 #pragma once
 
-#include <vector>
-
-#include "common/job/plan.h"
-#include "common/metrics/metrics.h"
-#include "common/protocol/messages.h"
 #include "common/report/job_status.h"
+#include "server/core/crew.h"
 
 namespace weir {
 
-// What a shard has heard about the job's progress. Reports and evaluations reach only shard 0.
+// The job's totals and scores, as the coordinator reports them.
 class Ledger {
  public:
-  Ledger(const Job& job, const Manifest& manifest, size_t workers);
+  explicit Ledger(const Totals& totals = {}) : totals_(totals) {}
 
-  void Introduce(size_t slot, const Identity& identity);
-  const std::string& name(size_t slot) const { return workers_[slot].status.name; }
-
-  void Record(size_t slot, const Push& push, double now);
-  void Record(size_t slot, const Report& report, double now);
+  void Record(const Push& push, double now);
+  void Record(const Report& before, const Report& after, double now);
   void Record(const Evaluation& evaluation) { evaluation_ = evaluation; }
+  // A worker's count of the job's seconds includes the time for which there was no coordinator.
+  void RecordSeconds(double train_seconds, double now);
 
-  // The slots that have not yet reported that they are done.
-  std::vector<size_t> Unfinished() const;
+  const Totals& totals() const { return totals_; }
+  const TimeSplit& seconds() const { return seconds_; }
+  // Most of the steps that this process has heard of were not finite.
+  bool MostlySkipped() const { return skipped_ > taken_; }
 
-  // Fills in the progress, the scores, the traffic and the workers.
-  void Describe(JobStatus& status) const;
-  // The same, with the progress of the moment when the last evaluated weights were current.
-  void DescribeEvaluation(JobStatus& status) const;
-  TrainingMeasures Measures() const;
+  // Fills in the progress, the scores, the traffic and the bottleneck. Needs `parameters` and
+  // `workers`.
+  void Describe(const Dealer& dealer, JobStatus& status) const;
 
  private:
-  struct Worker {
-    WorkerStatus status;
-    int64_t steps_at_report = 0;
-    bool done = false;
-  };
-
-  std::string Bottleneck() const;
-
-  Plan plan_;
-  int64_t parameters_;
-  std::vector<Worker> workers_;
-  std::optional<double> started_;  // a worker reports as it begins its first step
-  double last_push_ = 0;
-  int64_t pushes_ = 0;
-  int64_t samples_ = 0;
-  int64_t staleness_ = 0;
-  int64_t max_staleness_ = 0;
-  double faded_loss_ = 0;  // sums over samples, in which older steps count less
-  double faded_samples_ = 0;
+  Totals totals_;
+  TimeSplit seconds_;
+  std::optional<double> origin_;  // when train_seconds was 0
+  int64_t taken_ = 0;
+  int64_t skipped_ = 0;
   std::optional<Evaluation> evaluation_;
 };
 
-WorkerStatus ToWorkerStatus(const Identity& identity);
+WorkerStatus ToWorkerStatus(const Crew::Worker& worker, const char* state);
+
+// Sets the samples, steps and epoch.
+void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status);
 
 }  // namespace weir

@@ -10,16 +10,17 @@ namespace weir {
 // The consistency rules on a shard: which push is folded next, and when an update is due.
 class Pacer {
  public:
-  Pacer(const ConsistencySpec& consistency, size_t workers);
+  explicit Pacer(const ConsistencySpec& consistency) : consistency_(consistency) {}
 
-  // Takes a worker's push. Returns false for one that came before; fails for one that breaks the
-  // order or the window.
-  StatusOr<bool> Accept(size_t slot, const Push& push);
-  void MarkIdle(size_t slot) { workers_[slot].idle = true; }
-  void MarkApplied(size_t slot, uint64_t number);
+  // The pushes of a seat that has gone are dropped, unless they are folded already.
+  void Follow(const std::vector<Seat>& seats);
+
+  // Returns false for a push that came before, or whose seat has gone; fails for one that breaks
+  // the order or the window.
+  StatusOr<bool> Accept(uint64_t worker, const Push& push);
 
   struct Turn {
-    size_t slot;
+    uint64_t worker;
     Push push;
   };
   // The next push to fold, which then counts as folded. In sync they come in the order of slots,
@@ -27,40 +28,33 @@ class Pacer {
   std::optional<Turn> NextToFold();
 
   bool UpdateDue() const;
-  // Fills in the next update's number, acks, clock and `final`, given its payload.
-  void Publish(Update& update);
+  // Acknowledges everything folded.
+  void Publish();
 
-  const std::vector<int64_t>& acked() const { return acked_; }
-  bool frozen() const { return frozen_; }
+  // Fills in the update's ticket, acknowledgement and clock for one worker.
+  void Address(uint64_t worker, Update& update) const;
 
-  // The slots on which progress depends now.
-  std::vector<size_t> Laggards() const;
+  bool seated(uint64_t worker) const { return Find(worker) != nullptr; }
+  size_t seats() const { return places_.size(); }
+  // Every seat's push for this step is acknowledged.
+  int64_t clock() const { return clock_; }
 
  private:
-  struct Worker {
+  struct Place {
+    Seat seat;
+    int64_t folded;
+    int64_t acked;
     std::deque<Push> unfolded;  // within the window
-    bool idle = false;
-    uint64_t applied = 0;
   };
 
-  bool active(size_t slot) const {
-    return !workers_[slot].idle || !workers_[slot].unfolded.empty();
-  }
-  size_t ActiveCount() const;
-  int64_t Clock() const;
-  uint64_t number() const { return forgotten_ + backlog_.size(); }
+  const Place* Find(uint64_t worker) const;
+  int64_t Least(int64_t Place::*step) const;
 
   ConsistencySpec consistency_;
-  std::vector<Worker> workers_;
-  std::vector<int64_t> folded_;
-  std::vector<int64_t> acked_;
+  std::vector<Place> places_;
+  std::map<uint64_t, size_t> slots_;
   size_t pending_ = 0;  // pushes folded since the last update
-  int64_t published_clock_ = 0;
-  bool frozen_ = false;
-
-  std::deque<int64_t> backlog_;  // the size of each update that some worker may not have applied
-  uint64_t forgotten_ = 0;       // the updates before those
-  int64_t backlog_bytes_ = 0;
+  int64_t clock_ = 0;
 };
 
 }  // namespace weir

@@ -42,22 +42,32 @@ StatusOr<Payload> Shard::Release() {
   return MakePayload(store_->Encode(index_));
 }
 
-std::vector<Checksum> Shard::ChecksumsFor(const Update& update) {
-  const std::vector<size_t>& ids = store_->ids_of(index_);
-  const uint64_t number = update.version.number;
+std::vector<Checksum> Shard::ChecksumDue(uint64_t number) {
+  if (number % kUpdatesPerChecksum != 0 || ids().empty()) return {};
+  const size_t id = ids()[number / kUpdatesPerChecksum % ids().size()];
+  return {{id, store_->Checksum(id)}};
+}
+
+std::vector<Checksum> Shard::AllChecksums() {
   std::vector<Checksum> checksums;
-  if (update.final) {
-    for (const size_t id : ids) checksums.push_back({id, store_->Checksum(id)});
-  } else if (number % kUpdatesPerChecksum == 0 && !ids.empty()) {
-    const size_t id = ids[number / kUpdatesPerChecksum % ids.size()];
-    checksums.push_back({id, store_->Checksum(id)});
-  }
+  for (const size_t id : ids()) checksums.push_back({id, store_->Checksum(id)});
   return checksums;
 }
 
-StatusOr<Payload> Shard::ReadBlock(size_t id) {
-  if (!store_->holds(id)) return Failed("shard {} does not hold block {}", index_, id);
-  return MakePayload(store_->ReadWeights(id));
+Status Shard::CheckHeld(size_t id, ArrayKind array) const {
+  return store_->holds(id) && store_->has(array)
+             ? OkStatus()
+             : Failed("shard {} does not hold block {}", index_, id);
+}
+
+StatusOr<Payload> Shard::Read(size_t id, ArrayKind array) {
+  WEIR_TRY(CheckHeld(id, array));
+  return MakePayload(store_->Read(id, array));
+}
+
+Status Shard::Write(const BlockData& data) {
+  WEIR_TRY(CheckHeld(data.block, data.array));
+  return store_->Write(data.block, data.array, Bytes(data.payload));
 }
 
 }  // namespace weir

@@ -21,19 +21,34 @@ class Shard {
   // With nothing folded since the last call, nothing moves.
   StatusOr<Payload> Release();
 
-  // The checksums that go with an update: now and then one block's, and all with the final one.
-  std::vector<Checksum> ChecksumsFor(const Update& update);
+  // Now and then one block's, for the update of this number.
+  std::vector<Checksum> ChecksumDue(uint64_t number);
+  std::vector<Checksum> AllChecksums();
 
-  StatusOr<Payload> ReadBlock(size_t id);
+  // Both fail for an array that the shard does not hold.
+  StatusOr<Payload> Read(size_t id, ArrayKind array);
+  Status Write(const BlockData& data);
+
+  const std::vector<size_t>& ids() const { return store_->ids_of(index_); }
+  int index() const { return index_; }
+  int64_t weights() const { return weights_; }
+  int64_t bytes() const { return weights_ * int64_t{sizeof(float)}; }
+  int64_t optimizer_steps() const { return optimizer_steps_; }
+  void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
   const ReleaseStats& stats() const { return stats_; }
 
  private:
   Shard(const OptimizerSpec& optimizer, int index, std::unique_ptr<BlockStore> store)
-      : optimizer_(optimizer), index_(index), store_(std::move(store)) {}
+      : optimizer_(optimizer),
+        index_(index),
+        store_(std::move(store)),
+        weights_(store_->weights_of(index)) {}
+  Status CheckHeld(size_t id, ArrayKind array) const;
 
   OptimizerSpec optimizer_;
   int index_;
   std::unique_ptr<BlockStore> store_;
+  int64_t weights_;
   ReleaseStats stats_;
   int64_t optimizer_steps_ = 0;
 

@@ -1,5 +1,7 @@
 #include "server/service/server.h"
 
+#include <absl/time/clock.h>
+
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/device/cpu_device.h"
@@ -9,57 +11,96 @@
 #include "common/report/status_text.h"
 #include "common/rpc/control.h"
 #include "common/rpc/listener.h"
+#include "common/rpc/security.h"
 #include "server/core/node.h"
+#include "server/service/resume.h"
 
 namespace weir {
 namespace {
 
-constexpr double kTickSeconds = 0.1;
+constexpr double kTickSeconds = 0.05;
 constexpr double kLogSeconds = 10;
 constexpr double kFailureFarewellSeconds = 2;
+constexpr size_t kMaxStoppers = 64;
+
+// A machine's own name may enter the DNS only after its daemons have started.
+Status AwaitName(const Job& job, const Address& address) {
+  for (Patience patience; !Resolves(address); absl::SleepFor(absl::Milliseconds(250))) {
+    if (LeaveRequested()) return ToldToLeave();
+    const std::string whom = fmt::format("the name {} to resolve", address.host);
+    patience.Advance(Now());
+    if (const std::optional<std::string> note = patience.Note(whom)) LogInfo("{}", *note);
+    WEIR_TRY(patience.Check(job.cluster.start_timeout_seconds, whom));
+  }
+  return OkStatus();
+}
+
+std::vector<Metric> JobMetrics(const JobStatus& status) {
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  std::vector<Metric> metrics = {
+      {"weir_skipped_steps_total", "Steps whose loss or gradient was not finite.",
+       real(status.skipped_steps)},
+      {"weir_checkpoint_failures_total", "Checkpoints that could not be written.",
+       real(status.failed_checkpoints)},
+      {"weir_unsaved_samples", "Samples trained on since the last checkpoint.",
+       real(std::max<int64_t>(status.samples - status.checkpoint_samples.value_or(0), 0))}};
+  if (status.test_loss)
+    metrics.push_back({"weir_test_loss", "Latest test loss.", *status.test_loss});
+  if (status.test_accuracy)
+    metrics.push_back({"weir_test_accuracy_ratio", "Latest test accuracy.", *status.test_accuracy});
+  return metrics;
+}
 
 // All of the node's work happens on the thread that calls Serve.
 class Server final : private Queries {
  public:
-  Server(const Job& job, int shard, int threads)
+  Server(const Job& job, const ServerOptions& options)
       : job_(job),
-        shard_(shard),
-        device_(threads),
-        node_(job, shard, UniqueId(), device_),
-        hub_(job.cluster.worker_timeout_seconds, job.cluster.step_timeout_seconds) {}
+        options_(options),
+        device_(options.threads),
+        hub_(job, job.cluster.step_timeout_seconds),
+        errands_([this] { hub_.Post([](bool /*running*/) {}); }),
+        shelf_(
+            OpenFolder(OutputFolder::CheckpointsPath(job.output), [this] { hub_.StillWorking(); }),
+            job.checkpoint.keep, errands_.executor()) {}
 
-  Status Open(const ServerOptions& options) {
-    const Address listen = options.listen.value_or(job_.cluster.servers[shard_]);
+  Status Open() {
+    const Address listen = options_.listen.value_or(job_.cluster.servers[options_.shard]);
+    WEIR_TRY(CheckSecurity(job_, listen));
+    WEIR_TRY(AwaitName(job_, listen));
     WEIR_ASSIGN(listener_, Listener::Start(job_, listen, hub_, *this));
-    WEIR_ASSIGN(metrics_, MetricsServer::Start(options.metrics));
-    if (shard_ == 0) {
-      WEIR_ASSIGN(OutputFolder output, OutputFolder::Claim(job_.output, options.restart));
+    WEIR_ASSIGN(metrics_, MetricsServer::Start(options_.metrics));
+    Past past;
+    if (options_.shard == 0) {
+      WEIR_ASSIGN(OutputFolder output, OutputFolder::Claim(job_.output));
       output_.emplace(std::move(output));
-      WEIR_TRY(output_->WriteEndpoints(job_.cluster.servers, metrics_->address().ToString()));
-    } else {
-      WEIR_TRY(hub_.Dial(job_, 0));
+      WEIR_ASSIGN(past, ReadPast(job_, options_.restart));
+      past.shelf = &shelf_;
+      past.survivors = past.survivors && !options_.cold;
+      Warn(output_->WriteEndpoints(job_.cluster.servers, metrics_->address().ToString()));
     }
-    LogInfo("shard {} of {} listens on {}; metrics at http://{}/metrics", shard_,
+    const Terms terms(UniqueId(), absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now());
+    node_ = std::make_unique<Node>(job_, options_.shard, terms, device_, std::move(past));
+    LogInfo("shard {} of {} listens on {}; metrics at http://{}/metrics", options_.shard,
             job_.cluster.shards, listen.ToString(), metrics_->address().ToString());
     return OkStatus();
   }
 
   Status Serve() {
-    for (double next_tick = 0; node_.phase() != Node::Phase::kEnded; Act()) {
+    node_->Tick(Now());
+    for (double next_tick = 0; !node_->outcome(); Act()) {
       const std::optional<Envelope> envelope = hub_.Receive(kTickSeconds);
-      // Checked first: Ctrl-C reaches the workers too, and their leaving is not the cause.
-      if (LeaveRequested()) node_.Finish(ToldToLeave());
       const double now = Now();
-      if (envelope) node_.Handle(*envelope, now);
-      if (node_.phase() == Node::Phase::kSaving) node_.Finish(Save());
+      if (LeaveRequested()) node_->Leave();
+      if (envelope) node_->Handle(*envelope, now);
+      if (Coordinator* coordinator = node_->coordinator()) Direct(*coordinator, now);
+      if (!envelope || now >= next_tick) node_->Tick(now);
       busy_seconds_ += Now() - now;
       if (now < next_tick) continue;
       next_tick = now + kTickSeconds;
-      node_.Tick(now);
       Observe(now);
     }
-    const Status& outcome = node_.outcome();
-    if (output_ && started_ && !outcome.ok()) Warn(output_->WriteSummary(node_.Summary(outcome)));
+    const Status outcome = node_->outcome().value();
     hub_.Close(outcome.ok() ? job_.cluster.worker_timeout_seconds : kFailureFarewellSeconds);
     return outcome;
   }
@@ -70,71 +111,101 @@ class Server final : private Queries {
     if (!status.ok()) LogWarning("{}", Reason(status));
   }
 
+  // Files come first: peers hear of the start when the old ones have gone, and of the end when the
+  // summary is there.
   void Act() {
-    if (!started_ && node_.Describe().ok()) OnStart();
-    Node::Actions actions = node_.TakeActions();
-    for (Envelope& envelope : actions.messages) hub_.Send(std::move(envelope));
-    for (const std::string& line : actions.history) Warn(output_->AppendHistory(line));
-    for (const std::string& warning : actions.warnings) LogWarning("{}", warning);
+    const Outbox outbox = node_->TakeOutbox();
+    if (!begun_ && node_->shard().charter()) {
+      begun_ = true;
+      hub_.AllowPayloads(node_->Describe()->manifest);
+      if (output_) Warn(output_->Begin(node_->coordinator()->founder().continues()));
+      LogInfo("the job has started");
+    }
+    for (const Outbox::Note& note : outbox.notes)
+      LogLine(note.warning ? LogLevel::kWarning : LogLevel::kInfo, note.text);
+    for (const std::string& line : outbox.history) Warn(output_.value().AppendHistory(line));
+    if (const std::optional<Status>& outcome = node_->outcome(); outcome && output_) {
+      const JobStatus summary = node_->coordinator()->Summary(*outcome);
+      if (node_->coordinator()->started() && !IsReplacement(*outcome))
+        Warn(output_->WriteSummary(summary));
+      AnswerStoppers(outcome->ok() ? StatusOr<JobStatus>(summary) : Failed("{}", Reason(*outcome)));
+    }
+    for (const Envelope& envelope : outbox.messages) hub_.Send(envelope);
   }
 
-  void OnStart() {
-    started_ = true;
-    hub_.AllowPayloads(node_.Describe()->manifest);
-    if (output_) Warn(output_->Begin());
-    LogInfo("the job has started");
-  }
-
-  // The model, then the summary; only then do the peers hear that the job is over.
-  Status Save() {
-    WEIR_ASSIGN(const Description description, node_.Describe());
+  void Direct(Coordinator& coordinator, double now) {
+    if (const std::optional<Status> failure = coordinator.TakeStopFailure())
+      AnswerStoppers(*failure);
+    const std::optional<std::string> checkpoint = coordinator.ModelDue(now);
+    if (!checkpoint) return;
     const std::string path = OutputFolder::ModelPath(job_.output);
-    const Status written = GatherModel(
-        job_, description, path, [&](size_t id) { return node_.ReadBlock(description.run_id, id); },
+    const Status written = WriteModel(*checkpoint, path);
+    if (written.ok()) LogInfo("wrote {}", path);
+    coordinator.OnModel(written, Now());
+    node_->Tick(Now());
+  }
+
+  Status WriteModel(const std::string& checkpoint, const std::string& path) {
+    if (!checkpoint.empty()) {
+      const auto reader =
+          CheckpointReader::Open(shelf_.disk(), checkpoint.substr(checkpoint.rfind('/') + 1));
+      if (reader.ok() && WriteModelOf(*reader, path).ok()) return OkStatus();
+    }
+    WEIR_ASSIGN(const Description description, node_->Describe());
+    return GatherModel(
+        job_, description, path,
+        [&](size_t id) { return node_->ReadBlock(description.run_id, id); },
         [this] { hub_.StillWorking(); });
-    if (!written.ok()) return Failed("{}", Reason(written));
-    LogInfo("wrote {}", path);
-    return output_->WriteSummary(node_.Summary(OkStatus()));
+  }
+
+  void AnswerStoppers(const StatusOr<JobStatus>& answer) {
+    for (const Stopper& stopper : std::exchange(stoppers_, {})) stopper(answer);
   }
 
   void Observe(double now) {
-    TrainingMeasures measures = node_.Measures();
+    TrainingMeasures measures = node_->Measures();
     const Traffic traffic = hub_.traffic();
     measures.bytes_pushed = traffic.received;
     measures.bytes_pulled = traffic.sent;
     std::vector<Metric> metrics = ToMetrics(measures);
     metrics.push_back(
         {"weir_shard_busy_seconds_total", "Time spent folding and publishing.", busy_seconds_});
-    const JobStatus status = node_.status();
     metrics.push_back(
-        {"weir_workers", "Workers in the job.", static_cast<double>(status.workers.size())});
-    if (status.test_loss)
-      metrics.push_back({"weir_test_loss", "Latest test loss.", *status.test_loss});
-    if (status.test_accuracy) {
-      metrics.push_back(
-          {"weir_test_accuracy_ratio", "Latest test accuracy.", *status.test_accuracy});
-    }
-    metrics_->Publish(std::move(metrics), /*ready=*/node_.phase() != Node::Phase::kEnded);
-    if (now < next_log_ || (shard_ != 0 && started_)) return;
+        {"weir_workers", "Workers in the job.", static_cast<double>(node_->shard().workers())});
+    const JobStatus status = node_->status();
+    if (output_) std::ranges::copy(JobMetrics(status), std::back_inserter(metrics));
+    metrics_->Publish(std::move(metrics), /*ready=*/!node_->outcome());
+    if (now < next_log_ || !output_ || !status.waiting_for.empty()) return;
     next_log_ = now + kLogSeconds;
     LogInfo("{}", ProgressLine(status));
   }
 
-  JobStatus GetStatus() override { return node_.status(); }
-  StatusOr<Description> Describe() override { return node_.Describe(); }
-  StatusOr<BlockData> GetBlock(uint64_t run_id, size_t block) override {
-    return node_.ReadBlock(run_id, block);
+  JobStatus GetStatus() override { return node_->status(); }
+  StatusOr<Description> Describe() override { return node_->Describe(); }
+  StatusOr<Weights> GetBlock(uint64_t run_id, size_t block) override {
+    WEIR_ASSIGN(Payload bytes, node_->ReadBlock(run_id, block));
+    return Weights{node_->shard().publisher()->version(), std::move(bytes)};
+  }
+  void Stop(const std::string& reason, Stopper answer) override {
+    if (node_->coordinator() == nullptr)
+      return answer(Invalid("it is shard {}, and only shard 0 can stop the job", options_.shard));
+    if (stoppers_.size() == kMaxStoppers) return answer(Failed("the job is already being stopped"));
+    node_->coordinator()->Stop(reason);
+    stoppers_.push_back(std::move(answer));
   }
 
   const Job& job_;
-  int shard_;
+  const ServerOptions& options_;
   CpuDevice device_;
-  Node node_;
   Hub hub_;
+  Errands errands_;
+  Shelf shelf_;
+  std::unique_ptr<Node> node_;
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<MetricsServer> metrics_;
   std::optional<OutputFolder> output_;  // on shard 0
-  bool started_ = false;
+  std::vector<Stopper> stoppers_;
+  bool begun_ = false;
   double busy_seconds_ = 0;
   double next_log_ = 0;
 };
@@ -142,8 +213,8 @@ class Server final : private Queries {
 }  // namespace
 
 Status RunServer(const Job& job, const ServerOptions& options) {
-  Server server(job, options.shard, options.threads);
-  WEIR_TRY(server.Open(options));
+  Server server(job, options);
+  WEIR_TRY(server.Open());
   return server.Serve();
 }
 

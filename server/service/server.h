@@ -13,9 +13,11 @@ struct ServerOptions {
   std::optional<Address> listen;  // instead of the shard's entry in cluster.servers
   Address metrics;
   bool restart = false;
+  bool cold = false;  // no daemon of an earlier run is alive, so none is waited for
 };
 
-// Returns when the job has ended and the peers know, or have had their time to hear it.
+// Returns when the job has ended, or this process has left it, and the peers know or have had their
+// time to hear it.
 Status RunServer(const Job& job, const ServerOptions& options);
 
 }  // namespace weir

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from harness import WEIR, Process, free_addresses, set_options, wait_for
+from cluster import Cluster
+from harness import WEIR, Process, set_options, wait_for
 
 JOB = """\
 name: blobs
@@ -66,16 +67,16 @@ class Project:
         words = [command, "job.yaml", *words, *set_options(settings or {})]
         return self._stack.enter_context(Process(words, self.folder, prefix))
 
-    def start_cluster(self, settings):
+    def cluster(self, settings, start=True):
         """Two shards and two workers, by hand, for a job that does not end by itself."""
-        settings = {"cluster.servers": free_addresses(2), "training.epochs": 10**6, **settings}
-        daemons = {
-            f"shard {k}": self.start("server", "--shard", k, settings=settings) for k in range(2)
-        }
-        for name in "ab":
-            daemons[f"worker {name}"] = self.start("worker", "--name", name, settings=settings)
-        self.await_status(lambda status: "push_ratio" in status)
-        return daemons
+        settings = {"training.epochs": 10**6, **settings}
+        cluster = Cluster(self.folder / "job.yaml", self.folder, 2, 2, settings)
+        self._stack.enter_context(cluster)
+        if start:
+            cluster.start_all()
+            cluster.await_training(2)
+            cluster.await_status(lambda status: "push_ratio" in status)
+        return cluster
 
     def await_status(self, condition):
         def status():
@@ -84,6 +85,10 @@ class Project:
             return found if found and condition(found) else None
 
         return wait_for(status)
+
+    def history(self):
+        lines = (self.out / "history.jsonl").read_text().splitlines()
+        return [json.loads(line)["event"] for line in lines]
 
     def summary(self):
         return json.loads((self.out / "summary.json").read_text())

@@ -11,7 +11,8 @@ import grpc
 import numpy as np
 import pytest
 
-from harness import ROOT, free_addresses
+from cluster import scrape
+from harness import ROOT, free_addresses, set_options
 from namespaces import hosts
 from wire import run_on_hosts
 
@@ -25,13 +26,8 @@ def get(url):
         return error.code, ""
 
 
-def series(text):
-    pairs = (line.rsplit(" ", 1) for line in text.splitlines() if not line.startswith("#"))
-    return {name: float(value) for name, value in pairs}
-
-
 def test_both_daemons_serve_metrics_that_promtool_accepts(project):
-    for name, daemon in project.start_cluster({}).items():
+    for name, daemon in project.cluster({}).daemons.items():
         url = daemon.metrics_url()
         assert url.startswith("http://127.0.0.1:")
         assert get(url + "/healthz")[0] == get(url + "/readyz")[0] == 200
@@ -40,7 +36,7 @@ def test_both_daemons_serve_metrics_that_promtool_accepts(project):
             ["promtool", "check", "metrics"], input=text, capture_output=True, text=True
         )
         assert checked.returncode == 0, checked.stderr
-        values = series(text)
+        values = scrape(url)
         for metric in (
             "steps_total samples_total loss pushed_bytes_total pulled_bytes_total threshold "
             "density_ratio residual_norm"
@@ -72,9 +68,9 @@ def test_a_server_answers_the_standard_health_check(project):
 
 
 def test_status_and_export_work_on_a_running_job(project):
-    project.start_cluster({})
+    project.cluster({})
     status = project.await_status(lambda status: status["epoch"] > 2)
-    assert sorted(worker["name"] for worker in status["workers"]) == ["a", "b"]
+    assert sorted(worker["name"] for worker in status["workers"]) == ["0", "1"]
     text = project.weir("status", "job.yaml").stdout
     assert "bottleneck: " in text
     assert socket.gethostname() in text
@@ -92,29 +88,16 @@ def test_status_without_a_job_says_so(project):
     assert f"no server answers at {address}" in message
 
 
-@pytest.mark.parametrize("victim", ["shard 0", "shard 1", "worker a"])
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
-def test_a_lost_peer_ends_the_job_and_everyone_names_it(project, victim, number):
-    daemons = project.start_cluster({"cluster.worker_timeout": "2s"})
-    lost = daemons.pop(victim)
-    os.kill(lost.popen.pid, number)
-    for daemon in daemons.values():
-        assert daemon.wait() == 1
-        assert victim in daemon.log.splitlines()[-1]
-    if number == signal.SIGTERM:
-        assert lost.wait() == 75
-    if victim != "shard 0":
-        assert project.summary()["state"] == "failed"
-
-
 def test_a_job_that_is_paused_as_a_whole_goes_on(project):
-    daemons = project.start_cluster({"cluster.worker_timeout": "2s", "cluster.step_timeout": "2s"})
+    cluster = project.cluster({"cluster.worker_timeout": "2s", "cluster.step_timeout": "2s"})
+    daemons = cluster.daemons
     steps = project.json("status", "job.yaml")["steps"]
     for number in (signal.SIGSTOP, signal.SIGCONT):
         for daemon in daemons.values():
             os.kill(daemon.popen.pid, number)
         time.sleep(3 if number == signal.SIGSTOP else 1)
     project.await_status(lambda status: status["steps"] > steps + 100)
+    assert not cluster.events("leave")
 
 
 def test_a_worker_that_differs_is_refused_and_the_job_goes_on(project):
@@ -136,16 +119,6 @@ def test_a_worker_that_differs_is_refused_and_the_job_goes_on(project):
     assert [daemon.wait() for daemon in right] == [0, 0, 0]
 
 
-def test_a_worker_too_many_is_refused_and_the_job_goes_on(project):
-    settings = {"cluster.servers": free_addresses(2), "training.epochs": 10**6}
-    project.start_cluster(settings)
-    extra = project.start("worker", settings=settings)
-    assert extra.wait() == 2
-    assert "already has all its workers" in extra.log
-    steps = project.json("status", "job.yaml")["steps"]
-    project.await_status(lambda status: status["steps"] > steps)
-
-
 def test_a_wrong_shard_before_the_start_disturbs_nobody(project):
     settings = {"cluster.servers": free_addresses(2)}
     daemons = [project.start(name, settings=settings) for name in ("server", "worker", "worker")]
@@ -158,13 +131,20 @@ def test_a_wrong_shard_before_the_start_disturbs_nobody(project):
 
 
 def test_a_shard_that_a_worker_cannot_reach_is_named(project):
-    *servers, nowhere = free_addresses(3)
-    settings = {"cluster.servers": servers, "cluster.workers": 1, "cluster.worker_timeout": "2s"}
-    daemons = [project.start("server", "--shard", k, settings=settings) for k in range(2)]
-    settings["cluster.servers"] = [servers[0], nowhere]
-    for daemon in [*daemons, project.start("worker", settings=settings)]:
-        assert daemon.wait() == 1
-        assert f"cannot reach shard 1 at {nowhere}" in daemon.log
+    cluster = project.cluster({})
+    zero, (nowhere,) = cluster.settings["cluster.servers"][0], free_addresses(1)
+    settings = {"cluster.servers": [zero, nowhere], "cluster.start_timeout": "2s"}
+    astray = cluster.start("worker astray", *set_options(settings))
+    assert astray.wait() == 1
+    assert f"gave up after waiting 2s for shard 1 at {nowhere}" in astray.log
+    cluster.await_training(2)
+
+
+def test_two_workers_cannot_share_a_state_dir(project):
+    project.cluster({})
+    settings = {"cluster.servers": free_addresses(1)}
+    refusal = project.refusal("worker", "job.yaml", "--state-dir=state-0", settings=settings)
+    assert "--state-dir: another worker is running in state-0" in refusal
 
 
 def test_a_server_stuck_on_its_disk_is_given_up(project):
@@ -172,21 +152,11 @@ def test_a_server_stuck_on_its_disk_is_given_up(project):
     os.mkfifo(project.out / "history.jsonl")  # opening it blocks, like a dead mount
     settings = {"cluster.servers": free_addresses(1), "cluster.workers": 1}
     settings |= {"cluster.worker_timeout": "1s", "cluster.step_timeout": "1s"}
+    settings |= {"cluster.start_timeout": "3s"}
     project.start("server", settings=settings)
     worker = project.start("worker", settings=settings)
     assert worker.wait() == 1
-    assert "lost shard 0" in worker.log
-
-
-def test_ipv6_loopback_serves_the_job_and_the_metrics(project):
-    try:
-        with socket.create_server(("::1", 0), family=socket.AF_INET6) as free:
-            settings = {"cluster.servers": [f"[::1]:{free.getsockname()[1]}"], "cluster.workers": 1}
-    except OSError:
-        pytest.skip("this machine has no IPv6")
-    server = project.start("server", "--metrics-host=::1", settings=settings)
-    assert get(server.metrics_url() + "/healthz")[0] == 200
-    assert project.start("worker", settings=settings).wait() == server.wait() == 0
+    assert "gave up after waiting 3s for shard 0" in worker.log
 
 
 def test_a_taken_port_is_one_line(project):

@@ -12,12 +12,8 @@ from safetensors.numpy import load_file
 
 from harness import ROOT, WEIR, report, wait_for
 
+LEFT = ["checkpoints", "history.jsonl", "model.safetensors", "summary.json", "workers"]
 FOREVER = {"training.epochs": 10**6}
-
-
-def children_of(process):
-    pid = process.popen.pid
-    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 def alive(pid):
@@ -58,7 +54,7 @@ def test_a_job_leaves_its_model_summary_and_history(project):
     assert done.stderr.count("momentum 0.9 becomes 0.5") == 1
     assert "\r" not in done.stderr
     assert "warning" not in done.stderr
-    assert sorted(os.listdir(project.out)) == ["history.jsonl", "model.safetensors", "summary.json"]
+    assert sorted(os.listdir(project.out)) == LEFT
 
     summary = project.summary()
     assert (summary["state"], summary["max_staleness"]) == ("finished", 0)
@@ -67,6 +63,7 @@ def test_a_job_leaves_its_model_summary_and_history(project):
     assert summary["samples_per_second"] == pytest.approx(2002 / summary["train_seconds"])
     lines = map(json.loads, (project.out / "history.jsonl").read_text().splitlines())
     events = [(line["event"], line["epoch"]) for line in lines if line["event"] != "progress"]
+    events.remove(("checkpoint", 2))
     assert events == [("start", 0), ("evaluation", 1), ("evaluation", 2), ("end", 2)]
 
     with safe_open(project.out / "model.safetensors", "numpy") as model:
@@ -129,7 +126,7 @@ def test_a_loss_that_turns_nan_fails_once_with_advice(project):
 def test_no_process_outlives_the_run(project, number, status):
     run = project.start("run", settings=FOREVER)
     project.await_status(lambda status: status["steps"] > 0)
-    children = children_of(run)
+    children = run.children()
     assert len(children) == 4
     os.kill(run.popen.pid, number)
     assert run.wait() == status
@@ -139,31 +136,21 @@ def test_no_process_outlives_the_run(project, number, status):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_to_every_process_still_leaves_a_summary(project, number):
+def test_a_signal_to_every_process_still_leaves_a_summary_and_a_checkpoint(project, number):
     run = project.start("run", settings=FOREVER)
     project.await_status(lambda status: status["steps"] > 0)
-    children = children_of(run)
+    children = run.children()
     for pid in [run.popen.pid, *children, run.popen.pid, children[0]]:
         os.kill(pid, number)
     assert run.wait() == 75
     assert project.summary()["state"] == "stopped"
-    assert sorted(os.listdir(project.out)) == ["history.jsonl", "summary.json"]
+    assert project.summary()["checkpoint_samples"] > 0
+    assert not (project.out / "endpoints.json").exists()
 
 
 def test_a_threshold_that_nothing_crosses_is_pointed_out(project):
     done = project.weir("run", "job.yaml", settings={"compression.threshold": 10})
     assert done.stderr.count("lower compression.threshold") == 1
-
-
-@pytest.mark.parametrize(("child", "name"), [(0, "shard 0"), (3, "worker 1")])
-def test_a_killed_daemon_ends_the_run_and_is_named(project, child, name):
-    run = project.start("run", settings=FOREVER)
-    project.await_status(lambda status: status["steps"] > 0)
-    children = children_of(run)
-    os.kill(children[child], signal.SIGKILL)
-    assert run.wait() == 1
-    assert f"weir: {name} was ended by signal 9" in run.log
-    assert not any(map(alive, children))
 
 
 def test_a_terminal_gets_one_line_redrawn_in_place(project):

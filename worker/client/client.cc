@@ -1,205 +1,252 @@
 #include "worker/client/client.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "common/protocol/ending.h"
 
 namespace weir {
 
-StatusOr<Client> Client::Create(const Job& job, const Manifest& manifest, uint64_t worker_id,
-                                const Identity& identity, Device& device) {
+Client::Client(const Job& job, Replica replica, StateDir* state_dir)
+    : job_(job), replica_(std::move(replica)), state_dir_(state_dir), paces_(job.cluster.shards) {
+  for (int shard = 0; shard < job.cluster.shards; ++shard)
+    subscriptions_.emplace_back(shard, replica_, outbox_);
+}
+
+StatusOr<std::unique_ptr<Client>> Client::Create(const Job& job, const Manifest& manifest,
+                                                 uint64_t worker_id, const Identity& identity,
+                                                 Device& device, StateDir* state_dir) {
   WEIR_ASSIGN(Replica replica, Replica::Create(job, manifest, device));
-  Client client(job, std::move(replica));
-  client.hello_ = {.worker_id = worker_id, .settings = AgreedSettings(job), .identity = identity};
-  client.samples_per_epoch_ = manifest.samples;
-  client.shards_.resize(job.cluster.shards);
-  Hello hello = client.hello_;
-  hello.manifest = manifest;
-  client.Tell(std::move(hello));
+  std::unique_ptr<Client> client(new Client(job, std::move(replica), state_dir));
+  client->hello_ = {
+      .id = worker_id, .settings = AgreedSettings(job), .manifest = manifest, .identity = identity};
   return client;
 }
 
-Client::State Client::state() const {
-  if (ended_) return State::kEnded;
-  if (current_) return State::kStepping;
-  if (!std::ranges::all_of(shards_, &ShardView::welcomed)) return State::kJoining;
-  if (std::ranges::all_of(shards_, &ShardView::final) && mending_.empty()) return State::kFinal;
-  for (int shard = 0; shard < std::ssize(shards_); ++shard) {
-    if (std::cmp_greater_equal(replica_.Unacknowledged(shard), job_->consistency.window()))
-      return State::kWaiting;
-  }
-  const bool allowed = job_->consistency.Allows(measures_.steps + 1, Clock());
-  return allowed && !leases_.empty() ? State::kReady : State::kWaiting;
+Hello Client::MakeHello(int shard) const {
+  Hello hello{.run_id = hello_.run_id,
+              .id = hello_.id,
+              .settings = hello_.settings,
+              .identity = hello_.identity};
+  if (shard != 0) return hello;
+  hello.manifest = hello_.manifest;
+  hello.memory = memory_;
+  return hello;
 }
 
-int64_t Client::Clock() const { return std::ranges::min(shards_, {}, &ShardView::clock).clock; }
+bool Client::current() const { return std::ranges::all_of(subscriptions_, &Subscription::current); }
 
-Lease Client::BeginStep() {
-  Require(state() == State::kReady, "a step begins only when it is allowed");
-  measures_.staleness = std::max<int64_t>(measures_.steps - Clock(), 0);
-  current_ = leases_.front();
-  leases_.pop_front();
-  return *current_;
-}
-
-std::optional<Lease> Client::NextLease() const {
-  return leases_.empty() ? std::nullopt : std::optional(leases_.front());
-}
-
-int64_t Client::position() const { return current_ ? current_->begin : plan_->total_samples(); }
-
-Status Client::FinishStep(const double* loss) {
-  Require(current_.has_value(), "a step finishes after it begins");
-  const Lease lease = *std::exchange(current_, std::nullopt);
-  Push push{.step = measures_.steps + 1, .samples = lease.count, .staleness = measures_.staleness};
-  std::vector<Payload> payloads;
-  if (lease.count == 0) {
-    payloads = replica_.ReleaseNothing();
-  } else {
-    const double rate = plan_->RateAt(lease.begin);
-    WEIR_ASSIGN(payloads, replica_.Release(loss, lease.share, rate));
-    const StepSums& sums = replica_.stats().sums;
-    push.loss = static_cast<float>(sums.loss / static_cast<double>(lease.count));
-    if (!std::isfinite(push.loss)) {
-      return Diverged(fmt::format("the loss is {} at step {}",
-                                  std::isnan(push.loss) ? "NaN" : "infinite", push.step));
-    }
-    if (!sums.finite()) return Diverged("the gradient is not finite");
-    MendMismatches();
-    if (job_->training.optimizer.placement == Placement::kShard) {
-      push.share = lease.share;
-      push.rate = static_cast<float>(rate);
-    }
-    measures_.loss = push.loss;
-  }
-  ++measures_.steps;
-  measures_.samples += lease.count;
-  for (PeerId shard = 0; shard < shards_.size(); ++shard) {
-    push.term = shards_[shard].version.term;
-    push.payload = std::move(payloads[shard]);
-    outbox_.push_back({shard, push});
-  }
-  GoIdleIfOutOfSamples();
-  return OkStatus();
-}
-
-void Client::MendMismatches() {
-  for (const auto& [shard, block] : replica_.TakeMismatches()) {
-    if (!mending_.insert(block).second) continue;
-    ++checksum_mismatches_;
-    outbox_.push_back({static_cast<PeerId>(shard), Resend{block}});
-  }
-}
-
-void Client::GoIdleIfOutOfSamples() {
-  if (idle_ || !last_grant_ || !leases_.empty() || state() == State::kJoining) return;
-  idle_ = true;
-  for (PeerId shard = 0; shard < shards_.size(); ++shard) outbox_.push_back({shard, Idle{}});
-}
-
-Status Client::Handle(const Envelope& envelope) {
+Status Client::Handle(const Envelope& envelope, double now) {
   Require(!current_, "no message is handled during a step");
   if (ended_) return OkStatus();
-  const auto sender = [&] { return job_->cluster.DescribeShard(envelope.peer); };
-  if (const auto* end = std::get_if<End>(&envelope.message)) {
-    if (end->kind == End::Kind::kFinished && state() != State::kFinal) {
-      return Failed("{} ended the job before this worker had finished", sender());
-    }
-    ended_ = true;
-    return OutcomeOf(*end, sender(), name());
-  }
-  if (const auto* lost = std::get_if<Lost>(&envelope.message)) {
-    return Failed("lost {}: {}", sender(), lost->reason);
-  }
-  if (const Status handled = Dispatch(static_cast<int>(envelope.peer), envelope.message);
-      !handled.ok()) {
-    return Within(sender() + " broke the protocol", handled);
-  }
-  GoIdleIfOutOfSamples();
+  const auto shard = static_cast<int>(envelope.peer);
+  if (const auto* end = std::get_if<End>(&envelope.message)) return OnEnd(shard, *end);
+  if (const Status handled = Dispatch(shard, envelope.message, now); !handled.ok())
+    return Within("from " + job_.cluster.DescribeShard(shard), handled);
+  Advance(now);
   return OkStatus();
 }
 
-Status Client::Dispatch(int shard, const Message& message) {
-  if (!shards_[shard].welcomed) {
-    if (const auto* welcome = std::get_if<Welcome>(&message)) return OnWelcome(shard, *welcome);
-  } else if (const auto* update = std::get_if<Update>(&message)) {
-    return OnUpdate(shard, *update);
-  } else if (const auto* data = std::get_if<BlockData>(&message)) {
-    return OnBlockData(shard, *data);
+Status Client::OnEnd(int shard, const End& end) {
+  if (end.kind == End::Kind::kBusy || end.kind == End::Kind::kLeaving) {
+    outbox_.push_back({static_cast<PeerId>(shard), Lost{"it has left"}});
+    return OkStatus();
   }
-  return Failed("it sent a message out of turn");
+  ended_ = true;
+  return OutcomeOf(end, job_.cluster.DescribeShard(shard), "worker " + hello_.identity.name);
 }
 
-Status Client::OnWelcome(int shard, const Welcome& welcome) {
-  const std::vector<uint64_t>& roster = welcome.roster.workers;
-  slot_ = std::ranges::find(roster, hello_.worker_id) - roster.begin();
-  if (slot_ == roster.size() || welcome.planned_workers < 1) return Failed("its roster is wrong");
-  if (plan_ && welcome.run_id != run_id_) return Failed("it serves another run than the others");
-  run_id_ = welcome.run_id;
-  plan_.emplace(job_->training, samples_per_epoch_, welcome.planned_workers);
-  shards_[shard] = {.welcomed = true, .version = {.term = welcome.term}};
-  // Only now, so that a shard which comes and goes before the start disturbs no worker.
-  for (int other = 1; shard == 0 && other < std::ssize(shards_); ++other) {
-    hello_.shard = other;
-    outbox_.push_back({static_cast<PeerId>(other), hello_});
+Status Client::Dispatch(int shard, const Message& message, double now) {
+  Subscription& subscription = subscriptions_[shard];
+  if (const auto* update = std::get_if<Update>(&message)) return OnUpdate(shard, *update, now);
+  if (const auto* replay = std::get_if<Replay>(&message)) return subscription.OnReplay(*replay);
+  if (const auto* data = std::get_if<BlockData>(&message)) return subscription.OnBlockData(*data);
+  if (const auto* fetch = std::get_if<Fetch>(&message)) return subscription.OnFetch(*fetch);
+  if (const auto* charter = std::get_if<Charter>(&message)) return OnCharter(*charter);
+  if (const auto* fetch = std::get_if<FetchLog>(&message)) {
+    subscription.OnFetchLog(*fetch);
+  } else if (const auto* roster = std::get_if<Roster>(&message)) {
+    OnRoster(*roster);
+  } else if (const auto* welcome = std::get_if<Welcome>(&message)) {
+    if (subscription.welcomed()) GiveUpSeat();
+    subscription.OnWelcome(*welcome);
+  } else if (const auto* wait = std::get_if<Wait>(&message)) {
+    coordinator_waits_for_ = wait->whom;
+    if (wait->advancing) patience_.Reset();
+  } else if (const auto* lost = std::get_if<Lost>(&message)) {
+    if (subscription.welcomed()) {
+      notes_.news.push_back(
+          fmt::format("lost {}: {}", job_.cluster.DescribeShard(shard), lost->reason));
+      GiveUpSeat();
+    }
+    subscription.OnLost();
+    if (shard != 0) return OkStatus();
+    chartered_ = false;
+    told_.reset();
+    report_.done = 0;
+    coordinator_waits_for_.clear();
+  } else {
+    return Failed("a message that a shard may not send");
   }
-  return Accept(welcome.grant);
+  return OkStatus();
 }
 
-Status Client::OnUpdate(int shard, const Update& update) {
-  ShardView& view = shards_[shard];
-  if (update.version != Version{view.version.term, view.version.number + 1}) {
-    return Failed("update {} came after {}", update.version.number, view.version.number);
+Status Client::OnCharter(const Charter& charter) {
+  if (charter.planned_workers < 1) return Failed("a plan for {} workers", charter.planned_workers);
+  if (charter.era != memory_.era) {
+    if (memory_.era != 0) replica_.ForgetOwnState();  // the job has gone back
+    memory_ = {.era = charter.era, .roster = memory_.roster, .report = memory_.report};
+    resume_from_ = charter.checkpoint;
+    saved_slot_.reset();
+    to_save_ = {};
   }
-  WEIR_TRY(replica_.Apply(shard, update.payload, AdvanceOf(update.acks, slot_)));
-  view.version = update.version;
-  view.clock = update.clock;
-  view.final = update.final;
-
-  for (const Checksum& checksum : update.checksums) WEIR_TRY(replica_.StartCheck(shard, checksum));
-  if (update.final) WEIR_TRY(replica_.FinishChecks());
-  MendMismatches();
-  view.unreported_bytes += BacklogBytes(update.payload);
-  if (view.unreported_bytes >= kAppliedNoticeBytes) {
-    view.unreported_bytes = 0;
-    outbox_.push_back({static_cast<PeerId>(shard), Applied{view.version.number}});
-  }
-  return Accept(update.grant);
+  hello_.run_id = charter.run_id;
+  plan_.emplace(job_.training, hello_.manifest.value().samples, charter.planned_workers);
+  chartered_ = true;
+  return OkStatus();
 }
 
-Status Client::OnBlockData(int shard, const BlockData& data) {
-  if (data.version != shards_[shard].version || mending_.erase(data.block) == 0) {
-    return Failed("it sent block {} out of turn", data.block);
+void Client::OnRoster(const Roster& roster) {
+  const bool new_mark = roster.mark != memory_.roster.mark;
+  memory_.roster = roster;
+  const auto seat = std::ranges::find_if(roster.seats, [&](const Seat& each) {
+    return each.worker == hello_.id && each.ticket == ticket_;
+  });
+  if (seat == roster.seats.end()) {
+    if (seated_) GiveUpSeat();
+    return;
   }
-  return replica_.Replace(shard, data);
+  if (!std::exchange(seated_, true)) last_with_samples_ = step_ = seat->first - 1;
+  slot_ = seat - roster.seats.begin();
+  if (new_mark && roster.mark.id != 0) to_save_ = roster.mark;
 }
 
-Status Client::Accept(const Grant& grant) {
-  for (const Lease& lease : grant.leases) {
-    if (lease.begin < 0 || lease.count < 0 || lease.count > job_->training.batch_size ||
-        lease.begin % samples_per_epoch_ + lease.count > samples_per_epoch_ ||
-        std::ssize(leases_) > job_->consistency.window()) {
-      return Failed("it leased {} samples from position {}", lease.count, lease.begin);
+Status Client::OnUpdate(int shard, const Update& update, double now) {
+  WEIR_TRY(subscriptions_[shard].OnUpdate(update));
+  if (update.ticket != 0) coordinator_waits_for_.clear();
+  if (shard == 0 && subscriptions_[0].version().era == memory_.era) {
+    memory_.position = std::max(memory_.position, update.position);
+    if (update.totals) memory_.totals = *update.totals, totals_time_ = now;
+  }
+  if (update.ticket != ticket_) return OkStatus();
+  Pace& pace = paces_[shard];
+  if (pace.clock) WEIR_TRY(replica_.Acknowledge(shard, update.acked - pace.acked));
+  pace = {update.clock, update.acked};
+  const int64_t samples = hello_.manifest.value().samples;
+  for (const Lease& lease : update.leases) {
+    if (lease.begin < 0 || lease.count < 0 || lease.count > job_.training.batch_size ||
+        lease.begin % samples + lease.count > samples ||
+        std::ssize(leases_) > job_.consistency.window()) {
+      return Failed("a lease of {} samples from position {}", lease.count, lease.begin);
     }
     leases_.push_back(lease);
   }
-  last_grant_ = last_grant_ || grant.last;
   return OkStatus();
 }
 
-void Client::Leave(const Status& failure) {
-  ended_ = true;
+void Client::GiveUpSeat() {
+  done_ = seated_ ? Acked() : 0;
+  ++ticket_;
+  seated_ = false;
+  leases_.clear();
+  to_save_ = {};
+  paces_.assign(paces_.size(), {});
+  replica_.DropPushes();
+}
+
+void Client::Advance(double now) {
+  // The other shards are called only once shard 0 has named the run, so that one which comes and
+  // goes before the start disturbs no worker.
+  for (int shard = 0; shard < (hello_.run_id != 0 ? job_.cluster.shards : 1); ++shard)
+    subscriptions_[shard].Call([&] { return MakeHello(shard); }, now);
+  for (const auto& [shard, block] : replica_.TakeMismatches()) {
+    if (!subscriptions_[shard].Mend(block)) continue;
+    notes_.warnings.push_back(
+        fmt::format("a block of the replica did not match its checksum and is fetched again ({} so "
+                    "far); this machine's memory may be faulty",
+                    ++checksum_mismatches_));
+  }
+  if (!chartered_) return;
+  StandBy(now);
+  const Mark& mark = memory_.roster.mark;
+  if (!AtFinalMark() || report_.done == mark.id) return;
+  if (state_dir_ != nullptr) state_dir_->Save(mark, saved_slot_.value_or(slot_), replica_);
+  report_.done = mark.id;
+  TellReport();
+}
+
+void Client::StandBy(double now) {
+  const auto in_era = [&](const Subscription& each) { return each.version().era == memory_.era; };
+  const bool ready = current() && std::ranges::all_of(subscriptions_, in_era);
+  if (told_ && told_->ticket == ticket_ && told_->terms.empty() != ready) return;
+  if (ready && resume_from_ != 0 && state_dir_ != nullptr) {
+    saved_slot_ = state_dir_->Load(resume_from_, replica_);
+    // The saved lookahead fits the weights only if they are still the checkpoint's.
+    const auto untrained = [](const Subscription& each) { return each.version().number == 1; };
+    if (saved_slot_ && std::ranges::all_of(subscriptions_, untrained)) replica_.TrustLookahead();
+  }
+  if (ready) resume_from_ = 0;
+  Standby standby{
+      .ticket = ticket_, .done = done_, .slot = saved_slot_, .step_seconds = step_seconds_};
+  if (memory_.totals.train_seconds > 0)
+    standby.train_seconds = memory_.totals.train_seconds + now - totals_time_;
+  for (size_t shard = 0; ready && shard < subscriptions_.size(); ++shard)
+    standby.terms.push_back(subscriptions_[shard].version().term);
+  outbox_.push_back({kCoordinator, *(told_ = standby)});
+}
+
+bool Client::AtFinalMark() const {
+  const Mark& mark = memory_.roster.mark;
+  return chartered_ && mark.final &&
+         std::ranges::all_of(subscriptions_, [&](const Subscription& each) {
+           return each.current() && each.whole() && each.final_mark() == mark.id;
+         });
+}
+
+std::string Client::Unreached() const {
+  std::vector<std::string> names;
+  for (int shard = 0; shard < (chartered_ ? job_.cluster.shards : 1); ++shard) {
+    if (!subscriptions_[shard].welcomed()) names.push_back(job_.cluster.DescribeShard(shard));
+  }
+  return Join(names);
+}
+
+// With every shard at hand, the coordinator keeps the time.
+Status Client::Tick(double now) {
+  if (ended_) return OkStatus();
+  Advance(now);
+  const std::string unreached = Unreached();
+  std::string whom = coordinator_waits_for_.empty() ? unreached : coordinator_waits_for_;
+  if (chartered_ && !unreached.empty() && !whom.starts_with(unreached))
+    whom = fmt::format("{}, while the job waits for {}", unreached, whom);
+  if (whom.empty()) patience_.Reset();
+  patience_.Advance(now);
+  if (const std::optional<std::string> note = patience_.Note(whom)) notes_.news.push_back(*note);
+  if (unreached.empty()) patience_.Postpone();
+  return patience_.Check(job_.cluster.start_timeout_seconds, whom);
+}
+
+void Client::TellReport() { outbox_.push_back({kCoordinator, memory_.report = report_}); }
+
+void Client::Leave(const Status& cause) {
+  if (!std::exchange(ended_, true) && chartered_) {
+    TellReport();
+    outbox_.push_back(
+        {kCoordinator, Standby{.ticket = ticket_ + 1, .done = seated_ ? Acked() : done_}});
+  }
   current_.reset();
-  const size_t greeted = shards_[0].welcomed ? shards_.size() : 1;
-  for (PeerId shard = 0; shard < greeted; ++shard)
-    outbox_.push_back({shard, EndFor(failure, name())});
+  for (PeerId shard = 0; shard < subscriptions_.size(); ++shard)
+    outbox_.push_back({shard, Farewell(cause)});
+}
+
+Client::Notes Client::TakeNotes() {
+  if (state_dir_ != nullptr)
+    std::ranges::move(state_dir_->TakeWarnings(), std::back_inserter(notes_.warnings));
+  return std::exchange(notes_, {});
 }
 
 TrainingMeasures Client::Measures() const {
-  TrainingMeasures measures = measures_;
-  measures.release = replica_.stats();
-  return measures;
+  return {report_.steps,        report_.samples,  loss_,      report_.bytes_pushed,
+          report_.bytes_pulled, replica_.stats(), staleness_, report_.seconds};
 }
 
 }  // namespace weir

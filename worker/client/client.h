@@ -1,96 +1,141 @@
 #pragma once
 
 #include <deque>
-#include <set>
 #include <vector>
 
 #include "common/job/plan.h"
-#include "worker/client/replica.h"
+#include "worker/client/state_dir.h"
+#include "worker/client/subscription.h"
 
 namespace weir {
 
-// A worker's side of the protocol, with no socket, thread or clock: messages go in, messages come
-// out, and state() says what the owner may do. It knows blocks, not layers or data.
+// A worker's side of the protocol, with no socket, thread or clock: messages and the time go in,
+// messages come out, and state() says what the owner may do. It knows blocks, not layers or data.
+// client.cc has its links and seat, and client_steps.cc what it does with a seat.
 class Client {
  public:
   enum class State : uint8_t {
-    kJoining,   // not every shard has welcomed it
-    kWaiting,   // for updates
+    kWaiting,
     kReady,     // BeginStep may be called
     kStepping,  // FinishStep is next
-    kFinal,     // the replica is the job's final model
     kEnded,
   };
 
-  // `job` and `device` must outlive the client. Its Hello to shard 0 is in the outbox.
-  static StatusOr<Client> Create(const Job& job, const Manifest& manifest, uint64_t worker_id,
-                                 const Identity& identity, Device& device);
+  // `job`, `device` and `state_dir`, which may be null, must outlive the client.
+  static StatusOr<std::unique_ptr<Client>> Create(const Job& job, const Manifest& manifest,
+                                                  uint64_t worker_id, const Identity& identity,
+                                                  Device& device, StateDir* state_dir = nullptr);
+  Client(const Client&) = delete;
 
   State state() const;
 
-  // Not while stepping: an update would move the weights under the gradient. After a failure only
-  // Leave may be called.
-  Status Handle(const Envelope& envelope);
+  // Neither while stepping: an update would move the weights under the gradient. Tick is due
+  // several times a second. After any failure only Leave may be called.
+  Status Handle(const Envelope& envelope, double now);
+  Status Tick(double now);
 
-  Lease BeginStep();
-  Status FinishStep(const double* loss);
+  // A lease without samples may still ask for an evaluation, which Tell then passes on.
+  StatusOr<Lease> BeginStep(double now);
+  Status FinishStep(const double* loss, double now);
   std::optional<Lease> NextLease() const;
+  void TellScore(double loss, std::optional<double> accuracy);
 
-  // The position of the current step or, once final, of the job's end.
-  int64_t position() const;
+  // The owner keeps its traffic and time up to date.
+  Report& report() { return report_; }
+  void TellReport();
 
-  void Tell(Message to_coordinator) { outbox_.push_back({0, std::move(to_coordinator)}); }
-  // Ends the job for everyone, with this cause.
-  void Leave(const Status& failure);
+  // Every shard has acknowledged all the samples that it has trained on.
+  bool settled() const;
+  // Hands back its leases and goes. The job goes on without it.
+  void Leave(const Status& cause);
 
   std::vector<Envelope> TakeOutbox() { return std::exchange(outbox_, {}); }
+  struct Notes {
+    std::vector<std::string> news;
+    std::vector<std::string> warnings;
+  };
+  Notes TakeNotes();
 
   Replica& replica() { return replica_; }
-  size_t slot() const { return slot_; }
-  bool welcomed_by(size_t shard) const { return shards_[shard].welcomed; }
+  const Subscription& subscription(int shard) const { return subscriptions_[shard]; }
+  // Its replica follows every shard.
+  bool current() const;
+  // Of its last seat.
+  int64_t slot() const { return slot_; }
   int64_t checksum_mismatches() const { return checksum_mismatches_; }
-  // Without traffic and time, which the client cannot see.
+  int64_t skipped_steps() const { return skipped_steps_; }
   TrainingMeasures Measures() const;
 
  private:
-  struct ShardView {
-    bool welcomed = false;
-    Version version;
-    int64_t clock = 0;
-    bool final = false;
-    int64_t unreported_bytes = 0;  // of updates applied since the last Applied
+  // What one shard has said under the present ticket.
+  struct Pace {
+    std::optional<int64_t> clock;
+    int64_t acked = 0;
   };
 
-  Client(const Job& job, Replica replica) : job_(&job), replica_(std::move(replica)) {}
-  Status Dispatch(int shard, const Message& message);
-  Status OnWelcome(int shard, const Welcome& welcome);
-  Status OnUpdate(int shard, const Update& update);
-  Status OnBlockData(int shard, const BlockData& data);
-  Status Accept(const Grant& grant);
-  void MendMismatches();
-  void GoIdleIfOutOfSamples();
+  Client(const Job& job, Replica replica, StateDir* state_dir);
+  Status Dispatch(int shard, const Message& message, double now);
+  Status OnEnd(int shard, const End& end);
+  Status OnCharter(const Charter& charter);
+  void OnRoster(const Roster& roster);
+  Status OnUpdate(int shard, const Update& update, double now);
+  void GiveUpSeat();
+  void Advance(double now);
+  void StandBy(double now);
+  Hello MakeHello(int shard) const;
+  std::string Unreached() const;
+
+  bool AtFinalMark() const;
+  bool MayStep() const;
+  int64_t Acked() const;
   int64_t Clock() const;
-  std::string name() const { return "worker " + hello_.identity.name; }
+  Status Release(const Lease& lease, const double* loss, Push& push,
+                 std::vector<Payload>& payloads);
 
-  const Job* job_;
+  const Job& job_;
   Replica replica_;
+  StateDir* state_dir_;
   Hello hello_;
-  int64_t samples_per_epoch_ = 0;
   std::vector<Envelope> outbox_;
-
-  uint64_t run_id_ = 0;
-  size_t slot_ = 0;
-  std::optional<Plan> plan_;
-  std::vector<ShardView> shards_;
-  std::set<size_t> mending_;  // blocks asked for again
-  int64_t checksum_mismatches_ = 0;
-
-  std::deque<Lease> leases_;
-  bool last_grant_ = false;
-  std::optional<Lease> current_;
-  bool idle_ = false;
+  Notes notes_;
+  std::vector<Subscription> subscriptions_;
   bool ended_ = false;
-  TrainingMeasures measures_;
+
+  // From the coordinator. All but the plan go back to the next one.
+  Memory memory_;
+  double totals_time_ = 0;
+  std::optional<Plan> plan_;
+  bool chartered_ = false;  // on the present link
+  uint64_t resume_from_ = 0;
+  std::optional<int64_t> saved_slot_;
+  std::string coordinator_waits_for_;
+  Patience patience_;
+
+  // The seat. A new ticket ends it, and with it all that is unacknowledged.
+  uint64_t ticket_ = 1;
+  std::optional<Standby> told_;
+  int64_t done_ = 0;  // under the ticket before
+  bool seated_ = false;
+  int64_t slot_ = 0;
+  int64_t step_ = 0;  // the last one pushed
+  int64_t last_with_samples_ = 0;
+  std::vector<Pace> paces_;
+  std::deque<Lease> leases_;
+  Version forwarded_;  // the last roster passed on to the other shards
+
+  std::optional<Lease> current_;
+  bool evaluating_ = false;  // for the final mark
+  uint64_t evaluated_ = 0;
+  Mark to_save_;
+  double step_began_ = 0;
+  float step_seconds_ = 0;
+  int skips_in_a_row_ = 0;
+
+  Report report_;
+  std::optional<double> loss_;
+  int64_t staleness_ = 0;
+  int64_t skipped_steps_ = 0;
+  int64_t checksum_mismatches_ = 0;
 };
 
 }  // namespace weir

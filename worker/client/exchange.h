@@ -23,8 +23,8 @@ class Exchange {
 
   virtual TensorView tensor(size_t index) = 0;
 
-  // Waits until the job's consistency allows the next step, and returns its samples. With no
-  // lease, training is over and the job's weights are final.
+  // Waits until the job's consistency allows the next step, and returns its samples. A lease may
+  // have none, or ask for an evaluation first. With no lease, the job has ended.
   virtual StatusOr<std::optional<Lease>> BeginStep() = 0;
 
   // The lease after the current one, if it is known, so that its batch can be prepared.
@@ -36,15 +36,12 @@ class Exchange {
   // For a lease without samples, neither the loss nor a gradient is read.
   virtual Status FinishStep(const double* loss) = 0;
 
-  // Whether this worker evaluates the final weights.
-  virtual bool is_leader() const = 0;
-
   // Between the batches of a long evaluation: shows that the worker is busy and not stuck, and
   // fails if it should stop.
   virtual Status StillWorking() = 0;
   virtual void ReportScore(double loss, std::optional<double> accuracy) = 0;
 
-  // Tells the job how this worker ended. After success, waits for the job's own end.
+  // Tells the job how this worker ended. After a failure the job goes on without it.
   virtual Status Close(const Status& outcome) = 0;
 
   // The exchange adds to `encode` and `wait`, and the training loop to the rest.

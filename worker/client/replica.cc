@@ -60,19 +60,48 @@ std::vector<Payload> Replica::ReleaseNothing() {
   return std::vector<Payload>(in_flight_.size());
 }
 
-Status Replica::Apply(int shard, const Payload& update, int64_t acknowledged) {
-  std::deque<Payload>& pushes = in_flight_[shard];
-  if (acknowledged < 0 || acknowledged > std::ssize(pushes)) {
-    return Failed("it acknowledges {} pushes of {}", acknowledged, pushes.size());
-  }
+Status Replica::Apply(int shard, const Payload& update) {
   WEIR_TRY(store_->Decode(shard, Bytes(update)));
   store_->Apply(shard, &BlockArrays::weights);
   if (optimizes()) store_->Apply(shard, &BlockArrays::lookahead);
-  for (; acknowledged > 0; --acknowledged) {
-    WEIR_TRY(AddToLookahead(shard, pushes.front(), -1));
-    pushes.pop_front();
+  return OkStatus();
+}
+
+Status Replica::Acknowledge(int shard, int64_t pushes) {
+  std::deque<Payload>& waiting = in_flight_[shard];
+  if (pushes < 0 || pushes > std::ssize(waiting))
+    return Failed("it acknowledges {} pushes of {}", pushes, waiting.size());
+  for (; pushes > 0; --pushes) {
+    WEIR_TRY(AddToLookahead(shard, waiting.front(), -1));
+    waiting.pop_front();
   }
   return OkStatus();
+}
+
+void Replica::DropPushes() {
+  for (std::deque<Payload>& pushes : in_flight_) {
+    stale_ =
+        stale_ || std::ranges::any_of(pushes, [](const Payload& push) { return push != nullptr; });
+    pushes.clear();
+  }
+}
+
+void Replica::ForgetOwnState() {
+  for (size_t id = 0; id < store_->blocks().size(); ++id) {
+    const std::string zeros(store_->blocks()[id].size * sizeof(float), '\0');
+    for (const ArrayKind array :
+         {ArrayKind::kResidual, ArrayKind::kMomentum, ArrayKind::kSquares}) {
+      if (store_->has(array)) store_->Write(id, array, zeros).IgnoreError();
+    }
+  }
+  optimizer_steps_ = 0;
+  stale_ = true;
+}
+
+// With pushes in flight, only a mended block can be wrong, and the step's dense pass sees to that.
+Status Replica::Refresh() {
+  const bool idle = std::ranges::all_of(in_flight_, &std::deque<Payload>::empty);
+  return std::exchange(stale_, false) && idle && optimizes() ? store_->Rebase() : OkStatus();
 }
 
 Status Replica::AddToLookahead(int shard, const Payload& push, float sign) {
@@ -116,7 +145,8 @@ Status Replica::Replace(int shard, const BlockData& data) {
   WEIR_TRY(CheckOwner(shard, data.block));
   if (checks_[shard].expected) WEIR_TRY(FinishChecks());
   std::erase(mismatches_, std::pair(shard, data.block));  // that was the old block
-  return store_->WriteWeights(data.block, Bytes(data.payload));
+  stale_ = resumed_ = true;
+  return store_->Write(data.block, ArrayKind::kWeights, Bytes(data.payload));
 }
 
 }  // namespace weir

@@ -28,9 +28,16 @@ class Replica {
   // The same for a step without samples.
   std::vector<Payload> ReleaseNothing();
 
-  // Adds an update, which acknowledges this worker's oldest `acknowledged` pushes to that shard.
-  Status Apply(int shard, const Payload& update, int64_t acknowledged);
-  size_t Unacknowledged(int shard) const { return in_flight_[shard].size(); }
+  Status Apply(int shard, const Payload& update);
+  // The oldest `pushes` to that shard are now part of the replica, or of the shard's residual.
+  Status Acknowledge(int shard, int64_t pushes);
+  // No push will be acknowledged any more.
+  void DropPushes();
+  void ForgetOwnState();
+
+  // Before a step: makes the lookahead right again if one of those, or a download, has spoilt it.
+  Status Refresh();
+  void TrustLookahead() { stale_ = false; }
 
   // Compares a block as it is now. The answer comes with the next release, so that it costs no wait
   // for the device, or with FinishChecks.
@@ -40,11 +47,17 @@ class Replica {
   std::vector<std::pair<int, size_t>> TakeMismatches() { return std::exchange(mismatches_, {}); }
 
   Status Replace(int shard, const BlockData& data);
+  Status CheckOwner(int shard, size_t block) const;
+
+  BlockStore& store() { return *store_; }
+  int64_t optimizer_steps() const { return optimizer_steps_; }
+  void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
 
   const ReleaseStats& stats() const { return stats_; }
   // Whether thresholding has held back more than it has let through, by sums of squares.
   bool MostlyHeldBack() const {
-    return stats_.density < 1 && stats_.residual_norm * stats_.residual_norm > pushed_squares_;
+    return stats_.density < 1 && !resumed_ &&
+           stats_.residual_norm * stats_.residual_norm > pushed_squares_;
   }
 
  private:
@@ -57,7 +70,6 @@ class Replica {
   bool optimizes() const { return training_.optimizer.placement == Placement::kWorker; }
   Status AddToLookahead(int shard, const Payload& push, float sign);
   void Compare();
-  Status CheckOwner(int shard, size_t block) const;
 
   TrainingSpec training_;
   Device* device_;
@@ -69,8 +81,10 @@ class Replica {
   std::vector<Check> checks_;                   // by shard
   std::vector<std::pair<int, size_t>> mismatches_;
   int64_t optimizer_steps_ = 0;
+  bool stale_ = false;  // the lookahead
   ReleaseStats stats_;
   double pushed_squares_ = 0;
+  bool resumed_ = false;  // it has not seen the whole job
 };
 
 }  // namespace weir

@@ -23,7 +23,9 @@ ShardExchange::Observer MakeObserver(MetricsServer& server) {
     metrics.push_back({"weir_checksum_mismatches_total",
                        "Blocks of the replica that had to be fetched again.",
                        static_cast<double>(client.checksum_mismatches())});
-    server.Publish(std::move(metrics), /*ready=*/client.state() != Client::State::kJoining);
+    metrics.push_back({"weir_skipped_steps_total", "Steps whose loss or gradient was not finite.",
+                       static_cast<double>(client.skipped_steps())});
+    server.Publish(std::move(metrics), /*ready=*/client.current());
     if (measures.loss && Now() >= next_log) {
       next_log = Now() + kLogSeconds;
       LogInfo("step {}, loss {:.4g}", measures.steps, *measures.loss);
@@ -43,20 +45,28 @@ Status RunWorker(const Job& job, const WorkerOptions& options) {
   const Identity identity{
       options.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : options.name, HostName(),
       device.device->name(), metrics->address().ToString()};
-  WEIR_ASSIGN(Client client,
-              Client::Create(job, data.manifest, UniqueId(), identity, *device.device));
+  Descriptor lock;
+  Errands errands;
+  std::optional<StateDir> state_dir;
+  if (!options.state_dir.empty()) {
+    WEIR_ASSIGN(lock, LockFolder(options.state_dir, "--state-dir", "worker"));
+    state_dir.emplace(job, data.manifest, OpenFolder(options.state_dir), errands.executor());
+  }
+  WEIR_ASSIGN(const std::unique_ptr<Client> client,
+              Client::Create(job, data.manifest, UniqueId(), identity, *device.device,
+                             state_dir ? &*state_dir : nullptr));
   LogInfo("worker {} trains {} weights on {}; metrics at http://{}/metrics", identity.name,
           HumanCount(static_cast<double>(data.manifest.parameters())), identity.device,
           identity.metrics_address);
   for (const std::string& note : job.notes) LogInfo("{}", note);
 
-  Hub hub(job.cluster.worker_timeout_seconds);
+  Hub hub(job);
   hub.AllowPayloads(data.manifest);
-  for (int shard = 0; shard < job.cluster.shards; ++shard) WEIR_TRY(hub.Dial(job, shard));
-  ShardExchange exchange(job, std::move(client), hub, MakeObserver(*metrics));
+
+  ShardExchange exchange(job, *client, hub, MakeObserver(*metrics));
   Status outcome = Train(job, data, device, exchange);
   hub.Close(kFarewellSeconds);
-  if (outcome.ok()) LogInfo("the job has finished");
+  if (outcome.ok()) LogInfo("the job has ended");
   return outcome;
 }
 

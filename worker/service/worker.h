@@ -12,6 +12,7 @@ struct WorkerOptions {
   std::string name;  // empty: the host's name and the process id
   DeviceChoice device;
   Address metrics;
+  std::string state_dir;  // empty: its own state is not saved
 };
 
 // Returns when the job has ended.

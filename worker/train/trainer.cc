@@ -28,11 +28,10 @@ class Trainer {
   Status Run() {
     while (true) {
       WEIR_ASSIGN(const std::optional<Lease> lease, exchange_.BeginStep());
-      if (!lease) break;
+      if (!lease) return OkStatus();
       if (lease->evaluate) WEIR_TRY(Test());
       WEIR_TRY(exchange_.FinishStep(TakeGradient(*lease)));
     }
-    return exchange_.is_leader() ? Test() : OkStatus();
   }
 
  private:

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cmath>
+
+#include "common/base/text.h"
+#include "common/base/time.h"
+#include "common/job/job.h"
+
+namespace weir {
+
+// Paces the calls to a shard whose link keeps closing.
+class Redial {
+ public:
+  bool linked() const { return linked_; }
+  void Lose() { linked_ = false; }
+
+  // Whether to send Hello now.
+  bool Due(double now) {
+    if (linked_ || now < next_) return false;
+    next_ = now + kPauseSeconds;
+    return linked_ = true;
+  }
+
+ private:
+  static constexpr double kPauseSeconds = 0.25;
+  bool linked_ = false;
+  double next_ = 0;
+};
+
+// A wait for missing peers: says for whom now and then, and ends at a deadline.
+class Patience {
+ public:
+  void Reset() {
+    timer_.Reset();
+    next_note_ = kFirstNoteSeconds;
+    excused_ = waited_ = 0;
+  }
+  // The wait so far does not count towards the deadline.
+  void Postpone() { excused_ = waited_; }
+
+  // Call several times a second while waiting.
+  double Advance(double now) { return waited_ = timer_.Advance(now); }
+
+  Status Check(double limit, const std::string& whom,
+               const char* keys = "cluster.start_timeout") const {
+    if (waited_ - excused_ < limit) return OkStatus();
+    return Failed("gave up after waiting {} for {} ({})", HumanSeconds(limit), whom, keys);
+  }
+
+  std::optional<std::string> Note(const std::string& whom) {
+    if (waited_ < next_note_) return std::nullopt;
+    next_note_ = waited_ + kNoteSeconds;
+    return fmt::format("waiting for {} ({} so far)", whom, HumanSeconds(std::floor(waited_)));
+  }
+
+ private:
+  static constexpr double kFirstNoteSeconds = 1;
+  static constexpr double kNoteSeconds = 10;
+  WaitTimer timer_;
+  double waited_ = 0;
+  double excused_ = 0;
+  double next_note_ = kFirstNoteSeconds;
+};
+
+}  // namespace weir

@@ -1,0 +1,92 @@
+// Each message's fields under their names in proto/weir.proto, payloads aside. One list serves
+// reading and writing; `M` is the struct, const or not.
+#pragma once
+
+#include <concepts>
+
+#include "common/protocol/messages.h"
+
+namespace weir {
+
+template <typename M, typename T>
+concept Is = std::same_as<std::remove_const_t<M>, T>;
+
+// clang-format off
+void Fields(Is<TensorInfo> auto& m, auto f) {
+  f("name", m.name); f("shape", m.shape); f("type", m.type); f("thresholded", m.thresholded);
+  f("init_bound", m.init_bound);
+}
+void Fields(Is<Manifest> auto& m, auto f) {
+  f("tensors", m.tensors); f("constants", m.constants); f("metadata", m.metadata);
+  f("samples", m.samples); f("test_samples", m.test_samples); f("data_digest", m.data_digest);
+}
+void Fields(Is<Version> auto& m, auto f) { f("era", m.era); f("term", m.term); f("number", m.number); }
+void Fields(Is<Seat> auto& m, auto f) { f("worker", m.worker); f("ticket", m.ticket); f("first", m.first); }
+void Fields(Is<Mark> auto& m, auto f) { f("id", m.id); f("step", m.step); f("final", m.final); }
+void Fields(Is<Roster> auto& m, auto f) {
+  f("version", m.version); f("workers", m.workers); f("seats", m.seats); f("terms", m.terms);
+  f("saved", m.saved); f("mark", m.mark); f("evaluator", m.evaluator);
+}
+void Fields(Is<Report> auto& m, auto f) {
+  f("steps", m.steps); f("samples", m.samples); f("bytes_pushed", m.bytes_pushed);
+  f("bytes_pulled", m.bytes_pulled); f("data_seconds", m.seconds.data);
+  f("compute_seconds", m.seconds.compute); f("encode_seconds", m.seconds.encode);
+  f("wait_seconds", m.seconds.wait); f("done", m.done);
+}
+void Fields(Is<Totals> auto& m, auto f) {
+  f("train_seconds", m.train_seconds); f("steps", m.steps); f("skipped_steps", m.skipped_steps);
+  f("bytes_pushed", m.bytes_pushed); f("bytes_pulled", m.bytes_pulled);
+  f("max_staleness", m.max_staleness);
+}
+void Fields(Is<Memory> auto& m, auto f) {
+  f("era", m.era); f("roster", m.roster); f("position", m.position); f("totals", m.totals);
+  f("report", m.report);
+}
+void Fields(Is<Hello> auto& m, auto f) {
+  f("protocol", m.protocol); f("run_id", m.run_id); f("id", m.id); f("from_shard", m.from_shard);
+  f("probe", m.probe); f("shard", m.shard); f("settings", m.settings); f("manifest", m.manifest);
+  f("name", m.identity.name); f("host", m.identity.host); f("device", m.identity.device);
+  f("metrics_address", m.identity.metrics_address); f("version", m.version); f("whole", m.whole);
+  f("memory", m.memory);
+}
+void Fields(Is<Charter> auto& m, auto f) {
+  f("run_id", m.run_id); f("era", m.era); f("planned_workers", m.planned_workers);
+  f("origin", m.origin); f("checkpoint", m.checkpoint); f("optimizer_steps", m.optimizer_steps);
+  f("manifest", m.manifest);
+}
+void Fields(Is<Welcome> auto& m, auto f) { f("version", m.version); f("download", m.download); }
+void Fields(Is<Replay> auto& m, auto f) { f("from", m.from); f("to", m.to); }
+void Fields(Is<Standby> auto& m, auto f) {
+  f("ticket", m.ticket); f("terms", m.terms); f("done", m.done); f("slot", m.slot);
+  f("step_seconds", m.step_seconds); f("train_seconds", m.train_seconds);
+}
+void Fields(Is<Standing> auto& m, auto f) {
+  f("era", m.era); f("term", m.term); f("stranded", m.stranded); f("mark", m.mark);
+  f("number", m.number); f("optimizer_steps", m.optimizer_steps); f("leaving", m.leaving);
+}
+void Fields(Is<Lease> auto& m, auto f) {
+  f("begin", m.begin); f("count", m.count); f("share", m.share); f("evaluate", m.evaluate);
+}
+void Fields(Is<Push> auto& m, auto f) {
+  f("ticket", m.ticket); f("step", m.step); f("samples", m.samples); f("skipped", m.skipped);
+  f("loss", m.loss); f("staleness", m.staleness); f("seconds", m.seconds); f("share", m.share);
+  f("rate", m.rate);
+}
+void Fields(Is<Checksum> auto& m, auto f) { f("block", m.block); f("value", m.value); }
+void Fields(Is<Update> auto& m, auto f) {
+  f("number", m.number); f("ticket", m.ticket); f("acked", m.acked); f("clock", m.clock);
+  f("final", m.final); f("checksums", m.checksums); f("leases", m.leases);
+  f("position", m.position); f("totals", m.totals);
+}
+void Fields(Is<Applied> auto& m, auto f) { f("bytes", m.bytes); }
+void Fields(Is<Fetch> auto& m, auto f) { f("block", m.block); f("array", m.array); f("tag", m.tag); }
+void Fields(Is<FetchLog> auto& m, auto f) { f("since", m.since); }
+void Fields(Is<BlockData> auto& m, auto f) { f("block", m.block); f("array", m.array); f("tag", m.tag); }
+void Fields(Is<Evaluation> auto& m, auto f) {
+  f("position", m.position); f("loss", m.loss); f("accuracy", m.accuracy); f("mark", m.mark);
+}
+void Fields(Is<Wait> auto& m, auto f) { f("whom", m.whom); f("advancing", m.advancing); }
+void Fields(Is<End> auto& m, auto f) { f("kind", m.kind); f("reason", m.reason); }
+// clang-format on
+
+}  // namespace weir

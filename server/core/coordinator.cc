@@ -1,0 +1,287 @@
+#include "server/core/coordinator.h"
+
+#include "common/protocol/ending.h"
+
+namespace weir {
+namespace {
+
+constexpr int64_t kNamedSkips = 20;  // after which only the count grows
+
+}  // namespace
+
+Coordinator::Coordinator(const Job& job, Past past, Terms& terms, Outbox& outbox,
+                         std::function<TrainingMeasures()> own)
+    : job_(job),
+      terms_(terms),
+      outbox_(outbox),
+      own_(std::move(own)),
+      founder_(job, std::move(past), terms, outbox),
+      fleet_(job),
+      crew_(job) {}
+
+StatusOr<bool> Coordinator::Admit(PeerId peer, const Hello& hello) {
+  WEIR_TRY(founder_.Vet(hello));
+  changed_ = true;
+  if (dealer_ && (hello.memory.roster.version.term > roster_.version.term ||
+                  hello.memory.era > founder_.charter().era)) {
+    outcome_ = Replaced(0);
+    return false;
+  }
+  if (const Status learnt = founder_.Learn(hello); !learnt.ok()) {
+    outcome_ = learnt;
+    return false;
+  }
+  fleet_.LearnTerms(hello.memory.roster.terms);
+  if (hello.from_shard) {
+    if (!fleet_.Admit(peer, hello, founder_.memory().era, outbox_)) return false;
+    if (dealer_) dealer_->RemoveAll();  // in case it has taken another's place
+  } else {
+    crew_.Add(peer, hello);
+    if (awaits_callers_ || !dealer_) called_.insert(hello.id);
+    if (dealer_ && !first_seats_) Event("join", Describe(hello.identity));
+  }
+  if (founder_.charter().era == 0) return true;
+  outbox_.Send(peer, roster_);
+  SendCharter(peer, hello.from_shard, Charter::Origin::kReplicas);
+  return true;
+}
+
+void Coordinator::SendCharter(PeerId peer, bool shard, Charter::Origin origin) {
+  const Charter& own = founder_.charter();
+  outbox_.Send(peer, Charter{own.run_id, own.era, own.planned_workers, origin,
+                             first_seats_ ? own.checkpoint : 0, own.optimizer_steps,
+                             shard ? own.manifest : std::nullopt});
+}
+
+void Coordinator::OnGone(PeerId peer, const End& how) {
+  changed_ = true;
+  const bool diverged = how.kind == End::Kind::kDiverged;
+  const auto announce = [&](const std::string& who) {
+    const std::string text =
+        how.kind == End::Kind::kFailed
+            ? fmt::format("lost {}: {}", who, how.reason)
+            : fmt::format("{} left: {}", who, diverged ? "its numbers are not finite" : how.reason);
+    outbox_.Warn(text);
+    Event("leave", text);
+  };
+  if (const std::optional<int> shard = fleet_.Remove(peer)) {
+    announce(job_.cluster.DescribeShard(*shard));
+    if (dealer_) dealer_->RemoveAll();
+    if (diverged) EndJob(Failed("{}", how.reason));
+  } else if (const Crew::Worker* worker = crew_.Find(peer)) {
+    if (dealer_) dealer_->Remove(worker->id);
+    announce(Describe(worker->identity));
+    crew_.Remove(peer);
+    if (crew_.size() == 0) founder_.ForgetManifest();
+    if (crew_.size() == 0 && diverged) EndJob(Failed("{}", how.reason));
+  }
+}
+
+void Coordinator::Handle(PeerId peer, const Message& message, double now) {
+  changed_ = changed_ || !std::holds_alternative<Push>(message);
+  if (std::holds_alternative<Fetch>(message) || std::holds_alternative<BlockData>(message)) {
+    if (!dealer_ || dealer_->empty()) Progress();
+  }
+  if (Crew::Worker* worker = crew_.Find(peer)) {
+    OnWorker(*worker, message, now);
+  } else if (const std::optional<int> shard = fleet_.ShardOf(peer)) {
+    OnShard(*shard, peer, message);
+  }
+}
+
+void Coordinator::OnWorker(Crew::Worker& worker, const Message& message, double now) {
+  if (const auto* standby = std::get_if<Standby>(&message)) {
+    if (dealer_ && standby->ticket > worker.spent) dealer_->Remove(worker.id, standby->done);
+    worker.standby = *standby;
+    worker.step_seconds = standby->step_seconds;
+    if (dealer_ && !first_seats_) ledger_.RecordSeconds(standby->train_seconds, now);
+  }
+  if (!dealer_) return;
+  if (const auto* push = std::get_if<Push>(&message);
+      push != nullptr && dealer_->Record(worker.id, *push)) {
+    Progress();
+    worker.timer.Reset();
+    ledger_.Record(*push, now);
+    if (push->samples > 0) {
+      worker.step_seconds = push->seconds;
+      founder_.NoteTraining();
+      unsaved_ = true;
+    }
+    if (push->skipped && ledger_.totals().skipped_steps <= kNamedSkips) {
+      outbox_.Warn(Describe(worker.identity) +
+                   " skipped a step whose loss or gradient is not finite");
+      Event("skip", Describe(worker.identity));
+    }
+  } else if (const auto* report = std::get_if<Report>(&message)) {
+    Progress();
+    worker.timer.Reset();
+    ledger_.Record(std::exchange(worker.report, *report), *report, now);
+  } else if (const auto* evaluation = std::get_if<Evaluation>(&message)) {
+    ledger_.Record(*evaluation);
+    if (ending_ && evaluation->mark == ending_->mark.id) ending_->evaluated = true;
+    JobStatus evaluated = status();
+    if (evaluation->mark == 0)
+      DescribePosition(dealer_->plan(), std::max<int64_t>(evaluation->position, 0), evaluated);
+    outbox_.history.push_back(HistoryLine("evaluation", evaluated));
+  }
+}
+
+void Coordinator::OnShard(int shard, PeerId peer, const Message& message) {
+  if (const auto* standing = std::get_if<Standing>(&message)) {
+    if (standing->era != founder_.charter().era) return;
+    const bool recovered = dealer_ && standing->term > fleet_.places()[shard].highest_term &&
+                           standing->term != standing->era;
+    fleet_.Record(shard, *standing);
+    if (recovered) Event("recovery", job_.cluster.DescribeShard(shard));
+    if (gatherer_ && standing->mark == gatherer_->mark().id)
+      gatherer_->OnHeld(shard, peer, *standing);
+  } else if (const auto* data = std::get_if<BlockData>(&message)) {
+    if (gatherer_) gatherer_->OnData(shard, *data);
+  } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
+    StatusOr<BlockData> read = founder_.Read(*fetch);
+    if (!read.ok()) return EndJob(read.status());
+    if (fetch->tag == founder_.charter().era) outbox_.Send(peer, *std::move(read));
+  } else if (std::holds_alternative<Wait>(message)) {
+    Progress();
+  }
+}
+
+void Coordinator::Complete(PeerId peer, Update& update, double now) {
+  const Crew::Worker* worker = crew_.Find(peer);
+  if (!dealer_ || worker == nullptr) return;
+  update.leases = dealer_->Deal(worker->id, update);
+  update.position = dealer_->position();
+  if (now >= totals_sent_ + 1) totals_sent_ = now;
+  if (now == totals_sent_) update.totals = ledger_.totals();
+}
+
+void Coordinator::Advance(double now) {
+  if (outcome_ ||
+      !(std::exchange(changed_, false) || (dealer_ && (dealer_->settled() || StepsDue(*dealer_)))))
+    return;
+  if (const Status begun = Begin(now); !begun.ok()) return EndJob(begun);
+  if (founder_.charter().era == 0) {
+    if (stop_) EndJob(OkStatus());
+    return;
+  }
+  if (!dealer_ && fleet_.places()[0].standing.term != 0) StartDealing(now);
+  if (dealer_) {
+    AdvanceCheckpoint(*dealer_, now);
+    AdvanceEnding(*dealer_, now);
+    if (fleet_.serving() && !ending_ && !stop_)
+      crew_.Seat(*dealer_, fleet_.HighestTerms(), LeastSeats());
+    if (first_seats_ && !dealer_->empty()) first_seats_ = false;
+  }
+  AdvanceFarewells(now);
+  if (!outcome_) PublishRoster(now);
+}
+
+// Every shard has its say first, because any of them may know of a later era.
+Status Coordinator::Begin(double now) {
+  const Charter& charter = founder_.charter();
+  if (!fleet_.linked() || !charter.manifest) return OkStatus();
+  if (founder_.heard_of_run()) {
+    founder_.Adopt();
+    age_.Reset();
+    awaits_callers_ = true;
+  } else {
+    const auto stranded = [&](const Fleet::Place& place) {
+      return place.standing.stranded == roster_.version;
+    };
+    const bool may_call = founder_.past().survivors && awaits_callers_;
+    const bool due = charter.era == 0 ? crew_.size() >= job_.cluster.workers && !may_call && !stop_
+                                      : std::ranges::any_of(fleet_.places(), stranded) &&
+                                            (stop_ || crew_.size() >= job_.cluster.min_workers);
+    if (!due) return OkStatus();
+    WEIR_ASSIGN(const bool founded, founder_.Found(std::ranges::max(fleet_.HighestTerms()), now));
+    if (!founded) return OkStatus();
+  }
+  first_seats_ = charter.origin != Charter::Origin::kReplicas;
+  dealer_.reset();
+  gatherer_.reset();
+  ending_.reset();
+  fleet_.BeginEra();
+  PublishRoster(now);
+  for (const Fleet::Place& place : fleet_.places())
+    SendCharter(place.peer.value_or(0), /*shard=*/true, charter.origin);
+  for (const auto& [peer, worker] : crew_.workers())
+    SendCharter(peer, /*shard=*/false, charter.origin);
+  return OkStatus();
+}
+
+void Coordinator::StartDealing(double now) {
+  const Memory& memory = founder_.memory();
+  const Charter::Origin origin = founder_.charter().origin;
+  const Dealer& dealer =
+      dealer_.emplace(job_, founder_.charter().manifest.value(), memory.position);
+  ledger_ = Ledger(memory.totals);
+  started_ = true;
+  unsaved_ = origin == Charter::Origin::kReplicas;
+  if (origin == Charter::Origin::kCheckpoint) saved_position_ = memory.position;
+  next_checkpoint_ = now + job_.checkpoint.every_seconds;
+  checkpoint_step_ = dealer.plan().StepAt(memory.position);
+  if (origin == Charter::Origin::kReplicas) return Event("recovery", job_.cluster.DescribeShard(0));
+  Event(origin == Charter::Origin::kSeed ? "start" : "resume");
+}
+
+// The first workers of an era begin together, so that a sync job is the same in every run.
+int64_t Coordinator::LeastSeats() const {
+  const ClusterSpec& cluster = job_.cluster;
+  if (!first_seats_ || waited_ > cluster.step_timeout_seconds) return cluster.min_workers;
+  return std::clamp<int64_t>(crew_.size(), cluster.min_workers, cluster.workers);
+}
+
+void Coordinator::PublishRoster(double now) {
+  Roster next{.version = roster_.version,
+              .terms = fleet_.HighestTerms(),
+              .saved = founder_.saved(),
+              .evaluator = Evaluator()};
+  for (const auto& [peer, worker] : crew_.workers()) next.workers.push_back(worker.id);
+  // Shards that recover also wait for the last coordinator's workers, until those have had their
+  // time.
+  const Roster& remembered = founder_.memory().roster;
+
+  for (const uint64_t worker : remembered.workers) {
+    if (awaits_callers_ && founder_.charter().origin == Charter::Origin::kReplicas &&
+        !called_.contains(worker))
+      next.workers.push_back(worker);
+  }
+  if (dealer_) next.seats = dealer_->seats();
+  if (gatherer_) next.mark = gatherer_->mark();
+  if (ending_) next.mark = ending_->mark;
+  if (next.version.term == 0 || next.version.term < remembered.version.term)
+    next.version.term = terms_.Above(remembered.version.term, now);
+  if (next == roster_) return;
+  ++next.version.number;
+  roster_ = std::move(next);
+  for (const auto& [peer, worker] : crew_.workers()) outbox_.Send(peer, roster_);
+  for (const Fleet::Place& place : fleet_.places()) {
+    if (place.peer) outbox_.Send(*place.peer, roster_);
+  }
+}
+
+void Coordinator::Tick(double now) {
+  if (outcome_) return;
+  changed_ = true;
+  // A worker calls only between its steps.
+  awaits_callers_ = awaits_callers_ &&
+                    age_.Advance(now) < job_.cluster.worker_timeout_seconds + crew_.LongestStep();
+  if (dealer_) {
+    for (const Crew::Worker* worker : crew_.UnseatSlow(*dealer_, now)) {
+      const std::string text = fmt::format(
+          "going on without {}, which has held the job up for {} (cluster.step_timeout)",
+          Describe(worker->identity), HumanSeconds(job_.cluster.step_timeout_seconds));
+      outbox_.Warn(text);
+      Event("idle", text);
+    }
+  }
+  KeepTime(now);
+}
+
+void Coordinator::EndJob(const Status& outcome) {
+  if (outcome_) return;
+  outcome_ = outcome;
+  job_ended_ = true;
+}
+
+}  // namespace weir

@@ -1,0 +1,66 @@
+#include "server/service/resume.h"
+
+#include <filesystem>
+
+#include "common/job/plan.h"
+#include "common/model/model_file.h"
+#include "common/protocol/ending.h"
+#include "common/report/output_folder.h"
+
+namespace weir {
+namespace {
+
+bool Exists(const std::string& path) {
+  std::error_code unused;
+  return std::filesystem::exists(path, unused);
+}
+
+Status Occupied(const Job& job, const std::string& by, const char* way_on = "") {
+  return Invalid("output: {} holds {}; {}pass --restart to replace it, or set another output",
+                 job.output, by, way_on);
+}
+
+bool SameModel(const Job& job, const Manifest& saved) {
+  const Manifest own = DescribeModel(job.model, 1, {});
+  return std::ranges::all_of(std::array{"layers", "loss"}, [&](const char* key) {
+    return saved.metadata.contains(key) && saved.metadata.at(key) == own.metadata.at(key);
+  });
+}
+
+}  // namespace
+
+StatusOr<Past> ReadPast(const Job& job, bool restart) {
+  Past past{.restart = restart};
+  const StatusOr<JobStatus> summary = OutputFolder::ReadSummary(job.output);
+  const bool job_ended = summary.ok() && summary->stop_reason != Reason(ToldToLeave());
+  past.survivors = !restart && !job_ended && Exists(OutputFolder::HistoryPath(job.output));
+
+  const StatusOr<NewestCheckpoint> newest =
+      FindNewest(OpenFolder(OutputFolder::CheckpointsPath(job.output)), /*verify=*/false);
+  if (newest.ok() && newest->reader) past.checkpoint = newest->reader->info();
+  if (restart) return past;
+  WEIR_TRY(newest.status());
+  if (!past.checkpoint) {
+    const bool has_model = newest->damaged.empty() && Exists(OutputFolder::ModelPath(job.output));
+    return has_model ? Occupied(job, "a model and no checkpoint") : StatusOr<Past>(past);
+  }
+  const Manifest& manifest = past.checkpoint->manifest;
+  if (!SameModel(job, manifest)) return Occupied(job, "the checkpoints of another model");
+  const Plan plan(job.training, manifest.samples, job.cluster.workers);
+  if (summary.ok() && summary->state == "finished" && summary->samples >= plan.total_samples())
+    return Occupied(job, "a finished job",
+                    job.training.steps > 0 ? "raise training.steps to go on, "
+                                           : "raise training.epochs to go on, ");
+  return past;
+}
+
+Status WriteModelOf(const CheckpointReader& checkpoint, const std::string& path) {
+  return WriteModelFile(path, checkpoint.info().manifest, 1,
+                        [&](size_t id, const Block& /*block*/) -> StatusOr<std::string> {
+                          StatusOr<std::string> bytes = checkpoint.Read(id, ArrayKind::kWeights);
+                          WEIR_TRY(Within(checkpoint.path(), bytes.status()));
+                          return bytes;
+                        });
+}
+
+}  // namespace weir

@@ -1,0 +1,39 @@
+#include "tests/sim/chaos.h"
+
+#include <cstdlib>
+#include <map>
+
+#include "tests/support/catch.h"
+
+namespace weir {
+namespace {
+
+// WEIR_SEEDS="FIRST COUNT" chooses other seeds.
+TEST_CASE("through any faults the promises hold, and when they stop the job finishes", "[chaos]") {
+  char* chosen = std::getenv("WEIR_SEEDS");
+  const uint64_t first = chosen != nullptr ? std::strtoull(chosen, &chosen, 10) : 0;
+  const uint64_t count =
+      chosen != nullptr ? std::max(std::strtoull(chosen, nullptr, 10), 1ULL) : 1000;
+  std::map<std::string, int> reached;
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    const sim::ChaosResult result = sim::RunChaos(seed);
+    if (!result.failure.empty())
+      FAIL_CHECK("WEIR_SEEDS=" << seed << ": "
+                               << (count == 1
+                                       ? result.failure
+                                       : result.failure.substr(0, result.failure.find('\n'))));
+    for (const std::string& path : result.paths) ++reached[path];
+  }
+  for (const auto& [path, times] : reached) std::printf("%7d  %s\n", times, path.c_str());
+  for (const char* path :
+       {"another shard recovers", "download", "leaving", "log from a worker",
+        "nothing to recover from", "old shard 0 fenced", "old shard fenced", "place taken",
+        "push without a seat", "replay", "resume", "return to a checkpoint", "shard 0 recovers",
+        "silence", "slow worker idles", "stop"}) {
+    CAPTURE(path);
+    CHECK((count < 1000 || reached[path] > 0));
+  }
+}
+
+}  // namespace
+}  // namespace weir

@@ -1,0 +1,35 @@
+// Two block sizes, then a payload. Whatever the decoder takes has to be safe to apply, and to come
+// back unchanged through the encoder.
+#include "common/codec/codec.h"
+
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "tests/fuzz/target.h"
+
+void Fuzz(std::string_view input) {
+  using weir::Require;
+  std::array<uint32_t, 2> sizes{};
+  if (input.size() < sizeof(sizes)) return;
+  std::memcpy(sizes.data(), input.data(), sizeof(sizes));
+  for (uint32_t& size : sizes) size = size % (256 << 10) + 1;
+  std::array<weir::Delta, 2> deltas;
+  if (!weir::DecodeDeltas(input.substr(sizeof(sizes)), sizes, deltas).ok()) return;
+
+  std::string payload;
+  for (size_t i = 0; i < deltas.size(); ++i) {
+    const weir::Delta& delta = deltas[i];
+    Require(delta.values.empty() || delta.values.size() == sizes[i], "values fill the block");
+    for (const float value : delta.values) Require(std::isfinite(value), "values are finite");
+    Require(std::isfinite(delta.magnitude), "the magnitude is finite");
+    for (size_t at = 0; at < delta.entries.size(); ++at) {
+      const uint32_t end = at + 1 < delta.entries.size() ? delta.entries[at + 1] / 2 : sizes[i];
+      Require(delta.entries[at] / 2 < end, "positions ascend within the block");
+    }
+    weir::AppendDelta(delta, sizes[i], payload);
+  }
+  std::array<weir::Delta, 2> again;
+  Require(weir::DecodeDeltas(payload, sizes, again).ok() && again == deltas,
+          "deltas survive coding");
+}

@@ -1,0 +1,173 @@
+#include "tests/sim/audit.h"
+
+#include <cstring>
+
+#include "common/codec/codec.h"
+#include "tests/support/fixtures.h"
+
+namespace weir::sim {
+namespace {
+
+template <typename... Args>
+void Expect(bool holds, fmt::format_string<Args...> format, Args&&... args) {
+  if (!holds) throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+std::string ReplicaOf(const Worker& worker, int shard) {
+  return worker.client->replica().store().Read(shard, ArrayKind::kWeights);
+}
+
+}  // namespace
+
+Manifest Audit::MakeManifest(const Job& job, int64_t samples) {
+  Manifest manifest{.samples = samples, .test_samples = 1};
+  for (int shard = 0; shard < job.cluster.shards; ++shard)
+    manifest.tensors.push_back({std::to_string(shard), {kMostPushes}});
+  return manifest;
+}
+
+Audit::Audit(Simulation& simulation)
+    : simulation_(simulation),
+      ever_folded_(simulation.job.cluster.shards),
+      recovered_(ever_folded_.size()),
+      newest_(ever_folded_.size()) {}
+
+void Audit::OnSend(Process& from, Envelope& envelope) {
+  NotePath(from, envelope.message);
+  if (const auto* roster = std::get_if<Roster>(&envelope.message);
+      roster != nullptr && roster->version > roster_.version)
+    roster_ = *roster;
+  if (auto* push = std::get_if<Push>(&envelope.message))
+    OnPush(static_cast<Worker&>(from), envelope.peer, *push);
+}
+
+void Audit::NotePath(const Process& from, const Message& message) {
+  const bool from_worker = std::ranges::any_of(
+      simulation_.workers, [&](const Worker& worker) { return &worker == &from; });
+  if (const auto* welcome = std::get_if<Welcome>(&message); welcome != nullptr && welcome->download)
+    paths.insert("download");
+  if (const auto* replay = std::get_if<Replay>(&message); replay != nullptr && replay->payload)
+    paths.insert(from_worker ? "log from a worker" : "replay");
+  if (const auto* end = std::get_if<End>(&message);
+      end != nullptr && end->reason.starts_with("the process that runs"))
+    paths.insert("place taken");
+}
+
+void Audit::OnPush(Worker& worker, PeerId shard, Push& push) {
+  const auto [entry, first] = pushes_.try_emplace({worker.id, push.ticket, push.step});
+  Expect(first == (shard == 0), "step {} was pushed again", push.step);
+  if (first) CheckStaleness(worker, push);
+  if (push.samples == 0) return;
+  if (first) {
+    entry->second = leases_.size();
+    leases_.push_back(worker.leases.back());
+    Expect(leases_.size() <= kMostPushes, "the job repeats itself without end");
+  }
+  std::string payload;
+  AppendDelta({.entries = {2 * static_cast<uint32_t>(entry->second.value())}, .magnitude = 1},
+              kMostPushes, payload);
+  push.payload = MakePayload(payload);
+}
+
+// The replica has not changed since the step began. Seats never come back, so one that is in the
+// newest roster has been there since its first step.
+void Audit::CheckStaleness(const Worker& worker, const Push& push) {
+  if (std::ranges::none_of(roster_.seats, [&](const Seat& seat) {
+        return seat.worker == worker.id && seat.ticket == push.ticket;
+      })) {
+    paths.insert("push without a seat");
+    return;
+  }
+  const ConsistencySpec& consistency = simulation_.job.consistency;
+  for (const Seat& seat : roster_.seats) {
+    const bool own = seat.worker == worker.id;
+    const int64_t step = push.step - consistency.window();
+    if (step < seat.first || (!own && consistency.mode == Mode::kAsync)) continue;
+    const auto found = pushes_.find({seat.worker, seat.ticket, step});
+    Expect(found != pushes_.end(), "step {} began before another worker had pushed step {}",
+           push.step, step);
+    for (int shard = 0; found->second && shard < simulation_.job.cluster.shards; ++shard) {
+      Expect(worker.client->replica().tensor(shard).job_weights[*found->second] == 1,
+             "step {} began without a push for step {} from shard {}", push.step, step, shard);
+    }
+  }
+}
+
+void Audit::Record(int shard, const Version& version, std::string_view weights) {
+  std::array<float, kMostPushes> values{};
+  std::memcpy(values.data(), weights.data(), sizeof(values));
+  Folded folded;
+  for (size_t i = 0; i < leases_.size(); ++i) {
+    if (values[i] != 0)
+      Expect(values[i] == 1, "push {} counts {} times on shard {}", i, values[i], shard),
+          folded.set(i);
+  }
+  Expect(states_.try_emplace({shard, version}, folded).first->second == folded,
+         "two copies of shard {} differ at update {}", shard, version.number);
+  ever_folded_[shard] |= folded;
+  newest_[shard] = std::max(newest_[shard], version);
+}
+
+void Audit::AfterServer(Server& server) {
+  const Publisher* publisher = server.node->shard().publisher();
+  if (publisher == nullptr) return;
+  const Version version = publisher->version();
+  const Version before = std::exchange(checked_[{&server, server.index}], version);
+  if (before == version) return;
+  Record(server.index, version,
+         Bytes(Must(server.node->ReadBlock(Must(server.node->Describe()).run_id, server.index))));
+  if (before.term == version.term) return;
+  if (version.term != version.era) {
+    paths.insert(server.index == 0 ? "shard 0 recovers" : "another shard recovers");
+    recovered_[server.index] = true;
+  } else if (version.number > 0) {
+    paths.insert(before.term != 0 ? "return to a checkpoint" : "resume");
+  }
+  if (before.term == 0) CheckNothingLost(server, version);
+}
+
+void Audit::CheckNothingLost(const Server& server, const Version& version) {
+  if (server.started < excused_until_) return;
+  for (const Worker& worker : simulation_.workers) {
+    const Subscription& held = worker.client->subscription(server.index);
+    if (!worker.alive || !held.whole() || held.version().era == 0 ||
+        held.version().term == version.term)
+      continue;
+    // The whole job may go back if any shard's weights are gone.
+    bool has_all = true;
+    for (int shard = 0; shard < simulation_.job.cluster.shards; ++shard) {
+      const Subscription& other = worker.client->subscription(shard);
+      has_all = has_all && other.whole() && other.version().era == held.version().era;
+    }
+    if (version.term == version.era && !has_all) continue;
+    const Folded lost = states_[{server.index, held.version()}] & ~states_[{server.index, version}];
+    Expect(lost.none(), "shard {} has lost {} pushes that worker {} holds", server.index,
+           lost.count(), worker.index);
+  }
+}
+
+void Audit::AfterWorker(Worker& worker) {
+  Expect(worker.client->checksum_mismatches() == 0, "a checksum did not match");
+  for (int shard = 0; shard < simulation_.job.cluster.shards; ++shard) {
+    const Subscription& held = worker.client->subscription(shard);
+    if (held.whole() && std::exchange(checked_[{&worker, shard}], held.version()) != held.version())
+      Record(shard, held.version(), ReplicaOf(worker, shard));
+  }
+}
+
+// A shard that has recovered may have lost what only the dead held, but it did once fold it.
+void Audit::CheckFinished() {
+  const int64_t total = simulation_.coordinator().status().total_samples;
+  for (int shard = 0; shard < simulation_.job.cluster.shards; ++shard) {
+    const Folded& folded =
+        recovered_[shard] ? ever_folded_[shard] : states_[{shard, newest_[shard]}];
+    std::vector<bool> trained(total);
+    for (size_t i = 0; i < leases_.size(); ++i) {
+      if (folded[i]) std::fill_n(trained.begin() + leases_[i].begin, leases_[i].count, true);
+    }
+    const int64_t skipped = std::find(trained.begin(), trained.end(), false) - trained.begin();
+    Expect(skipped == total, "shard {} has no push for sample {}", shard, skipped);
+  }
+}
+
+}  // namespace weir::sim

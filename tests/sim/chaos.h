@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+
+namespace weir::sim {
+
+struct ChaosResult {
+  std::string failure;  // with the simulation's log; empty if every promise held
+  std::set<std::string> paths;
+};
+
+// Runs one seeded job through crashes, freezes, partitions, delays and duplicates, under an Audit.
+// Once the faults stop, the job has to finish.
+ChaosResult RunChaos(uint64_t seed);
+
+}  // namespace weir::sim

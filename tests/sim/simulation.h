@@ -1,0 +1,96 @@
+#pragma once
+
+#include "common/device/cpu_device.h"
+#include "server/core/node.h"
+#include "tests/sim/network.h"
+#include "tests/support/memory_disk.h"
+#include "worker/client/client.h"
+
+namespace weir::sim {
+
+struct Process : Host {
+  int index = 0;                  // of the shard, or of the worker's machine
+  std::optional<Status> outcome;  // set if it has ended by itself
+  bool told_to_leave = false;
+  double started = 0;
+  std::shared_ptr<MemoryDisk> disk;
+};
+
+struct Server : Process {
+  std::unique_ptr<Shelf> shelf;
+  std::unique_ptr<Node> node;
+  std::deque<std::function<void()>> errands;
+};
+
+struct Worker : Process {
+  uint64_t id = 0;
+  std::unique_ptr<StateDir> state_dir;
+  std::unique_ptr<Client> client;
+  double step_seconds = 1;
+  double step_ends = 0;
+  double leave_by = HUGE_VAL;
+  std::vector<Lease> leases;  // begun so far, with samples
+  std::vector<double> began;  // when
+  std::vector<double> pushed;
+  double waited = 0;  // between those steps, in all
+  bool has_samples = false;
+};
+
+// Drives the production Node and Client in simulated time, on one thread. One seed decides
+// everything. Gradients are made up from the lease.
+class Simulation {
+ public:
+  // Starts the job's servers and workers, with these disks if there are any.
+  struct Disks {
+    std::shared_ptr<MemoryDisk> output = std::make_shared<MemoryDisk>();
+    std::map<int, std::shared_ptr<MemoryDisk>> workers;
+  };
+  Simulation(Job job, Manifest manifest, uint64_t seed, std::optional<Disks> disks = std::nullopt);
+
+  // The new server takes the shard's address.
+  Server& StartServer(int shard);
+  Worker& StartWorker(int machine);
+  void Kill(Process& process, Network::Exit how = Network::Exit::kKilled);
+
+  // Runs until `done` or, without it, until every process has ended. Throws after `seconds`.
+  void Run(const std::function<bool()>& done = nullptr, double seconds = 1e4);
+  void At(double time, std::function<void()> event) { network.At(time, std::move(event)); }
+
+  Server& server(int shard) { return *static_cast<Server*>(network.addresses.at(shard)); }
+  Coordinator& coordinator() { return *server(0).node->coordinator(); }
+  // Every tensor, one after another.
+  std::vector<float> Weights();
+  std::vector<float> Read(size_t worker, const float* TensorView::*array);
+  // Whether a note or a line of history has had this text.
+  bool Said(const std::string& text) const { return log.find(text) != std::string::npos; }
+
+  const Job job;
+  const Manifest manifest;
+  CpuDevice device{1};
+  Network network;
+  Disks disks;
+  std::deque<Server> servers;  // all that were ever started
+  std::deque<Worker> workers;
+  std::string log;
+
+  // Sees each message as it is sent. It may change it, and returns how many copies go.
+  std::function<int(Process& from, Envelope& envelope)> on_send;
+  std::function<void(Worker& worker)> on_step;  // as a step with samples begins
+  std::function<void(Server& server)> after_server;
+  std::function<void(Worker& worker)> after_worker;
+  std::function<void(Process& process)> on_exit;
+  std::function<double(const Worker& worker)> loss = [](const Worker&) { return 1.0; };
+
+ private:
+  void Tick();
+  void Wake(Server& server, bool tick);
+  void Flush(Server& server);
+  void Wake(Worker& worker, bool tick);
+  void Step(Worker& worker);
+  void Check(Worker& worker, const Status& status);
+  void Send(Process& from, std::vector<Envelope> messages);
+  void Exit(Process& process, const Status& outcome);
+  void Note(const std::string& who, const std::string& text);
+};
+
+}  // namespace weir::sim

@@ -1,0 +1,130 @@
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+from cluster import scrape
+from harness import ROOT, wait_for
+
+LONG = {"training.epochs": 40}
+FOREVER = {"training.epochs": 10**6}
+
+
+def interrupt(project, settings, how):
+    run = project.start("run", settings=settings)
+    project.await_status(lambda status: status["steps"] > 20)
+    if how == "stop":
+        assert project.json("stop", "job.yaml")["stop_reason"] == "weir stop"
+        assert run.wait() == 0
+    elif how == "crash":
+        project.await_status(lambda status: "checkpoint_samples" in status)
+        children = run.children()
+        for pid in [run.popen.pid, *children]:
+            os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: project.weir("status", "job.yaml").returncode == 1)
+    else:  # as a terminal does
+        for pid in [run.popen.pid, *run.children()]:
+            os.kill(pid, signal.SIGINT)
+        assert run.wait() == 75
+
+
+def newest(project):
+    return max((project.out / "checkpoints").glob("*.ckpt"))
+
+
+@pytest.mark.parametrize(
+    ("how", "compression"),
+    [("stop", "threshold"), ("stop", "none"), ("ctrl-c", "threshold"), ("crash", "threshold")],
+)
+def test_an_interrupted_sync_job_resumes_to_the_same_bits(project, how, compression):
+    settings = {**LONG, "compression.type": compression, "checkpoint.every": 30}
+    project.json("run", "job.yaml", settings={**settings, "output": "whole"})
+    interrupt(project, settings, how)
+    assert how == "crash" or project.summary()["state"] == "stopped"
+    summary = project.json("run", "job.yaml", settings={**settings, "cluster.servers": 3})
+    assert (summary["state"], summary["samples"]) == ("finished", 40_040)
+    assert project.history().count("resume") == 1
+    whole = (project.folder / "whole" / "model.safetensors").read_bytes()
+    assert (project.out / "model.safetensors").read_bytes() == whole
+    assert len(os.listdir(project.out / "checkpoints")) == 3
+
+
+def test_more_epochs_extend_a_finished_job_with_other_workers(project):
+    project.json("run", "job.yaml")
+    assert "raise training.epochs" in project.refusal("run", "job.yaml")
+    summary = project.json("run", "job.yaml", settings={"training.epochs": 3, "cluster.workers": 3})
+    assert summary["samples"] == 3003
+    assert sum(worker["samples"] for worker in summary["workers"]) == 1001
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model.layers.0.dense.units": 9}, "the checkpoints of another model"),
+        ({"data.test": None}, "but the checkpoint has 1001 and 300"),
+    ],
+)
+def test_another_models_output_is_left_alone(project, change, cause):
+    project.json("run", "job.yaml")
+    before = newest(project).read_bytes()
+    assert cause in project.refusal("run", "job.yaml", settings={**FOREVER, **change})
+    assert newest(project).read_bytes() == before
+
+
+def test_a_damaged_checkpoint_falls_back_loudly_and_never_to_a_fresh_start(project):
+    project.json("run", "job.yaml", settings={"checkpoint": {"every": 20, "keep": 2}})
+    damaged = newest(project)
+    os.truncate(damaged, 1000)
+    done = project.weir("export", "job.yaml", "-o", "older")
+    assert (done.returncode, done.stderr.count("is damaged")) == (0, 1)
+    done = project.weir("run", "job.yaml", settings={"training.epochs": 3})
+    assert done.returncode == 0
+    assert f"{damaged.name} is damaged: it is cut short; falling back to" in done.stderr
+
+    for path in (project.out / "checkpoints").glob("*.ckpt"):
+        os.truncate(path, 1000)
+    done = project.weir("run", "job.yaml", settings={"training.epochs": 4})
+    assert done.returncode == 2
+    assert "no checkpoint can be read" in done.stderr.splitlines()[-1]
+
+
+def test_export_writes_the_last_checkpoint_of_a_job_that_is_not_running(project):
+    assert "no job is running" in project.refusal("export", "job.yaml", "-o", "model", status=1)
+    interrupt(project, FOREVER, "stop")
+    assert project.json("export", "job.yaml", "-o", "model")["source"].endswith(".ckpt")
+    stopped = (project.out / "model.safetensors").read_bytes()
+    assert (project.folder / "model").read_bytes() == stopped
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small disk needs root")
+def test_a_full_disk_is_reported_and_training_goes_on(project):
+    folder = project.out / "checkpoints"
+    folder.mkdir(parents=True)
+    mount = 'mount -t tmpfs -o size=64k none "$0" && exec "$@"'
+    if subprocess.run(["unshare", "--mount", "true"]).returncode != 0:
+        pytest.skip("this machine has no mount namespaces")
+    cluster = project.cluster({"checkpoint.every": 50}, start=False)
+    shard = cluster.start("shard 0", prefix=["unshare", "--mount", "sh", "-c", mount, str(folder)])
+    for name in ["shard 1", *cluster.workers]:
+        cluster.start(name)
+    wait_for(lambda: "no checkpoint was written" in shard.log)
+    assert "No space left on device" in shard.log
+    done = cluster.ask("stop")
+    assert (done.returncode, "the job goes on" in done.stderr) == (1, True)
+    cluster.await_training(2, steps=20)
+    assert scrape(shard.metrics_url())["weir_checkpoint_failures_total"] >= 2
+
+
+def test_a_checkpoint_of_format_1_exports_and_resumes(project):
+    shutil.copytree(ROOT / "tests" / "fixtures" / "checkpoint-v1", project.folder / "old")
+    job = "old/job.yaml"
+    project.json("export", job, "-o", "model")
+    assert (project.folder / "model").read_bytes() == (
+        project.folder / "old" / "out" / "model.safetensors"
+    ).read_bytes()
+    done = project.weir("run", job, settings={"training.epochs": 4})
+    assert done.returncode == 0
+    assert "resuming from old/out/checkpoints/00000001.ckpt, after 24 samples" in done.stderr
+    assert "empty residual" not in done.stderr

@@ -1,0 +1,136 @@
+"""Real daemons that are killed, frozen and told to leave."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from cluster import Cluster, scrape
+from harness import ROOT, wait_for
+
+MODES = ["sync", "ssp", "async"]
+
+
+def test_the_main_job_learns_though_every_daemon_is_killed_and_one_frozen(tmp_path):
+    settings = {"cluster.worker_timeout": "2s"}
+    with Cluster(ROOT / "examples" / "fashion.yaml", tmp_path, 2, 4, settings) as cluster:
+        cluster.start_all()
+        cluster.await_training(4)
+        cluster.signal("worker 0", signal.SIGSTOP)
+        cluster.await_training(3)
+        cluster.signal("worker 0", signal.SIGCONT)
+        for name in cluster.shards + cluster.workers:
+            cluster.await_training(4)
+            cluster.kill_and_restart(name)
+        summary = cluster.finish()
+    assert (summary["state"], summary["samples"]) == ("finished", 360_000)
+    assert summary["test_accuracy"] >= 0.88
+    assert len(cluster.events("recovery")) == 3  # shard 1 is first seen again by the new shard 0
+    assert not cluster.events("resume")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_workers_join_and_leave_and_all_end_well(project, mode):
+    cluster = project.cluster({"consistency.mode": mode})
+    cluster.start("worker late")
+    cluster.await_training(3)
+    cluster.signal("worker 0", signal.SIGTERM)
+    assert cluster.daemons.pop("worker 0").wait() == 75
+    status = cluster.await_training(2)
+    assert sorted(worker["name"] for worker in status["workers"]) == ["1", "late"]
+    assert cluster.ask("stop").returncode == 0
+    assert cluster.finish()["test_accuracy"] > 0.9
+    assert "checksum" not in cluster.daemons["worker late"].log
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("shard", ["shard 0", "shard 1"])
+def test_a_killed_shard_recovers_without_its_disk(project, mode, shard):
+    cluster = project.cluster({"consistency.mode": mode})
+    before = cluster.await_training(2, steps=100)
+    cluster.signal(shard, signal.SIGKILL)
+    cluster.daemons[shard].wait()
+    if shard == "shard 0":
+        shutil.rmtree(project.out)
+    cluster.start(shard)
+    after = cluster.await_status(lambda status: status["state"] == "running")
+    assert after["steps"] > before["steps"] - 20
+    cluster.await_training(2)
+    assert "has recovered its weights" in cluster.daemons[shard].log
+    assert cluster.ask("stop").returncode == 0
+    assert cluster.finish()["train_seconds"] > before["train_seconds"]
+
+
+@pytest.mark.parametrize("victim", ["shard 0", "shard 1", "worker 0"])
+def test_a_frozen_daemon_is_named_and_comes_back(project, victim):
+    cluster = project.cluster({"cluster.worker_timeout": "1s"})
+    cluster.signal(victim, signal.SIGSTOP)
+    witness = cluster.daemons["shard 0" if victim == "worker 0" else "worker 1"]
+    wait_for(lambda: f"lost {victim}" in witness.log and "silent for 1s" in witness.log)
+    cluster.signal(victim, signal.SIGCONT)
+    cluster.await_training(2, steps=20)
+    assert cluster.ask("stop").returncode == 0
+    cluster.finish()
+
+
+@pytest.mark.parametrize("shard", ["shard 0", "shard 1"])
+def test_a_shard_that_is_told_to_leave_checkpoints_and_the_job_waits_for_it(project, shard):
+    cluster = project.cluster({})
+    cluster.signal(shard, signal.SIGTERM)
+    assert cluster.daemons[shard].wait() == 75
+    assert cluster.events("checkpoint")
+    cluster.start(shard)
+    cluster.await_training(2, steps=20)
+    assert not cluster.events("resume")
+
+
+@pytest.mark.parametrize("shard", [0, 1])
+def test_everyone_gives_up_on_a_shard_that_never_returns_and_names_it(project, shard):
+    cluster = project.cluster({"cluster.start_timeout": "3s"})
+    cluster.signal(f"shard {shard}", signal.SIGKILL)
+    del cluster.daemons[f"shard {shard}"]
+    address = cluster.settings["cluster.servers"][shard]
+    for daemon in cluster.daemons.values():
+        assert daemon.wait() == 1
+        assert f"gave up after waiting 3s for shard {shard} at {address}" in daemon.log
+
+
+def test_without_workers_the_job_checkpoints_and_returns_there_if_a_shard_dies(project):
+    cluster = project.cluster({})
+    cluster.await_training(2, steps=50)
+    for name in cluster.workers:
+        cluster.signal(name, signal.SIGKILL)
+    saved = cluster.await_status(lambda status: "checkpoint_samples" in status)
+    assert saved["waiting_for"] == "1 of at least 1 workers"
+    assert scrape(cluster.daemons["shard 0"].metrics_url())["weir_workers"] == 0
+    cluster.kill_and_restart("shard 1")
+    cluster.start("worker 0")
+    cluster.await_training(1)
+    assert [line["samples"] for line in cluster.events("resume")] == [saved["checkpoint_samples"]]
+
+
+@pytest.mark.parametrize(("child", "name"), [(0, "shard 0"), (1, "shard 1"), (3, "worker 1")])
+def test_run_restarts_a_killed_daemon(project, child, name):
+    run = project.start("run", "--restart", settings={"training.epochs": 10**6})
+    project.await_status(lambda status: status["steps"] > 50)
+    os.kill(run.children()[child], signal.SIGKILL)
+    wait_for(lambda: f"{name} was ended by signal 9" in run.log)
+    steps = project.await_status(lambda status: status["steps"] > 50)["steps"]
+    project.await_status(lambda status: status["steps"] > steps and len(status["workers"]) == 2)
+    project.json("stop", "job.yaml")
+    assert run.wait() == 0
+    assert project.history().count("start") == 1
+
+
+def test_run_restarts_a_shard_only_ten_times(project):
+    run = project.start("run", settings={"training.epochs": 10**6, "cluster.servers": 1})
+    project.await_status(lambda status: status["steps"] > 0)
+    shard, *workers = run.children()
+    for count in range(1, 11):
+        os.kill(shard, signal.SIGKILL)
+        wait_for(lambda count=count: f"({count} of at most 10 times)" in run.log)
+        (shard,) = wait_for(lambda: set(run.children()) - set(workers))
+    os.kill(shard, signal.SIGKILL)
+    assert run.wait() == 1
+    assert run.log.splitlines()[-1].startswith("weir: shard 0 was ended by signal 9")

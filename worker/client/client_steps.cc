@@ -1,0 +1,129 @@
+// What a client does with a seat.
+#include <algorithm>
+#include <cmath>
+
+#include "worker/client/client.h"
+
+namespace weir {
+namespace {
+
+constexpr int kMostSkipsInARow = 10;
+
+}  // namespace
+
+Client::State Client::state() const {
+  if (ended_) return State::kEnded;
+  if (current_) return State::kStepping;
+  const Roster& roster = memory_.roster;
+  const bool evaluates =
+      roster.evaluator == hello_.id && evaluated_ != roster.mark.id && AtFinalMark();
+  return evaluates || MayStep() ? State::kReady : State::kWaiting;
+}
+
+bool Client::MayStep() const {
+  if (!seated_ || leases_.empty() ||
+      !std::ranges::all_of(paces_, [](const Pace& pace) { return pace.clock.has_value(); }))
+    return false;
+  return step_ - Acked() < job_.consistency.window() && job_.consistency.Allows(step_ + 1, Clock());
+}
+
+int64_t Client::Acked() const { return std::ranges::min(paces_, {}, &Pace::acked).acked; }
+int64_t Client::Clock() const {
+  return std::ranges::min(paces_, {}, &Pace::clock).clock.value_or(0);
+}
+
+bool Client::settled() const {
+  return !seated_ || std::ranges::all_of(paces_, [&](const Pace& pace) {
+    return !pace.clock || pace.acked >= last_with_samples_;
+  });
+}
+
+StatusOr<Lease> Client::BeginStep(double now) {
+  Require(state() == State::kReady, "a step begins only when it is allowed");
+  step_began_ = now;
+  evaluating_ = !MayStep();
+  if (evaluating_) {
+    evaluated_ = memory_.roster.mark.id;
+    return current_.emplace(Lease{.evaluate = true});
+  }
+  WEIR_TRY(replica_.Refresh());
+  saved_slot_.reset();
+  if (to_save_.id != 0 && step_ >= to_save_.step) {
+    if (state_dir_ != nullptr) state_dir_->Save(to_save_, slot_, replica_);
+    to_save_ = {};
+  }
+  staleness_ = std::max<int64_t>(step_ - Clock(), 0);
+  current_ = leases_.front();
+  leases_.pop_front();
+  return *current_;
+}
+
+std::optional<Lease> Client::NextLease() const {
+  return leases_.empty() ? std::nullopt : std::optional(leases_.front());
+}
+
+void Client::TellScore(double loss, std::optional<double> accuracy) {
+  outbox_.push_back({kCoordinator, Evaluation{current_.value().begin, loss, accuracy,
+                                              evaluating_ ? evaluated_ : 0}});
+}
+
+Status Client::FinishStep(const double* loss, double now) {
+  const Lease lease = std::exchange(current_, std::nullopt).value();
+  if (evaluating_) {
+    TellReport();
+    return OkStatus();
+  }
+  Push push{.ticket = ticket_, .step = step_ + 1, .staleness = staleness_};
+  std::vector<Payload> payloads;
+  if (lease.count == 0) {
+    payloads = replica_.ReleaseNothing();
+  } else {
+    WEIR_TRY(Release(lease, loss, push, payloads));
+    push.seconds = step_seconds_ = static_cast<float>(now - step_began_);
+    last_with_samples_ = push.step;
+  }
+  ++step_;
+  // The other shards must know of every seat that this step depends on before they fold it.
+  const bool forward = std::exchange(forwarded_, memory_.roster.version) != memory_.roster.version;
+  for (PeerId shard = 0; shard < payloads.size(); ++shard) {
+    if (forward && shard != 0) outbox_.push_back({shard, memory_.roster});
+    push.payload = std::move(payloads[shard]);
+    outbox_.push_back({shard, push});
+    push.seconds = 0;
+  }
+  if (skips_in_a_row_ >= kMostSkipsInARow)
+    return Diverged(fmt::format("the loss or the gradient was not finite in {} steps in a row",
+                                skips_in_a_row_));
+  Advance(now);
+  return OkStatus();
+}
+
+Status Client::Release(const Lease& lease, const double* loss, Push& push,
+                       std::vector<Payload>& payloads) {
+  const double rate = plan_.value().RateAt(lease.begin);
+  WEIR_ASSIGN(payloads, replica_.Release(loss, lease.share, rate));
+  const StepSums& sums = replica_.stats().sums;
+  if (!sums.finite()) {
+    push.skipped = true;
+    ++skipped_steps_;
+    if (skips_in_a_row_++ == 0) {
+      notes_.warnings.push_back(
+          fmt::format("skipped the {} samples from position {}: their {} is not finite",
+                      lease.count, lease.begin, std::isfinite(sums.loss) ? "gradient" : "loss"));
+    }
+    return OkStatus();
+  }
+  skips_in_a_row_ = 0;
+  loss_ = sums.loss / static_cast<double>(lease.count);
+  push.samples = lease.count;
+  push.loss = static_cast<float>(std::clamp(*loss_, -1e38, 1e38));
+  if (job_.training.optimizer.placement == Placement::kShard) {
+    push.share = lease.share;
+    push.rate = static_cast<float>(rate);
+  }
+  ++report_.steps;
+  report_.samples += lease.count;
+  return OkStatus();
+}
+
+}  // namespace weir

@@ -1,0 +1,75 @@
+#include "worker/client/state_dir.h"
+
+namespace weir {
+
+// One more is kept than on shard 0, because the newest may belong to a checkpoint that failed.
+StateDir::StateDir(const Job& job, Manifest manifest, std::shared_ptr<Disk> disk, Executor executor)
+    : job_(job),
+      manifest_(std::move(manifest)),
+      shelf_(std::move(disk), job.checkpoint.keep + 1, std::move(executor)) {}
+
+bool StateDir::AwaitDisk(size_t most_queued) {
+  if (shelf_.Await(most_queued, job_.cluster.step_timeout_seconds)) return true;
+  warnings_.emplace_back("this worker's state was not saved: its disk does not answer");
+  return false;
+}
+
+void StateDir::Save(const Mark& mark, int64_t slot, Replica& replica) {
+  if (!mark.final && shelf_.queued() > 0) return;  // one copy in memory is the bound
+  const CheckpointInfo info{.id = mark.id,
+                            .slot = slot,
+                            .optimizer = OptimizerKind(job_),
+                            .optimizer_steps = replica.optimizer_steps(),
+                            .arrays = BlockStore::SavedArrays(job_, /*worker=*/true),
+                            .manifest = manifest_};
+  shelf_.Begin();
+  for (size_t id = 0; id < replica.store().blocks().size(); ++id) {
+    if (mark.final && !AwaitDisk(kFetchWindow)) return;
+    for (const ArrayKind array : info.arrays)
+      shelf_.Append({id, array, 0, MakePayload(replica.store().Read(id, array))});
+  }
+  shelf_.Commit(info);
+  writing_ = mark.id;
+  if (mark.final) AwaitDisk(0);
+}
+
+std::optional<int64_t> StateDir::Load(uint64_t checkpoint, Replica& replica) {
+  std::string cause = "none is of the job's checkpoint";
+  for (const std::string& name :
+       CheckpointNames(*shelf_.disk()).value_or(std::vector<std::string>())) {
+    const StatusOr<CheckpointReader> reader = CheckpointReader::Open(shelf_.disk(), name);
+    if (reader.ok() && reader->info().id != checkpoint) continue;
+    const StatusOr<int64_t> slot = reader.ok() ? Load(*reader, replica) : reader.status();
+    if (slot.ok()) return *slot;
+    replica.ForgetOwnState();
+    cause = fmt::format("{} cannot be used: {}", name, Reason(slot.status()));
+  }
+  warnings_.push_back(fmt::format(
+      "this worker resumes with an empty residual and optimizer; of the files in {}, {}",
+      shelf_.disk()->PathOf(""), cause));
+  return std::nullopt;
+}
+
+StatusOr<int64_t> StateDir::Load(const CheckpointReader& reader, Replica& replica) const {
+  const CheckpointInfo& info = reader.info();
+  if (info.optimizer != OptimizerKind(job_)) return Failed("it is of {}", info.optimizer);
+  for (size_t id = 0; id < replica.store().blocks().size(); ++id) {
+    for (const ArrayKind array : BlockStore::SavedArrays(job_, /*worker=*/true)) {
+      WEIR_ASSIGN(const std::string bytes, reader.Read(id, array));
+      WEIR_TRY(replica.store().Write(id, array, bytes));
+    }
+  }
+  replica.set_optimizer_steps(info.optimizer_steps);
+  return info.slot;
+}
+
+std::vector<std::string> StateDir::TakeWarnings() {
+  if (const auto result = writing_ != 0 ? shelf_.Result(writing_) : std::nullopt) {
+    if (!result->ok())
+      warnings_.push_back("this worker's state was not saved: " + Reason(result->status()));
+    writing_ = 0;
+  }
+  return std::exchange(warnings_, {});
+}
+
+}  // namespace weir

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "common/checkpoint/shelf.h"
+#include "worker/client/replica.h"
+
+namespace weir {
+
+// A worker's own part of the job's checkpoints: its slot, residual and optimizer.
+class StateDir {
+ public:
+  // `job` must outlive the object.
+  StateDir(const Job& job, Manifest manifest, std::shared_ptr<Disk> disk, Executor executor);
+
+  // Returns once the state is copied or, for a final mark, written.
+  void Save(const Mark& mark, int64_t slot, Replica& replica);
+
+  // Returns the slot that the worker had at that checkpoint, or nothing if its state is not here.
+  std::optional<int64_t> Load(uint64_t checkpoint, Replica& replica);
+
+  std::vector<std::string> TakeWarnings();
+
+ private:
+  bool AwaitDisk(size_t most_queued);
+  StatusOr<int64_t> Load(const CheckpointReader& reader, Replica& replica) const;
+
+  const Job& job_;
+  Manifest manifest_;
+  Shelf shelf_;
+
+  uint64_t writing_ = 0;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace weir

@@ -1,0 +1,108 @@
+#include "worker/client/subscription.h"
+
+namespace weir {
+
+Subscription::Subscription(int shard, Replica& replica, std::vector<Envelope>& outbox)
+    : shard_(shard),
+      replica_(&replica),
+      outbox_(&outbox),
+      log_(replica.store().weights_of(shard)) {}
+
+void Subscription::Call(const std::function<Hello()>& hello, double now) {
+  if (!redial_.Due(now)) return;
+  Hello message = hello();
+  message.shard = shard_;
+  message.version = version_;
+  message.whole = whole();
+  Send(std::move(message));
+}
+
+void Subscription::OnLost() {
+  redial_.Lose();
+  target_.reset();
+  final_mark_ = 0;
+  unreported_bytes_ = 0;
+}
+
+void Subscription::OnWelcome(const Welcome& welcome) {
+  target_ = welcome.version;
+  final_mark_ = 0;
+  asked_.clear();
+  if (!welcome.download) return;
+  version_ = welcome.version;
+  log_.Clear();
+  const std::vector<size_t>& ids = replica_->store().ids_of(shard_);
+  missing_ = {ids.begin(), ids.end()};
+  downloading_ = !missing_.empty();
+  AskMore();
+}
+
+Status Subscription::OnReplay(const Replay& replay) {
+  if (!target_ || replay.from != version_ || replay.to > *target_)
+    return Failed("it replayed an update out of turn");
+  Count(replay.payload);
+  return Apply(replay);
+}
+
+Status Subscription::OnUpdate(const Update& update) {
+  Version next = version_;
+  next.number += Bytes(update.payload).empty() ? 0 : 1;
+  if (!target_ || version_ < *target_ || update.number != next.number)
+    return Failed("update {} came after {}", update.number, version_.number);
+  if (next != version_) WEIR_TRY(Apply({version_, next, update.payload}));
+  Count(update.payload);
+  final_mark_ = update.final;
+  for (const Checksum& checksum : update.checksums) {
+    if (!missing_.contains(checksum.block)) WEIR_TRY(replica_->StartCheck(shard_, checksum));
+  }
+  return update.final != 0 ? replica_->FinishChecks() : OkStatus();
+}
+
+Status Subscription::Apply(const Replay& step) {
+  WEIR_TRY(replica_->Apply(shard_, step.payload));
+  version_ = step.to;
+  log_.Append(step);
+  return OkStatus();
+}
+
+void Subscription::Count(const Payload& payload) {
+  unreported_bytes_ += BacklogBytes(payload);
+  if (unreported_bytes_ >= kAppliedNoticeBytes) Send(Applied{std::exchange(unreported_bytes_, 0)});
+}
+
+Status Subscription::OnBlockData(const BlockData& data) {
+  Count(data.payload);
+  if (!target_ || asked_.erase(data.block) == 0) return OkStatus();
+  WEIR_TRY(replica_->Replace(shard_, data));
+  missing_.erase(data.block);
+  downloading_ = downloading_ && !missing_.empty();
+  AskMore();
+  return OkStatus();
+}
+
+bool Subscription::Mend(size_t block) {
+  if (!missing_.insert(block).second) return false;
+  AskMore();
+  return true;
+}
+
+void Subscription::AskMore() {
+  for (auto next = missing_.begin();
+       target_ && next != missing_.end() && asked_.size() < kFetchWindow; ++next) {
+    if (asked_.insert(*next).second) Send(Fetch{*next});
+  }
+}
+
+// The shard has not welcomed this link, so the replica stands still at the version of its Hello.
+Status Subscription::OnFetch(const Fetch& fetch) {
+  WEIR_TRY(replica_->CheckOwner(shard_, fetch.block));
+  Send(BlockData{fetch.block, ArrayKind::kWeights, fetch.tag,
+                 MakePayload(replica_->store().Read(fetch.block, ArrayKind::kWeights))});
+  return OkStatus();
+}
+
+void Subscription::OnFetchLog(const FetchLog& fetch) {
+  for (Replay& replay : log_.Since(fetch.since)) Send(std::move(replay));
+}
+
+}  // namespace weir

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <set>
+
+#include "common/protocol/calling.h"
+#include "common/protocol/update_log.h"
+#include "worker/client/replica.h"
+
+namespace weir {
+
+// Keeps the replica's part of one shard in step with that shard, across lost links, and hands it to
+// a process of the shard that has no weights.
+class Subscription {
+ public:
+  // `replica` and `outbox` must outlive the subscription.
+  Subscription(int shard, Replica& replica, std::vector<Envelope>& outbox);
+
+  // Sends `hello`, with this part's state, if the shard has to be called now.
+  void Call(const std::function<Hello()>& hello, double now);
+  void OnLost();
+
+  // The failure says which rule the shard broke.
+  void OnWelcome(const Welcome& welcome);
+  Status OnReplay(const Replay& replay);
+  Status OnUpdate(const Update& update);
+  Status OnBlockData(const BlockData& data);
+  Status OnFetch(const Fetch& fetch);
+  void OnFetchLog(const FetchLog& fetch);
+
+  // Fetches a block that did not match its checksum. Returns false if it is on its way already.
+  bool Mend(size_t block);
+
+  bool linked() const { return redial_.linked(); }
+  bool welcomed() const { return target_.has_value(); }
+  // Every block is at version(), and updates arrive.
+  bool current() const { return target_ && version_ >= *target_ && !downloading_; }
+  bool whole() const { return missing_.empty(); }
+  const Version& version() const { return version_; }
+  // The final mark that the last update named, or 0.
+  uint64_t final_mark() const { return final_mark_; }
+
+ private:
+  Status Apply(const Replay& step);
+  void Count(const Payload& payload);
+  void AskMore();
+  void Send(Message message) {
+    outbox_->push_back({static_cast<PeerId>(shard_), std::move(message)});
+  }
+
+  int shard_;
+  Replica* replica_;
+  std::vector<Envelope>* outbox_;
+  Redial redial_;
+  std::optional<Version> target_;  // the Welcome's, on the present link
+  Version version_;
+  UpdateLog log_;
+  uint64_t final_mark_ = 0;
+  int64_t unreported_bytes_ = 0;  // applied since the last Applied
+
+  // Updates are added to these too, which does no harm: a block that arrives replaces it all.
+  std::set<size_t> missing_;
+  std::set<size_t> asked_;
+  bool downloading_ = false;
+};
+
+}  // namespace weir
