@@ -35,6 +35,10 @@ Status Supervisor::Run() {
     }
     if (outcome_ || (started_ && !display_.due())) continue;
     const StatusOr<JobStatus> status = coordinator_->GetStatus(kStatusSeconds);
+    // A channel that has failed may take seconds to try again.
+    if (!status.ok()) {
+      WEIR_ASSIGN(coordinator_, Control::Open(job_, job_.cluster.servers[0]));
+    }
     started_ = started_ || (status.ok() && status->state == "running");
     if (status.ok() && display_.due()) display_.Show(ProgressLine(*status));
   }
@@ -56,6 +60,9 @@ void Supervisor::Poll() {
   for (const std::string& line : news.lines) display_.Say(line);
   for (const Children::Exit& exit : news.exits) {
     if (!outcome_) OnExit(exit);
+    // The others pass shard 0's reason on, but not its exit status.
+    if (exit.id == 0 && outcome_ && Reason(*outcome_) == Reason(exit.outcome))
+      outcome_ = outcome_->ok() ? OkStatus() : exit.outcome;
   }
 }
 
@@ -101,10 +108,12 @@ void Supervisor::Stop(const Status& outcome) {
   if (started_)
     display_.Say("stopping at a checkpoint" +
                  std::string(LeaveRequested() ? "; another signal ends the job at once" : ""));
-  stop_ = std::async(std::launch::async,
-                     [this, reason = LeaveRequested() ? "a signal to weir run" : Reason(outcome)] {
-                       return coordinator_->Stop(reason).status();
-                     });
+  stop_ = std::async(
+      std::launch::async,
+      [this, reason = LeaveRequested() ? "a signal to weir run" : Reason(outcome)]() -> Status {
+        WEIR_ASSIGN(const auto control, Control::Open(job_, job_.cluster.servers[0]));
+        return control->Stop(reason).status();
+      });
 }
 
 void Supervisor::AwaitExits(double seconds) {

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "common/device/block_store.h"
 #include "common/device/cpu_device.h"
 #include "selftest/local_cluster.h"
@@ -23,6 +25,23 @@ TEST_CASE("a job with one worker on the device and one on the CPU learns, with e
   CHECK(result.summary.test_accuracy.value() > 0.85);
   CHECK(result.checksum_mismatches == 0);  // or equal replicas would prove nothing
   for (const std::vector<float>& replica : result.replicas) CHECK((replica == result.weights));
+}
+
+TEST_CASE("rebasing makes the lookahead weights plus residual, and sends nothing", "[device]") {
+  const Job job = SmallJob({GENERATE("compression.ratio=50", "compression.type=none"),
+                            "training.optimizer.placement=worker"});
+  const TrainingDevice opened = Must(TryTestDevice());
+  const auto store = Must(
+      BlockStore::Create(job, SmallData(job, 10).manifest, BlockStore::kAllShards, *opened.device));
+  const std::string weights = store->Read(0, ArrayKind::kWeights);
+  Must(store->Write(0, ArrayKind::kResidual, weights));
+  Must(store->Rebase());
+  CHECK((store->Read(0, ArrayKind::kResidual) == weights));
+  std::vector<float> doubled(weights.size() / sizeof(float));
+  std::memcpy(doubled.data(), weights.data(), weights.size());
+  for (float& value : doubled) value *= 2;
+  CHECK(std::memcmp(store->Read(0, ArrayKind::kLookahead).data(), doubled.data(), weights.size()) ==
+        0);
 }
 
 TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "[device]") {

@@ -7,6 +7,7 @@
 #include <grpcpp/security/server_credentials.h>
 
 #include <array>
+#include <cstdlib>
 #include <mutex>
 
 #include "common/base/log.h"
@@ -47,6 +48,9 @@ constexpr std::array kDialling = {
 void PrepareGrpc() {
   static std::once_flag once;
   std::call_once(once, [] {
+    // The system's resolver, as for listening. gRPC's own waits for a DNS server that is down even
+    // when /etc/hosts has the name.
+    setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
     gpr_set_log_function([](gpr_log_func_args* entry) {
       LogLine(LogLevel::kDebug, std::string("gRPC: ") + entry->message);
     });

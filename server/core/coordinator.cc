@@ -151,7 +151,7 @@ void Coordinator::Complete(PeerId peer, Update& update, double now) {
   if (!dealer_ || worker == nullptr) return;
   update.leases = dealer_->Deal(worker->id, update);
   update.position = dealer_->position();
-  if (now >= totals_sent_ + 1) totals_sent_ = now;
+  if (now >= totals_sent_ + 1 && ledger_.totals().train_seconds > 0) totals_sent_ = now;
   if (now == totals_sent_) update.totals = ledger_.totals();
 }
 
@@ -185,6 +185,7 @@ Status Coordinator::Begin(double now) {
     age_.Reset();
     awaits_callers_ = true;
   } else {
+    if (charter.era != 0) PublishRoster(now);  // a worker that has just come may have the weights
     const auto stranded = [&](const Fleet::Place& place) {
       return place.standing.stranded == roster_.version;
     };

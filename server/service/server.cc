@@ -102,6 +102,11 @@ class Server final : private Queries {
     }
     const Status outcome = node_->outcome().value();
     hub_.Close(outcome.ok() ? job_.cluster.worker_timeout_seconds : kFailureFarewellSeconds);
+    // Whoever stopped the job may start it again at once, so the folder has to be free.
+    output_.reset();
+    if (!stoppers_.empty())
+      AnswerStoppers(outcome.ok() ? StatusOr<JobStatus>(node_->coordinator()->Summary(outcome))
+                                  : Failed("{}", Reason(outcome)));
     return outcome;
   }
 
@@ -124,12 +129,9 @@ class Server final : private Queries {
     for (const Outbox::Note& note : outbox.notes)
       LogLine(note.warning ? LogLevel::kWarning : LogLevel::kInfo, note.text);
     for (const std::string& line : outbox.history) Warn(output_.value().AppendHistory(line));
-    if (const std::optional<Status>& outcome = node_->outcome(); outcome && output_) {
-      const JobStatus summary = node_->coordinator()->Summary(*outcome);
-      if (node_->coordinator()->started() && !IsReplacement(*outcome))
-        Warn(output_->WriteSummary(summary));
-      AnswerStoppers(outcome->ok() ? StatusOr<JobStatus>(summary) : Failed("{}", Reason(*outcome)));
-    }
+    const std::optional<Status>& outcome = node_->outcome();
+    if (outcome && output_ && node_->coordinator()->started() && !IsReplacement(*outcome))
+      Warn(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
     for (const Envelope& envelope : outbox.messages) hub_.Send(envelope);
   }
 

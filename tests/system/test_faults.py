@@ -26,7 +26,7 @@ def test_the_main_job_learns_though_every_daemon_is_killed_and_one_frozen(tmp_pa
         summary = cluster.finish()
     assert (summary["state"], summary["samples"]) == ("finished", 360_000)
     assert summary["test_accuracy"] >= 0.88
-    assert len(cluster.events("recovery")) == 3  # shard 1 is first seen again by the new shard 0
+    assert len(cluster.events("recovery")) == 2
     assert not cluster.events("resume")
 
 

@@ -88,12 +88,12 @@ class TestSeparateHosts:
                 names.write_text(f"{made[zero].address} zero.test\n{made[one].address} one.test\n")
 
             def steps_beyond(steps):
-                def seated():
+                def beyond():
                     lines = cluster.events("progress")
                     return lines and lines[-1]["steps"] > steps and lines[-1]["steps"]
 
-                wait_for((project.out / "history.jsonl").exists)
-                return wait_for(seated)
+                wait_for((project.out / "history.jsonl").exists, 15)
+                return wait_for(beyond, 30)
 
             yield cluster, made, start, point, steps_beyond
 
