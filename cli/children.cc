@@ -34,6 +34,8 @@ Status Children::Start(size_t id, const std::string& name,
     words.push_back(const_cast<char*>(argument.c_str()));
   words.push_back(nullptr);
 
+  // The program may have been replaced since this process began.
+  const char* file = access(program.c_str(), X_OK) == 0 ? program.c_str() : "/proc/self/exe";
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return Failed("cannot start {}: {}", name, SystemError());
   Descriptor reading(ends[0]);
@@ -46,10 +48,10 @@ Status Children::Start(size_t id, const std::string& name,
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGINT);
+    sigaddset(&blocked, SIGHUP);
     sigprocmask(SIG_BLOCK, &blocked, nullptr);
     // The parent may have died before that took effect.
-    if (getppid() == parent && dup2(writing.get(), STDERR_FILENO) >= 0)
-      execv(words[0], words.data());
+    if (getppid() == parent && dup2(writing.get(), STDERR_FILENO) >= 0) execv(file, words.data());
     _exit(1);
   }
   children_[id] = {name, pid, std::move(reading)};
@@ -107,6 +109,15 @@ Children::Exit Children::Reap(size_t id, const Child& child) {
     reason = child.name + " was told to leave";
   return {id, false, OutcomeOfExit(WEXITSTATUS(how), reason)};
 }
+
+bool Children::Frozen(size_t id) const {
+  if (!running(id)) return false;
+  const std::string stat =
+      ReadFile(fmt::format("/proc/{}/stat", children_.at(id).pid), 1 << 16).value_or("");
+  return stat.rfind(") T") == stat.rfind(')') && !stat.empty();
+}
+
+void Children::Kill(size_t id) { kill(children_.at(id).pid, SIGKILL); }
 
 void Children::Signal(int signal) {
   for (const auto& [id, child] : children_) kill(child.pid, signal);

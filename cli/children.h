@@ -11,8 +11,8 @@
 namespace weir {
 
 // Other processes of this program. None outlives this object, nor this process if it is killed.
-// They never see SIGINT, so that Ctrl-C is the parent's to act on. Start them from the main thread:
-// the kernel ends a child when the thread that made it ends.
+// They never see SIGINT or SIGHUP, so the terminal is the parent's to act on. Start them from the
+// main thread: the kernel ends a child when the thread that made it ends.
 class Children {
  public:
   struct Exit {
@@ -36,6 +36,8 @@ class Children {
   News Poll(double seconds);
 
   void Signal(int signal);
+  bool Frozen(size_t id) const;
+  void Kill(size_t id);
   bool running(size_t id) const { return children_.contains(id); }
   bool empty() const { return children_.empty(); }
 

@@ -11,6 +11,7 @@ namespace weir {
 
 struct Arguments {
   std::string job;
+  std::string snapshot;  // a file with the job's text as it was when `weir run` began
   std::vector<std::string> overrides;
   bool json = false;
   bool restart = false;

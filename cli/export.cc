@@ -36,7 +36,14 @@ StatusOr<Exported> Export(const Arguments& arguments) {
     return ExportCheckpoint(arguments, description.status());
   }
   description->servers[description->shard] = running->address;  // known to work from here
-  WEIR_TRY(GatherModel(running->job, *description, arguments.output));
+  WEIR_TRY(CheckSameJob(arguments, *running, *description));
+  if (const Status gathered = GatherModel(running->job, *description, arguments.output);
+      !gathered.ok()) {
+    if (absl::IsInvalidArgument(gathered) || !arguments.server.empty()) return gathered;
+    StatusOr<Exported> saved = ExportCheckpoint(arguments, gathered);
+    if (saved.ok()) LogWarning("{}, so this is the last checkpoint's model", Reason(gathered));
+    return saved;
+  }
   return Exported{description->manifest.parameters(), "the running job"};
 }
 

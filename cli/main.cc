@@ -132,6 +132,7 @@ class CommandLine {
   }
 
   void AddDaemonOptions(CLI::App& app) {
+    app.add_option("--snapshot", arguments_.snapshot)->group("");
     app.add_option("--metrics-port", arguments_.metrics_port, "0 picks a free one, which is logged")
         ->check(CLI::Range(0, 65535))
         ->capture_default_str();

@@ -1,5 +1,6 @@
+#include <sys/mman.h>
+
 #include <algorithm>
-#include <filesystem>
 
 #include "cli/supervisor.h"
 #include "cli/support.h"
@@ -53,7 +54,8 @@ std::vector<std::string> DaemonArguments(const Job& job, const Arguments& argume
   if (job.training.threads == 0) {
     overrides.push_back(fmt::format("training.threads={}", CoresEach(job.cluster.workers)));
   }
-  std::vector<std::string> words = {command, arguments.job, "--log-level=warning"};
+  std::vector<std::string> words = {command, arguments.job, "--log-level=warning",
+                                    "--snapshot=" + arguments.snapshot};
   for (const std::string& assignment : overrides) words.push_back("--set=" + assignment);
   return words;
 }
@@ -81,31 +83,36 @@ std::vector<Supervisor::Daemon> Daemons(const Job& job, const Arguments& argumen
   return daemons;
 }
 
-Status RunJob(Job& job, const Arguments& arguments) {
-  WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
-  ProgressDisplay display;
-  WEIR_TRY(Preflight(job, arguments, display));
-  if (LeaveRequested()) return ToldToLeave();
-  std::vector<ReservedPort> ports;
-  for (int shard = 0; shard < job.cluster.shards; ++shard) {
-    WEIR_ASSIGN(ports.emplace_back(), ReservePort({"127.0.0.1", 0}));
-    job.cluster.servers.push_back(ports.back().address);
-  }
-  return Supervisor(job, Daemons(job, arguments, device), display).Run();
+// Daemons that are restarted must get the job as it was, whatever has become of its file.
+StatusOr<Descriptor> Snapshot(const std::string& text) {
+  Descriptor file(memfd_create("job", 0));
+  if (!file.valid() || !WriteAll(file.get(), text))
+    return Failed("cannot keep a copy of the job: {}", SystemError());
+  return file;
 }
 
 }  // namespace
 
 Status RunCommand(const Arguments& arguments) {
   CatchLeaveSignals();
-  WEIR_ASSIGN(Job job, LoadJob(arguments.job, arguments.overrides));
-  if (std::error_code unused; !std::filesystem::is_regular_file(arguments.job, unused)) {
-    return Invalid("{}: every daemon reads the job, so it has to be a regular file", arguments.job);
-  }
+  WEIR_ASSIGN(const std::string text, ReadFile(arguments.job, kMaxJobBytes));
+  WEIR_ASSIGN(Job job, ParseJob(text, arguments.job, arguments.overrides));
+  WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
   job.cluster.servers.clear();  // a job written for a cluster runs here too, on as many shards
-  WEIR_TRY(RunJob(job, arguments));
-  const JobStatus summary = OutputFolder::ReadSummary(job.output)
-                                .value_or(JobStatus{.name = job.name, .state = "stopped"});
+  std::optional<ProgressDisplay> display(std::in_place);
+  WEIR_TRY(Preflight(job, arguments, *display));
+  if (LeaveRequested()) return ToldToLeave();
+  std::vector<ReservedPort> ports;
+  for (int shard = 0; shard < job.cluster.shards; ++shard) {
+    WEIR_ASSIGN(ports.emplace_back(), ReservePort({"127.0.0.1", 0}));
+    job.cluster.servers.push_back(ports.back().address);
+  }
+  WEIR_ASSIGN(const Descriptor snapshot, Snapshot(text));
+  Arguments passed = arguments;
+  passed.snapshot = fmt::format("/proc/self/fd/{}", snapshot.get());
+  WEIR_ASSIGN(const JobStatus summary,
+              Supervisor(job, Daemons(job, passed, device), *display).Run());
+  display.reset();
   if (arguments.json) return Print(ToJson(summary));
   if (summary.total_steps == 0) return Print(OneLine(job.name) + " has ended without a summary\n");
   return Print(ResultText(summary) + "model: " + OneLine(OutputFolder::ModelPath(job.output)) +

@@ -3,10 +3,11 @@
 #include <csignal>
 
 #include "common/base/process.h"
-#include "common/base/time.h"
+#include "common/base/text.h"
 #include "common/protocol/ending.h"
 #include "common/report/output_folder.h"
 #include "common/report/status_text.h"
+#include "server/service/resume.h"
 
 namespace weir {
 namespace {
@@ -16,36 +17,43 @@ constexpr double kPollSeconds = 0.05;
 constexpr double kStatusSeconds = 0.5;
 // At the end the daemons get this long to go by themselves, and as long again after SIGTERM.
 constexpr double kGraceSeconds = 2;
+constexpr double kFrozenSeconds = 30;
+
+// The least time for a file that is missing.
+std::filesystem::file_time_type WriteTime(const std::string& path) {
+  std::error_code unused;
+  return std::filesystem::last_write_time(path, unused);
+}
 
 }  // namespace
 
-Status Supervisor::Run() {
+StatusOr<JobStatus> Supervisor::Run() {
+  for (const std::string& path :
+       {OutputFolder::SummaryPath(job_.output), OutputFolder::HistoryPath(job_.output)})
+    old_files_[path] = WriteTime(path);
   WEIR_ASSIGN(coordinator_, Control::Open(job_, job_.cluster.servers[0]));
   for (size_t id = 0; id < daemons_.size(); ++id) WEIR_TRY(Start(id));
   while (!outcome_) {
     Poll();
     if (LeaveRequested()) Stop(ToldToLeave());
     if (stop_.valid() && stop_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
-      // Without a stop, each shard still tries for a checkpoint when it is told to leave.
-      if (const Status stopped = stop_.get(); !stopped.ok() && !outcome_) {
-        if (started_) display_.Say("cannot stop the job at one step: " + Reason(stopped));
-        outcome_ = stopping_;
-        children_.Signal(SIGTERM);
-      }
+      if (const Status stopped = stop_.get(); !stopped.ok() && !outcome_) OnStopFailure(stopped);
     }
-    if (outcome_ || (started_ && !display_.due())) continue;
+    KillFrozenShards();
+    if (outcome_ || !display_.due()) continue;
     const StatusOr<JobStatus> status = coordinator_->GetStatus(kStatusSeconds);
     // A channel that has failed may take seconds to try again.
     if (!status.ok()) {
       WEIR_ASSIGN(coordinator_, Control::Open(job_, job_.cluster.servers[0]));
     }
-    started_ = started_ || (status.ok() && status->state == "running");
-    if (status.ok() && display_.due()) display_.Show(ProgressLine(*status));
+
+    if (status.ok()) display_.Show(ProgressLine(*status));
   }
   AwaitExits(kGraceSeconds);
   children_.Signal(SIGTERM);
   AwaitExits(kGraceSeconds);
-  return *outcome_;
+  WEIR_TRY(*outcome_);
+  return NewSummary().value_or(JobStatus{.name = job_.name, .state = "stopped"});
 }
 
 Status Supervisor::Start(size_t id) {
@@ -57,6 +65,7 @@ Status Supervisor::Start(size_t id) {
 
 void Supervisor::Poll() {
   const Children::News news = children_.Poll(kPollSeconds);
+  started_ = started_ || IsNew(OutputFolder::HistoryPath(job_.output));
   for (const std::string& line : news.lines) display_.Say(line);
   for (const Children::Exit& exit : news.exits) {
     if (!outcome_) OnExit(exit);
@@ -70,9 +79,10 @@ void Supervisor::OnExit(const Children::Exit& exit) {
   Daemon& daemon = daemons_[exit.id];
   const bool shard = std::cmp_less(exit.id, job_.cluster.shards);
   const bool left = absl::IsCancelled(exit.outcome);
-  const StatusOr<JobStatus> summary = OutputFolder::ReadSummary(job_.output);
-  const bool finished = summary.ok() && summary->state == "finished";
-  if (exit.id == 0 && (exit.outcome.ok() || (exit.killed && started_ && finished))) {
+  const std::optional<JobStatus> summary = NewSummary();
+  const bool finished = summary && summary->state == "finished";
+  const bool ended = summary && summary->state != "failed" && JobHasEnded(*summary);
+  if (exit.id == 0 && (exit.outcome.ok() || (exit.killed && ended))) {
     outcome_ = finished ? OkStatus() : stopping_.value_or(OkStatus());
   } else if (exit.outcome.ok()) {
     return;  // shard 0 follows
@@ -108,12 +118,57 @@ void Supervisor::Stop(const Status& outcome) {
   if (started_)
     display_.Say("stopping at a checkpoint" +
                  std::string(LeaveRequested() ? "; another signal ends the job at once" : ""));
-  stop_ = std::async(
-      std::launch::async,
-      [this, reason = LeaveRequested() ? "a signal to weir run" : Reason(outcome)]() -> Status {
-        WEIR_ASSIGN(const auto control, Control::Open(job_, job_.cluster.servers[0]));
-        return control->Stop(reason).status();
-      });
+  stop_by_ = Now() + job_.cluster.worker_timeout_seconds;
+  AskToStop();
+}
+
+void Supervisor::AskToStop() {
+  const std::string reason = LeaveRequested() ? "a signal to weir run" : Reason(stopping_.value());
+  stop_ = std::async(std::launch::async, [this, reason]() -> Status {
+    WEIR_ASSIGN(const auto control, Control::Open(job_, job_.cluster.servers[0]));
+    return control->Stop(reason).status();
+  });
+}
+
+// Shard 0 may be coming back. If it cannot checkpoint, the model so far is all that can be kept.
+void Supervisor::OnStopFailure(const Status& failure) {
+  const bool answered = Reason(failure).find(" says: ") != std::string::npos;
+  if (started_ && !answered && Now() < stop_by_) return AskToStop();
+  if (started_) {
+    const StatusOr<Description> description = answered ? coordinator_->Describe() : failure;
+    const std::string path = OutputFolder::ModelPath(job_.output);
+    const Status kept =
+        description.ok() ? GatherModel(job_, *description, path) : description.status();
+    display_.Say("ending the job without a new checkpoint; " +
+                 (kept.ok() ? "its model is in " + path : Reason(kept)));
+  }
+  outcome_ = stopping_;
+  children_.Signal(SIGTERM);
+}
+
+// The job would wait for one until it fails, where a new process can recover.
+void Supervisor::KillFrozenShards() {
+  const double limit = std::min(kFrozenSeconds, job_.cluster.start_timeout_seconds / 2);
+  for (int shard = 0; shard < job_.cluster.shards; ++shard) {
+    WaitTimer& frozen = daemons_[shard].frozen;
+    if (!children_.Frozen(shard)) frozen.Reset();
+    if (frozen.Advance(Now()) < limit) continue;
+    display_.Say(fmt::format("shard {} has been frozen for {}", shard, HumanSeconds(limit)));
+    children_.Kill(shard);
+    frozen.Reset();
+  }
+}
+
+// What an earlier job has left says nothing about this one.
+bool Supervisor::IsNew(const std::string& path) const {
+  return WriteTime(path) != old_files_.at(path) &&
+         WriteTime(path) != std::filesystem::file_time_type::min();
+}
+
+std::optional<JobStatus> Supervisor::NewSummary() const {
+  if (!IsNew(OutputFolder::SummaryPath(job_.output))) return std::nullopt;
+  const StatusOr<JobStatus> summary = OutputFolder::ReadSummary(job_.output);
+  return summary.ok() ? std::optional(*summary) : std::nullopt;
 }
 
 void Supervisor::AwaitExits(double seconds) {

@@ -5,6 +5,7 @@
 
 #include "common/job/load.h"
 #include "common/report/output_folder.h"
+#include "server/service/resume.h"
 
 namespace weir {
 namespace {
@@ -47,7 +48,10 @@ Status Print(std::string_view text) {
 }
 
 StatusOr<Job> LoadJobWithAddresses(const Arguments& arguments) {
-  WEIR_ASSIGN(Job job, LoadJob(arguments.job, arguments.overrides));
+  WEIR_ASSIGN(
+      const std::string text,
+      ReadFile(arguments.snapshot.empty() ? arguments.job : arguments.snapshot, kMaxJobBytes));
+  WEIR_ASSIGN(Job job, ParseJob(text, arguments.job, arguments.overrides));
   if (!job.cluster.servers.empty()) return job;
   return Invalid(
       "{}: cluster.servers: a count only serves `weir run`; list the addresses, as in "
@@ -61,6 +65,13 @@ StatusOr<RunningJob> FindRunningJob(const Arguments& arguments) {
   WEIR_ASSIGN(running.address, FindCoordinator(arguments, running.job));
   WEIR_ASSIGN(running.control, Control::Open(running.job, running.address));
   return running;
+}
+
+Status CheckSameJob(const Arguments& arguments, const RunningJob& running,
+                    const Description& description) {
+  if (!arguments.server.empty() || SameModel(running.job, description.manifest)) return OkStatus();
+  return Invalid("the job at {0} trains another model than {1}; pass --server {0} if it is meant",
+                 running.address.ToString(), arguments.job);
 }
 
 }  // namespace weir

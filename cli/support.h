@@ -30,4 +30,8 @@ struct RunningJob {
 };
 StatusOr<RunningJob> FindRunningJob(const Arguments& arguments);
 
+// Another job may be at the address by now. With --server, the user has chosen.
+Status CheckSameJob(const Arguments& arguments, const RunningJob& running,
+                    const Description& description);
+
 }  // namespace weir

@@ -17,8 +17,8 @@ struct SpeedSizes {
 // The model is bench/wide.yaml's, with a batch of 1,024 on a GPU and 256 on a CPU.
 SpeedSizes UsualSizes(const Device& device);
 
-Json KernelSpeeds(TrainingDevice& device, const SpeedSizes& sizes);
-Json StepSpeed(TrainingDevice& device, const SpeedSizes& sizes, Precision precision);
+Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes);
+Json StepSpeed(TrainingDevice& opened, const SpeedSizes& sizes, Precision precision);
 
 inline bool IsGpu(const Device& device) { return device.name().starts_with("cuda"); }
 

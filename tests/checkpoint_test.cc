@@ -102,7 +102,7 @@ TEST_CASE("a sync job ends with the same bits after a stop or a crash of everyth
     crashing.Run([&] { return crashing.network.now() > 18.5; });
     disks = crashing.disks;
   }
-  overrides.push_back(GENERATE("cluster.servers=2", "cluster.servers=3"));
+  overrides.emplace_back(GENERATE("cluster.servers=2", "cluster.servers=3"));
   std::swap(disks.workers[0], disks.workers[3]);  // they call in another order
   Simulation resumed = Simulate(overrides, 500, 2, disks);
   resumed.Run();
@@ -165,6 +165,14 @@ TEST_CASE("a full disk is reported, fails a stop, and does not end training", "[
   CHECK(simulation.Said("this worker's state was not saved"));
   CHECK(Says(simulation.coordinator().TakeStopFailure(), "the job goes on"));
   CHECK(std::ranges::count(Uses(simulation), 1) == 1000);
+}
+
+TEST_CASE("a disk that hangs is reported", "[checkpoint]") {
+  Simulation simulation = Simulate({"checkpoint.every=4", "cluster.step_timeout=5s"}, 500);
+  simulation.after_server = [](sim::Server& server) { server.errands.clear(); };
+  simulation.Run([&] { return simulation.network.now() > 20; });
+  CHECK(simulation.Said("a checkpoint is overdue: the disk of runs/small has not answered for 5s"));
+  CHECK(simulation.coordinator().status().steps > 15);
 }
 
 TEST_CASE("a replica that is older than the checkpoint is not recovered from", "[checkpoint]") {

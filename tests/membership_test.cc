@@ -110,10 +110,13 @@ TEST_CASE("a shard that never comes back is named by everyone", "[membership]") 
   Simulation simulation = Simulate({}, 1000);
   const int shard = GENERATE(0, 1);
   simulation.At(10, [&] { simulation.Kill(simulation.server(shard)); });
-  simulation.Run();
+  simulation.At(200, [&] { simulation.workers[3].told_to_leave = true; });  // which is no progress
+  simulation.Run(nullptr, 320);
+
   const std::string cause = fmt::format("gave up after waiting 5m00s for shard {}", shard);
   CHECK(Says(simulation.server(1 - shard).outcome, cause));
-  for (const sim::Worker& worker : simulation.workers) CHECK(Says(worker.outcome, cause));
+  for (const sim::Worker& worker : simulation.workers)
+    CHECK((worker.told_to_leave || Says(worker.outcome, cause)));
 }
 
 TEST_CASE("below min_workers the job checkpoints and pauses until another comes", "[membership]") {

@@ -39,6 +39,8 @@ class Folder final : public Disk {
     if (on_read_) on_read_();
     const Descriptor file(open(PathOf(name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     struct stat about {};
+    // That says nothing about the file's content, so it must not pass for damage.
+    if (!file.valid() && errno != ENOENT && errno != EIO) return Invalid("{}", SystemError());
     if (!file.valid() || fstat(file.get(), &about) != 0) return Failed("{}", SystemError());
     const auto size = static_cast<uint64_t>(about.st_size);
     std::string text(std::min<uint64_t>(bytes, size - std::min(size, offset)), '\0');

@@ -19,7 +19,7 @@ class Disk {
   virtual std::string PathOf(const std::string& name) const = 0;
   // A folder that is missing has no files.
   virtual StatusOr<std::vector<std::string>> List() = 0;
-  // Fewer bytes come at the end of the file.
+  // Fewer bytes come at the end of the file. A file that may not be opened is bad input.
   virtual StatusOr<std::string> Read(const std::string& name, uint64_t offset, size_t bytes) = 0;
 
   // Creates the folder and the file as needed.

@@ -6,7 +6,7 @@
 
 namespace weir {
 
-// From now on SIGINT and SIGTERM only set the flag that LeaveRequested reads. Another one, more
+// From now on SIGINT, SIGTERM and SIGHUP only set the flag that LeaveRequested reads. Another, more
 // than a second later, ends the process at once. Sooner it is an echo: one sent to a whole process
 // group arrives again from the parent.
 void CatchLeaveSignals();

@@ -31,8 +31,8 @@ std::string CheckpointOpening();
 std::string RecordHead(const BlockData& data);  // the payload follows it
 std::string CheckpointClosing(const CheckpointInfo& info);
 
-// Failures say what is wrong with the file, without its name. A format from a later Weir is bad
-// input; every other failure is damage.
+// Failures say what is wrong with the file, without its name. Bad input is a format from a later
+// Weir, or a file that may not be opened; every other failure is damage.
 class CheckpointReader {
  public:
   // Checks the structure and the description, but reads no array.

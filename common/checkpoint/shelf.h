@@ -18,8 +18,8 @@ struct NewestCheckpoint {
   std::vector<std::string> complaints;  // "PATH is damaged: CAUSE", for each of them
 };
 
-// The newest file that opens and, with `verify`, reads to its end. Fails at a file from a later
-// Weir.
+// The newest file that opens and, with `verify`, reads to its end. Fails at a file that may not be
+// opened or is from a later Weir.
 StatusOr<NewestCheckpoint> FindNewest(const std::shared_ptr<Disk>& disk, bool verify);
 
 // Writes one file at a time, under another name, synced, then renamed; only then do old ones go.

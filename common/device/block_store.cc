@@ -201,7 +201,8 @@ uint64_t ChecksumOf(std::string_view bytes) { return XXH3_64bits(bytes.data(), b
 Status Diverged(const std::string& symptom) {
   return Failed(
       "training diverged: {}; lower training.optimizer.lr, or set data.normalize, "
-      "training.schedule.warmup_steps or training.clip_norm",
+      "training.schedule.warmup_steps or training.clip_norm, and pass --restart if a checkpoint "
+      "has diverged too",
       symptom);
 }
 

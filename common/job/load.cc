@@ -10,7 +10,6 @@
 namespace weir {
 namespace {
 
-constexpr size_t kMaxJobBytes = 1'000'000;
 constexpr int64_t kMaxSteps = 1'000'000'000;  // keeps every sample position within 63 bits
 constexpr int64_t kMaxEpochs = 1'000'000;
 constexpr int64_t kMaxBatch = 1'000'000;

@@ -9,6 +9,8 @@
 
 namespace weir {
 
+inline constexpr size_t kMaxJobBytes = 1'000'000;
+
 // `overrides` are the command line's "key.path=VALUE". No data file is opened.
 StatusOr<Job> LoadJob(const std::string& path, const std::vector<std::string>& overrides);
 StatusOr<Job> ParseJob(const std::string& text, const std::string& path,

@@ -11,8 +11,6 @@
 namespace weir {
 namespace {
 
-constexpr const char* kSummary = "/summary.json";
-
 constexpr const char* kEndpoints = "/endpoints.json";
 constexpr size_t kMaxJsonBytes = 16'000'000;
 
@@ -28,7 +26,7 @@ OutputFolder::~OutputFolder() {
 }
 
 StatusOr<JobStatus> OutputFolder::ReadSummary(const std::string& path) {
-  WEIR_ASSIGN(const std::string text, ReadFile(path + kSummary, kMaxJsonBytes));
+  WEIR_ASSIGN(const std::string text, ReadFile(SummaryPath(path), kMaxJsonBytes));
   return ParseJobStatus(text);
 }
 
@@ -58,7 +56,7 @@ Status OutputFolder::Begin(bool continues) {
     }
     unlink(ModelPath(path_).c_str());
   }
-  unlink((path_ + kSummary).c_str());
+  unlink(SummaryPath(path_).c_str());
   history_ = Descriptor(open(
       history.c_str(), O_WRONLY | O_CREAT | (continues ? O_APPEND : O_TRUNC) | O_CLOEXEC, 0666));
   return history_.valid() ? OkStatus() : Failed("cannot write {}: {}", history, SystemError());
@@ -75,7 +73,7 @@ Status OutputFolder::AppendHistory(const std::string& line) {
 }
 
 Status OutputFolder::WriteSummary(const JobStatus& status) {
-  return WriteFile(path_ + kSummary, ToJson(status));
+  return WriteFile(SummaryPath(path_), ToJson(status));
 }
 
 }  // namespace weir

@@ -20,7 +20,12 @@ Coordinator::Coordinator(const Job& job, Past past, Terms& terms, Outbox& outbox
       crew_(job) {}
 
 StatusOr<bool> Coordinator::Admit(PeerId peer, const Hello& hello) {
-  WEIR_TRY(founder_.Vet(hello));
+  WEIR_ASSIGN(const bool other_manifest, founder_.Vet(hello));
+  for (const auto& [earlier, worker] : crew_.workers()) {
+    if (other_manifest)
+      outbox_.Send(earlier,
+                   End{End::Kind::kRefused, "its model or data differs from the running job's"});
+  }
   changed_ = true;
   if (dealer_ && (hello.memory.roster.version.term > roster_.version.term ||
                   hello.memory.era > founder_.charter().era)) {
@@ -113,7 +118,7 @@ void Coordinator::OnWorker(Crew::Worker& worker, const Message& message, double 
       Event("skip", Describe(worker.identity));
     }
   } else if (const auto* report = std::get_if<Report>(&message)) {
-    Progress();
+    if (dealer_->Find(worker.id) != nullptr || ending_) Progress();
     worker.timer.Reset();
     ledger_.Record(std::exchange(worker.report, *report), *report, now);
   } else if (const auto* evaluation = std::get_if<Evaluation>(&message)) {
@@ -136,7 +141,7 @@ void Coordinator::OnShard(int shard, PeerId peer, const Message& message) {
     if (gatherer_ && standing->mark == gatherer_->mark().id)
       gatherer_->OnHeld(shard, peer, *standing);
   } else if (const auto* data = std::get_if<BlockData>(&message)) {
-    if (gatherer_) gatherer_->OnData(shard, *data);
+    if (gatherer_ && gatherer_->OnData(shard, *data)) disk_silence_.Reset();
   } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
     StatusOr<BlockData> read = founder_.Read(*fetch);
     if (!read.ok()) return EndJob(read.status());
@@ -161,7 +166,9 @@ void Coordinator::Advance(double now) {
     return;
   if (const Status begun = Begin(now); !begun.ok()) return EndJob(begun);
   if (founder_.charter().era == 0) {
-    if (stop_) EndJob(OkStatus());
+    // Daemons with the state of a run must not be told that it is over.
+    if (stop_ && !founder_.heard_of_run() && !(founder_.past().survivors && awaits_callers_))
+      EndJob(OkStatus());
     return;
   }
   if (!dealer_ && fleet_.places()[0].standing.term != 0) StartDealing(now);
@@ -181,6 +188,7 @@ Status Coordinator::Begin(double now) {
   const Charter& charter = founder_.charter();
   if (!fleet_.linked() || !charter.manifest) return OkStatus();
   if (founder_.heard_of_run()) {
+    if (!founder_.knows_model()) return OkStatus();
     founder_.Adopt();
     age_.Reset();
     awaits_callers_ = true;
@@ -276,6 +284,7 @@ void Coordinator::Tick(double now) {
       Event("idle", text);
     }
   }
+  WatchDisk(now);
   KeepTime(now);
 }
 

@@ -71,6 +71,7 @@ class Coordinator {
   void AdvanceEnding(Dealer& dealer, double now);
   void AdvanceCheckpoint(Dealer& dealer, double now);
   void AdvanceFarewells(double now);
+  void WatchDisk(double now);
   bool StepsDue(const Dealer& dealer) const;
   void StartCheckpoint(Dealer& dealer, Mark mark, double now);
   std::vector<const Crew::Worker*> Unfinished() const;
@@ -110,6 +111,7 @@ class Coordinator {
   std::optional<int64_t> saved_position_;
   int64_t failed_checkpoints_ = 0;
   bool saved_for_farewell_ = false;
+  WaitTimer disk_silence_;
 
   std::optional<std::string> stop_;
   std::optional<Status> stop_failure_;

@@ -74,6 +74,19 @@ void Coordinator::AdvanceCheckpoint(Dealer& dealer, double now) {
   gatherer_.reset();
 }
 
+// A disk that hangs keeps the next checkpoints from starting, so each wait counts as a failure.
+void Coordinator::WatchDisk(double now) {
+  const Shelf* shelf = founder_.past().shelf;
+  if (shelf == nullptr || shelf->queued() == 0) disk_silence_.Reset();
+  if (disk_silence_.Advance(now) <= job_.cluster.step_timeout_seconds) return;
+  disk_silence_.Reset();
+  ++failed_checkpoints_;
+  const std::string cause = fmt::format("the disk of {} has not answered for {}", job_.output,
+                                        HumanSeconds(job_.cluster.step_timeout_seconds));
+  outbox_.Warn("a checkpoint is overdue: " + cause);
+  Event("checkpoint_failure", cause);
+}
+
 // A shard that is told to leave stays for one checkpoint, in case all the others are going too.
 void Coordinator::AdvanceFarewells(double now) {
   const auto leaving = [](const Fleet::Place& place) { return place.standing.leaving; };

@@ -44,6 +44,8 @@ void Coordinator::KeepTime(double now) {
 }
 
 std::string Coordinator::WaitingForShards() const {
+  if (founder_.heard_of_run() && !founder_.knows_model())
+    return "a worker with the job's weights, as there is no checkpoint";
   std::vector<std::string> parts = fleet_.Missing();
   const ClusterSpec& cluster = job_.cluster;
   if (founder_.charter().era == 0) {

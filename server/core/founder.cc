@@ -9,6 +9,7 @@ Founder::Founder(const Job& job, Past past, Terms& terms, Outbox& outbox)
   charter_.planned_workers = job.cluster.workers;
   if (!past_.checkpoint || past_.restart) return;
   charter_.manifest = past_.checkpoint->manifest;
+  vouched_ = true;
   NoteSaved(*past_.checkpoint);
 }
 
@@ -25,17 +26,20 @@ bool Founder::heard_of_run() const {
   return memory_.era > charter_.era && memory_.era >= saved_era_;
 }
 
-Status Founder::Vet(const Hello& hello) {
+StatusOr<bool> Founder::Vet(const Hello& hello) {
   if (hello.run_id != 0 && charter_.run_id != 0 && hello.run_id != charter_.run_id)
     return Invalid("it holds the state of another run");
-  if (hello.from_shard) return OkStatus();
+  if (hello.from_shard) return false;
   if (!hello.manifest) return Invalid("it sent no manifest");
   WEIR_TRY(Validate(*hello.manifest));
-  if (!charter_.manifest) charter_.manifest = hello.manifest;
+  const bool outranks = hello.run_id != 0 && !std::exchange(vouched_, true) && charter_.era == 0;
+  if (outranks || !charter_.manifest)
+    return std::exchange(charter_.manifest, hello.manifest) != hello.manifest && outranks;
   const bool saved = past_.checkpoint && !past_.restart;
   const auto difference = FirstDifference(*hello.manifest, *charter_.manifest,
                                           saved ? "the checkpoint" : "the first worker");
-  return difference ? Invalid("{}", *difference) : OkStatus();
+  if (difference) return Invalid("{}", *difference);
+  return false;
 }
 
 void Founder::ForgetManifest() {
@@ -53,6 +57,7 @@ Status Founder::Learn(const Hello& hello) {
           job_.output);
     }
     charter_.run_id = hello.run_id;
+    if (past_.checkpoint && continues_) NoteSaved(*past_.checkpoint);
   }
   const Memory& memory = hello.memory;
   trained_ = trained_ || hello.version.number > 0 || memory.position > 0;
@@ -93,10 +98,15 @@ StatusOr<bool> Founder::Found(uint64_t highest_term, double now) {
   if (!reader_ && trained_) return false;
   const CheckpointInfo blank;
   const CheckpointInfo& info = reader_ ? reader_->info() : blank;
-  if (!reader_ && charter_.run_id != 0)
+  if (past_.restart && past_.interrupted && charter_.era == 0) {
+    outbox_.Warn(fmt::format("--restart: the unfinished job in {} and its checkpoints are deleted",
+                             job_.output));
+  } else if (!reader_ && (charter_.run_id != 0 || past_.interrupted)) {
     outbox_.Warn(
-        "no daemon has trained weights and there is no checkpoint, so the job starts from its "
-        "first step");
+        "no daemon has trained weights and there is no checkpoint, so the job starts again from "
+        "its first step");
+  }
+  vouched_ = true;
   if (charter_.run_id == 0) charter_.run_id = reader_ ? info.run_id : terms_.NewId();
   continues_ = reader_.has_value();
   charter_.era = terms_.Above(std::max({highest_term, memory_.era, info.era}), now);

@@ -11,6 +11,7 @@ struct Past {
   Shelf* shelf = nullptr;                    // null: no checkpoints are read or written
   std::optional<CheckpointInfo> checkpoint;  // the newest
   bool restart = false;                      // the user wants it all replaced
+  bool interrupted = false;                  // a job has trained here and did not end
   bool survivors = false;                    // the daemons of its run may still be alive
 };
 
@@ -21,8 +22,11 @@ class Founder {
   // `job`, `terms` and `outbox` must outlive the founder.
   Founder(const Job& job, Past past, Terms& terms, Outbox& outbox);
 
-  // Fails with the reason to refuse the caller. The first worker's manifest is registered.
-  Status Vet(const Hello& hello);
+  // Fails with the reason to refuse the caller. The first worker's manifest is registered, until
+  // one comes from a worker of a live run. Returns whether that has just changed it.
+  StatusOr<bool> Vet(const Hello& hello);
+  // Whether the manifest is known to be the run's, or nothing has been trained.
+  bool knows_model() const { return vouched_ || !trained_; }
   // No worker is left before the start: one with the wrong data leaves no trace.
   void ForgetManifest();
 
@@ -63,6 +67,7 @@ class Founder {
   Memory memory_;
   uint64_t saved_era_ = 0;
   std::vector<uint64_t> saved_;
+  bool vouched_ = false;  // the manifest, by a checkpoint or a worker of the run
   bool trained_ = false;
   bool continues_ = false;
   std::optional<CheckpointReader> reader_;

@@ -6,6 +6,7 @@ namespace weir {
 namespace {
 
 constexpr double kProbeSeconds = 1;
+constexpr size_t kMostRefused = 4096;
 
 Status NotStarted() { return absl::FailedPreconditionError("the job has not started yet"); }
 
@@ -46,6 +47,7 @@ void Node::Handle(const Envelope& envelope, double now) {
     OnGuest(peer, message, now);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     OnHello(peer, *hello);
+    if (outcome_) return Finish(*outcome_, /*job_ended=*/false);
   } else if (!Parting(message)) {
     outbox_.Send(peer, End{End::Kind::kBusy, "it did not begin with Hello"});
   }
@@ -114,7 +116,16 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
   if (!admitted.ok()) {
     const std::string who =
         hello.from_shard ? fmt::format("shard {}", hello.shard) : "worker " + hello.identity.name;
-    outbox_.Warn(fmt::format("refused {}: {}", who, Reason(admitted.status())));
+    if (refused_.size() > kMostRefused) refused_.clear();
+    if (refused_.insert(hello.id).second)
+      outbox_.Warn(fmt::format("refused {}: {}", who, Reason(admitted.status())));
+    if (hello.run_id != 0 && coordinator_ && !shard_.charter() &&
+        !coordinator_->founder().past().restart) {
+      outcome_ = Invalid(
+          "{} has the state of a run that this shard 0 does not fit: {}; start it with that run's "
+          "job, or end that run's daemons",
+          who, Reason(admitted.status()));
+    }
     outbox_.Send(peer, End{End::Kind::kRefused, Reason(admitted.status())});
   } else if (*admitted) {
     guests_[peer] = {hello.id, hello.from_shard};
@@ -185,13 +196,13 @@ bool Node::Route(Outbox& from, double now) {
   return !taken.messages.empty();
 }
 
-void Node::Finish(const Status& outcome, bool job_ended) {
-  outcome_ = outcome;
+void Node::Finish(Status outcome, bool job_ended) {
   if (coordinator_ && coordinator_->started() && !IsReplacement(outcome))
     outbox_.history.push_back(HistoryLine("end", coordinator_->Summary(outcome)));
   if (!coordinator_) outbox_.Send(kCoordinator, Farewell(outcome));
   for (const auto& [peer, guest] : guests_)
     outbox_.Send(peer, job_ended ? JobEnd(outcome) : End{End::Kind::kBusy, ""});
+  outcome_ = std::move(outcome);
 }
 
 JobStatus Node::status() const {

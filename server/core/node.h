@@ -53,7 +53,7 @@ class Node {
   void Drop(PeerId peer, const End& how);
   void Settle(double now);
   bool Route(Outbox& from, double now);
-  void Finish(const Status& outcome, bool job_ended);
+  void Finish(Status outcome, bool job_ended);
 
   const Job& job_;
   int index_;
@@ -61,6 +61,7 @@ class Node {
   Terms terms_;
   std::optional<Status> outcome_;
   std::map<PeerId, Guest> guests_;
+  std::set<uint64_t> refused_;  // callers that try again are logged once
   bool probing_ = false;
   double probed_ = -HUGE_VAL;
 

@@ -25,6 +25,7 @@ Status ShardNode::Dispatch(const Message& message) {
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
     coordinator_says_ = wait->whom;
     if (wait->advancing) patience_.Reset();
+    if (charter_) patience_.Postpone();  // the coordinator has a deadline, and the cause
   } else if (const auto* end = std::get_if<End>(&message)) {
     OnEnd(*end);
   } else if (const auto* lost = std::get_if<Lost>(&message)) {
@@ -47,8 +48,11 @@ Status ShardNode::Dispatch(const Message& message) {
 }
 
 void ShardNode::OnEnd(const End& end) {
-  if (end.kind == End::Kind::kBusy) {
-    coordinator_says_ = end.reason;
+  // With weights to lose, it outwaits a shard 0 that was restarted with the wrong job.
+  const bool outwaits = end.kind == End::Kind::kRefused && publisher_;
+  if (outwaits || end.kind == End::Kind::kBusy) {
+    coordinator_says_ =
+        outwaits ? job_.cluster.DescribeShard(0) + ", which refuses it: " + end.reason : end.reason;
     outbox_.Cut(kCoordinator, "it has left");
   } else if (end.kind == End::Kind::kLeaving) {  // this process alone is to go
     outcome_ = leaving_ ? ToldToLeave() : Failed("{}", end.reason);

@@ -20,6 +20,8 @@ Status Occupied(const Job& job, const std::string& by, const char* way_on = "") 
                  job.output, by, way_on);
 }
 
+}  // namespace
+
 bool SameModel(const Job& job, const Manifest& saved) {
   const Manifest own = DescribeModel(job.model, 1, {});
   return std::ranges::all_of(std::array{"layers", "loss"}, [&](const char* key) {
@@ -27,13 +29,14 @@ bool SameModel(const Job& job, const Manifest& saved) {
   });
 }
 
-}  // namespace
+bool JobHasEnded(const JobStatus& summary) { return summary.stop_reason != Reason(ToldToLeave()); }
 
 StatusOr<Past> ReadPast(const Job& job, bool restart) {
   Past past{.restart = restart};
   const StatusOr<JobStatus> summary = OutputFolder::ReadSummary(job.output);
-  const bool job_ended = summary.ok() && summary->stop_reason != Reason(ToldToLeave());
-  past.survivors = !restart && !job_ended && Exists(OutputFolder::HistoryPath(job.output));
+  const bool job_ended = summary.ok() && JobHasEnded(*summary);
+  past.interrupted = !job_ended && Exists(OutputFolder::HistoryPath(job.output));
+  past.survivors = past.interrupted && !restart;
 
   const StatusOr<NewestCheckpoint> newest =
       FindNewest(OpenFolder(OutputFolder::CheckpointsPath(job.output)), /*verify=*/false);

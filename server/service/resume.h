@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/checkpoint/shelf.h"
+#include "common/report/job_status.h"
 #include "server/core/founder.h"
 
 namespace weir {
@@ -9,6 +10,12 @@ namespace weir {
 // All but the shelf. Without `restart`, fails as bad input if the job would overwrite a finished
 // job or another model. Reads no weights.
 StatusOr<Past> ReadPast(const Job& job, bool restart);
+
+// By layers and loss.
+bool SameModel(const Job& job, const Manifest& saved);
+
+// A shard 0 that leaves alone writes a summary too.
+bool JobHasEnded(const JobStatus& summary);
 
 // Writes the model that a checkpoint holds.
 Status WriteModelOf(const CheckpointReader& checkpoint, const std::string& path);

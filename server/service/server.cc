@@ -100,7 +100,7 @@ class Server final : private Queries {
       next_tick = now + kTickSeconds;
       Observe(now);
     }
-    const Status outcome = node_->outcome().value();
+    Status outcome = node_->outcome().value();
     hub_.Close(outcome.ok() ? job_.cluster.worker_timeout_seconds : kFailureFarewellSeconds);
     // Whoever stopped the job may start it again at once, so the folder has to be free.
     output_.reset();

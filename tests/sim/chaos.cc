@@ -31,10 +31,10 @@ Job RandomJob(uint64_t seed) {
 class Chaos {
  public:
   Chaos(const Job& job, uint64_t seed)
-      : simulation_(
-            job,
-            Audit::MakeManifest(job, 45 * job.cluster.workers + static_cast<int64_t>(seed % 7)),
-            seed),
+      : simulation_(job,
+                    Audit::MakeManifest(
+                        job, int64_t{45} * job.cluster.workers + static_cast<int64_t>(seed % 7)),
+                    seed),
         network_(simulation_.network),
         audit_(simulation_) {
     network_.most_delay = Chance(3) ? 0.4 : 0.01;

@@ -60,7 +60,7 @@ void Network::Post(const std::shared_ptr<Link>& link, int from, Message message)
   At(arrival, [=, this] { Deliver(link, from); });
 }
 
-void Network::Deliver(const std::shared_ptr<Link>& link, int from) {
+void Network::Deliver(const std::shared_ptr<Link>& link, int from) const {
   auto& sent = link->sides[from].sent;
   Link::Side& to = link->sides[1 - from];
   while (link->passes() && to.open && !sent.empty() && sent.front().first <= now_) {

@@ -50,7 +50,7 @@ class Network {
  private:
   void Connect(const std::shared_ptr<Link>& link);
   void Post(const std::shared_ptr<Link>& link, int from, Message message);
-  void Deliver(const std::shared_ptr<Link>& link, int from);
+  void Deliver(const std::shared_ptr<Link>& link, int from) const;
   void Cut(const std::shared_ptr<Link>& link, int end, const std::string& reason, Exit how);
 
   double silence_seconds_;

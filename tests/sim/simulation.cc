@@ -16,7 +16,7 @@ Simulation::Simulation(Job job, Manifest manifest, uint64_t seed, std::optional<
     : job(std::move(job)),
       manifest(std::move(manifest)),
       network(seed, this->job.cluster.worker_timeout_seconds),
-      disks(disks.value_or(Disks())) {
+      disks(std::move(disks).value_or(Disks())) {
   for (int shard = 0; shard < this->job.cluster.shards; ++shard) StartServer(shard);
   for (int machine = 0; machine < this->job.cluster.workers; ++machine) StartWorker(machine);
   At(0, [this] { Tick(); });
@@ -82,8 +82,8 @@ void Simulation::Run(const std::function<bool()>& done, double seconds) {
 
 void Simulation::Tick() {
   network.Tick(kTickSeconds);
-  for (size_t i = 0, count = servers.size(); i < count; ++i) Wake(servers[i], /*tick=*/true);
-  for (size_t i = 0, count = workers.size(); i < count; ++i) Wake(workers[i], /*tick=*/true);
+  for (Server& server : servers) Wake(server, /*tick=*/true);
+  for (Worker& worker : workers) Wake(worker, /*tick=*/true);
   At(network.now() + kTickSeconds, [this] { Tick(); });
 }
 

@@ -134,3 +134,63 @@ def test_run_restarts_a_shard_only_ten_times(project):
     os.kill(shard, signal.SIGKILL)
     assert run.wait() == 1
     assert run.log.splitlines()[-1].startswith("weir: shard 0 was ended by signal 9")
+
+
+@pytest.mark.parametrize("shard", ["shard 0", "shard 1"])
+def test_a_shard_restarted_with_the_wrong_job_costs_nothing(project, shard):
+    cluster = project.cluster({})
+    cluster.signal(shard, signal.SIGKILL)
+    cluster.daemons[shard].wait()
+    assert cluster.start(shard, "--set=seed=1").wait() == 2
+    assert "seed is" in cluster.daemons[shard].log.splitlines()[-1]
+    cluster.start(shard)
+    cluster.await_training(2)
+    assert len(cluster.events("recovery")) == 1
+
+
+def test_a_newcomer_with_other_data_does_not_outrank_the_survivors(project):
+    cluster = project.cluster({"cluster.worker_timeout": "1m"})
+    for name in cluster.workers:
+        cluster.signal(name, signal.SIGSTOP)
+    cluster.kill_and_restart("shard 0")
+    newcomer = cluster.start("worker new", "--set=data.test=null")
+    cluster.await_status(lambda status: len(status["workers"]) == 1)
+    for name in cluster.workers:
+        cluster.signal(name, signal.SIGCONT)
+    assert newcomer.wait() == 2
+    cluster.await_training(2)
+
+
+def test_a_stop_waits_for_a_recovery_and_keeps_the_run(project):
+    cluster = project.cluster({})
+    steps = cluster.await_training(2, steps=50)["steps"]
+    cluster.signal("shard 1", signal.SIGKILL)
+    cluster.kill_and_restart("shard 0")
+    cluster.await_status(lambda status: len(status["workers"]) == 2)
+    stop = project.start("stop", settings=cluster.settings)
+    wait_for(lambda: "waiting for shard 1" in stop.log)
+    cluster.start("shard 1")
+    assert stop.wait() == 0
+    assert cluster.finish()["steps"] > steps - 10
+
+
+def test_run_survives_an_edited_job_a_frozen_shard_and_ctrl_c_after_a_crash(project):
+    settings = {"training.epochs": 10**6, "cluster.start_timeout": "6s"}
+    run = project.start("run", settings=settings)
+    project.await_status(lambda status: status["steps"] > 20)
+    text = (project.folder / "job.yaml").read_text()
+    (project.folder / "job.yaml").write_text(text.replace("2e-2", "3e-2"))
+    zero, one, *_ = run.children()
+    os.kill(one, signal.SIGSTOP)
+    wait_for(lambda: "shard 1 has recovered" in run.log)
+    os.kill(zero, signal.SIGKILL)
+    os.kill(run.popen.pid, signal.SIGINT)
+    assert run.wait() == 75
+    assert project.summary()["checkpoint_samples"] > 1000
+
+
+def test_a_stop_of_another_job_at_the_same_address_is_refused(project):
+    cluster = project.cluster({})
+    done = cluster.ask("stop", "--set=model.layers.0.dense.units=9", "--set=output=other")
+    assert (done.returncode, "trains another model" in done.stderr) == (2, True)
+    cluster.await_training(2)

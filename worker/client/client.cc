@@ -47,7 +47,12 @@ Status Client::Handle(const Envelope& envelope, double now) {
 }
 
 Status Client::OnEnd(int shard, const End& end) {
-  if (end.kind == End::Kind::kBusy || end.kind == End::Kind::kLeaving) {
+  // With a replica to lose, it outwaits a shard that was restarted with the wrong job.
+  const bool outwaits = end.kind == End::Kind::kRefused && hello_.run_id != 0;
+  if (outwaits && std::exchange(refusal_, end.reason) != end.reason)
+    notes_.warnings.push_back(fmt::format("{} refuses this worker, which keeps calling: {}",
+                                          job_.cluster.DescribeShard(shard), end.reason));
+  if (outwaits || end.kind == End::Kind::kBusy || end.kind == End::Kind::kLeaving) {
     outbox_.push_back({static_cast<PeerId>(shard), Lost{"it has left"}});
     return OkStatus();
   }
@@ -72,6 +77,7 @@ Status Client::Dispatch(int shard, const Message& message, double now) {
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
     coordinator_waits_for_ = wait->whom;
     if (wait->advancing) patience_.Reset();
+    if (hello_.run_id != 0) patience_.Postpone();  // the coordinator has a deadline, and the cause
   } else if (const auto* lost = std::get_if<Lost>(&message)) {
     if (subscription.welcomed()) {
       notes_.news.push_back(
@@ -221,7 +227,8 @@ Status Client::Tick(double now) {
   if (whom.empty()) patience_.Reset();
   patience_.Advance(now);
   if (const std::optional<std::string> note = patience_.Note(whom)) notes_.news.push_back(*note);
-  if (unreached.empty()) patience_.Postpone();
+  if (unreached.empty()) patience_.Postpone(), refusal_.clear();
+  if (!refusal_.empty()) whom += ", which refuses it: " + refusal_;
   return patience_.Check(job_.cluster.start_timeout_seconds, whom);
 }
 

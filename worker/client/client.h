@@ -109,6 +109,7 @@ class Client {
   uint64_t resume_from_ = 0;
   std::optional<int64_t> saved_slot_;
   std::string coordinator_waits_for_;
+  std::string refusal_;
   Patience patience_;
 
   // The seat. A new ticket ends it, and with it all that is unacknowledged.

@@ -76,6 +76,7 @@ Status Client::FinishStep(const double* loss, double now) {
   Push push{.ticket = ticket_, .step = step_ + 1, .staleness = staleness_};
   std::vector<Payload> payloads;
   if (lease.count == 0) {
+    if (report_.steps != memory_.report.steps) TellReport();  // a last checkpoint may be near
     payloads = replica_.ReleaseNothing();
   } else {
     WEIR_TRY(Release(lease, loss, push, payloads));

@@ -129,7 +129,12 @@ StatusOr<Header> ReadHeader(Input& input) {
 }
 
 // The memory is untouched until it is read into, so a header that lies costs nothing.
-StatusOr<Array> Allocate(const Header& header) {
+Status TooLarge(double bytes) {
+  return Invalid("its header promises {}, more than fits in memory", HumanBytes(bytes));
+}
+
+// Without its data.
+StatusOr<Array> Shape(const Header& header) {
   if (header.shape.empty()) return Invalid("it holds a single number, not rows");
   Array array{.type = header.type, .rows = header.shape[0], .width = 1};
   for (size_t i = 1; i < header.shape.size(); ++i) {
@@ -141,12 +146,27 @@ StatusOr<Array> Allocate(const Header& header) {
   if (array.rows == 0) return Invalid("it has no rows");
   const double bytes =
       static_cast<double>(array.rows) * static_cast<double>(array.width * ElementBytes(array.type));
-  if (bytes <= static_cast<double>(MachineMemoryBytes())) {
-    array.data.reset(static_cast<char*>(std::malloc(array.bytes())));
-  }
-  if (!array.data)
-    return Invalid("its header promises {}, more than fits in memory", HumanBytes(bytes));
+  if (bytes > static_cast<double>(MachineMemoryBytes())) return TooLarge(bytes);
   return array;
+}
+
+Status Grow(Array& array, size_t bytes) {
+  char* old = array.data.release();
+  char* grown = static_cast<char*>(std::realloc(old, bytes));
+  array.data.reset(grown != nullptr ? grown : old);
+  return grown != nullptr ? OkStatus() : TooLarge(static_cast<double>(array.bytes()));
+}
+
+// Memory grows with what comes, so a header alone cannot claim any. Returns the bytes read.
+StatusOr<size_t> ReadValues(Input& input, Array& array) {
+  size_t got = 0;
+  for (size_t room = 0; got == room && room < array.bytes();) {
+    room = std::min(std::max<size_t>(4 * room, 1 << 20), array.bytes());
+    WEIR_TRY(Grow(array, room));
+    WEIR_ASSIGN(const size_t more, input.Read(array.data.get() + got, room - got));
+    got += more;
+  }
+  return got;
 }
 
 // In a column-major file the first index moves fastest.
@@ -182,8 +202,8 @@ StatusOr<Array> ReadArray(const std::string& path) {
   Input input(path);
   if (!input.opened()) return Invalid("{}", SystemError());
   WEIR_ASSIGN(const Header header, ReadHeader(input));
-  WEIR_ASSIGN(Array array, Allocate(header));
-  WEIR_ASSIGN(const size_t got, input.Read(array.data.get(), array.bytes()));
+  WEIR_ASSIGN(Array array, Shape(header));
+  WEIR_ASSIGN(const size_t got, ReadValues(input, array));
   if (got < array.bytes()) {
     return Invalid("truncated: its header promises {} bytes of values, and {} follow",
                    array.bytes(), got);
@@ -198,7 +218,8 @@ StatusOr<Array> ReadArray(const std::string& path) {
       std::reverse(value, value + size);
   }
   if (header.column_major) {
-    WEIR_ASSIGN(Array by_rows, Allocate(header));
+    WEIR_ASSIGN(Array by_rows, Shape(header));
+    WEIR_TRY(Grow(by_rows, by_rows.bytes()));
     CopyToRowMajor(array, header.shape, by_rows);
     array = std::move(by_rows);
   }

@@ -2,10 +2,13 @@
 
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/metrics/metrics_server.h"
+#include "common/report/output_folder.h"
 #include "common/rpc/hub.h"
 #include "common/rpc/security.h"
 #include "worker/client/shard_exchange.h"
@@ -49,6 +52,10 @@ Status RunWorker(const Job& job, const WorkerOptions& options) {
   Errands errands;
   std::optional<StateDir> state_dir;
   if (!options.state_dir.empty()) {
+    if (std::filesystem::absolute(options.state_dir + "/").lexically_normal() ==
+        std::filesystem::absolute(OutputFolder::CheckpointsPath(job.output) + "/")
+            .lexically_normal())
+      return Invalid("--state-dir: {} is where shard 0 keeps its checkpoints", options.state_dir);
     WEIR_ASSIGN(lock, LockFolder(options.state_dir, "--state-dir", "worker"));
     state_dir.emplace(job, data.manifest, OpenFolder(options.state_dir), errands.executor());
   }
