@@ -19,6 +19,8 @@ inline bool IsReplacement(const Status& outcome) {
   return Reason(outcome).starts_with("another process has the place");
 }
 
+inline constexpr const char* kOfAnotherRun = "it holds the state of another run";
+
 // What a process tells the coordinator as it goes, while the job may go on.
 inline End Farewell(const Status& outcome) {
   return {IsDivergence(outcome) ? End::Kind::kDiverged : End::Kind::kLeaving, Reason(outcome)};

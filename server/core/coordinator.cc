@@ -32,10 +32,7 @@ StatusOr<bool> Coordinator::Admit(PeerId peer, const Hello& hello) {
     outcome_ = Replaced(0);
     return false;
   }
-  if (const Status learnt = founder_.Learn(hello); !learnt.ok()) {
-    outcome_ = learnt;
-    return false;
-  }
+  founder_.Learn(hello);
   fleet_.LearnTerms(hello.memory.roster.terms);
   if (hello.from_shard) {
     if (!fleet_.Admit(peer, hello, founder_.memory().era, outbox_)) return false;

@@ -1,6 +1,7 @@
 #include "server/core/founder.h"
 
 #include "common/base/text.h"
+#include "common/protocol/ending.h"
 
 namespace weir {
 
@@ -27,8 +28,10 @@ bool Founder::heard_of_run() const {
 }
 
 StatusOr<bool> Founder::Vet(const Hello& hello) {
-  if (hello.run_id != 0 && charter_.run_id != 0 && hello.run_id != charter_.run_id)
-    return Invalid("it holds the state of another run");
+  const uint64_t run_id = charter_.run_id != 0 ? charter_.run_id
+                          : saved_era_ != 0    ? past_.checkpoint.value().run_id
+                                               : 0;
+  if (hello.run_id != 0 && run_id != 0 && hello.run_id != run_id) return Invalid(kOfAnotherRun);
   if (hello.from_shard) return false;
   if (!hello.manifest) return Invalid("it sent no manifest");
   WEIR_TRY(Validate(*hello.manifest));
@@ -42,20 +45,20 @@ StatusOr<bool> Founder::Vet(const Hello& hello) {
   return false;
 }
 
+bool Founder::MustYieldTo(const Hello& hello) const {
+  return hello.run_id != 0 && charter_.era == 0 && !past_.restart &&
+         hello.memory.era >= std::max(memory_.era, saved_era_);
+}
+
 void Founder::ForgetManifest() {
   if (charter_.run_id == 0 && (!past_.checkpoint || past_.restart)) charter_.manifest.reset();
 }
 
-Status Founder::Learn(const Hello& hello) {
-  if (hello.run_id == 0) return OkStatus();
+void Founder::Learn(const Hello& hello) {
+  if (hello.run_id == 0) return;
   if (charter_.run_id == 0) {
     continues_ = !past_.checkpoint || past_.checkpoint->run_id == hello.run_id;
-    if (!continues_ && !past_.restart) {
-      return Invalid(
-          "output: {} holds the checkpoints of another run than the daemons that call; pass "
-          "--restart to replace them, or set another output",
-          job_.output);
-    }
+
     charter_.run_id = hello.run_id;
     if (past_.checkpoint && continues_) NoteSaved(*past_.checkpoint);
   }
@@ -64,10 +67,9 @@ Status Founder::Learn(const Hello& hello) {
   if (memory.roster.version > memory_.roster.version) memory_.roster = memory.roster;
   if (const uint64_t era = std::max(memory.era, hello.version.era); era > memory_.era)
     memory_ = {.era = era, .roster = memory_.roster};
-  if (memory.era != memory_.era) return OkStatus();
+  if (memory.era != memory_.era) return;
   memory_.position = std::max(memory_.position, memory.position);
   if (memory.totals.train_seconds > memory_.totals.train_seconds) memory_.totals = memory.totals;
-  return OkStatus();
 }
 
 void Founder::Adopt() {

@@ -27,11 +27,13 @@ class Founder {
   StatusOr<bool> Vet(const Hello& hello);
   // Whether the manifest is known to be the run's, or nothing has been trained.
   bool knows_model() const { return vouched_ || !trained_; }
+  // Whether a caller that is refused shows that this process is the one that does not fit.
+  bool MustYieldTo(const Hello& hello) const;
   // No worker is left before the start: one with the wrong data leaves no trace.
   void ForgetManifest();
 
-  // Takes in what a caller remembers. Fails if this process must not serve that run.
-  Status Learn(const Hello& hello);
+  // Takes in what a caller remembers.
+  void Learn(const Hello& hello);
   void NoteTraining() { trained_ = true; }
 
   void NoteSaved(const CheckpointInfo& info);

@@ -94,7 +94,7 @@ Status Node::Vet(const Hello& hello) const {
   }
   const std::optional<Charter>& charter = shard_.charter();
   if (hello.run_id != 0 && charter && hello.run_id != charter->run_id)
-    return Invalid("it holds the state of another run");
+    return Invalid(kOfAnotherRun);
   return OkStatus();
 }
 
@@ -119,8 +119,7 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
     if (refused_.size() > kMostRefused) refused_.clear();
     if (refused_.insert(hello.id).second)
       outbox_.Warn(fmt::format("refused {}: {}", who, Reason(admitted.status())));
-    if (hello.run_id != 0 && coordinator_ && !shard_.charter() &&
-        !coordinator_->founder().past().restart) {
+    if (coordinator_ && coordinator_->founder().MustYieldTo(hello)) {
       outcome_ = Invalid(
           "{} has the state of a run that this shard 0 does not fit: {}; start it with that run's "
           "job, or end that run's daemons",

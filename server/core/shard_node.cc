@@ -49,7 +49,8 @@ Status ShardNode::Dispatch(const Message& message) {
 
 void ShardNode::OnEnd(const End& end) {
   // With weights to lose, it outwaits a shard 0 that was restarted with the wrong job.
-  const bool outwaits = end.kind == End::Kind::kRefused && publisher_;
+  const bool outwaits =
+      end.kind == End::Kind::kRefused && publisher_ && end.reason != kOfAnotherRun;
   if (outwaits || end.kind == End::Kind::kBusy) {
     coordinator_says_ =
         outwaits ? job_.cluster.DescribeShard(0) + ", which refuses it: " + end.reason : end.reason;

@@ -112,6 +112,7 @@ void Audit::AfterServer(Server& server) {
   const Publisher* publisher = server.node->shard().publisher();
   if (publisher == nullptr) return;
   const Version version = publisher->version();
+  const uint64_t era_before = newest_[server.index].era;
   const Version before = std::exchange(checked_[{&server, server.index}], version);
   if (before == version) return;
   Record(server.index, version,
@@ -123,14 +124,15 @@ void Audit::AfterServer(Server& server) {
   } else if (version.number > 0) {
     paths.insert(before.term != 0 ? "return to a checkpoint" : "resume");
   }
-  if (before.term == 0) CheckNothingLost(server, version);
+  if (before.term == 0)
+    CheckNothingLost(server, version, version.term == version.era ? era_before : version.era);
 }
 
-void Audit::CheckNothingLost(const Server& server, const Version& version) {
+void Audit::CheckNothingLost(const Server& server, const Version& version, uint64_t era) {
   if (server.started < excused_until_) return;
   for (const Worker& worker : simulation_.workers) {
     const Subscription& held = worker.client->subscription(server.index);
-    if (!worker.alive || !held.whole() || held.version().era == 0 ||
+    if (!worker.alive || !held.whole() || held.version().era != era || era == 0 ||
         held.version().term == version.term)
       continue;
     // The whole job may go back if any shard's weights are gone.

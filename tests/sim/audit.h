@@ -36,7 +36,8 @@ class Audit {
 
   void OnPush(Worker& worker, PeerId shard, Push& push);
   void CheckStaleness(const Worker& worker, const Push& push);
-  void CheckNothingLost(const Server& server, const Version& version);
+  // Of what workers hold from that era.
+  void CheckNothingLost(const Server& server, const Version& version, uint64_t era);
   void Record(int shard, const Version& version, std::string_view weights);
   void NotePath(const Process& from, const Message& message);
 

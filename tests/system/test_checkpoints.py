@@ -128,3 +128,21 @@ def test_a_checkpoint_of_format_1_exports_and_resumes(project):
     assert done.returncode == 0
     assert "resuming from old/out/checkpoints/00000001.ckpt, after 24 samples" in done.stderr
     assert "empty residual" not in done.stderr
+
+
+def test_a_job_that_crashed_before_its_first_checkpoint_starts_again_loudly(project):
+    run = project.start("run", settings=FOREVER)
+    project.await_status(lambda status: status["steps"] > 0)
+    for pid in [run.popen.pid, *run.children()]:
+        os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: project.weir("status", "job.yaml").returncode == 1)
+    assert "starts again from its first step" in project.weir("run", "job.yaml").stderr
+
+
+def test_a_signal_before_the_start_is_not_the_last_jobs_success(project):
+    project.json("run", "job.yaml")
+    run = project.start("run", "--restart", settings={**FOREVER, "cluster.workers": 8})
+    wait_for(run.children)
+    os.kill(run.popen.pid, signal.SIGHUP)
+    assert run.wait() == 75
+    assert "blobs finished" not in run.log

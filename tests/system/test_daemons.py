@@ -145,6 +145,10 @@ def test_two_workers_cannot_share_a_state_dir(project):
     settings = {"cluster.servers": free_addresses(1)}
     refusal = project.refusal("worker", "job.yaml", "--state-dir=state-0", settings=settings)
     assert "--state-dir: another worker is running in state-0" in refusal
+    refusal = project.refusal(
+        "worker", "job.yaml", "--state-dir=out/checkpoints", settings=settings
+    )
+    assert "is where shard 0 keeps its checkpoints" in refusal
 
 
 def test_a_server_stuck_on_its_disk_is_given_up(project):
