@@ -269,9 +269,12 @@ void Coordinator::PublishRoster(double now) {
 void Coordinator::Tick(double now) {
   if (outcome_) return;
   changed_ = true;
-  // A worker calls only between its steps.
-  awaits_callers_ = awaits_callers_ &&
-                    age_.Advance(now) < job_.cluster.worker_timeout_seconds + crew_.LongestStep();
+  // The first caller may need one timeout to notice the loss, and a worker calls only between
+  // steps.
+  const double timeouts = founder_.charter().era == 0 ? 2 : 1;
+  awaits_callers_ =
+      awaits_callers_ &&
+      age_.Advance(now) < timeouts * job_.cluster.worker_timeout_seconds + crew_.LongestStep();
   if (dealer_) {
     for (const Crew::Worker* worker : crew_.UnseatSlow(*dealer_, now)) {
       const std::string text = fmt::format(

@@ -129,7 +129,7 @@ void Audit::AfterServer(Server& server) {
 }
 
 void Audit::CheckNothingLost(const Server& server, const Version& version, uint64_t era) {
-  if (server.started < excused_until_) return;
+  if (server.started < excused_until_ || (disk_lost && version.term == version.era)) return;
   for (const Worker& worker : simulation_.workers) {
     const Subscription& held = worker.client->subscription(server.index);
     if (!worker.alive || !held.whole() || held.version().era != era || era == 0 ||
@@ -159,10 +159,12 @@ void Audit::AfterWorker(Worker& worker) {
 
 // A shard that has recovered may have lost what only the dead held, but it did once fold it.
 void Audit::CheckFinished() {
+  const uint64_t era = simulation_.coordinator().founder().charter().era;
   const int64_t total = simulation_.coordinator().status().total_samples;
   for (int shard = 0; shard < simulation_.job.cluster.shards; ++shard) {
-    const Folded& folded =
-        recovered_[shard] ? ever_folded_[shard] : states_[{shard, newest_[shard]}];
+    const Folded& folded = recovered_[shard]
+                               ? ever_folded_[shard]
+                               : std::prev(states_.lower_bound({shard, Version{era + 1}}))->second;
     std::vector<bool> trained(total);
     for (size_t i = 0; i < leases_.size(); ++i) {
       if (folded[i]) std::fill_n(trained.begin() + leases_[i].begin, leases_[i].count, true);

@@ -27,6 +27,9 @@ class Audit {
   void Excuse(double until) { excused_until_ = std::max(excused_until_, until); }
   size_t pushes() const { return leases_.size(); }
 
+  // Without its disk, shard 0 cannot know that it should wait for survivors before it starts.
+  bool disk_lost = false;
+
   // The recovery paths that were taken.
   std::set<std::string> paths;
 

@@ -114,7 +114,7 @@ class Chaos {
       CheckHopeless();
       over_ = true;
     } else if (outcome.ok() || absl::IsCancelled(outcome) || IsReplacement(outcome) ||
-               (says("another run") && (disk_lost_ || StartedTwice())) ||
+               (says("another run") && (audit_.disk_lost || StartedTwice())) ||
                (says("gave up") && !coordinator)) {
       if (IsReplacement(outcome) && &simulation_.server(process.index) != &process)
         audit_.paths.insert(process.index == 0 ? "old shard 0 fenced" : "old shard fenced");
@@ -185,7 +185,7 @@ class Chaos {
   void LoseDisk() {
     simulation_.log += "* and its disk\n";
     simulation_.disks.output = std::make_shared<MemoryDisk>();
-    disk_lost_ = true;
+    audit_.disk_lost = true;
   }
 
   // A shard may be replaced on another machine in the meantime.
@@ -217,7 +217,6 @@ class Chaos {
   Network& network_;
   Audit audit_;
   bool over_ = false;
-  bool disk_lost_ = false;
 };
 
 }  // namespace
