@@ -33,6 +33,8 @@ add_test(NAME wire COMMAND weir_wire_tests)
 
 add_subdirectory(fuzz)
 if(WEIR_TSAN)
+  # Protocol Buffers' headers would add members that the distribution's library does not have.
+  target_compile_options(weir_proto PUBLIC -U__SANITIZE_THREAD__)
   foreach(program weir weir_tests)
     target_sources(${program} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/support/tsan_abseil.cc)
   endforeach()

@@ -272,9 +272,9 @@ void Coordinator::Tick(double now) {
   // The first caller may need one timeout to notice the loss, and a worker calls only between
   // steps.
   const double timeouts = founder_.charter().era == 0 ? 2 : 1;
-  awaits_callers_ =
-      awaits_callers_ &&
-      age_.Advance(now) < timeouts * job_.cluster.worker_timeout_seconds + crew_.LongestStep();
+  const double limit = timeouts * job_.cluster.worker_timeout_seconds + crew_.LongestStep();
+  awaits_callers_ = awaits_callers_ &&
+                    age_.Advance(now) < std::min(limit, job_.cluster.start_timeout_seconds / 2);
   if (dealer_) {
     for (const Crew::Worker* worker : crew_.UnseatSlow(*dealer_, now)) {
       const std::string text = fmt::format(

@@ -1,10 +1,13 @@
 // Distributions build Abseil without ThreadSanitizer, which then sees none of its locks. Linked
 // into a program, these stand in front of the library's functions and tell it.
 #include <absl/synchronization/mutex.h>
+#include <absl/time/clock.h>
 #include <dlfcn.h>
 #include <sanitizer/tsan_interface.h>
+#include <unistd.h>
 
 #include <cstring>
+#include <utility>
 
 namespace {
 
@@ -32,20 +35,26 @@ void absl::Mutex::Unlock() {
   kNext(this);
 }
 
-// A condition is evaluated by whichever thread unlocks, before that one has told the sanitizer.
-void absl::Mutex::Await(const Condition& cond) {
-  static const auto kNext = Next(&Mutex::Await);
-  __tsan_release(this);
-  kNext(this, cond);
-  __tsan_acquire(this);
+void absl::ReleasableMutexLock::Release() { std::exchange(mu_, nullptr)->Unlock(); }
+
+// Abseil has a condition evaluated by whichever thread unlocks, after that one has told the
+// sanitizer. Here the waiter looks for itself.
+bool absl::Mutex::AwaitWithTimeout(const Condition& cond, Duration timeout) {
+  for (const Time end = Now() + timeout; !cond.Eval();) {
+    if (Now() >= end) return false;
+    Unlock();
+    usleep(200);
+    Lock();
+  }
+  return true;
 }
 
-bool absl::Mutex::AwaitWithTimeout(const Condition& cond, Duration timeout) {
-  static const auto kNext = Next(&Mutex::AwaitWithTimeout);
-  __tsan_release(this);
-  const bool holds = kNext(this, cond, timeout);
-  __tsan_acquire(this);
-  return holds;
+void absl::Mutex::Await(const Condition& cond) { AwaitWithTimeout(cond, InfiniteDuration()); }
+
+// What gRPC allocates and frees is ordered by atomics that the sanitizer cannot see either.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __tsan_default_suppressions() {
+  return "called_from_lib:libgrpc.so\ncalled_from_lib:libgrpc++.so\ncalled_from_lib:libgpr.so\n";
 }
 
 void absl::CondVar::Wait(Mutex* mu) {

@@ -157,7 +157,7 @@ def test_a_server_stuck_on_its_disk_is_given_up(project):
     settings = {"cluster.servers": free_addresses(1), "cluster.workers": 1}
     settings |= {"cluster.worker_timeout": "1s", "cluster.step_timeout": "1s"}
     settings |= {"cluster.start_timeout": "3s"}
-    project.start("server", settings=settings)
+    project.start("server", "--cold", settings=settings)
     worker = project.start("worker", settings=settings)
     assert worker.wait() == 1
     assert "gave up after waiting 3s for shard 0" in worker.log
