@@ -49,7 +49,8 @@ def speed(cluster: Cluster, seconds: int) -> None:
     cluster.start_all()
     cluster.await_training(len(cluster.workers), steps=200)
     names = cluster.shards + cluster.workers
-    victims = random.sample(names * seconds, seconds // KILL_SECONDS)
+    kills = seconds // KILL_SECONDS
+    victims = [name for _ in range(kills) for name in random.sample(names, len(names))][:kills]
     totals = {False: [0.0, 0.0], True: [0.0, 0.0]}
     for victim in [each for name in victims for each in (None, name)]:
         start, before = time.monotonic(), cluster.await_status(lambda _: True)["samples"]
