@@ -12,6 +12,15 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+# pip builds in a folder of its own, and paths relative to the sources let it share ccache's results.
+find_program(CCACHE ccache)
+if(SKBUILD AND CCACHE)
+  foreach(language CXX CUDA)
+    set(CMAKE_${language}_COMPILER_LAUNCHER
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+  endforeach()
+endif()
+
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
@@ -26,6 +35,8 @@ add_subdirectory(bench)
 
 # What users need: the program and, if there is one, its plug-in.
 add_custom_target(program DEPENDS weir $<TARGET_NAME_IF_EXISTS:weir_cuda>)
+
+add_subdirectory(python)
 
 include(CTest)
 if(BUILD_TESTING)

@@ -14,6 +14,7 @@ readonly packages=(
   libabsl-dev libcli11-dev libcpp-httplib-dev libdnnl-dev libfmt-dev libgrpc++-dev libhwy-dev
   libprotobuf-dev libspdlog-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev
   protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+  pybind11-dev python3-dev
   catch2 libboost-context-dev librapidcheck-dev dataset-fashion-mnist
 )
 

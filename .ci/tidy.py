@@ -66,7 +66,8 @@ def main() -> int:
     entries = [
         entry
         for entry in entries
-        if not Path(entry["file"]).is_relative_to(BUILD) and "weir_cuda.dir" not in entry["command"]
+        if not Path(entry["file"]).is_relative_to(BUILD)
+        and "gpu/CMakeFiles" not in entry["command"]
     ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda entry: check(entry, passed, setup), entries))

@@ -22,6 +22,12 @@ def set_options(overrides: Mapping[str, object]) -> list[str]:
     return [f"--set={key}={json.dumps(value)}" for key, value in overrides.items()]
 
 
+def script_environment() -> dict[str, str]:
+    """This process's, with the build's Python package."""
+    paths = [str(BIN.parent / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+
+
 def report(command: str, job: Path, overrides: Mapping[str, object]) -> Any:
     """Runs `weir COMMAND JOB --json` in a scratch folder, and returns what it reports."""
     with tempfile.TemporaryDirectory() as folder:
@@ -62,6 +68,7 @@ class Process:
             cwd=folder,
             stdout=descriptor,
             stderr=descriptor,
+            env=script_environment(),
         )
         os.close(descriptor)
 

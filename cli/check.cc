@@ -98,11 +98,28 @@ std::string ToText(const Job& job, const Json& report) {
   return text;
 }
 
+std::string DescribeScripted(const Job& job, bool json) {
+  if (json) {
+    return Dump({{"name", job.name},
+                 {"script", true},
+                 {"shards", job.cluster.shards},
+                 {"workers", job.cluster.workers},
+                 {"notes", job.notes}});
+  }
+  std::string text = fmt::format(
+      "{}: the job is valid for a PyTorch script, which brings the model, data and training\n"
+      "shards: {}, workers: {}, {}\n",
+      OneLine(job.name), job.cluster.shards, job.cluster.workers, NameOf(job.consistency.mode));
+  for (const std::string& note : job.notes) text += "note: " + note + "\n";
+  return text;
+}
+
 }  // namespace
 
 Status CheckCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
   WEIR_TRY(CheckSecurity(job));
+  if (job.scripted) return Print(DescribeScripted(job, arguments.json));
   WEIR_ASSIGN(const JobData data, LoadJobData(job));
   const Json report = Describe(job, data);
   return Print(arguments.json ? Dump(report) : ToText(job, report));

@@ -12,34 +12,26 @@
 #include <cstring>
 
 #include "cli/support.h"
-#include "common/base/process.h"
 
 namespace weir {
 namespace {
 
 constexpr size_t kMaxLineBytes = 16384;
+constexpr int kMostLastPieces = 256;  // more than a pipe holds
 
 }  // namespace
 
 Children::~Children() {
-  Signal(SIGKILL);
-  for (const auto& [id, child] : children_) waitpid(child.pid, nullptr, 0);
+  for (const auto& [id, child] : children_) Collect(child);
 }
 
-Status Children::Start(size_t id, const std::string& name,
-                       const std::vector<std::string>& arguments) {
-  const std::string program = ProgramPath();
-  std::vector<char*> words = {const_cast<char*>(program.c_str())};
-  for (const std::string& argument : arguments)
-    words.push_back(const_cast<char*>(argument.c_str()));
-  words.push_back(nullptr);
-
-  // The program may have been replaced since this process began.
-  const char* file = access(program.c_str(), X_OK) == 0 ? program.c_str() : "/proc/self/exe";
+Status Children::Start(size_t id, const std::string& name, const Program& program) {
+  WEIR_ASSIGN(const Invocation invocation, Invocation::Prepare(program));
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return Failed("cannot start {}: {}", name, SystemError());
   Descriptor reading(ends[0]);
   const Descriptor writing(ends[1]);
+  fcntl(reading.get(), F_SETFL, O_NONBLOCK);
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) return Failed("cannot start {}: {}", name, SystemError());
@@ -49,12 +41,14 @@ Status Children::Start(size_t id, const std::string& name,
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGINT);
     sigaddset(&blocked, SIGHUP);
-    sigprocmask(SIG_BLOCK, &blocked, nullptr);
+    program.script ? setsid() : sigprocmask(SIG_BLOCK, &blocked, nullptr);
+    if (program.output_to_log) dup2(writing.get(), STDOUT_FILENO);
     // The parent may have died before that took effect.
-    if (getppid() == parent && dup2(writing.get(), STDERR_FILENO) >= 0) execv(file, words.data());
+    if (getppid() == parent && dup2(writing.get(), STDERR_FILENO) >= 0) invocation.Execute();
+    WriteAll(STDERR_FILENO, "the system cannot run this command\n");
     _exit(1);
   }
-  children_[id] = {name, pid, std::move(reading)};
+  children_[id] = {name, pid, program.script, std::move(reading)};
   return OkStatus();
 }
 
@@ -64,38 +58,57 @@ Children::News Children::Poll(double seconds) {
   for (const auto& [id, child] : children_) logs.push_back({child.errors.get(), POLLIN, 0});
   poll(logs.data(), logs.size(), static_cast<int>(1e3 * seconds));
   News news;
-  auto log = logs.begin();
   for (auto& [id, child] : children_) {
-    if ((log++)->revents == 0) continue;
     ReadLog(child, news.lines);
-    if (!child.errors.valid())
-      news.exits.push_back(Reap(id, child));  // the pipe closes as it exits
+    // Our own close the pipe as they exit. A script may close it sooner, or its children later.
+    if (child.script ? HasEnded(child) : !child.errors.valid())
+      news.exits.push_back(Reap(id, child, news.lines));
   }
   for (const Exit& exit : news.exits) children_.erase(exit.id);
   return news;
 }
 
-void Children::ReadLog(Child& child, std::vector<std::string>& lines) {
+bool Children::ReadLog(Child& child, std::vector<std::string>& lines) {
   std::array<char, 4096> piece{};
   const ssize_t got = read(child.errors.get(), piece.data(), piece.size());
   if (got == 0) child.errors = Descriptor();
   for (const char c : std::string_view(piece.data(), std::max<ssize_t>(got, 0))) {
     if (c != '\n') {
+      if (child.partial_line.ends_with('\r')) child.partial_line.clear();  // a progress bar
       if (child.partial_line.size() < kMaxLineBytes) child.partial_line += c;
       continue;
     }
     const std::string line = std::exchange(child.partial_line, {});
-    if (line.starts_with(kErrorPrefix)) {
+    if (line.starts_with(kErrorPrefix) && !child.script) {
       child.last_words = line.substr(kErrorPrefix.size());
     } else {
       lines.push_back(fmt::format("{}: {}", child.name, line));
     }
   }
+  return got > 0;
 }
 
-Children::Exit Children::Reap(size_t id, const Child& child) {
+// It is not collected yet, so that its process group's number stays its own.
+bool Children::HasEnded(const Child& child) {
+  siginfo_t info{};
+  return waitid(P_PID, child.pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
+}
+
+// Ends it if it runs, and returns how it ended.
+int Children::Collect(const Child& child) {
+  if (child.script) kill(-child.pid, SIGKILL);
+  kill(child.pid, SIGKILL);
   int how = 0;
   waitpid(child.pid, &how, 0);
+  return how;
+}
+
+Children::Exit Children::Reap(size_t id, Child& child, std::vector<std::string>& lines) {
+  siginfo_t unused{};
+  waitid(P_PID, child.pid, &unused, WEXITED | WNOWAIT);
+  const int how = Collect(child);
+  for (int pieces = 0; pieces < kMostLastPieces && ReadLog(child, lines);) ++pieces;
+  if (!child.partial_line.empty()) lines.push_back(child.name + ": " + child.partial_line);
   if (WIFSIGNALED(how)) {
     const int signal = WTERMSIG(how);
     return {id, true,

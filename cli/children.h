@@ -6,13 +6,14 @@
 #include <string>
 #include <vector>
 
+#include "cli/program.h"
 #include "common/base/files.h"
 
 namespace weir {
 
-// Other processes of this program. None outlives this object, nor this process if it is killed.
-// They never see SIGINT or SIGHUP, so the terminal is the parent's to act on. Start them from the
-// main thread: the kernel ends a child when the thread that made it ends.
+// Other processes of this program, or scripts. None outlives this object, nor this process if it is
+// killed. They never see SIGINT or SIGHUP, so the terminal is the parent's to act on. Start them
+// from the main thread: the kernel ends a child when the thread that made it ends.
 class Children {
  public:
   struct Exit {
@@ -30,7 +31,7 @@ class Children {
   ~Children();
 
   // No running child may have this id.
-  Status Start(size_t id, const std::string& name, const std::vector<std::string>& arguments);
+  Status Start(size_t id, const std::string& name, const Program& program);
 
   // Waits up to `seconds` for any.
   News Poll(double seconds);
@@ -45,13 +46,17 @@ class Children {
   struct Child {
     std::string name;
     pid_t pid = 0;
+    bool script = false;  // it leads a process group, which ends with it
     Descriptor errors;
     std::string partial_line;
     std::string last_words;
   };
 
-  static void ReadLog(Child& child, std::vector<std::string>& lines);
-  static Exit Reap(size_t id, const Child& child);
+  // Returns whether there was anything to read.
+  static bool ReadLog(Child& child, std::vector<std::string>& lines);
+  static bool HasEnded(const Child& child);
+  static int Collect(const Child& child);
+  static Exit Reap(size_t id, Child& child, std::vector<std::string>& lines);
 
   std::map<size_t, Child> children_;
 };

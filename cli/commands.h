@@ -13,6 +13,8 @@ struct Arguments {
   std::string job;
   std::string snapshot;  // a file with the job's text as it was when `weir run` began
   std::vector<std::string> overrides;
+  std::vector<std::string> command;  // after --
+  std::string log_level = "info";
   bool json = false;
   bool restart = false;
   bool cold = false;
@@ -22,6 +24,7 @@ struct Arguments {
   std::string listen;
   std::string name;
   std::string state_dir;
+  std::string processes = "1";
   std::string device = "auto";
   std::string metrics_host = "127.0.0.1";
   int metrics_port = 0;

@@ -23,6 +23,7 @@ class CommandLine {
         AddJobCommand("run", "Run a job's servers and workers on this machine", RunCommand);
     AddDevice(run);
     AddRestart(run);
+    AddScript(run);
     AddJson(run);
 
     CLI::App& server = AddJobCommand("server", "Run one shard of a job", ServerCommand);
@@ -40,6 +41,9 @@ class CommandLine {
     worker.add_option("--name", arguments_.name, "How logs and status name it");
     worker.add_option("--state-dir", arguments_.state_dir,
                       "Where it keeps its part of checkpoints");
+    worker.add_option("--processes", arguments_.processes, "How many workers to run: N, or gpus")
+        ->capture_default_str();
+    AddScript(worker);
     AddDevice(worker);
     AddDaemonOptions(worker);
 
@@ -68,6 +72,12 @@ class CommandLine {
     if (count > 1 && words[1][0] != '-' && !commands_.contains(words[1])) {
       return Invalid("unknown command '{}'{}", words[1], Suggest(words[1], names));
     }
+    if (count > 1 &&
+        (std::string_view(words[1]) == "run" || std::string_view(words[1]) == "worker")) {
+      char** dashes = std::find(words, words + count, std::string_view("--"));
+      arguments_.command.assign(std::min(dashes + 1, words + count), words + count);
+      count = static_cast<int>(dashes - words);
+    }
     try {
       app_.parse(count, words);
     } catch (const CLI::Success& help_or_version) {
@@ -78,10 +88,15 @@ class CommandLine {
     }
     if (app_.get_subcommands().empty())
       return Invalid("no command given{} (see --help)", Suggest("", names));
-    const std::optional<LogLevel> level = FromName<LogLevel>(log_level_);
+    if (const CLI::Option* job = app_.get_subcommands().front()->get_option_no_throw("JOB");
+        job != nullptr && job->empty()) {
+      if (arguments_.command.size() != 1) return Invalid("JOB is required (see --help)");
+      arguments_.job = std::exchange(arguments_.command, {})[0];  // a name that looks like a flag
+    }
+    const std::optional<LogLevel> level = FromName<LogLevel>(arguments_.log_level);
     if (!level)
-      return Invalid("--log-level: unknown value '{}'{}", log_level_,
-                     Suggest(log_level_, Names(LogLevel{})));
+      return Invalid("--log-level: unknown value '{}'{}", arguments_.log_level,
+                     Suggest(arguments_.log_level, Names(LogLevel{})));
     StartLog(*level);
     return commands_.at(app_.get_subcommands().front()->get_name())(arguments_);
   }
@@ -114,6 +129,12 @@ class CommandLine {
     return app;
   }
 
+  // What follows -- is split off before CLI11 sees it.
+  static void AddScript(CLI::App& app) {
+    app.footer("After --, the command of a PyTorch script that is the worker: -- python train.py");
+    app.get_option("JOB")->required(false);
+  }
+
   void AddJson(CLI::App& app) { app.add_flag("--json", arguments_.json, "Report as JSON"); }
 
   void AddRestart(CLI::App& app) {
@@ -138,7 +159,7 @@ class CommandLine {
         ->capture_default_str();
     app.add_option("--metrics-host", arguments_.metrics_host, "The address that serves metrics")
         ->capture_default_str();
-    app.add_option("--log-level", log_level_, "debug, info, warning or error")
+    app.add_option("--log-level", arguments_.log_level, "debug, info, warning or error")
         ->capture_default_str();
   }
 
@@ -146,7 +167,6 @@ class CommandLine {
                 "weir"};
   std::map<std::string, Command> commands_;
   Arguments arguments_;
-  std::string log_level_ = "info";
 };
 
 Status RunProgram(int count, char** words) {

@@ -2,12 +2,13 @@
 
 #include "cli/support.h"
 #include "common/base/process.h"
+#include "common/job/load.h"
 
 namespace weir {
 
 Status ServerCommand(const Arguments& arguments) {
   CatchLeaveSignals();
-  WEIR_ASSIGN(const Job job, LoadJobWithAddresses(arguments));
+  WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
   if (arguments.shard < 0 || arguments.shard >= job.cluster.shards) {
     return Invalid("--shard {}: cluster.servers lists shards 0 to {}", arguments.shard,
                    job.cluster.shards - 1);

@@ -49,6 +49,8 @@ StatusOr<JobStatus> Supervisor::Run() {
 
     if (status.ok()) display_.Show(ProgressLine(*status));
   }
+  if (job_.scripted) AwaitScripts();
+  if (outcome_->ok()) outcome_ = script_failure_;
   AwaitExits(kGraceSeconds);
   children_.Signal(SIGTERM);
   AwaitExits(kGraceSeconds);
@@ -58,9 +60,9 @@ StatusOr<JobStatus> Supervisor::Run() {
 
 Status Supervisor::Start(size_t id) {
   const Daemon& daemon = daemons_[id];
-  std::vector<std::string> words = daemon.words;
-  if (!started_) words.insert(words.end(), daemon.first_words.begin(), daemon.first_words.end());
-  return children_.Start(id, daemon.name, words);
+  Program program = daemon.program;
+  if (!started_) std::ranges::copy(daemon.first_words, std::back_inserter(program.words));
+  return children_.Start(id, daemon.name, program);
 }
 
 void Supervisor::Poll() {
@@ -68,6 +70,8 @@ void Supervisor::Poll() {
   started_ = started_ || IsNew(OutputFolder::HistoryPath(job_.output));
   for (const std::string& line : news.lines) display_.Say(line);
   for (const Children::Exit& exit : news.exits) {
+    if (outcome_ && daemons_[exit.id].program.script && !absl::IsCancelled(exit.outcome))
+      script_failure_.Update(exit.outcome);
     if (!outcome_) OnExit(exit);
     // The others pass shard 0's reason on, but not its exit status.
     if (exit.id == 0 && outcome_ && Reason(*outcome_) == Reason(exit.outcome))
@@ -84,7 +88,11 @@ void Supervisor::OnExit(const Children::Exit& exit) {
   const bool ended = summary && summary->state != "failed" && JobHasEnded(*summary);
   if (exit.id == 0 && (exit.outcome.ok() || (exit.killed && ended))) {
     outcome_ = finished ? OkStatus() : stopping_.value_or(OkStatus());
-  } else if (exit.outcome.ok()) {
+  } else if (exit.outcome.ok() && daemon.program.script && !summary) {
+    OnExit({exit.id, false,
+            Failed("{} has ended without closing a weir.torch.DistributedOptimizer", daemon.name)});
+  } else if (exit.outcome.ok() || (daemon.program.script && ended)) {
+    if (!exit.outcome.ok() && !left) script_failure_.Update(exit.outcome);
     return;  // shard 0 follows
   } else if (left && LeaveRequested()) {
     if (exit.id == 0) outcome_ = ToldToLeave();
@@ -169,6 +177,13 @@ std::optional<JobStatus> Supervisor::NewSummary() const {
   if (!IsNew(OutputFolder::SummaryPath(job_.output))) return std::nullopt;
   const StatusOr<JobStatus> summary = OutputFolder::ReadSummary(job_.output);
   return summary.ok() ? std::optional(*summary) : std::nullopt;
+}
+
+// What a script does after the job, it may take its time for. After a stop it saves its optimizer.
+void Supervisor::AwaitScripts() {
+  if (stopping_ && started_) return AwaitExits(job_.cluster.step_timeout_seconds);
+  const std::optional<JobStatus> summary = NewSummary();
+  while (summary && summary->state != "failed" && !children_.empty() && !LeaveRequested()) Poll();
 }
 
 void Supervisor::AwaitExits(double seconds) {

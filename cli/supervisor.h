@@ -16,7 +16,7 @@ class Supervisor {
  public:
   struct Daemon {
     std::string name;
-    std::vector<std::string> words;
+    Program program;
     std::vector<std::string> first_words;  // added until the job has started
     int restarts = 0;
     WaitTimer frozen;
@@ -40,6 +40,7 @@ class Supervisor {
   bool IsNew(const std::string& path) const;
   std::optional<JobStatus> NewSummary() const;
   void AwaitExits(double seconds);
+  void AwaitScripts();
   bool HasWorkers() const;
 
   const Job& job_;
@@ -49,6 +50,7 @@ class Supervisor {
   std::map<std::string, std::filesystem::file_time_type> old_files_;
   bool started_ = false;
   std::optional<Status> outcome_;
+  Status script_failure_;           // after the job had ended
   std::optional<Status> stopping_;  // the outcome once it has stopped
   double stop_by_ = 0;              // until when a stop that finds no shard 0 is tried again
   std::future<Status> stop_;

@@ -47,18 +47,6 @@ Status Print(std::string_view text) {
                                        : Failed("cannot write the output: {}", SystemError());
 }
 
-StatusOr<Job> LoadJobWithAddresses(const Arguments& arguments) {
-  WEIR_ASSIGN(
-      const std::string text,
-      ReadFile(arguments.snapshot.empty() ? arguments.job : arguments.snapshot, kMaxJobBytes));
-  WEIR_ASSIGN(Job job, ParseJob(text, arguments.job, arguments.overrides));
-  if (!job.cluster.servers.empty()) return job;
-  return Invalid(
-      "{}: cluster.servers: a count only serves `weir run`; list the addresses, as in "
-      "--set 'cluster.servers=[\"127.0.0.1:7070\"]'",
-      arguments.job);
-}
-
 StatusOr<RunningJob> FindRunningJob(const Arguments& arguments) {
   RunningJob running;
   WEIR_ASSIGN(running.job, LoadJob(arguments.job, arguments.overrides));

@@ -19,9 +19,6 @@ Status OutcomeOfExit(int exit_status, const std::string& reason);
 // Writes to standard output.
 Status Print(std::string_view text);
 
-// For a daemon, which needs addresses where `weir run` can do with a count.
-StatusOr<Job> LoadJobWithAddresses(const Arguments& arguments);
-
 // Shard 0 of the running job: at --server, else as endpoints.json says, else as the job does.
 struct RunningJob {
   Job job;

@@ -1,18 +1,75 @@
 #include "worker/service/worker.h"
 
+#include <unistd.h>
+
+#include <charconv>
+#include <csignal>
+
+#include "cli/launch.h"
 #include "cli/support.h"
 #include "common/base/process.h"
+#include "common/job/load.h"
 
 namespace weir {
+namespace {
+
+constexpr int kMostProcesses = 1024;
+
+StatusOr<int> CountProcesses(const Arguments& arguments) {
+  const std::string_view text = arguments.processes;
+  int count = 0;
+  if (text == "gpus") {
+    count = CountGpus();
+    if (count == 0) return Invalid("--processes gpus: no GPU is found");
+  } else if (const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+             error != std::errc() || end != text.end() || count < 1 || count > kMostProcesses) {
+    return Invalid("--processes: expected gpus or a number from 1 to {}, found '{}'",
+                   kMostProcesses, text);
+  }
+  if (arguments.metrics_port + count - 1 > 65535)
+    return Invalid("--metrics-port: {} processes need as many ports from there on", count);
+  return count;
+}
+
+// The others go on when one fails. The outcome is the first failure's.
+Status RunSeveral(const Job& job, const Arguments& arguments, int count) {
+  Children children;
+  const std::string stem =
+      arguments.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : arguments.name;
+  for (int rank = 0; rank < count; ++rank) {
+    Arguments own = arguments;
+    own.name = fmt::format("{}-{}", stem, rank);
+    if (!own.state_dir.empty()) own.state_dir += fmt::format("/{}", rank);
+    if (own.metrics_port != 0) own.metrics_port += rank;
+    WEIR_TRY(children.Start(rank, "worker " + own.name, WorkerProgram(job, own, rank, count)));
+  }
+  Status outcome;
+  for (bool told = false; !children.empty();) {
+    if (LeaveRequested() && !std::exchange(told, true)) children.Signal(SIGTERM);
+    Children::News news = children.Poll(0.05);
+    for (const Children::Exit& exit : news.exits) {
+      if (!exit.outcome.ok() && !children.empty() && !told)
+        news.lines.push_back("a worker has ended: " + Reason(exit.outcome));
+      outcome.Update(exit.outcome);
+    }
+    for (const std::string& line : news.lines) WriteAll(STDERR_FILENO, line + "\n");
+  }
+  return outcome;
+}
+
+}  // namespace
 
 Status WorkerCommand(const Arguments& arguments) {
   CatchLeaveSignals();
   WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
-  WEIR_ASSIGN(const Job job, LoadJobWithAddresses(arguments));
-  return RunWorker(job, {arguments.name,
-                         device,
-                         {arguments.metrics_host, arguments.metrics_port},
-                         arguments.state_dir});
+  WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
+  WEIR_TRY(CheckCommandLine(job, arguments));
+  WEIR_ASSIGN(const int count, CountProcesses(arguments));
+  if (arguments.processes != "1") return RunSeveral(job, arguments, count);
+  if (job.scripted) return Become(WorkerProgram(job, arguments, 0, 1));
+  return RunWorker(
+      job, device,
+      {arguments.name, {arguments.metrics_host, arguments.metrics_port}, arguments.state_dir});
 }
 
 }  // namespace weir

@@ -10,15 +10,15 @@ weir_library(job
 weir_library(codec SOURCES codec/codec.cc USES weir_base)
 
 weir_library(blocks
-  SOURCES blocks/budget.cc blocks/layout.cc blocks/manifest.cc
+  SOURCES blocks/budget.cc blocks/element.cc blocks/layout.cc blocks/manifest.cc
   USES weir_codec weir_job)
 
 weir_library(model SOURCES model/model_file.cc USES weir_blocks nlohmann_json::nlohmann_json)
 
 weir_library(device
   SOURCES device/block_store.cc device/cpu_device.cc device/cpu_passes.cc device/cpu_select.cc
-          device/optimizer_step.cc
-  USES weir_blocks PkgConfig::hwy PkgConfig::xxhash)
+          device/cuda_plugin.cc device/optimizer_step.cc
+  USES weir_blocks PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
 
 weir_library(checkpoint
   SOURCES checkpoint/format.cc checkpoint/shelf.cc

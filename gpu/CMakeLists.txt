@@ -22,10 +22,17 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
 find_package(CUDAToolkit REQUIRED)
 
-add_library(weir_cuda MODULE
-  cuda_device.cc cuda_layers.cc delta_kernels.cu feeder.cc layer_kernels.cu memory.cc plugin.cc)
-target_link_libraries(weir_cuda PRIVATE weir_base CUDA::cublas CUDA::cudart_static)
+add_library(weir_cuda_core OBJECT cuda_device.cc delta_kernels.cu feeder.cc memory.cc open_gpu.cc)
+target_link_libraries(weir_cuda_core PUBLIC weir_base CUDA::cudart_static)
 # Without fused multiply-adds, the optimizer stores the same bits as on a CPU.
-target_compile_options(weir_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false
+target_compile_options(weir_cuda_core PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false
   -Xptxas=--warn-on-spills,--warn-on-local-memory-usage$<$<BOOL:${WEIR_WERROR}>:,--warning-as-error>>)
-target_link_options(weir_cuda PRIVATE $<HOST_LINK:LINKER:--no-undefined>)
+target_link_options(weir_cuda_core INTERFACE $<HOST_LINK:LINKER:--no-undefined>)
+
+add_library(weir_cuda MODULE cuda_layers.cc layer_kernels.cu plugin.cc)
+target_link_libraries(weir_cuda PRIVATE weir_cuda_core CUDA::cublas)
+
+# For scripts, whose PyTorch may have come with another cuBLAS.
+add_library(weir_cuda_delta MODULE delta_plugin.cc)
+target_link_libraries(weir_cuda_delta PRIVATE weir_cuda_core)
+add_dependencies(weir_cuda weir_cuda_delta)

@@ -61,7 +61,7 @@ void CudaDevice::Check(cudaError_t error) {
 
 StatusOr<std::shared_ptr<void>> CudaDevice::AllocateBytes(size_t bytes) {
   WEIR_ASSIGN(std::shared_ptr<void> memory, AllocateAt(Place::kDevice, bytes));
-  Check(cudaMemsetAsync(memory.get(), 0, bytes, nullptr));
+  Check(cudaMemsetAsync(memory.get(), 0, bytes, own_stream()));
   WEIR_TRY(Wait());  // other streams do not wait for this one
   return memory;
 }
@@ -76,30 +76,35 @@ void CudaDevice::Grow(Scratch<T>& scratch, size_t count) {
   if (memory.ok()) scratch = {scratch.place, std::static_pointer_cast<T>(*memory), count};
 }
 
+void CudaDevice::CopyAndWait(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  Check(cudaMemcpyAsync(to, from, bytes, kind, own_stream()));
+  Check(cudaStreamSynchronize(own_stream()));
+}
+
 void CudaDevice::Upload(void* device, const void* host, size_t bytes) {
-  Check(cudaMemcpy(device, host, bytes, cudaMemcpyHostToDevice));
+  CopyAndWait(device, host, bytes, cudaMemcpyHostToDevice);
 }
 
 void CudaDevice::Download(void* host, const void* device, size_t bytes) {
   StartSquares();
-  Check(cudaMemcpy(host, device, bytes, cudaMemcpyDeviceToHost));
+  CopyAndWait(host, device, bytes, cudaMemcpyDeviceToHost);
 }
 
 void CudaDevice::StartUpload(void* device, const void* host, size_t bytes) {
-  feeder_.Copy(device, host, bytes, nullptr);
+  feeder_.Copy(device, host, bytes, own_stream());
 }
 
 void CudaDevice::StartDownload(void* host, const void* device, size_t bytes) {
-  Check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, nullptr));
+  Check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, own_stream()));
 }
 
 void CudaDevice::Copy(void* to, const void* from, size_t bytes) {
-  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, nullptr));
+  Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, own_stream()));
 }
 
 Status CudaDevice::Wait() {
   StartSquares();
-  return WaitFor(nullptr);
+  return WaitFor(own_stream());
 }
 
 Status CudaDevice::WaitFor(cudaStream_t stream) {

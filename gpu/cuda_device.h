@@ -42,6 +42,8 @@ class CudaDevice final : public Device, private DeltaKernels {
   void Grow(Scratch<T>& scratch, size_t count);
   void Check(cudaError_t error);
   void StartSquares();
+  cudaStream_t own_stream() const { return static_cast<cudaStream_t>(stream()); }
+  void CopyAndWait(void* to, const void* from, size_t bytes, cudaMemcpyKind kind);
   Status WaitFor(cudaStream_t stream);
 
   Status Reserve(std::span<const BlockArrays> blocks) override;

@@ -76,15 +76,18 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
   if (begin >= block.size || !sums.finite()) return;
   step.Clip(sums);
   const bool dense = block.rule.select == Select::kBf16 || block.rule.select == Select::kFloat32;
+  const float moved_share = block.exact ? step.exact_share : step.moved_share;
   float squares = 0;
   for (uint32_t at = begin + Quad::kSize * threadIdx.x; at < begin + kTileSize;
        at += Quad::kSize * kThreads) {
     // Every load comes before the first store, so that all are in flight at once.
     Quad ahead = Load(block.lookahead != nullptr ? block.weights : nullptr, at, block.size);
+    const Quad moved = Load(moved_share != 0 ? block.lookahead : nullptr, at, block.size);
     Quad residual = Accumulate(block, step, at);
     Quad sent{};
     uint32_t marks = 0;
     for (uint32_t i = 0; i < Quad::kSize; ++i) {
+      if (moved_share != 0) residual[i] += moved_share * (moved[i] - (ahead[i] + residual[i]));
       ahead[i] += residual[i];
       if (dense) {
         sent[i] = DenseValue(residual[i], block.rule.select);
@@ -96,7 +99,8 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
     }
     Store(ahead, block.lookahead, at, block.size);
     if (dense) Store(sent, reinterpret_cast<float*>(task.out), at, block.size);
-    if (dense || block.gradient != nullptr) Store(residual, block.residual, at, block.size);
+    if (dense || block.gradient != nullptr || moved_share != 0)
+      Store(residual, block.residual, at, block.size);
     StoreMarks(marks, at, task.marks);
   }
   const double total = BlockSums<double>(squares).total;

@@ -1,11 +1,11 @@
 #include <numeric>
 #include <set>
 
+#include "common/base/shuffle.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 #include "worker/data/batch_source.h"
 #include "worker/data/scaling.h"
-#include "worker/data/shuffle.h"
 
 namespace weir {
 namespace {

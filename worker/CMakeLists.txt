@@ -1,6 +1,6 @@
 weir_library(client
-  SOURCES client/client.cc client/client_steps.cc client/replica.cc client/shard_exchange.cc
-          client/state_dir.cc client/subscription.cc
+  SOURCES client/borrower.cc client/client.cc client/client_steps.cc client/replica.cc
+          client/script.cc client/shard_exchange.cc client/state_dir.cc client/subscription.cc
   USES weir_checkpoint weir_device)
 
 weir_library(data
@@ -13,6 +13,10 @@ weir_library(cpu
 
 weir_library(train
   SOURCES train/evaluate.cc train/network.cc train/open_device.cc train/trainer.cc
-  USES weir_cpu weir_data ${CMAKE_DL_LIBS})
+  USES weir_cpu weir_data)
 
-weir_library(worker SOURCES service/worker.cc USES weir_client weir_metrics weir_rpc weir_train)
+weir_library(station
+  SOURCES service/session.cc service/station.cc
+  USES weir_client weir_metrics weir_rpc)
+
+weir_library(worker SOURCES service/worker.cc USES weir_station weir_train)

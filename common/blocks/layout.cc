@@ -31,6 +31,7 @@ std::vector<Block> CutIntoBlocks(const Manifest& manifest, int shards) {
   std::vector<Block> blocks;
   for (size_t tensor = 0; tensor < manifest.tensors.size(); ++tensor) {
     const int64_t size = manifest.tensors[tensor].size();
+    if (size == 0) continue;
     const int64_t even = DivideUp(size, DivideUp(size, kMaxBlockSize));
     const int64_t piece = DivideUp(even, kBlockAlignment) * kBlockAlignment;
     for (int64_t offset = 0; offset < size; offset += piece) {

@@ -4,26 +4,33 @@
 #include <set>
 
 #include "common/base/text.h"
+#include "common/blocks/element.h"
 
 namespace weir {
 namespace {
 
 constexpr int64_t kMaxParameters = int64_t{1} << 37;  // half a million blocks
-constexpr int64_t kMaxSamples = int64_t{1} << 40;
 
 std::string Describe(const TensorInfo& tensor) {
   std::vector<std::string> sides;
   sides.reserve(tensor.shape.size());
   for (const int64_t side : tensor.shape) sides.push_back(std::to_string(side));
-  return fmt::format("{} ({})", tensor.name, Join(sides, " x "));
+  std::string text = sides.empty() ? "a scalar" : Join(sides, " x ");
+  if (tensor.type != "F32") text += ", " + tensor.type;
+  if (!tensor.aliases.empty()) text += ", tied to " + Join(tensor.aliases);
+  return fmt::format("{} ({})", tensor.name, text);
 }
 
 }  // namespace
 
+int64_t TensorInfo::elements() const {
+  int64_t count = 1;
+  for (const int64_t side : shape) count *= side;
+  return count;
+}
+
 int64_t TensorInfo::size() const {
-  int64_t size = 1;
-  for (const int64_t side : shape) size *= side;
-  return size;
+  return elements() * (exact ? static_cast<int64_t>(LimbsOf(type)) : 1);
 }
 
 int64_t Manifest::parameters() const {
@@ -33,29 +40,36 @@ int64_t Manifest::parameters() const {
 }
 
 Status Validate(const Manifest& manifest) {
-  if (manifest.tensors.empty()) return Invalid("the model has no weights");
-  if (manifest.samples < 1 || manifest.samples > kMaxSamples) {
+  const int64_t least = manifest.scripted() ? 0 : 1;
+  if (manifest.samples < least || manifest.samples > kMaxSamples) {
     return Invalid("cannot train on {} samples", manifest.samples);
   }
   std::set<std::string> names;
   for (const auto& [name, values] : manifest.constants) names.insert(name);
   int64_t room = kMaxParameters;
   for (const TensorInfo& tensor : manifest.tensors) {
-    int64_t size = 1;
+    if (ElementBytes(tensor.type) == 0 ||
+        (tensor.exact ? tensor.thresholded : !IsReal(tensor.type)))
+      return Invalid("tensor {} cannot be of type {}", tensor.name, tensor.type);
+    int64_t size = tensor.exact ? static_cast<int64_t>(LimbsOf(tensor.type)) : 1;
     for (const int64_t side : tensor.shape) {
-      if (side < 1) return Invalid("tensor {} is empty", Describe(tensor));
+      if (side < least) return Invalid("tensor {} is empty", Describe(tensor));
       if (side > room / size) {
         return Invalid("tensor {} takes the model past {} weights", Describe(tensor),
                        HumanCount(kMaxParameters));
       }
-      size *= side;
+      size *= std::max<int64_t>(side, 1);
     }
-    room -= size;
-    if (tensor.type != "F32") return Invalid("tensor {} is {}, not F32", tensor.name, tensor.type);
+    room -= tensor.size();
     if (!std::isfinite(tensor.init_bound)) return Invalid("{} has no finite start", tensor.name);
-    if (!names.insert(tensor.name).second) return Invalid("two tensors are named {}", tensor.name);
+    std::vector<std::string> own_names = tensor.aliases;
+    own_names.push_back(tensor.name);
+    for (const std::string& name : own_names) {
+      if (name == "__metadata__") return Invalid("no tensor may be named {}", name);
+      if (!names.insert(name).second) return Invalid("two tensors are named {}", name);
+    }
   }
-  return OkStatus();
+  return room == kMaxParameters ? Invalid("the model has no weights") : OkStatus();
 }
 
 std::optional<std::string> FirstDifference(const Manifest& worker, const Manifest& registered,
@@ -65,6 +79,13 @@ std::optional<std::string> FirstDifference(const Manifest& worker, const Manifes
     return fmt::format("it has tensor {}, but {} has {}", Describe(worker.tensors[i]), source,
                        Describe(registered.tensors[i]));
   }
+  const size_t shared = std::min(worker.tensors.size(), registered.tensors.size());
+  if (worker.tensors.size() > shared)
+    return fmt::format("it has tensor {}, which {} lacks", Describe(worker.tensors[shared]),
+                       source);
+  if (registered.tensors.size() > shared)
+    return fmt::format("it lacks tensor {}, which {} has", Describe(registered.tensors[shared]),
+                       source);
   if (worker.samples != registered.samples || worker.test_samples != registered.test_samples) {
     return fmt::format("it has {} training and {} test samples, but {} has {} and {}",
                        worker.samples, worker.test_samples, source, registered.samples,

@@ -11,6 +11,8 @@
 
 namespace weir {
 
+inline constexpr int64_t kMaxSamples = int64_t{1} << 40;
+
 struct TensorInfo {
   std::string name;
   std::vector<int64_t> shape;
@@ -18,7 +20,13 @@ struct TensorInfo {
   bool thresholded = true;   // false: its changes always travel as float32
   float init_bound = 0;      // first weights are uniform within plus or minus this
 
-  int64_t size() const;
+  // Its bits are held in limbs (element.h), which only slot 0 changes. Otherwise its values are
+  // held as float32.
+  bool exact = false;
+  std::vector<std::string> aliases;  // its other names in the model file
+
+  int64_t elements() const;
+  int64_t size() const;  // of the float32 that hold them
   bool operator==(const TensorInfo&) const = default;
 };
 
@@ -31,6 +39,8 @@ struct Manifest {
   uint64_t data_digest = 0;
 
   int64_t parameters() const;
+  // It is a script's, which has no samples here and gives the shards their first weights.
+  bool scripted() const { return metadata.contains("format") && metadata.at("format") == "pt"; }
   bool operator==(const Manifest&) const = default;
 };
 

@@ -73,6 +73,20 @@ void TensorFields(Tensor& tensor, Visit visit) {
   visit("init_bound", tensor.init_bound);
 }
 
+// Only the checkpoints of scripts have these two sets.
+template <typename Info, typename Visit>
+void ScriptFields(Info& info, Visit visit) {
+  visit("sampler_samples", info.course.samples);
+  visit("sampler_end", info.course.end);
+  visit("steps", info.course.steps);
+}
+
+template <typename Tensor, typename Visit>
+void ScriptTensorFields(Tensor& tensor, Visit visit) {
+  visit("exact", tensor.exact);
+  visit("aliases", tensor.aliases);
+}
+
 auto WriteTo(Json& json) {
   return [&json](const char* key, const auto& value) { json[key] = value; };
 }
@@ -92,6 +106,7 @@ auto ReadFrom(const Json& json) {
 }  // namespace
 
 std::string OptimizerKind(const Job& job) {
+  if (job.scripted) return "a script's optimizer";
   const OptimizerSpec& spec = job.training.optimizer;
   return fmt::format("{}{} on the {}", NameOf(spec.type),
                      spec.keeps_momentum() ? " with momentum" : "", NameOf(spec.placement));
@@ -108,8 +123,12 @@ std::string RecordHead(const BlockData& data) {
 std::string CheckpointClosing(const CheckpointInfo& info) {
   Json json = {{"tensors", Json::array()}, {"constants", Json::array()}};
   InfoFields(info, WriteTo(json));
-  for (const TensorInfo& tensor : info.manifest.tensors)
-    TensorFields(tensor, WriteTo(json["tensors"].emplace_back()));
+  if (info.manifest.scripted()) ScriptFields(info, WriteTo(json));
+  for (const TensorInfo& tensor : info.manifest.tensors) {
+    Json& entry = json["tensors"].emplace_back();
+    TensorFields(tensor, WriteTo(entry));
+    if (info.manifest.scripted()) ScriptTensorFields(tensor, WriteTo(entry));
+  }
   std::string closing;
   for (const auto& [name, values] : info.manifest.constants) {
     const std::string_view bytes(reinterpret_cast<const char*>(values.data()),
@@ -171,8 +190,12 @@ Status CheckpointReader::ReadInfo() {
   };
   const Json json = Json::parse(text, shallow);
   InfoFields(info_, ReadFrom(json));
-  for (const Json& tensor : json.at("tensors"))
-    TensorFields(info_.manifest.tensors.emplace_back(), ReadFrom(tensor));
+  if (info_.manifest.scripted()) ScriptFields(info_, ReadFrom(json));
+  for (const Json& entry : json.at("tensors")) {
+    TensorInfo& tensor = info_.manifest.tensors.emplace_back();
+    TensorFields(tensor, ReadFrom(entry));
+    if (info_.manifest.scripted()) ScriptTensorFields(tensor, ReadFrom(entry));
+  }
   uint32_t index = 0;
   for (const Json& name : json.at("constants")) {
     WEIR_ASSIGN(const std::string bytes, ReadRecord({kConstant, index++}));
@@ -182,8 +205,9 @@ Status CheckpointReader::ReadInfo() {
                 reinterpret_cast<char*>(values.data()));
   }
   const Totals& totals = info_.totals;
-  for (const int64_t count : {info_.position, info_.slot, info_.optimizer_steps, totals.steps,
-                              totals.skipped_steps, totals.bytes_pushed, totals.bytes_pulled}) {
+  for (const int64_t count :
+       {info_.position, info_.slot, info_.optimizer_steps, totals.steps, totals.skipped_steps,
+        totals.bytes_pushed, totals.bytes_pulled, info_.course.samples, info_.course.end}) {
     if (count < 0 || count > kMaxCount) return Failed("its description has the count {}", count);
   }
   const Status valid = Validate(info_.manifest);

@@ -19,6 +19,7 @@ struct CheckpointInfo {
   std::string optimizer;
   int64_t optimizer_steps = 0;
   Totals totals;
+  Course course;                  // of a job of scripts
   std::vector<ArrayKind> arrays;  // that the file has for every block
   Manifest manifest;
 };

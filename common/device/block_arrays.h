@@ -20,6 +20,7 @@ struct BlockArrays {
   // Where the gradient was taken, and so the w of weight decay; null means `weights`. Release
   // sets it to weights + residual, as the residual is before the delta leaves it.
   float* lookahead = nullptr;
+  bool exact = false;  // it takes OptimizerStep's exact_share
 };
 
 struct BlockStats {

@@ -16,6 +16,7 @@ std::vector<BlockStore::Array> ArraysNeeded(const Job& job, bool worker) {
   const OptimizerSpec& optimizer = job.training.optimizer;
   const bool optimizes = worker == (optimizer.placement == Placement::kWorker);
   std::vector<BlockStore::Array> arrays = {&BlockArrays::weights, &BlockArrays::residual};
+  if (job.scripted) return arrays;
   if (worker || optimizes) arrays.push_back(&BlockArrays::gradient);
   if (optimizes && optimizer.keeps_momentum()) arrays.push_back(&BlockArrays::momentum);
   if (optimizes && optimizer.keeps_squares()) arrays.push_back(&BlockArrays::squares);
@@ -37,12 +38,14 @@ size_t Aligned(size_t size) {
 }  // namespace
 
 StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const Manifest& manifest,
-                                                         int shard, Device& device) {
+                                                         int shard, Device& device,
+                                                         std::span<float* const> tensors) {
   const bool worker = shard == kAllShards;
   std::unique_ptr<BlockStore> store(new BlockStore(device));
   const std::vector<Block>& blocks = store->blocks_ = CutIntoBlocks(manifest, job.cluster.shards);
   const std::vector<Rule> rules =
       PlanRules(manifest, blocks, job.compression, worker ? Direction::kPush : Direction::kUpdate);
+  store->scripted_ = job.scripted;
   store->place_.assign(blocks.size(), kAbsent);
   store->groups_.resize(job.cluster.shards);
   for (int owner = 0; owner < job.cluster.shards; ++owner) {
@@ -53,25 +56,39 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
     for (const size_t id : group.ids) {
       group.sizes.push_back(blocks[id].size);
       store->place_[id] = store->arrays_.size();
-      store->arrays_.push_back({.size = blocks[id].size, .rule = rules[id]});
+      store->arrays_.push_back({.size = blocks[id].size,
+                                .rule = rules[id],
+                                .exact = manifest.tensors[blocks[id].tensor].exact});
     }
   }
   store->deltas_.resize(store->arrays_.size());
   store->stats_.resize(store->arrays_.size());
   WEIR_TRY(store->Allocate(ArraysNeeded(job, worker)));
   WEIR_TRY(device.delta_kernels().Reserve(store->arrays_));
-
-  std::vector<float> values;
-  for (size_t id = 0; id < blocks.size(); ++id) {
-    if (!store->holds(id)) continue;
-    values.resize(blocks[id].size);
-    DrawFirstWeights(manifest, blocks[id], job.seed, values);
-    for (float* target : {store->arrays(id).weights, store->arrays(id).lookahead}) {
-      if (target != nullptr) device.Upload(target, values.data(), values.size() * sizeof(float));
-    }
-  }
+  store->SetFirstWeights(job, manifest, tensors);
   WEIR_TRY(device.Wait());
   return store;
+}
+
+void BlockStore::SetFirstWeights(const Job& job, const Manifest& manifest,
+                                 std::span<float* const> tensors) {
+  std::vector<float> values;
+  for (size_t id = 0; id < blocks_.size(); ++id) {
+    if (!holds(id)) continue;
+    const Block& block = blocks_[id];
+    BlockArrays& own = arrays_[place_[id]];
+    const size_t bytes = block.size * sizeof(float);
+    if (!tensors.empty()) {
+      own.lookahead = tensors[block.tensor] + block.offset;
+      device_.Copy(own.weights, own.lookahead, bytes);
+    } else if (!job.scripted) {
+      values.resize(block.size);
+      DrawFirstWeights(manifest, block, job.seed, values);
+      for (float* target : {own.weights, own.lookahead}) {
+        if (target != nullptr) device_.Upload(target, values.data(), bytes);
+      }
+    }
+  }
 }
 
 int BlockStore::BytesPerWeight(const Job& job, bool worker) {
@@ -111,7 +128,7 @@ Status BlockStore::Allocate(std::span<const Array> arrays) {
 
 StatusOr<ReleaseStats> BlockStore::Release(const OptimizerStep& step) {
   WEIR_ASSIGN(const StepSums sums,
-              device_.delta_kernels().Release(arrays_, step, deltas_, stats_, nullptr));
+              device_.delta_kernels().Release(arrays_, step, deltas_, stats_, device_.stream()));
   if (!sums.finite()) return ReleaseStats{.sums = sums};
   double weights = 0;
   double sent = 0;
@@ -119,6 +136,10 @@ StatusOr<ReleaseStats> BlockStore::Release(const OptimizerStep& step) {
   double squares = 0;
   double sparse_squares = 0;
   for (size_t i = 0; i < arrays_.size(); ++i) {
+    // A block that has not changed costs no traffic, whatever its rule.
+    if (deltas_[i].entries.empty() &&
+        std::ranges::all_of(deltas_[i].values, [](float value) { return value == 0; }))
+      deltas_[i].Clear();
     const auto entries = static_cast<double>(deltas_[i].entries.size() + deltas_[i].values.size());
     weights += arrays_[i].size;
     sent += entries;
@@ -126,7 +147,7 @@ StatusOr<ReleaseStats> BlockStore::Release(const OptimizerStep& step) {
     squares += stats_[i].residual_squares;
     sparse_squares += entries * deltas_[i].magnitude * deltas_[i].magnitude;
   }
-  if (!std::isfinite(squares)) return Diverged("the weight changes are not finite");
+  if (!std::isfinite(squares)) return Diverged("the weight changes are not finite", scripted_);
   return ReleaseStats{.threshold = thresholds / std::max(sent, 1.0),
                       .density = sent / std::max(weights, 1.0),
                       .residual_norm = std::sqrt(squares),
@@ -161,17 +182,22 @@ void BlockStore::Apply(int shard, Array array, float sign) {
   for (size_t i = group.first; i < group.first + group.ids.size(); ++i) {
     additions_.push_back({arrays_[i].*array, &deltas_[i], sign});
   }
-  device_.delta_kernels().Apply(additions_, nullptr);
+  device_.delta_kernels().Apply(additions_, device_.stream());
 }
 
-Status BlockStore::Rebase() {
+Status BlockStore::Rebase(const OptimizerStep& step) {
   std::vector<BlockArrays> blocks = arrays_;
   for (BlockArrays& block : blocks) {
     block.gradient = nullptr;
     block.rule = {.select = Select::kFixed, .threshold = HUGE_VALF};
   }
   std::vector<BlockStats> stats(blocks.size());
-  return device_.delta_kernels().Release(blocks, {}, deltas_, stats, nullptr).status();
+  return device_.delta_kernels().Release(blocks, step, deltas_, stats, device_.stream()).status();
+}
+
+void BlockStore::ShowWeights() {
+  for (const BlockArrays& block : arrays_)
+    device_.Copy(block.lookahead, block.weights, block.size * sizeof(float));
 }
 
 bool BlockStore::has(ArrayKind array) const {
@@ -198,7 +224,9 @@ uint64_t BlockStore::Checksum(size_t id) { return ChecksumOf(Read(id, ArrayKind:
 
 uint64_t ChecksumOf(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
-Status Diverged(const std::string& symptom) {
+Status Diverged(const std::string& symptom, bool scripted) {
+  if (scripted)
+    return Failed("training diverged: {}; lower the learning rate, or clip the gradients", symptom);
   return Failed(
       "training diverged: {}; lower training.optimizer.lr, or set data.normalize, "
       "training.schedule.warmup_steps or training.clip_norm, and pass --restart if a checkpoint "

@@ -28,9 +28,11 @@ class BlockStore {
   using Array = float* BlockArrays::*;
   static constexpr int kAllShards = -1;
 
-  // Holds the blocks of `shard`, or a worker's for kAllShards, at their first weights.
+  // Holds the blocks of `shard`, or a worker's for kAllShards, at their first weights. A script's
+  // store takes those from its `tensors`, which are on the device and serve as the lookahead.
   static StatusOr<std::unique_ptr<BlockStore>> Create(const Job& job, const Manifest& manifest,
-                                                      int shard, Device& device);
+                                                      int shard, Device& device,
+                                                      std::span<float* const> tensors = {});
 
   // What Create allocates for each weight.
   static int BytesPerWeight(const Job& job, bool worker);
@@ -56,8 +58,10 @@ class BlockStore {
   // array += sign x one shard's deltas.
   void Apply(int shard, Array array, float sign = 1);
 
-  // Sets the lookahead to weights + residual.
-  Status Rebase();
+  // Sets the lookahead to weights + residual, after the step's share of a script's move.
+  Status Rebase(const OptimizerStep& step = {});
+  // Sets it to the weights.
+  void ShowWeights();
 
   // An array of a block as float32 bytes. Write refuses values that are not finite.
   bool has(ArrayKind array) const;
@@ -77,8 +81,10 @@ class BlockStore {
 
   explicit BlockStore(Device& device) : device_(device) {}
   Status Allocate(std::span<const Array> arrays);
+  void SetFirstWeights(const Job& job, const Manifest& manifest, std::span<float* const> tensors);
 
   Device& device_;
+  bool scripted_ = false;
   std::vector<Block> blocks_;
   std::vector<size_t> place_;  // by id: the index into the three tables below
   std::vector<BlockArrays> arrays_;
@@ -92,7 +98,7 @@ class BlockStore {
 uint64_t ChecksumOf(std::string_view bytes);
 
 // The error for a loss, gradient or residual that is no longer finite, with advice.
-Status Diverged(const std::string& symptom);
+Status Diverged(const std::string& symptom, bool scripted = false);
 inline bool IsDivergence(const Status& status) {
   return Reason(status).starts_with("training diverged");
 }

@@ -57,6 +57,8 @@ StatusOr<std::shared_ptr<void>> CpuDevice::AllocateBytes(size_t bytes) {
   if (memory == MAP_FAILED) return OutOfMemory(bytes);  // NOLINT(performance-no-int-to-ptr)
   // Scattered updates and packed products both miss the TLB on small pages.
   madvise(memory, bytes, MADV_HUGEPAGE);
+  // A script's loaders are forked, and each would keep a copy of every page that a step changes.
+  madvise(memory, bytes, MADV_DONTFORK);
   // A machine that is short of memory should show it before the job starts, not in its first step.
   madvise(memory, bytes, MADV_POPULATE_WRITE);
   allocated_ += bytes;
@@ -92,9 +94,10 @@ StatusOr<StepSums> CpuDevice::Release(std::span<const BlockArrays> blocks,
   clipped.Clip(sums);
   size_t weights = 0;
   for (const BlockArrays& block : blocks) weights += block.size;
+  // A lookahead that the pass has just read is in the cache already.
+  const bool bypass_cache = weights > kMostCachedWeights && step.moved_share == 0;
   pool_.ForEach(blocks.size(), [&](size_t i, size_t thread) {
-    selectors_[thread].Release(blocks[i], clipped, weights > kMostCachedWeights, deltas[i],
-                               stats[i]);
+    selectors_[thread].Release(blocks[i], clipped, bypass_cache, deltas[i], stats[i]);
   });
   return sums;
 }

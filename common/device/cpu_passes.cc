@@ -63,6 +63,7 @@ HWY_INLINE void PassRange(D d, const BlockArrays block, const OptimizerStep step
   const auto lanes = hn::Iota(du, 0);
   auto squares = hn::Zero(d);
   size_t found = result.candidates;
+  const float moved_share = block.exact ? step.exact_share : step.moved_share;
   for (size_t i = begin; i < end; i += hn::Lanes(d)) {
     auto residual = hn::LoadU(d, block.residual + i);
     if (block.gradient != nullptr) {
@@ -70,7 +71,13 @@ HWY_INLINE void PassRange(D d, const BlockArrays block, const OptimizerStep step
       hn::StoreU(residual, d, block.residual + i);
     }
     if (block.lookahead != nullptr) {
-      const auto ahead = hn::Add(hn::LoadU(d, block.weights + i), residual);
+      const auto weights = hn::LoadU(d, block.weights + i);
+      if (moved_share != 0) {
+        const auto moved = hn::Sub(hn::LoadU(d, block.lookahead + i), hn::Add(weights, residual));
+        residual = hn::Add(residual, hn::Mul(hn::Set(d, moved_share), moved));
+        hn::StoreU(residual, d, block.residual + i);
+      }
+      const auto ahead = hn::Add(weights, residual);
       bypass_cache ? hn::Stream(ahead, d, block.lookahead + i)
                    : hn::StoreU(ahead, d, block.lookahead + i);
     }

@@ -33,7 +33,11 @@ class Device {
     return std::static_pointer_cast<T>(memory);
   }
 
-  // Copies are ordered with the default stream's kernels, and are done with host memory on return.
+  // Where copies, Wait and a block store's kernels go. Layer kernels use the default stream.
+  Stream stream() const { return stream_; }
+  void set_stream(Stream stream) { stream_ = stream; }
+
+  // Copies are ordered with the stream's kernels, and are done with host memory on return.
   virtual void Upload(void* device, const void* host, size_t bytes) = 0;
   virtual void Download(void* host, const void* device, size_t bytes) = 0;
 
@@ -53,6 +57,9 @@ class Device {
 
  protected:
   virtual StatusOr<std::shared_ptr<void>> AllocateBytes(size_t bytes) = 0;
+
+ private:
+  Stream stream_ = nullptr;
 };
 
 // What the built-in trainer needs.

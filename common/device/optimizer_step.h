@@ -44,6 +44,10 @@ struct StepGuard {
 //   not Adam:  momentum = momentum_decay x momentum + d
 //              d = nesterov ? d + momentum_decay x momentum : momentum
 //   residual = residual - rate x (d + decoupled_decay x w)
+//
+// A script runs its own optimizer, on the lookahead. Its blocks have no gradient, and instead
+//
+//   residual = residual + moved_share x (lookahead - (weights + residual))
 struct OptimizerStep {
   float rate = 0;
   float gradient_scale = 1;
@@ -60,6 +64,8 @@ struct OptimizerStep {
   bool nesterov = false;
   bool clear_gradient = false;  // leave zeros behind, for a gradient that is a running sum
   StepGuard guard;
+  float moved_share = 0;
+  float exact_share = 0;  // the moved_share of exact blocks
 
   // As torch.nn.utils.clip_grad_norm_.
   WEIR_ANY_DEVICE void Clip(const StepSums& sums) {

@@ -13,6 +13,7 @@ Settings AgreedSettings(const Job& job) {
     settings[key] = fmt::format("{}", value);
   };
   add("seed", job.seed);
+  add("model", job.scripted ? "a script's" : "built in");
   for (size_t i = 0; i < job.model.layers.size(); ++i) {
     add(fmt::format("model.layers.{}", i), ToJson(job.model.layers[i]));
   }

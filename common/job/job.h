@@ -95,11 +95,16 @@ struct ConsistencySpec {
 enum class CompressionType : uint8_t { kThreshold, kBf16, kNone };
 constexpr auto Names(CompressionType) { return NameList("threshold", "bf16", "none"); }
 
+// Waiting in a residual is itself momentum, and with more than this the two together overshoot.
+inline constexpr double kMomentumCap = 0.5;
+
 struct CompressionSpec {
   CompressionType type = CompressionType::kThreshold;
   double ratio = 100;
   double threshold = 0;  // 0: pushes follow `ratio` too
   bool adjust_momentum = true;
+
+  bool caps_momentum() const { return type == CompressionType::kThreshold && adjust_momentum; }
 };
 
 struct ClusterSpec {
@@ -128,6 +133,9 @@ constexpr auto Names(SecurityMode) { return NameList("tls", "none"); }
 struct Job {
   std::string name;
   uint64_t seed = 0;
+  // Its workers are scripts, which bring the model, the data and the optimizer. To the protocol,
+  // `training` then describes one endless epoch with a batch of one.
+  bool scripted = false;
   ModelSpec model;
   DataSpec data;
   TrainingSpec training;

@@ -138,22 +138,17 @@ void ReadOptimizer(const YamlValue& section, Job& job) {
       job.compression.type == CompressionType::kThreshold ? Placement::kWorker : Placement::kShard);
 }
 
-// Waiting in a residual is itself momentum, and the two together overshoot.
 void CapMomentum(Job& job) {
-  constexpr double kCap = 0.5;
   OptimizerSpec& spec = job.training.optimizer;
-  if (job.compression.type != CompressionType::kThreshold || !job.compression.adjust_momentum ||
-      spec.momentum <= kCap) {
-    return;
-  }
-  std::string change = fmt::format("beta1 {} becomes {}", spec.momentum, kCap);
+  if (!job.compression.caps_momentum() || spec.momentum <= kMomentumCap) return;
+  std::string change = fmt::format("beta1 {} becomes {}", spec.momentum, kMomentumCap);
   if (!spec.is_adam()) {  // Adam's momentum is an average, so its step size stays as it is
-    const double lr = spec.lr * (1 - kCap) / (1 - spec.momentum);
-    change = fmt::format("momentum {} becomes {} and lr {:g} becomes {:g}", spec.momentum, kCap,
-                         spec.lr, lr);
+    const double lr = spec.lr * (1 - kMomentumCap) / (1 - spec.momentum);
+    change = fmt::format("momentum {} becomes {} and lr {:g} becomes {:g}", spec.momentum,
+                         kMomentumCap, spec.lr, lr);
     spec.lr = lr;
   }
-  spec.momentum = kCap;
+  spec.momentum = kMomentumCap;
   job.notes.push_back("thresholding adds momentum of its own, so " + change +
                       " (compression.adjust_momentum: false turns this off)");
 }
@@ -285,6 +280,17 @@ StatusOr<Job> LoadJob(const std::string& path, const std::vector<std::string>& o
   return ParseJob(text, path, overrides);
 }
 
+StatusOr<Job> LoadDaemonJob(const std::string& path, const std::string& snapshot,
+                            const std::vector<std::string>& overrides) {
+  WEIR_ASSIGN(const std::string text, ReadFile(snapshot.empty() ? path : snapshot, kMaxJobBytes));
+  WEIR_ASSIGN(Job job, ParseJob(text, path, overrides));
+  if (!job.cluster.servers.empty()) return job;
+  return Invalid(
+      "{}: cluster.servers: a count only serves `weir run`; list the addresses, as in "
+      "--set 'cluster.servers=[\"127.0.0.1:7070\"]'",
+      path);
+}
+
 StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
                        const std::vector<std::string>& overrides) {
   WEIR_ASSIGN(const YamlValue root, YamlValue::Parse(text, path, overrides));
@@ -294,15 +300,20 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
   Job job;
   job.name = root["name"].Text(file.stem());
   job.seed = root["seed"].Integer(0, 0, std::numeric_limits<int64_t>::max());
-  job.model = ReadModel(root["model"]);
+  job.scripted = !root["model"].present() && !root["data"].present() && !root["training"].present();
+  if (!job.scripted) job.model = ReadModel(root["model"]);
   if (job.model.loss == Loss::kCrossEntropy && !job.model.layers.empty() &&
       job.model.layers.back().activation != Activation::kNone) {
     job.notes.emplace_back(
         "cross_entropy applies a softmax, so the last layer usually has no activation");
   }
-  job.data = ReadData(root["data"], file.parent_path());
+  if (!job.scripted) job.data = ReadData(root["data"], file.parent_path());
   ReadCompression(root["compression"], job);
-  ReadTraining(root["training"], job);
+  if (job.scripted) {
+    job.training.batch_size = 1;
+  } else {
+    ReadTraining(root["training"], job);
+  }
   ReadConsistency(root["consistency"], job);
   job.cluster = ReadCluster(root["cluster"]);
   job.checkpoint = ReadCheckpoint(root["checkpoint"]);

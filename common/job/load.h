@@ -19,4 +19,12 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
 // Reads a `model` section on its own; `origin` names it in messages.
 StatusOr<ModelSpec> ParseModel(const std::string& text, const std::string& origin);
 
+// For a daemon, which needs addresses where `weir run` can do with a count. The text is that of
+// `snapshot`, unless that is empty.
+StatusOr<Job> LoadDaemonJob(const std::string& path, const std::string& snapshot,
+                            const std::vector<std::string>& overrides);
+
+inline constexpr const char* kScriptBringsItsOwn =
+    "a script brings its own model, data and training, so leave those keys out";
+
 }  // namespace weir

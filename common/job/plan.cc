@@ -9,9 +9,9 @@ namespace weir {
 Plan::Plan(const TrainingSpec& training, int64_t samples, int workers)
     : schedule_(training.schedule),
       lr_(training.optimizer.lr),
-      samples_(samples),
+      samples_(samples > 0 ? samples : int64_t{1} << 60),
       step_samples_(training.batch_size * workers),
-      steps_per_epoch_((samples + step_samples_ - 1) / step_samples_),
+      steps_per_epoch_((samples_ + step_samples_ - 1) / step_samples_),
       total_steps_(training.steps > 0 ? training.steps : training.epochs * steps_per_epoch_),
       total_samples_(PositionOf(total_steps_)) {}
 

@@ -11,6 +11,7 @@ namespace weir {
 // an epoch may be short.
 class Plan {
  public:
+  // With no samples, as for a script, the epoch never ends.
   Plan(const TrainingSpec& training, int64_t samples, int workers);
 
   int64_t samples() const { return samples_; }

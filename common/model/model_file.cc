@@ -6,9 +6,11 @@
 #include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "common/blocks/element.h"
 #include "common/job/load.h"
 
 namespace weir {
@@ -21,17 +23,30 @@ constexpr const char* kShift = "input.shift";
 constexpr const char* kScale = "input.scale";
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // as in the safetensors library
 
+// Wide elements come first, so that every tensor is aligned.
+std::vector<size_t> FileOrder(const Manifest& manifest) {
+  std::vector<size_t> order(manifest.tensors.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t i) { return ElementBytes(manifest.tensors[i].type); });
+  return order;
+}
+
 std::string Header(const Manifest& manifest) {
   Json header = {{"__metadata__", manifest.metadata}};
-  int64_t offset = 0;
-  const auto add = [&](const TensorInfo& tensor) {
-    const int64_t end = offset + tensor.size() * int64_t{sizeof(float)};
-    header[tensor.name] = {
+  size_t offset = 0;
+  const auto add = [&](const std::string& name, const TensorInfo& tensor) {
+    const size_t end = offset + tensor.elements() * ElementBytes(tensor.type);
+    header[name] = {
         {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
     offset = end;
   };
-  for (const auto& [name, values] : manifest.constants) add({name, {std::ssize(values)}});
-  std::ranges::for_each(manifest.tensors, add);
+  for (const auto& [name, values] : manifest.constants) add(name, {.shape = {std::ssize(values)}});
+  for (const size_t index : FileOrder(manifest)) {
+    const TensorInfo& tensor = manifest.tensors[index];
+    add(tensor.name, tensor);
+    for (const std::string& alias : tensor.aliases) add(alias, tensor);
+  }
 
   std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.append(-text.size() % 8, ' ');
@@ -160,14 +175,21 @@ Status WriteModelFile(const std::string& path, const Manifest& manifest, int sha
         file.Append({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}));
   }
   const std::vector<Block> blocks = CutIntoBlocks(manifest, shards);
-  for (size_t id = 0; id < blocks.size(); ++id) {
-    WEIR_ASSIGN(const std::string bytes, read_block(id, blocks[id]));
-    const std::string& tensor = manifest.tensors[blocks[id].tensor].name;
-    if (bytes.size() != blocks[id].size * sizeof(float)) {
-      return Failed("shard {} sent a block of the wrong size for {}", blocks[id].shard, tensor);
+  for (const size_t index : FileOrder(manifest)) {
+    const TensorInfo& tensor = manifest.tensors[index];
+    std::string whole;  // read once: a running job moves on, and tied names must stay equal
+    for (size_t id = std::ranges::lower_bound(blocks, index, {}, &Block::tensor) - blocks.begin();
+         id < blocks.size() && blocks[id].tensor == index; ++id) {
+      const Block& block = blocks[id];
+      WEIR_ASSIGN(std::string bytes, read_block(id, block));
+      if (bytes.size() != block.size * sizeof(float))
+        return Failed("shard {} sent a block of the wrong size for {}", block.shard, tensor.name);
+      if (!AllFinite(bytes)) return Failed("training diverged: {} is not finite", tensor.name);
+      bytes = ToElements(std::move(bytes), tensor.type, tensor.exact);
+      WEIR_TRY(file.Append(bytes));
+      if (!tensor.aliases.empty()) whole += bytes;
     }
-    if (!AllFinite(bytes)) return Failed("training diverged: {} is not finite", tensor);
-    WEIR_TRY(file.Append(bytes));
+    for (size_t copy = 0; copy < tensor.aliases.size(); ++copy) WEIR_TRY(file.Append(whole));
   }
   return file.Commit();
 }

@@ -23,7 +23,8 @@ Manifest DescribeModel(const ModelSpec& model, int64_t inputs, const InputScalin
 // Returns the weights of the block with this id as float32 bytes.
 using BlockReader = std::function<StatusOr<std::string>(size_t id, const Block& block)>;
 
-// Holds one block at a time. On failure, what was at `path` stays.
+// Holds one block at a time, or one tensor that has several names. On failure, what was at `path`
+// stays.
 Status WriteModelFile(const std::string& path, const Manifest& manifest, int shards,
                       const BlockReader& read_block);
 

@@ -31,10 +31,11 @@ inline End JobEnd(const Status& outcome) {
   return {outcome.ok() ? End::Kind::kFinished : End::Kind::kFailed, Reason(outcome)};
 }
 
-// For an End of kind kFinished, kFailed or kRefused.
+// For an End of kind kFinished, kFailed, kRefused or kUnfit.
 inline Status OutcomeOf(const End& end, const std::string& sender, const std::string& receiver) {
   if (end.kind == End::Kind::kFinished) return OkStatus();
-  if (end.kind != End::Kind::kRefused) return Failed("{}", end.reason);
+  if (end.kind != End::Kind::kRefused && end.kind != End::Kind::kUnfit)
+    return Failed("{}", end.reason);
   return Invalid("{} refused {}: {}", sender, receiver, end.reason);
 }
 

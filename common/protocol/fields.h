@@ -14,7 +14,7 @@ concept Is = std::same_as<std::remove_const_t<M>, T>;
 // clang-format off
 void Fields(Is<TensorInfo> auto& m, auto f) {
   f("name", m.name); f("shape", m.shape); f("type", m.type); f("thresholded", m.thresholded);
-  f("init_bound", m.init_bound);
+  f("init_bound", m.init_bound); f("exact", m.exact); f("aliases", m.aliases);
 }
 void Fields(Is<Manifest> auto& m, auto f) {
   f("tensors", m.tensors); f("constants", m.constants); f("metadata", m.metadata);
@@ -25,7 +25,7 @@ void Fields(Is<Seat> auto& m, auto f) { f("worker", m.worker); f("ticket", m.tic
 void Fields(Is<Mark> auto& m, auto f) { f("id", m.id); f("step", m.step); f("final", m.final); }
 void Fields(Is<Roster> auto& m, auto f) {
   f("version", m.version); f("workers", m.workers); f("seats", m.seats); f("terms", m.terms);
-  f("saved", m.saved); f("mark", m.mark); f("evaluator", m.evaluator);
+  f("saved", m.saved); f("mark", m.mark); f("evaluator", m.evaluator); f("leader", m.leader);
 }
 void Fields(Is<Report> auto& m, auto f) {
   f("steps", m.steps); f("samples", m.samples); f("bytes_pushed", m.bytes_pushed);
@@ -38,9 +38,12 @@ void Fields(Is<Totals> auto& m, auto f) {
   f("bytes_pushed", m.bytes_pushed); f("bytes_pulled", m.bytes_pulled);
   f("max_staleness", m.max_staleness);
 }
+void Fields(Is<Course> auto& m, auto f) {
+  f("samples", m.samples); f("end", m.end); f("done", m.done); f("steps", m.steps);
+}
 void Fields(Is<Memory> auto& m, auto f) {
   f("era", m.era); f("roster", m.roster); f("position", m.position); f("totals", m.totals);
-  f("report", m.report);
+  f("report", m.report); f("course", m.course);
 }
 void Fields(Is<Hello> auto& m, auto f) {
   f("protocol", m.protocol); f("run_id", m.run_id); f("id", m.id); f("from_shard", m.from_shard);
@@ -59,6 +62,7 @@ void Fields(Is<Replay> auto& m, auto f) { f("from", m.from); f("to", m.to); }
 void Fields(Is<Standby> auto& m, auto f) {
   f("ticket", m.ticket); f("terms", m.terms); f("done", m.done); f("slot", m.slot);
   f("step_seconds", m.step_seconds); f("train_seconds", m.train_seconds);
+  f("rests", m.rests); f("closed", m.closed);
 }
 void Fields(Is<Standing> auto& m, auto f) {
   f("era", m.era); f("term", m.term); f("stranded", m.stranded); f("mark", m.mark);
@@ -70,13 +74,18 @@ void Fields(Is<Lease> auto& m, auto f) {
 void Fields(Is<Push> auto& m, auto f) {
   f("ticket", m.ticket); f("step", m.step); f("samples", m.samples); f("skipped", m.skipped);
   f("loss", m.loss); f("staleness", m.staleness); f("seconds", m.seconds); f("share", m.share);
-  f("rate", m.rate);
+  f("rate", m.rate); f("used", m.used);
 }
+void Fields(Is<Ask> auto& m, auto f) {
+  f("era", m.era); f("samples", m.samples); f("batch_size", m.batch_size); f("end", m.end);
+  f("wanted", m.wanted); f("spent", m.spent);
+}
+void Fields(Is<Batches> auto& m, auto f) { f("leases", m.leases); f("lent", m.lent); f("used", m.used); }
 void Fields(Is<Checksum> auto& m, auto f) { f("block", m.block); f("value", m.value); }
 void Fields(Is<Update> auto& m, auto f) {
   f("number", m.number); f("ticket", m.ticket); f("acked", m.acked); f("clock", m.clock);
   f("final", m.final); f("checksums", m.checksums); f("leases", m.leases);
-  f("position", m.position); f("totals", m.totals);
+  f("position", m.position); f("totals", m.totals); f("course", m.course);
 }
 void Fields(Is<Applied> auto& m, auto f) { f("bytes", m.bytes); }
 void Fields(Is<Fetch> auto& m, auto f) { f("block", m.block); f("array", m.array); f("tag", m.tag); }

@@ -1,6 +1,7 @@
 // The protocol's messages as plain values. proto/weir.proto documents every field.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <memory>
@@ -35,7 +36,12 @@ inline int64_t BacklogBytes(const Payload& payload) { return 512 + std::ssize(By
 // The arrays that whoever fetches may have asked for and not yet got.
 inline constexpr size_t kFetchWindow = 8;
 
-// All zero is the first weights, which everyone draws from the seed.
+// The batches that a script's loader may hold without a step, and the end of the longest job.
+inline constexpr size_t kMostBorrowed = 4096;
+inline constexpr int64_t kMaxPosition = int64_t{1} << 60;
+
+// All zero is the first weights, which everyone draws from the seed. A script's own first weights
+// have their checksum as the term of era 0.
 struct Version {
   uint64_t era = 0;
   uint64_t term = 0;
@@ -73,6 +79,7 @@ struct Roster {
   std::vector<uint64_t> saved;
   Mark mark;
   uint64_t evaluator = 0;
+  uint64_t leader = 0;
   bool operator==(const Roster&) const = default;
 };
 
@@ -102,12 +109,23 @@ struct Totals {
   int64_t max_staleness = 0;
 };
 
+struct Course {
+  int64_t samples = 0;
+  int64_t end = 0;
+  int64_t done = 0;
+  double steps = 0;
+
+  // A sum of shares may fall just short of a whole number.
+  int64_t whole_steps() const { return static_cast<int64_t>(std::clamp(steps + 1e-6, 0.0, 1e18)); }
+};
+
 struct Memory {
   uint64_t era = 0;
   Roster roster;
   int64_t position = 0;
   Totals totals;
   Report report;
+  Course course;
 };
 
 struct Hello {
@@ -154,6 +172,8 @@ struct Standby {
   std::optional<int64_t> slot;
   float step_seconds = 0;
   double train_seconds = 0;
+  bool rests = false;
+  bool closed = false;
 };
 
 struct Standing {
@@ -184,7 +204,25 @@ struct Push {
   float seconds = 0;
   float share = 0;
   float rate = 0;
+  std::vector<Lease> used;
   Payload payload;
+
+  bool trained() const { return samples > 0 || share > 0; }
+};
+
+struct Ask {
+  uint64_t era = 0;
+  int64_t samples = 0;
+  int64_t batch_size = 0;
+  int64_t end = 0;
+  int64_t wanted = 0;
+  std::vector<Lease> spent;
+};
+
+struct Batches {
+  std::vector<Lease> leases;
+  int64_t lent = 0;
+  int64_t used = 0;
 };
 
 struct Checksum {
@@ -202,6 +240,7 @@ struct Update {
   std::vector<Lease> leases;
   int64_t position = 0;
   std::optional<Totals> totals;
+  std::optional<Course> course;
   Payload payload;
 };
 
@@ -239,7 +278,7 @@ struct Wait {
 };
 
 struct End {
-  enum class Kind : uint8_t { kFailed, kFinished, kRefused, kLeaving, kDiverged, kBusy };
+  enum class Kind : uint8_t { kFailed, kFinished, kRefused, kLeaving, kDiverged, kBusy, kUnfit };
   Kind kind = Kind::kFailed;
   std::string reason;
 };
@@ -251,7 +290,7 @@ struct Lost {
 
 using Message =
     std::variant<Hello, Charter, Roster, Welcome, Replay, Standby, Standing, Push, Update, Applied,
-                 Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End, Lost>;
+                 Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End, Ask, Batches, Lost>;
 
 // A shard that is called has its number as its id, and callers count from kFirstCaller. Within
 // shard 0, the coordinator and the shard are 0 to each other.

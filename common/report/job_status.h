@@ -15,7 +15,7 @@ struct WorkerStatus {
   std::string host;
   std::string device;
   std::string metrics_address;
-  std::string state;  // joining, training, idle
+  std::string state;  // joining, training, idle, closed
   int64_t steps = 0;
   int64_t samples = 0;
   int64_t bytes_pushed = 0;

@@ -25,7 +25,7 @@ std::string ScoreAndTraffic(const JobStatus& status) {
   }
   if (status.skipped_steps > 0)
     text += Count(status.skipped_steps) + " steps were skipped as not finite\n";
-  if (status.checkpoint_samples && status.state != "finished")
+  if (status.checkpoint_samples && status.total_samples > 0 && status.state != "finished")
     text += "last checkpoint: after " + Count(*status.checkpoint_samples) + " samples\n";
   return text + fmt::format("pushed {}, pulled {}: {} and {} less than dense float32\n",
                             Size(status.bytes_pushed), Size(status.bytes_pulled),
@@ -55,19 +55,27 @@ std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
 
 std::string ProgressLine(const JobStatus& status) {
   if (!status.waiting_for.empty()) return "waiting for " + OneLine(status.waiting_for);
-  return fmt::format(
-      "epoch {:.2f}/{:.4g}  loss {}  {} samples/s  {} up, {} down  {} left", status.epoch,
-      status.epochs, status.train_loss ? fmt::format("{:.4g}", *status.train_loss) : "-",
-      HumanCount(status.samples_per_second), Ratio(status.push_ratio), Ratio(status.pull_ratio),
-      status.seconds_left ? HumanSeconds(*status.seconds_left) : "-");
+  const std::string traffic =
+      fmt::format("{} up, {} down", Ratio(status.push_ratio), Ratio(status.pull_ratio));
+  // A script tells neither its loss nor, without the sampler, its samples.
+  if (status.total_samples == 0) return fmt::format("step {}  {}", Count(status.steps), traffic);
+  const std::string loss = status.train_loss        ? fmt::format("loss {:.4g}", *status.train_loss)
+                           : status.total_steps > 0 ? "loss -"
+                                                    : "step " + Count(status.steps);
+  return fmt::format("epoch {:.2f}/{:.4g}  {}  {} samples/s  {}  {} left", status.epoch,
+                     status.epochs, loss, HumanCount(status.samples_per_second), traffic,
+                     status.seconds_left ? HumanSeconds(*status.seconds_left) : "-");
 }
 
 std::string ResultText(const JobStatus& status) {
-  if (status.total_steps == 0) return OneLine(status.name) + " stopped before it began\n";
+  if (status.parameters == 0) return OneLine(status.name) + " stopped before it began\n";
   std::string text =
-      fmt::format("{} {}: {} steps, {} samples in {} ({} samples/s)", OneLine(status.name),
-                  status.state, Count(status.steps), Count(status.samples),
-                  HumanSeconds(status.train_seconds), HumanCount(status.samples_per_second));
+      fmt::format("{} {}: {} steps", OneLine(status.name), status.state, Count(status.steps));
+  text +=
+      status.total_samples == 0
+          ? " in " + HumanSeconds(status.train_seconds)
+          : fmt::format(", {} samples in {} ({} samples/s)", Count(status.samples),
+                        HumanSeconds(status.train_seconds), HumanCount(status.samples_per_second));
   if (!status.workers.empty()) text += " on " + OneLine(status.workers[0].device);
   text += "\n";
   if (!status.test_loss && status.train_loss) {
@@ -79,9 +87,10 @@ std::string ResultText(const JobStatus& status) {
 std::string StatusText(const JobStatus& status) {
   std::string text = fmt::format("{}: {}, {}\n{}\n", OneLine(status.name), OneLine(status.state),
                                  OneLine(status.mode), ProgressLine(status));
-  if (status.total_steps > 0) {
-    text += fmt::format("step {} of {}, greatest staleness {}\n{}", Count(status.steps),
-                        Count(status.total_steps), status.max_staleness, ScoreAndTraffic(status));
+  if (status.parameters > 0) {
+    text += fmt::format("step {}{}, greatest staleness {}\n{}", Count(status.steps),
+                        status.total_steps > 0 ? " of " + Count(status.total_steps) : "",
+                        status.max_staleness, ScoreAndTraffic(status));
   }
   if (!status.bottleneck.empty()) text += "bottleneck: " + OneLine(status.bottleneck) + "\n";
   return status.workers.empty() ? text : text + "\n" + WorkerTable(status.workers);

@@ -46,7 +46,7 @@ void Put(const T& value, const Field* field, Proto& out) {
   } else if constexpr (std::is_same_v<T, double>) {
     r.SetDouble(&out, field, value);
   } else if constexpr (std::is_same_v<T, std::string>) {
-    r.SetString(&out, field, AsUtf8(value));
+    add ? r.AddString(&out, field, AsUtf8(value)) : r.SetString(&out, field, AsUtf8(value));
   } else {
     WriteStruct(value, add ? *r.AddMessage(&out, field) : *r.MutableMessage(&out, field));
   }
@@ -75,7 +75,7 @@ void Get(const Proto& in, const Field* field, int i, T& value) {
   } else if constexpr (std::is_same_v<T, double>) {
     value = r.GetDouble(in, field);
   } else if constexpr (std::is_same_v<T, std::string>) {
-    value = r.GetString(in, field);
+    value = item ? r.GetRepeatedString(in, field, i) : r.GetString(in, field);
   } else {
     ReadStruct(item ? r.GetRepeatedMessage(in, field, i) : r.GetMessage(in, field), value);
   }
@@ -132,7 +132,7 @@ void ReadStruct(const Proto& in, M& value) {
 constexpr std::array kBodies = {"hello",   "charter",   "roster",     "welcome",    "replay",
                                 "standby", "standing",  "push",       "update",     "applied",
                                 "fetch",   "fetch_log", "block_data", "evaluation", "report",
-                                "wait",    "end"};
+                                "wait",    "end",       "ask",        "batches"};
 static_assert(kBodies.size() + 1 == std::variant_size_v<Message>);
 
 template <size_t kIndex = 0>

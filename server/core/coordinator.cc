@@ -72,6 +72,7 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
     if (diverged) EndJob(Failed("{}", how.reason));
   } else if (const Crew::Worker* worker = crew_.Find(peer)) {
     if (dealer_) dealer_->Remove(worker->id);
+    if (lender_) lender_->Remove(worker->id);
     announce(Describe(worker->identity));
     crew_.Remove(peer);
     if (crew_.size() == 0) founder_.ForgetManifest();
@@ -80,31 +81,35 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
 }
 
 void Coordinator::Handle(PeerId peer, const Message& message, double now) {
-  changed_ = changed_ || !std::holds_alternative<Push>(message);
+  changed_ =
+      changed_ || !(std::holds_alternative<Push>(message) || std::holds_alternative<Ask>(message));
   if (std::holds_alternative<Fetch>(message) || std::holds_alternative<BlockData>(message)) {
     if (!dealer_ || dealer_->empty()) Progress();
   }
   if (Crew::Worker* worker = crew_.Find(peer)) {
-    OnWorker(*worker, message, now);
+    OnWorker(peer, *worker, message, now);
   } else if (const std::optional<int> shard = fleet_.ShardOf(peer)) {
     OnShard(*shard, peer, message);
   }
 }
 
-void Coordinator::OnWorker(Crew::Worker& worker, const Message& message, double now) {
+void Coordinator::OnWorker(PeerId peer, Crew::Worker& worker, const Message& message, double now) {
   if (const auto* standby = std::get_if<Standby>(&message)) {
     if (dealer_ && standby->ticket > worker.spent) dealer_->Remove(worker.id, standby->done);
     worker.standby = *standby;
+    one_has_closed_ = one_has_closed_ || standby->closed;
     worker.step_seconds = standby->step_seconds;
     if (dealer_ && !first_seats_) ledger_.RecordSeconds(standby->train_seconds, now);
   }
   if (!dealer_) return;
-  if (const auto* push = std::get_if<Push>(&message);
-      push != nullptr && dealer_->Record(worker.id, *push)) {
+  const auto* push = std::get_if<Push>(&message);
+  const bool counted = push != nullptr && dealer_->Record(worker.id, *push);
+  if (lender_) OnScript(*lender_, peer, worker, message, counted);
+  if (counted) {
     Progress();
     worker.timer.Reset();
     ledger_.Record(*push, now);
-    if (push->samples > 0) {
+    if (push->trained()) {
       worker.step_seconds = push->seconds;
       founder_.NoteTraining();
       unsaved_ = true;
@@ -152,7 +157,8 @@ void Coordinator::Complete(PeerId peer, Update& update, double now) {
   const Crew::Worker* worker = crew_.Find(peer);
   if (!dealer_ || worker == nullptr) return;
   update.leases = dealer_->Deal(worker->id, update);
-  update.position = dealer_->position();
+  update.position = lender_ ? lender_->position() : dealer_->position();
+  if (lender_) update.course = lender_->course();
   if (now >= totals_sent_ + 1 && ledger_.totals().train_seconds > 0) totals_sent_ = now;
   if (now == totals_sent_) update.totals = ledger_.totals();
 }
@@ -175,6 +181,7 @@ void Coordinator::Advance(double now) {
     if (fleet_.serving() && !ending_ && !stop_)
       crew_.Seat(*dealer_, fleet_.HighestTerms(), LeastSeats());
     if (first_seats_ && !dealer_->empty()) first_seats_ = false;
+    if (lender_) Lend(*lender_);
   }
   AdvanceFarewells(now);
   if (!outcome_) PublishRoster(now);
@@ -204,6 +211,7 @@ Status Coordinator::Begin(double now) {
   }
   first_seats_ = charter.origin != Charter::Origin::kReplicas;
   dealer_.reset();
+  lender_.reset();
   gatherer_.reset();
   ending_.reset();
   fleet_.BeginEra();
@@ -218,14 +226,15 @@ Status Coordinator::Begin(double now) {
 void Coordinator::StartDealing(double now) {
   const Memory& memory = founder_.memory();
   const Charter::Origin origin = founder_.charter().origin;
-  const Dealer& dealer =
-      dealer_.emplace(job_, founder_.charter().manifest.value(), memory.position);
+  const Dealer& dealer = dealer_.emplace(job_, founder_.charter().manifest.value(),
+                                         job_.scripted ? 0 : memory.position);
+  if (job_.scripted) lender_.emplace(job_, memory.position, memory.course);
   ledger_ = Ledger(memory.totals);
   started_ = true;
   unsaved_ = origin == Charter::Origin::kReplicas;
   if (origin == Charter::Origin::kCheckpoint) saved_position_ = memory.position;
   next_checkpoint_ = now + job_.checkpoint.every_seconds;
-  checkpoint_step_ = dealer.plan().StepAt(memory.position);
+  checkpoint_step_ = StepReached(dealer);
   if (origin == Charter::Origin::kReplicas) return Event("recovery", job_.cluster.DescribeShard(0));
   Event(origin == Charter::Origin::kSeed ? "start" : "resume");
 }
@@ -237,21 +246,31 @@ int64_t Coordinator::LeastSeats() const {
   return std::clamp<int64_t>(crew_.size(), cluster.min_workers, cluster.workers);
 }
 
+// In the order of their first arrival, so that a script's rank outlives a link. Shards that recover
+// also wait for the last coordinator's workers, until those have had their time.
+std::vector<uint64_t> Coordinator::Members() const {
+  std::vector<uint64_t> members;
+  std::set<uint64_t> unplaced;
+  for (const auto& [peer, worker] : crew_.workers()) unplaced.insert(worker.id);
+  const bool awaits = awaits_callers_ && founder_.charter().origin == Charter::Origin::kReplicas;
+  for (const uint64_t worker : founder_.memory().roster.workers) {
+    if (unplaced.erase(worker) > 0 || (awaits && !called_.contains(worker)))
+      members.push_back(worker);
+  }
+  for (const auto& [peer, worker] : crew_.workers()) {
+    if (unplaced.contains(worker.id)) members.push_back(worker.id);
+  }
+  return members;
+}
+
 void Coordinator::PublishRoster(double now) {
   Roster next{.version = roster_.version,
+              .workers = Members(),
               .terms = fleet_.HighestTerms(),
               .saved = founder_.saved(),
               .evaluator = Evaluator()};
-  for (const auto& [peer, worker] : crew_.workers()) next.workers.push_back(worker.id);
-  // Shards that recover also wait for the last coordinator's workers, until those have had their
-  // time.
+  if (job_.scripted) next.leader = Leader(next.workers);
   const Roster& remembered = founder_.memory().roster;
-
-  for (const uint64_t worker : remembered.workers) {
-    if (awaits_callers_ && founder_.charter().origin == Charter::Origin::kReplicas &&
-        !called_.contains(worker))
-      next.workers.push_back(worker);
-  }
   if (dealer_) next.seats = dealer_->seats();
   if (gatherer_) next.mark = gatherer_->mark();
   if (ending_) next.mark = ending_->mark;
@@ -284,6 +303,7 @@ void Coordinator::Tick(double now) {
       Event("idle", text);
     }
   }
+  if (lender_) Recall(*lender_, now);
   WatchDisk(now);
   KeepTime(now);
 }

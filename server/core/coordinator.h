@@ -7,13 +7,15 @@
 #include "server/core/founder.h"
 #include "server/core/gatherer.h"
 #include "server/core/ledger.h"
+#include "server/core/lender.h"
 #include "server/core/tally.h"
 
 namespace weir {
 
 // Shard 0's second job: it alone names the run, changes the roster, deals samples, takes
 // checkpoints and ends the job. coordinator.cc has who is there, coordinator_saving.cc checkpoints
-// and the end, and coordinator_status.cc what it tells people.
+// and the end, coordinator_status.cc what it tells people, and coordinator_scripts.cc what only a
+// job of scripts needs.
 class Coordinator {
  public:
   // `job`, `terms` and `outbox` must outlive the coordinator. `own` describes its own shard's work.
@@ -54,17 +56,19 @@ class Coordinator {
  private:
   struct Ending {
     Mark mark;
+    bool complete = false;  // and not only stopped
     std::optional<StatusOr<std::string>> checkpoint;
     bool evaluated = false;
     double next_try = 0;  // for the model
   };
 
-  void OnWorker(Crew::Worker& worker, const Message& message, double now);
+  void OnWorker(PeerId peer, Crew::Worker& worker, const Message& message, double now);
   void OnShard(int shard, PeerId peer, const Message& message);
   Status Begin(double now);
   void SendCharter(PeerId peer, bool shard, Charter::Origin origin);
   void StartDealing(double now);
   int64_t LeastSeats() const;
+  std::vector<uint64_t> Members() const;
   void PublishRoster(double now);
   void Progress() { patience_.Reset(), waited_ = 0, advanced_ = true; }
 
@@ -72,10 +76,20 @@ class Coordinator {
   void AdvanceCheckpoint(Dealer& dealer, double now);
   void AdvanceFarewells(double now);
   void WatchDisk(double now);
+  bool AllDone(const Dealer& dealer) const;
+  int64_t StepReached(const Dealer& dealer) const;
   bool StepsDue(const Dealer& dealer) const;
   void StartCheckpoint(Dealer& dealer, Mark mark, double now);
   std::vector<const Crew::Worker*> Unfinished() const;
   uint64_t Evaluator() const;
+
+  void OnScript(Lender& lender, PeerId peer, Crew::Worker& worker, const Message& message,
+                bool counted);
+  void Lend(Lender& lender);
+  void Recall(Lender& lender, double now);
+  bool AllClosed() const;
+  uint64_t Leader(const std::vector<uint64_t>& members) const;
+  bool NobodyWaits() const;
 
   std::string WaitingFor() const;
   std::string WaitingForShards() const;
@@ -99,6 +113,8 @@ class Coordinator {
   bool awaits_callers_ = true;
 
   std::optional<Dealer> dealer_;  // once shard 0 has weights
+  std::optional<Lender> lender_;  // with it, for scripts; the dealer then deals steps alone
+  bool one_has_closed_ = false;
   Ledger ledger_;
   bool started_ = false;
   bool first_seats_ = false;  // of a new era are still to be given, all at once

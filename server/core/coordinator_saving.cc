@@ -7,32 +7,37 @@ namespace {
 
 constexpr double kRetrySeconds = 5;
 
-bool AllDone(const Dealer& dealer) {
-  return dealer.done_samples() >= dealer.plan().total_samples();
+}  // namespace
+
+bool Coordinator::AllDone(const Dealer& dealer) const {
+  return lender_ ? AllClosed() : dealer.done_samples() >= dealer.plan().total_samples();
 }
 
-}  // namespace
+int64_t Coordinator::StepReached(const Dealer& dealer) const {
+  return lender_ ? lender_->course().whole_steps() : dealer.plan().StepAt(dealer.promised());
+}
 
 bool Coordinator::StepsDue(const Dealer& dealer) const {
   const int64_t every = job_.checkpoint.every_steps;
-  return every > 0 && !gatherer_ &&
-         dealer.plan().StepAt(dealer.promised()) / every > checkpoint_step_ / every;
+  return every > 0 && !gatherer_ && StepReached(dealer) / every > checkpoint_step_ / every;
 }
 
 // A mark with a step is a cut through a sync job, and all that has been dealt lies before it.
 // Without one, each shard saves what it has, which includes all that is done.
 void Coordinator::StartCheckpoint(Dealer& dealer, Mark mark, double now) {
   const Charter& charter = founder_.charter();
-  gatherer_.emplace(
-      job_, mark,
-      CheckpointInfo{.run_id = charter.run_id,
-                     .era = charter.era,
-                     .position = mark.step > 0 ? dealer.promised() : dealer.position(),
-                     .manifest = charter.manifest.value()},
-      founder_.past().shelf, outbox_);
+  gatherer_.emplace(job_, mark,
+                    CheckpointInfo{.run_id = charter.run_id,
+                                   .era = charter.era,
+                                   .position = lender_         ? lender_->position()
+                                               : mark.step > 0 ? dealer.promised()
+                                                               : dealer.position(),
+                                   .course = lender_ ? lender_->course() : Course(),
+                                   .manifest = charter.manifest.value()},
+                    founder_.past().shelf, outbox_);
   unsaved_ = false;
   next_checkpoint_ = now + job_.checkpoint.every_seconds;
-  checkpoint_step_ = dealer.plan().StepAt(dealer.promised());
+  checkpoint_step_ = StepReached(dealer);
 }
 
 void Coordinator::AdvanceCheckpoint(Dealer& dealer, double now) {
@@ -50,11 +55,12 @@ void Coordinator::AdvanceCheckpoint(Dealer& dealer, double now) {
     if (!fleet_.serving() || ending_ || stop_ || !unsaved_ ||
         !(deserted || (!all_dealt && (timed || StepsDue(dealer)))))
       return;
-    const bool cut = job_.consistency.mode == Mode::kSync && !dealer.empty();
+    const bool cut = job_.consistency.mode == Mode::kSync && !dealer.empty() && !lender_;
     StartCheckpoint(dealer, {terms_.NewId(), cut ? dealer.last_step() : 0}, now);
   }
   CheckpointInfo& info = gatherer_.value().info();
-  info.position = std::min(info.position, dealer.promised());  // leases may have come back
+  if (!lender_)
+    info.position = std::min(info.position, dealer.promised());  // leases may have come back
   info.totals = ledger_.totals();
   const std::optional<StatusOr<std::string>> result = gatherer_.value().Advance();
   if (!result) return;
@@ -110,7 +116,7 @@ void Coordinator::Stop(const std::string& reason) {
 
 void Coordinator::AdvanceEnding(Dealer& dealer, double now) {
   if (!fleet_.serving()) return ending_.reset();
-  if (ending_ && ending_->checkpoint && !ending_->checkpoint->ok() && !AllDone(dealer)) {
+  if (ending_ && ending_->checkpoint && !ending_->checkpoint->ok() && !ending_->complete) {
     stop_failure_ = Failed("the job goes on, because its checkpoint failed: {}",
                            Reason(ending_->checkpoint->status()));
     stop_.reset();
@@ -120,9 +126,15 @@ void Coordinator::AdvanceEnding(Dealer& dealer, double now) {
   if (stop_ && waited_ > job_.cluster.step_timeout_seconds) dealer.RemoveAll();
   if (ending_ || !dealer.settled() || !(stop_ || AllDone(dealer))) return;
   if (!stop_ && ledger_.MostlySkipped())
-    return EndJob(Diverged("the loss or the gradient of most steps was not finite"));
+    return EndJob(Diverged("the loss or the gradient of most steps was not finite", job_.scripted));
+  if (const Course course = lender_ ? lender_->course() : Course();
+      !stop_ && course.done < course.end) {
+    outbox_.Warn(
+        fmt::format("every worker has closed or gone, with {} of the sampler's {} samples unused",
+                    course.end - course.done, course.end));
+  }
   dealer.RemoveAll();
-  ending_ = Ending{{.id = terms_.NewId(), .final = true}};
+  ending_ = Ending{.mark = {.id = terms_.NewId(), .final = true}, .complete = AllDone(dealer)};
   StartCheckpoint(dealer, ending_->mark, now);
   Progress();
 }
@@ -157,7 +169,7 @@ std::optional<std::string> Coordinator::ModelDue(double now) const {
 
 void Coordinator::OnModel(const Status& written, double now) {
   if (written.ok() || IsDivergence(written)) return EndJob(written);
-  const bool complete = AllDone(dealer_.value());
+  const bool complete = ending_.value().complete;
   outbox_.Warn(Reason(written) + (complete
                                       ? "; trying again"
                                       : "; `weir export` can write the model from the checkpoint"));

@@ -20,6 +20,7 @@ std::string Names(const std::vector<const Crew::Worker*>& workers) {
 void Coordinator::KeepTime(double now) {
   waited_ = patience_.Advance(now);
   const bool training = dealer_ && (!dealer_->empty() || ending_);
+  if (NobodyWaits()) patience_.Postpone();
   const ClusterSpec& cluster = job_.cluster;
   if (now >= next_word_) {
     next_word_ = now + kHistorySeconds;
@@ -40,7 +41,12 @@ void Coordinator::KeepTime(double now) {
       training ? patience_.Check(cluster.step_timeout_seconds + cluster.start_timeout_seconds, whom,
                                  "cluster.step_timeout and start_timeout")
                : patience_.Check(cluster.start_timeout_seconds, whom);
-  if (!in_time.ok()) EndJob(in_time);
+  if (in_time.ok()) return;
+  if (!one_has_closed_ || stop_ || ending_ || !fleet_.serving()) return EndJob(in_time);
+  // Those that have closed get their model, and the others can resume.
+  outbox_.Warn(Reason(in_time));
+  Stop(Reason(in_time));
+  patience_.Postpone();
 }
 
 std::string Coordinator::WaitingForShards() const {
@@ -92,11 +98,14 @@ std::string Coordinator::WaitingFor() const {
     const bool unsure = workers.size() == dealer_->seats().size() && job_.cluster.shards > 1;
     return Names(workers) + (unsure ? ", or a shard for which they wait" : "");
   }
+  if (one_has_closed_) pick([](const Crew::Worker& worker) { return !worker.standby.closed; });
+  if (!workers.empty()) return Names(workers) + " to close";
   const int64_t least = job_.cluster.min_workers;
   if (crew_.size() < least)
     return fmt::format("{} of at least {} workers", least - crew_.size(), least);
   const std::vector<uint64_t> terms = fleet_.HighestTerms();
   pick([&](const Crew::Worker& worker) { return worker.standby.terms != terms; });
+  if (workers.empty() && lender_) return "the scripts to go on";
   return (workers.empty() ? "the workers" : Names(workers)) + " to catch up with every shard";
 }
 
@@ -107,6 +116,7 @@ JobStatus Coordinator::status() const {
   for (const auto& [peer, worker] : crew_.workers()) {
     const bool seated = dealer_ && dealer_->Find(worker.id) != nullptr;
     status.workers.push_back(ToWorkerStatus(worker, seated                          ? "training"
+                                                    : worker.standby.closed         ? "closed"
                                                     : worker.standby.terms == terms ? "idle"
                                                                                     : "joining"));
   }
@@ -117,13 +127,14 @@ JobStatus Coordinator::status() const {
   status.train_loss = own_().loss;
   status.checkpoint_samples = saved_position_;
   status.failed_checkpoints = failed_checkpoints_;
-  ledger_.Describe(*dealer_, status);
+  lender_ ? DescribeProgress(lender_->course(), status) : DescribeProgress(*dealer_, status);
+  ledger_.Describe(status);
   return status;
 }
 
 JobStatus Coordinator::Summary(const Status& outcome) const {
   JobStatus summary = status();
-  const bool complete = dealer_ && summary.samples >= summary.total_samples;
+  const bool complete = lender_ ? ending_ && ending_->complete : dealer_ && AllDone(*dealer_);
   summary.state = outcome.ok() && complete                     ? "finished"
                   : outcome.ok() || absl::IsCancelled(outcome) ? "stopped"
                                                                : "failed";

@@ -38,6 +38,8 @@ std::vector<const Crew::Worker*> Crew::Current(const std::vector<uint64_t>& term
 
 void Crew::Seat(Dealer& dealer, const std::vector<uint64_t>& terms, int64_t least) {
   std::vector<const Worker*> waiting = Current(terms);
+  least -= static_cast<int64_t>(
+      std::erase_if(waiting, [](const Worker* worker) { return worker->standby.rests; }));
   std::erase_if(waiting,
                 [](const Worker* worker) { return worker->standby.ticket <= worker->spent; });
   if (std::ssize(dealer.seats()) + std::ssize(waiting) < least) return dealer.RemoveAll();

@@ -36,6 +36,7 @@ class Crew {
   std::vector<const Worker*> Current(const std::vector<uint64_t>& terms) const;
 
   // Seats those that stand by, if that makes at least `least` seats; with fewer, nobody has one.
+  // Those that rest count as seats.
   void Seat(Dealer& dealer, const std::vector<uint64_t>& terms, int64_t least);
 
   // Call several times a second. Takes the seat from a worker that has held the job up for

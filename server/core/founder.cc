@@ -35,6 +35,7 @@ StatusOr<bool> Founder::Vet(const Hello& hello) {
   if (hello.from_shard) return false;
   if (!hello.manifest) return Invalid("it sent no manifest");
   WEIR_TRY(Validate(*hello.manifest));
+  if (hello.manifest->scripted() != job_.scripted) return Invalid("its model is of another kind");
   const bool outranks = hello.run_id != 0 && !std::exchange(vouched_, true) && charter_.era == 0;
   if (outranks || !charter_.manifest)
     return std::exchange(charter_.manifest, hello.manifest) != hello.manifest && outranks;
@@ -69,6 +70,7 @@ void Founder::Learn(const Hello& hello) {
     memory_ = {.era = era, .roster = memory_.roster};
   if (memory.era != memory_.era) return;
   memory_.position = std::max(memory_.position, memory.position);
+  if (memory.course.steps >= memory_.course.steps) memory_.course = memory.course;
   if (memory.totals.train_seconds > memory_.totals.train_seconds) memory_.totals = memory.totals;
 }
 
@@ -115,10 +117,14 @@ StatusOr<bool> Founder::Found(uint64_t highest_term, double now) {
   charter_.origin = reader_ ? Charter::Origin::kCheckpoint : Charter::Origin::kSeed;
   charter_.checkpoint = info.id;
   charter_.optimizer_steps = info.optimizer == OptimizerKind(job_) ? info.optimizer_steps : 0;
-  memory_ = {charter_.era, {}, info.position, info.totals};
+  memory_ = {
+      .era = charter_.era, .position = info.position, .totals = info.totals, .course = info.course};
   if (!reader_) return true;
-  outbox_.Warn(fmt::format("resuming from {}, after {} samples", reader_->path(),
-                           HumanCount(static_cast<double>(info.position))));
+  const bool by_steps = job_.scripted && info.course.samples == 0;
+  outbox_.Warn(
+      fmt::format("resuming from {}, after {} {}", reader_->path(),
+                  HumanCount(by_steps ? info.course.steps : static_cast<double>(info.position)),
+                  by_steps ? "steps" : "samples"));
   if (info.optimizer != OptimizerKind(job_))
     outbox_.Warn(
         fmt::format("the checkpoint is of {}, so the optimizer starts afresh", info.optimizer));

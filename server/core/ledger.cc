@@ -56,8 +56,25 @@ void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status) {
   status.epoch = Real(samples) / Real(plan.samples());
 }
 
+void DescribeProgress(const Dealer& dealer, JobStatus& status) {
+  const Plan& plan = dealer.plan();
+  DescribePosition(plan, dealer.done_samples(), status);
+  status.total_steps = plan.total_steps();
+  status.total_samples = plan.total_samples();
+  status.epochs = Real(plan.total_samples()) / Real(plan.samples());
+}
+
+void DescribeProgress(const Course& course, JobStatus& status) {
+  status.steps = course.whole_steps();
+  if (course.samples == 0) return;
+  status.samples = course.done;
+  status.total_samples = course.end;
+  status.epoch = Real(course.done) / Real(course.samples);
+  status.epochs = Real(course.end) / Real(course.samples);
+}
+
 void Ledger::Record(const Push& push, double now) {
-  if (push.samples == 0 && !push.skipped) return;
+  if (!push.trained() && !push.skipped) return;
   ++(push.skipped ? skipped_ : taken_);
   totals_.skipped_steps += push.skipped ? 1 : 0;
   totals_.max_staleness = std::max(totals_.max_staleness, push.staleness);
@@ -79,16 +96,11 @@ void Ledger::RecordSeconds(double train_seconds, double now) {
   if (!origin_ && train_seconds > totals_.train_seconds) origin_ = now - train_seconds;
 }
 
-void Ledger::Describe(const Dealer& dealer, JobStatus& status) const {
-  const Plan& plan = dealer.plan();
-  DescribePosition(plan, dealer.done_samples(), status);
-  status.total_steps = plan.total_steps();
-  status.total_samples = plan.total_samples();
-  status.epochs = Real(plan.total_samples()) / Real(plan.samples());
+void Ledger::Describe(JobStatus& status) const {
   status.train_seconds = totals_.train_seconds;
   if (status.train_seconds > 0 && status.samples > 0) {
     status.samples_per_second = Real(status.samples) / status.train_seconds;
-    status.seconds_left = Real(std::max<int64_t>(plan.total_samples() - status.samples, 0)) /
+    status.seconds_left = Real(std::max<int64_t>(status.total_samples - status.samples, 0)) /
                           status.samples_per_second;
   }
   if (evaluation_) {

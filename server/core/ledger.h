@@ -21,9 +21,9 @@ class Ledger {
   // Most of the steps that this process has heard of were not finite.
   bool MostlySkipped() const { return skipped_ > taken_; }
 
-  // Fills in the progress, the scores, the traffic and the bottleneck. Needs `parameters` and
-  // `workers`.
-  void Describe(const Dealer& dealer, JobStatus& status) const;
+  // Fills in the speed, the scores, the traffic and the bottleneck. Needs the progress,
+  // `parameters` and `workers`.
+  void Describe(JobStatus& status) const;
 
  private:
   Totals totals_;
@@ -38,5 +38,8 @@ WorkerStatus ToWorkerStatus(const Crew::Worker& worker, const char* state);
 
 // Sets the samples, steps and epoch.
 void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status);
+// Those and their totals, as far as they are known.
+void DescribeProgress(const Dealer& dealer, JobStatus& status);
+void DescribeProgress(const Course& course, JobStatus& status);
 
 }  // namespace weir

@@ -12,7 +12,7 @@ Status NotStarted() { return absl::FailedPreconditionError("the job has not star
 
 bool ForCoordinatorAlone(const Message& message) {
   return std::holds_alternative<Standby>(message) || std::holds_alternative<Report>(message) ||
-         std::holds_alternative<Evaluation>(message);
+         std::holds_alternative<Evaluation>(message) || std::holds_alternative<Ask>(message);
 }
 
 // How a link ends, if this message ends it.

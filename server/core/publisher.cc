@@ -44,7 +44,9 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
   if (found == subscribers_.end()) return OkStatus();  // it has been cut off
   Subscriber& subscriber = found->second;
   if (const auto* push = std::get_if<Push>(&message)) {
-    if (push->samples < 0 || push->samples > job_.training.batch_size || !std::isfinite(push->loss))
+    if (push->samples < 0 ||
+        push->samples > (job_.scripted ? kMaxSamples : job_.training.batch_size) ||
+        !std::isfinite(push->loss))
       return Failed("it pushed {} samples with loss {}", push->samples, push->loss);
     WEIR_ASSIGN(const bool fresh, pacer_.Accept(subscriber.worker, *push));
     if (fresh) tally_.Record(*push, pacer_.seats());

@@ -12,6 +12,7 @@ Recovery::Recovery(const Job& job, Shard shard, const Charter& charter, Terms& t
       outbox_(outbox),
       result_{.shard = std::move(shard), .log = UpdateLog(0)} {
   result_.log = UpdateLog(result_.shard.weights());
+  result_.first = charter.origin == Charter::Origin::kSeed;
   if (charter.origin != Charter::Origin::kCheckpoint) return;
   result_.shard.set_optimizer_steps(charter.optimizer_steps);
   waiting_for_ = "the checkpoint";
@@ -20,6 +21,7 @@ Recovery::Recovery(const Job& job, Shard shard, const Charter& charter, Terms& t
 
 void Recovery::Advance(const Callers& callers, const Roster& roster) {
   if (source_ == kCoordinator) return;
+  if (result_.first) return ChooseFirstWeights(callers, roster);
   const Callers::value_type* best = nullptr;
   std::set<uint64_t> present;
   uint64_t oldest = ~uint64_t{0};
@@ -57,6 +59,20 @@ void Recovery::Advance(const Callers& callers, const Roster& roster) {
     result_.log.Clear();
     outbox_.Send(best->first, FetchLog{oldest});
     Ask(best->first, {ArrayKind::kWeights});
+  }
+}
+
+// Every shard asks the same worker, unless that one goes or does not call.
+void Recovery::ChooseFirstWeights(const Callers& callers, const Roster& roster) {
+  if (source_) return;
+  waiting_for_ = "a worker's first weights";
+  for (const uint64_t worker : roster.workers) {
+    const auto caller =
+        std::ranges::find(callers, worker, [](const auto& entry) { return entry.second.id; });
+    if (caller == callers.end() && waited_ < job_.cluster.step_timeout_seconds) return;
+    if (caller == callers.end() || !caller->second.whole) continue;
+    result_.version = caller->second.version;
+    return Ask(caller->first, {ArrayKind::kWeights});
   }
 }
 

@@ -12,7 +12,7 @@
 namespace weir {
 
 // A shard that has no weights, on its way to them: from the newest of the workers' replicas, or
-// from the coordinator's checkpoint.
+// from the coordinator's checkpoint. A job of scripts also starts so, from the first worker.
 class Recovery {
  public:
   // The workers that have called this shard.
@@ -40,12 +40,14 @@ class Recovery {
     std::optional<Version> version;  // of the replica; nothing for a checkpoint
     std::string donor;
     UpdateLog log;
+    bool first = false;  // they are a script's first weights
   };
   Result& result() { return result_; }
 
  private:
   void Ask(PeerId source, const std::vector<ArrayKind>& arrays);
   void AskMore();
+  void ChooseFirstWeights(const Callers& callers, const Roster& roster);
 
   const Job& job_;
   uint64_t era_;

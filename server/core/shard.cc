@@ -13,7 +13,7 @@ StatusOr<Shard> Shard::Create(const Job& job, const Manifest& manifest, int inde
 }
 
 Status Shard::Fold(const Push& push) {
-  if (push.samples == 0) return OkStatus();
+  if (!push.trained()) return OkStatus();
   const bool gradients = optimizer_.placement == Placement::kShard;
   if (gradients && !(push.share > 0 && push.share <= 1 && push.rate >= 0)) {
     return Failed("it pushed with share {} and rate {}", push.share, push.rate);

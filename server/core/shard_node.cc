@@ -75,18 +75,27 @@ Status ShardNode::OnCharter(const Charter& charter) {
   tally_.set_loss_steps(std::clamp(static_cast<double>(plan.total_steps()) / 10, 2.0, kLossSteps));
   if (publisher_ && publisher_->version().era == charter.era) return OkStatus();
 
-  publisher_.reset();
   recovery_.reset();
-  WEIR_ASSIGN(Shard shard, Shard::Create(job_, *charter.manifest, index_, device_));
-  if (charter.origin != Charter::Origin::kSeed) {
-    recovery_.emplace(job_, std::move(shard), charter, terms_, outbox_);
+  if (publisher_ && job_.scripted && charter.origin == Charter::Origin::kSeed) {
+    ServeFirstWeights(std::move(publisher_->shard()), publisher_->version());  // it has them still
     return OkStatus();
   }
-  const Version first{charter.era, charter.era, 0};
-  UpdateLog log(shard.weights());
-  log.Append({Version(), first});
-  Serve(std::move(shard), first, std::move(log));
+  publisher_.reset();
+  WEIR_ASSIGN(Shard shard, Shard::Create(job_, *charter.manifest, index_, device_));
+  if (job_.scripted || charter.origin != Charter::Origin::kSeed) {
+    recovery_.emplace(job_, std::move(shard), charter, terms_, outbox_);
+  } else {
+    ServeFirstWeights(std::move(shard), Version());
+  }
   return OkStatus();
+}
+
+// A worker whose replica is at `from` has them already.
+void ShardNode::ServeFirstWeights(Shard shard, const Version& from) {
+  const Version first{charter_.value().era, charter_.value().era, 0};
+  UpdateLog log(shard.weights());
+  log.Append({from, first});
+  Serve(std::move(shard), first, std::move(log));
 }
 
 // Rosters come from the coordinator and, ahead of any push that depends on one, from the workers.
@@ -158,11 +167,14 @@ void ShardNode::Advance(double now) {
 void ShardNode::FinishRecovery(double now) {
   Recovery::Result result = std::move(recovery_.value().result());
   recovery_.reset();
+  if (result.first) return ServeFirstWeights(std::move(result.shard), result.version.value());
   const uint64_t era = charter_.value().era;
   Version version{era, era, 1};  // a checkpoint's: its number says that it has been trained
   if (result.version) {
     uint64_t highest = std::cmp_less(index_, roster_.terms.size()) ? roster_.terms[index_] : 0;
-    for (const auto& [peer, hello] : callers_) highest = std::max(highest, hello.version.term);
+    for (const auto& [peer, hello] : callers_) {
+      if (hello.version.era != 0) highest = std::max(highest, hello.version.term);
+    }
     version = {era, terms_.Above(highest, now), result.version->number};
     result.log.Append({*result.version, version});
     outbox_.Warn(fmt::format("{} has recovered its weights at update {} from worker {}", name(),
@@ -224,6 +236,7 @@ StatusOr<Payload> ShardNode::ReadWeights(size_t block) {
 
 TrainingMeasures ShardNode::Measures() const {
   TrainingMeasures measures = tally_.Measures();
+  if (job_.scripted) measures.loss.reset();  // a script keeps it to itself
   if (publisher_) measures.release = publisher_->shard().stats();
   return measures;
 }

@@ -47,6 +47,7 @@ class ShardNode {
   void OnEnd(const End& end);
   void Follow(const Roster& roster);
   void Serve(Shard shard, Version version, UpdateLog log);
+  void ServeFirstWeights(Shard shard, const Version& from);
   void Subscribe(PeerId peer, Hello& hello);
   void FinishRecovery(double now);
   void TellStanding();

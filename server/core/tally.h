@@ -14,7 +14,7 @@ class Tally {
   void set_loss_steps(double loss_steps) { loss_steps_ = loss_steps; }
 
   void Record(const Push& push, size_t seats) {
-    if (push.samples == 0) return;
+    if (!push.trained()) return;
     steps_ += 1 / static_cast<double>(seats);
     samples_ += push.samples;
     staleness_ = push.staleness;

@@ -23,6 +23,7 @@ Status Occupied(const Job& job, const std::string& by, const char* way_on = "") 
 }  // namespace
 
 bool SameModel(const Job& job, const Manifest& saved) {
+  if (job.scripted || saved.scripted()) return job.scripted == saved.scripted();
   const Manifest own = DescribeModel(job.model, 1, {});
   return std::ranges::all_of(std::array{"layers", "loss"}, [&](const char* key) {
     return saved.metadata.contains(key) && saved.metadata.at(key) == own.metadata.at(key);
@@ -49,6 +50,9 @@ StatusOr<Past> ReadPast(const Job& job, bool restart) {
   }
   const Manifest& manifest = past.checkpoint->manifest;
   if (!SameModel(job, manifest)) return Occupied(job, "the checkpoints of another model");
+  if (job.scripted)
+    return summary.ok() && summary->state == "finished" ? Occupied(job, "a finished job")
+                                                        : StatusOr<Past>(past);
   const Plan plan(job.training, manifest.samples, job.cluster.workers);
   if (summary.ok() && summary->state == "finished" && summary->samples >= plan.total_samples())
     return Occupied(job, "a finished job",

@@ -4,7 +4,7 @@ find_package(Boost REQUIRED COMPONENTS context)
 
 set(gpu ${PROJECT_SOURCE_DIR}/gpu)
 set(backend cuda_device.cc cuda_layers.cc delta_kernels.cu feeder.cc layer_kernels.cu memory.cc
-  plugin.cc)
+  open_gpu.cc plugin.cc)
 
 weir_library(cuda_host SOURCES blas.cc grid.cc memory.cc streams.cc USES weir_base Boost::context)
 target_include_directories(weir_cuda_host BEFORE PUBLIC include)
@@ -21,6 +21,7 @@ endfunction()
 foreach(file IN LISTS backend)
   host_objects(host_${file} ${gpu}/${file})
 endforeach()
+host_objects(host_delta_plugin ${gpu}/delta_plugin.cc)  # compiled for the linter alone
 host_objects(host_suite "test_device.cc;harness_test.cc")
 
 # The device suite on these objects of the back end.

@@ -14,11 +14,13 @@ Client::Client(const Job& job, Replica replica, StateDir* state_dir)
 
 StatusOr<std::unique_ptr<Client>> Client::Create(const Job& job, const Manifest& manifest,
                                                  uint64_t worker_id, const Identity& identity,
-                                                 Device& device, StateDir* state_dir) {
-  WEIR_ASSIGN(Replica replica, Replica::Create(job, manifest, device));
+                                                 Device& device, StateDir* state_dir,
+                                                 std::span<float* const> tensors) {
+  WEIR_ASSIGN(Replica replica, Replica::Create(job, manifest, device, tensors));
   std::unique_ptr<Client> client(new Client(job, std::move(replica), state_dir));
   client->hello_ = {
       .id = worker_id, .settings = AgreedSettings(job), .manifest = manifest, .identity = identity};
+  if (job.scripted) std::ranges::for_each(client->subscriptions_, &Subscription::NameFirstWeights);
   return client;
 }
 
@@ -67,6 +69,7 @@ Status Client::Dispatch(int shard, const Message& message, double now) {
   if (const auto* data = std::get_if<BlockData>(&message)) return subscription.OnBlockData(*data);
   if (const auto* fetch = std::get_if<Fetch>(&message)) return subscription.OnFetch(*fetch);
   if (const auto* charter = std::get_if<Charter>(&message)) return OnCharter(*charter);
+  if (const auto* batches = std::get_if<Batches>(&message)) return borrower_.OnBatches(*batches);
   if (const auto* fetch = std::get_if<FetchLog>(&message)) {
     subscription.OnFetchLog(*fetch);
   } else if (const auto* roster = std::get_if<Roster>(&message)) {
@@ -88,6 +91,7 @@ Status Client::Dispatch(int shard, const Message& message, double now) {
     if (shard != 0) return OkStatus();
     chartered_ = false;
     told_.reset();
+    borrower_.Reset(0);
     report_.done = 0;
     coordinator_waits_for_.clear();
   } else {
@@ -108,6 +112,7 @@ Status Client::OnCharter(const Charter& charter) {
   hello_.run_id = charter.run_id;
   plan_.emplace(job_.training, hello_.manifest.value().samples, charter.planned_workers);
   chartered_ = true;
+  borrower_.Reset(charter.era);
   return OkStatus();
 }
 
@@ -131,13 +136,14 @@ Status Client::OnUpdate(int shard, const Update& update, double now) {
   if (update.ticket != 0) coordinator_waits_for_.clear();
   if (shard == 0 && subscriptions_[0].version().era == memory_.era) {
     memory_.position = std::max(memory_.position, update.position);
+    if (update.course) memory_.course = *update.course;
     if (update.totals) memory_.totals = *update.totals, totals_time_ = now;
   }
-  if (update.ticket != ticket_) return OkStatus();
+  if (update.ticket != ticket_ || !plan_) return OkStatus();
   Pace& pace = paces_[shard];
   if (pace.clock) WEIR_TRY(replica_.Acknowledge(shard, update.acked - pace.acked));
   pace = {update.clock, update.acked};
-  const int64_t samples = hello_.manifest.value().samples;
+  const int64_t samples = plan_.value().samples();
   for (const Lease& lease : update.leases) {
     if (lease.begin < 0 || lease.count < 0 || lease.count > job_.training.batch_size ||
         lease.begin % samples + lease.count > samples ||
@@ -183,7 +189,11 @@ void Client::Advance(double now) {
 void Client::StandBy(double now) {
   const auto in_era = [&](const Subscription& each) { return each.version().era == memory_.era; };
   const bool ready = current() && std::ranges::all_of(subscriptions_, in_era);
-  if (told_ && told_->ticket == ticket_ && told_->terms.empty() != ready) return;
+  if (std::optional<Ask> ask = ready ? borrower_.TakeAsk() : std::nullopt)
+    outbox_.push_back({kCoordinator, *std::move(ask)});
+  if (told_ && told_->ticket == ticket_ && told_->terms.empty() != ready &&
+      told_->rests == rests_ && told_->closed == closed_)
+    return;
   if (ready && resume_from_ != 0 && state_dir_ != nullptr) {
     saved_slot_ = state_dir_->Load(resume_from_, replica_);
     // The saved lookahead fits the weights only if they are still the checkpoint's.
@@ -191,8 +201,12 @@ void Client::StandBy(double now) {
     if (saved_slot_ && std::ranges::all_of(subscriptions_, untrained)) replica_.TrustLookahead();
   }
   if (ready) resume_from_ = 0;
-  Standby standby{
-      .ticket = ticket_, .done = done_, .slot = saved_slot_, .step_seconds = step_seconds_};
+  Standby standby{.ticket = ticket_,
+                  .done = done_,
+                  .slot = saved_slot_,
+                  .step_seconds = step_seconds_,
+                  .rests = rests_,
+                  .closed = closed_};
   if (memory_.totals.train_seconds > 0)
     standby.train_seconds = memory_.totals.train_seconds + now - totals_time_;
   for (size_t shard = 0; ready && shard < subscriptions_.size(); ++shard)
@@ -237,8 +251,10 @@ void Client::TellReport() { outbox_.push_back({kCoordinator, memory_.report = re
 void Client::Leave(const Status& cause) {
   if (!std::exchange(ended_, true) && chartered_) {
     TellReport();
-    outbox_.push_back(
-        {kCoordinator, Standby{.ticket = ticket_ + 1, .done = seated_ ? Acked() : done_}});
+    outbox_.push_back({kCoordinator, Standby{.ticket = ticket_ + 1,
+                                             .done = seated_ ? Acked() : done_,
+                                             .rests = true,
+                                             .closed = closed_}});
   }
   current_.reset();
   for (PeerId shard = 0; shard < subscriptions_.size(); ++shard)

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/job/plan.h"
+#include "worker/client/borrower.h"
 #include "worker/client/state_dir.h"
 #include "worker/client/subscription.h"
 
@@ -21,10 +22,12 @@ class Client {
     kEnded,
   };
 
-  // `job`, `device` and `state_dir`, which may be null, must outlive the client.
+  // `job`, `device` and `state_dir`, which may be null, must outlive the client. So must a script's
+  // `tensors`: its weights on the device as float32, in the manifest's order.
   static StatusOr<std::unique_ptr<Client>> Create(const Job& job, const Manifest& manifest,
                                                   uint64_t worker_id, const Identity& identity,
-                                                  Device& device, StateDir* state_dir = nullptr);
+                                                  Device& device, StateDir* state_dir = nullptr,
+                                                  std::span<float* const> tensors = {});
   Client(const Client&) = delete;
 
   State state() const;
@@ -39,6 +42,32 @@ class Client {
   Status FinishStep(const double* loss, double now);
   std::optional<Lease> NextLease() const;
   void TellScore(double loss, std::optional<double> accuracy);
+
+  // For Script. A move is what the script has done to its tensors since its last step.
+  struct Move {
+    enum class Kind : uint8_t { kNone, kTaken, kSkipped };
+    Kind kind = Kind::kNone;
+    std::vector<Lease> used;
+    int64_t staleness = 0;
+    float seconds = 0;
+  };
+  Status FinishStep(const Move& move, double now);
+  // The move survives whatever happens before its step.
+  void KeepMove();
+  // Gives up its seat until Rejoin or, once closed, for good.
+  void Rest(bool closed);
+  void Rejoin() { rests_ = closed_; }
+  // Sends what those, or the borrower, have made due.
+  void Advance(double now);
+  Borrower& borrower() { return borrower_; }
+  int64_t Staleness() const { return std::max<int64_t>(step_ - Clock(), 0); }
+  const Course& course() const { return memory_.course; }
+  const Roster& roster() const { return memory_.roster; }
+  // From its state directory, and it has not stepped since.
+  bool loaded_state() const { return saved_slot_.has_value(); }
+  uint64_t id() const { return hello_.id; }
+  // The replica has been checked against the job's last weights.
+  bool has_last_weights() const { return report_.done != 0; }
 
   // The owner keeps its traffic and time up to date.
   Report& report() { return report_; }
@@ -80,7 +109,6 @@ class Client {
   void OnRoster(const Roster& roster);
   Status OnUpdate(int shard, const Update& update, double now);
   void GiveUpSeat();
-  void Advance(double now);
   void StandBy(double now);
   Hello MakeHello(int shard) const;
   std::string Unreached() const;
@@ -91,6 +119,8 @@ class Client {
   int64_t Clock() const;
   Status Release(const Lease& lease, const double* loss, Push& push,
                  std::vector<Payload>& payloads);
+  void NoteSkip(Push& push, const std::string& warning);
+  Status Send(Push push, std::vector<Payload> payloads, double now);
 
   const Job& job_;
   Replica replica_;
@@ -123,6 +153,11 @@ class Client {
   std::vector<Pace> paces_;
   std::deque<Lease> leases_;
   Version forwarded_;  // the last roster passed on to the other shards
+
+  Borrower borrower_;
+  bool rests_ = false;
+  bool closed_ = false;
+  float share_ = 1;  // of its last step
 
   std::optional<Lease> current_;
   bool evaluating_ = false;  // for the final mark

@@ -52,7 +52,7 @@ StatusOr<Lease> Client::BeginStep(double now) {
     if (state_dir_ != nullptr) state_dir_->Save(to_save_, slot_, replica_);
     to_save_ = {};
   }
-  staleness_ = std::max<int64_t>(step_ - Clock(), 0);
+  staleness_ = Staleness();
   current_ = leases_.front();
   leases_.pop_front();
   return *current_;
@@ -83,6 +83,48 @@ Status Client::FinishStep(const double* loss, double now) {
     push.seconds = step_seconds_ = static_cast<float>(now - step_began_);
     last_with_samples_ = push.step;
   }
+  return Send(std::move(push), std::move(payloads), now);
+}
+
+void Client::KeepMove() {
+  replica_.KeepMove(!leases_.empty() && leases_[0].count > 0 ? leases_[0].share : share_,
+                    slot_ == 0);
+}
+
+Status Client::FinishStep(const Move& move, double now) {
+  const Lease lease = std::exchange(current_, std::nullopt).value();
+  Push push{.ticket = ticket_, .step = step_ + 1, .used = move.used};
+  if (move.kind != Move::Kind::kNone) {
+    push.staleness = staleness_ = move.staleness;
+    push.seconds = step_seconds_ = move.seconds;
+    last_with_samples_ = push.step;
+  }
+  if (move.kind == Move::Kind::kSkipped)
+    NoteSkip(push, "skipped a step: a gradient or a buffer is not finite");
+  if (move.kind != Move::Kind::kTaken) return Send(std::move(push), replica_.ReleaseNothing(), now);
+  WEIR_ASSIGN(std::vector<Payload> payloads, replica_.ReleaseMove(lease.share, slot_ == 0));
+  skips_in_a_row_ = 0;
+  push.share = share_ = lease.share;
+  for (const Lease& batch : move.used) push.samples += batch.count;
+  ++report_.steps;
+  report_.samples += push.samples;
+  return Send(std::move(push), std::move(payloads), now);
+}
+
+// The ticket goes even if no seat has come yet, since one may be on its way.
+void Client::Rest(bool closed) {
+  if (closed && !closed_ && report_.steps > 0) TellReport();
+  closed_ = closed_ || closed;
+  if (!std::exchange(rests_, true)) GiveUpSeat();
+}
+
+void Client::NoteSkip(Push& push, const std::string& warning) {
+  push.skipped = true;
+  ++skipped_steps_;
+  if (skips_in_a_row_++ == 0) notes_.warnings.push_back(warning);
+}
+
+Status Client::Send(Push push, std::vector<Payload> payloads, double now) {
   ++step_;
   // The other shards must know of every seat that this step depends on before they fold it.
   const bool forward = std::exchange(forwarded_, memory_.roster.version) != memory_.roster.version;
@@ -91,10 +133,12 @@ Status Client::FinishStep(const double* loss, double now) {
     push.payload = std::move(payloads[shard]);
     outbox_.push_back({shard, push});
     push.seconds = 0;
+    push.used.clear();
   }
   if (skips_in_a_row_ >= kMostSkipsInARow)
     return Diverged(fmt::format("the loss or the gradient was not finite in {} steps in a row",
-                                skips_in_a_row_));
+                                skips_in_a_row_),
+                    job_.scripted);
   Advance(now);
   return OkStatus();
 }
@@ -105,13 +149,9 @@ Status Client::Release(const Lease& lease, const double* loss, Push& push,
   WEIR_ASSIGN(payloads, replica_.Release(loss, lease.share, rate));
   const StepSums& sums = replica_.stats().sums;
   if (!sums.finite()) {
-    push.skipped = true;
-    ++skipped_steps_;
-    if (skips_in_a_row_++ == 0) {
-      notes_.warnings.push_back(
-          fmt::format("skipped the {} samples from position {}: their {} is not finite",
-                      lease.count, lease.begin, std::isfinite(sums.loss) ? "gradient" : "loss"));
-    }
+    NoteSkip(push,
+             fmt::format("skipped the {} samples from position {}: their {} is not finite",
+                         lease.count, lease.begin, std::isfinite(sums.loss) ? "gradient" : "loss"));
     return OkStatus();
   }
   skips_in_a_row_ = 0;

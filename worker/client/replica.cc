@@ -4,9 +4,11 @@
 
 namespace weir {
 
-StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Device& device) {
+StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Device& device,
+                                  std::span<float* const> tensors) {
   Replica replica(job, device);
-  WEIR_ASSIGN(replica.store_, BlockStore::Create(job, manifest, BlockStore::kAllShards, device));
+  WEIR_ASSIGN(replica.store_,
+              BlockStore::Create(job, manifest, BlockStore::kAllShards, device, tensors));
   WEIR_ASSIGN(replica.gradient_squares_, device.Allocate<double>(1));
   const std::span<const Block> blocks = replica.store_->blocks();
   for (size_t id = 0; id < blocks.size(); ++id) {
@@ -39,6 +41,16 @@ StatusOr<std::vector<Payload>> Replica::Release(const double* loss, float share,
       optimizes() ? MakeOptimizerStep(training_.optimizer, optimizer_steps_ + 1, rate * share)
                   : PassGradient(share);
   step.guard = {loss, gradient_squares_.get(), training_.clip_norm};
+  return Release(step);
+}
+
+StatusOr<std::vector<Payload>> Replica::ReleaseMove(float share, bool leads) {
+  move_.reset();
+  WEIR_TRY(AddInFlight(-1));
+  return Release(MoveStep(share, leads));
+}
+
+StatusOr<std::vector<Payload>> Replica::Release(const OptimizerStep& step) {
   WEIR_ASSIGN(stats_, store_->Release(step));
   Compare();
   if (!stats_.sums.finite()) return ReleaseNothing();
@@ -46,13 +58,36 @@ StatusOr<std::vector<Payload>> Replica::Release(const double* loss, float share,
   pushed_squares_ += stats_.sparse_squares;
 
   std::vector<Payload> pushes;
-  for (int shard = 0; shard < std::ssize(in_flight_); ++shard) {
+  pushes.reserve(in_flight_.size());
+  for (int shard = 0; shard < std::ssize(in_flight_); ++shard)
     pushes.push_back(MakePayload(store_->Encode(shard)));
-    // The new lookahead has the residual, and so this push, but not the earlier ones.
-    for (const Payload& earlier : in_flight_[shard]) WEIR_TRY(AddToLookahead(shard, earlier, 1));
-    in_flight_[shard].push_back(pushes.back());
-  }
+  // The new lookahead has the residual, and so this push, but not the earlier ones.
+  WEIR_TRY(AddInFlight(1));
+  for (size_t shard = 0; shard < pushes.size(); ++shard) in_flight_[shard].push_back(pushes[shard]);
   return pushes;
+}
+
+Status Replica::AddInFlight(float sign) {
+  for (int shard = 0; shard < std::ssize(in_flight_); ++shard) {
+    for (const Payload& push : in_flight_[shard]) WEIR_TRY(AddToLookahead(shard, push, sign));
+  }
+  return OkStatus();
+}
+
+// Its own pushes decode, and a device that has failed says so again at the next release.
+void Replica::Spoil() {
+  if (const std::optional<OptimizerStep> move = std::exchange(move_, std::nullopt);
+      move && !stale_) {
+    AddInFlight(-1).IgnoreError();
+    store_->Rebase(*move).IgnoreError();
+  }
+  stale_ = true;
+}
+
+Status Replica::ShowWeights() {
+  Spoil();
+  store_->ShowWeights();
+  return device_->Wait();
 }
 
 std::vector<Payload> Replica::ReleaseNothing() {
@@ -80,10 +115,9 @@ Status Replica::Acknowledge(int shard, int64_t pushes) {
 
 void Replica::DropPushes() {
   for (std::deque<Payload>& pushes : in_flight_) {
-    stale_ =
-        stale_ || std::ranges::any_of(pushes, [](const Payload& push) { return push != nullptr; });
-    pushes.clear();
+    if (std::ranges::any_of(pushes, [](const Payload& push) { return push != nullptr; })) Spoil();
   }
+  for (std::deque<Payload>& pushes : in_flight_) pushes.clear();
 }
 
 void Replica::ForgetOwnState() {
@@ -96,12 +130,13 @@ void Replica::ForgetOwnState() {
   }
   optimizer_steps_ = 0;
   stale_ = true;
+  move_.reset();
 }
 
-// With pushes in flight, only a mended block can be wrong, and the step's dense pass sees to that.
 Status Replica::Refresh() {
-  const bool idle = std::ranges::all_of(in_flight_, &std::deque<Payload>::empty);
-  return std::exchange(stale_, false) && idle && optimizes() ? store_->Rebase() : OkStatus();
+  if (!std::exchange(stale_, false) || !optimizes()) return OkStatus();
+  WEIR_TRY(store_->Rebase());
+  return AddInFlight(1);
 }
 
 Status Replica::AddToLookahead(int shard, const Payload& push, float sign) {
@@ -145,7 +180,8 @@ Status Replica::Replace(int shard, const BlockData& data) {
   WEIR_TRY(CheckOwner(shard, data.block));
   if (checks_[shard].expected) WEIR_TRY(FinishChecks());
   std::erase(mismatches_, std::pair(shard, data.block));  // that was the old block
-  stale_ = resumed_ = true;
+  Spoil();
+  resumed_ = true;
   return store_->Write(data.block, ArrayKind::kWeights, Bytes(data.payload));
 }
 

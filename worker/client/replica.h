@@ -13,11 +13,13 @@ namespace weir {
 // A worker's numbers: its copy of the model, its residual and optimizer, and the pushes that no
 // update has acknowledged. With the optimizer here, it keeps
 //   lookahead = replica + residual + unacknowledged pushes
-// by sparse additions between steps, and each step's dense pass starts it afresh.
+// by sparse additions between steps, and each step's dense pass starts it afresh. A script's
+// lookahead is its own tensors, and its optimizer moves them.
 class Replica {
  public:
-  // `device` must outlive the replica.
-  static StatusOr<Replica> Create(const Job& job, const Manifest& manifest, Device& device);
+  // `device`, and a script's `tensors`, must outlive the replica.
+  static StatusOr<Replica> Create(const Job& job, const Manifest& manifest, Device& device,
+                                  std::span<float* const> tensors = {});
 
   TensorView tensor(size_t index) const;
   void GradientReady(size_t tensor);
@@ -25,6 +27,14 @@ class Replica {
   // Turns the step's gradient into one payload for each shard. `loss` is on the device. If
   // stats().sums is then not finite, no state was touched and the payloads are empty.
   StatusOr<std::vector<Payload>> Release(const double* loss, float share, double rate);
+  // The same for a script's move. Exact tensors' changes count only if it `leads`.
+  StatusOr<std::vector<Payload>> ReleaseMove(float share, bool leads);
+  // Until then, the move goes into the residual if the lookahead has to be made afresh.
+  void KeepMove(float share, bool leads) { move_ = MoveStep(share, leads); }
+  void ForgetMove() { stale_ = true; }
+  // Puts the replica in a script's tensors, until Refresh.
+  Status ShowWeights();
+
   // The same for a step without samples.
   std::vector<Payload> ReleaseNothing();
 
@@ -37,7 +47,7 @@ class Replica {
 
   // Before a step: makes the lookahead right again if one of those, or a download, has spoilt it.
   Status Refresh();
-  void TrustLookahead() { stale_ = false; }
+  void TrustLookahead() { stale_ = scripted_; }
 
   // Compares a block as it is now. The answer comes with the next release, so that it costs no wait
   // for the device, or with FinishChecks.
@@ -66,12 +76,21 @@ class Replica {
     std::optional<Checksum> expected;
   };
 
-  Replica(const Job& job, Device& device) : training_(job.training), device_(&device) {}
+  Replica(const Job& job, Device& device)
+      : training_(job.training), scripted_(job.scripted), device_(&device) {}
   bool optimizes() const { return training_.optimizer.placement == Placement::kWorker; }
   Status AddToLookahead(int shard, const Payload& push, float sign);
+  Status AddInFlight(float sign);
+  static OptimizerStep MoveStep(float share, bool leads) {
+    return {.moved_share = share, .exact_share = leads ? 1.0F : 0.0F};
+  }
+  StatusOr<std::vector<Payload>> Release(const OptimizerStep& step);
+  // Before the lookahead stops being the sum above.
+  void Spoil();
   void Compare();
 
   TrainingSpec training_;
+  bool scripted_;
   Device* device_;
   std::unique_ptr<BlockStore> store_;
   std::vector<size_t> first_blocks_;  // by tensor
@@ -82,6 +101,7 @@ class Replica {
   std::vector<std::pair<int, size_t>> mismatches_;
   int64_t optimizer_steps_ = 0;
   bool stale_ = false;  // the lookahead
+  std::optional<OptimizerStep> move_;
   ReleaseStats stats_;
   double pushed_squares_ = 0;
   bool resumed_ = false;  // it has not seen the whole job

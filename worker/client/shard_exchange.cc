@@ -16,25 +16,37 @@ constexpr double kSettleSeconds = 2;
 }  // namespace
 
 StatusOr<std::optional<Lease>> ShardExchange::BeginStep() {
-  // Messages that are already here are applied even if the step is allowed: fresher weights cost
-  // nothing. A worker slower than its stream of updates still gets to step, after two ticks.
-  const double drain_until = Now() + 2 * kTickSeconds;
-  while (client_.state() != State::kEnded) {
-    const bool ready = client_.state() == State::kReady;
-    if (ready && Now() > drain_until) break;
-    WEIR_ASSIGN(const bool received, Receive(ready ? 0 : kTickSeconds));
-    if (ready && !received && client_.state() == State::kReady) break;
-  }
-  if (client_.state() == State::kEnded) {
-    Observe().IgnoreError();  // it is too late to leave
-    return std::nullopt;
-  }
-  has_stepped_ = true;
-  ReportIfDue();  // now, when the bytes each way cover the same steps
+  WEIR_TRY(Await([this] { return client_.state() != State::kWaiting; }));
+  if (client_.state() == State::kEnded) return std::nullopt;
+  NoteStep();
   return client_.BeginStep(Now());
 }
 
+void ShardExchange::NoteStep() {
+  has_stepped_ = true;
+  ReportIfDue();  // now, when the bytes each way cover the same steps
+}
+
+Status ShardExchange::Await(const std::function<StatusOr<bool>()>& advance) {
+  for (double wait = 0;; wait = kTickSeconds) {
+    // Messages that are already here are applied even if the step is allowed: fresher weights cost
+    // nothing. A worker slower than its stream of updates still gets to step, after two ticks.
+    WEIR_ASSIGN(bool received, Receive(wait));
+    for (const double end = Now() + 2 * kTickSeconds; received && Now() < end;) {
+      WEIR_ASSIGN(received, Receive(0));
+    }
+    Stopwatch watch;
+    const StatusOr<bool> done = advance();
+    Flush();
+    if (has_stepped_) seconds().encode += watch.Lap();
+    if (!done.ok()) return done.status();
+    if (client_.state() == State::kEnded) Observe().IgnoreError();  // it is too late to leave
+    if (*done) return OkStatus();
+  }
+}
+
 StatusOr<bool> ShardExchange::Receive(double wait) {
+  if (client_.state() == State::kEnded) return false;
   Stopwatch watch;
   if (Now() >= next_tick_) {
     next_tick_ = Now() + kTickSeconds;

@@ -30,12 +30,17 @@ class ShardExchange final : public Exchange {
   Status Close(const Status& outcome) override;
   TimeSplit& seconds() override { return client_.report().seconds; }
 
+  // For an owner that drives the client itself. Await handles messages until `advance`, which is
+  // called whenever no more are waiting, returns true.
+  Status Await(const std::function<StatusOr<bool>()>& advance);
+  void NoteStep();
+  void Flush();
+
  private:
   // Handles a message, if one comes within `wait` seconds, and returns whether one did.
   StatusOr<bool> Receive(double wait);
   Status Observe();
   void ReportIfDue();
-  void Flush();
 
   const Job& job_;
   Client& client_;

@@ -1,5 +1,7 @@
 #include "worker/client/subscription.h"
 
+#include "common/base/random.h"
+
 namespace weir {
 
 Subscription::Subscription(int shard, Replica& replica, std::vector<Envelope>& outbox)
@@ -7,6 +9,12 @@ Subscription::Subscription(int shard, Replica& replica, std::vector<Envelope>& o
       replica_(&replica),
       outbox_(&outbox),
       log_(replica.store().weights_of(shard)) {}
+
+void Subscription::NameFirstWeights() {
+  BlockStore& store = replica_->store();
+  for (const size_t id : store.ids_of(shard_))
+    version_.term = RandomBits(version_.term, store.Checksum(id));
+}
 
 void Subscription::Call(const std::function<Hello()>& hello, double now) {
   if (!redial_.Due(now)) return;

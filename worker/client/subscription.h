@@ -15,6 +15,9 @@ class Subscription {
   // `replica` and `outbox` must outlive the subscription.
   Subscription(int shard, Replica& replica, std::vector<Envelope>& outbox);
 
+  // For a script, whose first weights are its own.
+  void NameFirstWeights();
+
   // Sends `hello`, with this part's state, if the shard has to be called now.
   void Call(const std::function<Hello()>& hello, double now);
   void OnLost();

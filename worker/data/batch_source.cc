@@ -1,6 +1,6 @@
 #include "worker/data/batch_source.h"
 
-#include "worker/data/shuffle.h"
+#include "common/base/shuffle.h"
 
 namespace weir {
 

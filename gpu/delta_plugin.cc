@@ -1,0 +1,16 @@
+#include "common/device/cuda_plugin.h"
+#include "gpu/open_gpu.h"
+
+namespace weir {
+namespace {
+
+StatusOr<TrainingDevice> Open(int index) {
+  WEIR_ASSIGN(Gpu gpu, OpenGpu(index));
+  return TrainingDevice{std::move(gpu.device), nullptr};
+}
+
+}  // namespace
+
+extern "C" const CudaPlugin kWeirCudaPlugin = {CUDART_VERSION, CountCudaDevices, Open};
+
+}  // namespace weir

@@ -1,0 +1,31 @@
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  find_package(pybind11 CONFIG)
+endif()
+if(NOT pybind11_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "The package needs Python's headers and pybind11")
+  endif()
+  message(STATUS "No Python headers or no pybind11: building without the Python package")
+  return()
+endif()
+
+Python_add_library(_core MODULE WITH_SOABI core.cc)
+target_link_libraries(_core PRIVATE weir_station pybind11::headers)
+# Nothing but the module's entry is exported, so nothing meets another library's symbols.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+set(package ${CMAKE_CURRENT_BINARY_DIR}/weir)
+set_target_properties(_core PROPERTIES CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${package})
+
+if(SKBUILD)
+  include(wheel.cmake)
+  return()
+endif()
+
+# With this folder of the build in PYTHONPATH, `import weir` finds the sources as they are.
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS weir/*.py weir/torch)
+foreach(source IN LISTS sources ITEMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()

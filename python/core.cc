@@ -1,0 +1,219 @@
+// weir._core: a Session for Python. weir/_core.pyi describes it.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <unistd.h>
+
+#include <mutex>
+
+#include "common/base/log.h"
+#include "common/base/shuffle.h"
+#include "common/device/cpu_device.h"
+#include "common/device/cuda_plugin.h"
+#include "common/job/load.h"
+#include "common/protocol/ending.h"
+#include "worker/service/session.h"
+
+namespace py = pybind11;
+
+namespace weir {
+namespace {
+
+using Range = std::pair<int64_t, int64_t>;  // a batch's begin and count
+
+void Raise(const Status& status) {
+  if (status.ok()) return;
+  const char* kind = absl::IsInvalidArgument(status) ? "JobError" : "Error";
+  const std::string text = OneLine(Reason(status));
+  const auto message = py::reinterpret_steal<py::object>(
+      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  PyErr_SetObject(py::module_::import("weir._errors").attr(kind).ptr(), message.ptr());
+  throw py::error_already_set();
+}
+
+template <typename T>
+T Take(StatusOr<T> result) {
+  Raise(result.status());
+  return *std::move(result);
+}
+
+template <typename T>
+T Field(const py::handle& object, const char* name) {
+  return object.attr(name).cast<T>();
+}
+
+template <typename T>
+T* AtAddress(uintptr_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+Lease ToLease(const Range& range) { return {.begin = range.first, .count = range.second}; }
+
+Job ReadJob(const py::handle& options) {
+  return Take(LoadDaemonJob(Field<std::string>(options, "job"),
+                            Field<std::string>(options, "snapshot"),
+                            Field<std::vector<std::string>>(options, "overrides")));
+}
+
+std::unique_ptr<Device> OpenExchangeDevice(std::optional<int> gpu, int threads,
+                                           const std::string& libraries) {
+  if (!gpu) return std::make_unique<CpuDevice>(threads);
+  const CudaPlugin* plugin = Take(LoadCudaPlugin(libraries + "/" + kCudaDeltaPluginFile));
+  return Take(plugin->open(*gpu)).device;
+}
+
+class Binding {
+ public:
+  Binding(const py::handle& options, const py::list& tensors, std::optional<int> gpu,
+          uintptr_t stream, int threads, const std::string& libraries) {
+    static std::once_flag logging;
+    std::call_once(logging, [&] {
+      StartLog(
+          FromName<LogLevel>(Field<std::string>(options, "log_level")).value_or(LogLevel::kInfo));
+    });
+    Job job = ReadJob(options);
+    if (!job.scripted)
+      Raise(Invalid("{}: {}", Field<std::string>(options, "job"), kScriptBringsItsOwn));
+    Manifest manifest{.metadata = {{"format", "pt"}}};
+    std::vector<float*> addresses;
+    for (const py::handle& tensor : tensors) {
+      manifest.tensors.push_back({.name = Field<std::string>(tensor, "name"),
+                                  .shape = Field<std::vector<int64_t>>(tensor, "shape"),
+                                  .type = Field<std::string>(tensor, "type"),
+                                  .thresholded = Field<bool>(tensor, "thresholded"),
+                                  .exact = Field<bool>(tensor, "exact"),
+                                  .aliases = Field<std::vector<std::string>>(tensor, "aliases")});
+      addresses.push_back(AtAddress<float>(Field<uintptr_t>(tensor, "address")));
+    }
+    std::unique_ptr<Device> device = OpenExchangeDevice(gpu, threads, libraries);
+    device->set_stream(AtAddress<void>(stream));
+    const StationOptions station{
+        Field<std::string>(options, "name"),
+        {Field<std::string>(options, "metrics_host"), Field<int>(options, "metrics_port")},
+        Field<std::string>(options, "state_dir")};
+    session_ = Take(Session::Open(std::move(job), station, manifest, std::move(device), addresses,
+                                  [this] { return Interrupted(); }));
+  }
+
+  Binding(const Binding&) = delete;
+  // A forked copy has none of the threads that the session would wait for.
+  ~Binding() {
+    if (getpid() != process_) std::ignore = session_.release();
+  }
+
+  Session& session() {
+    if (getpid() != process_) Raise(Failed("a forked process cannot use its parent's optimizer"));
+    return *session_;
+  }
+
+  // Other Python threads run meanwhile. A signal handler's exception makes the worker leave.
+  template <typename Request>
+  void Wait(Request request) {
+    Session& own = session();
+    Status outcome;
+    {
+      const py::gil_scoped_release release;
+      outcome = request(own);
+    }
+    if (interruption_) throw std::exchange(interruption_, std::nullopt).value();
+    Raise(outcome);
+  }
+
+ private:
+  bool Interrupted() {
+    const py::gil_scoped_acquire acquire;
+    if (!interruption_ && PyErr_CheckSignals() != 0) interruption_.emplace();
+    return interruption_.has_value();
+  }
+
+  const pid_t process_ = getpid();
+  std::optional<py::error_already_set> interruption_;
+  std::unique_ptr<Session> session_;
+};
+
+void DefineRequests(py::class_<Binding>& type) {
+  type.def("join", [](Binding& self) { self.Wait(std::mem_fn(&Session::Join)); });
+  type.def("step", [](Binding& self, bool taken, const std::vector<Range>& used) {
+    Client::Move move{taken ? Client::Move::Kind::kTaken : Client::Move::Kind::kSkipped};
+    std::ranges::transform(used, std::back_inserter(move.used), ToLease);
+    self.Wait([&](Session& session) { return session.Step(move); });
+  });
+  type.def("show_replica", [](Binding& self, bool keep_move) {
+    self.Wait([=](Session& session) { return session.ShowReplica(keep_move); });
+  });
+  type.def("hide_replica", [](Binding& self) { self.Wait(std::mem_fn(&Session::HideReplica)); });
+  type.def("close", [](Binding& self) { self.Wait(std::mem_fn(&Session::Close)); });
+  type.def("leave", [](Binding& self, const std::string& reason) {
+    self.Wait([&](Session& session) {
+      session.Leave(absl::CancelledError(reason));
+      return OkStatus();
+    });
+  });
+  type.def("use_stream", [](Binding& self, uintptr_t stream) {
+    self.session().UseStream(AtAddress<void>(stream));
+  });
+}
+
+void DefineBatches(py::class_<Binding>& type) {
+  type.def("begin_pass", [](Binding& self, int64_t samples, int64_t batch_size, int64_t end) {
+    self.session().client().borrower().BeginPass(samples, batch_size, end);
+  });
+  type.def("try_fetch", [](Binding& self, bool holds_batches) {
+    return Take(self.session().TryFetch(holds_batches));
+  });
+  type.def("fetch", [](Binding& self) { self.Wait(std::mem_fn(&Session::Fetch)); });
+  type.def("batch", [](Binding& self) -> std::optional<Range> {
+    const std::optional<Lease>& batch = self.session().batch();
+    return batch ? std::optional(Range(batch->begin, batch->count)) : std::nullopt;
+  });
+  type.def("put_back", [](Binding& self, const Range& batch) {
+    self.session().client().borrower().PutBack(ToLease(batch));
+  });
+  type.def("spend", [](Binding& self, const Range& batch) {
+    self.session().client().borrower().Spend(ToLease(batch));
+  });
+  type.def("rows", [](Binding& self, int64_t samples, const Range& batch) {
+    const uint64_t seed = self.session().job().seed;
+    std::vector<int64_t> rows(batch.second);
+    for (int64_t i = 0; i < batch.second; ++i)
+      rows[i] = ShuffledRow(seed, samples, batch.first + i);
+    return rows;
+  });
+}
+
+void DefineState(py::class_<Binding>& type) {
+  const auto of_client = [&](const char* name, auto get) {
+    type.def_property_readonly(name, [get](Binding& self) { return get(self.session().client()); });
+  };
+  of_client("rank", [](const Client& client) {
+    const std::vector<uint64_t>& workers = client.roster().workers;
+    return std::ranges::find(workers, client.id()) - workers.begin();
+  });
+  of_client("world_size", [](const Client& client) { return client.roster().workers.size(); });
+  of_client("is_leader",
+            [](const Client& client) { return client.roster().leader == client.id(); });
+  of_client("steps", [](const Client& client) { return client.course().whole_steps(); });
+  of_client("samples_done", [](const Client& client) { return client.course().done; });
+  of_client("samples_wanted", [](const Client& client) { return client.course().end; });
+  of_client("loaded_state", [](const Client& client) { return client.loaded_state(); });
+  type.def_property_readonly("over", [](Binding& self) { return self.session().over(); });
+  type.def_property_readonly("momentum_cap", [](Binding& self) {
+    return self.session().job().compression.caps_momentum() ? std::optional(kMomentumCap)
+                                                            : std::nullopt;
+  });
+}
+
+}  // namespace
+}  // namespace weir
+
+PYBIND11_MODULE(_core, module) {
+  module.attr("MOST_BORROWED") = weir::kMostBorrowed;
+  module.def("log", [](bool warning, const std::string& text) {
+    weir::LogLine(warning ? weir::LogLevel::kWarning : weir::LogLevel::kInfo, text);
+  });
+  py::class_<weir::Binding> type(module, "Session");
+  type.def(py::init<const py::handle&, const py::list&, std::optional<int>, uintptr_t, int,
+                    const std::string&>());
+  weir::DefineRequests(type);
+  weir::DefineBatches(type);
+  weir::DefineState(type);
+}

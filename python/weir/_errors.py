@@ -1,0 +1,19 @@
+"""What Weir raises."""
+
+
+class Error(RuntimeError):
+    """This worker cannot go on, and has left the job."""
+
+    __module__ = "weir"
+
+
+class JobError(Error):
+    """The job file, the model or the dataset is wrong, or differs from the running job's."""
+
+    __module__ = "weir"
+
+
+class JobEnded(SystemExit):
+    """The job was stopped, or finished without this worker. Uncaught, the script exits with 0."""
+
+    __module__ = "weir"

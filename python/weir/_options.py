@@ -1,0 +1,31 @@
+"""A worker's settings, as `weir run` and `weir worker` hand them to a script."""
+
+import json
+import os
+from dataclasses import dataclass, field
+
+from weir._errors import JobError
+
+
+@dataclass
+class Options:
+    job: str
+    overrides: list[str] = field(default_factory=list)
+    snapshot: str = ""  # a file with the job's text as it was when `weir run` began
+    name: str = ""
+    state_dir: str = ""
+    metrics_host: str = "127.0.0.1"
+    metrics_port: int = 0
+    log_level: str = "info"
+
+
+def read_options(job: str | os.PathLike[str] | None) -> Options:
+    """A launcher's job takes the place of the script's, since its servers run that one."""
+    launched = os.environ.get("WEIR_OPTIONS")
+    named = os.environ.get("WEIR_JOB")
+    path = named if named and (launched or job is None) else job
+    if path is None:
+        raise JobError("no job is given: pass job=, or start the script with `weir run JOB -- ...`")
+    given = json.loads(launched or "{}")
+    known = {key: given[key] for key in given.keys() & Options.__annotations__.keys()}
+    return Options(os.fspath(path), **known)

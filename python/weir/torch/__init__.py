@@ -1,0 +1,5 @@
+"""Trains any PyTorch model on Weir. docs/pytorch.md is the manual."""
+
+from weir.torch._optimizer import DistributedOptimizer
+
+__all__ = ["DistributedOptimizer"]

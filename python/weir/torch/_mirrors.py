@@ -1,0 +1,101 @@
+"""The client works on contiguous float32 arrays, and a mirror keeps one equal to a model's tensor.
+
+`gather` brings the script's changes to the array, and `scatter` the client's to the tensor.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+_SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class Place(NamedTuple):
+    """Where a tensor is found. It is looked up each time, since modules replace their buffers."""
+
+    name: str
+    module: torch.nn.Module
+    attribute: str
+
+    def tensor(self) -> torch.Tensor:
+        found: torch.Tensor = getattr(self.module, self.attribute)
+        return found
+
+
+class ValueMirror:
+    """For real numbers. A contiguous float32 tensor is its own array, and nothing is copied."""
+
+    def __init__(self, place: Place, device: torch.device) -> None:
+        self._place = place
+        self.array = place.tensor().detach().to(device, torch.float32).contiguous()
+        self._address = self.array.data_ptr()
+
+    def _apart(self) -> torch.Tensor | None:
+        tensor = self._place.tensor()
+        if tensor.data_ptr() == self._address:
+            return None
+        if tensor.shape != self.array.shape:
+            raise RuntimeError(f"{self._place.name} has changed its shape since the job began")
+        return tensor
+
+    def gather(self) -> None:
+        if (tensor := self._apart()) is None:
+            return
+        if tensor.element_size() >= 4:
+            self.array.copy_(tensor)
+        else:  # the array keeps the digits that the tensor has no room for
+            change = tensor.to(self.array.device, torch.float32).sub_(self.array.to(tensor.dtype))
+            self.array.add_(change)
+
+    def scatter(self) -> None:
+        if (tensor := self._apart()) is not None:
+            tensor.copy_(self.array)
+
+
+class BitsMirror:
+    """For tensors of one type that must stay exact. The array has their bits, 16 in each float."""
+
+    def __init__(self, places: Sequence[Place], device: torch.device) -> None:
+        self._places = places
+        self._device = device
+        self._dtype = places[0].tensor().dtype
+        self._sizes = [place.tensor().numel() for place in places]
+        self._bits = self._read()
+        self._array = self._limbs(self._bits)
+        self._seen = self._array.clone()  # as it was when it last matched the tensors
+        limbs = self._array.shape[1]
+        self._shifts = 16 * torch.arange(limbs, device=device)
+        self.arrays = self._array.split(self._sizes)
+
+    def _read(self) -> torch.Tensor:
+        parts = [place.tensor().detach().to(self._device).reshape(-1) for place in self._places]
+        if [part.numel() for part in parts] != self._sizes or parts[0].dtype != self._dtype:
+            names = " or ".join(place.name for place in self._places)
+            raise RuntimeError(f"{names} has changed its shape or type since the job began")
+        return torch.cat(parts).view(_SIGNED[self._dtype.itemsize])
+
+    @staticmethod
+    def _limbs(bits: torch.Tensor) -> torch.Tensor:
+        if bits.element_size() == 1:
+            return bits.view(torch.uint8).float().unsqueeze(1)
+        limbs = bits.view(torch.int16).view(len(bits), bits.element_size() // 2)
+        return limbs.int().bitwise_and_(0xFFFF).float()
+
+    def gather(self) -> None:
+        bits = self._read()
+        if not torch.equal(bits, self._bits):
+            self._array.add_(self._limbs(bits).sub_(self._limbs(self._bits)))
+            self._bits = bits
+            self._seen.copy_(self._array)
+
+    def scatter(self) -> None:
+        if torch.equal(self._array, self._seen):
+            return
+        self._seen.copy_(self._array)
+        whole = (self._array.long() << self._shifts).sum(1)
+        self._bits = (whole > 0 if self._dtype == torch.bool else whole).to(self._bits.dtype)
+        values = self._bits.view(self._dtype).split(self._sizes)
+        for place, value in zip(self._places, values, strict=True):
+            tensor = place.tensor()
+            tensor.copy_(value.view(tensor.shape))

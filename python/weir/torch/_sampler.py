@@ -1,0 +1,151 @@
+"""Batches from the coordinator, and which of them the script has trained on."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+from torch.utils.hooks import RemovableHandle
+
+from weir import _core
+from weir.torch._member import Member
+
+Batch = tuple[int, int]  # the first position, and the count
+
+
+class Feed:
+    """One optimizer's passes over the data. Each takes up the job's epochs where the last ended."""
+
+    def __init__(self, member: Member, parameters: Callable[[], Iterable[torch.Tensor]]) -> None:
+        self.member = member
+        self.parameters = parameters
+        self.span: tuple[int, int] | None = None  # the positions of the latest pass
+        self.current: Pass | None = None
+        self.used: list[Batch] = []  # since the last step
+        self._next_begin = 0
+
+    def plan(self, samples: int) -> None:
+        if self.current is None:
+            self.span = 0, samples
+
+    def begin(self, new: "Pass", samples: int) -> int:
+        """Returns the position at which the pass ends."""
+        self._end_pass()
+        self.current = new
+        self.span = self._next_begin, self._next_begin + samples
+        return self.span[1]
+
+    def _end_pass(self) -> None:
+        """One that was left early, or only looked at, goes on in the next."""
+        if self.current is None or self.span is None:
+            return
+        self.current.unhook()
+        if self.current.exhausted and (self.current.trained or not self.current.held):
+            self.used += self.current.held
+            self._next_begin = self.span[1]
+        else:
+            for batch in reversed(self.current.held):
+                self.member.session.put_back(batch)
+        self.current = None
+
+    def take_used(self) -> list[Batch]:
+        """For a step."""
+        if self.current is not None:
+            self.used += self.current.take_consumed()
+        used, self.used = self.used, []
+        return used
+
+    def close(self) -> None:
+        self._end_pass()
+        for batch in self.take_used():
+            self.member.session.spend(batch)
+
+
+class Pass(Iterator[list[int]]):
+    """A loader stays a fixed number of requests ahead of the script, which the first backward pass
+    shows. So the requests so far tell which batches the script has had. That needs every request
+    to arrive, also after the last batch, and so this is no generator."""
+
+    def __init__(self, sampler: "Sampler", feed: Feed) -> None:
+        self._sampler = sampler
+        self._feed = feed
+        self.held: deque[Batch] = deque()
+        self.exhausted = False
+        self._requests = 0
+        self._requests_at_step = 0
+        self._consumed = 0
+        self._lead: int | None = None
+        self._hooks: list[RemovableHandle] = []
+
+    @property
+    def trained(self) -> bool:
+        return self._lead is not None
+
+    def __next__(self) -> list[int]:
+        feed, member, sampler = self._feed, self._feed.member, self._sampler
+        with member.lock:
+            member.check_training("the sampler is used")
+            if self._requests == 0:
+                self._begin()
+            if feed.current is not self:
+                raise RuntimeError("a later pass over the optimizer's sampler has taken over")
+            if len(self.held) >= _core.MOST_BORROWED:
+                raise RuntimeError(f"{len(self.held)} batches were taken without a step")
+            self._requests += 1
+            if not member.session.try_fetch(bool(self.held or feed.used)):
+                with member.handing_over() as session:
+                    session.fetch()
+                member.end_if_over()
+            if (batch := member.session.batch()) is None:
+                self.exhausted = True
+                raise StopIteration
+            self.held.append(batch)
+            return member.session.rows(sampler.samples, batch)
+
+    def _begin(self) -> None:
+        sampler = self._sampler
+        end = self._feed.begin(self, sampler.epochs * sampler.samples)
+        self._feed.member.session.begin_pass(sampler.samples, sampler.batch_size, end)
+        self._hooks = [
+            parameter.register_hook(self._note_lead)  # type: ignore[no-untyped-call]
+            for parameter in self._feed.parameters()
+            if parameter.requires_grad
+        ]
+
+    def _note_lead(self, _gradient: object = None) -> None:
+        if self._lead is None:
+            self._lead = self._requests - 1
+
+    def unhook(self) -> None:
+        while self._hooks:
+            self._hooks.pop().remove()
+
+    def take_consumed(self) -> list[Batch]:
+        self._note_lead()
+        self.unhook()
+        count = self._requests - (self._lead or 0) - self._consumed
+        if self.exhausted and self._requests == self._requests_at_step:
+            count = 1  # a loader that has stopped asking
+        self._requests_at_step = self._requests
+        batches = [self.held.popleft() for _ in range(min(count, len(self.held)))]
+        self._consumed += len(batches)
+        return batches
+
+
+class Sampler(torch.utils.data.Sampler[list[int]]):
+    """A `batch_sampler` for a `DataLoader`."""
+
+    def __init__(self, feed: Feed, samples: int, batch_size: int, epochs: int) -> None:
+        self._feed = feed
+        self.samples = samples
+        self.batch_size = batch_size
+        self.epochs = epochs
+        feed.plan(epochs * samples)
+
+    def __iter__(self) -> Pass:
+        return Pass(self, self._feed)
+
+    def __len__(self) -> int:
+        """One worker's batches, if the present workers share them all evenly."""
+        workers = max(self._feed.member.session.world_size, 1)
+        return self.epochs * math.ceil(self.samples / (self.batch_size * workers))

@@ -1,0 +1,47 @@
+"""The wrapped optimizer's state across a stop, in the worker's state directory."""
+
+import os
+import pickle
+from pathlib import Path
+
+import torch
+
+from weir import _core
+
+
+class StateFile:
+    def __init__(self, folder: str, optimizer: torch.optim.Optimizer) -> None:
+        self._path = Path(folder, "optimizer.pt")
+        self._optimizer = optimizer
+
+    def _kind(self) -> list[object]:
+        groups = self._optimizer.param_groups
+        shapes = [list(parameter.shape) for group in groups for parameter in group["params"]]
+        return [type(self._optimizer).__name__, shapes]
+
+    def save(self) -> None:
+        """The settings are left out: they are the script's and its scheduler's."""
+        partial = self._path.with_suffix(".partial")
+        try:
+            with partial.open("wb") as file:
+                torch.save([self._kind(), self._optimizer.state_dict()["state"]], file)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self._path)
+        except (OSError, RuntimeError) as error:
+            partial.unlink(missing_ok=True)
+            _core.log(True, f"the optimizer's state was not saved in {self._path}: {error}")
+
+    def load(self) -> None:
+        try:
+            kind, state = torch.load(self._path, map_location="cpu", weights_only=True)
+            if kind != self._kind():
+                raise ValueError("it is of another optimizer")
+            groups = self._optimizer.state_dict()["param_groups"]
+            self._optimizer.load_state_dict({"state": state, "param_groups": groups})
+        except (OSError, RuntimeError, ValueError, EOFError, pickle.UnpicklingError) as error:
+            cause = "it is written by a stop" if isinstance(error, FileNotFoundError) else error
+            _core.log(True, f"the optimizer starts afresh, without {self._path}: {cause}")
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)

@@ -1,0 +1,78 @@
+#include "worker/client/script.h"
+
+namespace weir {
+
+void Script::Step(Client::Move move) {
+  request_ = Request::kSeat;
+  if (move.kind == Client::Move::Kind::kTaken) client_.KeepMove();
+  if (move.kind == Client::Move::Kind::kSkipped) client_.replica().ForgetMove();
+  move.staleness = staleness_;
+  move_ = std::move(move);
+  client_.borrower().NoteStep();
+}
+
+void Script::Fetch(bool holds_batches) {
+  request_ = Request::kBatch;
+  holds_batches_ = holds_batches;
+  batch_.reset();
+}
+
+StatusOr<bool> Script::Advance(double now) {
+  if (client_.state() == Client::State::kEnded) return true;
+  WEIR_ASSIGN(const bool complete, Serve(now));
+  // Leases without a share come while the job stops, and show the coordinator which steps are done.
+  while (!complete && ready() && client_.NextLease().value().count == 0) WEIR_TRY(Push({}, now));
+  client_.Advance(now);
+  if (!complete) return false;
+  WEIR_TRY(client_.replica().Refresh());
+  if (!step_began_) step_began_ = now, staleness_ = client_.Staleness();
+  return true;
+}
+
+StatusOr<bool> Script::Serve(double now) {
+  if (request_ == Request::kBatch) return ServeBatch(now);
+  if (request_ == Request::kClose) {
+    WEIR_TRY(Rest(now));
+    return false;
+  }
+  client_.Rejoin();
+  const auto may_step = [this] { return ready() && client_.NextLease().value().count > 0; };
+  if (move_ && may_step()) {
+    // One long pause does not make it a slow worker.
+    const auto seconds = static_cast<float>(now - step_began_.value_or(now));
+    move_->seconds = std::min(seconds, std::exchange(last_seconds_, seconds));
+    step_began_.reset();
+    WEIR_TRY(Push(std::exchange(move_, std::nullopt).value(), now));
+  }
+  return !move_ && may_step();
+}
+
+StatusOr<bool> Script::ServeBatch(double now) {
+  Borrower& borrower = client_.borrower();
+  if (!client_.current()) return false;
+  if (borrower.has_batch()) {
+    client_.Rejoin();
+    if (!ready() || client_.NextLease().value().count == 0) return false;
+    batch_ = borrower.Take();
+    return true;
+  }
+  if (!borrower.all_lent()) return false;
+  if (holds_batches_ || borrower.all_used()) return true;
+  WEIR_TRY(Rest(now));
+  return false;
+}
+
+Status Script::Push(const Client::Move& move, double now) {
+  WEIR_TRY(client_.BeginStep(now).status());
+  return client_.FinishStep(move, now);
+}
+
+// Empty steps make the shards publish, and so acknowledge the earlier ones.
+Status Script::Rest(double now) {
+  while (!client_.settled() && ready()) WEIR_TRY(Push({}, now));
+  if (client_.settled()) client_.Rest(/*closed=*/request_ == Request::kClose);
+  step_began_.reset();
+  return OkStatus();
+}
+
+}  // namespace weir

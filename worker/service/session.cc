@@ -1,0 +1,78 @@
+#include "worker/service/session.h"
+
+#include "common/base/log.h"
+
+namespace weir {
+
+StatusOr<std::unique_ptr<Session>> Session::Open(Job job, const StationOptions& options,
+                                                 const Manifest& manifest,
+                                                 std::unique_ptr<Device> device,
+                                                 std::span<float* const> tensors,
+                                                 std::function<bool()> interrupted) {
+  WEIR_TRY(Validate(manifest));
+  std::unique_ptr<Session> session(new Session(std::move(job), std::move(device)));
+  WEIR_ASSIGN(session->station_, Station::Open(session->job_, options));
+  WEIR_TRY(
+      session->station_->Connect(manifest, *session->device_, tensors, std::move(interrupted)));
+  session->script_.emplace(session->client());
+  return session;
+}
+
+Status Session::Join() { return Await(); }
+
+Status Session::Step(Client::Move move) {
+  if (outcome_) return *outcome_;
+  if (!outside_) outside_.emplace();
+  station_->exchange().NoteStep();
+  script_.value().Step(std::move(move));
+  return Await();
+}
+
+StatusOr<bool> Session::TryFetch(bool holds_batches) {
+  Script& script = script_.value();
+  script.Fetch(holds_batches);
+  if (outcome_) return false;
+  StatusOr<bool> complete = script.Advance(Now());
+  station_->exchange().Flush();
+  if (!complete.ok()) Leave(complete.status());
+  return complete;
+}
+
+Status Session::Fetch() { return Await(); }
+
+Status Session::Close() {
+  script_.value().Close();
+  return Await();
+}
+
+Status Session::Await() {
+  if (outcome_) return *outcome_;
+  ShardExchange& exchange = station_->exchange();
+  if (outside_) exchange.seconds().compute += outside_->Lap();
+  Status outcome = exchange.Await([this] { return script_.value().Advance(Now()); });
+  if (outside_) outside_->Lap();
+  if (outcome.ok() && client().state() != Client::State::kEnded) return outcome;
+  Leave(outcome);
+  if (!outcome.ok()) return outcome;
+  LogInfo("the job has ended");
+  if (!client().has_last_weights())
+    LogWarning("it did so without this worker, whose weights may not be the last");
+  client().replica().DropPushes();
+  client().replica().ForgetOwnState();
+  return client().replica().Refresh();
+}
+
+void Session::Leave(const Status& cause) {
+  if (outcome_ || !script_) return;
+  outcome_ = station_->exchange().Close(cause);
+  station_->Disconnect();
+}
+
+Status Session::ShowReplica(bool keep_move) {
+  if (keep_move && !outcome_) client().KeepMove();
+  return client().replica().ShowWeights();
+}
+
+Status Session::HideReplica() { return client().replica().Refresh(); }
+
+}  // namespace weir

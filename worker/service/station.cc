@@ -1,0 +1,76 @@
+#include "worker/service/station.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/report/output_folder.h"
+#include "common/rpc/security.h"
+
+namespace weir {
+namespace {
+
+constexpr double kLogSeconds = 10;
+constexpr double kFarewellSeconds = 2;
+
+std::filesystem::path Normal(const std::string& folder) {
+  return std::filesystem::absolute(folder + "/").lexically_normal();
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Station>> Station::Open(const Job& job, const StationOptions& options) {
+  WEIR_TRY(CheckSecurity(job));
+  std::unique_ptr<Station> station(new Station(job, options));
+  WEIR_ASSIGN(station->metrics_, MetricsServer::Start(options.metrics));
+  return station;
+}
+
+Status Station::Connect(const Manifest& manifest, Device& device, std::span<float* const> tensors,
+                        std::function<bool()> must_leave) {
+  const Identity identity{
+      options_.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : options_.name,
+      HostName(), device.name(), metrics_->address().ToString()};
+  if (const std::string& folder = options_.state_dir; !folder.empty()) {
+    if (Normal(folder) == Normal(OutputFolder::CheckpointsPath(job_.output)))
+      return Invalid("--state-dir: {} is where shard 0 keeps its checkpoints", folder);
+    WEIR_ASSIGN(lock_, LockFolder(folder, "--state-dir", "worker"));
+    state_dir_.emplace(job_, manifest, OpenFolder(folder), errands_.executor());
+  }
+  WEIR_ASSIGN(client_, Client::Create(job_, manifest, UniqueId(), identity, device,
+                                      state_dir_ ? &*state_dir_ : nullptr, tensors));
+  LogInfo("worker {} trains {} weights on {}; metrics at http://{}/metrics", identity.name,
+          HumanCount(static_cast<double>(manifest.parameters())), identity.device,
+          identity.metrics_address);
+  for (const std::string& note : job_.notes) LogInfo("{}", note);
+
+  Hub& hub = hub_.emplace(job_);
+  hub.AllowPayloads(manifest);
+  exchange_.emplace(
+      job_, *client_, hub,
+      [this, must_leave = std::move(must_leave)](const Client&, const TrainingMeasures& measures) {
+        Observe(measures);
+        return !must_leave();
+      });
+  return OkStatus();
+}
+
+void Station::Observe(const TrainingMeasures& measures) {
+  std::vector<Metric> metrics = ToMetrics(measures);
+  metrics.push_back({"weir_checksum_mismatches_total",
+                     "Blocks of the replica that had to be fetched again.",
+                     static_cast<double>(client_->checksum_mismatches())});
+  metrics.push_back({"weir_skipped_steps_total", "Steps whose loss or gradient was not finite.",
+                     static_cast<double>(client_->skipped_steps())});
+  metrics_->Publish(std::move(metrics), /*ready=*/client_->current());
+  if (measures.loss && Now() >= next_log_) {
+    next_log_ = Now() + kLogSeconds;
+    LogInfo("step {}, loss {:.4g}", measures.steps, *measures.loss);
+  }
+}
+
+void Station::Disconnect() { hub_.value().Close(kFarewellSeconds); }
+
+}  // namespace weir

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "common/metrics/metrics_server.h"
+#include "common/rpc/hub.h"
+#include "worker/client/shard_exchange.h"
+
+namespace weir {
+
+struct StationOptions {
+  std::string name;  // empty: the host's name and the process id
+  Address metrics;
+  std::string state_dir;  // empty: its own state is not saved
+};
+
+// What every worker process has, whoever trains in it: a client on gRPC, its metrics and its state
+// directory.
+class Station {
+ public:
+  // `job` must outlive the station.
+  static StatusOr<std::unique_ptr<Station>> Open(const Job& job, const StationOptions& options);
+
+  // `device` must outlive the station too. `tensors` are a script's, as for Client::Create. The
+  // worker leaves once `must_leave` holds, which is asked after each step and while it waits.
+  Status Connect(const Manifest& manifest, Device& device, std::span<float* const> tensors,
+                 std::function<bool()> must_leave);
+
+  Client& client() { return *client_; }
+  ShardExchange& exchange() { return exchange_.value(); }
+
+  // After the exchange's Close.
+  void Disconnect();
+
+ private:
+  Station(const Job& job, StationOptions options) : job_(job), options_(std::move(options)) {}
+  void Observe(const TrainingMeasures& measures);
+
+  const Job& job_;
+  StationOptions options_;
+  std::unique_ptr<MetricsServer> metrics_;
+  Descriptor lock_;
+  Errands errands_;
+  std::optional<StateDir> state_dir_;
+  std::unique_ptr<Client> client_;
+  std::optional<Hub> hub_;
+  std::optional<ShardExchange> exchange_;
+  double next_log_ = 0;
+};
+
+}  // namespace weir
