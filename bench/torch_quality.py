@@ -40,8 +40,12 @@ def work(arguments: argparse.Namespace) -> None:
 
     optimizer, forward = inner, model
     if arguments.worker == "ddp":
-        torch.distributed.init_process_group("gloo", f"file://{Path.cwd()}/store",
-            rank=int(os.environ["LOCAL_RANK"]), world_size=TASKS[arguments.task][0])
+        torch.distributed.init_process_group(
+            "gloo",
+            f"file://{Path.cwd()}/store",
+            rank=int(os.environ["LOCAL_RANK"]),
+            world_size=TASKS[arguments.task][0],
+        )
         forward = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     else:
         optimizer = weir.torch.DistributedOptimizer(inner, model)
@@ -75,7 +79,13 @@ def train(arguments: argparse.Namespace, scheme: str, seed: int) -> float:
     if scheme == "ddp":
         launches = [([*script, "--worker=ddp"], {"LOCAL_RANK": str(k)}) for k in range(workers)]
     else:
-        job = [WEIR, "run", "job.yaml", f"--set=cluster.workers={workers}", f"--set=compression={scheme}"]
+        job = [
+            WEIR,
+            "run",
+            "job.yaml",
+            f"--set=cluster.workers={workers}",
+            f"--set=compression={scheme}",
+        ]
         launches = [([*job, "--", *script, "--worker=weir"], {})]
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile("w+") as log:
         Path(name, "job.yaml").write_text("name: quality\n")
@@ -97,7 +107,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("text", type=Path)
-    parser.add_argument("schemes", nargs="*", default=["ddp", "{}"], help="ddp, or a job's compression")
+    parser.add_argument(
+        "schemes", nargs="*", default=["ddp", "{}"], help="ddp, or a job's compression"
+    )
     parser.add_argument("--steps", type=int)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0, help="the first")
@@ -106,7 +118,8 @@ def main() -> None:
     arguments.steps = arguments.steps or TASKS[arguments.task][3]
     if arguments.worker:
         return work(arguments)
-    print(f"| Scheme, {arguments.steps:,} steps | Held-out loss (each seed) | Over the first |\n|---|---|---|")
+    print(f"| Scheme, {arguments.steps:,} steps | Held-out loss (each seed) | Over the first |")
+    print("|---|---|---|")
     first = None
     for scheme in arguments.schemes:
         losses = [train(arguments, scheme, arguments.seed + i) for i in range(arguments.seeds)]

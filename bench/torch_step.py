@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def work(mode: str, turns: int) -> None:
 
     torch.manual_seed(0)
     layers: list[torch.nn.Module] = []
-    for before, after in zip(WIDTHS, WIDTHS[1:], strict=False):
+    for before, after in pairwise(WIDTHS):
         layers += [torch.nn.Linear(before, after), torch.nn.ReLU()]
     first = torch.nn.Sequential(*layers[:-1])
     names = ["plain", "weir"] if mode == "both" else [mode]
@@ -82,16 +83,25 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.worker:
         return work(arguments.worker, arguments.turns)
-    print("| Ratio | Workers | Plain | On Weir | Added (range) | Added memory |\n|---|---|---|---|---|---|")
+    print("| Ratio | Workers | Plain | On Weir | Added (range) | Added memory |")
+    print("|---|---|---|---|---|---|")
     plain_bytes = run("plain", 1, [])["bytes"]
     for ratio in arguments.ratios:
         added_bytes = run("weir", 1, [f"compression.ratio={ratio}"])["bytes"] - plain_bytes
         for workers in arguments.workers:
-            times = run("both", arguments.turns, [f"compression.ratio={ratio}", f"cluster.workers={workers}"])
-            added = [ours / plain - 1 for ours, plain in zip(times["weir"], times["plain"], strict=True)]
+            times = run(
+                "both",
+                arguments.turns,
+                [f"compression.ratio={ratio}", f"cluster.workers={workers}"],
+            )
+            added = [
+                ours / plain - 1 for ours, plain in zip(times["weir"], times["plain"], strict=True)
+            ]
             plain, ours = (1e3 * statistics.median(times[name]) for name in ("plain", "weir"))
             print(f"| {ratio:,} | {workers} | {plain:.0f} ms | {ours:.0f} ms ", end="")
-            print(f"| {statistics.median(added):.1%} ({min(added):.0%} to {max(added):.0%}) ", end="")
+            print(
+                f"| {statistics.median(added):.1%} ({min(added):.0%} to {max(added):.0%}) ", end=""
+            )
             print(f"| {added_bytes:.1f} B/weight |", flush=True)
 
 

@@ -10,13 +10,15 @@ namespace {
 
 // WEIR_SEEDS="FIRST COUNT" chooses other seeds.
 TEST_CASE("through any faults the promises hold, and when they stop the job finishes", "[chaos]") {
+  const bool scripted = GENERATE(false, true);
+  CAPTURE(scripted);
   char* chosen = std::getenv("WEIR_SEEDS");
   const uint64_t first = chosen != nullptr ? std::strtoull(chosen, &chosen, 10) : 0;
   const uint64_t count =
       chosen != nullptr ? std::max(std::strtoull(chosen, nullptr, 10), 1ULL) : 1000;
   std::map<std::string, int> reached;
   for (uint64_t seed = first; seed < first + count; ++seed) {
-    const sim::ChaosResult result = sim::RunChaos(seed);
+    const sim::ChaosResult result = sim::RunChaos(seed, scripted);
     if (!result.failure.empty())
       FAIL_CHECK("WEIR_SEEDS=" << seed << ": "
                                << (count == 1

@@ -5,6 +5,7 @@
 #include "selftest/local_cluster.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
+#include "tests/support/lone_script.h"
 #include "worker/cpu/cpu_layers.h"
 
 namespace weir {
@@ -66,6 +67,18 @@ TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "
   };
   CpuDevice cpu(1);
   CHECK((pushes(*Must(TryTestDevice()).device) == pushes(cpu)));
+}
+
+TEST_CASE("a script's moves are thresholded on the device as on the CPU", "[device]") {
+  const std::string settings =
+      GENERATE("compression.ratio=50", "compression.type=none", "consistency.mode=async");
+  CAPTURE(settings);
+  const TrainingDevice opened = Must(TryTestDevice());
+  CpuDevice cpu(1);
+  const auto seen = RunLoneScript(*opened.device, settings);
+  const auto expected = RunLoneScript(cpu, settings);
+  for (size_t i = 0; i < seen.size(); ++i) CHECK(Difference(seen[i], expected[i]) < 1e-5);
+  CHECK(Difference(seen.front(), seen.back()) > 0.5);
 }
 
 }  // namespace

@@ -43,7 +43,8 @@ void CheckAllSet(const google::protobuf::Message& proto) {  // NOLINT(misc-no-re
 
 TEMPLATE_TEST_CASE("a message fills every field of its wire form, and comes back the same",
                    "[wire]", Hello, Charter, Roster, Welcome, Replay, Standby, Standing, Push,
-                   Update, Applied, Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End) {
+                   Update, Applied, Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End, Ask,
+                   Batches) {
   TestType body;
   int next = 0;
   Fill(body, next);

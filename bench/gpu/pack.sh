@@ -21,7 +21,7 @@ trap 'rm -rf "$staging"' EXIT
 pack=$staging/weir-gpu
 mkdir -p "$pack"/{bin,lib}
 cp build/bin/{weir_bare,weir_tests} "$pack/bin"
-cp build/lib/libweir_cuda.so "$pack/lib"
+cp build/lib/libweir_cuda*.so "$pack/lib"
 strip "$pack"/bin/* "$pack"/lib/*
 cp bench/gpu/{run.sh,pytorch_step.py} bench/wide.yaml LICENSE "$pack"
 # glibc and CUDA's libraries are the other machine's own.

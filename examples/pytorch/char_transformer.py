@@ -23,7 +23,9 @@ class Transformer(nn.Module):
         self.symbols = nn.Embedding(symbols, WIDTH)
         self.places = nn.Embedding(CONTEXT, WIDTH)
         self.layers = nn.ModuleList(
-            nn.TransformerEncoderLayer(WIDTH, 4, 4 * WIDTH, 0, "gelu", batch_first=True, norm_first=True)
+            nn.TransformerEncoderLayer(
+                WIDTH, 4, 4 * WIDTH, 0, "gelu", batch_first=True, norm_first=True
+            )
             for _ in range(2)
         )
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, symbols))
@@ -39,11 +41,14 @@ class Transformer(nn.Module):
 
 
 def load(path: Path) -> tuple[torch.Tensor, torch.Tensor, int]:
-    """Every window of the first nine tenths, the rest in adjacent windows, and the symbols' count."""
+    """Every window of the first nine tenths, adjacent ones of the rest, and the symbols' count."""
     text = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
     symbols, codes = torch.unique(text, return_inverse=True)
     cut = len(codes) * 9 // 10
-    train, held_out = codes[:cut].unfold(0, CONTEXT + 1, 1), codes[cut:].unfold(0, CONTEXT + 1, CONTEXT)
+    train, held_out = (
+        codes[:cut].unfold(0, CONTEXT + 1, 1),
+        codes[cut:].unfold(0, CONTEXT + 1, CONTEXT),
+    )
     return train, held_out, len(symbols)
 
 

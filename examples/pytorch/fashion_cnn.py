@@ -16,7 +16,9 @@ import weir.torch
 
 
 def read_idx(path: Path, header: int) -> torch.Tensor:
-    return torch.frombuffer(bytearray(gzip.decompress(path.read_bytes())[header:]), dtype=torch.uint8)
+    return torch.frombuffer(
+        bytearray(gzip.decompress(path.read_bytes())[header:]), dtype=torch.uint8
+    )
 
 
 def load(folder: Path, part: str) -> TensorDataset:
@@ -36,7 +38,9 @@ def make_model() -> nn.Module:
 @torch.no_grad()
 def accuracy(model: nn.Module, data: TensorDataset, device: torch.device) -> float:
     model.eval()
-    right = sum(int((model(x.to(device)).argmax(1).cpu() == y).sum()) for x, y in DataLoader(data, 500))
+    right = sum(
+        int((model(x.to(device)).argmax(1).cpu() == y).sum()) for x, y in DataLoader(data, 500)
+    )
     return right / len(data)
 
 

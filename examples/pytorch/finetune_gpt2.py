@@ -19,7 +19,9 @@ CONTEXT = 128
 
 def load(name: str, path: Path) -> tuple[Any, torch.Tensor, torch.Tensor]:
     """The model, and the first nine tenths of the text and the rest as rows of tokens."""
-    tokens = torch.tensor(AutoTokenizer.from_pretrained(name)(path.read_text(), verbose=False).input_ids)
+    tokens = torch.tensor(
+        AutoTokenizer.from_pretrained(name)(path.read_text(), verbose=False).input_ids
+    )
     rows = tokens.unfold(0, CONTEXT, CONTEXT)
     cut = len(rows) * 9 // 10
     return AutoModelForCausalLM.from_pretrained(name), rows[:cut], rows[cut:]
@@ -28,7 +30,9 @@ def load(name: str, path: Path) -> tuple[Any, torch.Tensor, torch.Tensor]:
 @torch.no_grad()
 def evaluate(model: Any, rows: torch.Tensor) -> float:
     model.eval()
-    return sum(float(model(part, labels=part).loss) * len(part) for part in rows.split(4)) / len(rows)
+    return sum(float(model(part, labels=part).loss) * len(part) for part in rows.split(4)) / len(
+        rows
+    )
 
 
 def main() -> None:

@@ -129,9 +129,9 @@ void Coordinator::AdvanceEnding(Dealer& dealer, double now) {
     return EndJob(Diverged("the loss or the gradient of most steps was not finite", job_.scripted));
   if (const Course course = lender_ ? lender_->course() : Course();
       !stop_ && course.done < course.end) {
-    outbox_.Warn(
-        fmt::format("every worker has closed or gone, with {} of the sampler's {} samples unused",
-                    course.end - course.done, course.end));
+    outbox_.Warn(fmt::format(
+        "every worker has closed or gone, and {} of the sampler's {} samples may be unused",
+        course.end - course.done, course.end));
   }
   dealer.RemoveAll();
   ending_ = Ending{.mark = {.id = terms_.NewId(), .final = true}, .complete = AllDone(dealer)};

@@ -12,6 +12,7 @@
 #include "selftest/selftest.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
+#include "tests/support/lone_script.h"
 
 namespace weir {
 namespace {
@@ -54,6 +55,16 @@ TEST_CASE("delta kernels work on the caller's stream, and on no other", "[harnes
   BlockStats stats;
   Must(kernels.Release({&block, 1}, {}, {&delta, 1}, {&stats, 1}, stream));
   CHECK(delta.values == std::vector<float>{11, 22});
+  cudaStreamDestroy(stream);
+}
+
+TEST_CASE("a script's whole exchange stays on its own stream", "[harness]") {
+  const TrainingDevice opened = Must(TryTestDevice());
+  const auto expected = RunLoneScript(*opened.device, "consistency.mode=ssp");
+  cudaStream_t stream = nullptr;
+  REQUIRE(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking) == cudaSuccess);
+  opened.device->set_stream(stream);
+  CHECK((RunLoneScript(*opened.device, "consistency.mode=ssp") == expected));
   cudaStreamDestroy(stream);
 }
 

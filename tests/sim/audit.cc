@@ -23,6 +23,7 @@ Manifest Audit::MakeManifest(const Job& job, int64_t samples) {
   Manifest manifest{.samples = samples, .test_samples = 1};
   for (int shard = 0; shard < job.cluster.shards; ++shard)
     manifest.tensors.push_back({std::to_string(shard), {kMostPushes}});
+  if (job.scripted) manifest = {.tensors = manifest.tensors, .metadata = {{"format", "pt"}}};
   return manifest;
 }
 
@@ -60,8 +61,8 @@ void Audit::OnPush(Worker& worker, PeerId shard, Push& push) {
   if (push.samples == 0) return;
   if (first) {
     entry->second = leases_.size();
-    leases_.push_back(worker.leases.back());
-    Expect(leases_.size() <= kMostPushes, "the job repeats itself without end");
+    leases_.push_back(push.used.empty() ? worker.leases.back() : push.used[0]);
+    Expect(leases_.size() < kMostPushes, "the job repeats itself without end");
   }
   std::string payload;
   AppendDelta({.entries = {2 * static_cast<uint32_t>(entry->second.value())}, .magnitude = 1},
@@ -170,6 +171,11 @@ void Audit::CheckFinished() {
       if (folded[i]) std::fill_n(trained.begin() + leases_[i].begin, leases_[i].count, true);
     }
     const int64_t skipped = std::find(trained.begin(), trained.end(), false) - trained.begin();
+    // Scripts that have closed cannot make up for a later loss, and then the job has to say so.
+    if (skipped < total && simulation_.Said("may be unused")) {
+      paths.insert("loss after closing");
+      continue;
+    }
     Expect(skipped == total, "shard {} has no push for sample {}", shard, skipped);
   }
 }

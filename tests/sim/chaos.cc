@@ -9,7 +9,7 @@ namespace {
 
 constexpr double kFaultSeconds = 40;
 
-Job RandomJob(uint64_t seed) {
+Job RandomJob(uint64_t seed, bool scripted) {
   std::mt19937 random(seed);
   const auto pick = [&](const std::vector<const char*>& values) {
     return values[random() % values.size()];
@@ -21,6 +21,7 @@ Job RandomJob(uint64_t seed) {
                 fmt::format("checkpoint={{keep: 2, every: {}}}", pick({"3s", "7", "1h"})),
                 "training={epochs: 3, batch_size: 4, optimizer: {placement: worker}}",
                 "cluster={worker_timeout: 2s, step_timeout: 6s, start_timeout: 200s}"});
+  if (scripted) job.scripted = true, job.training = {.batch_size = 1};
   job.cluster.shards = 1 + static_cast<int>(random() % 3);
   job.cluster.servers.resize(job.cluster.shards, {"there", 1});
   job.cluster.workers = 1 + static_cast<int>(random() % 4);
@@ -28,13 +29,15 @@ Job RandomJob(uint64_t seed) {
   return job;
 }
 
+int64_t Samples(const Job& job, uint64_t seed) {
+  return int64_t{45} * job.cluster.workers + static_cast<int64_t>(seed % 7);
+}
+
 class Chaos {
  public:
   Chaos(const Job& job, uint64_t seed)
-      : simulation_(job,
-                    Audit::MakeManifest(
-                        job, int64_t{45} * job.cluster.workers + static_cast<int64_t>(seed % 7)),
-                    seed),
+      : simulation_(job, Audit::MakeManifest(job, Samples(job, seed)), seed, std::nullopt,
+                    {.samples = Samples(job, seed), .batch_size = 4, .epochs = 3, .most_lead = 2}),
         network_(simulation_.network),
         audit_(simulation_) {
     network_.most_delay = Chance(3) ? 0.4 : 0.01;
@@ -221,6 +224,8 @@ class Chaos {
 
 }  // namespace
 
-ChaosResult RunChaos(uint64_t seed) { return Chaos(RandomJob(seed), seed).Run(); }
+ChaosResult RunChaos(uint64_t seed, bool scripted) {
+  return Chaos(RandomJob(seed, scripted), seed).Run();
+}
 
 }  // namespace weir::sim

@@ -13,6 +13,6 @@ struct ChaosResult {
 
 // Runs one seeded job through crashes, freezes, partitions, delays and duplicates, under an Audit.
 // Once the faults stop, the job has to finish.
-ChaosResult RunChaos(uint64_t seed);
+ChaosResult RunChaos(uint64_t seed, bool scripted);
 
 }  // namespace weir::sim

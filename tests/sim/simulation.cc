@@ -12,9 +12,11 @@ constexpr double kTickSeconds = 0.25;
 
 }  // namespace
 
-Simulation::Simulation(Job job, Manifest manifest, uint64_t seed, std::optional<Disks> disks)
+Simulation::Simulation(Job job, Manifest manifest, uint64_t seed, std::optional<Disks> disks,
+                       Sampling sampling)
     : job(std::move(job)),
       manifest(std::move(manifest)),
+      sampling(sampling),
       network(seed, this->job.cluster.worker_timeout_seconds),
       disks(std::move(disks).value_or(Disks())) {
   for (int shard = 0; shard < this->job.cluster.shards; ++shard) StartServer(shard);
@@ -52,9 +54,20 @@ Worker& Simulation::StartWorker(int machine) {
   worker.wake = [this, &worker] { Wake(worker, /*tick=*/false); };
   worker.disk = disks.workers.try_emplace(machine, std::make_shared<MemoryDisk>()).first->second;
   worker.state_dir = std::make_unique<StateDir>(job, manifest, worker.disk, RunNow);
+  std::vector<float*> tensors;
+  for (size_t i = 0; job.scripted && i < manifest.tensors.size(); ++i) {
+    std::vector<float>& tensor = worker.tensors.emplace_back(manifest.tensors[i].size());
+    if (!tensor.empty()) tensor.back() = static_cast<float>(machine % 2);
+    tensors.push_back(tensor.data());
+  }
   worker.client =
       Must(Client::Create(job, manifest, worker.id, {std::to_string(workers.size() - 1), "here"},
-                          device, worker.state_dir.get()));
+                          device, worker.state_dir.get(), tensors));
+  if (job.scripted) {
+    worker.loop.emplace(*worker.client, sampling.samples, sampling.batch_size, sampling.epochs)
+        .lead = sampling.vary ? static_cast<int>(network.random() % (sampling.most_lead + 1))
+                              : sampling.most_lead;
+  }
   return worker;
 }
 
@@ -151,7 +164,10 @@ void Simulation::Wake(Worker& worker, bool tick) {
   if (!worker.alive || worker.frozen) return;
   Client& client = *worker.client;
   const double now = network.now();
-  if (client.state() == Client::State::kStepping) {
+  if (worker.loop && worker.loop->computing()) {
+    if (now < worker.step_ends) return;
+    worker.loop->FinishStep();
+  } else if (client.state() == Client::State::kStepping) {
     if (now < worker.step_ends) return;
     if (worker.has_samples) worker.pushed.push_back(now);
     const double sum = loss(worker);
@@ -167,6 +183,8 @@ void Simulation::Wake(Worker& worker, bool tick) {
   if (worker.told_to_leave) {
     worker.leave_by = std::min(worker.leave_by, now + 2);
     if (client.settled() || now > worker.leave_by) Check(worker, ToldToLeave());
+  } else if (worker.loop) {
+    StepScript(worker, *worker.loop);
   } else if (client.state() == Client::State::kReady) {
     Step(worker);
   }
@@ -193,6 +211,20 @@ void Simulation::Step(Worker& worker) {
   worker.step_ends = now + (worker.has_samples ? worker.step_seconds : 0);
   At(worker.step_ends, worker.wake);
   Check(worker, OkStatus());
+}
+
+void Simulation::StepScript(Worker& worker, ScriptLoop& loop) {
+  const StatusOr<std::optional<Lease>> batch = loop.Advance(network.now());
+  Check(worker, batch.status());
+  const std::optional<Lease> lease = batch.value_or(std::nullopt);
+  if (!worker.alive || !lease) return;
+  worker.leases.push_back(*lease);
+  if (on_step) on_step(worker);
+  for (std::vector<float>& tensor : worker.tensors) {
+    if (!tensor.empty()) tensor[lease->begin % tensor.size()] += 1;
+  }
+  worker.step_ends = network.now() + worker.step_seconds;
+  At(worker.step_ends, worker.wake);
 }
 
 std::vector<float> Simulation::Weights() {

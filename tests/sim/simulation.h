@@ -3,6 +3,7 @@
 #include "common/device/cpu_device.h"
 #include "server/core/node.h"
 #include "tests/sim/network.h"
+#include "tests/sim/script_loop.h"
 #include "tests/support/memory_disk.h"
 #include "worker/client/client.h"
 
@@ -25,7 +26,9 @@ struct Server : Process {
 struct Worker : Process {
   uint64_t id = 0;
   std::unique_ptr<StateDir> state_dir;
+  std::vector<std::vector<float>> tensors;  // of a script
   std::unique_ptr<Client> client;
+  std::optional<ScriptLoop> loop;
   double step_seconds = 1;
   double step_ends = 0;
   double leave_by = HUGE_VAL;
@@ -34,6 +37,15 @@ struct Worker : Process {
   std::vector<double> pushed;
   double waited = 0;  // between those steps, in all
   bool has_samples = false;
+};
+
+// What the samplers of a job of scripts ask for.
+struct Sampling {
+  int64_t samples = 0;
+  int64_t batch_size = 0;
+  int64_t epochs = 0;
+  int most_lead = 0;
+  bool vary = true;  // the lead, from worker to worker
 };
 
 // Drives the production Node and Client in simulated time, on one thread. One seed decides
@@ -45,7 +57,8 @@ class Simulation {
     std::shared_ptr<MemoryDisk> output = std::make_shared<MemoryDisk>();
     std::map<int, std::shared_ptr<MemoryDisk>> workers;
   };
-  Simulation(Job job, Manifest manifest, uint64_t seed, std::optional<Disks> disks = std::nullopt);
+  Simulation(Job job, Manifest manifest, uint64_t seed, std::optional<Disks> disks = std::nullopt,
+             Sampling sampling = {});
 
   // The new server takes the shard's address.
   Server& StartServer(int shard);
@@ -66,6 +79,7 @@ class Simulation {
 
   const Job job;
   const Manifest manifest;
+  const Sampling sampling;
   CpuDevice device{1};
   Network network;
   Disks disks;
@@ -87,6 +101,7 @@ class Simulation {
   void Flush(Server& server);
   void Wake(Worker& worker, bool tick);
   void Step(Worker& worker);
+  void StepScript(Worker& worker, ScriptLoop& loop);
   void Check(Worker& worker, const Status& status);
   void Send(Process& from, std::vector<Envelope> messages);
   void Exit(Process& process, const Status& outcome);

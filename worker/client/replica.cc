@@ -11,10 +11,10 @@ StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Devi
               BlockStore::Create(job, manifest, BlockStore::kAllShards, device, tensors));
   WEIR_ASSIGN(replica.gradient_squares_, device.Allocate<double>(1));
   const std::span<const Block> blocks = replica.store_->blocks();
-  for (size_t id = 0; id < blocks.size(); ++id) {
-    if (blocks[id].offset != 0) continue;
-    replica.first_blocks_.push_back(id);
-    replica.tensor_sizes_.push_back(manifest.tensors[blocks[id].tensor].size());
+  for (size_t tensor = 0; tensor < manifest.tensors.size(); ++tensor) {
+    replica.first_blocks_.push_back(std::ranges::lower_bound(blocks, tensor, {}, &Block::tensor) -
+                                    blocks.begin());
+    replica.tensor_sizes_.push_back(manifest.tensors[tensor].size());
   }
   replica.in_flight_.resize(job.cluster.shards);
   const size_t largest = std::ranges::max(blocks, {}, &Block::size).size;
@@ -26,6 +26,7 @@ StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Devi
 }
 
 TensorView Replica::tensor(size_t index) const {
+  if (tensor_sizes_[index] == 0) return {};
   const BlockArrays& arrays = store_->arrays(first_blocks_[index]);
   return {optimizes() ? arrays.lookahead : arrays.weights, arrays.weights, arrays.gradient};
 }

@@ -1,0 +1,78 @@
+"""The wheel, in a virtual environment of its own."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT
+
+pytestmark = pytest.mark.timeout(3000)
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """It borrows the tests' own PyTorch, which is several gigabytes."""
+    folder = tmp_path_factory.mktemp("wheel")
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    (wheel,) = folder.glob("weir_train-*.whl")
+    subprocess.run(
+        [*pip, "--python", folder / "venv/bin/python", "install", "--no-deps", wheel], check=True
+    )
+    (packages,) = folder.glob("venv/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return folder / "venv"
+
+
+def run(venv, words, folder):
+    environment = {"PATH": f"{venv / 'bin'}{os.pathsep}{os.defpath}"}
+    done = subprocess.run(
+        words, cwd=folder, env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_wheel_alone_runs_a_job(venv, job):
+    job.script("with weir.torch.DistributedOptimizer(inner, model) as optimizer: learn(optimizer)")
+    assert "finished: 1 steps" in run(
+        venv, ["weir", "run", "job.yaml", "--", "python", "train.py"], job.folder
+    )
+    assert set(job.saved()) == {"weight", "bias"}
+
+
+def test_it_needs_only_the_most_basic_libraries_and_not_libtorch(venv):
+    (package,) = venv.glob("lib/*/site-packages/weir")
+    for file in [package / "bin" / "weir", *package.glob("_core*.so")]:
+        found = dict(re.findall(r"(\S+)\.so\S* => (\S+)", run(venv, ["ldd", file], venv)))
+        outside = {name for name, path in found.items() if not Path(path).is_relative_to(package)}
+        assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz", "libssl", "libcrypto"}
+        assert "libgrpc++" in found
+        assert not [name for name in found if "torch" in name]
+
+
+@pytest.mark.parametrize(
+    "modules",
+    [
+        "weir._core, grpc, google.protobuf.struct_pb2",
+        "grpc, google.protobuf.struct_pb2, weir._core",
+    ],
+)
+def test_it_works_beside_grpcio_and_protobuf_in_either_order(venv, job, modules):
+    cluster = job.serve(1)
+    job.script(f"""
+        with weir.torch.DistributedOptimizer(inner, model, "job.yaml") as optimizer:
+            with grpc.insecure_channel({cluster.settings["cluster.servers"][0]!r}) as channel:
+                check = channel.unary_unary("/grpc.health.v1.Health/Check")
+                assert check(b"", timeout=10) == b"\\x08\\x01"
+            assert google.protobuf.struct_pb2.Value(bool_value=True).SerializeToString()
+            learn(optimizer)
+    """)
+    run(venv, ["python", "-c", f"import {modules}; exec(open('train.py').read())"], job.folder)
+    assert cluster.finish()["steps"] == 1
