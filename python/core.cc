@@ -191,6 +191,7 @@ void DefineState(py::class_<Binding>& type) {
   of_client("world_size", [](const Client& client) { return client.roster().workers.size(); });
   of_client("is_leader",
             [](const Client& client) { return client.roster().leader == client.id(); });
+  of_client("share", [](const Client& client) { return client.NextShare(); });
   of_client("steps", [](const Client& client) { return client.course().whole_steps(); });
   of_client("samples_done", [](const Client& client) { return client.course().done; });
   of_client("samples_wanted", [](const Client& client) { return client.course().end; });

@@ -9,9 +9,7 @@ namespace weir {
 namespace {
 
 // WEIR_SEEDS="FIRST COUNT" chooses other seeds.
-TEST_CASE("through any faults the promises hold, and when they stop the job finishes", "[chaos]") {
-  const bool scripted = GENERATE(false, true);
-  CAPTURE(scripted);
+void CheckSeeds(bool scripted) {
   char* chosen = std::getenv("WEIR_SEEDS");
   const uint64_t first = chosen != nullptr ? std::strtoull(chosen, &chosen, 10) : 0;
   const uint64_t count =
@@ -36,6 +34,13 @@ TEST_CASE("through any faults the promises hold, and when they stop the job fini
     CHECK((count < 1000 || reached[path] > 0));
   }
 }
+
+TEST_CASE("through any faults the promises hold, and when they stop the job finishes",
+          "[chaos][built_in]") {
+  CheckSeeds(/*scripted=*/false);
+}
+
+TEST_CASE("and so for a job of scripts", "[chaos][scripted]") { CheckSeeds(/*scripted=*/true); }
 
 }  // namespace
 }  // namespace weir

@@ -37,6 +37,7 @@ class Session:
     rank: int
     world_size: int
     is_leader: bool
+    share: float
     steps: int
     samples_done: int
     samples_wanted: int

@@ -128,7 +128,7 @@ void Coordinator::AdvanceEnding(Dealer& dealer, double now) {
   if (!stop_ && ledger_.MostlySkipped())
     return EndJob(Diverged("the loss or the gradient of most steps was not finite", job_.scripted));
   if (const Course course = lender_ ? lender_->course() : Course();
-      !stop_ && course.done < course.end) {
+      AllDone(dealer) && course.done < course.end) {
     outbox_.Warn(fmt::format(
         "every worker has closed or gone, and {} of the sampler's {} samples may be unused",
         course.end - course.done, course.end));

@@ -80,6 +80,10 @@ Status ShardNode::OnCharter(const Charter& charter) {
     ServeFirstWeights(std::move(publisher_->shard()), publisher_->version());  // it has them still
     return OkStatus();
   }
+  // Its workers may now hold the only first weights, and a new Hello says which of them do.
+  if (publisher_ && job_.scripted && charter.origin == Charter::Origin::kReplicas) {
+    for (const auto& [peer, hello] : callers_) outbox_.Cut(peer, "the job has begun a new era");
+  }
   publisher_.reset();
   WEIR_ASSIGN(Shard shard, Shard::Create(job_, *charter.manifest, index_, device_));
   if (job_.scripted || charter.origin != Charter::Origin::kSeed) {

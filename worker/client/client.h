@@ -53,7 +53,8 @@ class Client {
   };
   Status FinishStep(const Move& move, double now);
   // The move survives whatever happens before its step.
-  void KeepMove();
+  void KeepMove() { replica_.KeepMove(NextShare(), slot_ == 0); }
+  float NextShare() const;
   // Gives up its seat until Rejoin or, once closed, for good.
   void Rest(bool closed);
   void Rejoin() { rests_ = closed_; }

@@ -86,9 +86,8 @@ Status Client::FinishStep(const double* loss, double now) {
   return Send(std::move(push), std::move(payloads), now);
 }
 
-void Client::KeepMove() {
-  replica_.KeepMove(!leases_.empty() && leases_[0].count > 0 ? leases_[0].share : share_,
-                    slot_ == 0);
+float Client::NextShare() const {
+  return !leases_.empty() && leases_[0].count > 0 ? leases_[0].share : share_;
 }
 
 Status Client::FinishStep(const Move& move, double now) {

@@ -11,8 +11,8 @@ from torch.optim import Optimizer
 from weir import _core
 from weir._errors import JobEnded, JobError
 from weir._options import read_options
+from weir.torch._adjust import MomentumCap, NoiseGain, Rule, applied
 from weir.torch._member import Member, describe
-from weir.torch._momentum import MomentumCap
 from weir.torch._sampler import Feed, Sampler
 from weir.torch._state import StateFile
 from weir.torch._weights import Weights, all_finite
@@ -30,7 +30,8 @@ class DistributedOptimizer(Optimizer):
     """Makes this process a worker of a job, whose steps `optimizer` takes on `model`.
 
     Returns once the job has started and the model holds its weights. `job` is the job file, which
-    `weir run` and `weir worker` supply.
+    `weir run` and `weir worker` supply. `adjust_rate` raises the rate of Adam and its kin to match
+    one large batch's; by default it does so whenever the job caps momentum.
     """
 
     param_groups = _wrapped("param_groups")
@@ -42,6 +43,8 @@ class DistributedOptimizer(Optimizer):
         optimizer: Optimizer,
         model: torch.nn.Module,
         job: str | os.PathLike[str] | None = None,
+        *,
+        adjust_rate: bool | None = None,
     ) -> None:
         if not isinstance(optimizer, Optimizer) or not isinstance(model, torch.nn.Module):
             found = f"{type(optimizer).__name__} and {type(model).__name__}"
@@ -61,7 +64,12 @@ class DistributedOptimizer(Optimizer):
         self._check_known(self._parameters())
         self._member = member = Member(weights, options)
         self._feed = Feed(member, self._parameters)
-        self._momentum = MomentumCap(member.session.momentum_cap)
+        cap = member.session.momentum_cap
+        self._rules: list[Rule] = [] if cap is None else [MomentumCap(optimizer, cap)]
+        self._gain: NoiseGain | None = None
+        if (cap is not None if adjust_rate is None else adjust_rate) and NoiseGain.suits(optimizer):
+            self._gain = NoiseGain(optimizer)
+            self._rules.append(self._gain)
         self._stepped = False
         if weights.left_out:
             names = ", ".join(weights.left_out)
@@ -96,7 +104,9 @@ class DistributedOptimizer(Optimizer):
             # A closure makes its own gradients, so only its result can be checked.
             taken = closure is not None or all_finite(gradients + member.weights.buffers())
             if taken:
-                with self._momentum.applied(self._optimizer):
+                if self._gain:
+                    self._gain.observe(list(self._parameters()), member.session.share)
+                with applied(self._rules, self.param_groups):
                     loss = self._optimizer.step(closure) if closure else self._optimizer.step()
             if closure is not None:
                 taken = all_finite([*self._parameters(), *member.weights.buffers()])
