@@ -206,7 +206,7 @@ void CudaDevice::Apply(std::span<const Addition> additions, Stream stream) {
   size_t first = 0;
   uint32_t tasks = 0;
   uint32_t longest = 0;
-  for (const auto& [target, delta, sign] : additions) {
+  for (const auto& [target, delta, sign, unused] : additions) {
     const auto count = static_cast<uint32_t>(WordsOf(*delta));
     if (count == 0) continue;
     const bool dense = !delta->values.empty();

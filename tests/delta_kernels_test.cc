@@ -3,6 +3,7 @@
 #include <random>
 
 #include "common/blocks/layout.h"
+#include "common/device/cpu_device.h"
 #include "selftest/delta_checks.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
@@ -41,6 +42,36 @@ TEST_CASE("the largest entries are selected exactly, whatever the last threshold
       CHECK(std::abs(out.stats.residual_squares - Squares(out.residual)) <= 1e-3 * Squares(values));
     }
   }
+}
+
+TEST_CASE("a watched residual releases what a dense pass would", "[device]") {
+  constexpr uint32_t kSize = 20'001;
+  CpuDevice device(1);
+  std::mt19937 random(GENERATE(1, 2, 3));
+  Watch watch;
+  std::array residuals = {std::vector<float>(kSize), std::vector<float>(kSize)};
+  const Rule rule{Select::kLargest, 60};
+  const std::array<BlockArrays, 2> blocks = {
+      {{.size = kSize, .rule = rule, .residual = residuals[0].data()},
+       {.size = kSize, .rule = rule, .residual = residuals[1].data(), .watch = &watch}}};
+  std::array<Delta, 2> deltas;
+  std::array<BlockStats, 2> stats;
+  for (int step = 0; step < 300; ++step) {
+    // Pushes of every size, whose magnitude rises and falls; now and then a dense one.
+    Delta push{.magnitude = std::exp2(3 * std::sin(0.05F * static_cast<float>(step)))};
+    const uint32_t gap = 2 + random() % 1000;
+    for (uint32_t at = random() % gap; at < kSize; at += 1 + random() % gap)
+      push.entries.push_back(2 * at + random() % 2);
+    if (step % 100 == 99) push = {.values = RandomFloats(kSize, step)};
+    const std::array<Addition, 2> additions = {
+        {{residuals[0].data(), &push, 1}, {residuals[1].data(), &push, 1, &watch}}};
+    device.delta_kernels().Apply(additions, nullptr);
+    Must(device.delta_kernels().Release(blocks, {}, deltas, stats, nullptr));
+    REQUIRE((deltas[0] == deltas[1]));
+    REQUIRE(std::abs(stats[0].residual_squares - stats[1].residual_squares) <=
+            1e-3 * stats[0].residual_squares + 1e-3);
+  }
+  CHECK(watch.valid());
 }
 
 TEST_CASE("a fixed threshold sends plus or minus itself, once, for each entry that reaches it",

@@ -7,6 +7,8 @@
 
 namespace weir {
 
+struct Watch;
+
 // One block's arrays on the device, each of `size` floats. Only `weights` and `residual` must
 // exist.
 struct BlockArrays {
@@ -20,7 +22,8 @@ struct BlockArrays {
   // Where the gradient was taken, and so the w of weight decay; null means `weights`. Release
   // sets it to weights + residual, as the residual is before the delta leaves it.
   float* lookahead = nullptr;
-  bool exact = false;  // it takes OptimizerStep's exact_share
+  bool exact = false;      // it takes OptimizerStep's exact_share
+  Watch* watch = nullptr;  // of the residual; on the host, and other devices ignore it
 };
 
 struct BlockStats {

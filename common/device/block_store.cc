@@ -12,6 +12,9 @@
 namespace weir {
 namespace {
 
+// Where more than one entry in this many is sent, reading them all in order is faster than a watch.
+constexpr uint32_t kWatchedRarity = 128;
+
 std::vector<BlockStore::Array> ArraysNeeded(const Job& job, bool worker) {
   const OptimizerSpec& optimizer = job.training.optimizer;
   const bool optimizes = worker == (optimizer.placement == Placement::kWorker);
@@ -64,6 +67,10 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
   store->deltas_.resize(store->arrays_.size());
   store->stats_.resize(store->arrays_.size());
   WEIR_TRY(store->Allocate(ArraysNeeded(job, worker)));
+  for (BlockArrays& block : store->arrays_) {
+    if (!worker && block.gradient == nullptr && block.rule.count < block.size / kWatchedRarity)
+      block.watch = &store->watches_.emplace_back();
+  }
   WEIR_TRY(device.delta_kernels().Reserve(store->arrays_));
   store->SetFirstWeights(job, manifest, tensors);
   WEIR_TRY(device.Wait());
@@ -180,7 +187,8 @@ void BlockStore::Apply(int shard, Array array, float sign) {
   const Group& group = groups_[shard];
   additions_.clear();
   for (size_t i = group.first; i < group.first + group.ids.size(); ++i) {
-    additions_.push_back({arrays_[i].*array, &deltas_[i], sign});
+    additions_.push_back({arrays_[i].*array, &deltas_[i], sign,
+                          array == &BlockArrays::residual ? arrays_[i].watch : nullptr});
   }
   device_.delta_kernels().Apply(additions_, device_.stream());
 }
@@ -216,6 +224,7 @@ Status BlockStore::Write(size_t id, ArrayKind array, std::string_view bytes) {
   }
   if (array != ArrayKind::kSquares && !AllFinite(bytes))
     return Failed("block {} is not finite", id);
+  if (arrays(id).watch != nullptr) arrays(id).watch->Forget();
   device_.Upload(arrays(id).*Member(array), bytes.data(), bytes.size());
   return OkStatus();
 }

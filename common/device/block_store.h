@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <span>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "common/blocks/budget.h"
 #include "common/device/device.h"
+#include "common/device/watch.h"
 #include "common/job/job.h"
 
 namespace weir {
@@ -90,6 +92,7 @@ class BlockStore {
   std::vector<BlockArrays> arrays_;
   std::vector<Delta> deltas_;
   std::vector<BlockStats> stats_;
+  std::deque<Watch> watches_;
   std::vector<Group> groups_;
   DeviceArray<float> memory_;
   std::vector<Addition> additions_;

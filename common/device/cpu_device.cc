@@ -26,17 +26,25 @@ Status OutOfMemory(size_t bytes) {
 
 void AddOne(const Addition& addition) {
   const Delta& delta = *addition.delta;
+  if (addition.watch != nullptr && !delta.values.empty()) addition.watch->Forget();
+  Watch* watch = addition.watch != nullptr && addition.watch->valid() ? addition.watch : nullptr;
   if (!delta.values.empty()) return AddValues(delta.values, addition.sign, addition.target);
   const float magnitude = addition.sign * delta.magnitude;
   const std::array signed_magnitude = {magnitude, -magnitude};
   // Nearly every entry is on a cache line of its own, and the hardware cannot guess which.
   constexpr size_t kAhead = 48;
   const std::span<const uint32_t> entries = delta.entries;
+  double rise = 0;
   for (size_t i = 0; i < entries.size(); ++i) {
     if (i + kAhead < entries.size())
       __builtin_prefetch(addition.target + entries[i + kAhead] / 2, 1);
-    addition.target[entries[i] / 2] += signed_magnitude[entries[i] % 2];
+    float& value = addition.target[entries[i] / 2];
+    const float before = std::exchange(value, value + signed_magnitude[entries[i] % 2]);
+    if (watch == nullptr) continue;
+    watch->Mark(entries[i] / 2, value);
+    rise += value * value - before * before;
   }
+  if (watch != nullptr) watch->squares += rise;
 }
 
 }  // namespace

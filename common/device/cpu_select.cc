@@ -50,8 +50,12 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, bool
   const bool fixed = rule.select == Select::kFixed;
   const float guess =
       stats.threshold > 0 ? std::max(kGuess * stats.threshold, kLeastSent) : kNoCandidates;
-  const PassResult pass =
-      DensePass(block, step, fixed ? rule.threshold : guess, candidates, bypass_cache);
+  const bool watchable = block.watch != nullptr && !fixed;
+  PassResult pass = watchable ? Watched(block, guess) : PassResult();
+  const bool watched = watchable && block.watch->valid() && std::isfinite(block.watch->squares) &&
+                       (pass.candidates >= rule.count || block.watch->floor == kLeastSent);
+  float floor = fixed ? rule.threshold : guess;
+  if (!watched) pass = DensePass(block, step, floor, candidates, bypass_cache);
   delta.Clear();
   stats.residual_squares = pass.residual_squares;
   if (!std::isfinite(pass.residual_squares)) return;
@@ -62,19 +66,51 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, bool
   } else {
     const BlockArrays only_residual{.size = block.size, .residual = block.residual};
     size_t found = pass.candidates;
-    if (found < rule.count) {
-      const float estimate = EstimateThreshold(block);
-      found = DensePass(only_residual, step, estimate, candidates).candidates;
-      if (found < rule.count && estimate > kLeastSent)
-        found = DensePass(only_residual, step, kLeastSent, candidates).candidates;
+    if (found < rule.count && !watched) {
+      floor = EstimateThreshold(block);
+      found = DensePass(only_residual, step, floor, candidates).candidates;
+      if (found < rule.count && floor > kLeastSent)
+        found = DensePass(only_residual, step, floor = kLeastSent, candidates).candidates;
     }
+    if (watchable && !watched) StartWatch(block, found, floor);
     count = std::min<size_t>(found, rule.count);
     stats.threshold = count > 0 ? KeepLargest(found, count) : 0;
   }
-  if (count == 0) return;
-  const float magnitude = fixed ? rule.threshold : MeanMagnitude({values_.data(), count});
-  stats.residual_squares =
-      std::max(pass.residual_squares - Emit(count, magnitude, block.residual, delta), 0.0);
+  if (count > 0) {
+    const float magnitude = fixed ? rule.threshold : MeanMagnitude({values_.data(), count});
+    stats.residual_squares =
+        std::max(pass.residual_squares - Emit(count, magnitude, block.residual, delta), 0.0);
+  }
+  // What was sent is still marked, whatever is left of it.
+  if (watchable) block.watch->squares = stats.residual_squares;
+}
+
+PassResult Selector::Watched(const BlockArrays& block, float guess) {
+  Watch& watch = *block.watch;
+  if (!watch.valid() || !std::isfinite(watch.squares)) return {};
+  if (guess < kNoCandidates) watch.floor = std::max(watch.floor, guess);
+  size_t marked = 0;
+  for (size_t word = 0; word < watch.marks.size(); ++word) {
+    for (uint64_t marks = std::exchange(watch.marks[word], 0); marks != 0; marks &= marks - 1) {
+      positions_[marked] = 64 * word + std::countr_zero(marks);
+      __builtin_prefetch(block.residual + positions_[marked++]);
+    }
+  }
+  size_t found = 0;
+  for (size_t i = 0; i < marked; ++i) {
+    const uint32_t position = positions_[found] = positions_[i];
+    const float value = values_[found] = block.residual[position];
+    watch.Mark(position, value);
+    found += std::abs(value) >= watch.floor ? 1 : 0;
+  }
+  return {found, watch.squares};
+}
+
+void Selector::StartWatch(const BlockArrays& block, size_t found, float floor) const {
+  Watch& watch = *block.watch;
+  watch.marks.assign((block.size + 63) / 64, 0);
+  watch.floor = floor;
+  for (size_t i = 0; i < found; ++i) watch.Mark(positions_[i], values_[i]);
 }
 
 float Selector::EstimateThreshold(const BlockArrays& block) {

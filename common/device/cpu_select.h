@@ -2,7 +2,8 @@
 
 #include <vector>
 
-#include "common/device/delta_kernels.h"
+#include "common/device/cpu_passes.h"
+#include "common/device/watch.h"
 
 namespace weir {
 
@@ -17,6 +18,11 @@ class Selector {
                BlockStats& stats);
 
  private:
+  // As the dense pass, but from the block's watch. It may find too few.
+  PassResult Watched(const BlockArrays& block, float guess);
+  // The first `found` candidates are all the entries from `floor` up.
+  void StartWatch(const BlockArrays& block, size_t found, float floor) const;
+
   // A threshold that the rule's count of entries very likely reach.
   float EstimateThreshold(const BlockArrays& block);
 

@@ -17,8 +17,9 @@ using Stream = void*;
 // target += sign x delta, by one float32 addition an entry on every device.
 struct Addition {
   float* target;
-  const Delta* delta;  // on the host
-  float sign;          // 1 or -1
+  const Delta* delta;      // on the host
+  float sign;              // 1 or -1
+  Watch* watch = nullptr;  // the block's, if the target is its residual
 };
 
 // Calls come from one thread at a time. Device::Wait reports their failures.

@@ -109,6 +109,28 @@ def test_thresholding_caps_momentum_and_leaves_the_schedule_alone(job, adjust, m
     assert_close(model, reference)
 
 
+@pytest.mark.parametrize(("noise", "adjust", "gain"), [(1, None, 2), (0, None, 1), (1, False, 1)])
+def test_adams_rate_rises_with_the_noise_and_its_weight_decay_does_not(job, noise, adjust, gain):
+    def work(index):
+        model, seen = torch.nn.Linear(2000, 1, bias=False), []
+        inner = AdamW(model.parameters(), lr=0.01, weight_decay=0.5)
+        inner.register_step_pre_hook(lambda own, *_: seen.append(dict(own.param_groups[0])))
+        generator = torch.Generator().manual_seed(index)
+        with weir.torch.DistributedOptimizer(
+            inner, model, job.path, adjust_rate=adjust
+        ) as optimizer:
+            for _ in range(60):
+                model.weight.grad = 0.01 + noise * torch.randn(1, 2000, generator=generator)
+                optimizer.step()
+        assert (inner.param_groups[0]["lr"], inner.param_groups[0]["weight_decay"]) == (0.01, 0.5)
+        return seen
+
+    for first, *_, last in job.train(work, 4):
+        assert first["lr"] == 0.01
+        assert 0.8 * gain <= last["lr"] / 0.01 <= gain
+        assert last["lr"] * last["weight_decay"] == pytest.approx(0.005)
+
+
 def test_state_dicts_hooks_closures_and_new_groups_work(job):
     job.serve(1, DENSE)
     model, reference = mlp(), mlp()
