@@ -24,6 +24,7 @@ def work(arguments: argparse.Namespace) -> None:
     _, batch_size, warmup, _ = TASKS[arguments.task]
     torch.manual_seed(arguments.seed)
     model: Any
+    evaluate: Any
     inner: torch.optim.Optimizer
     if arguments.task == "transformer":
         import char_transformer
@@ -38,7 +39,8 @@ def work(arguments: argparse.Namespace) -> None:
         held_out, evaluate = held_out[:: max(len(held_out) // 64, 1)], finetune_gpt2.evaluate
         inner = torch.optim.AdamW(model.train().parameters(), lr=1e-4, fused=True)
 
-    optimizer, forward = inner, model
+    optimizer: torch.optim.Optimizer = inner
+    forward = model
     if arguments.worker == "ddp":
         torch.distributed.init_process_group(
             "gloo",

@@ -47,7 +47,7 @@ def work(mode: str, turns: int) -> None:
                     start = time.perf_counter()
                 inputs, labels = torch.randn(BATCH, WIDTHS[0]), torch.randint(WIDTHS[-1], (BATCH,))
                 optimizer.zero_grad()
-                torch.nn.functional.cross_entropy(model(inputs), labels).backward()  # type: ignore[no-untyped-call]
+                torch.nn.functional.cross_entropy(model(inputs), labels).backward()
                 optimizer.step()
             seconds[name].append((time.perf_counter() - start) / STEPS)
     if "weir" in sides:

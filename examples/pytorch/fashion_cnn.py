@@ -65,7 +65,7 @@ def main() -> None:
     for images, labels in DataLoader(train, batch_sampler=batches):
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device))
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimizer.step()
         schedule.step()
         if optimizer.is_leader and optimizer.global_step % 200 == 0:

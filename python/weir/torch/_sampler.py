@@ -107,7 +107,7 @@ class Pass(Iterator[list[int]]):
         end = self._feed.begin(self, sampler.epochs * sampler.samples)
         self._feed.member.session.begin_pass(sampler.samples, sampler.batch_size, end)
         self._hooks = [
-            parameter.register_hook(self._note_lead)  # type: ignore[no-untyped-call]
+            parameter.register_hook(self._note_lead)
             for parameter in self._feed.parameters()
             if parameter.requires_grad
         ]
