@@ -70,9 +70,11 @@ void Supervisor::Poll() {
   started_ = started_ || IsNew(OutputFolder::HistoryPath(job_.output));
   for (const std::string& line : news.lines) display_.Say(line);
   for (const Children::Exit& exit : news.exits) {
-    if (outcome_ && daemons_[exit.id].program.script && !absl::IsCancelled(exit.outcome))
-      script_failure_.Update(exit.outcome);
-    if (!outcome_) OnExit(exit);
+    if (daemons_[exit.id].program.script && SawTheEnd(exit.id)) {
+      if (!absl::IsCancelled(exit.outcome)) script_failure_.Update(exit.outcome);
+    } else if (!outcome_) {
+      OnExit(exit);
+    }
     // The others pass shard 0's reason on, but not its exit status.
     if (exit.id == 0 && outcome_ && Reason(*outcome_) == Reason(exit.outcome))
       outcome_ = outcome_->ok() ? OkStatus() : exit.outcome;
@@ -92,7 +94,6 @@ void Supervisor::OnExit(const Children::Exit& exit) {
     OnExit({exit.id, false,
             Failed("{} has ended without closing a weir.torch.DistributedOptimizer", daemon.name)});
   } else if (exit.outcome.ok() || (daemon.program.script && ended)) {
-    if (!exit.outcome.ok() && !left) script_failure_.Update(exit.outcome);
     return;  // shard 0 follows
   } else if (left && LeaveRequested()) {
     if (exit.id == 0) outcome_ = ToldToLeave();
@@ -182,8 +183,18 @@ std::optional<JobStatus> Supervisor::NewSummary() const {
 // What a script does after the job, it may take its time for. After a stop it saves its optimizer.
 void Supervisor::AwaitScripts() {
   if (stopping_ && started_) return AwaitExits(job_.cluster.step_timeout_seconds);
+  for (size_t id = job_.cluster.shards; id < daemons_.size(); ++id) {
+    if (!SawTheEnd(id)) continue;  // it has failed, or was restarted too late to join
+    while (children_.running(id) && !LeaveRequested()) Poll();
+  }
+}
+
+// Whether the job has ended well, with that worker in it.
+bool Supervisor::SawTheEnd(size_t id) const {
   const std::optional<JobStatus> summary = NewSummary();
-  while (summary && summary->state != "failed" && !children_.empty() && !LeaveRequested()) Poll();
+  return summary && summary->state != "failed" && JobHasEnded(*summary) &&
+         std::ranges::count(summary->workers, std::to_string(id - job_.cluster.shards),
+                            &WorkerStatus::name) > 0;
 }
 
 void Supervisor::AwaitExits(double seconds) {

@@ -41,6 +41,7 @@ class Supervisor {
   std::optional<JobStatus> NewSummary() const;
   void AwaitExits(double seconds);
   void AwaitScripts();
+  bool SawTheEnd(size_t id) const;
   bool HasWorkers() const;
 
   const Job& job_;

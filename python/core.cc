@@ -195,7 +195,8 @@ void DefineState(py::class_<Binding>& type) {
   of_client("steps", [](const Client& client) { return client.course().whole_steps(); });
   of_client("samples_done", [](const Client& client) { return client.course().done; });
   of_client("samples_wanted", [](const Client& client) { return client.course().end; });
-  of_client("loaded_state", [](const Client& client) { return client.loaded_state(); });
+  of_client("loaded_checkpoint", [](const Client& client) { return client.loaded_checkpoint(); });
+  of_client("final_checkpoint", [](const Client& client) { return client.final_checkpoint(); });
   type.def_property_readonly("over", [](Binding& self) { return self.session().over(); });
   type.def_property_readonly("momentum_cap", [](Binding& self) {
     return self.session().job().compression.caps_momentum() ? std::optional(kMomentumCap)

@@ -41,6 +41,7 @@ class Session:
     steps: int
     samples_done: int
     samples_wanted: int
-    loaded_state: bool
+    loaded_checkpoint: int
+    final_checkpoint: int
     over: bool
     momentum_cap: float | None

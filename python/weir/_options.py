@@ -17,6 +17,7 @@ class Options:
     metrics_host: str = "127.0.0.1"
     metrics_port: int = 0
     log_level: str = "info"
+    launched: bool = False
 
 
 def read_options(job: str | os.PathLike[str] | None) -> Options:
@@ -28,4 +29,4 @@ def read_options(job: str | os.PathLike[str] | None) -> Options:
         raise JobError("no job is given: pass job=, or start the script with `weir run JOB -- ...`")
     given = json.loads(launched or "{}")
     known = {key: given[key] for key in given.keys() & Options.__annotations__.keys()}
-    return Options(os.fspath(path), **known)
+    return Options(os.fspath(path), **known, launched=bool(launched))

@@ -134,7 +134,8 @@ std::vector<std::pair<uint64_t, Batches>> Lender::Lend(const std::vector<Seat>& 
   return news;
 }
 
-// An epoch's last round is shared evenly, so that all its workers take the same number of steps.
+// An epoch's last round is shared evenly, so that all its workers take the same number of steps. If
+// that left one with fewer than two samples, which batch normalisation refuses, the last two are.
 void Lender::LendRound(const std::vector<Account*>& accounts) {
   if (!returned_.empty()) {
     const auto again = returned_.extract(returned_.begin());
@@ -142,6 +143,9 @@ void Lender::LendRound(const std::vector<Account*>& accounts) {
   }
   int64_t left = course_.samples - cursor_ % course_.samples;
   int64_t takers = std::ssize(accounts);
+  if (const int64_t last = left - takers * batch_size_;
+      last > 0 && last < std::min<int64_t>(2, batch_size_) * takers)
+    takers *= 2;
   for (Account* account : accounts) {
     const int64_t count = std::min(batch_size_, (left + takers - 1) / takers);
     if (count > 0) Give(*account, {.begin = cursor_, .count = count});

@@ -89,6 +89,22 @@ def test_run_gives_scripts_their_job_and_their_time_after_it(job):
     assert "holds a finished job" in job.weir("run", *command).stderr
 
 
+@pytest.mark.parametrize("fate", ["os.kill(os.getpid(), signal.SIGKILL)", "raise ValueError"])
+def test_run_succeeds_when_a_script_is_lost_just_before_the_end(job, fate):
+    command = job.script(f"""
+        optimizer = weir.torch.DistributedOptimizer(inner, model)
+        learn(optimizer)
+        if optimizer.is_leader:
+            {fate}
+        optimizer.close()
+    """)
+    done = job.weir(
+        "run", *command, settings={"cluster.workers": 2, "cluster.start_timeout": "never"}
+    )
+    assert done.returncode == 0, done.stderr
+    assert "finished: 1 steps" in done.stdout
+
+
 def test_a_forked_process_cannot_step_and_its_exit_leaves_the_worker_in_the_job(job):
     command = job.script("""
         optimizer = weir.torch.DistributedOptimizer(inner, model)

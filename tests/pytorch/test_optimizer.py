@@ -73,8 +73,10 @@ def test_every_mode_and_compression_learns_and_ends_with_one_model(job, mode, co
     def work(index):
         model = mlp(seed=index, width=1100)
         with job.wrap(AdamW(model.parameters(), 0.003), model) as optimizer:
+            schedule = lr_scheduler.LinearLR(optimizer, 1, 0, 150)
             for step in range(150):
                 learn(model, optimizer, index, step)
+                schedule.step()
         return model
 
     settings = {f"compression.{key}": value for key, value in compression.items()}
@@ -182,6 +184,19 @@ def test_job_weights_are_the_exported_model_and_training_goes_on_from_its_own(jo
             with pytest.raises(RuntimeError, match="inside job_weights"):
                 optimizer.step()
         assert_close(model, own, 1e-6)
+
+
+def test_of_two_optimizers_one_is_wrapped_and_both_train_the_job(job):
+    job.serve(1, DENSE)
+    model, reference = mlp(), mlp()
+    with job.wrap(SGD(model[2].parameters(), 0.1), model) as optimizer:
+        with pytest.raises(weir.JobError, match="wrap only the one that steps last"):
+            job.wrap(SGD(model[0].parameters()), model)
+        loss(model, 0).backward()
+        SGD(model[0].parameters(), 0.1).step()
+        optimizer.step()
+    learn(reference, SGD(reference.parameters(), 0.1), 0)
+    assert_close(job.saved(), reference)
 
 
 def test_a_worker_serves_metrics(job):

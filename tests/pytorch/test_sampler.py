@@ -58,6 +58,45 @@ def test_sync_workers_agree_on_progress_and_end_with_the_same_bits_in_every_run(
     assert_equal(job.train(work, 2)[0], first)
 
 
+def test_loops_that_stop_at_the_loaders_length_get_every_epoch_and_no_batch_of_one(job):
+    def work(_):
+        model, epochs = mlp(), []
+        with job.wrap(SGD(model.parameters()), model) as optimizer:
+            sampler = optimizer.sampler(range(81), 4)
+            for _ in range(3):
+                epochs.append(
+                    [learn(model, optimizer, 0) or batch for batch in islice(sampler, len(sampler))]
+                )
+        return epochs
+
+    for first, second in zip(*job.train(work, 2), strict=True):
+        assert (len(first), len(second), min(map(len, first + second))) == (11, 11, 2)
+        assert sorted(row for batch in first + second for row in batch) == list(range(81))
+
+
+@pytest.mark.parametrize("taken", [5, 17, 19])
+def test_batches_that_a_loader_read_ahead_of_a_break_come_in_the_next_pass(job, taken):
+    job.serve(1)
+    model, passes = mlp(), []
+    with job.wrap(SGD(model.parameters()), model) as optimizer:
+        sampler = optimizer.sampler(range(20), 1)
+        loader = DataLoader(range(20), batch_sampler=sampler, num_workers=1, prefetch_factor=4)
+        for most in (taken, None, None):
+            passes.append([learn(model, optimizer, 0) or int(row) for row in islice(loader, most)])
+    assert sorted(passes[0] + passes[1]) == sorted(passes[2]) == list(range(20))
+
+
+def test_a_bf16_script_may_take_many_batches_before_one_backward_pass(job):
+    job.serve(1)
+    model = mlp().bfloat16()
+    with job.wrap(SGD(model.parameters()), model) as optimizer:
+        batches = iter(optimizer.sampler(range(20), 1))
+        while losses := [loss(model, *batch) for batch in islice(batches, 10)]:
+            sum(losses).backward()
+            optimizer.step()
+    assert job.cluster.finish()["samples"] == 20
+
+
 def test_a_late_joiner_gets_the_weights_and_the_jobs_progress(job):
     job.serve(1)
     model, rows = mlp(), []

@@ -195,7 +195,7 @@ void Client::StandBy(double now) {
       told_->rests == rests_ && told_->closed == closed_)
     return;
   if (ready && resume_from_ != 0 && state_dir_ != nullptr) {
-    saved_slot_ = state_dir_->Load(resume_from_, replica_);
+    saved_slot_ = state_dir_->Load(loaded_ = resume_from_, replica_);
     // The saved lookahead fits the weights only if they are still the checkpoint's.
     const auto untrained = [](const Subscription& each) { return each.version().number == 1; };
     if (saved_slot_ && std::ranges::all_of(subscriptions_, untrained)) replica_.TrustLookahead();

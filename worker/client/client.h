@@ -64,11 +64,11 @@ class Client {
   int64_t Staleness() const { return std::max<int64_t>(step_ - Clock(), 0); }
   const Course& course() const { return memory_.course; }
   const Roster& roster() const { return memory_.roster; }
-  // From its state directory, and it has not stepped since.
-  bool loaded_state() const { return saved_slot_.has_value(); }
+  // The checkpoint whose state it has loaded from its state directory, or 0.
+  uint64_t loaded_checkpoint() const { return saved_slot_ ? loaded_ : 0; }
   uint64_t id() const { return hello_.id; }
-  // The replica has been checked against the job's last weights.
-  bool has_last_weights() const { return report_.done != 0; }
+  // The job's last, once the replica has been checked against it; else 0.
+  uint64_t final_checkpoint() const { return report_.done; }
 
   // The owner keeps its traffic and time up to date.
   Report& report() { return report_; }
@@ -138,6 +138,7 @@ class Client {
   std::optional<Plan> plan_;
   bool chartered_ = false;  // on the present link
   uint64_t resume_from_ = 0;
+  uint64_t loaded_ = 0;
   std::optional<int64_t> saved_slot_;
   std::string coordinator_waits_for_;
   std::string refusal_;

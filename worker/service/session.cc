@@ -55,7 +55,7 @@ Status Session::Await() {
   Leave(outcome);
   if (!outcome.ok()) return outcome;
   LogInfo("the job has ended");
-  if (!client().has_last_weights())
+  if (client().final_checkpoint() == 0)
     LogWarning("it did so without this worker, whose weights may not be the last");
   client().replica().DropPushes();
   client().replica().ForgetOwnState();

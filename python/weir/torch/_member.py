@@ -9,18 +9,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import FrameType
+from typing import ClassVar
 
 import torch
 
 import weir
 from weir import _core
-from weir._errors import JobEnded
+from weir._errors import JobEnded, JobError
 from weir._options import Options
 from weir.torch._weights import Weights
 
 
 class Member:
+    _live: ClassVar[set["Member"]] = set()
+
     def __init__(self, weights: Weights, options: Options) -> None:
+        self._refuse_second(weights, options)
         self.weights = weights
         self.lock = threading.RLock()
         self.showing_replica = False
@@ -36,8 +40,20 @@ class Member:
                 options, weights.entries, self._gpu, self._stream(), threads, libraries
             )
         atexit.register(self._on_exit)
+        self._live.add(self)
         if self._may_set_handler(signal.SIG_DFL):
             signal.signal(signal.SIGTERM, self._on_sigterm)
+
+    def _refuse_second(self, weights: Weights, options: Options) -> None:
+        """Threads may be workers of their own, but a launcher counts on one for each process."""
+        tensors = {id(entry.place.tensor()) for entry in weights.entries}
+        for other in list(self._live):
+            shared = any(id(entry.place.tensor()) in tensors for entry in other.weights.entries)
+            if shared or options.launched:
+                raise JobError(
+                    "this script has a DistributedOptimizer already; of several optimizers, wrap "
+                    "only the one that steps last, with a module that holds every network"
+                )
 
     def _on_device(self) -> torch.cuda.device | nullcontext[None]:
         return nullcontext() if self._gpu is None else torch.cuda.device(self._gpu)
@@ -82,6 +98,7 @@ class Member:
 
     def _let_go(self) -> None:
         atexit.unregister(self._on_exit)
+        self._live.discard(self)
         if self._may_set_handler(self._on_sigterm):
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

@@ -50,7 +50,7 @@ class ValueMirror:
 
     def scatter(self) -> None:
         if (tensor := self._apart()) is not None:
-            tensor.copy_(self.array)
+            tensor.data.copy_(self.array)  # unseen by autograd, as where the tensor is the array
 
 
 class BitsMirror:
@@ -98,4 +98,4 @@ class BitsMirror:
         values = self._bits.view(self._dtype).split(self._sizes)
         for place, value in zip(self._places, values, strict=True):
             tensor = place.tensor()
-            tensor.copy_(value.view(tensor.shape))
+            tensor.data.copy_(value.view(tensor.shape))

@@ -79,8 +79,9 @@ class DistributedOptimizer(Optimizer):
         member.end_if_over()
         if options.state_dir:
             file = StateFile(options.state_dir, optimizer)
-            file.load() if session.loaded_state else file.discard()
-            member.on_stop = file.save
+            if session.loaded_checkpoint:
+                file.load(session.loaded_checkpoint)
+            member.on_stop = lambda: file.save(session.final_checkpoint)
 
     def _parameters(self) -> Iterator[torch.Tensor]:
         return (parameter for group in self.param_groups for parameter in group["params"])

@@ -23,6 +23,7 @@ class Feed:
         self.current: Pass | None = None
         self.used: list[Batch] = []  # since the last step
         self._next_begin = 0
+        self.continues = False  # the present pass takes up one that the script left
 
     def plan(self, samples: int) -> None:
         if self.current is None:
@@ -40,13 +41,22 @@ class Feed:
         if self.current is None or self.span is None:
             return
         self.current.unhook()
-        if self.current.exhausted and (self.current.trained or not self.current.held):
-            self.used += self.current.held
+        self.used += self.current.take_last()
+        for batch in reversed(self.current.held):
+            self.member.session.put_back(batch)
+        if self.current.exhausted and not self.current.held:
             self._next_begin = self.span[1]
-        else:
-            for batch in reversed(self.current.held):
-                self.member.session.put_back(batch)
+            self.continues = False
+        elif self.current.trained:
+            self.continues = True
         self.current = None
+
+    def skip_ahead(self) -> int:
+        """The pass that was left had nothing more. Returns the next one's end."""
+        begin, self._next_begin = self.span or (0, 0)
+        self.span = self._next_begin, 2 * self._next_begin - begin
+        self.continues = False
+        return self.span[1]
 
     def take_used(self) -> list[Batch]:
         """For a step."""
@@ -70,16 +80,21 @@ class Pass(Iterator[list[int]]):
         self._sampler = sampler
         self._feed = feed
         self.held: deque[Batch] = deque()
-        self.exhausted = False
+        self._refusals = 0  # requests that found no batch
         self._requests = 0
         self._requests_at_step = 0
         self._consumed = 0
+        self._steps = 0
         self._lead: int | None = None
         self._hooks: list[RemovableHandle] = []
 
     @property
     def trained(self) -> bool:
         return self._lead is not None
+
+    @property
+    def exhausted(self) -> bool:
+        return self._refusals > 0
 
     def __next__(self) -> list[int]:
         feed, member, sampler = self._feed, self._feed.member, self._sampler
@@ -90,17 +105,26 @@ class Pass(Iterator[list[int]]):
             if feed.current is not self:
                 raise RuntimeError("a later pass over the optimizer's sampler has taken over")
             if len(self.held) >= _core.MOST_BORROWED:
-                raise RuntimeError(f"{len(self.held)} batches were taken without a step")
+                advice = "the sampler is for training, and a plain DataLoader for evaluation"
+                raise RuntimeError(f"{len(self.held)} batches were taken without a step; {advice}")
             self._requests += 1
-            if not member.session.try_fetch(bool(self.held or feed.used)):
-                with member.handing_over() as session:
-                    session.fetch()
-                member.end_if_over()
-            if (batch := member.session.batch()) is None:
-                self.exhausted = True
+            batch = self._fetch()
+            if batch is None and self._requests == 1 and feed.continues:
+                member.session.begin_pass(sampler.samples, sampler.batch_size, feed.skip_ahead())
+                batch = self._fetch()
+            if batch is None:
+                self._refusals += 1
                 raise StopIteration
             self.held.append(batch)
             return member.session.rows(sampler.samples, batch)
+
+    def _fetch(self) -> Batch | None:
+        member = self._feed.member
+        if not member.session.try_fetch(bool(self.held or self._feed.used)):
+            with member.handing_over() as session:
+                session.fetch()
+            member.end_if_over()
+        return member.session.batch()
 
     def _begin(self) -> None:
         sampler = self._sampler
@@ -123,10 +147,22 @@ class Pass(Iterator[list[int]]):
     def take_consumed(self) -> list[Batch]:
         self._note_lead()
         self.unhook()
+        self._steps += 1
         count = self._requests - (self._lead or 0) - self._consumed
         if self.exhausted and self._requests == self._requests_at_step:
             count = 1  # a loader that has stopped asking
         self._requests_at_step = self._requests
+        return self._take(count)
+
+    def take_last(self) -> list[Batch]:
+        """Those that the script had after its last step, if it came to the end."""
+        if self._lead is None or not self.exhausted:
+            return []
+        # One that asks neither again nor once for each step does not show how far the script came.
+        shows = self._refusals > 1 or 2 < self._steps == self._requests - self._lead
+        return self._take(self._requests - self._lead - self._consumed if shows else len(self.held))
+
+    def _take(self, count: int) -> list[Batch]:
         batches = [self.held.popleft() for _ in range(min(count, len(self.held)))]
         self._consumed += len(batches)
         return batches

@@ -19,12 +19,13 @@ class StateFile:
         shapes = [list(parameter.shape) for group in groups for parameter in group["params"]]
         return [type(self._optimizer).__name__, shapes]
 
-    def save(self) -> None:
+    def save(self, checkpoint: int) -> None:
         """The settings are left out: they are the script's and its scheduler's."""
         partial = self._path.with_suffix(".partial")
         try:
             with partial.open("wb") as file:
-                torch.save([self._kind(), self._optimizer.state_dict()["state"]], file)
+                state = self._optimizer.state_dict()["state"]
+                torch.save([str(checkpoint), self._kind(), state], file)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(self._path)
@@ -32,9 +33,11 @@ class StateFile:
             partial.unlink(missing_ok=True)
             _core.log(True, f"the optimizer's state was not saved in {self._path}: {error}")
 
-    def load(self) -> None:
+    def load(self, checkpoint: int) -> None:
         try:
-            kind, state = torch.load(self._path, map_location="cpu", weights_only=True)
+            saved_at, kind, state = torch.load(self._path, map_location="cpu", weights_only=True)
+            if saved_at != str(checkpoint):
+                raise ValueError("it is of an earlier stop")
             if kind != self._kind():
                 raise ValueError("it is of another optimizer")
             groups = self._optimizer.state_dict()["param_groups"]
@@ -42,6 +45,3 @@ class StateFile:
         except (OSError, RuntimeError, ValueError, EOFError, pickle.UnpicklingError) as error:
             cause = "it is written by a stop" if isinstance(error, FileNotFoundError) else error
             _core.log(True, f"the optimizer starts afresh, without {self._path}: {cause}")
-
-    def discard(self) -> None:
-        self._path.unlink(missing_ok=True)
