@@ -1,5 +1,4 @@
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -103,7 +102,7 @@ Status RunCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const Descriptor snapshot, Snapshot(text));
   Arguments passed = arguments;
   // A script's command may be a wrapper that closes what it inherits.
-  passed.snapshot = fmt::format("/proc/{}/fd/{}", getpid(), snapshot.get());
+  passed.snapshot = std::filesystem::canonical("/proc/self/fd") / std::to_string(snapshot.get());
   WEIR_ASSIGN(const JobStatus summary, Supervisor(job, Daemons(job, passed), *display).Run());
   display.reset();
   if (arguments.json) return Print(ToJson(summary));

@@ -61,7 +61,7 @@ TEST_CASE("a watched residual releases what a dense pass would", "[device]") {
     Delta push{.magnitude = std::exp2(3 * std::sin(0.05F * static_cast<float>(step)))};
     const uint32_t gap = 2 + random() % 1000;
     for (uint32_t at = random() % gap; at < kSize; at += 1 + random() % gap)
-      push.entries.push_back(2 * at + random() % 2);
+      push.entries.push_back(2 * at + static_cast<uint32_t>(random() % 2));
     if (step % 100 == 99) push = {.values = RandomFloats(kSize, step)};
     const std::array<Addition, 2> additions = {
         {{residuals[0].data(), &push, 1}, {residuals[1].data(), &push, 1, &watch}}};

@@ -43,8 +43,8 @@ TEST_CASE("scripts use every sample once, however far their loaders read ahead",
 TEST_CASE("scripts in sync take equally many steps, which are the job's", "[script]") {
   Simulation simulation = SimulateScripts("sync", 3, 2);
   simulation.Run();
-  for (const sim::Worker& worker : simulation.workers) CHECK(worker.leases.size() == 2 * 9);
-  CHECK(simulation.coordinator().status().steps == 2 * 9);
+  for (const sim::Worker& worker : simulation.workers) CHECK(worker.leases.size() == 18);
+  CHECK(simulation.coordinator().status().steps == 18);
 }
 
 TEST_CASE("every script starts from one worker's weights, and only those that differ download",
