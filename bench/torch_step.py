@@ -76,7 +76,7 @@ def run(mode: str, turns: int, settings: list[str]) -> Any:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--ratios", type=int, nargs="+", default=[1000, 100])
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--worker", help=argparse.SUPPRESS)

@@ -181,7 +181,8 @@ void Client::Advance(double now) {
   StandBy(now);
   const Mark& mark = memory_.roster.mark;
   if (!AtFinalMark() || report_.done == mark.id) return;
-  if (state_dir_ != nullptr) state_dir_->Save(mark, saved_slot_.value_or(slot_), replica_);
+  if (state_dir_ != nullptr && !closed_)
+    state_dir_->Save(mark, saved_slot_.value_or(slot_), replica_);
   report_.done = mark.id;
   TellReport();
 }
