@@ -2,12 +2,14 @@
 
 import json
 import os
+import random
 import re
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +18,7 @@ BIN = Path(os.environ.get("WEIR_BIN", ROOT / "build" / "bin"))
 WEIR = str(BIN / "weir")
 
 T = TypeVar("T")
+_PORTS = iter(random.sample(range(15000, 32000), 17000))  # none is given twice
 
 
 def set_options(overrides: Mapping[str, object]) -> list[str]:
@@ -39,11 +42,14 @@ def report(command: str, job: Path, overrides: Mapping[str, object]) -> Any:
 
 
 def free_addresses(count: int) -> list[str]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
-    for each in sockets:
-        each.close()
-    return addresses
+    """Below the ports that Linux hands out, so that no metrics server takes one in the meantime."""
+    addresses: list[str] = []
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            addresses.append(f"127.0.0.1:{port}")
+        if len(addresses) == count:
+            return addresses
+    raise OSError("no port is free")
 
 
 def wait_for(condition: Callable[[], T | None], seconds: float = 60) -> T:
