@@ -7,6 +7,7 @@
 #include "selftest/generated_data.h"
 #include "selftest/layer_checks.h"
 #include "selftest/local_cluster.h"
+#include "worker/cpu/bf16_products.h"
 #include "worker/cpu/cpu_layers.h"
 
 namespace weir {
@@ -111,7 +112,9 @@ StatusOr<Json> SelfTest(const Open& open, const std::optional<SpeedSizes>& sizes
   Attempt("training", report, [&] { report["training"] = CheckTraining(open); });
   Attempt("the kernels' timing", report, [&] { report["kernels"] = KernelSpeeds(opened, chosen); });
   for (const Precision precision : {Precision::kFloat32, Precision::kTf32, Precision::kBf16}) {
-    if (precision != Precision::kFloat32 && !IsGpu(*opened.device)) break;
+    if (precision != Precision::kFloat32 && !IsGpu(*opened.device) &&
+        (precision != Precision::kBf16 || !Bf16Products::Native()))
+      continue;
     Attempt("the step's timing", report,
             [&] { report["steps"].push_back(StepSpeed(opened, chosen, precision)); });
   }

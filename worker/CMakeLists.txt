@@ -1,14 +1,15 @@
 weir_library(client
   SOURCES client/borrower.cc client/client.cc client/client_steps.cc client/replica.cc
           client/script.cc client/shard_exchange.cc client/state_dir.cc client/subscription.cc
-  USES weir_checkpoint weir_device)
+  USES weir_checkpoint weir_device weir_report)
 
 weir_library(data
   SOURCES data/array.cc data/array_file.cc data/batch_source.cc data/dataset.cc data/scaling.cc
   USES weir_model PkgConfig::xxhash ZLIB::ZLIB)
 
 weir_library(cpu
-  SOURCES cpu/cpu_layers.cc cpu/layer_passes.cc
+  SOURCES cpu/bf16_products.cc cpu/cpu_layers.cc cpu/dense_products.cc cpu/layer_passes.cc
+          cpu/sparse_passes.cc cpu/sparse_products.cc
   USES weir_device ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES})
 
 weir_library(train

@@ -1,42 +1,19 @@
 #include "worker/cpu/cpu_layers.h"
 
-#include <dnnl.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "common/base/log.h"
 #include "common/base/random.h"
 #include "common/device/cpu_device.h"
 #include "common/device/cpu_passes.h"
+#include "worker/cpu/bf16_products.h"
+#include "worker/cpu/dense_products.h"
 #include "worker/cpu/layer_passes.h"
-
-// From <omp.h>, which clang-tidy cannot parse in GCC's version.
-extern "C" void omp_set_num_threads(int);  // NOLINT(readability-identifier-naming)
+#include "worker/cpu/sparse_products.h"
 
 namespace weir {
 namespace {
-
-constexpr int64_t kTileSide = 128;
-constexpr int64_t kTileValues = 32768;
-constexpr int64_t kLeastTurnedRows = 32;
-constexpr int64_t kLine = 16;  // floats in a cache line
-
-// c = op(a) op(b), m x n, on this thread alone.
-void Multiply(char op_a, char op_b, int64_t m, int64_t n, int64_t k, const float* a,
-              int64_t a_stride, const float* b, int64_t b_stride, float* c, int64_t c_stride) {
-  omp_set_num_threads(1);
-  const dnnl_status_t status =
-      dnnl_sgemm(op_a, op_b, m, n, k, 1, a, a_stride, b, b_stride, 0, c, c_stride);
-  Require(status == dnnl_success, "oneDNN accepts our products");
-}
-
-template <typename T>
-struct LineAllocator {
-  using value_type = T;  // NOLINT(readability-identifier-naming)
-  static constexpr std::align_val_t kAlignment{kLine * sizeof(float)};
-  T* allocate(size_t count) { return static_cast<T*>(operator new(count * sizeof(T), kAlignment)); }
-  void deallocate(T* memory, size_t /*count*/) { operator delete(memory, kAlignment); }
-};
 
 // Returns the row's loss, and writes the gradient times `scale` unless `gradient` is null.
 double CrossEntropy(std::span<const float> logits, size_t label, float scale, float* gradient) {
@@ -69,57 +46,37 @@ double MeanSquaredError(std::span<const float> outputs, const float* targets, fl
 
 class CpuLayers final : public LayerKernels {
  public:
-  explicit CpuLayers(ThreadPool& pool) : pool_(pool) {}
+  explicit CpuLayers(ThreadPool& pool) : pool_(pool), dense_(pool), sparse_(pool) {
+    if (Bf16Products::Native()) bf16_.emplace(pool);
+  }
 
   void Dense(DenseShape shape, const float* x, const float* weights, const float* bias,
              Activation activation, float* y) override {
-    // oneDNN is a third faster at y^T = weights x^T than at x weights^T, which more than pays for
-    // turning x and y, unless the batch is thin.
-    const bool turned = shape.rows >= kLeastTurnedRows;
-    const int64_t stride =
-        (shape.rows + kLine - 1) / kLine * kLine | kLine;  // an odd number of lines
-    if (turned) {
-      turned_.resize(std::max<size_t>(turned_.size(), (shape.inputs + shape.units) * stride));
-      ForTiles(shape.inputs, kTileSide, [&](int64_t input, int64_t inputs) {
-        Transpose(shape.rows, inputs, x + input, shape.inputs, &turned_[input * stride], stride);
-      });
-    }
-    ForTiles(shape.units, kTileSide, [&](int64_t unit, int64_t units) {
-      const float* tile = weights + unit * shape.inputs;
-      if (turned) {
-        float* product = &turned_[(shape.inputs + unit) * stride];
-        Multiply('N', 'N', units, shape.rows, shape.inputs, tile, shape.inputs, turned_.data(),
-                 stride, product, stride);
-        Transpose(units, shape.rows, product, stride, y + unit, shape.units);
-      } else {
-        Multiply('N', 'T', shape.rows, units, shape.inputs, x, shape.inputs, tile, shape.inputs,
-                 y + unit, shape.units);
-      }
-      for (int64_t row = 0; row < shape.rows; ++row) {
-        float* values = y + row * shape.units + unit;
-        ActivateValues(activation, units, values, bias + unit, values);
+    const auto [rows, inputs, units, precision] = shape;
+    Multiply({rows, units, inputs, {x, inputs}, {weights, inputs, true}, y, units}, precision);
+    ForTiles(rows, kTileValues / units + 1, [&](int64_t first, int64_t count) {
+      for (int64_t row = first; row < first + count; ++row) {
+        float* values = y + row * shape.units;
+        ActivateValues(activation, shape.units, values, bias, values);
       }
     });
   }
 
   void DenseWeightGradient(DenseShape shape, const float* x, const float* dy, float* d_weights,
                            float* d_bias) override {
-    ForTiles(shape.units, kTileSide, [&](int64_t unit, int64_t units) {
-      Multiply('T', 'N', units, shape.inputs, shape.rows, dy + unit, shape.units, x, shape.inputs,
-               d_weights + unit * shape.inputs, shape.inputs);
-      std::fill_n(d_bias + unit, units, 0.0F);
-      for (int64_t row = 0; row < shape.rows; ++row) {
-        AddValues({dy + row * shape.units + unit, static_cast<size_t>(units)}, 1, d_bias + unit);
-      }
+    const auto [rows, inputs, units, precision] = shape;
+    Multiply({units, inputs, rows, {dy, units, true}, {x, inputs}, d_weights, inputs}, precision);
+    ForTiles(units, 8 * kTileSide, [&](int64_t unit, int64_t count) {
+      std::fill_n(d_bias + unit, count, 0.0F);
+      for (int64_t row = 0; row < shape.rows; ++row)
+        AddValues({dy + row * shape.units + unit, static_cast<size_t>(count)}, 1, d_bias + unit);
     });
   }
 
   void DenseInputGradient(DenseShape shape, const float* dy, const float* weights,
                           float* dx) override {
-    ForTiles(shape.inputs, kTileSide, [&](int64_t input, int64_t inputs) {
-      Multiply('N', 'N', shape.rows, inputs, shape.units, dy, shape.units, weights + input,
-               shape.inputs, dx + input, shape.inputs);
-    });
+    const auto [rows, inputs, units, precision] = shape;
+    Multiply({rows, inputs, units, {dy, units}, {weights, inputs}, dx, inputs}, precision);
   }
 
   void Activate(Activation activation, int64_t count, const float* x, float* y) override {
@@ -167,18 +124,26 @@ class CpuLayers final : public LayerKernels {
   }
 
  private:
-  // Calls work(first, count) for pieces of `tile` that cover `total`. A last piece of less than a
-  // quarter joins the one before it, because thin products are slow.
+  void Multiply(const Product& product, Precision precision) {
+    if (precision == Precision::kBf16) {
+      if (bf16_) return bf16_->Multiply(product);
+      if (!std::exchange(warned_, true))
+        LogWarning("training.precision: this CPU has no bfloat16 products, so it uses float32");
+    }
+    const int64_t columns = SparseProducts::Columns(product);
+    if (columns > 0) sparse_.Multiply(product.Columns(0, columns));
+    if (columns < product.n) dense_.Multiply(product.Columns(columns, product.n - columns));
+  }
+
   void ForTiles(int64_t total, int64_t tile, absl::FunctionRef<void(int64_t, int64_t)> work) {
-    const int64_t tiles = std::max<int64_t>((total + tile * 3 / 4) / tile, 1);
-    pool_.ForEach(tiles, [&](size_t index, size_t /*thread*/) {
-      const int64_t first = static_cast<int64_t>(index) * tile;
-      work(first, std::cmp_equal(index + 1, tiles) ? total - first : tile);
-    });
+    weir::ForTiles(pool_, total, tile, [&](int64_t at, int64_t count, size_t) { work(at, count); });
   }
 
   ThreadPool& pool_;
-  std::vector<float, LineAllocator<float>> turned_;
+  DenseProducts dense_;
+  SparseProducts sparse_;
+  std::optional<Bf16Products> bf16_;
+  bool warned_ = false;
   std::vector<Score> row_scores_;
 };
 

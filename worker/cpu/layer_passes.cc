@@ -72,34 +72,75 @@ void MultiplyBySlopeFor(Activation activation, size_t count, const float* y, flo
   SlopeRange(Single(), activation, y, gradient, whole, count);
 }
 
-// Four rows of four.
-HWY_INLINE void TransposeSquare(const float* in, size_t in_stride, float* out, size_t out_stride) {
-#if HWY_TARGET == HWY_SCALAR
-  for (size_t i = 0; i < 16; ++i) out[i % 4 * out_stride + i / 4] = in[i / 4 * in_stride + i % 4];
-#else
-  const hn::FixedTag<float, 4> d;
-  const auto row = [&](size_t r) HWY_ATTR { return hn::LoadU(d, in + r * in_stride); };
-  const auto left02 = hn::InterleaveLower(d, row(0), row(2));
-  const auto left13 = hn::InterleaveLower(d, row(1), row(3));
-  const auto right02 = hn::InterleaveUpper(d, row(0), row(2));
-  const auto right13 = hn::InterleaveUpper(d, row(1), row(3));
-  hn::StoreU(hn::InterleaveLower(d, left02, left13), d, out);
-  hn::StoreU(hn::InterleaveUpper(d, left02, left13), d, out + out_stride);
-  hn::StoreU(hn::InterleaveLower(d, right02, right13), d, out + 2 * out_stride);
-  hn::StoreU(hn::InterleaveUpper(d, right02, right13), d, out + 3 * out_stride);
+constexpr size_t kStrip = 16;  // rows at a time, so that whole cache lines are written
+
+#if HWY_TARGET != HWY_SCALAR
+// Four values from every fourth row.
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadQuads(D d, const float* in, size_t stride) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(d, in);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, LoadQuads(half, in + hn::Lanes(half) * stride, stride),
+                       LoadQuads(half, in, stride));
+  }
+}
 #endif
+
+// Four columns of a strip. Each 128 bits of a vector turn a square of their own.
+HWY_INLINE void TransposeColumns(const float* in, size_t in_stride, float* out, size_t out_stride) {
+#if HWY_TARGET == HWY_SCALAR
+  for (size_t i = 0; i < 4 * kStrip; ++i)
+    out[i % 4 * out_stride + i / 4] = in[i / 4 * in_stride + i % 4];
+#else
+  const hn::CappedTag<float, HWY_HAVE_SCALABLE ? 4 : kStrip> d;
+  for (size_t r = 0; r < kStrip; r += hn::Lanes(d)) {
+    const auto row0 = LoadQuads(d, in + r * in_stride, in_stride);
+    const auto row1 = LoadQuads(d, in + (r + 1) * in_stride, in_stride);
+    const auto row2 = LoadQuads(d, in + (r + 2) * in_stride, in_stride);
+    const auto row3 = LoadQuads(d, in + (r + 3) * in_stride, in_stride);
+    const auto left02 = hn::InterleaveLower(d, row0, row2);
+    const auto left13 = hn::InterleaveLower(d, row1, row3);
+    const auto right02 = hn::InterleaveUpper(d, row0, row2);
+    const auto right13 = hn::InterleaveUpper(d, row1, row3);
+    hn::StoreU(hn::InterleaveLower(d, left02, left13), d, out + r);
+    hn::StoreU(hn::InterleaveUpper(d, left02, left13), d, out + out_stride + r);
+    hn::StoreU(hn::InterleaveLower(d, right02, right13), d, out + 2 * out_stride + r);
+    hn::StoreU(hn::InterleaveUpper(d, right02, right13), d, out + 3 * out_stride + r);
+  }
+#endif
+}
+
+template <typename D>
+HWY_INLINE void RoundRange(D d, const float* in, uint16_t* out, size_t begin, size_t end) {
+  const hn::RebindToUnsigned<D> du;
+  const hn::RebindToSigned<D> di;
+  const hn::Rebind<uint16_t, D> narrow;
+  for (size_t i = begin; i < end; i += hn::Lanes(d)) {
+    const auto value = hn::LoadU(d, in + i);
+    const auto bits = hn::BitCast(du, hn::IfThenElse(hn::Eq(value, value), value, hn::Set(d, NAN)));
+    const auto half =
+        hn::Add(hn::Set(du, 0x7fff), hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1)));
+    hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(di, hn::ShiftRight<16>(hn::Add(bits, half)))),
+               narrow, out + i);
+  }
+}
+
+void RoundToBf16For(size_t count, const float* in, uint16_t* out) {
+  const size_t whole = count - count % hn::Lanes(Wide());
+  RoundRange(Wide(), in, out, 0, whole);
+  RoundRange(Single(), in, out, whole, count);
 }
 
 void TransposeFor(size_t rows, size_t columns, const float* in, size_t in_stride, float* out,
                   size_t out_stride) {
-  constexpr size_t kStrip = 16;  // rows at a time, so that whole cache lines are written
   const size_t strip_rows = rows - rows % kStrip;
   const size_t square_columns = columns - columns % 4;
   for (size_t strip = 0; strip < strip_rows; strip += kStrip) {
     for (size_t c = 0; c < square_columns; c += 4) {
-      for (size_t r = strip; r < strip + kStrip; r += 4) {
-        TransposeSquare(in + r * in_stride + c, in_stride, out + c * out_stride + r, out_stride);
-      }
+      TransposeColumns(in + strip * in_stride + c, in_stride, out + c * out_stride + strip,
+                       out_stride);
     }
   }
   for (size_t c = 0; c < columns; ++c) {
@@ -118,6 +159,11 @@ namespace weir {
 HWY_EXPORT(ActivateValuesFor);
 HWY_EXPORT(MultiplyBySlopeFor);
 HWY_EXPORT(TransposeFor);
+HWY_EXPORT(RoundToBf16For);
+
+void RoundToBf16(size_t count, const float* in, uint16_t* out) {
+  HWY_DYNAMIC_DISPATCH(RoundToBf16For)(count, in, out);
+}
 
 void Transpose(size_t rows, size_t columns, const float* in, size_t in_stride, float* out,
                size_t out_stride) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include "common/model/description.h"
 
@@ -13,6 +14,9 @@ void ActivateValues(Activation activation, size_t count, const float* x, const f
 
 // gradient *= the activation's slope where its output is y.
 void MultiplyBySlope(Activation activation, size_t count, const float* y, float* gradient);
+
+// To nearest, ties to even. A NaN stays a NaN.
+void RoundToBf16(size_t count, const float* in, uint16_t* out);
 
 // out[c * out_stride + r] = in[r * in_stride + c]
 void Transpose(size_t rows, size_t columns, const float* in, size_t in_stride, float* out,

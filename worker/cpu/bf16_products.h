@@ -1,0 +1,30 @@
+#pragma once
+
+#include "worker/cpu/product.h"
+#include "worker/cpu/tiles.h"
+
+namespace weir {
+
+// Products on oneDNN whose factors are first rounded to bfloat16. The sums are float32.
+class Bf16Products {
+ public:
+  // Whether the CPU has instructions for them: AVX512-BF16 or AMX.
+  static bool Native();
+  // Whether oneDNN can at least emulate those, more slowly than float32.
+  static bool Possible();
+
+  // `pool` must outlive the products.
+  explicit Bf16Products(ThreadPool& pool);
+  ~Bf16Products();
+
+  void Multiply(const Product& product);
+
+ private:
+  class Multiplier;
+
+  ThreadPool& pool_;
+  Scratch<uint16_t> shared_;             // the factor that all tiles have in common
+  std::vector<Multiplier> multipliers_;  // by thread
+};
+
+}  // namespace weir

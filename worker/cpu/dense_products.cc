@@ -1,0 +1,48 @@
+#include "worker/cpu/dense_products.h"
+
+#include <dnnl.h>
+
+#include "common/base/status.h"
+#include "worker/cpu/layer_passes.h"
+
+namespace weir {
+namespace {
+
+constexpr int64_t kLeastTurnedSide = 32;
+
+void MultiplyHere(const Product& p) {
+  KeepOneDnnOnThisThread();
+  const dnnl_status_t status =
+      dnnl_sgemm(p.a.transposed ? 'T' : 'N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, 1,
+                 p.a.values, p.a.stride, p.b.values, p.b.stride, 0, p.c, p.c_stride);
+  Require(status == dnnl_success, "oneDNN accepts our products");
+}
+
+}  // namespace
+
+void DenseProducts::Multiply(const Product& product) {
+  const bool by_rows = product.a.transposed;
+  if (!by_rows && product.b.transposed && std::min(product.m, product.n) >= kLeastTurnedSide)
+    return MultiplyTurned(product);
+  ForTiles(pool_, by_rows ? product.m : product.n, kTileSide,
+           [&](int64_t at, int64_t count, size_t) {
+             MultiplyHere(by_rows ? product.Rows(at, count) : product.Columns(at, count));
+           });
+}
+
+// oneDNN is a third faster at c^T = b^T a^T if neither factor is then transposed, which more than
+// pays for turning a and c.
+void DenseProducts::MultiplyTurned(const Product& p) {
+  const int64_t stride = (p.m + kLine - 1) / kLine * kLine | kLine;  // an odd number of lines
+  float* a = turned_.AtLeast((p.k + p.n) * stride);
+  ForTiles(pool_, p.k, kTileSide, [&](int64_t at, int64_t count, size_t) {
+    Transpose(p.m, count, p.a.values + at, p.a.stride, a + at * stride, stride);
+  });
+  ForTiles(pool_, p.n, kTileSide, [&](int64_t at, int64_t count, size_t) {
+    float* c = a + (p.k + at) * stride;
+    MultiplyHere({count, p.m, p.k, {p.b.From(0, at).values, p.b.stride}, {a, stride}, c, stride});
+    Transpose(count, p.m, c, stride, p.c + at, p.c_stride);
+  });
+}
+
+}  // namespace weir

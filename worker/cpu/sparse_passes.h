@@ -1,0 +1,39 @@
+// The loops of SparseProducts, vectorised for the instruction set found at run time.
+#pragma once
+
+#include <cstdint>
+
+namespace weir {
+
+// A tile of b has this many rows of SparsePanel() values: at most 32 KiB.
+inline constexpr int64_t kSparseDepth = 64;
+// The rows of `a` whose sums are in registers at once.
+inline constexpr int64_t kSparseGroup = 3;
+
+// A few vectors, or 0 for an instruction set on which these loops do not pay.
+int64_t SparsePanel();
+
+// For each row of kSparseDepth values, sets a bit for each that is not zero. A NaN is not.
+void MarkNonzeros(int64_t rows, const float* a, uint64_t* marks);
+
+// sums += a b. All are aligned and without gaps, and `rows` is a multiple of kSparseGroup.
+struct SparseTile {
+  // Memory that is needed next, and is fetched meanwhile.
+  struct Ahead {
+    const float* values;
+    int64_t stride;
+    int64_t rows;
+    int64_t width;
+  };
+
+  int64_t rows;
+  const float* a;
+  const uint64_t* marks;
+  const float* b;
+  float* sums;
+  bool first;  // the sums start from zero
+  Ahead ahead;
+};
+void AddSparseTile(const SparseTile& tile);
+
+}  // namespace weir

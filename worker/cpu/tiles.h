@@ -1,0 +1,54 @@
+// How the CPU's layers divide their work. Nothing here depends on the number of threads.
+#pragma once
+
+#include <algorithm>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "common/base/thread_pool.h"
+
+// From <omp.h>, which clang-tidy cannot parse in GCC's version.
+extern "C" void omp_set_num_threads(int);  // NOLINT(readability-identifier-naming)
+
+namespace weir {
+
+inline constexpr int64_t kTileSide = 128;      // of a product
+inline constexpr int64_t kTileValues = 32768;  // of an element-wise loop
+inline constexpr int64_t kLine = 16;           // floats in a cache line
+
+// Calls work(first, count, thread) for pieces of `tile` that cover `total`. A last piece of less
+// than a quarter joins the one before it, because thin products are slow.
+inline void ForTiles(ThreadPool& pool, int64_t total, int64_t tile,
+                     absl::FunctionRef<void(int64_t, int64_t, size_t)> work) {
+  const int64_t tiles = std::max<int64_t>((total + tile * 3 / 4) / tile, 1);
+  pool.ForEach(tiles, [&](size_t index, size_t thread) {
+    const int64_t first = static_cast<int64_t>(index) * tile;
+    work(first, std::cmp_equal(index + 1, tiles) ? total - first : tile, thread);
+  });
+}
+
+inline void KeepOneDnnOnThisThread() { omp_set_num_threads(1); }
+
+template <typename T>
+struct LineAllocator {
+  using value_type = T;  // NOLINT(readability-identifier-naming)
+  static constexpr std::align_val_t kAlignment{kLine * sizeof(float)};
+  T* allocate(size_t count) { return static_cast<T*>(operator new(count * sizeof(T), kAlignment)); }
+  void deallocate(T* memory, size_t /*count*/) { operator delete(memory, kAlignment); }
+};
+
+// Memory that begins at a cache line and only grows.
+template <typename T>
+class Scratch {
+ public:
+  T* AtLeast(size_t count) {
+    if (count > values_.size()) values_.resize(count);
+    return values_.data();
+  }
+
+ private:
+  std::vector<T, LineAllocator<T>> values_;
+};
+
+}  // namespace weir
