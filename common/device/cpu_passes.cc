@@ -2,6 +2,9 @@
 
 #include <hwy/cache_control.h>
 
+#include <array>
+#include <cstring>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/device/cpu_passes.cc"
 #include <hwy/foreach_target.h>  // includes this file again for each instruction set
@@ -54,42 +57,58 @@ HWY_INLINE hn::Vec<D> Optimize(D d, const BlockArrays& block, const OptimizerSte
   return Mul(Set(d, step.rate), direction);
 }
 
-// `block` and `step` are copies, so that the compiler knows that no store changes them.
+// Returns the residual as it leaves it.
 template <typename D>
+HWY_INLINE hn::Vec<D> Accumulate(D d, const BlockArrays& block, const OptimizerStep& step,
+                                 bool bypass_cache, size_t i) {
+  auto residual = hn::LoadU(d, block.residual + i);
+  if (block.gradient != nullptr) {
+    residual = hn::Sub(residual, Optimize(d, block, step, i));
+    hn::StoreU(residual, d, block.residual + i);
+  }
+  if (block.lookahead == nullptr) return residual;
+  const auto weights = hn::LoadU(d, block.weights + i);
+  if (const float share = block.exact ? step.exact_share : step.moved_share; share != 0) {
+    const auto moved = hn::Sub(hn::LoadU(d, block.lookahead + i), hn::Add(weights, residual));
+    residual = hn::Add(residual, hn::Mul(hn::Set(d, share), moved));
+    hn::StoreU(residual, d, block.residual + i);
+  }
+  const auto ahead = hn::Add(weights, residual);
+  bypass_cache ? hn::Stream(ahead, d, block.lookahead + i)
+               : hn::StoreU(ahead, d, block.lookahead + i);
+  return residual;
+}
+
+// Goes through kParts stretches of `length` side by side. Each collects its candidates at its own
+// place in `out`, and they are joined afterwards.
+// `block` and `step` are copies, so that the compiler knows that no store changes them.
+template <size_t kParts, typename D>
 HWY_INLINE void PassRange(D d, const BlockArrays block, const OptimizerStep step, float threshold,
-                          Candidates out, bool bypass_cache, size_t begin, size_t end,
+                          Candidates out, bool bypass_cache, size_t begin, size_t length,
                           PassResult& result) {
   const hn::RebindToUnsigned<D> du;
   const auto lanes = hn::Iota(du, 0);
   auto squares = hn::Zero(d);
-  size_t found = result.candidates;
-  const float moved_share = block.exact ? step.exact_share : step.moved_share;
-  for (size_t i = begin; i < end; i += hn::Lanes(d)) {
-    auto residual = hn::LoadU(d, block.residual + i);
-    if (block.gradient != nullptr) {
-      residual = hn::Sub(residual, Optimize(d, block, step, i));
-      hn::StoreU(residual, d, block.residual + i);
+  std::array<size_t, kParts> counts{};
+  for (size_t offset = 0; offset < length; offset += hn::Lanes(d)) {
+    for (size_t part = 0, first = begin; part < kParts; ++part, first += length) {
+      const auto residual = Accumulate(d, block, step, bypass_cache, first + offset);
+      squares = hn::MulAdd(residual, residual, squares);
+      const auto large = hn::Ge(hn::Abs(residual), hn::Set(d, threshold));
+      if (hn::AllFalse(d, large)) continue;
+      const auto positions = hn::Add(lanes, hn::Set(du, static_cast<uint32_t>(first + offset)));
+      const size_t at = first + counts[part];
+      hn::StoreU(hn::Compress(positions, hn::RebindMask(du, large)), du, out.positions + at);
+      hn::StoreU(hn::Compress(residual, large), d, out.values + at);
+      counts[part] += hn::CountTrue(d, large);
     }
-    if (block.lookahead != nullptr) {
-      const auto weights = hn::LoadU(d, block.weights + i);
-      if (moved_share != 0) {
-        const auto moved = hn::Sub(hn::LoadU(d, block.lookahead + i), hn::Add(weights, residual));
-        residual = hn::Add(residual, hn::Mul(hn::Set(d, moved_share), moved));
-        hn::StoreU(residual, d, block.residual + i);
-      }
-      const auto ahead = hn::Add(weights, residual);
-      bypass_cache ? hn::Stream(ahead, d, block.lookahead + i)
-                   : hn::StoreU(ahead, d, block.lookahead + i);
-    }
-    squares = hn::MulAdd(residual, residual, squares);
-    const auto large = hn::Ge(hn::Abs(residual), hn::Set(d, threshold));
-    if (hn::AllFalse(d, large)) continue;
-    const auto positions = hn::Add(lanes, hn::Set(du, static_cast<uint32_t>(i)));
-    hn::StoreU(hn::Compress(positions, hn::RebindMask(du, large)), du, out.positions + found);
-    hn::StoreU(hn::Compress(residual, large), d, out.values + found);
-    found += hn::CountTrue(d, large);
   }
-  result.candidates = found;
+  for (size_t part = 0, first = begin; part < kParts; ++part, first += length) {
+    std::memmove(out.positions + result.candidates, out.positions + first,
+                 counts[part] * sizeof(uint32_t));
+    std::memmove(out.values + result.candidates, out.values + first, counts[part] * sizeof(float));
+    result.candidates += counts[part];
+  }
   result.residual_squares += hn::GetLane(hn::SumOfLanes(d, squares));
 }
 
@@ -122,15 +141,25 @@ HWY_INLINE void AddRange(D d, const float* values, float sign, float* target, si
 
 size_t WholeVectors(size_t count) { return count - count % hn::Lanes(Wide()); }
 
+// One core reads memory a third faster from about eight places at once than from one.
+constexpr size_t kSumStreams = 8;
+constexpr size_t kPassStreams = 3;  // of several arrays each
+
+size_t StreamLength(size_t count, size_t streams) { return WholeVectors(count / streams); }
+
 PassResult DensePassFor(const BlockArrays& block, const OptimizerStep& step, float threshold,
                         Candidates out, bool bypass_cache) {
   const bool aligned =
       reinterpret_cast<uintptr_t>(block.lookahead) % (hn::Lanes(Wide()) * sizeof(float)) == 0;
   PassResult result{};
+  const size_t length = StreamLength(block.size, kPassStreams);
   const size_t whole = WholeVectors(block.size);
-  PassRange(Wide(), block, step, threshold, out, bypass_cache && aligned, 0, whole, result);
+  PassRange<kPassStreams>(Wide(), block, step, threshold, out, bypass_cache && aligned, 0, length,
+                          result);
   if (bypass_cache) hwy::FlushStream();
-  PassRange(Single(), block, step, threshold, out, false, whole, block.size, result);
+  PassRange<1>(Wide(), block, step, threshold, out, false, kPassStreams * length,
+               whole - kPassStreams * length, result);
+  PassRange<1>(Single(), block, step, threshold, out, false, whole, block.size - whole, result);
   return result;
 }
 
@@ -148,18 +177,19 @@ void AddValuesFor(std::span<const float> values, float sign, float* target) {
 
 double SumSquaresFor(std::span<const float> values) {
   const Wide d;
-  const size_t lanes = hn::Lanes(d);
+  const size_t length = StreamLength(values.size(), kSumStreams);
   auto even = hn::Zero(d);  // two sums hide the latency of one
   auto odd = hn::Zero(d);
-  size_t i = 0;
-  for (; i + 2 * lanes <= values.size(); i += 2 * lanes) {
-    const auto first = hn::LoadU(d, &values[i]);
-    const auto second = hn::LoadU(d, &values[i + lanes]);
-    even = hn::MulAdd(first, first, even);
-    odd = hn::MulAdd(second, second, odd);
+  for (size_t offset = 0; offset < length; offset += hn::Lanes(d)) {
+    for (size_t part = 0; part < kSumStreams; part += 2) {
+      const auto first = hn::LoadU(d, &values[part * length + offset]);
+      const auto second = hn::LoadU(d, &values[(part + 1) * length + offset]);
+      even = hn::MulAdd(first, first, even);
+      odd = hn::MulAdd(second, second, odd);
+    }
   }
   double sum = hn::GetLane(hn::SumOfLanes(d, hn::Add(even, odd)));
-  for (; i < values.size(); ++i) sum += values[i] * values[i];
+  for (const float value : values.subspan(kSumStreams * length)) sum += value * value;
   return sum;
 }
 
