@@ -6,3 +6,9 @@ target_link_libraries(weir_bare PRIVATE weir_selftest)
 
 add_executable(bare_client bare_client.cc)
 target_link_libraries(bare_client PRIVATE weir_client weir_rpc)
+
+add_executable(alone alone.cc)
+target_link_libraries(alone PRIVATE weir_train)
+
+add_executable(load load.cc)
+target_link_libraries(load PRIVATE weir_client weir_rpc weir_train)

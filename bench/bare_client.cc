@@ -1,13 +1,10 @@
 // A worker without a trainer or data, for models too large to train here:
 //
 //   bare_client JOB INPUTS [key.path=VALUE...]
-#include <iostream>
-
-#include "common/base/log.h"
+#include "bench/bench_program.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/device/cpu_device.h"
-#include "common/job/load.h"
 #include "common/model/model_file.h"
 #include "common/rpc/hub.h"
 #include "common/rpc/security.h"
@@ -32,7 +29,6 @@ Status Push(Exchange& exchange, const Manifest& manifest) {
 Status Run(const std::vector<std::string>& words) {
   if (words.size() < 2) return Invalid("usage: bare_client JOB INPUTS [KEY=VALUE...]");
   CatchLeaveSignals();
-  StartLog(LogLevel::kInfo);
   WEIR_ASSIGN(const Job job, LoadJob(words[0], {words.begin() + 2, words.end()}));
   WEIR_TRY(CheckSecurity(job));
   Manifest manifest = DescribeModel(job.model, std::strtoll(words[1].c_str(), nullptr, 10), {});
@@ -54,8 +50,4 @@ Status Run(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace weir
 
-int main(int count, char** words) {
-  const weir::Status outcome = weir::Run({words + 1, words + count});
-  if (!outcome.ok()) std::cerr << outcome.message() << '\n';
-  return outcome.ok() ? 0 : 1;
-}
+int main(int count, char** words) { return weir::RunBenchProgram(count, words, weir::Run); }

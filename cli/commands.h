@@ -24,6 +24,7 @@ struct Arguments {
   std::string listen;
   std::string name;
   std::string state_dir;
+  std::string trace;
   std::string processes = "1";
   std::string device = "auto";
   std::string metrics_host = "127.0.0.1";

@@ -19,6 +19,7 @@ Program ScriptProgram(const Arguments& arguments, int rank, int count) {
                         {"snapshot", arguments.snapshot},
                         {"name", arguments.name},
                         {"state_dir", Absolute(arguments.state_dir)},
+                        {"trace", Absolute(arguments.trace)},
                         {"metrics_host", arguments.metrics_host},
                         {"metrics_port", arguments.metrics_port},
                         {"log_level", arguments.log_level}};
@@ -57,6 +58,7 @@ Program DaemonProgram(const Arguments& arguments, const char* command) {
                    "--snapshot=" + arguments.snapshot}};
   for (const std::string& assignment : arguments.overrides)
     program.words.push_back("--set=" + assignment);
+  if (!arguments.trace.empty()) program.words.push_back("--trace=" + arguments.trace);
   return program;
 }
 

@@ -23,6 +23,7 @@ class CommandLine {
         AddJobCommand("run", "Run a job's servers and workers on this machine", RunCommand);
     AddDevice(run);
     AddRestart(run);
+    AddTrace(run);
     AddScript(run);
     AddJson(run);
 
@@ -152,7 +153,12 @@ class CommandLine {
     AddJson(app);
   }
 
+  void AddTrace(CLI::App& app) {
+    app.add_option("--trace", arguments_.trace, "A file for the timeline, which Perfetto opens");
+  }
+
   void AddDaemonOptions(CLI::App& app) {
+    AddTrace(app);
     app.add_option("--snapshot", arguments_.snapshot)->group("");
     app.add_option("--metrics-port", arguments_.metrics_port, "0 picks a free one, which is logged")
         ->check(CLI::Range(0, 65535))

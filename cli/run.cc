@@ -11,6 +11,7 @@
 #include "common/protocol/ending.h"
 #include "common/report/output_folder.h"
 #include "common/report/status_text.h"
+#include "common/report/trace.h"
 #include "common/rpc/security.h"
 #include "server/service/resume.h"
 #include "worker/data/dataset.h"
@@ -38,6 +39,8 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
           "output",
           job.output, *difference);
   }
+  if (!arguments.trace.empty())
+    WEIR_TRY(Trace::Open(arguments.trace, "", /*afresh=*/true).status());
   const std::string what =
       manifest ? fmt::format("{} weights, {} samples",
                              HumanCount(static_cast<double>(manifest->parameters())),

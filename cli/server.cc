@@ -16,6 +16,7 @@ Status ServerCommand(const Arguments& arguments) {
   ServerOptions options{.shard = arguments.shard,
                         .threads = arguments.threads,
                         .metrics = {arguments.metrics_host, arguments.metrics_port},
+                        .trace = arguments.trace,
                         .restart = arguments.restart,
                         .cold = arguments.cold};
   if (!arguments.listen.empty()) {

@@ -9,6 +9,7 @@
 #include "cli/support.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
+#include "common/report/trace.h"
 
 namespace weir {
 namespace {
@@ -65,11 +66,14 @@ Status WorkerCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
   WEIR_TRY(CheckCommandLine(job, arguments));
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
+  if (!arguments.trace.empty()) WEIR_TRY(Trace::Open(arguments.trace, "").status());
   if (arguments.processes != "1") return RunSeveral(job, arguments, count);
   if (job.scripted) return Become(WorkerProgram(job, arguments, 0, 1));
-  return RunWorker(
-      job, device,
-      {arguments.name, {arguments.metrics_host, arguments.metrics_port}, arguments.state_dir});
+  return RunWorker(job, device,
+                   {arguments.name,
+                    {arguments.metrics_host, arguments.metrics_port},
+                    arguments.state_dir,
+                    arguments.trace});
 }
 
 }  // namespace weir

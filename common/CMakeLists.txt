@@ -25,7 +25,7 @@ weir_library(checkpoint
   USES weir_blocks nlohmann_json::nlohmann_json PkgConfig::xxhash)
 
 weir_library(report
-  SOURCES report/job_status.cc report/output_folder.cc report/status_text.cc
+  SOURCES report/job_status.cc report/output_folder.cc report/status_text.cc report/trace.cc
   USES weir_base nlohmann_json::nlohmann_json)
 
 weir_library(metrics

@@ -83,13 +83,15 @@ class Binding {
                                   .exact = Field<bool>(tensor, "exact"),
                                   .aliases = Field<std::vector<std::string>>(tensor, "aliases")});
       addresses.push_back(AtAddress<float>(Field<uintptr_t>(tensor, "address")));
+      if (!gpu) UseLargePages(addresses.back(), manifest.tensors.back().size() * sizeof(float));
     }
     std::unique_ptr<Device> device = OpenExchangeDevice(gpu, threads, libraries);
     device->set_stream(AtAddress<void>(stream));
     const StationOptions station{
         Field<std::string>(options, "name"),
         {Field<std::string>(options, "metrics_host"), Field<int>(options, "metrics_port")},
-        Field<std::string>(options, "state_dir")};
+        Field<std::string>(options, "state_dir"),
+        Field<std::string>(options, "trace")};
     session_ = Take(Session::Open(std::move(job), station, manifest, std::move(device), addresses,
                                   [this] { return Interrupted(); }));
   }
@@ -212,6 +214,12 @@ PYBIND11_MODULE(_core, module) {
   module.def("log", [](bool warning, const std::string& text) {
     weir::LogLine(warning ? weir::LogLevel::kWarning : weir::LogLevel::kInfo, text);
   });
+  module.def(
+      "sum_squares",
+      [](uintptr_t address, size_t count) {
+        return weir::SumSquares({weir::AtAddress<float>(address), count});
+      },
+      py::call_guard<py::gil_scoped_release>());
   py::class_<weir::Binding> type(module, "Session");
   type.def(py::init<const py::handle&, const py::list&, std::optional<int>, uintptr_t, int,
                     const std::string&>());

@@ -50,6 +50,10 @@ std::vector<size_t> BlocksOfShard(std::span<const Block> blocks, int shard) {
   return ids;
 }
 
+size_t FirstBlockOf(std::span<const Block> blocks, size_t tensor) {
+  return std::ranges::lower_bound(blocks, tensor, {}, &Block::tensor) - blocks.begin();
+}
+
 bool AllFinite(std::string_view floats) {
   uint32_t exponents_full = 0;  // no branch, so that the loop is vectorised
   for (size_t at = 0; at + sizeof(float) <= floats.size(); at += sizeof(float)) {

@@ -32,6 +32,9 @@ std::vector<Block> CutIntoBlocks(const Manifest& manifest, int shards);
 // The ids of one shard's blocks, ascending.
 std::vector<size_t> BlocksOfShard(std::span<const Block> blocks, int shard);
 
+// The id of the tensor's first block, if it has any.
+size_t FirstBlockOf(std::span<const Block> blocks, size_t tensor);
+
 bool AllFinite(std::string_view floats);
 
 // Fills `values` with the block's first weights: the same bits on every machine.

@@ -46,8 +46,9 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
   const bool worker = shard == kAllShards;
   std::unique_ptr<BlockStore> store(new BlockStore(device));
   const std::vector<Block>& blocks = store->blocks_ = CutIntoBlocks(manifest, job.cluster.shards);
-  const std::vector<Rule> rules =
-      PlanRules(manifest, blocks, job.compression, worker ? Direction::kPush : Direction::kUpdate);
+  store->manifest_.tensors = manifest.tensors;
+  store->compression_ = job.compression;
+  store->direction_ = worker ? Direction::kPush : Direction::kUpdate;
   store->scripted_ = job.scripted;
   store->place_.assign(blocks.size(), kAbsent);
   store->groups_.resize(job.cluster.shards);
@@ -60,21 +61,40 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
       group.sizes.push_back(blocks[id].size);
       store->place_[id] = store->arrays_.size();
       store->arrays_.push_back({.size = blocks[id].size,
-                                .rule = rules[id],
+
                                 .exact = manifest.tensors[blocks[id].tensor].exact});
     }
   }
   store->deltas_.resize(store->arrays_.size());
   store->stats_.resize(store->arrays_.size());
+  store->watches_.resize(store->arrays_.size());
   WEIR_TRY(store->Allocate(ArraysNeeded(job, worker)));
-  for (BlockArrays& block : store->arrays_) {
-    if (!worker && block.gradient == nullptr && block.rule.count < block.size / kWatchedRarity)
-      block.watch = &store->watches_.emplace_back();
-  }
+  store->SetRules();
   WEIR_TRY(device.delta_kernels().Reserve(store->arrays_));
   store->SetFirstWeights(job, manifest, tensors);
   WEIR_TRY(device.Wait());
   return store;
+}
+
+void BlockStore::SetRules() {
+  const std::vector<Rule> rules = PlanRules(manifest_, blocks_, compression_, direction_);
+  for (size_t id = 0; id < blocks_.size(); ++id) {
+    if (!holds(id)) continue;
+    BlockArrays& block = arrays_[place_[id]];
+    block.rule = rules[id];
+    const bool watched = direction_ == Direction::kUpdate && block.gradient == nullptr &&
+                         block.rule.select == Select::kLargest &&
+                         block.rule.count < block.size / kWatchedRarity;
+    Watch& watch = watches_[place_[id]];
+    watch.Forget();
+    block.watch = watched ? &watch : nullptr;
+  }
+}
+
+Status BlockStore::SetRatio(double ratio) {
+  if (!(ratio >= 1 && ratio <= 1e6)) return Failed("a compression ratio of {}", ratio);
+  if (std::exchange(compression_.ratio, ratio) != ratio) SetRules();
+  return OkStatus();
 }
 
 void BlockStore::SetFirstWeights(const Job& job, const Manifest& manifest,

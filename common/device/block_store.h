@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <span>
 #include <string>
@@ -51,6 +50,9 @@ class BlockStore {
 
   int64_t weights_of(int shard) const;
 
+  // For the releases from now on. Fails for a ratio that no job could have.
+  Status SetRatio(double ratio);
+
   // Runs the optimizer and the rules over every block. Fails if the residual is no longer finite.
   StatusOr<ReleaseStats> Release(const OptimizerStep& step);
 
@@ -82,17 +84,21 @@ class BlockStore {
   };
 
   explicit BlockStore(Device& device) : device_(device) {}
+  void SetRules();
   Status Allocate(std::span<const Array> arrays);
   void SetFirstWeights(const Job& job, const Manifest& manifest, std::span<float* const> tensors);
 
   Device& device_;
   bool scripted_ = false;
+  Manifest manifest_;  // its tensors alone
+  CompressionSpec compression_;
+  Direction direction_ = Direction::kPush;
   std::vector<Block> blocks_;
-  std::vector<size_t> place_;  // by id: the index into the three tables below
+  std::vector<size_t> place_;  // by id: the index into the four tables below
   std::vector<BlockArrays> arrays_;
   std::vector<Delta> deltas_;
   std::vector<BlockStats> stats_;
-  std::deque<Watch> watches_;
+  std::vector<Watch> watches_;
   std::vector<Group> groups_;
   DeviceArray<float> memory_;
   std::vector<Addition> additions_;

@@ -49,6 +49,15 @@ void AddOne(const Addition& addition) {
 
 }  // namespace
 
+void UseLargePages(void* memory, size_t bytes) {
+  constexpr size_t kLargePage = size_t{2} << 20;
+  constexpr int kCollapse =
+      25;  // MADV_COLLAPSE, from Linux 6.1; before that the kernel takes its time
+  if (std::align(kLargePage, kLargePage, memory, bytes) == nullptr) return;
+  for (const int advice : {MADV_HUGEPAGE, kCollapse})
+    madvise(memory, bytes - bytes % kLargePage, advice);
+}
+
 CpuDevice::CpuDevice(int threads)
     : pool_(threads > 0 ? threads : UsableCores()), selectors_(pool_.size()) {}
 

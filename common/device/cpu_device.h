@@ -8,6 +8,9 @@
 
 namespace weir {
 
+// Asks for large pages under memory that is someone else's, as a CpuDevice does for its own.
+void UseLargePages(void* memory, size_t bytes);
+
 // Host memory, and delta kernels threaded by block. Results do not depend on the number of threads.
 class CpuDevice final : public Device, private DeltaKernels {
  public:

@@ -51,11 +51,10 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, bool
   const float guess =
       stats.threshold > 0 ? std::max(kGuess * stats.threshold, kLeastSent) : kNoCandidates;
   const bool watchable = block.watch != nullptr && !fixed;
-  PassResult pass = watchable ? Watched(block, guess) : PassResult();
-  const bool watched = watchable && block.watch->valid() && std::isfinite(block.watch->squares) &&
-                       (pass.candidates >= rule.count || block.watch->floor == kLeastSent);
+  const std::optional<PassResult> watched = watchable ? Watched(block, guess) : std::nullopt;
   float floor = fixed ? rule.threshold : guess;
-  if (!watched) pass = DensePass(block, step, floor, candidates, bypass_cache);
+  const PassResult pass =
+      watched ? *watched : DensePass(block, step, floor, candidates, bypass_cache);
   delta.Clear();
   stats.residual_squares = pass.residual_squares;
   if (!std::isfinite(pass.residual_squares)) return;
@@ -85,9 +84,9 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, bool
   if (watchable) block.watch->squares = stats.residual_squares;
 }
 
-PassResult Selector::Watched(const BlockArrays& block, float guess) {
+std::optional<PassResult> Selector::Watched(const BlockArrays& block, float guess) {
   Watch& watch = *block.watch;
-  if (!watch.valid() || !std::isfinite(watch.squares)) return {};
+  if (!watch.valid() || !std::isfinite(watch.squares)) return std::nullopt;
   if (guess < kNoCandidates) watch.floor = std::max(watch.floor, guess);
   size_t marked = 0;
   for (size_t word = 0; word < watch.marks.size(); ++word) {
@@ -103,7 +102,8 @@ PassResult Selector::Watched(const BlockArrays& block, float guess) {
     watch.Mark(position, value);
     found += std::abs(value) >= watch.floor ? 1 : 0;
   }
-  return {found, watch.squares};
+  if (found < block.rule.count && watch.floor > kLeastSent) return std::nullopt;
+  return PassResult{found, watch.squares};
 }
 
 void Selector::StartWatch(const BlockArrays& block, size_t found, float floor) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "common/device/cpu_passes.h"
@@ -18,8 +19,8 @@ class Selector {
                BlockStats& stats);
 
  private:
-  // As the dense pass, but from the block's watch. It may find too few.
-  PassResult Watched(const BlockArrays& block, float guess);
+  // As the dense pass, but from the block's watch, unless that finds too few.
+  std::optional<PassResult> Watched(const BlockArrays& block, float guess);
   // The first `found` candidates are all the entries from `floor` up.
   void StartWatch(const BlockArrays& block, size_t found, float floor) const;
 

@@ -46,7 +46,9 @@ Settings AgreedSettings(const Job& job) {
   add("consistency.staleness", job.consistency.staleness);
   add("compression.type", NameOf(job.compression.type));
   if (job.compression.type == CompressionType::kThreshold) {
-    add("compression.ratio", job.compression.ratio);
+    if (job.compression.automatic) add("compression.max_ratio", job.compression.max_ratio);
+    add("compression.ratio",
+        job.compression.automatic ? "auto" : fmt::format("{}", job.compression.ratio));
     add("compression.threshold", job.compression.threshold);
     add("compression.adjust_momentum", job.compression.adjust_momentum);
   }

@@ -98,11 +98,17 @@ constexpr auto Names(CompressionType) { return NameList("threshold", "bf16", "no
 // Waiting in a residual is itself momentum, and with more than this the two together overshoot.
 inline constexpr double kMomentumCap = 0.5;
 
+// With `ratio: auto`. Below the least, accuracy gains nothing.
+inline constexpr double kFirstAutoRatio = 1000;
+inline constexpr double kLeastAutoRatio = 10;
+
 struct CompressionSpec {
   CompressionType type = CompressionType::kThreshold;
   double ratio = 100;
   double threshold = 0;  // 0: pushes follow `ratio` too
   bool adjust_momentum = true;
+  bool automatic = false;  // `ratio` is only the first
+  double max_ratio = 10000;
 
   bool caps_momentum() const { return type == CompressionType::kThreshold && adjust_momentum; }
 };

@@ -203,14 +203,23 @@ void ReadConsistency(const YamlValue& section, Job& job) {
 }
 
 void ReadCompression(const YamlValue& section, Job& job) {
-  section.AllowKeys({"type", "ratio", "threshold", "adjust_momentum"});
+  section.AllowKeys({"type", "ratio", "max_ratio", "threshold", "adjust_momentum"});
   CompressionSpec& spec = job.compression;
   spec.type = section["type"].Choice(spec.type);
   if (spec.type != CompressionType::kThreshold) {
-    return NoteIgnored(section, {"ratio", "threshold", "adjust_momentum"},
+    return NoteIgnored(section, {"ratio", "max_ratio", "threshold", "adjust_momentum"},
                        fmt::format("compression type {}", NameOf(spec.type)), job);
   }
-  spec.ratio = section["ratio"].Number(spec.ratio, {1, 1e6, "a number from 1 to 1000000"});
+  spec.automatic = section["ratio"].Is("auto");
+  if (spec.automatic) {
+    spec.max_ratio = section["max_ratio"].Number(
+        spec.max_ratio, {kLeastAutoRatio, 1e6, "a number from 10 to 1000000"});
+    spec.ratio = std::min(kFirstAutoRatio, spec.max_ratio);
+  } else {
+    spec.ratio =
+        section["ratio"].Number(spec.ratio, {1, 1e6, "auto or a number from 1 to 1000000"});
+    NoteIgnored(section, {"max_ratio"}, "a fixed ratio", job);
+  }
   spec.threshold = section["threshold"].Number(0, kPositive);
   spec.adjust_momentum = section["adjust_momentum"].Flag(true);
 }

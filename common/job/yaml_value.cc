@@ -223,6 +223,8 @@ int64_t YamlValue::Integer(int64_t fallback, int64_t least, int64_t most) const 
   return least;
 }
 
+bool YamlValue::Is(std::string_view word) const { return present() && node_->Scalar() == word; }
+
 double YamlValue::Number(double fallback, const Range& range) const {
   if (!present()) return fallback;
   const std::optional<double> value = ParseWhole<double>(node_->Scalar());

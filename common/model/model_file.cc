@@ -178,8 +178,8 @@ Status WriteModelFile(const std::string& path, const Manifest& manifest, int sha
   for (const size_t index : FileOrder(manifest)) {
     const TensorInfo& tensor = manifest.tensors[index];
     std::string whole;  // read once: a running job moves on, and tied names must stay equal
-    for (size_t id = std::ranges::lower_bound(blocks, index, {}, &Block::tensor) - blocks.begin();
-         id < blocks.size() && blocks[id].tensor == index; ++id) {
+    for (size_t id = FirstBlockOf(blocks, index); id < blocks.size() && blocks[id].tensor == index;
+         ++id) {
       const Block& block = blocks[id];
       WEIR_ASSIGN(std::string bytes, read_block(id, block));
       if (bytes.size() != block.size * sizeof(float))

@@ -74,7 +74,7 @@ void Fields(Is<Lease> auto& m, auto f) {
 void Fields(Is<Push> auto& m, auto f) {
   f("ticket", m.ticket); f("step", m.step); f("samples", m.samples); f("skipped", m.skipped);
   f("loss", m.loss); f("staleness", m.staleness); f("seconds", m.seconds); f("share", m.share);
-  f("rate", m.rate); f("used", m.used);
+  f("rate", m.rate); f("used", m.used); f("ratio", m.ratio); f("overhead", m.overhead);
 }
 void Fields(Is<Ask> auto& m, auto f) {
   f("era", m.era); f("samples", m.samples); f("batch_size", m.batch_size); f("end", m.end);
@@ -85,7 +85,7 @@ void Fields(Is<Checksum> auto& m, auto f) { f("block", m.block); f("value", m.va
 void Fields(Is<Update> auto& m, auto f) {
   f("number", m.number); f("ticket", m.ticket); f("acked", m.acked); f("clock", m.clock);
   f("final", m.final); f("checksums", m.checksums); f("leases", m.leases);
-  f("position", m.position); f("totals", m.totals); f("course", m.course);
+  f("position", m.position); f("totals", m.totals); f("course", m.course); f("ratio", m.ratio);
 }
 void Fields(Is<Applied> auto& m, auto f) { f("bytes", m.bytes); }
 void Fields(Is<Fetch> auto& m, auto f) { f("block", m.block); f("array", m.array); f("tag", m.tag); }

@@ -205,6 +205,8 @@ struct Push {
   float share = 0;
   float rate = 0;
   std::vector<Lease> used;
+  float ratio = 0;
+  float overhead = 0;
   Payload payload;
 
   bool trained() const { return samples > 0 || share > 0; }
@@ -241,6 +243,7 @@ struct Update {
   int64_t position = 0;
   std::optional<Totals> totals;
   std::optional<Course> course;
+  float ratio = 0;
   Payload payload;
 };
 

@@ -34,6 +34,7 @@ void ProgressFields(S& job, Visit visit) {
   visit("bytes_pushed", job.bytes_pushed);
   visit("bytes_pulled", job.bytes_pulled);
   visit("max_staleness", job.max_staleness);
+  visit("auto_ratio", job.auto_ratio);
 }
 
 template <typename S, typename Visit>

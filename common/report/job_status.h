@@ -52,6 +52,7 @@ struct JobStatus {
   int64_t bytes_pulled = 0;
   std::optional<double> push_ratio;
   std::optional<double> pull_ratio;
+  std::optional<double> auto_ratio;
   int64_t max_staleness = 0;
   int64_t skipped_steps = 0;
   std::optional<int64_t> checkpoint_samples;

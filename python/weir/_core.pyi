@@ -6,6 +6,7 @@ from weir._options import Options
 
 MOST_BORROWED: int
 
+def sum_squares(address: int, count: int) -> float: ...
 def log(warning: bool, text: str, /) -> None: ...
 
 class Session:

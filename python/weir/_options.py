@@ -14,6 +14,7 @@ class Options:
     snapshot: str = ""  # a file with the job's text as it was when `weir run` began
     name: str = ""
     state_dir: str = ""
+    trace: str = ""
     metrics_host: str = "127.0.0.1"
     metrics_port: int = 0
     log_level: str = "info"

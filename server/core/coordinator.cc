@@ -17,7 +17,9 @@ Coordinator::Coordinator(const Job& job, Past past, Terms& terms, Outbox& outbox
       own_(std::move(own)),
       founder_(job, std::move(past), terms, outbox),
       fleet_(job),
-      crew_(job) {}
+      crew_(job) {
+  if (job.compression.automatic) governor_.emplace(job);
+}
 
 StatusOr<bool> Coordinator::Admit(PeerId peer, const Hello& hello) {
   WEIR_ASSIGN(const bool other_manifest, founder_.Vet(hello));
@@ -109,6 +111,7 @@ void Coordinator::OnWorker(PeerId peer, Crew::Worker& worker, const Message& mes
     Progress();
     worker.timer.Reset();
     ledger_.Record(*push, now);
+    if (governor_) Govern(*governor_, *push, now);
     if (push->trained()) {
       worker.step_seconds = push->seconds;
       founder_.NoteTraining();
@@ -131,6 +134,15 @@ void Coordinator::OnWorker(PeerId peer, Crew::Worker& worker, const Message& mes
       DescribePosition(dealer_->plan(), std::max<int64_t>(evaluation->position, 0), evaluated);
     outbox_.history.push_back(HistoryLine("evaluation", evaluated));
   }
+}
+
+void Coordinator::Govern(Governor& governor, const Push& push, double now) {
+  governor.Record(push, dealer_.value().size(), now);
+  if (!governor.overwhelmed() || std::exchange(told_overwhelmed_, true)) return;
+  outbox_.Warn(
+      fmt::format("the network slows the job even at compression.max_ratio, {:g}; larger batches "
+                  "or consistency.mode: ssp would help",
+                  job_.compression.max_ratio));
 }
 
 void Coordinator::OnShard(int shard, PeerId peer, const Message& message) {
@@ -159,6 +171,7 @@ void Coordinator::Complete(PeerId peer, Update& update, double now) {
   update.leases = dealer_->Deal(worker->id, update);
   update.position = lender_ ? lender_->position() : dealer_->position();
   if (lender_) update.course = lender_->course();
+  if (governor_) update.ratio = governor_->ratio();
   if (now >= totals_sent_ + 1 && ledger_.totals().train_seconds > 0) totals_sent_ = now;
   if (now == totals_sent_) update.totals = ledger_.totals();
 }

@@ -6,6 +6,7 @@
 #include "server/core/fleet.h"
 #include "server/core/founder.h"
 #include "server/core/gatherer.h"
+#include "server/core/governor.h"
 #include "server/core/ledger.h"
 #include "server/core/lender.h"
 #include "server/core/tally.h"
@@ -63,6 +64,7 @@ class Coordinator {
   };
 
   void OnWorker(PeerId peer, Crew::Worker& worker, const Message& message, double now);
+  void Govern(Governor& governor, const Push& push, double now);
   void OnShard(int shard, PeerId peer, const Message& message);
   Status Begin(double now);
   void SendCharter(PeerId peer, bool shard, Charter::Origin origin);
@@ -116,6 +118,8 @@ class Coordinator {
   std::optional<Lender> lender_;  // with it, for scripts; the dealer then deals steps alone
   bool one_has_closed_ = false;
   Ledger ledger_;
+  std::optional<Governor> governor_;  // with compression.ratio: auto
+  bool told_overwhelmed_ = false;
   bool started_ = false;
   bool first_seats_ = false;  // of a new era are still to be given, all at once
   double totals_sent_ = -1;

@@ -6,7 +6,7 @@ namespace weir {
 void Coordinator::OnScript(Lender& lender, PeerId peer, Crew::Worker& worker,
                            const Message& message, bool counted) {
   if (const auto* push = std::get_if<Push>(&message)) {
-    lender.OnPush(worker.id, *push, counted ? dealer_.value().seats().size() : 0);
+    lender.OnPush(worker.id, *push, counted ? dealer_.value().size() : 0);
   } else if (const auto* standby = std::get_if<Standby>(&message)) {
     lender.OnStandby(worker.id, *standby);
     if (standby->closed) Progress();
@@ -22,19 +22,17 @@ void Coordinator::OnScript(Lender& lender, PeerId peer, Crew::Worker& worker,
 
 void Coordinator::Lend(Lender& lender) {
   for (auto& [id, batches] : lender.Lend(dealer_.value().seats())) {
-    for (const auto& [peer, worker] : crew_.workers()) {
-      if (worker.id == id) outbox_.Send(peer, batches);
-    }
+    if (const std::optional<PeerId> peer = crew_.PeerOf(id))
+      outbox_.Send(*peer, std::move(batches));
   }
 }
 
 void Coordinator::Recall(Lender& lender, double now) {
   for (const uint64_t id : lender.Recall(now)) {
-    for (const auto& [peer, worker] : crew_.workers()) {
-      if (worker.id != id) continue;
+    if (const std::optional<PeerId> peer = crew_.PeerOf(id)) {
       outbox_.Warn(fmt::format(
           "others get the batches of {}, for which they have waited {} (cluster.step_timeout)",
-          Describe(worker.identity), HumanSeconds(job_.cluster.step_timeout_seconds)));
+          Describe(crew_.Find(*peer)->identity), HumanSeconds(job_.cluster.step_timeout_seconds)));
     }
   }
 }

@@ -95,7 +95,7 @@ std::string Coordinator::WaitingFor() const {
     const std::vector<uint64_t> laggards = dealer_->Laggards();
     pick([&](const Crew::Worker& worker) { return std::ranges::count(laggards, worker.id) > 0; });
     // Workers also stand still when another shard does, and shard 0 cannot tell the two apart.
-    const bool unsure = workers.size() == dealer_->seats().size() && job_.cluster.shards > 1;
+    const bool unsure = workers.size() == dealer_->size() && job_.cluster.shards > 1;
     return Names(workers) + (unsure ? ", or a shard for which they wait" : "");
   }
   if (one_has_closed_) pick([](const Crew::Worker& worker) { return !worker.standby.closed; });
@@ -125,6 +125,7 @@ JobStatus Coordinator::status() const {
   if (!dealer_) return status;
   status.parameters = founder_.charter().manifest.value().parameters();
   status.train_loss = own_().loss;
+  if (governor_) status.auto_ratio = governor_->settled_ratio();
   status.checkpoint_samples = saved_position_;
   status.failed_checkpoints = failed_checkpoints_;
   lender_ ? DescribeProgress(lender_->course(), status) : DescribeProgress(*dealer_, status);

@@ -18,6 +18,12 @@ Crew::Worker* Crew::Find(PeerId peer) {
   return found == workers_.end() ? nullptr : &found->second;
 }
 
+std::optional<PeerId> Crew::PeerOf(uint64_t id) const {
+  const auto found =
+      std::ranges::find(workers_, id, [](const auto& entry) { return entry.second.id; });
+  return found == workers_.end() ? std::nullopt : std::optional(found->first);
+}
+
 double Crew::LongestStep() const {
   double longest = 0;
   for (const auto& [peer, worker] : workers_)

@@ -27,6 +27,7 @@ class Crew {
   Worker& Add(PeerId peer, const Hello& hello);
   void Remove(PeerId peer) { workers_.erase(peer); }
   Worker* Find(PeerId peer);
+  std::optional<PeerId> PeerOf(uint64_t id) const;
   const std::map<PeerId, Worker>& workers() const { return workers_; }
   int64_t size() const { return std::ssize(workers_); }
 

@@ -24,6 +24,7 @@ class Dealer {
   void RemoveAll();
   const Seat* Find(uint64_t worker) const;
   std::vector<Seat> seats() const;
+  size_t size() const { return hands_.size(); }
   bool empty() const { return hands_.empty(); }
 
   // Returns whether the push is the next of its seat.

@@ -19,6 +19,7 @@ Status Shard::Fold(const Push& push) {
     return Failed("it pushed with share {} and rate {}", push.share, push.rate);
   }
   WEIR_TRY(store_->Decode(index_, Bytes(push.payload)));
+  if (push.ratio != 0) WEIR_TRY(store_->SetRatio(push.ratio));
   store_->Apply(index_, gradients ? &BlockArrays::gradient : &BlockArrays::residual);
   folded_ = true;
   share_ += push.share;

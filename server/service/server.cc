@@ -9,6 +9,7 @@
 #include "common/protocol/ending.h"
 #include "common/report/output_folder.h"
 #include "common/report/status_text.h"
+#include "common/report/trace.h"
 #include "common/rpc/control.h"
 #include "common/rpc/listener.h"
 #include "common/rpc/security.h"
@@ -44,6 +45,9 @@ std::vector<Metric> JobMetrics(const JobStatus& status) {
        real(status.failed_checkpoints)},
       {"weir_unsaved_samples", "Samples trained on since the last checkpoint.",
        real(std::max<int64_t>(status.samples - status.checkpoint_samples.value_or(0), 0))}};
+  if (status.auto_ratio)
+    metrics.push_back({"weir_auto_ratio", "The ratio that compression.ratio: auto has chosen.",
+                       *status.auto_ratio});
   if (status.test_loss)
     metrics.push_back({"weir_test_loss", "Latest test loss.", *status.test_loss});
   if (status.test_accuracy)
@@ -67,6 +71,9 @@ class Server final : private Queries {
   Status Open() {
     const Address listen = options_.listen.value_or(job_.cluster.servers[options_.shard]);
     WEIR_TRY(CheckSecurity(job_, listen));
+    if (!options_.trace.empty()) {
+      WEIR_ASSIGN(trace_, Trace::Open(options_.trace, fmt::format("shard {}", options_.shard)));
+    }
     WEIR_TRY(AwaitName(job_, listen));
     WEIR_ASSIGN(listener_, Listener::Start(job_, listen, hub_, *this));
     WEIR_ASSIGN(metrics_, MetricsServer::Start(options_.metrics));
@@ -88,14 +95,18 @@ class Server final : private Queries {
 
   Status Serve() {
     node_->Tick(Now());
-    for (double next_tick = 0; !node_->outcome(); Act()) {
+    for (double next_tick = 0; !node_->outcome();) {
       const std::optional<Envelope> envelope = hub_.Receive(kTickSeconds);
       const double now = Now();
       if (LeaveRequested()) node_->Leave();
       if (envelope) node_->Handle(*envelope, now);
       if (Coordinator* coordinator = node_->coordinator()) Direct(*coordinator, now);
       if (!envelope || now >= next_tick) node_->Tick(now);
+      const char* work = Act()                                                         ? "publish"
+                         : envelope && std::holds_alternative<Push>(envelope->message) ? "fold"
+                                                                                       : "other";
       busy_seconds_ += Now() - now;
+      if (trace_) trace_->Span(work, Now() - now);
       if (now < next_tick) continue;
       next_tick = now + kTickSeconds;
       Observe(now);
@@ -117,8 +128,8 @@ class Server final : private Queries {
   }
 
   // Files come first: peers hear of the start when the old ones have gone, and of the end when the
-  // summary is there.
-  void Act() {
+  // summary is there. Returns whether it has sent an update.
+  bool Act() {
     const Outbox outbox = node_->TakeOutbox();
     if (!begun_ && node_->shard().charter()) {
       begun_ = true;
@@ -126,13 +137,18 @@ class Server final : private Queries {
       if (output_) Warn(output_->Begin(node_->coordinator()->founder().continues()));
       LogInfo("the job has started");
     }
-    for (const Outbox::Note& note : outbox.notes)
+    for (const Outbox::Note& note : outbox.notes) {
       LogLine(note.warning ? LogLevel::kWarning : LogLevel::kInfo, note.text);
+      if (trace_) trace_->Mark(note.text);
+    }
     for (const std::string& line : outbox.history) Warn(output_.value().AppendHistory(line));
     const std::optional<Status>& outcome = node_->outcome();
     if (outcome && output_ && node_->coordinator()->started() && !IsReplacement(*outcome))
       Warn(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
     for (const Envelope& envelope : outbox.messages) hub_.Send(envelope);
+    return std::ranges::any_of(outbox.messages, [](const Envelope& sent) {
+      return std::holds_alternative<Update>(sent.message);
+    });
   }
 
   void Direct(Coordinator& coordinator, double now) {
@@ -202,6 +218,7 @@ class Server final : private Queries {
   Hub hub_;
   Errands errands_;
   Shelf shelf_;
+  std::unique_ptr<Trace> trace_;
   std::unique_ptr<Node> node_;
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<MetricsServer> metrics_;

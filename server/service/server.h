@@ -12,6 +12,7 @@ struct ServerOptions {
   int threads = 0;                // 0: one for each usable core
   std::optional<Address> listen;  // instead of the shard's entry in cluster.servers
   Address metrics;
+  std::string trace;  // empty: none
   bool restart = false;
   bool cold = false;  // no daemon of an earlier run is alive, so none is waited for
 };

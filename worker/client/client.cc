@@ -137,6 +137,7 @@ Status Client::OnUpdate(int shard, const Update& update, double now) {
   if (shard == 0 && subscriptions_[0].version().era == memory_.era) {
     memory_.position = std::max(memory_.position, update.position);
     if (update.course) memory_.course = *update.course;
+    if (update.ratio != 0) WEIR_TRY(replica_.store().SetRatio(ratio_ = update.ratio));
     if (update.totals) memory_.totals = *update.totals, totals_time_ = now;
   }
   if (update.ticket != ticket_ || !plan_) return OkStatus();

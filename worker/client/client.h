@@ -121,6 +121,7 @@ class Client {
   Status Release(const Lease& lease, const double* loss, Push& push,
                  std::vector<Payload>& payloads);
   void NoteSkip(Push& push, const std::string& warning);
+  float Overhead();
   Status Send(Push push, std::vector<Payload> payloads, double now);
 
   const Job& job_;
@@ -160,6 +161,8 @@ class Client {
   bool rests_ = false;
   bool closed_ = false;
   float share_ = 1;  // of its last step
+  float ratio_ = 0;  // the coordinator's choice, if it makes one
+  TimeSplit seconds_at_push_;
 
   std::optional<Lease> current_;
   bool evaluating_ = false;  // for the final mark

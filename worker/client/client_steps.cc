@@ -123,15 +123,25 @@ void Client::NoteSkip(Push& push, const std::string& warning) {
   if (skips_in_a_row_++ == 0) notes_.warnings.push_back(warning);
 }
 
+float Client::Overhead() {
+  const TimeSplit& now = report_.seconds;
+  const TimeSplit then = std::exchange(seconds_at_push_, now);
+  const double own = now.data + now.compute - then.data - then.compute;
+  return static_cast<float>((now.encode + now.wait - then.encode - then.wait) /
+                            std::max(own, 1e-6));
+}
+
 Status Client::Send(Push push, std::vector<Payload> payloads, double now) {
   ++step_;
+  push.ratio = ratio_;
+  if (ratio_ != 0) push.overhead = Overhead();
   // The other shards must know of every seat that this step depends on before they fold it.
   const bool forward = std::exchange(forwarded_, memory_.roster.version) != memory_.roster.version;
   for (PeerId shard = 0; shard < payloads.size(); ++shard) {
     if (forward && shard != 0) outbox_.push_back({shard, memory_.roster});
     push.payload = std::move(payloads[shard]);
     outbox_.push_back({shard, push});
-    push.seconds = 0;
+    push.seconds = push.overhead = 0;
     push.used.clear();
   }
   if (skips_in_a_row_ >= kMostSkipsInARow)

@@ -15,6 +15,8 @@ struct TensorView {
   float* gradient;
 };
 
+enum class Activity : uint8_t { kData, kCompute, kEvaluate, kRelease, kApply, kWait };
+
 // The order of calls is (BeginStep, GradientReady for each tensor, FinishStep) until BeginStep
 // returns no lease, then Close. After any failure, only Close. One thread makes all of them.
 class Exchange {
@@ -44,8 +46,8 @@ class Exchange {
   // Tells the job how this worker ended. After a failure the job goes on without it.
   virtual Status Close(const Status& outcome) = 0;
 
-  // The exchange adds to `encode` and `wait`, and the training loop to the rest.
-  virtual TimeSplit& seconds() = 0;
+  // Says what the worker has just spent time on. The exchange counts its own.
+  virtual void Spend(Activity activity, double seconds) = 0;
 };
 
 }  // namespace weir

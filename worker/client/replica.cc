@@ -12,8 +12,7 @@ StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Devi
   WEIR_ASSIGN(replica.gradient_squares_, device.Allocate<double>(1));
   const std::span<const Block> blocks = replica.store_->blocks();
   for (size_t tensor = 0; tensor < manifest.tensors.size(); ++tensor) {
-    replica.first_blocks_.push_back(std::ranges::lower_bound(blocks, tensor, {}, &Block::tensor) -
-                                    blocks.begin());
+    replica.first_blocks_.push_back(FirstBlockOf(blocks, tensor));
     replica.tensor_sizes_.push_back(manifest.tensors[tensor].size());
   }
   replica.in_flight_.resize(job.cluster.shards);

@@ -38,7 +38,7 @@ Status ShardExchange::Await(const std::function<StatusOr<bool>()>& advance) {
     Stopwatch watch;
     const StatusOr<bool> done = advance();
     Flush();
-    if (has_stepped_) seconds().encode += watch.Lap();
+    Spend(Activity::kRelease, watch.Lap());
     if (!done.ok()) return done.status();
     if (client_.state() == State::kEnded) Observe().IgnoreError();  // it is too late to leave
     if (*done) return OkStatus();
@@ -55,15 +55,14 @@ StatusOr<bool> ShardExchange::Receive(double wait) {
   }
   Flush();
   const std::optional<Envelope> envelope = transport_.Receive(wait);
-  const double waited = watch.Lap();
-  if (has_stepped_) seconds().wait += waited;
+  Spend(Activity::kWait, watch.Lap());
   if (!envelope) return false;
   const Traffic traffic = transport_.traffic();
   client_.report().bytes_pushed = traffic.sent;
   client_.report().bytes_pulled = traffic.received;
   WEIR_TRY(client_.Handle(*envelope, Now()));
   Flush();
-  if (has_stepped_) seconds().encode += watch.Lap();
+  Spend(Activity::kApply, watch.Lap());
   return true;
 }
 
@@ -72,9 +71,24 @@ Status ShardExchange::FinishStep(const double* loss) {
   WEIR_TRY(client_.FinishStep(loss, Now()));
   Flush();
   const double computing = loss != nullptr ? client_.replica().stats().sums.queued_seconds : 0;
-  seconds().compute += computing;
-  seconds().encode += watch.Lap() - computing;
+  const double releasing = watch.Lap() - computing;
+  client_.report().seconds.compute += computing;
+  if (trace_ != nullptr) trace_->Span("compute", computing, releasing);
+  Spend(Activity::kRelease, releasing);
   return Observe();
+}
+
+void ShardExchange::Spend(Activity activity, double seconds) {
+  constexpr std::array<std::pair<const char*, double TimeSplit::*>, 6> kAccounts = {
+      {{"data", &TimeSplit::data},
+       {"compute", &TimeSplit::compute},
+       {"evaluate", &TimeSplit::compute},
+       {"release", &TimeSplit::encode},
+       {"apply", &TimeSplit::encode},
+       {"wait", &TimeSplit::wait}}};
+  const auto& [name, account] = kAccounts.at(static_cast<size_t>(activity));
+  if (has_stepped_) client_.report().seconds.*account += seconds;
+  if (trace_ != nullptr) trace_->Span(name, seconds);
 }
 
 Status ShardExchange::StillWorking() {

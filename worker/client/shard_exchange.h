@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "common/protocol/transport.h"
+#include "common/report/trace.h"
 #include "worker/client/client.h"
 #include "worker/client/exchange.h"
 
@@ -16,9 +17,14 @@ class ShardExchange final : public Exchange {
   // worker leave.
   using Observer = std::function<bool(const Client& client, const TrainingMeasures& measures)>;
 
-  // `job`, `client` and `transport` must outlive the exchange.
-  ShardExchange(const Job& job, Client& client, Transport& transport, Observer observer = nullptr)
-      : job_(job), client_(client), transport_(transport), observer_(std::move(observer)) {}
+  // `job`, `client`, `transport` and `trace`, which may be null, must outlive the exchange.
+  ShardExchange(const Job& job, Client& client, Transport& transport, Observer observer = nullptr,
+                Trace* trace = nullptr)
+      : job_(job),
+        client_(client),
+        transport_(transport),
+        observer_(std::move(observer)),
+        trace_(trace) {}
 
   TensorView tensor(size_t index) override { return client_.replica().tensor(index); }
   StatusOr<std::optional<Lease>> BeginStep() override;
@@ -28,7 +34,7 @@ class ShardExchange final : public Exchange {
   Status StillWorking() override;
   void ReportScore(double loss, std::optional<double> accuracy) override;
   Status Close(const Status& outcome) override;
-  TimeSplit& seconds() override { return client_.report().seconds; }
+  void Spend(Activity activity, double seconds) override;
 
   // For an owner that drives the client itself. Await handles messages until `advance`, which is
   // called whenever no more are waiting, returns true.
@@ -46,6 +52,7 @@ class ShardExchange final : public Exchange {
   Client& client_;
   Transport& transport_;
   Observer observer_;
+  Trace* trace_;
   bool has_stepped_ = false;
 
   double next_tick_ = 0;

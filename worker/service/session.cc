@@ -48,7 +48,7 @@ Status Session::Close() {
 Status Session::Await() {
   if (outcome_) return *outcome_;
   ShardExchange& exchange = station_->exchange();
-  if (outside_) exchange.seconds().compute += outside_->Lap();
+  if (outside_) exchange.Spend(Activity::kCompute, outside_->Lap());
   Status outcome = exchange.Await([this] { return script_.value().Advance(Now()); });
   if (outside_) outside_->Lap();
   if (outcome.ok() && client().state() != Client::State::kEnded) return outcome;

@@ -24,15 +24,18 @@ std::filesystem::path Normal(const std::string& folder) {
 StatusOr<std::unique_ptr<Station>> Station::Open(const Job& job, const StationOptions& options) {
   WEIR_TRY(CheckSecurity(job));
   std::unique_ptr<Station> station(new Station(job, options));
+  std::string& name = station->options_.name;
+  if (name.empty()) name = fmt::format("{}-{}", HostName(), getpid());
+  if (!options.trace.empty()) {
+    WEIR_ASSIGN(station->trace_, Trace::Open(options.trace, "worker " + name));
+  }
   WEIR_ASSIGN(station->metrics_, MetricsServer::Start(options.metrics));
   return station;
 }
 
 Status Station::Connect(const Manifest& manifest, Device& device, std::span<float* const> tensors,
                         std::function<bool()> must_leave) {
-  const Identity identity{
-      options_.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : options_.name,
-      HostName(), device.name(), metrics_->address().ToString()};
+  const Identity identity{options_.name, HostName(), device.name(), metrics_->address().ToString()};
   if (const std::string& folder = options_.state_dir; !folder.empty()) {
     if (Normal(folder) == Normal(OutputFolder::CheckpointsPath(job_.output)))
       return Invalid("--state-dir: {} is where shard 0 keeps its checkpoints", folder);
@@ -53,7 +56,8 @@ Status Station::Connect(const Manifest& manifest, Device& device, std::span<floa
       [this, must_leave = std::move(must_leave)](const Client&, const TrainingMeasures& measures) {
         Observe(measures);
         return !must_leave();
-      });
+      },
+      trace_.get());
   return OkStatus();
 }
 
@@ -71,6 +75,9 @@ void Station::Observe(const TrainingMeasures& measures) {
   }
 }
 
-void Station::Disconnect() { hub_.value().Close(kFarewellSeconds); }
+void Station::Disconnect() {
+  hub_.value().Close(kFarewellSeconds);
+  if (trace_) trace_->Flush();
+}
 
 }  // namespace weir

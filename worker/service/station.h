@@ -10,6 +10,7 @@ struct StationOptions {
   std::string name;  // empty: the host's name and the process id
   Address metrics;
   std::string state_dir;  // empty: its own state is not saved
+  std::string trace;      // empty: none
 };
 
 // What every worker process has, whoever trains in it: a client on gRPC, its metrics and its state
@@ -40,6 +41,7 @@ class Station {
   Descriptor lock_;
   Errands errands_;
   std::optional<StateDir> state_dir_;
+  std::unique_ptr<Trace> trace_;
   std::unique_ptr<Client> client_;
   std::optional<Hub> hub_;
   std::optional<ShardExchange> exchange_;

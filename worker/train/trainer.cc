@@ -38,11 +38,11 @@ class Trainer {
   const double* TakeGradient(const Lease& lease) {
     Stopwatch watch;
     const Batch& batch = batches_.Take(lease, exchange_.NextLease());
-    exchange_.seconds().data += watch.Lap();
+    exchange_.Spend(Activity::kData, watch.Lap());
     if (batch.rows == 0) return nullptr;
     const auto ready = [this](size_t tensor) { exchange_.GradientReady(tensor); };
     const double* loss = network_.Train(batch, lease.begin, weights_, gradients_, ready);
-    exchange_.seconds().compute += watch.Lap();
+    exchange_.Spend(Activity::kCompute, watch.Lap());
     return loss;
   }
 
@@ -54,7 +54,7 @@ class Trainer {
                          [this] { return exchange_.StillWorking(); }));
     if (!std::isfinite(score.loss)) return Diverged("the test loss is not finite");
     exchange_.ReportScore(score.loss, score.accuracy);
-    exchange_.seconds().compute += watch.Lap();
+    exchange_.Spend(Activity::kEvaluate, watch.Lap());
     return OkStatus();
   }
 

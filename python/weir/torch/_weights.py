@@ -1,5 +1,6 @@
 """A model's `state_dict` as the client sees it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from itertools import pairwise
 
 import torch
 
+from weir import _core
 from weir._errors import JobError
 from weir.torch._mirrors import BitsMirror, Place, ValueMirror
 
@@ -74,11 +76,26 @@ def _refuse_overlaps(entries: Iterable[Entry]) -> None:
             raise JobError(f"{name} and {other} share memory in different shapes; tie one tensor")
 
 
+def _plainly_finite(tensor: torch.Tensor) -> bool:
+    """On one thread, the client's loop reads memory faster than PyTorch's sum."""
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.is_cpu
+        and tensor.dtype == torch.float32
+        and tensor.layout == torch.strided
+        and tensor.is_contiguous()
+        and torch.get_num_threads() == 1
+        and math.isfinite(_core.sum_squares(tensor.data_ptr(), tensor.numel()))
+    )
+
+
 def all_finite(tensors: Iterable[torch.Tensor]) -> bool:
     """One read of each tensor, and one wait for each device: a sum keeps NaN and infinity."""
     sums = defaultdict(list)
     for tensor in tensors:
         values = tensor.detach().coalesce().values() if tensor.is_sparse else tensor.detach()
+        if _plainly_finite(values):
+            continue
         wide = torch.float32 if values.dtype == torch.float16 else None
         sums[values.device, values.dtype].append(values.sum(dtype=wide))
     return all(bool(torch.stack(each).isfinite().all()) for each in sums.values())

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/protocol/messages.h"
+
+namespace weir {
+
+// Chooses the ratio for `compression.ratio: auto`: the lowest at which the messages' size costs
+// the workers no more than kBudget of a step.
+//
+// A push says how much time its worker spent on the exchange for each second of computing. That
+// overhead is taken to be floor + cost / ratio. The floor is what no compression removes: round
+// trips and the dense pass. A stretch at another ratio now and then tells the two apart.
+class Governor {
+ public:
+  static constexpr double kBudget = 0.06;
+
+  // `job` must outlive the governor.
+  explicit Governor(const Job& job);
+
+  // For the workers' next pushes.
+  float ratio() const { return probe_ ? probe_->ratio : ratio_; }
+  // The same without the stretches that only measure.
+  double settled_ratio() const { return ratio_; }
+  // compression.max_ratio is far too low for the link.
+  bool overwhelmed() const { return overwhelmed_; }
+
+  void Record(const Push& push, size_t seats, double now);
+
+ private:
+  struct Probe {
+    float ratio;
+    double overhead_before;
+  };
+
+  double TypicalOverhead(size_t seats);
+  void AfterStretch(double overhead);
+  void AfterProbe(const Probe& probe, double overhead);
+  // The part of an overhead that is due to size, in budgets.
+  double Excess(double overhead) const;
+  void Scale(double factor);
+
+  const Job& job_;
+  float ratio_;
+  std::optional<Probe> probe_;
+  std::optional<double> floor_;
+  int stretches_ = 0;  // since the last probe
+  bool overwhelmed_ = false;
+
+  // The present stretch.
+  int64_t unsettled_ = 0;  // pushes whose overhead is still that of an earlier ratio
+  double began_ = 0;
+  std::vector<float> overheads_;
+};
+
+}  // namespace weir
