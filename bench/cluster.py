@@ -27,8 +27,9 @@ class Cluster:
         self, job: Path, folder: Path, shards: int, workers: int, settings: Mapping[str, object]
     ) -> None:
         self.folder = folder
+        self.addresses = free_addresses(shards)
         self.settings = {
-            "cluster.servers": free_addresses(shards),
+            "cluster.servers": self.addresses,
             "cluster.workers": workers,
             "training.threads": 1,
             "output": "out",

@@ -1,36 +1,78 @@
 """Hosts on one machine: network namespaces joined by a bridge. Needs root and iproute2."""
 
-import json
+import ctypes
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+
+
+def _run(*words: str) -> str:
+    done = subprocess.run(words, capture_output=True, text=True, timeout=60)
+    if done.returncode != 0:
+        raise OSError(f"{' '.join(words)}: {done.stderr.strip()}")
+    return done.stdout
 
 
 def _ip(*words: str) -> str:
-    return subprocess.run(["ip", *words], check=True, capture_output=True, text=True).stdout
+    return _run("ip", *words)
 
 
 @dataclass(frozen=True)
 class Host:
     namespace: str
     address: str
+    switch: str
+    port: str
 
     @property
     def prefix(self) -> list[str]:
         """Runs the command that follows on this host."""
         return ["ip", "netns", "exec", self.namespace]
 
+    @property
+    def _handle(self) -> Path:
+        return Path("/run/netns", self.namespace)
+
+    def enter(self) -> None:
+        """Moves the calling thread here."""
+        with self._handle.open() as handle:
+            if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), 0) != 0:
+                raise OSError(ctypes.get_errno(), f"cannot enter {self.namespace}")
+
     def traffic(self) -> tuple[int, int]:
         """Bytes sent and received by the host's interface, Ethernet headers included."""
-        link = json.loads(_ip("-n", self.namespace, "-j", "-s", "link", "show", "eth0"))[0]
-        return link["stats64"]["tx"]["bytes"], link["stats64"]["rx"]["bytes"]
+        table = Path("/proc/thread-self/net/dev")
+        here = self._handle.samefile("/proc/thread-self/ns/net")
+        text = table.read_text() if here else _run(*self.prefix, "cat", str(table))
+        counters = text.partition("eth0:")[2].split()
+        return int(counters[8]), int(counters[0])
+
+
+def shape(made: Iterable[Host], bits_per_second: float) -> None:
+    """Limits each host's link in both directions, or with 0 frees it."""
+    burst = max(bits_per_second / 8 * 1e-3, 3100)  # a millisecond's bytes, or two packets
+    bucket = ["tbf", "rate", f"{bits_per_second:.0f}", "burst", f"{burst:.0f}", "latency", "100ms"]
+    queue = bucket if bits_per_second else ["noqueue"]
+    for host in made:
+        for namespace, device in ((host.namespace, "eth0"), (host.switch, host.port)):
+            _run("tc", "-n", namespace, "qdisc", "replace", "dev", device, "root", *queue)
+
+
+def describe_link(bits_per_second: float) -> str:
+    if bits_per_second >= 1e9:
+        return f"{bits_per_second / 1e9:g} Gbit/s"
+    return f"{bits_per_second / 1e6:g} Mbit/s" if bits_per_second else "Unshaped"
 
 
 @contextmanager
-def hosts(count: int) -> Iterator[list[Host]]:
-    """Their network is closed: nothing leads from it to this machine's own or beyond."""
+def hosts(count: int, single_segments: bool = True) -> Iterator[list[Host]]:
+    """Their network is closed: nothing leads from it to this machine's own or beyond.
+
+    With `single_segments` the counters see every header that a wire would carry, at a cost in CPU
+    time that a real card would save."""
     with ExitStack() as cleanup:
 
         def namespace(role: str) -> str:
@@ -41,13 +83,15 @@ def hosts(count: int) -> Iterator[list[Host]]:
 
         switch = namespace("switch")
         _ip("-n", switch, "link", "add", "bridge0", "up", "type", "bridge")
-        made = [Host(namespace(str(i)), f"10.77.0.{i + 1}") for i in range(count)]
-        for i, host in enumerate(made):
+        made = [
+            Host(namespace(str(i)), f"10.77.0.{i + 1}", switch, f"port{i}") for i in range(count)
+        ]
+        for host in made:
             peer = ["peer", "name", "eth0", "netns", host.namespace]
-            _ip("-n", switch, "link", "add", f"port{i}", "type", "veth", *peer)
-            _ip("-n", switch, "link", "set", f"port{i}", "master", "bridge0", "up")
+            _ip("-n", switch, "link", "add", host.port, "type", "veth", *peer)
+            _ip("-n", switch, "link", "set", host.port, "master", "bridge0", "up")
             _ip("-n", host.namespace, "address", "add", f"{host.address}/24", "dev", "eth0")
-            # One segment a packet, so that the counters see every header that a wire would carry.
-            _ip("-n", host.namespace, "link", "set", "eth0", "gso_max_segs", "1", "up")
+            segments = ["gso_max_segs", "1"] if single_segments else []
+            _ip("-n", host.namespace, "link", "set", "eth0", *segments, "up")
             _ip("-n", host.namespace, "link", "set", "lo", "up")
         yield made

@@ -11,11 +11,11 @@ target_compile_options(weir_device_suite PUBLIC -O1)  # the tests' own code; it 
 
 add_executable(weir_tests
   sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc support/memory_disk.cc support/test_device.cc
-  blocks_test.cc chaos_test.cc checkpoint_test.cc codec_test.cc data_test.cc instruction_sets_test.cc job_test.cc membership_test.cc protocol_test.cc
-  script_test.cc training_test.cc)
+  blocks_test.cc chaos_test.cc checkpoint_test.cc codec_test.cc data_test.cc governor_test.cc
+  instruction_sets_test.cc job_test.cc membership_test.cc products_test.cc protocol_test.cc script_test.cc training_test.cc)
 target_link_libraries(weir_tests PRIVATE weir_device_suite)
 
-foreach(tag blocks chaos checkpoint codec data device instruction_sets job membership protocol script training)
+foreach(tag blocks chaos checkpoint codec data device governor instruction_sets job membership products protocol script training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
   set_tests_properties(${tag} PROPERTIES TIMEOUT 600)
 endforeach()

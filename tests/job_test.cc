@@ -46,7 +46,9 @@ TEST_CASE("a mistake in the file is named with its line, key and cause", "[job]"
       {"consistency: {mode: asynch}",
        "3: consistency.mode: unknown value 'asynch'; did you mean 'async'?"},
       {"compression: {ratio: [1]}",
-       "3: compression.ratio: expected a number from 1 to 1000000, found a list"},
+       "3: compression.ratio: expected auto or a number from 1 to 1000000, found a list"},
+      {"compression: {ratio: auto, max_ratio: 5}",
+       "3: compression.max_ratio: expected a number from 10"},
       {"cluster: {servers: [a]}", "3: cluster.servers.0: 'a' is not HOST:PORT"},
       {"cluster: {servers: ['a:1', 'a:1']}", "3: cluster.servers.1: a:1 is listed twice"},
       {"cluster: {servers: 'a:1'}", "3: cluster.servers: expected a count, or a list"},
@@ -153,8 +155,8 @@ TEST_CASE("peers may differ in paths and threads, and in nothing that shapes tra
   CHECK(difference("seed=1") == "seed is 1, but the server has 0");
   for (const char* other :
        {"training.optimizer.lr=1", "training.schedule.type=cosine", "training.clip_norm=1",
-        "compression.ratio=7", "consistency.mode=ssp", "model.loss=mse", "cluster.servers=1",
-        "model.layers.0.dense.activation=tanh", "data.normalize=global"}) {
+        "compression.ratio=7", "compression.ratio=auto", "consistency.mode=ssp", "model.loss=mse",
+        "cluster.servers=1", "model.layers.0.dense.activation=tanh", "data.normalize=global"}) {
     CHECK_FALSE(difference(other).empty());
   }
 }

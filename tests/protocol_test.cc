@@ -32,7 +32,8 @@ TEST_CASE("any job uses every sample once an epoch, keeps its bound, and ends wi
   Simulation simulation = Simulate(
       {pick("consistency",
             {"{mode: sync}", "{mode: async}", "{mode: ssp}", "{mode: ssp, staleness: 0}"}),
-       pick("compression", {"{ratio: 50}", "{threshold: 0.05}", "{type: bf16}", "{type: none}"}),
+       pick("compression",
+            {"{ratio: 50}", "{ratio: auto}", "{threshold: 0.05}", "{type: bf16}", "{type: none}"}),
        pick("training.optimizer.placement", {"worker", "shard"}),
        pick("cluster.servers", {"1", "2", "6"}), pick("cluster.workers", {"1", "2", "3", "7"}),
        "training.epochs=3"},

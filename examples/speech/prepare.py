@@ -49,14 +49,15 @@ def read_samples(name: str, content: bytes) -> Floats:
         raise ValueError(f"{name} is not a PCM WAV file") from error
     if form != (RATE, 1, 2):
         raise ValueError(f"{name} is not 16-bit mono at {RATE} Hz")
-    return np.frombuffer(data, "<i2", len(data) // 2) / np.float32(32768)
+    return (np.frombuffer(data, "<i2", len(data) // 2) / 32768).astype(np.float32)
 
 
 def mel_filters() -> Floats:
     """Triangles, evenly spaced on the mel scale: frequencies x bands."""
     mels = np.log1p(np.fft.rfftfreq(FFT, 1 / RATE) / 700)
     centres, width = np.linspace(mels[0], mels[-1], BANDS + 2, retstep=True)
-    return np.float32(1) - np.minimum(abs(mels[:, None] - centres[1:-1]) / width, 1, dtype="f4")
+    filters: Floats = 1 - np.minimum(abs(mels[:, None] - centres[1:-1]) / width, 1, dtype="f4")
+    return filters
 
 
 def spliced_frames(samples: Floats, filters: Floats) -> Floats:

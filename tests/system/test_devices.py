@@ -1,6 +1,7 @@
 """Choosing a device, and the self-test."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -40,9 +41,12 @@ def test_an_old_driver_is_named_and_auto_takes_the_cpu(project, monkeypatch):
     assert "using the CPU, not a GPU: " + cause in done.stderr
 
 
-def test_a_cpu_computes_every_precision_in_float32(project):
+def test_a_cpu_trains_in_bfloat16_if_it_can_and_otherwise_says_so(project):
     exact = project.json("run", "job.yaml", "--device", "cpu")
     settings = {"training.precision": "bf16"}
-    loose = project.json("run", "job.yaml", "--device", "cpu", "--restart", settings=settings)
+    done = project.weir("run", "job.yaml", "--device", "cpu", "--restart", settings=settings)
+    loose = project.summary()
+    native = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    assert ("this CPU has no bfloat16 products" in done.stderr) != native
     assert loose["train_loss"] == pytest.approx(exact["train_loss"], rel=0.1)
-    assert loose["test_loss"] == exact["test_loss"]
+    assert (loose["test_loss"] == exact["test_loss"]) != native

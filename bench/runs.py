@@ -1,0 +1,86 @@
+"""Runs of Weir's built-in workers on hosts of their own, and what is measured of any run."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness import BIN, Process, set_options
+from namespaces import Host
+
+Settings = Mapping[str, object]
+
+
+@dataclass
+class Result:
+    samples_per_second: float
+    # Bytes a step on the last worker's interface.
+    sent: float = 0
+    received: float = 0
+    scores: list[tuple[float, float]] = field(default_factory=list)  # seconds, test accuracy
+    summary: dict[str, Any] = field(default_factory=dict)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def accuracy(self) -> float:
+        return self.scores[-1][1]
+
+    def seconds_to(self, accuracy: float) -> float:
+        return next((seconds for seconds, got in self.scores if got >= accuracy), float("inf"))
+
+
+def cluster_settings(shards: Sequence[Host], workers: int) -> dict[str, object]:
+    return {
+        "cluster.servers": [f"{host.address}:{7070 + i}" for i, host in enumerate(shards)],
+        "cluster.workers": workers,
+        "security.mode": "none",
+        "output": "out",
+    }
+
+
+def read_result(output: Path) -> Result:
+    summary = json.loads((output / "summary.json").read_text())
+    history = list(map(json.loads, (output / "history.jsonl").read_text().splitlines()))
+    scored = [line for line in history if line["event"] == "evaluation"]
+    scores = [(line["train_seconds"], line["test_accuracy"]) for line in scored]
+    return Result(summary["samples_per_second"], 0, 0, scores, summary, history)
+
+
+def run_weir(
+    job: Path, settings: Settings, shards: Sequence[Host], workers: Sequence[Host]
+) -> Result:
+    """The bytes are those of the whole run, with its start and end, over its steps."""
+    all_settings = {**cluster_settings(shards, len(workers)), "training.threads": 1, **settings}
+    words = [job.resolve(), *set_options(all_settings)]
+    before = workers[-1].traffic()
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+
+        def start(command: list[object], host: Host) -> Process:
+            return stack.enter_context(Process(command, Path(name), host.prefix))
+
+        daemons = [
+            start(["server", *words, f"--shard={i}", "--threads=1"], host)
+            for i, host in enumerate(shards)
+        ]
+        daemons += [start(["worker", *words, "--device=cpu"], host) for host in workers]
+        for daemon in reversed(daemons):
+            daemon.succeed()
+        result = read_result(Path(name, "out"))
+    result.sent, result.received = (
+        (now - then) / result.summary["steps"]
+        for then, now in zip(before, workers[-1].traffic(), strict=True)
+    )
+    return result
+
+
+def run_alone(job: Path, settings: Settings, workers: int) -> Result:
+    """The limit: as many workers at once, each with its own model and no exchange."""
+    all_settings = {"cluster.workers": workers, "training.threads": 1, **settings}
+    words = [str(BIN / "alone"), str(job)]
+    words += [f"{key}={json.dumps(value)}" for key, value in all_settings.items()]
+    copies = [subprocess.Popen(words, stdout=subprocess.PIPE) for _ in range(workers)]
+    return Result(sum(float(copy.communicate(timeout=3600)[0]) for copy in copies))

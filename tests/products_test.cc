@@ -1,0 +1,136 @@
+// The CPU's three ways to multiply, against float64.
+#include <hwy/targets.h>
+
+#include <bit>
+
+#include "common/base/random.h"
+#include "tests/support/catch.h"
+#include "tests/support/fixtures.h"
+#include "worker/cpu/bf16_products.h"
+#include "worker/cpu/dense_products.h"
+#include "worker/cpu/layer_passes.h"
+#include "worker/cpu/sparse_passes.h"
+#include "worker/cpu/sparse_products.h"
+
+namespace weir {
+namespace {
+
+constexpr float kUntouched = 7;
+
+// Random factors with gaps between their rows, in one of the three forms that layers use.
+struct Case {
+  Case(int64_t m, int64_t n, int64_t k, int form, float density)
+      : a(RandomFloats((m + 3) * (k + 3), 1)),
+        b(RandomFloats((k + 5) * (n + 5), 2)),
+        c(m * (n + 2), kUntouched),
+        product{m,
+                n,
+                k,
+                {a.data(), (form == 1 ? m : k) + 3, form == 1},
+                {b.data(), (form == 2 ? k : n) + 5, form == 2},
+                c.data(),
+                n + 2} {
+    for (size_t i = 0; i < a.size(); ++i) a[i] = RandomUnit(3, i) < density ? a[i] : 0;
+  }
+
+  double Error(const std::function<float(float)>& round = std::identity()) const {
+    std::vector<double> expected(c.size(), kUntouched);
+    for (int64_t i = 0; i < product.m; ++i) {
+      for (int64_t j = 0; j < product.n; ++j) {
+        double& sum = expected[i * product.c_stride + j] = 0;
+        for (int64_t l = 0; l < product.k; ++l)
+          sum += double{round(*product.a.From(i, l).values)} * round(*product.b.From(l, j).values);
+      }
+    }
+    return Difference(c, expected);
+  }
+
+  std::vector<float> a;
+  std::vector<float> b;
+  std::vector<float> c;
+  Product product;
+};
+
+float AsBf16(float value) {
+  uint16_t bits = 0;
+  RoundToBf16(1, &value, &bits);
+  return std::bit_cast<float>(uint32_t{bits} << 16);
+}
+
+TEST_CASE("sparse products are right on every instruction set, and the same for any threads",
+          "[products]") {
+  const uint64_t seed = GENERATE(range(0, 18));
+  const auto draw = [&](int i, int most) {
+    return 1 + static_cast<int64_t>(RandomBits(seed, i) % most);
+  };
+  ThreadPool one(1);
+  ThreadPool three(3);
+  SparseProducts alone(one);
+  SparseProducts together(three);
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    hwy::GetChosenTarget().Update(target);
+    if (SparsePanel() == 0) continue;
+    Case test(draw(0, seed < 3 ? 600 : 70), draw(1, 5) * SparsePanel(), draw(2, 150),
+              static_cast<int>(seed % 3), static_cast<float>(seed % 5) / 4);
+    CAPTURE(seed, hwy::TargetName(target));
+    alone.Multiply(test.product);
+    CHECK(test.Error() < 2e-5);
+    const std::vector<float> first = test.c;
+    together.Multiply(test.product);
+    CHECK((test.c == first));
+  }
+  hwy::SetSupportedTargetsForTest(0);
+  if (SparsePanel() == 0) {
+    WARN("skipped: this CPU has no sparse products");
+    SUCCEED();
+  }
+}
+
+TEST_CASE("zeros are skipped only where they are many, and a NaN is never skipped", "[products]") {
+  CHECK(SparseProducts::Columns(Case(128, 300, 128, 0, 1).product) == 0);
+  CHECK(SparseProducts::Columns(Case(8, 300, 128, 0, 0).product) == 0);
+  if (SparsePanel() == 0) {
+    WARN("skipped: this CPU has no sparse products");
+    return;
+  }
+  Case test(128, 256, 128, 0, 0.5F);
+  CHECK(SparseProducts::Columns(test.product) == 256);
+  test.a[5] = NAN;
+  ThreadPool pool(1);
+  SparseProducts(pool).Multiply(test.product);
+  CHECK(std::ranges::count_if(test.c, [](float value) { return std::isnan(value); }) == 256);
+}
+
+TEST_CASE("dense and bfloat16 products are right across tile edges", "[products]") {
+  const int form = GENERATE(0, 1, 2);
+  const auto [m, n, k] =
+      GENERATE(std::array{1, 1, 1}, std::array{33, 290, 47}, std::array{301, 10, 64});
+  CAPTURE(form, m, n, k);
+  ThreadPool pool(2);
+  Case test(m, n, k, form, 1);
+  DenseProducts(pool).Multiply(test.product);
+  CHECK(test.Error() < 2e-5);
+  if (!Bf16Products::Possible()) {
+    WARN("skipped: oneDNN has no bfloat16 on this CPU");
+    return;
+  }
+  Bf16Products(pool).Multiply(test.product);
+  CHECK(test.Error(AsBf16) < 2e-5);
+}
+
+TEST_CASE("factors round to the nearest bfloat16, ties to even, and stay NaN", "[products]") {
+  const auto [in, out] = GENERATE(table<uint32_t, uint16_t>({{0x3f808000, 0x3f80},
+                                                             {0x3f818000, 0x3f82},
+                                                             {0xbf808001, 0xbf81},
+                                                             {0xff800000, 0xff80},
+                                                             {0x7f800001, 0x7fc0},
+                                                             {0xffffffff, 0x7fc0}}));
+  const std::vector<float> values(37, std::bit_cast<float>(in));
+  std::vector<uint16_t> rounded(values.size());
+  RoundToBf16(values.size(), values.data(), rounded.data());
+  CHECK(rounded == std::vector<uint16_t>(values.size(), out));
+}
+
+}  // namespace
+}  // namespace weir
