@@ -28,6 +28,14 @@ using Sums = std::array<hn::Vec<Wide>, kSparseGroup * kVectors>;
 
 int64_t SparsePanelFor() { return kPanel; }
 
+void CopyRowsFor(int64_t rows, int64_t width, const float* in, int64_t stride, float* out) {
+  const Wide d;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < width; i += kLanes)
+      hn::Store(hn::LoadU(d, in + row * stride + i), d, out + row * width + i);
+  }
+}
+
 void MarkNonzerosFor(int64_t rows, const float* a, uint64_t* marks) {
   const Wide d;
   for (int64_t i = 0; i < rows * kSparseDepth; i += kLanes) {
@@ -85,14 +93,22 @@ void AddSparseTileFor(const SparseTile tile) {
     for (size_t i = 0; i < sums.size(); ++i)
       sums[i] = tile.first ? hn::Zero(d) : hn::Load(d, stored + i * kLanes);
     AddPatterns<1>(a, tile.marks + row, tile.b, sums);
-#pragma GCC unroll 24
-    for (size_t i = 0; i < sums.size(); ++i) hn::Store(sums[i], d, stored + i * kLanes);
+#pragma GCC unroll 4
+    for (int64_t r = 0; r < kSparseGroup; ++r) {
+      float* out =
+          row + r < tile.out_rows ? tile.out + (row + r) * tile.out_stride : stored + r * kPanel;
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < kVectors; ++i)
+        hn::StoreU(sums[r * kVectors + i], d, out + i * kLanes);
+    }
   }
 }
 
 #else
 
 int64_t SparsePanelFor() { return 0; }
+void CopyRowsFor(int64_t /*rows*/, int64_t /*width*/, const float* /*in*/, int64_t /*stride*/,
+                 float* /*out*/) {}
 void MarkNonzerosFor(int64_t /*rows*/, const float* /*a*/, uint64_t* /*marks*/) {}
 void AddSparseTileFor(const SparseTile /*tile*/) {}
 
@@ -106,10 +122,15 @@ HWY_AFTER_NAMESPACE();
 namespace weir {
 
 HWY_EXPORT(SparsePanelFor);
+HWY_EXPORT(CopyRowsFor);
 HWY_EXPORT(MarkNonzerosFor);
 HWY_EXPORT(AddSparseTileFor);
 
 int64_t SparsePanel() { return HWY_DYNAMIC_DISPATCH(SparsePanelFor)(); }
+
+void CopyRows(int64_t rows, int64_t width, const float* in, int64_t stride, float* out) {
+  HWY_DYNAMIC_DISPATCH(CopyRowsFor)(rows, width, in, stride, out);
+}
 
 void MarkNonzeros(int64_t rows, const float* a, uint64_t* marks) {
   HWY_DYNAMIC_DISPATCH(MarkNonzerosFor)(rows, a, marks);

@@ -13,6 +13,9 @@ inline constexpr int64_t kSparseGroup = 3;
 // A few vectors, or 0 for an instruction set on which these loops do not pay.
 int64_t SparsePanel();
 
+// `width` is a multiple of 16, and `out` is aligned and without gaps.
+void CopyRows(int64_t rows, int64_t width, const float* in, int64_t stride, float* out);
+
 // For each row of kSparseDepth values, sets a bit for each that is not zero. A NaN is not.
 void MarkNonzeros(int64_t rows, const float* a, uint64_t* marks);
 
@@ -33,6 +36,10 @@ struct SparseTile {
   float* sums;
   bool first;  // the sums start from zero
   Ahead ahead;
+  // The first `out_rows` go here instead, as the last tile's do.
+  float* out;
+  int64_t out_stride;
+  int64_t out_rows;
 };
 void AddSparseTile(const SparseTile& tile);
 

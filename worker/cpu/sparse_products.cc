@@ -30,6 +30,7 @@ double SampledDensity(const Product& p) {
 // Puts a part of `factor` at `out`, by rows that are `pitch` apart.
 void CopyByRows(const Factor& factor, int64_t rows, int64_t columns, float* out, int64_t pitch) {
   if (factor.transposed) return Transpose(columns, rows, factor.values, factor.stride, out, pitch);
+  if (columns == pitch) return CopyRows(rows, columns, factor.values, factor.stride, out);
   for (int64_t row = 0; row < rows; ++row)
     std::copy_n(factor.values + row * factor.stride, columns, out + row * pitch);
 }
@@ -94,8 +95,8 @@ void SparseProducts::Multiply(const Product& p) {
         if (p.b.transposed) std::swap(ahead.rows, ahead.width);
       }
       const int64_t at = (band * tiles + tile) * height;
-      AddSparseTile({height, pieces + at * kSparseDepth, marks + at, b, sums, tile == 0, ahead});
-      if (tile + 1 == tiles) CopyByRows({sums, panel}, part.m, panel, c, part.c_stride);
+      AddSparseTile({height, pieces + at * kSparseDepth, marks + at, b, sums, tile == 0, ahead, c,
+                     part.c_stride, tile + 1 == tiles ? part.m : 0});
     }
   });
 }
