@@ -66,7 +66,7 @@ Status Run(const std::vector<std::string>& words) {
   Stopwatch watch;
   for (int64_t step = 0; step < plan.total_steps(); ++step) {
     network.Train(batches.Take(lease(step), lease(step + 1)), step * rows, model.weights,
-                  model.gradients, [](size_t /*tensor*/) {});
+                  model.gradients, [](auto...) {});
     const OptimizerStep change =
         MakeOptimizerStep(training.optimizer, step + 1, plan.RateAt(plan.PositionOf(step)));
     WEIR_TRY(

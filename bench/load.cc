@@ -41,7 +41,7 @@ StatusOr<Recording> Record(const Job& job, const JobData& data) {
   for (int64_t step = 0; step < kRecordedSteps; ++step) {
     const Lease lease{.begin = step * data.manifest.samples, .count = rows};
     const double* loss = network.Train(batches.Take(lease, std::nullopt), lease.begin, weights,
-                                       gradients, [](size_t /*tensor*/) {});
+                                       gradients, [](auto...) {});
     WEIR_ASSIGN(recording.emplace_back(), replica.Release(loss, 1, job.training.optimizer.lr));
     for (int shard = 0; shard < job.cluster.shards; ++shard) {
       WEIR_TRY(replica.Apply(shard, recording.back()[shard]));

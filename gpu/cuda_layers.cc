@@ -25,11 +25,12 @@ class CudaLayers final : public LayerKernels {
     LaunchActivate(activation, shape.rows * shape.units, y, bias, shape.units, y);
   }
 
-  void DenseWeightGradient(DenseShape shape, const float* x, const float* dy, float* d_weights,
-                           float* d_bias) override {
+  std::optional<double> DenseWeightGradient(DenseShape shape, const float* x, const float* dy,
+                                            float* d_weights, float* d_bias) override {
     Multiply(CUBLAS_OP_N, CUBLAS_OP_T, shape.inputs, shape.units, shape.rows, x, dy, d_weights,
              shape.precision);
     LaunchColumnSums(shape.rows, shape.units, dy, d_bias);
+    return std::nullopt;
   }
 
   void DenseInputGradient(DenseShape shape, const float* dy, const float* weights,

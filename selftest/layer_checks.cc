@@ -138,9 +138,10 @@ double GradientError(TrainingDevice& device, const ModelSpec& model) {
   Network network = Must(Network::Create(plain.spec, kInputs, 8, plain.seed, device));
   size_t next = weights.size();
   bool in_order = true;
-  const double* loss_sum = network.Train(batch, kPosition, weights, gradients, [&](size_t tensor) {
-    in_order = in_order && tensor == --next;
-  });
+  const double* loss_sum = network.Train(batch, kPosition, weights, gradients,
+                                         [&](size_t tensor, std::optional<double> /*squares*/) {
+                                           in_order = in_order && tensor == --next;
+                                         });
   std::vector<double> losses(2);
   device.device->Download(losses.data(), loss_sum, sizeof(double));
   losses[1] = Must(network.Evaluate(batch, weights)).loss;

@@ -52,8 +52,8 @@ TEST_CASE("auto spends its budget on size, whatever the round trip or the slowes
   CAPTURE(rounds.dense_seconds, rounds.latency, rounds.straggling);
   rounds.Run(100);
   const double speed = rounds.Run(300);
-  CHECK(speed > 0.93);
-  CHECK(speed < 0.965);
+  CHECK(speed > 0.94);
+  CHECK(speed < 0.975);
   CHECK_FALSE(rounds.governor.overwhelmed());
 }
 

@@ -6,11 +6,14 @@
 #include "common/base/random.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
+#include "worker/client/replica.h"
 #include "worker/cpu/bf16_products.h"
+#include "worker/cpu/cpu_layers.h"
 #include "worker/cpu/dense_products.h"
 #include "worker/cpu/layer_passes.h"
 #include "worker/cpu/sparse_passes.h"
 #include "worker/cpu/sparse_products.h"
+#include "worker/train/network.h"
 
 namespace weir {
 namespace {
@@ -74,10 +77,10 @@ TEST_CASE("sparse products are right on every instruction set, and the same for 
     Case test(draw(0, seed < 3 ? 600 : 70), draw(1, 5) * SparsePanel(), draw(2, 150),
               static_cast<int>(seed % 3), static_cast<float>(seed % 5) / 4);
     CAPTURE(seed, hwy::TargetName(target));
-    alone.Multiply(test.product);
+    const double squares = alone.Multiply(test.product);
     CHECK(test.Error() < 2e-5);
     const std::vector<float> first = test.c;
-    together.Multiply(test.product);
+    CHECK(together.Multiply(test.product) == squares);
     CHECK((test.c == first));
   }
   hwy::SetSupportedTargetsForTest(0);
@@ -100,6 +103,38 @@ TEST_CASE("zeros are skipped only where they are many, and a NaN is never skippe
   ThreadPool pool(1);
   SparseProducts(pool).Multiply(test.product);
   CHECK(std::ranges::count_if(test.c, [](float value) { return std::isnan(value); }) == 256);
+}
+
+TEST_CASE("a step's gradient norm is right, whichever products made the gradient", "[products]") {
+  const Job job =
+      SmallJob({"model.layers=[dense: {units: 150, activation: relu}, dense: {units: 140, "
+                "activation: relu}, dense: {units: 3}]"});
+  const JobData data = SmallData(job, 128);
+  TrainingDevice cpu = OpenCpu(2);
+  Replica replica = Must(Replica::Create(job, data.manifest, *cpu.device));
+  Network network = Must(Network::Create(job.model, data.train.inputs.width, 128, 0, cpu));
+  std::vector<const float*> weights;
+  std::vector<float*> gradients;
+  for (size_t i = 0; i < data.manifest.tensors.size(); ++i) {
+    weights.push_back(replica.tensor(i).weights);
+    gradients.push_back(replica.tensor(i).gradient);
+  }
+  Batch batch;
+  data.train.Gather(128, std::identity(), batch);
+  for (int step = 0; step < 2; ++step) {
+    double expected = 0;
+    int known = 0;
+    const double* loss =
+        network.Train(batch, 0, weights, gradients, [&](size_t i, std::optional<double> squares) {
+          for (const float value : std::span(gradients[i], data.manifest.tensors[i].size()))
+            expected += value * value;
+          known += squares ? 1 : 0;
+          replica.GradientReady(i, squares);
+        });
+    Must(replica.Release(loss, 1, 0.01));
+    CHECK(known == (SparsePanel() > 0 ? 1 : 0));
+    CHECK(std::abs(replica.stats().sums.gradient_squares / expected - 1) < 1e-5);
+  }
 }
 
 TEST_CASE("dense and bfloat16 products are right across tile edges", "[products]") {

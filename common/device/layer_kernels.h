@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "common/model/description.h"
 
@@ -39,8 +40,10 @@ class LayerKernels {
                      Activation activation, float* y) = 0;
 
   // Given dy, the gradient before the activation: d_weights = dy^T x, d_bias = dy's column sums.
-  virtual void DenseWeightGradient(DenseShape shape, const float* x, const float* dy,
-                                   float* d_weights, float* d_bias) = 0;
+  // Returns the sum of d_weights' squares if that has cost no reading and no wait.
+  virtual std::optional<double> DenseWeightGradient(DenseShape shape, const float* x,
+                                                    const float* dy, float* d_weights,
+                                                    float* d_bias) = 0;
 
   // dx = dy weights
   virtual void DenseInputGradient(DenseShape shape, const float* dy, const float* weights,

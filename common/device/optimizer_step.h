@@ -27,9 +27,11 @@ struct StepGuard {
   const double* loss = nullptr;
   double* gradient_squares = nullptr;  // set to zero afterwards
   double clip_norm = 0;                // if positive, replaces gradient_scale to keep this norm
+  double known_squares = 0;            // of the tensors that gradient_squares leaves out
 
   WEIR_ANY_DEVICE StepSums Read() const {
-    return {loss != nullptr ? *loss : 0, gradient_squares != nullptr ? *gradient_squares : 0};
+    return {loss != nullptr ? *loss : 0,
+            known_squares + (gradient_squares != nullptr ? *gradient_squares : 0)};
   }
 };
 

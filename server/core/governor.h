@@ -15,7 +15,7 @@ namespace weir {
 // trips and the dense pass. A stretch at another ratio now and then tells the two apart.
 class Governor {
  public:
-  static constexpr double kBudget = 0.06;
+  static constexpr double kBudget = 0.05;
 
   // `job` must outlive the governor.
   explicit Governor(const Job& job);

@@ -32,7 +32,8 @@ class Exchange {
   // The lease after the current one, if it is known, so that its batch can be prepared.
   virtual std::optional<Lease> NextLease() const = 0;
 
-  virtual void GradientReady(size_t tensor) = 0;
+  // With the sum of its squares, if that is known.
+  virtual void GradientReady(size_t tensor, std::optional<double> squares) = 0;
 
   // `loss` is the sum over the batch, on the device. This is the step's one wait for the device.
   // For a lease without samples, neither the loss nor a gradient is read.

@@ -31,7 +31,9 @@ TensorView Replica::tensor(size_t index) const {
 }
 
 // Summed now, while the gradient is still in cache.
-void Replica::GradientReady(size_t tensor) {
+void Replica::GradientReady(size_t tensor, std::optional<double> squares) {
+  known_squares_ += squares.value_or(0);
+  if (squares) return;
   device_->delta_kernels().AddSquares(this->tensor(tensor).gradient, tensor_sizes_[tensor],
                                       gradient_squares_.get(), nullptr);
 }
@@ -40,7 +42,8 @@ StatusOr<std::vector<Payload>> Replica::Release(const double* loss, float share,
   OptimizerStep step =
       optimizes() ? MakeOptimizerStep(training_.optimizer, optimizer_steps_ + 1, rate * share)
                   : PassGradient(share);
-  step.guard = {loss, gradient_squares_.get(), training_.clip_norm};
+  step.guard = {loss, gradient_squares_.get(), training_.clip_norm,
+                std::exchange(known_squares_, 0)};
   return Release(step);
 }
 

@@ -22,7 +22,7 @@ class Replica {
                                   std::span<float* const> tensors = {});
 
   TensorView tensor(size_t index) const;
-  void GradientReady(size_t tensor);
+  void GradientReady(size_t tensor, std::optional<double> squares = std::nullopt);
 
   // Turns the step's gradient into one payload for each shard. `loss` is on the device. If
   // stats().sums is then not finite, no state was touched and the payloads are empty.
@@ -96,6 +96,7 @@ class Replica {
   std::vector<size_t> first_blocks_;  // by tensor
   std::vector<size_t> tensor_sizes_;
   DeviceArray<double> gradient_squares_;
+  double known_squares_ = 0;
   std::vector<std::deque<Payload>> in_flight_;  // by shard, oldest first; within the window
   std::vector<Check> checks_;                   // by shard
   std::vector<std::pair<int, size_t>> mismatches_;

@@ -29,7 +29,9 @@ class ShardExchange final : public Exchange {
   TensorView tensor(size_t index) override { return client_.replica().tensor(index); }
   StatusOr<std::optional<Lease>> BeginStep() override;
   std::optional<Lease> NextLease() const override { return client_.NextLease(); }
-  void GradientReady(size_t tensor) override { client_.replica().GradientReady(tensor); }
+  void GradientReady(size_t tensor, std::optional<double> squares) override {
+    client_.replica().GradientReady(tensor, squares);
+  }
   Status FinishStep(const double* loss) override;
   Status StillWorking() override;
   void ReportScore(double loss, std::optional<double> accuracy) override;

@@ -62,15 +62,17 @@ class CpuLayers final : public LayerKernels {
     });
   }
 
-  void DenseWeightGradient(DenseShape shape, const float* x, const float* dy, float* d_weights,
-                           float* d_bias) override {
+  std::optional<double> DenseWeightGradient(DenseShape shape, const float* x, const float* dy,
+                                            float* d_weights, float* d_bias) override {
     const auto [rows, inputs, units, precision] = shape;
-    Multiply({units, inputs, rows, {dy, units, true}, {x, inputs}, d_weights, inputs}, precision);
+    const std::optional<double> squares = Multiply(
+        {units, inputs, rows, {dy, units, true}, {x, inputs}, d_weights, inputs}, precision);
     ForTiles(units, 8 * kTileSide, [&](int64_t unit, int64_t count) {
       std::fill_n(d_bias + unit, count, 0.0F);
       for (int64_t row = 0; row < shape.rows; ++row)
         AddValues({dy + row * shape.units + unit, static_cast<size_t>(count)}, 1, d_bias + unit);
     });
+    return squares;
   }
 
   void DenseInputGradient(DenseShape shape, const float* dy, const float* weights,
@@ -124,15 +126,22 @@ class CpuLayers final : public LayerKernels {
   }
 
  private:
-  void Multiply(const Product& product, Precision precision) {
-    if (precision == Precision::kBf16) {
-      if (bf16_) return bf16_->Multiply(product);
-      if (!std::exchange(warned_, true))
-        LogWarning("training.precision: this CPU has no bfloat16 products, so it uses float32");
+  // Returns the sum of the result's squares if it comes cheaply.
+  std::optional<double> Multiply(const Product& product, Precision precision) {
+    if (precision == Precision::kBf16 && bf16_) {
+      bf16_->Multiply(product);
+      return std::nullopt;
     }
+    if (precision == Precision::kBf16 && !std::exchange(warned_, true))
+      LogWarning("training.precision: this CPU has no bfloat16 products, so it uses float32");
     const int64_t columns = SparseProducts::Columns(product);
-    if (columns > 0) sparse_.Multiply(product.Columns(0, columns));
-    if (columns < product.n) dense_.Multiply(product.Columns(columns, product.n - columns));
+    const Product rest = product.Columns(columns, product.n - columns);
+    if (rest.n > 0) dense_.Multiply(rest);
+    if (columns == 0) return std::nullopt;
+    double squares = 0;
+    for (int64_t row = 0; rest.n > 0 && row < rest.m; ++row)
+      squares += SumSquares({rest.c + row * rest.c_stride, static_cast<size_t>(rest.n)});
+    return squares + sparse_.Multiply(product.Columns(0, columns));
   }
 
   void ForTiles(int64_t total, int64_t tile, absl::FunctionRef<void(int64_t, int64_t)> work) {

@@ -73,8 +73,9 @@ HWY_INLINE void AddPatterns(const float* a, const uint64_t* marks, const float* 
 }
 
 // A copy, so that the compiler knows that no store changes it.
-void AddSparseTileFor(const SparseTile tile) {
+float AddSparseTileFor(const SparseTile tile) {
   const Wide d;
+  auto squares = hn::Zero(d);
   const SparseTile::Ahead& ahead = tile.ahead;
   const int64_t fetched_at_once = (ahead.rows * kSparseGroup + tile.rows - 1) / tile.rows;
   for (int64_t row = 0, fetched = 0; row < tile.rows; row += kSparseGroup) {
@@ -100,8 +101,13 @@ void AddSparseTileFor(const SparseTile tile) {
 #pragma GCC unroll 8
       for (int64_t i = 0; i < kVectors; ++i)
         hn::StoreU(sums[r * kVectors + i], d, out + i * kLanes);
+      if (row + r >= tile.out_rows) continue;
+#pragma GCC unroll 8
+      for (int64_t i = r * kVectors; i < (r + 1) * kVectors; ++i)
+        squares = hn::MulAdd(sums[i], sums[i], squares);
     }
   }
+  return hn::GetLane(hn::SumOfLanes(d, squares));
 }
 
 #else
@@ -110,7 +116,7 @@ int64_t SparsePanelFor() { return 0; }
 void CopyRowsFor(int64_t /*rows*/, int64_t /*width*/, const float* /*in*/, int64_t /*stride*/,
                  float* /*out*/) {}
 void MarkNonzerosFor(int64_t /*rows*/, const float* /*a*/, uint64_t* /*marks*/) {}
-void AddSparseTileFor(const SparseTile /*tile*/) {}
+float AddSparseTileFor(const SparseTile /*tile*/) { return 0; }
 
 #endif
 
@@ -136,7 +142,7 @@ void MarkNonzeros(int64_t rows, const float* a, uint64_t* marks) {
   HWY_DYNAMIC_DISPATCH(MarkNonzerosFor)(rows, a, marks);
 }
 
-void AddSparseTile(const SparseTile& tile) { HWY_DYNAMIC_DISPATCH(AddSparseTileFor)(tile); }
+float AddSparseTile(const SparseTile& tile) { return HWY_DYNAMIC_DISPATCH(AddSparseTileFor)(tile); }
 
 }  // namespace weir
 #endif

@@ -41,6 +41,7 @@ struct SparseTile {
   int64_t out_stride;
   int64_t out_rows;
 };
-void AddSparseTile(const SparseTile& tile);
+// Returns the sum of the squares of what it has put in `out`.
+float AddSparseTile(const SparseTile& tile);
 
 }  // namespace weir

@@ -1,5 +1,7 @@
 #include "worker/cpu/sparse_products.h"
 
+#include <numeric>
+
 #include "common/base/random.h"
 #include "worker/cpu/layer_passes.h"
 #include "worker/cpu/sparse_passes.h"
@@ -47,7 +49,7 @@ int64_t SparseProducts::Columns(const Product& product) {
 }
 
 // `a` is copied in pieces of a band's rows and a tile's depth, padded with zeros.
-void SparseProducts::Multiply(const Product& p) {
+double SparseProducts::Multiply(const Product& p) {
   const int64_t panel = SparsePanel();
   const int64_t panels = p.n / panel;
   const int64_t tiles = DivideUp(p.k, kSparseDepth);
@@ -74,6 +76,7 @@ void SparseProducts::Multiply(const Product& p) {
   // Panels share the reading of `a`. How they are grouped changes no sum.
   const int64_t together =
       std::clamp<int64_t>(bands * panels / std::ssize(pool_) / 2, 1, kMostColumns / panel);
+  squares_.resize(bands * panels);
   const int64_t groups = DivideUp(panels, together);
   ForTiles(pool_, bands * groups, 1, [&](int64_t i, int64_t, size_t thread) {
     const int64_t band = i / groups;
@@ -95,10 +98,12 @@ void SparseProducts::Multiply(const Product& p) {
         if (p.b.transposed) std::swap(ahead.rows, ahead.width);
       }
       const int64_t at = (band * tiles + tile) * height;
-      AddSparseTile({height, pieces + at * kSparseDepth, marks + at, b, sums, tile == 0, ahead, c,
-                     part.c_stride, tile + 1 == tiles ? part.m : 0});
+      squares_[band * panels + first + turn % count] =
+          AddSparseTile({height, pieces + at * kSparseDepth, marks + at, b, sums, tile == 0, ahead,
+                         c, part.c_stride, tile + 1 == tiles ? part.m : 0});
     }
   });
+  return std::accumulate(squares_.begin(), squares_.end(), 0.0);
 }
 
 }  // namespace weir

@@ -18,14 +18,15 @@ class SparseProducts {
   // The first columns for which this is the faster way: whole panels, or none.
   static int64_t Columns(const Product& product);
 
-  // `product.n` is such a number.
-  void Multiply(const Product& product);
+  // `product.n` is such a number. Returns the sum of the result's squares.
+  double Multiply(const Product& product);
 
  private:
   ThreadPool& pool_;
   std::vector<Scratch<float>> scratch_;  // by thread
   Scratch<float> pieces_;
   Scratch<uint64_t> marks_;
+  std::vector<float> squares_;  // by band and panel
 };
 
 }  // namespace weir

@@ -85,7 +85,7 @@ void Network::StartScore(const Batch& batch, const float* outputs, float* gradie
 }
 
 const double* Network::Train(const Batch& batch, int64_t position, Weights weights,
-                             Gradients gradients, const std::function<void(size_t tensor)>& ready) {
+                             Gradients gradients, const Ready& ready) {
   float* dy = slopes_[0].get();
   float* dx = slopes_[1].get();
   StartScore(batch, Forward(batch, weights, position), dy);
@@ -101,10 +101,10 @@ const double* Network::Train(const Batch& batch, int64_t position, Weights weigh
 
     const DenseShape shape{batch.rows, stage.inputs, stage.outputs, precision_};
     const float* x = i == 0 ? inputs_.get() : stages_[i - 1].output.get();
-    kernels_->DenseWeightGradient(shape, x, dy, gradients[stage.tensor],
-                                  gradients[stage.tensor + 1]);
-    ready(stage.tensor + 1);
-    ready(stage.tensor);
+    const std::optional<double> squares = kernels_->DenseWeightGradient(
+        shape, x, dy, gradients[stage.tensor], gradients[stage.tensor + 1]);
+    ready(stage.tensor + 1, std::nullopt);
+    ready(stage.tensor, squares);
     if (stage.tensor == 0) break;  // nothing below has weights
     kernels_->DenseInputGradient(shape, dy, weights[stage.tensor], dx);
     std::swap(dx, dy);

@@ -15,6 +15,7 @@ class Network {
  public:
   using Weights = std::span<const float* const>;
   using Gradients = std::span<float* const>;
+  using Ready = std::function<void(size_t tensor, std::optional<double> squares)>;
 
   // For batches of up to `capacity` rows. `precision` is for training alone. `device` must outlive
   // the network.
@@ -32,7 +33,7 @@ class Network {
   // sample's mask does not depend on who trains on it. It does not wait for the device, and
   // returns where the sum of the losses will be there. Wait before the next call or batch.
   const double* Train(const Batch& batch, int64_t position, Weights weights, Gradients gradients,
-                      const std::function<void(size_t tensor)>& ready);
+                      const Ready& ready);
 
   // Both without dropout. Predict returns rows x outputs values, before any softmax.
   StatusOr<Score> Evaluate(const Batch& batch, Weights weights);

@@ -40,7 +40,7 @@ class Trainer {
     const Batch& batch = batches_.Take(lease, exchange_.NextLease());
     exchange_.Spend(Activity::kData, watch.Lap());
     if (batch.rows == 0) return nullptr;
-    const auto ready = [this](size_t tensor) { exchange_.GradientReady(tensor); };
+    const auto ready = std::bind_front(&Exchange::GradientReady, &exchange_);
     const double* loss = network_.Train(batch, lease.begin, weights_, gradients_, ready);
     exchange_.Spend(Activity::kCompute, watch.Lap());
     return loss;
