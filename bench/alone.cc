@@ -46,8 +46,9 @@ StatusOr<Model> MakeModel(const Job& job, const Manifest& manifest, Device& devi
 }
 
 Status Run(const std::vector<std::string>& words) {
-  if (words.empty()) return Invalid("usage: alone JOB [KEY=VALUE...]");
+  if (words.empty() || words[0].starts_with("-")) return Invalid("usage: alone JOB [KEY=VALUE...]");
   WEIR_ASSIGN(const Job job, LoadJob(words[0], {words.begin() + 1, words.end()}));
+  if (job.scripted) return Invalid("the job needs a built-in model");
   WEIR_ASSIGN(const JobData data, LoadJobData(job));
   const TrainingSpec& training = job.training;
   TrainingDevice cpu = OpenCpu(training.threads);

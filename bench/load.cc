@@ -155,7 +155,7 @@ class GeneratedWorker {
 };
 
 Status Run(const std::vector<std::string>& words) {
-  if (words.empty()) return Invalid("usage: load JOB [KEY=VALUE...]");
+  if (words.empty() || words[0].starts_with("-")) return Invalid("usage: load JOB [KEY=VALUE...]");
   WEIR_ASSIGN(const Job job, LoadJob(words[0], {words.begin() + 1, words.end()}));
   WEIR_TRY(CheckSecurity(job));
   if (job.scripted || job.training.optimizer.placement != Placement::kWorker)

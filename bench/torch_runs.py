@@ -1,6 +1,8 @@
 """Runs of PyTorch workers on hosts of their own: alone, on DDP and its hooks, or on Weir."""
 
+import ctypes
 import json
+import mmap
 import multiprocessing
 import os
 import pickle
@@ -29,6 +31,16 @@ from torch_task import Task
 WARM_STEPS = 3  # PowerSGD's first two are uncompressed
 torch.set_num_threads(1)
 sys.path.append(str(BIN.parent / "python"))
+
+
+def use_large_pages(model: torch.nn.Module) -> None:
+    """As Weir's client does, so that it is no part of the lead."""
+    page, collapse = 2 << 20, 25
+    for tensor in model.parameters():
+        begin = -(-tensor.data_ptr() // page) * page
+        size = max((tensor.data_ptr() + tensor.nbytes) // page * page - begin, 0)
+        for advice in (mmap.MADV_HUGEPAGE, collapse):
+            ctypes.CDLL(None).madvise(ctypes.c_void_p(begin), ctypes.c_size_t(size), advice)
 
 
 @dataclass
@@ -96,6 +108,7 @@ class TorchRun:
         host.enter()
         torch.manual_seed(self.seed)
         forward = model = task.make_model()
+        use_large_pages(model)
         optimizer: Any = task.make_optimizer(model)
         if self.scheme == "weir":
             import weir.torch

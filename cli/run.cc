@@ -39,8 +39,7 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
           "output",
           job.output, *difference);
   }
-  if (!arguments.trace.empty())
-    WEIR_TRY(Trace::Open(arguments.trace, "", /*afresh=*/true).status());
+  if (!arguments.trace.empty()) WEIR_TRY(Trace::Clear(arguments.trace));
   const std::string what =
       manifest ? fmt::format("{} weights, {} samples",
                              HumanCount(static_cast<double>(manifest->parameters())),

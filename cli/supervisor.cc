@@ -25,6 +25,10 @@ std::filesystem::file_time_type WriteTime(const std::string& path) {
   return std::filesystem::last_write_time(path, unused);
 }
 
+bool EndedWell(const JobStatus& summary) {
+  return summary.state != "failed" && JobHasEnded(summary);
+}
+
 }  // namespace
 
 StatusOr<JobStatus> Supervisor::Run() {
@@ -87,7 +91,7 @@ void Supervisor::OnExit(const Children::Exit& exit) {
   const bool left = absl::IsCancelled(exit.outcome);
   const std::optional<JobStatus> summary = NewSummary();
   const bool finished = summary && summary->state == "finished";
-  const bool ended = summary && summary->state != "failed" && JobHasEnded(*summary);
+  const bool ended = summary && EndedWell(*summary);
   if (exit.id == 0 && (exit.outcome.ok() || (exit.killed && ended))) {
     outcome_ = finished ? OkStatus() : stopping_.value_or(OkStatus());
   } else if (exit.outcome.ok() && daemon.program.script && !summary) {
@@ -192,7 +196,7 @@ void Supervisor::AwaitScripts() {
 // Whether the job has ended well, with that worker in it.
 bool Supervisor::SawTheEnd(size_t id) const {
   const std::optional<JobStatus> summary = NewSummary();
-  return summary && summary->state != "failed" && JobHasEnded(*summary) &&
+  return summary && EndedWell(*summary) &&
          std::ranges::count(summary->workers, std::to_string(id - job_.cluster.shards),
                             &WorkerStatus::name) > 0;
 }

@@ -9,7 +9,6 @@
 #include "cli/support.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
-#include "common/report/trace.h"
 
 namespace weir {
 namespace {
@@ -66,7 +65,6 @@ Status WorkerCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
   WEIR_TRY(CheckCommandLine(job, arguments));
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
-  if (!arguments.trace.empty()) WEIR_TRY(Trace::Open(arguments.trace, "").status());
   if (arguments.processes != "1") return RunSeveral(job, arguments, count);
   if (job.scripted) return Become(WorkerProgram(job, arguments, 0, 1));
   return RunWorker(job, device,

@@ -22,7 +22,9 @@ class Rounds {
       now_ += kCompute + exchange;
       for (size_t slot = 0; slot < kSeats; ++slot) {
         const double waited = (slot == 0 ? 0 : straggling) + 0.003 * RandomUnit(1, draws_++);
-        const auto overhead = static_cast<float>((exchange + waited) / kCompute);
+        // The same for a second, as a neighbour's load is.
+        const double load = 1 + unrest * (2 * RandomUnit(2, static_cast<uint64_t>(now_)) - 1);
+        const auto overhead = static_cast<float>(load * (exchange + waited) / kCompute);
         governor.Record({.samples = 1, .ratio = ratio, .overhead = overhead}, kSeats, now_);
       }
     }
@@ -34,6 +36,7 @@ class Rounds {
   double dense_seconds = 1;
   double latency = 0.01;
   double straggling = 0;
+  double unrest = 0;
 
  private:
   static constexpr double kCompute = 0.1;
@@ -69,7 +72,22 @@ TEST_CASE("auto follows the bandwidth both ways, and not the round trip", "[gove
   rounds.dense_seconds /= 30;
   CHECK(std::abs(std::log(settled() / first)) < 0.3);
   rounds.latency = 0.1;
+  settled();
   CHECK(settled() < first);
+}
+
+TEST_CASE("auto does not take a busy machine for a slow link", "[governor]") {
+  Rounds rounds;
+  rounds.dense_seconds = 0;
+  rounds.latency = GENERATE(0.02, 0.1, 0.3);
+  rounds.unrest = GENERATE(0.2, 0.5);
+  CAPTURE(rounds.latency, rounds.unrest);
+  int high = 0;
+  for (int i = 0; i < 500; ++i) {
+    rounds.Run(10);
+    high += rounds.governor.settled_ratio() > 300 ? 1 : 0;
+  }
+  CHECK(high < 25);
 }
 
 TEST_CASE("auto keeps within its bounds, and says when they are too low", "[governor]") {

@@ -48,7 +48,7 @@ TEST_CASE("a mistake in the file is named with its line, key and cause", "[job]"
       {"compression: {ratio: [1]}",
        "3: compression.ratio: expected auto or a number from 1 to 1000000, found a list"},
       {"compression: {ratio: auto, max_ratio: 5}",
-       "3: compression.max_ratio: expected a number from 10"},
+       "3: compression.max_ratio: expected a number from 100"},
       {"cluster: {servers: [a]}", "3: cluster.servers.0: 'a' is not HOST:PORT"},
       {"cluster: {servers: ['a:1', 'a:1']}", "3: cluster.servers.1: a:1 is listed twice"},
       {"cluster: {servers: 'a:1'}", "3: cluster.servers: expected a count, or a list"},

@@ -46,8 +46,8 @@ TEST_CASE("rebasing makes the lookahead weights plus residual, and sends nothing
 }
 
 TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "[device]") {
-  const std::string compression =
-      GENERATE("{ratio: 100}", "{threshold: 0.01}", "{type: bf16}", "{type: none}");
+  const std::string compression = GENERATE("{ratio: 100}", "{ratio: auto}", "{threshold: 0.01}",
+                                           "{type: bf16}", "{type: none}");
   const Job job = SmallJob({"model.layers=[dense: {units: 431}, dense: {units: 3}]",
                             "cluster.servers=1", "compression=" + compression,
                             "training.optimizer={type: adamw, lr: 0.01, placement: worker}"});
@@ -60,6 +60,7 @@ TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "
         const std::vector<float> gradient = RandomFloats(store->blocks()[id].size, 4 * id + step);
         device.Upload(store->arrays(id).gradient, gradient.data(), gradient.size() * sizeof(float));
       }
+      if (job.compression.automatic) Must(store->SetRatio(step % 2 == 0 ? 20 : 900));
       Must(store->Release(MakeOptimizerStep(job.training.optimizer, step, 0.01)));
       bytes += store->Encode(0);
     }

@@ -60,23 +60,25 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
     for (const size_t id : group.ids) {
       group.sizes.push_back(blocks[id].size);
       store->place_[id] = store->arrays_.size();
-      store->arrays_.push_back({.size = blocks[id].size,
-
-                                .exact = manifest.tensors[blocks[id].tensor].exact});
+      store->arrays_.push_back(
+          {.size = blocks[id].size, .exact = manifest.tensors[blocks[id].tensor].exact});
     }
   }
   store->deltas_.resize(store->arrays_.size());
   store->stats_.resize(store->arrays_.size());
   store->watches_.resize(store->arrays_.size());
   WEIR_TRY(store->Allocate(ArraysNeeded(job, worker)));
-  store->SetRules();
+  // Room for the longest messages that the job may come to.
+  store->SetRules(job.compression.automatic ? kLeastAutoRatio : job.compression.ratio);
   WEIR_TRY(device.delta_kernels().Reserve(store->arrays_));
+  store->SetRules(job.compression.ratio);
   store->SetFirstWeights(job, manifest, tensors);
   WEIR_TRY(device.Wait());
   return store;
 }
 
-void BlockStore::SetRules() {
+void BlockStore::SetRules(double ratio) {
+  compression_.ratio = ratio;
   const std::vector<Rule> rules = PlanRules(manifest_, blocks_, compression_, direction_);
   for (size_t id = 0; id < blocks_.size(); ++id) {
     if (!holds(id)) continue;
@@ -93,7 +95,7 @@ void BlockStore::SetRules() {
 
 Status BlockStore::SetRatio(double ratio) {
   if (!(ratio >= 1 && ratio <= 1e6)) return Failed("a compression ratio of {}", ratio);
-  if (std::exchange(compression_.ratio, ratio) != ratio) SetRules();
+  if (ratio != compression_.ratio) SetRules(ratio);
   return OkStatus();
 }
 

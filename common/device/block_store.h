@@ -84,7 +84,7 @@ class BlockStore {
   };
 
   explicit BlockStore(Device& device) : device_(device) {}
-  void SetRules();
+  void SetRules(double ratio);
   Status Allocate(std::span<const Array> arrays);
   void SetFirstWeights(const Job& job, const Manifest& manifest, std::span<float* const> tensors);
 

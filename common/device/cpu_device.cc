@@ -51,8 +51,8 @@ void AddOne(const Addition& addition) {
 
 void UseLargePages(void* memory, size_t bytes) {
   constexpr size_t kLargePage = size_t{2} << 20;
-  constexpr int kCollapse =
-      25;  // MADV_COLLAPSE, from Linux 6.1; before that the kernel takes its time
+  // MADV_COLLAPSE, from Linux 6.1. Without it, the kernel takes its time.
+  constexpr int kCollapse = 25;
   if (std::align(kLargePage, kLargePage, memory, bytes) == nullptr) return;
   for (const int advice : {MADV_HUGEPAGE, kCollapse})
     madvise(memory, bytes - bytes % kLargePage, advice);

@@ -98,9 +98,9 @@ constexpr auto Names(CompressionType) { return NameList("threshold", "bf16", "no
 // Waiting in a residual is itself momentum, and with more than this the two together overshoot.
 inline constexpr double kMomentumCap = 0.5;
 
-// With `ratio: auto`. Below the least, accuracy gains nothing.
+// With `ratio: auto`. At the least, half of all entries are sent.
 inline constexpr double kFirstAutoRatio = 1000;
-inline constexpr double kLeastAutoRatio = 10;
+inline constexpr double kLeastAutoRatio = 20;
 
 struct CompressionSpec {
   CompressionType type = CompressionType::kThreshold;

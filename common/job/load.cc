@@ -212,8 +212,8 @@ void ReadCompression(const YamlValue& section, Job& job) {
   }
   spec.automatic = section["ratio"].Is("auto");
   if (spec.automatic) {
-    spec.max_ratio = section["max_ratio"].Number(
-        spec.max_ratio, {kLeastAutoRatio, 1e6, "a number from 10 to 1000000"});
+    spec.max_ratio =
+        section["max_ratio"].Number(spec.max_ratio, {100, 1e6, "a number from 100 to 1000000"});
     spec.ratio = std::min(kFirstAutoRatio, spec.max_ratio);
   } else {
     spec.ratio =

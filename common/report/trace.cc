@@ -47,6 +47,24 @@ std::string Quoted(const std::string& text) {
   return quoted;
 }
 
+StatusOr<Descriptor> OpenFile(const std::string& path, bool afresh) {
+  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
+  const int fd = file.get();
+  const auto failure = [&] { return Invalid("--trace: cannot write {}: {}", path, SystemError()); };
+  if (!file.valid()) return failure();
+  if (!Eventually([=] { return TryLock(fd); }))
+    return Invalid("--trace: another process keeps {} locked", path);
+  struct stat facts {};
+  if (fstat(fd, &facts) != 0) return failure();
+  if (!S_ISREG(facts.st_mode) || (facts.st_size > 0 && !Holds(fd, 0, kHead)))
+    return Invalid("--trace: {} is there already, and is not a trace", path);
+  if ((afresh || facts.st_size == 0) &&
+      (ftruncate(fd, 0) != 0 || !WriteAt(fd, 0, fmt::format("{}{}", kHead, kTail))))
+    return failure();
+  flock(fd, LOCK_UN);
+  return file;
+}
+
 }  // namespace
 
 // Process ids repeat between machines and containers.
@@ -56,29 +74,19 @@ Trace::Trace(std::string path, Descriptor file)
       process_(static_cast<uint32_t>(UniqueId() % 1'000'000'000 + 1)),
       calendar_(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now()) {}
 
-StatusOr<std::unique_ptr<Trace>> Trace::Open(const std::string& path, const std::string& process,
-                                             bool afresh) {
-  Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
-  const int fd = file.get();
-  const auto failure = [&] { return Invalid("--trace: cannot write {}: {}", path, SystemError()); };
-  struct stat facts {};
-  if (!file.valid() || !Eventually([=] { return TryLock(fd); }) || fstat(fd, &facts) != 0)
-    return failure();
-  if (!S_ISREG(facts.st_mode) || (facts.st_size > 0 && !Holds(fd, 0, kHead)))
-    return Invalid("--trace: {} is there already, and is not a trace", path);
-  if (afresh || facts.st_size == 0) {
-    if (ftruncate(fd, 0) != 0 || !WriteAt(fd, 0, fmt::format("{}{}", kHead, kTail)))
-      return failure();
-  } else if (!Holds(fd, facts.st_size - std::ssize(kTail), kTail)) {
-    return Invalid("--trace: {} is cut short; remove it, or name another file", path);
+Status Trace::Clear(const std::string& path) { return OpenFile(path, /*afresh=*/true).status(); }
+
+std::unique_ptr<Trace> Trace::Open(const std::string& path, const std::string& process) {
+  if (path.empty()) return nullptr;
+  StatusOr<Descriptor> file = OpenFile(path, /*afresh=*/false);
+  if (!file.ok()) {
+    LogWarning("{}; {} goes on without it", Reason(file.status()), process);
+    return nullptr;
   }
-  flock(fd, LOCK_UN);
-  std::unique_ptr<Trace> trace(new Trace(path, std::move(file)));
-  if (!process.empty()) {
-    trace->events_ =
-        ",\n" + fmt::format(R"({{"name":"process_name","ph":"M","pid":{},"args":{{"name":{}}}}})",
-                            trace->process_, Quoted(process));
-  }
+  std::unique_ptr<Trace> trace(new Trace(path, *std::move(file)));
+  trace->events_ =
+      ",\n" + fmt::format(R"({{"name":"process_name","ph":"M","pid":{},"args":{{"name":{}}}}})",
+                          trace->process_, Quoted(process));
   return trace;
 }
 

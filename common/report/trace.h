@@ -12,10 +12,11 @@ namespace weir {
 // A trace that cannot be written, or has grown too large, stops with a warning.
 class Trace {
  public:
-  // Adds to the file or, with `afresh`, empties it. Fails for one that holds anything but a trace.
-  // Without a name for the `process`, it only makes that check.
-  static StatusOr<std::unique_ptr<Trace>> Open(const std::string& path, const std::string& process,
-                                               bool afresh = false);
+  // Begins an empty trace. Fails for a file that holds anything else.
+  static Status Clear(const std::string& path);
+  // Adds to the file. Null for an empty path or, with a warning, for one that will not do: a daemon
+  // that is restarted must not fail for its trace.
+  static std::unique_ptr<Trace> Open(const std::string& path, const std::string& process);
   Trace(const Trace&) = delete;
   ~Trace() { Flush(); }
 

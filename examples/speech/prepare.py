@@ -5,10 +5,12 @@ The recordings are at https://github.com/Jakobovski/free-spoken-digit-dataset (C
 
 import argparse
 import io
+import lzma
 import re
 import sys
 import tarfile
 import wave
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -49,6 +51,8 @@ def read_samples(name: str, content: bytes) -> Floats:
         raise ValueError(f"{name} is not a PCM WAV file") from error
     if form != (RATE, 1, 2):
         raise ValueError(f"{name} is not 16-bit mono at {RATE} Hz")
+    if len(data) < 2:
+        raise ValueError(f"{name} has no sound")
     return (np.frombuffer(data, "<i2", len(data) // 2) / 32768).astype(np.float32)
 
 
@@ -73,8 +77,12 @@ def spliced_frames(samples: Floats, filters: Floats) -> Floats:
 def prepare(source: Path, output: Path) -> None:
     filters = mel_filters()
     parts: dict[str, list[tuple[Floats, int]]] = {"train": [], "test": []}
+    seen = set()
     for name, content in sorted(recordings(source)):
         if found := NAME.fullmatch(name):
+            if name in seen:
+                raise ValueError(f"{source} has {name} twice")
+            seen.add(name)
             part = "test" if int(found["take"]) in TEST_TAKES else "train"
             frames = spliced_frames(read_samples(name, content), filters)
             parts[part].append((frames, int(found["digit"])))
@@ -95,7 +103,7 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         prepare(arguments.recordings, arguments.output)
-    except (ValueError, OSError, EOFError, tarfile.TarError) as error:
+    except (ValueError, OSError, EOFError, lzma.LZMAError, tarfile.TarError, zlib.error) as error:
         print(f"prepare.py: {error}", file=sys.stderr)
         sys.exit(2)
 

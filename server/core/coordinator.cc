@@ -140,8 +140,8 @@ void Coordinator::Govern(Governor& governor, const Push& push, double now) {
   governor.Record(push, dealer_.value().size(), now);
   if (!governor.overwhelmed() || std::exchange(told_overwhelmed_, true)) return;
   outbox_.Warn(
-      fmt::format("the network slows the job even at compression.max_ratio, {:g}; larger batches "
-                  "or consistency.mode: ssp would help",
+      fmt::format("sending and coding slow the job even at compression.max_ratio, {:g}; raise that "
+                  "or the batch size",
                   job_.compression.max_ratio));
 }
 

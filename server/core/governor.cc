@@ -11,8 +11,11 @@ constexpr double kLeastSeconds = 0.5;
 constexpr size_t kMostPushes = 65536;
 constexpr int kStretchesPerProbe = 8;
 constexpr double kProbeFactor = 8;
-constexpr double kFarOff = 2;      // budgets
-constexpr double kDeadBand = 1.1;  // a smaller change is noise
+constexpr double kJump = 1.4;  // budgets
+constexpr double kFarOff = 3;
+constexpr double kPlainFall = 2.5;
+constexpr double kNoiseWeight = 0.25;  // of a new measurement
+constexpr double kDeadBand = 1.1;      // a smaller change is noise
 
 }  // namespace
 
@@ -46,30 +49,48 @@ double Governor::TypicalOverhead(size_t seats) {
   return *typical;
 }
 
-double Governor::Excess(double overhead) const {
-  const double floor = floor_.value_or(0);
-  return (overhead - floor) / (kBudget * (1 + floor));
+double Governor::Budget() const { return kBudget * (1 + floor_.value_or(0)); }
+
+void Governor::NoteNoise(double one, double other) {
+  const double difference = std::abs(one - other);
+  noise_ = noise_ ? *noise_ + kNoiseWeight * (difference - *noise_) : difference;
 }
 
 void Governor::AfterStretch(double overhead) {
   const double most = job_.compression.max_ratio;
   const bool has_room = 2 * ratio_ <= most;
+  const double cost = overhead - floor_.value_or(0);
   // A jump may be the round trip's as well as the bandwidth's.
-  if (!floor_ || ++stretches_ >= kStretchesPerProbe || (has_room && Excess(overhead) > kFarOff)) {
+  const bool jumped = has_room && cost > kJump * Budget() && Significant(cost);
+  if (!floor_ || ++stretches_ >= kStretchesPerProbe || jumped) {
     const double other = has_room ? std::min(kProbeFactor * ratio_, most) : ratio_ / 2;
     probe_ = {static_cast<float>(other), overhead};
     return;
   }
   floor_ = std::min(*floor_, overhead);
-  Scale(std::sqrt(Excess(overhead)));  // half of the way, since one stretch is noisy
+  // Half of the way, since one stretch is noisy.
+  if (cost < Budget()) Scale(std::sqrt(std::max(cost, 0.0) / Budget()));
 }
 
-void Governor::AfterProbe(const Probe& probe, double overhead) {
-  const double before = probe.overhead_before;
-  floor_ = before - std::clamp((before - overhead) / (1 - ratio_ / probe.ratio), 0.0, before);
+// The stretch after it shows whether the difference was the probe's doing, unless that is plain.
+void Governor::AfterProbe(Probe probe, double overhead) {
+  if (probe.during) {
+    NoteNoise(probe.before, overhead);
+  } else if (probe.during = overhead; overhead * kPlainFall > probe.before) {
+    probe_ = probe;
+    return;
+  } else {
+    overhead = probe.before;
+  }
+  const auto cost_from = [&](double usual) {
+    return std::clamp((usual - *probe.during) / (1 - ratio_ / probe.ratio), 0.0, usual);
+  };
+  const double cost = std::min(cost_from(probe.before), cost_from(overhead));
+  floor_ = (probe.before + overhead) / 2 - cost;
   stretches_ = 0;
-  overwhelmed_ = ratio_ * Excess(before) > kFarOff * job_.compression.max_ratio;
-  Scale(Excess(before));
+  if (cost > Budget() && !Significant(cost)) return;
+  overwhelmed_ = ratio_ * cost / Budget() > kFarOff * job_.compression.max_ratio;
+  Scale(cost / Budget());
 }
 
 // It falls slowly, because a ratio that is too low can cost without limit.

@@ -12,7 +12,8 @@ namespace weir {
 //
 // A push says how much time its worker spent on the exchange for each second of computing. That
 // overhead is taken to be floor + cost / ratio. The floor is what no compression removes: round
-// trips and the dense pass. A stretch at another ratio now and then tells the two apart.
+// trips and the dense pass. A stretch at another ratio now and then tells the two apart. Only such
+// a probe raises the ratio, and only by more than noise explains.
 class Governor {
  public:
   static constexpr double kBudget = 0.05;
@@ -21,7 +22,7 @@ class Governor {
   explicit Governor(const Job& job);
 
   // For the workers' next pushes.
-  float ratio() const { return probe_ ? probe_->ratio : ratio_; }
+  float ratio() const { return probe_ && !probe_->during ? probe_->ratio : ratio_; }
   // The same without the stretches that only measure.
   double settled_ratio() const { return ratio_; }
   // compression.max_ratio is far too low for the link.
@@ -32,21 +33,25 @@ class Governor {
  private:
   struct Probe {
     float ratio;
-    double overhead_before;
+    // Overheads.
+    double before;
+    std::optional<double> during;
   };
 
   double TypicalOverhead(size_t seats);
   void AfterStretch(double overhead);
-  void AfterProbe(const Probe& probe, double overhead);
-  // The part of an overhead that is due to size, in budgets.
-  double Excess(double overhead) const;
+  void AfterProbe(Probe probe, double overhead);
+  double Budget() const;
+  void NoteNoise(double one, double other);
+  bool Significant(double cost) const { return cost > 2 * noise_.value_or(0); }
   void Scale(double factor);
 
   const Job& job_;
   float ratio_;
   std::optional<Probe> probe_;
   std::optional<double> floor_;
-  int stretches_ = 0;  // since the last probe
+  std::optional<double> noise_;  // between two stretches at one ratio
+  int stretches_ = 0;            // since the last probe
   bool overwhelmed_ = false;
 
   // The present stretch.

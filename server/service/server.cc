@@ -71,9 +71,7 @@ class Server final : private Queries {
   Status Open() {
     const Address listen = options_.listen.value_or(job_.cluster.servers[options_.shard]);
     WEIR_TRY(CheckSecurity(job_, listen));
-    if (!options_.trace.empty()) {
-      WEIR_ASSIGN(trace_, Trace::Open(options_.trace, fmt::format("shard {}", options_.shard)));
-    }
+    trace_ = Trace::Open(options_.trace, fmt::format("shard {}", options_.shard));
     WEIR_TRY(AwaitName(job_, listen));
     WEIR_ASSIGN(listener_, Listener::Start(job_, listen, hub_, *this));
     WEIR_ASSIGN(metrics_, MetricsServer::Start(options_.metrics));

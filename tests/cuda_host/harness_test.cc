@@ -97,6 +97,18 @@ TEST_CASE("a step waits for the device once, allocates nothing and copies only p
   CHECK(after[36].pageable_copies == after[1].pageable_copies);
 }
 
+TEST_CASE("a falling ratio allocates nothing", "[harness]") {
+  const Job job =
+      SmallJob({"compression.ratio=auto", "model.layers=[dense: {units: 900}, dense: {units: 3}]"});
+  const TrainingDevice opened = Must(TryTestDevice());
+  const auto store = Must(
+      BlockStore::Create(job, SmallData(job, 10).manifest, BlockStore::kAllShards, *opened.device));
+  const auto before = cuda_host::TheCounts().allocations;
+  Must(store->SetRatio(kLeastAutoRatio));
+  Must(store->Release({}));
+  CHECK(cuda_host::TheCounts().allocations == before);
+}
+
 TEST_CASE("lower precisions reach cuBLAS", "[harness]") {
   const TrainingDevice opened = Must(TryTestDevice());
   const double tf32 = ProductError(opened, {32, 40, 48, Precision::kTf32});

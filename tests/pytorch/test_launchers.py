@@ -207,7 +207,7 @@ def test_scripts_follow_the_automatic_ratio_and_are_in_the_trace(job):
     command = job.script(ENDLESS)
     done = job.weir("run", "--set=compression.ratio=auto", "--trace=trace.json", *command, "20")
     assert done.returncode == 0, done.stderr
-    assert 10 <= summary(job)["auto_ratio"] <= 10000
+    assert 20 <= summary(job)["auto_ratio"] <= 10000
     events = json.loads((job.folder / "trace.json").read_text())
     (script,) = (each["pid"] for each in events if each.get("args") == {"name": "worker 0"})
     assert sum(each["name"] == "compute" and each["pid"] == script for each in events) >= 19

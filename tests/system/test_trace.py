@@ -57,6 +57,22 @@ def test_daemons_share_a_trace_that_outlives_a_kill_and_a_lock(project):
     assert any(f"lost worker {name}" in event["name"] for event in found["shard 0"])
 
 
+@pytest.mark.parametrize("harm", ["cut short", "replaced", "locked"])
+def test_a_daemon_trains_whatever_has_become_of_its_trace(project, harm):
+    path = project.folder / "trace.json"
+    project.json("run", "job.yaml", f"--trace={path}", settings={"output": "earlier"})
+    harmed = {"cut short": path.read_text()[:-20], "replaced": "notes"}.get(harm, path.read_text())
+    path.write_text(harmed)
+    cluster = project.cluster({"training.epochs": 1}, start=False)
+    with path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX if harm == "locked" else fcntl.LOCK_UN)
+        for name in cluster.shards + cluster.workers:
+            cluster.start(name, f"--trace={path}")
+        assert cluster.finish()["state"] == "finished"
+    assert all(daemon.log.count(str(path)) == 1 for daemon in cluster.daemons.values())
+    assert path.read_text() == harmed
+
+
 @pytest.mark.parametrize(
     ("path", "cause"),
     [("job.yaml", "is not a trace"), ("no/trace.json", "No such file"), (".", "Is a directory")],

@@ -26,9 +26,7 @@ StatusOr<std::unique_ptr<Station>> Station::Open(const Job& job, const StationOp
   std::unique_ptr<Station> station(new Station(job, options));
   std::string& name = station->options_.name;
   if (name.empty()) name = fmt::format("{}-{}", HostName(), getpid());
-  if (!options.trace.empty()) {
-    WEIR_ASSIGN(station->trace_, Trace::Open(options.trace, "worker " + name));
-  }
+  station->trace_ = Trace::Open(options.trace, "worker " + name);
   WEIR_ASSIGN(station->metrics_, MetricsServer::Start(options.metrics));
   return station;
 }
