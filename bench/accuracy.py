@@ -23,21 +23,20 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
 
-    print("| Scheme | Accuracy (range) | Test loss | Push ratio | Pull ratio | Samples/s |")
-    print("|---|---|---|---|---|---|")
+    print("| Scheme | Accuracy (range) | Test loss | Push ratio  | Pull ratio |")
+    print("|---|---|---|---|---|")
     for name, overrides in SCHEMES.items():
         runs = [
             report("run", arguments.job, {**overrides, "seed": seed})
             for seed in range(arguments.seeds)
         ]
         percent = [100 * run["test_accuracy"] for run in runs]
-        loss, push, pull, speed = (
-            mean(run[key] for run in runs)
-            for key in ("test_loss", "push_ratio", "pull_ratio", "samples_per_second")
+        loss, push, pull = (
+            mean(run[key] for run in runs) for key in ("test_loss", "push_ratio", "pull_ratio")
         )
         print(
             f"| {name} | {mean(percent):.2f}% ({min(percent):.2f}-{max(percent):.2f}) "
-            f"| {loss:.3f} | {push:,.0f} | {pull:,.0f} | {speed:,.0f} |",
+            f"| {loss:.3f} | {push:,.0f}  | {pull:,.0f} |",
             flush=True,
         )
 

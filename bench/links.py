@@ -29,11 +29,11 @@ def auto_rows(turns: int) -> Iterator[list[str]]:
     kept: dict[float, list[float]] = {link: [] for link in AUTO_LINKS}
     chosen: dict[float, list[float]] = {link: [] for link in AUTO_LINKS}
     with hosts(2, single_segments=False) as made:
-        before = run_alone(JOB, {}, 2).samples_per_second
+        before = run_alone(JOB, length, 2).samples_per_second
         for link in AUTO_LINKS * turns:
             shape(made, link)
             result = run_weir(JOB, {**length, "compression.ratio": "auto"}, made[:1], made)
-            after = run_alone(JOB, {}, 2).samples_per_second
+            after = run_alone(JOB, length, 2).samples_per_second
             kept[link].append(2 * result.samples_per_second / (before + after))
             chosen[link].append(median(line["auto_ratio"] for line in result.history))
             before = after

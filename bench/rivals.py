@@ -127,7 +127,7 @@ def show_accuracy(turns: Turns, target: float, write: bool) -> None:
         if results[0].scores:
             cells[3] = spread([100 * result.accuracy for result in results], ".2f")
             times = [result.seconds_to(target) for result in results]
-            cells[4] = spread(times, ".1f").replace("inf", "never")
+            cells[4] = spread(times, ".1f").replace(" (inf-inf)", "").replace("inf", "never")
         rows.append(cells)
     head = ["", "Samples/s", "kB sent a step", "Final accuracy, %", f"Seconds to {target:.0%}"]
     show_table("time-to-accuracy", head, rows, write)
