@@ -31,7 +31,7 @@ Status Run(const std::vector<std::string>& words) {
   CatchLeaveSignals();
   WEIR_ASSIGN(const Job job, LoadJob(words[0], {words.begin() + 2, words.end()}));
   WEIR_TRY(CheckSecurity(job));
-  Manifest manifest = DescribeModel(job.model, std::strtoll(words[1].c_str(), nullptr, 10), {});
+  Manifest manifest = DescribeModel(job.model, {std::strtoll(words[1].c_str(), nullptr, 10)});
   manifest.samples = 1'000'000;
   WEIR_TRY(Validate(manifest));
   CpuDevice device(job.training.threads);

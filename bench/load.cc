@@ -15,6 +15,7 @@
 #include "worker/client/replica.h"
 #include "worker/cpu/cpu_layers.h"
 #include "worker/data/batch_source.h"
+#include "worker/data/job_data.h"
 #include "worker/train/network.h"
 
 namespace weir {

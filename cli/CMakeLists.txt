@@ -1,7 +1,7 @@
 add_executable(weir
-  check.cc children.cc eval.cc export.cc launch.cc main.cc predict.cc program.cc progress.cc
-  run.cc scoring.cc
-  selftest.cc server.cc status.cc stop.cc supervisor.cc support.cc worker.cc)
+  check.cc children.cc csv_cell.cc eval.cc export.cc launch.cc main.cc predict.cc program.cc
+  progress.cc run.cc scoring.cc selftest.cc server.cc status.cc stop.cc supervisor.cc support.cc
+  worker.cc)
 target_link_libraries(weir PRIVATE weir_selftest weir_server weir_worker CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS WEIR_VERSION="${PROJECT_VERSION}"

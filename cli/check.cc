@@ -3,98 +3,180 @@
 #include "common/device/block_store.h"
 #include "common/job/load.h"
 #include "common/job/plan.h"
+#include "common/model/extent.h"
+#include "common/model/model_file.h"
 #include "common/report/json.h"
 #include "common/rpc/security.h"
+#include "worker/data/sheet.h"
+#include "worker/table/columns.h"
 #include "worker/train/trainer.h"
 
 namespace weir {
 namespace {
 
-Json DescribeLayers(const ModelSpec& model, int64_t width) {
+std::string TypeOf(const Layer& layer) {
+  const std::string activation(NameOf(layer.activation));
+  const std::string then = layer.activation == Activation::kNone ? "" : ", " + activation;
+  switch (layer.kind) {
+    case LayerKind::kDense:
+      return "dense" + then;
+    case LayerKind::kConv1d:
+      return fmt::format("conv1d {} x {}{}{}", layer.units, layer.window,
+                         layer.stride > 1 ? fmt::format(", stride {}", layer.stride) : "", then);
+    case LayerKind::kMaxPool1d:
+      return fmt::format("max_pool1d {}", layer.window);
+    case LayerKind::kDropout:
+      return fmt::format("dropout {}", layer.rate);
+    case LayerKind::kActivation:
+      break;
+  }
+  return activation;
+}
+
+Json DescribeLayers(const ModelSpec& model, int64_t inputs) {
+  const std::vector<Extent> extents = Extents(model, inputs);
   Json layers = Json::array();
-  for (const Layer& layer : model.layers) {
-    std::string type(NameOf(layer.activation));
-    int64_t parameters = 0;
-    if (layer.kind == LayerKind::kDropout) type = fmt::format("dropout {}", layer.rate);
-    if (layer.kind == LayerKind::kDense) {
-      type = layer.activation == Activation::kNone ? "dense" : fmt::format("dense, {}", type);
-      parameters = (width + 1) * layer.units;
-      width = layer.units;
-    }
-    layers.push_back({{"type", type}, {"outputs", width}, {"parameters", parameters}});
+  for (size_t i = 0; i < model.layers.size(); ++i) {
+    const Layer& layer = model.layers[i];
+    const TensorInfo weight{.shape = WeightShape(layer, extents[i])};
+    layers.push_back({{"type", TypeOf(layer)},
+                      {"outputs", extents[i + 1].size()},
+                      {"channels", extents[i + 1].channels},
+                      {"parameters", layer.has_weights() ? weight.elements() + layer.units : 0}});
   }
   return layers;
 }
 
-size_t DataBytes(const Dataset& data) { return data.inputs.bytes() + data.labels->bytes(); }
-
-Json Describe(const Job& job, const JobData& data) {
-  const Manifest& manifest = data.manifest;
-  const int64_t inputs = data.train.inputs.width;
+Json DescribeModelSizes(const Job& job, const Manifest& manifest, int64_t inputs) {
   const std::vector<Block> blocks = CutIntoBlocks(manifest, job.cluster.shards);
   std::vector<int64_t> shard_weights(job.cluster.shards);
   for (const Block& block : blocks) shard_weights[block.shard] += block.size;
   const auto step_bytes = [&](Direction direction) {
     return MaxEncodedBytes(blocks, PlanRules(manifest, blocks, job.compression, direction));
   };
-  const Plan plan(job.training, manifest.samples, job.cluster.workers);
-  Json report = {
-      {"name", job.name},
-      {"inputs", inputs},
-      {"layers", DescribeLayers(job.model, inputs)},
-      {"parameters", manifest.parameters()},
-      {"blocks", blocks.size()},
-      {"train_samples", manifest.samples},
-      {"test_samples", manifest.test_samples},
-      {"steps", plan.total_steps()},
-      {"batch_size", job.training.batch_size},
-      {"shards", job.cluster.shards},
-      {"workers", job.cluster.workers},
-      {"worker_model_bytes",
-       manifest.parameters() * BlockStore::BytesPerWeight(job, /*worker=*/true)},
-      {"worker_activation_bytes",
-       Network::ActivationBytes(job.model, inputs, NetworkCapacity(job))},
-      {"worker_data_bytes", DataBytes(data.train) + (data.test ? DataBytes(*data.test) : 0)},
-      {"shard_model_bytes",
-       std::ranges::max(shard_weights) * BlockStore::BytesPerWeight(job, /*worker=*/false)},
-      {"push_bytes_per_step", step_bytes(Direction::kPush)},
-      {"pull_bytes_per_step", step_bytes(Direction::kUpdate)},
-      {"dense_bytes_per_step", manifest.parameters() * sizeof(float)},
-      {"notes", job.notes}};
-  if (job.training.schedule.warmup_steps >= plan.total_steps()) {
-    report["notes"].push_back("the warm-up lasts as long as the job");
+  Json report = {{"name", job.name},
+                 {"inputs", inputs},
+                 {"layers", DescribeLayers(job.model, inputs)},
+                 {"parameters", manifest.parameters()},
+                 {"blocks", blocks.size()},
+                 {"batch_size", job.training.batch_size},
+                 {"learning_rate", job.training.optimizer.lr},
+                 {"shards", job.cluster.shards},
+                 {"workers", job.cluster.workers},
+                 {"worker_model_bytes",
+                  manifest.parameters() * BlockStore::BytesPerWeight(job, /*worker=*/true)},
+                 {"worker_activation_bytes",
+                  Network::ActivationBytes(job.model, inputs, NetworkCapacity(job, inputs))},
+                 {"shard_model_bytes", std::ranges::max(shard_weights) *
+                                           BlockStore::BytesPerWeight(job, /*worker=*/false)},
+                 {"push_bytes_per_step", step_bytes(Direction::kPush)},
+                 {"pull_bytes_per_step", step_bytes(Direction::kUpdate)},
+                 {"dense_bytes_per_step", manifest.parameters() * sizeof(float)},
+                 {"notes", job.notes}};
+  if (job.training.epochs > 0) report["epochs"] = job.training.epochs;
+  if (const std::optional<ScalingSpec>& scaling = job.training.scaling) {
+    report["scaling"] = {{"mode", NameOf(scaling->mode)},
+                         {"batch", NameOf(scaling->batch)},
+                         {"lr", NameOf(scaling->lr)}};
   }
   return report;
+}
+
+size_t DataBytes(const std::optional<Dataset>& data) {
+  return !data ? 0 : data->inputs.bytes() + (data->labels ? data->labels->bytes() : 0);
+}
+
+StatusOr<Json> DescribeWithData(const Job& job) {
+  WEIR_ASSIGN(const JobData data, LoadJobData(job));
+  const Manifest& manifest = data.manifest;
+  const Plan plan(job.training, manifest.samples, job.cluster.workers);
+  Json report = DescribeModelSizes(job, manifest, data.schema.inputs);
+  report["train_samples"] = manifest.samples;
+  report["validation_samples"] = manifest.validation_samples;
+  report["test_samples"] = manifest.test_samples;
+  report["classes"] = data.schema.classes;
+  report["steps"] = plan.total_steps();
+  report["worker_data_bytes"] = DataBytes(data.train) + DataBytes(data.test) +
+                                (job.data.validation ? DataBytes(data.validation) : 0);
+  report["data_cached"] = data.train.inputs.mapped;
+  for (const std::string& note : data.notes) report["notes"].push_back(note);
+  if (job.training.schedule.warmup_steps >= plan.total_steps())
+    report["notes"].push_back("the warm-up lasts as long as the job");
+  return report;
+}
+
+StatusOr<Json> DescribeWithoutData(const Job& job) {
+  WEIR_TRY(CheckExtents(job.model, job.inputs));
+  Manifest manifest = DescribeModel(job.model, {job.inputs});
+  manifest.samples = 1;
+  WEIR_TRY(Validate(manifest));
+  Json report = DescribeModelSizes(job, manifest, job.inputs);
+  if (!job.data.train.inputs.empty())
+    report["notes"].push_back(job.data.train.inputs + " is not there, so no data was checked");
+  return report;
+}
+
+std::string ScalingText(const Job& job, const ScalingSpec& scaling) {
+  const TrainingSpec& training = job.training;
+  const int workers = job.cluster.workers;
+  const std::string length =
+      training.epochs == 0
+          ? fmt::format("{} steps", training.steps)
+          : fmt::format("{} epochs in all, {:.4g} for each worker", training.epochs,
+                        static_cast<double>(training.epochs) / workers);
+  return fmt::format("{}: {}; batch {} ({}), {} in all; rate {:g} ({})", NameOf(scaling.mode),
+                     length, training.batch_size, NameOf(scaling.batch),
+                     training.batch_size * workers, training.optimizer.lr, NameOf(scaling.lr));
+}
+
+std::string LayerTable(const Json& report) {
+  std::vector<std::vector<std::string>> rows = {{"LAYER", "TYPE", "OUTPUTS", "WEIGHTS"},
+                                                {"", "input", HumanCount(report["inputs"]), "0"}};
+  for (const Json& layer : report["layers"]) {
+    const double channels = layer["channels"];
+    rows.push_back({std::to_string(rows.size() - 2), layer["type"],
+                    (channels > 1 ? HumanCount(channels) + " x " : "") +
+                        HumanCount(layer["outputs"].get<double>() / channels),
+                    HumanCount(layer["parameters"])});
+  }
+  return Table(rows);
 }
 
 std::string ToText(const Job& job, const Json& report) {
   const auto count = [&](const char* key) { return HumanCount(report[key].get<double>()); };
   const auto bytes = [&](const char* key) { return HumanBytes(report[key].get<double>()); };
-  std::vector<std::vector<std::string>> layers = {{"LAYER", "TYPE", "OUTPUTS", "WEIGHTS"},
-                                                  {"", "input", count("inputs"), "0"}};
-  for (const Json& layer : report["layers"]) {
-    layers.push_back({std::to_string(layers.size() - 2), layer["type"],
-                      HumanCount(layer["outputs"]), HumanCount(layer["parameters"])});
+  const bool has_data = report.contains("train_samples");
+  std::vector<std::vector<std::string>> rows = {
+      {"weights", fmt::format("{} in {} blocks", count("parameters"), count("blocks"))}};
+  std::string memory = fmt::format("{} model, {} activations", bytes("worker_model_bytes"),
+                                   bytes("worker_activation_bytes"));
+  if (has_data) {
+    rows.push_back(
+        {"samples",
+         fmt::format("{} to train, {}{} to test", count("train_samples"),
+                     job.data.validates() ? count("validation_samples") + " to validate, " : "",
+                     count("test_samples"))});
+    if (!report["classes"].empty()) rows.push_back({"classes", OneLine(SomeOf(report["classes"]))});
+    rows.push_back(
+        {"steps", fmt::format("{} of {} x {} samples, {}, {}", count("steps"), job.cluster.workers,
+                              job.training.batch_size, NameOf(job.consistency.mode),
+                              NameOf(job.training.precision))});
+    memory += fmt::format(", {} data{}", bytes("worker_data_bytes"),
+                          report["data_cached"].get<bool>() ? " (mapped from the cache)" : "");
   }
+  if (job.training.scaling) rows.push_back({"scaling", ScalingText(job, *job.training.scaling)});
+  rows.push_back({"worker memory", memory});
+  rows.push_back({"shard memory", bytes("shard_model_bytes")});
+  rows.push_back({"payload a step",
+                  fmt::format("at most {} pushed and {} pulled by a worker; dense float32 is {}",
+                              bytes("push_bytes_per_step"), bytes("pull_bytes_per_step"),
+                              bytes("dense_bytes_per_step"))});
   std::string text =
-      fmt::format("{}: the job and its data are valid\n\n{}\n", OneLine(job.name), Table(layers));
-  text += Table({
-      {"weights", fmt::format("{} in {} blocks", count("parameters"), count("blocks"))},
-      {"samples",
-       fmt::format("{} to train, {} to test", count("train_samples"), count("test_samples"))},
-      {"steps", fmt::format("{} of {} x {} samples, {}, {}", count("steps"), job.cluster.workers,
-                            job.training.batch_size, NameOf(job.consistency.mode),
-                            NameOf(job.training.precision))},
-      {"worker memory",
-       fmt::format("{} model, {} activations, {} data", bytes("worker_model_bytes"),
-                   bytes("worker_activation_bytes"), bytes("worker_data_bytes"))},
-      {"shard memory", bytes("shard_model_bytes")},
-      {"payload a step",
-       fmt::format("at most {} pushed and {} pulled by a worker; dense float32 is {}",
-                   bytes("push_bytes_per_step"), bytes("pull_bytes_per_step"),
-                   bytes("dense_bytes_per_step"))},
-  });
-  for (const Json& note : report["notes"]) text += "note: " + note.get<std::string>() + "\n";
+      fmt::format("{}: the job {}\n\n{}\n{}", OneLine(job.name),
+                  has_data ? "and its data are valid" : "is valid, and has no data yet",
+                  LayerTable(report), Table(rows));
+  for (const Json& note : report["notes"])
+    text += "note: " + OneLine(note.get<std::string>()) + "\n";
   return text;
 }
 
@@ -120,8 +202,8 @@ Status CheckCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
   WEIR_TRY(CheckSecurity(job));
   if (job.scripted) return Print(DescribeScripted(job, arguments.json));
-  WEIR_ASSIGN(const JobData data, LoadJobData(job));
-  const Json report = Describe(job, data);
+  const bool has_data = job.inputs == 0 || NamesAFile(job.data.train.inputs);
+  WEIR_ASSIGN(const Json report, has_data ? DescribeWithData(job) : DescribeWithoutData(job));
   return Print(arguments.json ? Dump(report) : ToText(job, report));
 }
 

@@ -25,6 +25,7 @@ struct Arguments {
   std::string name;
   std::string state_dir;
   std::string trace;
+  std::string loading_energy;
   std::string processes = "1";
   std::string device = "auto";
   std::string metrics_host = "127.0.0.1";
@@ -34,8 +35,11 @@ struct Arguments {
   std::string output;
 
   std::string model;
-  std::string inputs;
-  std::string labels;
+  DataFiles files;
+  std::string delimiter;
+  std::string decimal;
+  std::string missing;
+  std::string cache;
 };
 
 Status RunCommand(const Arguments& arguments);

@@ -7,14 +7,14 @@
 namespace weir {
 
 Status EvalCommand(const Arguments& arguments) {
-  if (arguments.labels.empty()) return Invalid("--labels: expected a file");
-  WEIR_ASSIGN(const std::unique_ptr<Scoring> scoring, Scoring::Load(arguments));
+  WEIR_ASSIGN(const std::unique_ptr<Scoring> scoring, Scoring::Load(arguments, /*labelled=*/true));
+  const Dataset& data = scoring->samples.data;
   WEIR_ASSIGN(const TestScore score,
-              Evaluate(*scoring->network, scoring->weights, scoring->data, scoring->spec.loss));
+              Evaluate(*scoring->network, scoring->weights, data, scoring->spec.loss));
   if (!std::isfinite(score.loss))
-    return Invalid("{}: the model's outputs overflow on these inputs", arguments.inputs);
-  Json report = {{"samples", scoring->data.rows()}, {"loss", score.loss}};
-  std::string text = fmt::format("samples {}\nloss {:.6g}\n", scoring->data.rows(), score.loss);
+    return Invalid("{}: the model's outputs overflow on these inputs", arguments.files.inputs);
+  Json report = {{"samples", data.rows()}, {"loss", score.loss}};
+  std::string text = fmt::format("samples {}\nloss {:.6g}\n", data.rows(), score.loss);
   if (score.accuracy) {
     report["accuracy"] = *score.accuracy;
     text += fmt::format("accuracy {:.6g}\n", *score.accuracy);

@@ -44,6 +44,7 @@ class CommandLine {
                       "Where it keeps its part of checkpoints");
     worker.add_option("--processes", arguments_.processes, "How many workers to run: N, or gpus")
         ->capture_default_str();
+    worker.add_option("--loading-energy", arguments_.loading_energy)->group("");
     AddScript(worker);
     AddDevice(worker);
     AddDaemonOptions(worker);
@@ -58,7 +59,9 @@ class CommandLine {
     AddQuery(save);
 
     CLI::App& eval = AddModelCommand("eval", "Score a model on labelled data", EvalCommand);
-    eval.add_option("--labels", arguments_.labels, "IDX or .npy file")->required();
+    eval.add_option("--labels", arguments_.files.labels, "A file of labels, or a pattern");
+    AddColumns(eval, "--label-column", arguments_.files.label_columns,
+               "The table's labels; the default is the model's");
     AddJson(eval);
     AddModelCommand("predict", "Write a model's predictions as CSV", PredictCommand);
 
@@ -125,9 +128,29 @@ class CommandLine {
   CLI::App& AddModelCommand(const char* name, const char* purpose, Command command) {
     CLI::App& app = Add(name, purpose, command);
     app.add_option("MODEL", arguments_.model, "A model.safetensors file")->required();
-    app.add_option("--inputs", arguments_.inputs, "IDX or .npy file")->required();
+    DataFiles& files = arguments_.files;
+    app.add_option("--inputs", files.inputs, "A CSV, TSV, IDX or .npy file, or a pattern")
+        ->required();
+    app.add_option("--id-column", files.id_column, "The column that names the rows");
+    AddColumns(app, "--ignore-columns", files.ignore_columns, "Columns that are no inputs");
+    app.add_option("--missing", arguments_.missing,
+                   "error, mean, zero or drop; the default is the model's");
+    app.add_option("--delimiter", arguments_.delimiter, "comma, semicolon, tab, space, | or :");
+    app.add_option("--decimal", arguments_.decimal, "point or comma");
+    app.add_option("--header", files.format.header, "true or false");
+    app.add_option("--skip-rows", files.format.skip_rows, "Lines above the table")
+        ->check(CLI::Range(0, 1'000'000));
+    app.add_option("--encoding", files.format.encoding, "As iconv names it");
+    app.add_option("--cache", arguments_.cache, "A folder for the data's cache, or false");
     AddDevice(app);
     return app;
+  }
+
+  static void AddColumns(CLI::App& app, const char* flag, std::vector<std::string>& columns,
+                         const std::string& purpose) {
+    app.add_option(flag, columns, purpose + "; names or indices, with commas between")
+        ->delimiter(',')
+        ->allow_extra_args(false);
   }
 
   // What follows -- is split off before CLI11 sees it.

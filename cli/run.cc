@@ -7,6 +7,7 @@
 #include "cli/support.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
+#include "common/energy/meter.h"
 #include "common/job/load.h"
 #include "common/protocol/ending.h"
 #include "common/report/output_folder.h"
@@ -14,7 +15,7 @@
 #include "common/report/trace.h"
 #include "common/rpc/security.h"
 #include "server/service/resume.h"
-#include "worker/data/dataset.h"
+#include "worker/data/job_data.h"
 #include "worker/train/open_device.h"
 
 namespace weir {
@@ -25,9 +26,11 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
   WEIR_TRY(CheckCommandLine(job, arguments));
   WEIR_TRY(CheckSecurity(job));
   std::optional<Manifest> manifest;
+  std::vector<std::string> notes = job.notes;
   if (!job.scripted) {
     WEIR_ASSIGN(const JobData data, LoadJobData(job));
     manifest = data.manifest;
+    notes.insert(notes.end(), data.notes.begin(), data.notes.end());
   }
   WEIR_TRY(OutputFolder::Claim(job.output).status());
   WEIR_ASSIGN(const Past past, ReadPast(job, arguments.restart));
@@ -47,7 +50,7 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
                : OneLine(Join(arguments.command, " "));
   display.Say(fmt::format("{}: {}; shards: {}, workers: {}, {}", OneLine(job.name), what,
                           job.cluster.shards, job.cluster.workers, NameOf(job.consistency.mode)));
-  for (const std::string& note : job.notes) display.Say("note: " + note);
+  for (const std::string& note : notes) display.Say("note: " + OneLine(note));
   return OkStatus();
 }
 
@@ -73,6 +76,8 @@ std::vector<Supervisor::Daemon> Daemons(const Job& job, Arguments arguments) {
     arguments.log_level = job.scripted && worker == 0 ? "info" : "warning";
     daemons.push_back(
         {"worker " + arguments.name, WorkerProgram(job, arguments, worker, job.cluster.workers)});
+    if (!job.scripted)
+      daemons.back().first_words = {"--loading-energy=" + arguments.loading_energy};
   }
   return daemons;
 }
@@ -94,6 +99,8 @@ Status RunCommand(const Arguments& arguments) {
   WEIR_TRY(DeviceChoice::Parse(arguments.device).status());
   job.cluster.servers.clear();  // a job written for a cluster runs here too, on as many shards
   std::optional<ProgressDisplay> display(std::in_place);
+  // The data is parsed here, and the workers find it in the cache.
+  std::optional<EnergyMeter> energy(std::in_place, OpenEnergyCounters());
   WEIR_TRY(Preflight(job, arguments, *display));
   if (LeaveRequested()) return ToldToLeave();
   std::vector<ReservedPort> ports;
@@ -103,6 +110,8 @@ Status RunCommand(const Arguments& arguments) {
   }
   WEIR_ASSIGN(const Descriptor snapshot, Snapshot(text));
   Arguments passed = arguments;
+  passed.loading_energy = energy->HandOver();
+  energy.reset();
   // A script's command may be a wrapper that closes what it inherits.
   passed.snapshot = std::filesystem::canonical("/proc/self/fd") / std::to_string(snapshot.get());
   WEIR_ASSIGN(const JobStatus summary, Supervisor(job, Daemons(job, passed), *display).Run());

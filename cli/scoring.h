@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cli/commands.h"
+#include "worker/data/samples.h"
 #include "worker/train/evaluate.h"
 
 namespace weir {
@@ -11,13 +12,14 @@ namespace weir {
 // A saved model on a device, with the data that `eval` or `predict` was given.
 struct Scoring {
   ModelSpec spec;
-  Dataset data;
+  Schema schema;
+  Samples samples;
   TrainingDevice device;
   std::vector<DeviceArray<float>> tensors;
   std::vector<const float*> weights;
   std::optional<Network> network;
 
-  static StatusOr<std::unique_ptr<Scoring>> Load(const Arguments& arguments);
+  static StatusOr<std::unique_ptr<Scoring>> Load(const Arguments& arguments, bool labelled);
 };
 
 }  // namespace weir

@@ -71,7 +71,8 @@ Status WorkerCommand(const Arguments& arguments) {
                    {arguments.name,
                     {arguments.metrics_host, arguments.metrics_port},
                     arguments.state_dir,
-                    arguments.trace});
+                    arguments.trace,
+                    arguments.loading_energy});
 }
 
 }  // namespace weir

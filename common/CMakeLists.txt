@@ -1,10 +1,11 @@
 weir_library(base
-  SOURCES base/address.cc base/disk.cc base/errands.cc base/files.cc base/log.cc base/process.cc
-          base/text.cc base/thread_pool.cc
+  SOURCES base/address.cc base/disk.cc base/encoding.cc base/errands.cc base/files.cc
+          base/log.cc base/process.cc base/text.cc base/thread_pool.cc
   USES absl::statusor absl::synchronization fmt::fmt spdlog::spdlog Threads::Threads)
 
 weir_library(job
-  SOURCES job/job.cc job/load.cc job/plan.cc job/yaml_value.cc model/description.cc
+  SOURCES job/job.cc job/load.cc job/plan.cc job/read_data.cc job/read_model.cc
+          job/read_training.cc job/yaml_value.cc model/description.cc model/extent.cc
   USES weir_base PkgConfig::yaml)
 
 weir_library(codec SOURCES codec/codec.cc USES weir_base)
@@ -27,6 +28,10 @@ weir_library(checkpoint
 weir_library(report
   SOURCES report/job_status.cc report/output_folder.cc report/status_text.cc report/trace.cc
   USES weir_base nlohmann_json::nlohmann_json)
+
+weir_library(energy
+  SOURCES energy/counters.cc energy/meter.cc
+  USES weir_base PkgConfig::xxhash ${CMAKE_DL_LIBS})
 
 weir_library(metrics
   SOURCES metrics/metrics.cc metrics/metrics_server.cc

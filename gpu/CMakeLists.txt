@@ -29,7 +29,7 @@ target_compile_options(weir_cuda_core PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:--fmad=f
   -Xptxas=--warn-on-spills,--warn-on-local-memory-usage$<$<BOOL:${WEIR_WERROR}>:,--warning-as-error>>)
 target_link_options(weir_cuda_core INTERFACE $<HOST_LINK:LINKER:--no-undefined>)
 
-add_library(weir_cuda MODULE cuda_layers.cc layer_kernels.cu plugin.cc)
+add_library(weir_cuda MODULE conv_kernels.cu cuda_layers.cc layer_kernels.cu plugin.cc)
 target_link_libraries(weir_cuda PRIVATE weir_cuda_core CUDA::cublas)
 
 # For scripts, whose PyTorch may have come with another cuBLAS.

@@ -2,6 +2,7 @@
 
 #include <cublas_v2.h>
 
+#include <algorithm>
 #include <array>
 
 namespace weir {
@@ -11,11 +12,12 @@ namespace {
 // therefore the transpose of its formula in LayerKernels.
 class CudaLayers final : public LayerKernels {
  public:
-  CudaLayers(CudaDevice& device, cublasHandle_t handle, bool tensor_cores,
+  CudaLayers(CudaDevice& device, cublasHandle_t handle, bool tensor_cores, int64_t sheet_values,
              DeviceArray<Score> partial_scores)
       : device_(device),
         handle_(handle, cublasDestroy),
         tensor_cores_(tensor_cores),
+        sheet_values_(sheet_values),
         partial_scores_(std::move(partial_scores)) {}
 
   void Dense(DenseShape shape, const float* x, const float* weights, const float* bias,
@@ -39,6 +41,52 @@ class CudaLayers final : public LayerKernels {
              shape.precision);
   }
 
+  void ReserveConv(ConvShape shape) override {
+    const int64_t values = RowsAtOnce(shape) * (shape.taps() + shape.filters) * shape.positions();
+    if (values <= reserved_values_) return;
+    StatusOr<DeviceArray<float>> sheets = device_.Allocate<float>(values);
+    if (!sheets.ok()) return device_.Fail(sheets.status());
+    sheets_ = *std::move(sheets);
+    reserved_values_ = values;
+  }
+
+  void Conv(ConvShape shape, const float* x, const float* weights, const float* bias,
+            Activation activation, float* y) override {
+    ForEachPart(shape, [&](const Part& part) {
+      LaunchUnfold(part.shape, x + part.input, part.taps);
+      Multiply(CUBLAS_OP_N, CUBLAS_OP_N, part.line, shape.filters, shape.taps(), part.taps, weights,
+               part.filters, shape.precision);
+      LaunchFromSheet(part.shape, part.filters, bias, activation, y + part.output);
+    });
+  }
+
+  void ConvWeightGradient(ConvShape shape, const float* x, const float* dy, float* d_weights,
+                          float* d_bias) override {
+    ForEachPart(shape, [&](const Part& part) {
+      LaunchUnfold(part.shape, x + part.input, part.taps);
+      LaunchToSheet(part.shape, dy + part.output, part.filters);
+      Multiply(CUBLAS_OP_T, CUBLAS_OP_N, shape.taps(), shape.filters, part.line, part.taps,
+               part.filters, d_weights, shape.precision, /*add=*/part.input > 0);
+    });
+    LaunchFilterSums(shape, dy, d_bias);
+  }
+
+  void ConvInputGradient(ConvShape shape, const float* dy, const float* weights,
+                         float* dx) override {
+    ForEachPart(shape, [&](const Part& part) {
+      LaunchToSheet(part.shape, dy + part.output, part.filters);
+      Multiply(CUBLAS_OP_N, CUBLAS_OP_T, part.line, shape.taps(), shape.filters, part.filters,
+               weights, part.taps, shape.precision);
+      LaunchFold(part.shape, part.taps, dx + part.input);
+    });
+  }
+
+  void MaxPool(PoolShape shape, const float* x, float* y) override { LaunchMaxPool(shape, x, y); }
+
+  void MaxPoolGradient(PoolShape shape, const float* x, const float* dy, float* dx) override {
+    LaunchMaxPoolGradient(shape, x, dy, dx);
+  }
+
   void Activate(Activation activation, int64_t count, const float* x, float* y) override {
     LaunchActivate(activation, count, x, nullptr, 1, y);
   }
@@ -58,19 +106,48 @@ class CudaLayers final : public LayerKernels {
   }
 
  private:
+  int64_t RowsAtOnce(const ConvShape& shape) const {
+    const int64_t row_values = (shape.taps() + shape.filters) * shape.positions();
+    return std::clamp<int64_t>(sheet_values_ / row_values, 1, shape.rows);
+  }
+
+  // Some rows of a convolution, with room for their two sheets.
+  struct Part {
+    ConvShape shape;
+    int64_t line;   // of a sheet
+    int64_t input;  // where the rows begin
+    int64_t output;
+    float* taps;
+    float* filters;
+  };
+
+  template <typename Work>
+  void ForEachPart(ConvShape whole, Work work) {
+    ConvShape shape = whole;
+    for (int64_t row = 0; row < whole.rows; row += shape.rows) {
+      shape.rows = std::min(RowsAtOnce(whole), whole.rows - row);
+      const int64_t line = shape.rows * shape.positions();
+      Require((shape.taps() + shape.filters) * line <= reserved_values_,
+              "a convolution is reserved");
+      work(Part{shape, line, row * shape.channels * shape.length,
+                row * shape.filters * shape.positions(), sheets_.get(),
+                sheets_.get() + shape.taps() * line});
+    }
+  }
+
   // c (m x n) = op(a) (m x k) op(b) (k x n), all column-major without gaps.
   void Multiply(cublasOperation_t op_a, cublasOperation_t op_b, int64_t m, int64_t n, int64_t k,
-                const float* a, const float* b, float* c, Precision precision) {
+                const float* a, const float* b, float* c, Precision precision, bool add = false) {
     constexpr std::array kComputeTypes = {CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,
                                           CUBLAS_COMPUTE_32F_FAST_16BF};
     const cublasComputeType_t compute =
         kComputeTypes[tensor_cores_ ? static_cast<size_t>(precision) : 0];
     const float one = 1;
-    const float zero = 0;
+    const float kept = add ? 1 : 0;
     const auto side = [](int64_t value) { return static_cast<int>(value); };
     const cublasStatus_t status = cublasGemmEx(
         handle_.get(), op_a, op_b, side(m), side(n), side(k), &one, a, CUDA_R_32F,
-        side(op_a == CUBLAS_OP_N ? m : k), b, CUDA_R_32F, side(op_b == CUBLAS_OP_N ? k : n), &zero,
+        side(op_a == CUBLAS_OP_N ? m : k), b, CUDA_R_32F, side(op_b == CUBLAS_OP_N ? k : n), &kept,
         c, CUDA_R_32F, side(m), compute, CUBLAS_GEMM_DEFAULT);
     if (status != CUBLAS_STATUS_SUCCESS) {
       device_.Fail(
@@ -81,18 +158,23 @@ class CudaLayers final : public LayerKernels {
   CudaDevice& device_;
   std::unique_ptr<cublasContext, decltype(&cublasDestroy)> handle_;
   bool tensor_cores_;
+  int64_t sheet_values_;
+  DeviceArray<float> sheets_;
+  int64_t reserved_values_ = 0;
   DeviceArray<Score> partial_scores_;
 };
 
 }  // namespace
 
-StatusOr<std::unique_ptr<LayerKernels>> OpenCudaLayers(CudaDevice& device, bool tensor_cores) {
+StatusOr<std::unique_ptr<LayerKernels>> OpenCudaLayers(CudaDevice& device, bool tensor_cores,
+                                                       int64_t sheet_values) {
   WEIR_ASSIGN(DeviceArray<Score> partial_scores, device.Allocate<Score>(kMaxPartialScores));
   cublasHandle_t handle = nullptr;
   if (const cublasStatus_t status = cublasCreate(&handle); status != CUBLAS_STATUS_SUCCESS) {
     return Failed("cannot start cuBLAS: {}", cublasGetStatusString(status));
   }
-  return std::make_unique<CudaLayers>(device, handle, tensor_cores, std::move(partial_scores));
+  return std::make_unique<CudaLayers>(device, handle, tensor_cores, sheet_values,
+                                      std::move(partial_scores));
 }
 
 }  // namespace weir

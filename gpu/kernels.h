@@ -70,4 +70,15 @@ inline constexpr uint32_t kMaxPartialScores = 8192;
 void LaunchScore(Loss loss, int64_t rows, int64_t width, const float* outputs, const float* targets,
                  float* gradient, Score* partial_scores, Score* score);
 
+// For conv1d. A sheet is taps or filters x (rows x positions): Unfold and Fold go between one and
+// the layer's inputs, and the next two between one and its outputs.
+void LaunchUnfold(ConvShape shape, const float* x, float* sheet);
+void LaunchFold(ConvShape shape, const float* sheet, float* dx);
+void LaunchFromSheet(ConvShape shape, const float* sheet, const float* bias, Activation activation,
+                     float* y);
+void LaunchToSheet(ConvShape shape, const float* dy, float* sheet);
+void LaunchFilterSums(ConvShape shape, const float* dy, float* sums);
+void LaunchMaxPool(PoolShape shape, const float* x, float* y);
+void LaunchMaxPoolGradient(PoolShape shape, const float* x, const float* dy, float* dx);
+
 }  // namespace weir

@@ -1,16 +1,10 @@
 #include "common/base/random.h"
+#include "gpu/activated.cuh"
 #include "gpu/kernels.h"
 #include "gpu/quad.cuh"
 
 namespace weir {
 namespace {
-
-// A NaN stays a NaN.
-__device__ float Activated(Activation activation, float x) {
-  if (activation == Activation::kRelu) return x < 0 ? 0 : x;
-  if (activation == Activation::kSigmoid) return 1 / (1 + expf(-x));
-  return activation == Activation::kTanh ? tanhf(x) : x;
-}
 
 __global__ void Activate(Activation activation, int64_t count, const float* x, const float* bias,
                          int64_t width, float* y) {

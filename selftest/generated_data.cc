@@ -1,8 +1,7 @@
 #include "selftest/generated_data.h"
 
-#include <cstring>
-
 #include "common/base/random.h"
+#include "common/model/model_file.h"
 
 namespace weir {
 namespace {
@@ -28,18 +27,10 @@ std::vector<float> RandomFloats(size_t count, uint64_t seed, float scale) {
   return values;
 }
 
-Array FloatArray(std::span<const float> values, int64_t width) {
-  Array array{.type = ElementType::kF32, .rows = std::ssize(values) / width, .width = width};
-  array.data.reset(static_cast<char*>(std::malloc(values.size_bytes())));
-  if (!array.data) throw std::bad_alloc();
-  std::memcpy(array.data.get(), values.data(), values.size_bytes());
-  return array;
-}
-
 JobData GenerateData(const Job& job, int64_t inputs, int64_t rows) {
   const int64_t classes = job.model.outputs();
   JobData data{Clusters(rows, inputs, classes, 1), Clusters(300, inputs, classes, 2),
-               DescribeModel(job.model, inputs, {})};
+               DescribeModel(job.model, {inputs})};
   data.manifest.samples = rows;
   data.manifest.test_samples = data.test->rows();
   return data;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "common/base/random.h"
+#include "common/model/model_file.h"
 #include "selftest/generated_data.h"
 #include "worker/train/network.h"
 
@@ -15,6 +16,31 @@ double PlainActivation(Activation activation, double x) {
   return activation == Activation::kTanh ? std::tanh(x) : x;
 }
 
+// Calls term(input, weight, output) with the indices of each of a convolution's products.
+void ForEachTerm(const ConvShape& shape,
+                 const std::function<void(int64_t, int64_t, int64_t)>& term) {
+  for (int64_t out = 0; out < shape.outputs(); ++out) {
+    const int64_t position = out % shape.positions();
+    const int64_t filter = out / shape.positions() % shape.filters;
+    const int64_t row = out / shape.positions() / shape.filters;
+    for (int64_t channel = 0; channel < shape.channels; ++channel) {
+      for (int64_t k = 0; k < shape.kernel; ++k) {
+        term((row * shape.channels + channel) * shape.length + position * shape.stride + k,
+             (filter * shape.channels + channel) * shape.kernel + k, out);
+      }
+    }
+  }
+}
+
+std::vector<double> PlainPool(const PoolShape& shape, std::span<const double> x) {
+  std::vector<double> y;
+  for (int64_t plane = 0; plane < shape.planes; ++plane) {
+    for (int64_t at = 0; at + shape.size <= shape.length; at += shape.size)
+      y.push_back(std::ranges::max(x.subspan(plane * shape.length + at, shape.size)));
+  }
+  return y;
+}
+
 // A model's mean loss in float64, one sample at a time.
 struct PlainModel {
   ModelSpec spec;
@@ -23,8 +49,24 @@ struct PlainModel {
 
   std::vector<double> Outputs(std::vector<double> x, std::optional<int64_t> position) const {
     size_t tensor = 0;
+    int64_t channels = 1;
     for (size_t i = 0; i < spec.layers.size(); ++i) {
       const Layer& layer = spec.layers[i];
+      const int64_t length = std::ssize(x) / channels;
+      if (layer.kind == LayerKind::kDense) channels = 1;
+      if (layer.kind == LayerKind::kMaxPool1d) x = PlainPool({channels, length, layer.window}, x);
+      if (layer.kind == LayerKind::kConv1d) {
+        const ConvShape shape{1, channels, length, layer.units, layer.window, layer.stride};
+        std::vector<double> y(shape.outputs());
+        ForEachTerm(shape, [&](int64_t in, int64_t weight, int64_t out) {
+          y[out] += x[in] * tensors[tensor][weight];
+        });
+        for (size_t at = 0; at < y.size(); ++at)
+          y[at] += tensors[tensor + 1][at / shape.positions()];
+        x = y;
+        channels = layer.units;
+        tensor += 2;
+      }
       if (layer.kind == LayerKind::kDense) {
         std::vector<double> y = tensors[tensor + 1];
         for (size_t unit = 0; unit < y.size(); ++unit) {
@@ -62,40 +104,87 @@ struct PlainModel {
   }
 };
 
+// On the device: a layer's inputs, weights, bias and outputs, or their gradients.
+struct Arrays {
+  float* x;
+  float* w;
+  float* b;
+  float* y;
+};
+
+// A linear layer's outputs and gradients for random values, summed term by term.
+class Expected {
+ public:
+  Expected(int64_t inputs, int64_t weights, int64_t biases, int64_t outputs)
+      : given_{RandomFloats(inputs, 1), RandomFloats(weights, 2), RandomFloats(biases, 3),
+               RandomFloats(outputs, 4)} {
+    for (size_t i = 0; i < sums_.size(); ++i) sums_[i].resize(given_[i].size());
+  }
+
+  void AddTerm(int64_t in, int64_t weight, int64_t out) {
+    const auto& [x, w, b, dy] = given_;
+    auto& [dx, dw, db, y] = sums_;
+    y[out] += double{x[in]} * w[weight];
+    dw[weight] += double{dy[out]} * x[in];
+    dx[in] += double{dy[out]} * w[weight];
+  }
+
+  void AddBias(int64_t bias, int64_t out) {
+    sums_[3][out] += given_[2][bias];
+    sums_[2][bias] += given_[3][out];
+  }
+
+  // `run` gets x, w, b and dy, and has to write dx, dw, db and y, whatever was there.
+  double Error(Device& device, const std::function<void(const Arrays&, const Arrays&)>& run) const {
+    const auto put = [&](size_t i) { return OnDevice(device, given_[i]); };
+    const std::array in = {put(0), put(1), put(2), put(3)};
+    const std::array out = {put(0), put(1), put(2), put(3)};
+    run({in[0].get(), in[1].get(), in[2].get(), in[3].get()},
+        {out[0].get(), out[1].get(), out[2].get(), out[3].get()});
+    double error = 0;
+    for (size_t i = 0; i < out.size(); ++i)
+      error = std::max(error, Difference(out[i].Read(), sums_[i]));
+    return error;
+  }
+
+ private:
+  std::array<std::vector<float>, 4> given_;
+  std::array<std::vector<double>, 4> sums_;
+};
+
 }  // namespace
 
 double ProductError(const TrainingDevice& device, DenseShape shape) {
   const auto [rows, inputs, units, precision] = shape;
-  const std::vector<float> x = RandomFloats(rows * inputs, 1);
-  const std::vector<float> w = RandomFloats(units * inputs, 2);
-  const std::vector<float> b = RandomFloats(units, 3);
-  const std::vector<float> dy = RandomFloats(rows * units, 4);
-  std::vector<double> y(dy.size());
-  std::vector<double> dx(x.size());
-  std::vector<double> dw(w.size());
-  std::vector<double> db(b.size());
+  Expected expected(rows * inputs, units * inputs, units, rows * units);
   for (int64_t r = 0; r < rows; ++r) {
     for (int64_t u = 0; u < units; ++u) {
-      y[r * units + u] = b[u];
-      db[u] += dy[r * units + u];
-      for (int64_t i = 0; i < inputs; ++i) {
-        y[r * units + u] += double{x[r * inputs + i]} * w[u * inputs + i];
-        dw[u * inputs + i] += double{dy[r * units + u]} * x[r * inputs + i];
-        dx[r * inputs + i] += double{dy[r * units + u]} * w[u * inputs + i];
-      }
+      expected.AddBias(u, r * units + u);
+      for (int64_t i = 0; i < inputs; ++i)
+        expected.AddTerm(r * inputs + i, u * inputs + i, r * units + u);
     }
   }
-  const auto put = [&](const std::vector<float>& values) {
-    return OnDevice(*device.device, values);
-  };
-  const std::array in = {put(x), put(w), put(b), put(dy)};
-  const std::array out = {put(x), put(w), put(b), put(dy)};  // what was there must not matter
-  device.layers->Dense(shape, in[0].get(), in[1].get(), in[2].get(), Activation::kNone,
-                       out[3].get());
-  device.layers->DenseWeightGradient(shape, in[0].get(), in[3].get(), out[1].get(), out[2].get());
-  device.layers->DenseInputGradient(shape, in[3].get(), in[1].get(), out[0].get());
-  return std::max({Difference(out[0].Read(), dx), Difference(out[1].Read(), dw),
-                   Difference(out[2].Read(), db), Difference(out[3].Read(), y)});
+  return expected.Error(*device.device, [&](const Arrays& in, const Arrays& out) {
+    device.layers->Dense(shape, in.x, in.w, in.b, Activation::kNone, out.y);
+    device.layers->DenseWeightGradient(shape, in.x, in.y, out.w, out.b);
+    device.layers->DenseInputGradient(shape, in.y, in.w, out.x);
+  });
+}
+
+double ConvError(const TrainingDevice& device, ConvShape shape) {
+  Expected expected(shape.rows * shape.channels * shape.length, shape.filters * shape.taps(),
+                    shape.filters, shape.outputs());
+  ForEachTerm(shape,
+              [&](int64_t in, int64_t weight, int64_t out) { expected.AddTerm(in, weight, out); });
+  for (int64_t out = 0; out < shape.outputs(); ++out)
+    expected.AddBias(out / shape.positions() % shape.filters, out);
+  device.layers->ReserveConv(shape);
+  Must(device.device->Wait());
+  return expected.Error(*device.device, [&](const Arrays& in, const Arrays& out) {
+    device.layers->Conv(shape, in.x, in.w, in.b, Activation::kNone, out.y);
+    device.layers->ConvWeightGradient(shape, in.x, in.y, out.w, out.b);
+    device.layers->ConvInputGradient(shape, in.y, in.w, out.x);
+  });
 }
 
 // TF32 keeps 11 bits of each factor and bfloat16 8, and a sum of n products errs about sqrt(n)
@@ -117,7 +206,7 @@ double ActivationError(const TrainingDevice& device, Activation activation, floa
 
 double GradientError(TrainingDevice& device, const ModelSpec& model) {
   constexpr int64_t kRows = 6;
-  constexpr int64_t kInputs = 5;
+  constexpr int64_t kInputs = 23;
   constexpr int64_t kPosition = 1000;
   PlainModel plain{model, {}, 3};
   const std::vector<float> x = RandomFloats(kRows * kInputs, 1);
@@ -129,7 +218,7 @@ double GradientError(TrainingDevice& device, const ModelSpec& model) {
   std::vector<OnDevice<float>> arrays;  // weights and gradients in turn
   std::vector<const float*> weights;
   std::vector<float*> gradients;
-  for (const TensorInfo& tensor : DescribeModel(plain.spec, kInputs, {}).tensors) {
+  for (const TensorInfo& tensor : DescribeModel(plain.spec, {kInputs}).tensors) {
     const std::vector<float> values = RandomFloats(tensor.size(), 10 + arrays.size());
     plain.tensors.emplace_back(values.begin(), values.end());
     weights.push_back(arrays.emplace_back(*device.device, values).get());

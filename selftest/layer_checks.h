@@ -11,11 +11,14 @@ double ProductError(const TrainingDevice& device, DenseShape shape);
 // Its bound, for sides of up to a few hundred.
 double ProductLimit(Precision precision);
 
+// The same for conv1d.
+double ConvError(const TrainingDevice& device, ConvShape shape);
+
 // For inputs within plus or minus `scale`.
 double ActivationError(const TrainingDevice& device, Activation activation, float scale);
 
-// The loss of a model with three outputs, and its gradient against finite differences. Infinite if
-// the tensors are not announced from the last to the first.
+// The loss of a model with 23 inputs and three outputs, and its gradient against finite
+// differences. Infinite if the tensors are not announced from the last to the first.
 double GradientError(TrainingDevice& device, const ModelSpec& model);
 
 }  // namespace weir

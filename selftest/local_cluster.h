@@ -4,7 +4,7 @@
 
 #include "common/report/job_status.h"
 #include "worker/client/shard_exchange.h"
-#include "worker/data/dataset.h"
+#include "worker/data/job_data.h"
 
 namespace weir {
 

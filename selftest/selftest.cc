@@ -54,12 +54,14 @@ Json CheckOperations(TrainingDevice& opened, Json& report) {
                       ProductError(opened, {32, 64, 48, precision}));
     });
   }
+  add("convolution", 2e-5, [&] { return ConvError(opened, {3, 5, 431, 7, 4, 2}); });
   for (const Activation activation : {Activation::kRelu, Activation::kSigmoid, Activation::kTanh})
     add(std::string(NameOf(activation)), 1e-6,
         [&] { return ActivationError(opened, activation, 20); });
   for (const std::string_view loss : Names(Loss())) {
     const Job job =
-        SmallJob({"model.layers=[tanh, dense: {units: 18, activation: relu}, dropout: 0.25, "
+        SmallJob({"model.layers=[conv1d: {filters: 2, kernel: 3}, max_pool1d: 2, tanh, "
+                  "dense: {units: 18, activation: relu}, dropout: 0.25, "
                   "dense: {units: 9}, sigmoid, dense: {units: 3}]",
                   fmt::format("model.loss={}", loss)});
     add(fmt::format("gradients, {}", loss), 1e-5, [&] { return GradientError(opened, job.model); });

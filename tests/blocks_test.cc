@@ -2,6 +2,7 @@
 
 #include "common/base/random.h"
 #include "common/blocks/budget.h"
+#include "common/model/model_file.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 
@@ -11,7 +12,7 @@ namespace {
 Manifest FashionModel() {
   const Job job =
       SmallJob({"model.layers=[dense: {units: 512}, dense: {units: 512}, dense: {units: 10}]"});
-  return DescribeModel(job.model, 784, {});
+  return DescribeModel(job.model, {784});
 }
 
 TEST_CASE("blocks cover every tensor once, whatever the number of shards", "[blocks]") {

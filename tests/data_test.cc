@@ -37,7 +37,7 @@ TEST_CASE("epochs and seeds shuffle differently, and mix sorted rows well", "[da
 
 TEST_CASE("each normalisation gives its textbook values, and leaves constant columns finite",
           "[data]") {
-  const Array inputs = FloatArray(std::array{-4.0F, 7.0F, 0.0F, 7.0F, 1.0F, 7.0F}, 2);
+  const Dataset inputs{FloatArray(std::array{-4.0F, 7.0F, 0.0F, 7.0F, 1.0F, 7.0F}, 2)};
   const auto first_row = [&](Normalize normalize) {
     std::vector<float> row = {-4, 7};
     ApplyScaling(FitScaling(inputs, normalize), row);

@@ -10,7 +10,11 @@ TEST_CASE("gradients match finite differences of a float64 model", "[device]") {
       "[dense: {units: 9, activation: relu}, dense: {units: 7, activation: tanh}, dense: {units: "
       "3}]",
       "[dropout: 0.25, dense: {units: 9, activation: sigmoid}, dropout: 0.5, dense: {units: 3}]",
-      "[tanh, dense: {units: 18}, relu, dropout: 0.25, dense: {units: 3}, sigmoid]");
+      "[tanh, dense: {units: 18}, relu, dropout: 0.25, dense: {units: 3}, sigmoid]",
+      "[conv1d: {filters: 3, kernel: 4, activation: tanh}, dropout: 0.25, conv1d: {filters: 2, "
+      "kernel: 3, stride: 2}, max_pool1d: 2, dense: {units: 3}]",
+      "[max_pool1d: 2, dense: {units: 8}, conv1d: {filters: 2, kernel: 2, stride: 3}, relu, dense: "
+      "{units: 3}]");
   const std::string loss = GENERATE("cross_entropy", "mse");
   CAPTURE(layers, loss);
   TrainingDevice device = Must(TryTestDevice());
@@ -23,6 +27,26 @@ TEST_CASE("a dense layer's products match float64 across tile edges", "[device]"
       GENERATE(DenseShape{1, 1, 1}, DenseShape{31, 33, 129}, DenseShape{33, 290, 161},
                DenseShape{64, 7, 300}, DenseShape{300, 3, 40});
   CHECK(ProductError(Must(TryTestDevice()), shape) < 2e-5);
+}
+
+TEST_CASE("a convolution and its gradients match float64 across tile edges", "[device]") {
+  const ConvShape shape = GENERATE(ConvShape{1, 1, 1, 1, 1, 1}, ConvShape{2, 1, 800, 3, 20, 1},
+                                   ConvShape{3, 5, 31, 7, 4, 3}, ConvShape{40, 2, 9, 3, 9, 1},
+                                   ConvShape{1, 2, 2000, 2, 2, 5});
+  CHECK(ConvError(Must(TryTestDevice()), shape) < 2e-5);
+}
+
+TEST_CASE("pooling takes the first of equal values, passes a NaN on, and leaves the rest unused",
+          "[device]") {
+  const TrainingDevice device = Must(TryTestDevice());
+  const OnDevice x(*device.device, std::vector<float>{-3, -3, 1, 2, 9, 5, NAN, NAN, 0, 9});
+  const OnDevice y(*device.device, std::vector<float>{1, 2, 3, 4});
+  const OnDevice dx(*device.device, std::vector<float>(10, 7));
+  device.layers->MaxPoolGradient({2, 5, 2}, x.get(), y.get(), dx.get());
+  CHECK(dx.Read() == std::vector<float>{1, 0, 0, 2, 0, 0, 3, 4, 0, 0});
+  device.layers->MaxPool({2, 5, 2}, x.get(), y.get());
+  const std::vector<float> out = y.Read();
+  CHECK((out[0] == -3 && out[1] == 2 && std::isnan(out[2]) && std::isnan(out[3])));
 }
 
 TEST_CASE("products keep at least the precision that was asked for", "[device]") {

@@ -1,15 +1,19 @@
 weir_library(client
   SOURCES client/borrower.cc client/client.cc client/client_steps.cc client/replica.cc
           client/script.cc client/shard_exchange.cc client/state_dir.cc client/subscription.cc
-  USES weir_checkpoint weir_device weir_report)
+  USES weir_checkpoint weir_device weir_energy weir_report)
 
 weir_library(data
-  SOURCES data/array.cc data/array_file.cc data/batch_source.cc data/dataset.cc data/scaling.cc
-  USES weir_model PkgConfig::xxhash ZLIB::ZLIB)
+  SOURCES data/array.cc data/array_file.cc data/batch_source.cc data/cache.cc data/cache_entry.cc
+          data/dataset.cc data/input_file.cc data/job_data.cc data/labels.cc data/samples.cc
+          data/scaling.cc data/sheet.cc data/split.cc data/spool.cc
+          table/cells.cc table/columns.cc table/number.cc table/row_parser.cc table/sample.cc
+          table/table_layout.cc table/table_reader.cc table/text_file.cc
+  USES weir_model absl::strings FastFloat::fast_float PkgConfig::xxhash ZLIB::ZLIB)
 
 weir_library(cpu
-  SOURCES cpu/bf16_products.cc cpu/cpu_layers.cc cpu/dense_products.cc cpu/layer_passes.cc
-          cpu/sparse_passes.cc cpu/sparse_products.cc
+  SOURCES cpu/bf16_products.cc cpu/convolution.cc cpu/cpu_layers.cc cpu/dense_products.cc
+          cpu/layer_passes.cc cpu/sparse_passes.cc cpu/sparse_products.cc
   USES weir_device ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES})
 
 weir_library(train

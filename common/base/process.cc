@@ -10,6 +10,8 @@
 #include <filesystem>
 #include <random>
 
+#include "common/base/files.h"
+
 namespace weir {
 namespace {
 
@@ -43,6 +45,12 @@ bool LeaveRequested() { return first_signal_ms != 0; }
 std::string HostName() {
   std::array<char, 256> name{};
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "unknown";
+}
+
+uint64_t BootId() {
+  std::string id = ReadFile("/proc/sys/kernel/random/boot_id", 64).value_or("");
+  std::erase(id, '-');
+  return std::strtoull(id.substr(0, 16).c_str(), nullptr, 16);
 }
 
 int UsableCores() {

@@ -13,6 +13,8 @@ void CatchLeaveSignals();
 bool LeaveRequested();
 
 std::string HostName();
+// The same in all processes of a running kernel, containers included; 0 if it cannot be read.
+uint64_t BootId();
 int UsableCores();
 int64_t MachineMemoryBytes();
 

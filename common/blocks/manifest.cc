@@ -91,11 +91,15 @@ std::optional<std::string> FirstDifference(const Manifest& worker, const Manifes
                        worker.samples, worker.test_samples, source, registered.samples,
                        registered.test_samples);
   }
+  if (worker.validation_samples != registered.validation_samples) {
+    return fmt::format("it has {} validation samples, but {} has {}", worker.validation_samples,
+                       source, registered.validation_samples);
+  }
   if (worker.data_digest != registered.data_digest) {
     return fmt::format("the content of its data differs from {}'s", source);
   }
   if (worker != registered)
-    return fmt::format("its model or normalisation differs from {}'s", source);
+    return fmt::format("its model, column names or normalisation differ from {}'s", source);
   return std::nullopt;
 }
 

@@ -30,15 +30,20 @@ struct TensorInfo {
   bool operator==(const TensorInfo&) const = default;
 };
 
+// In the metadata, a checksum of the weights that the job began with.
+inline constexpr const char* kInitFromKey = "init_from";
+
 struct Manifest {
   std::vector<TensorInfo> tensors;
   std::map<std::string, std::vector<float>> constants;  // stored in the model file, never trained
   std::map<std::string, std::string> metadata;          // likewise
   int64_t samples = 0;
   int64_t test_samples = 0;
+  int64_t validation_samples = 0;
   uint64_t data_digest = 0;
 
   int64_t parameters() const;
+  bool evaluates() const { return test_samples > 0 || validation_samples > 0; }
   // It is a script's, which has no samples here and gives the shards their first weights.
   bool scripted() const { return metadata.contains("format") && metadata.at("format") == "pt"; }
   bool operator==(const Manifest&) const = default;

@@ -17,6 +17,7 @@ constexpr uint32_t kConstant = 100;
 constexpr uint32_t kDescription = 101;
 constexpr uint64_t kMaxRecordBytes = uint64_t{128} << 20;
 constexpr int64_t kMaxCount = int64_t{1} << 61;
+constexpr const char* kValidationSamples = "validation_samples";  // only if there are any
 
 struct Head {
   uint32_t kind;
@@ -87,6 +88,15 @@ void ScriptTensorFields(Tensor& tensor, Visit visit) {
   visit("aliases", tensor.aliases);
 }
 
+// Only where a worker has had a counter.
+template <typename Totals, typename Visit>
+void EnergyFields(Totals& energy, Visit visit) {
+  for (const auto& [name, phase] : kPhases) {
+    visit(fmt::format("{}_joules", name).c_str(), energy.joules.*phase);
+    visit(fmt::format("{}_seconds", name).c_str(), energy.seconds.*phase);
+  }
+}
+
 auto WriteTo(Json& json) {
   return [&json](const char* key, const auto& value) { json[key] = value; };
 }
@@ -123,6 +133,9 @@ std::string RecordHead(const BlockData& data) {
 std::string CheckpointClosing(const CheckpointInfo& info) {
   Json json = {{"tensors", Json::array()}, {"constants", Json::array()}};
   InfoFields(info, WriteTo(json));
+  if (info.manifest.validation_samples > 0)
+    json[kValidationSamples] = info.manifest.validation_samples;
+  if (info.totals.energy) EnergyFields(*info.totals.energy, WriteTo(json["energy"]));
   if (info.manifest.scripted()) ScriptFields(info, WriteTo(json));
   for (const TensorInfo& tensor : info.manifest.tensors) {
     Json& entry = json["tensors"].emplace_back();
@@ -190,6 +203,10 @@ Status CheckpointReader::ReadInfo() {
   };
   const Json json = Json::parse(text, shallow);
   InfoFields(info_, ReadFrom(json));
+  if (json.contains(kValidationSamples))
+    ReadFrom(json)(kValidationSamples, info_.manifest.validation_samples);
+  if (json.contains("energy"))
+    EnergyFields(info_.totals.energy.emplace(), ReadFrom(json["energy"]));
   if (info_.manifest.scripted()) ScriptFields(info_, ReadFrom(json));
   for (const Json& entry : json.at("tensors")) {
     TensorInfo& tensor = info_.manifest.tensors.emplace_back();

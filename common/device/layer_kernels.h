@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "common/base/any_device.h"
 #include "common/model/description.h"
 
 namespace weir {
@@ -15,6 +16,31 @@ struct DenseShape {
   int64_t inputs;
   int64_t units;
   Precision precision = Precision::kFloat32;  // a device may be more precise
+};
+
+// x is rows x channels x length, the weights are filters x channels x kernel, and y is
+// rows x filters x positions. There is no padding.
+struct ConvShape {
+  int64_t rows;
+  int64_t channels;
+  int64_t length;
+  int64_t filters;
+  int64_t kernel;
+  int64_t stride;
+  Precision precision = Precision::kFloat32;
+
+  WEIR_ANY_DEVICE int64_t positions() const { return (length - kernel) / stride + 1; }
+  WEIR_ANY_DEVICE int64_t taps() const { return channels * kernel; }
+  WEIR_ANY_DEVICE int64_t outputs() const { return rows * filters * positions(); }
+};
+
+// x is planes x length, and y is planes x positions. Inputs after the last whole window are unused.
+struct PoolShape {
+  int64_t planes;
+  int64_t length;
+  int64_t size;
+
+  WEIR_ANY_DEVICE int64_t positions() const { return length / size; }
 };
 
 // Value i is dropped if RandomUnit(key, first + i) < rate; the rest grow by 1 / (1 - rate).
@@ -48,6 +74,20 @@ class LayerKernels {
   // dx = dy weights
   virtual void DenseInputGradient(DenseShape shape, const float* dy, const float* weights,
                                   float* dx) = 0;
+
+  // The same three for conv1d. Each shape must have been reserved, with at least as many rows, and
+  // a Wait since must have succeeded.
+  virtual void ReserveConv(ConvShape shape) = 0;
+  virtual void Conv(ConvShape shape, const float* x, const float* weights, const float* bias,
+                    Activation activation, float* y) = 0;
+  virtual void ConvWeightGradient(ConvShape shape, const float* x, const float* dy,
+                                  float* d_weights, float* d_bias) = 0;
+  virtual void ConvInputGradient(ConvShape shape, const float* dy, const float* weights,
+                                 float* dx) = 0;
+
+  // Of equal values the first counts, and a NaN beats them all.
+  virtual void MaxPool(PoolShape shape, const float* x, float* y) = 0;
+  virtual void MaxPoolGradient(PoolShape shape, const float* x, const float* dy, float* dx) = 0;
 
   virtual void Activate(Activation activation, int64_t count, const float* x, float* y) = 0;
 

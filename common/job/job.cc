@@ -19,6 +19,15 @@ Settings AgreedSettings(const Job& job) {
   }
   add("model.loss", NameOf(job.model.loss));
   add("data.normalize", NameOf(job.data.normalize));
+  // Keys at their defaults are left out, so that peers of a release without them agree.
+  if (!job.init_from.empty()) add("model.init_from", "a file");
+  if (job.data.missing != Missing::kError) add("data.missing", NameOf(job.data.missing));
+  if (job.data.validation_split > 0) add("data.validation_split", job.data.validation_split);
+  if (const std::optional<EarlyStoppingSpec>& stopping = job.training.early_stopping) {
+    add("training.early_stopping", fmt::format("{{metric: {}, patience: {}, min_delta: {}}}",
+                                               stopping->by_accuracy ? "accuracy" : "loss",
+                                               stopping->patience, stopping->min_delta));
+  }
 
   const TrainingSpec& training = job.training;
   add("training.epochs", training.epochs);

@@ -9,25 +9,10 @@
 
 #include "common/base/address.h"
 #include "common/base/names.h"
+#include "common/job/data_spec.h"
 #include "common/model/description.h"
 
 namespace weir {
-
-enum class Normalize : uint8_t { kNone, kGlobal, kStandard, kMinMax, kMaxAbs };
-constexpr auto Names(Normalize) {
-  return NameList("none", "global", "standard", "minmax", "maxabs");
-}
-
-struct DataFiles {
-  std::string inputs;
-  std::string labels;  // empty when there are none
-};
-
-struct DataSpec {
-  DataFiles train;
-  std::optional<DataFiles> test;
-  Normalize normalize = Normalize::kNone;
-};
 
 enum class OptimizerType : uint8_t { kSgd, kAdaGrad, kRmsProp, kAdam, kAdamW };
 constexpr auto Names(OptimizerType) {
@@ -63,6 +48,25 @@ struct ScheduleSpec {
   double gamma = 0.1;
 };
 
+enum class ScalingMode : uint8_t { kStrong, kWeak };
+constexpr auto Names(ScalingMode) { return NameList("strong", "weak"); }
+
+// With the number of workers.
+enum class Growth : uint8_t { kFixed, kLinear, kSqrt, kCbrt };
+constexpr auto Names(Growth) { return NameList("fixed", "linear", "sqrt", "cbrt"); }
+
+struct ScalingSpec {
+  ScalingMode mode = ScalingMode::kStrong;
+  Growth batch = Growth::kFixed;
+  Growth lr = Growth::kFixed;
+};
+
+struct EarlyStoppingSpec {
+  bool by_accuracy = false;
+  int64_t patience = 5;  // evaluations
+  double min_delta = 0;
+};
+
 struct TrainingSpec {
   int64_t epochs = 1;  // 0 when `steps` gives the length
   int64_t steps = 0;
@@ -73,6 +77,8 @@ struct TrainingSpec {
   Precision precision = Precision::kFloat32;
   OptimizerSpec optimizer;
   ScheduleSpec schedule;
+  std::optional<ScalingSpec> scaling;  // the other members already follow it
+  std::optional<EarlyStoppingSpec> early_stopping;
 };
 
 enum class Mode : uint8_t { kSync, kSsp, kAsync };
@@ -143,6 +149,8 @@ struct Job {
   // `training` then describes one endless epoch with a batch of one.
   bool scripted = false;
   ModelSpec model;
+  int64_t inputs = 0;     // 0: as many as the data has
+  std::string init_from;  // empty: the first weights are drawn from the seed
   DataSpec data;
   TrainingSpec training;
   ConsistencySpec consistency;
@@ -153,6 +161,9 @@ struct Job {
   std::string output;
 
   std::vector<std::string> notes;  // keys that were ignored and values that were adjusted
+
+  // The shards get their first weights from a worker.
+  bool workers_bring_weights() const { return scripted || !init_from.empty(); }
 };
 
 // The keys on which all peers of a job must agree, and their values as text.

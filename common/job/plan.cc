@@ -13,7 +13,8 @@ Plan::Plan(const TrainingSpec& training, int64_t samples, int workers)
       step_samples_(training.batch_size * workers),
       steps_per_epoch_((samples_ + step_samples_ - 1) / step_samples_),
       total_steps_(training.steps > 0 ? training.steps : training.epochs * steps_per_epoch_),
-      total_samples_(PositionOf(total_steps_)) {}
+      total_samples_(PositionOf(total_steps_)),
+      eval_every_(training.eval_every > 0 ? training.eval_every : steps_per_epoch_) {}
 
 int64_t Plan::StepAt(int64_t position) const {
   return position / samples_ * steps_per_epoch_ + position % samples_ / step_samples_;

@@ -18,6 +18,7 @@ class Plan {
   int64_t total_samples() const { return total_samples_; }
   int64_t total_steps() const { return total_steps_; }
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  int64_t eval_every() const { return eval_every_; }  // in steps
 
   // The step, from 0, to which a position belongs, and the first position of a step.
   int64_t StepAt(int64_t position) const;
@@ -36,6 +37,7 @@ class Plan {
   int64_t steps_per_epoch_;
   int64_t total_steps_;
   int64_t total_samples_;
+  int64_t eval_every_;
 };
 
 }  // namespace weir

@@ -142,6 +142,11 @@ bool YamlValue::present() const { return !node_->IsNull(); }
 bool YamlValue::is_mapping() const { return node_->IsMap(); }
 bool YamlValue::is_list() const { return node_->IsSequence(); }
 
+bool YamlValue::is_flag() const {
+  bool unused = false;
+  return YAML::convert<bool>::decode(*node_, unused);
+}
+
 bool YamlValue::overridden() const {
   return std::ranges::any_of(document_->overridden, [&](const std::string& path) {
     return path_ == path || path_.starts_with(path + ".");

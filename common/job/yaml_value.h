@@ -41,6 +41,7 @@ class YamlValue {
   bool overridden() const;  // set on the command line
   bool is_mapping() const;
   bool is_list() const;
+  bool is_flag() const;
   bool Is(std::string_view word) const;
 
   // Fails unless this is absent, or a mapping with no other keys and none twice.

@@ -29,4 +29,20 @@ std::vector<Metric> ToMetrics(const TrainingMeasures& measures) {
   return metrics;
 }
 
+void AddMachineEnergy(const std::vector<Meter>& meters, std::optional<double> watts,
+                      std::vector<Metric>& metrics) {
+  metrics.push_back({"weir_energy_available", "1 if there is an energy counter, else 0.",
+                     meters.empty() ? 0.0 : 1.0});
+  if (meters.empty()) return;
+  for (const auto& [name, phase] : kPhases) {
+    double joules = 0;
+    for (const Meter& meter : meters) joules += meter.joules.*phase;
+    metrics.push_back({"weir_machine_energy_joules_total",
+                       "The whole machine's energy, by this worker's phase.", joules, name});
+  }
+  if (watts)
+    metrics.push_back(
+        {"weir_machine_power_watts", "The whole machine's power over the last second.", *watts});
+}
+
 }  // namespace weir

@@ -33,4 +33,8 @@ struct TrainingMeasures {
 
 std::vector<Metric> ToMetrics(const TrainingMeasures& measures);
 
+// A worker's view of its machine. Without a counter, only that is said.
+void AddMachineEnergy(const std::vector<Meter>& meters, std::optional<double> watts,
+                      std::vector<Metric>& metrics);
+
 }  // namespace weir

@@ -12,6 +12,7 @@
 #include "common/base/text.h"
 #include "common/blocks/element.h"
 #include "common/job/load.h"
+#include "common/model/extent.h"
 
 namespace weir {
 namespace {
@@ -21,6 +22,7 @@ using Json = nlohmann::json;
 constexpr const char* kFormatVersion = "1";
 constexpr const char* kShift = "input.shift";
 constexpr const char* kScale = "input.scale";
+constexpr const char* kMeans = "input.mean";
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // as in the safetensors library
 
 // Wide elements come first, so that every tensor is aligned.
@@ -30,6 +32,10 @@ std::vector<size_t> FileOrder(const Manifest& manifest) {
   std::ranges::stable_sort(order, std::greater(),
                            [&](size_t i) { return ElementBytes(manifest.tensors[i].type); });
   return order;
+}
+
+std::string Compact(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string Header(const Manifest& manifest) {
@@ -48,7 +54,7 @@ std::string Header(const Manifest& manifest) {
     for (const std::string& alias : tensor.aliases) add(alias, tensor);
   }
 
-  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = Compact(header);
   text.append(-text.size() % 8, ' ');
   const uint64_t length = text.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
@@ -74,12 +80,16 @@ class TensorReader {
     std::string text(length, '\0');
     file_.read(text.data(), static_cast<std::streamsize>(length));
     header_ = Json::parse(text);
+    header_.value("__metadata__", Json::object()).get_to(metadata_);
     return OkStatus();
   }
 
-  std::string Metadata(const char* key) const {
-    return header_.value("__metadata__", Json::object()).value(key, "");
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
+  std::string Metadata(const char* key, const char* fallback = "") const {
+    return metadata_.contains(key) ? metadata_.at(key) : fallback;
   }
+
+  bool Has(const std::string& name) const { return header_.contains(name); }
 
   StatusOr<std::vector<int64_t>> Shape(const std::string& name) const {
     if (!header_.contains(name)) return Invalid("tensor {} is missing", name);
@@ -108,13 +118,57 @@ class TensorReader {
  private:
   std::ifstream file_;
   Json header_ = Json::object();
+  std::map<std::string, std::string> metadata_;
   uint64_t start_ = 0;
   uint64_t data_bytes_ = 0;
 };
 
-StatusOr<SavedModel> ReadModel(const std::string& path) {
-  TensorReader reader;
-  WEIR_TRY(reader.Open(path));
+template <typename T>
+StatusOr<T> WithReader(const std::string& path,
+                       const std::function<StatusOr<T>(TensorReader&)>& read) {
+  try {
+    TensorReader reader;
+    WEIR_TRY(Within(path, reader.Open(path)));
+    StatusOr<T> result = read(reader);
+    WEIR_TRY(Within(path, result.status()));
+    return result;
+  } catch (const Json::exception&) {
+    return Invalid("{}: not a safetensors file, or its header is damaged", path);
+  }
+}
+
+StatusOr<Schema> ReadSchema(TensorReader& reader, const ModelSpec& model) {
+  Schema schema{.inputs = Json::parse(reader.Metadata("inputs")).get<int64_t>(),
+                .reconstructs = reader.Metadata("labels") == "inputs",
+                .missing = FromName<Missing>(reader.Metadata("missing")).value_or(Missing::kError)};
+  if (schema.inputs < 1 || schema.inputs > kMaxWidth)
+    return Invalid("it has {} inputs", schema.inputs);
+  WEIR_TRY(CheckExtents(model, schema.inputs));
+  const bool classifies = model.loss == Loss::kCrossEntropy;
+  for (const auto& [key, names, count] :
+       {std::tuple("columns", &schema.columns, schema.inputs),
+        std::tuple("classes", &schema.classes, model.outputs()),
+        std::tuple("label_columns", &schema.label_columns, classifies ? 1 : model.outputs())}) {
+    Json::parse(reader.Metadata(key, "[]")).get_to(*names);
+    if (!names->empty() && std::ssize(*names) != count)
+      return Invalid("its metadata has {} {}, not {}", names->size(), key, count);
+  }
+  if (schema.reconstructs && (classifies || model.outputs() != schema.inputs))
+    return Invalid("its metadata calls it an autoencoder, which its layers are not");
+  for (const auto& [name, values] :
+       {std::pair(kShift, &schema.scaling.shift), std::pair(kScale, &schema.scaling.scale)}) {
+    // The second has to have the shape of the first.
+    WEIR_ASSIGN(const std::vector<int64_t> shape, reader.Shape(kShift));
+    const bool shared = shape == std::vector<int64_t>{1};
+    WEIR_ASSIGN(*values, reader.Read({name, {shared ? 1 : schema.inputs}}));
+  }
+  if (reader.Has(kMeans)) {
+    WEIR_ASSIGN(schema.means, reader.Read({kMeans, {schema.inputs}}));
+  }
+  return schema;
+}
+
+StatusOr<SavedModel> ReadModel(TensorReader& reader) {
   if (reader.Metadata("format") != "weir") return Invalid("it holds no built-in Weir model");
   if (const std::string version = reader.Metadata("format_version"); version != kFormatVersion) {
     return Invalid("its format version is '{}', and this Weir reads {}", version, kFormatVersion);
@@ -123,16 +177,8 @@ StatusOr<SavedModel> ReadModel(const std::string& path) {
   const std::string section =
       fmt::format("{{layers: {}, loss: {}}}", reader.Metadata("layers"), reader.Metadata("loss"));
   WEIR_ASSIGN(model.spec, ParseModel(section, "its metadata"));
-  model.inputs = Json::parse(reader.Metadata("inputs")).get<int64_t>();
-  if (model.inputs < 1 || model.inputs > kMaxWidth)
-    return Invalid("it has {} inputs", model.inputs);
-  for (const auto& [name, values] :
-       {std::pair(kShift, &model.scaling.shift), std::pair(kScale, &model.scaling.scale)}) {
-    WEIR_ASSIGN(const std::vector<int64_t> shape, reader.Shape(name));
-    const bool shared = shape == std::vector<int64_t>{1};
-    WEIR_ASSIGN(*values, reader.Read({name, {shared ? 1 : model.inputs}}));
-  }
-  for (const TensorInfo& tensor : DescribeModel(model.spec, model.inputs, {}).tensors) {
+  WEIR_ASSIGN(model.schema, ReadSchema(reader, model.spec));
+  for (const TensorInfo& tensor : DescribeModel(model.spec, {model.schema.inputs}).tensors) {
     WEIR_ASSIGN(model.tensors.emplace_back(), reader.Read(tensor));
   }
   return model;
@@ -140,29 +186,35 @@ StatusOr<SavedModel> ReadModel(const std::string& path) {
 
 }  // namespace
 
-Manifest DescribeModel(const ModelSpec& model, int64_t inputs, const InputScaling& scaling) {
+Manifest DescribeModel(const ModelSpec& model, const Schema& schema) {
   Manifest manifest;
-  int64_t width = inputs;
+  const std::vector<Extent> extents = Extents(model, schema.inputs);
   for (size_t i = 0; i < model.layers.size(); ++i) {
     const Layer& layer = model.layers[i];
-    if (layer.kind != LayerKind::kDense) continue;
-    // PyTorch's distribution for Linear. A square root is exactly rounded on every machine.
-    const auto bound = static_cast<float>(1 / std::sqrt(static_cast<double>(width)));
-    manifest.tensors.push_back({.name = fmt::format("layers.{}.weight", i),
-                                .shape = {layer.units, width},
-                                .init_bound = bound});
-    manifest.tensors.push_back(
-        {.name = fmt::format("layers.{}.bias", i), .shape = {layer.units}, .init_bound = bound});
-    width = layer.units;
+    if (!layer.has_weights()) continue;
+    TensorInfo weight{fmt::format("layers.{}.weight", i), WeightShape(layer, extents[i])};
+    // PyTorch's distribution. A square root is exactly rounded on every machine.
+    const int64_t fan_in = weight.elements() / layer.units;
+    weight.init_bound = static_cast<float>(1 / std::sqrt(static_cast<double>(fan_in)));
+    manifest.tensors.push_back(weight);
+    manifest.tensors.push_back({.name = fmt::format("layers.{}.bias", i),
+                                .shape = {layer.units},
+                                .init_bound = weight.init_bound});
   }
-  manifest.constants = {{kShift, scaling.shift}, {kScale, scaling.scale}};
+  manifest.constants = {{kShift, schema.scaling.shift}, {kScale, schema.scaling.scale}};
   manifest.metadata = {{"format", "weir"},
                        {"format_version", kFormatVersion},
                        {"layers", ToJson(model.layers)},
                        {"loss", std::string(NameOf(model.loss))},
-                       {"columns", "[]"},  // empty lists: inputs and classes are numbered from 0
-                       {"classes", "[]"},
-                       {"inputs", std::to_string(inputs)}};
+                       {"columns", Compact(schema.columns)},
+                       {"classes", Compact(schema.classes)},
+                       {"inputs", std::to_string(schema.inputs)}};
+  // Only where they are needed: a job resumes only if its manifest is the checkpoint's.
+  if (!schema.means.empty()) manifest.constants[kMeans] = schema.means;
+  if (!schema.label_columns.empty())
+    manifest.metadata["label_columns"] = Compact(schema.label_columns);
+  if (schema.reconstructs) manifest.metadata["labels"] = "inputs";
+  if (schema.missing != Missing::kError) manifest.metadata["missing"] = NameOf(schema.missing);
   return manifest;
 }
 
@@ -195,13 +247,31 @@ Status WriteModelFile(const std::string& path, const Manifest& manifest, int sha
 }
 
 StatusOr<SavedModel> ReadModelFile(const std::string& path) {
-  try {
-    StatusOr<SavedModel> model = ReadModel(path);
-    WEIR_TRY(Within(path, model.status()));
-    return model;
-  } catch (const Json::exception&) {
-    return Invalid("{}: not a safetensors file, or its header is damaged", path);
+  return WithReader<SavedModel>(path, ReadModel);
+}
+
+Status CopyModelFile(const std::string& from, const std::string& to, const Manifest& manifest) {
+  std::ifstream source(from, std::ios::binary);
+  uint64_t length = 0;
+  source.read(reinterpret_cast<char*>(&length), sizeof(length));
+  source.ignore(static_cast<std::streamsize>(std::min(length, kMaxHeaderBytes)));
+  size_t values = manifest.parameters();
+  for (const auto& [name, constant] : manifest.constants) values += constant.size();
+  WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(to));
+  WEIR_TRY(file.Append(Header(manifest)));
+  std::string piece;
+  for (size_t left = values * sizeof(float); left > 0; left -= piece.size()) {
+    piece.resize(std::min<size_t>(left, 1 << 20));
+    if (!source.read(piece.data(), std::ssize(piece)))
+      return absl::NotFoundError(from + " is missing or cut short");
+    WEIR_TRY(file.Append(piece));
   }
+  return file.Commit();
+}
+
+StatusOr<std::map<std::string, std::string>> ReadModelMetadata(const std::string& path) {
+  return WithReader<std::map<std::string, std::string>>(
+      path, [](TensorReader& reader) { return reader.metadata(); });
 }
 
 }  // namespace weir

@@ -8,17 +8,13 @@
 #include "common/base/status.h"
 #include "common/blocks/layout.h"
 #include "common/model/description.h"
+#include "common/model/schema.h"
 
 namespace weir {
 
-// Applied to raw inputs as (x - shift) * scale. Each holds one value, or one for each input.
-struct InputScaling {
-  std::vector<float> shift = {0};
-  std::vector<float> scale = {1};
-};
-
-// A built-in model's tensors, constants and metadata: weight, then bias, of each dense layer.
-Manifest DescribeModel(const ModelSpec& model, int64_t inputs, const InputScaling& scaling);
+// A built-in model's tensors, constants and metadata: weight, then bias, of each layer that has
+// them. The inputs must have passed CheckExtents.
+Manifest DescribeModel(const ModelSpec& model, const Schema& schema);
 
 // Returns the weights of the block with this id as float32 bytes.
 using BlockReader = std::function<StatusOr<std::string>(size_t id, const Block& block)>;
@@ -30,11 +26,17 @@ Status WriteModelFile(const std::string& path, const Manifest& manifest, int sha
 
 struct SavedModel {
   ModelSpec spec;
-  int64_t inputs = 0;
-  InputScaling scaling;
+  Schema schema;
   std::vector<std::vector<float>> tensors;  // in DescribeModel's order
 };
 
 StatusOr<SavedModel> ReadModelFile(const std::string& path);
+
+// Writes the tensors of `from`, a file that WriteModelFile made for the same model, with this
+// manifest's metadata. A fault of `from` is NotFound.
+Status CopyModelFile(const std::string& from, const std::string& to, const Manifest& manifest);
+
+// Reads no tensor.
+StatusOr<std::map<std::string, std::string>> ReadModelMetadata(const std::string& path);
 
 }  // namespace weir

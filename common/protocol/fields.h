@@ -19,24 +19,33 @@ void Fields(Is<TensorInfo> auto& m, auto f) {
 void Fields(Is<Manifest> auto& m, auto f) {
   f("tensors", m.tensors); f("constants", m.constants); f("metadata", m.metadata);
   f("samples", m.samples); f("test_samples", m.test_samples); f("data_digest", m.data_digest);
+  f("validation_samples", m.validation_samples);
 }
 void Fields(Is<Version> auto& m, auto f) { f("era", m.era); f("term", m.term); f("number", m.number); }
 void Fields(Is<Seat> auto& m, auto f) { f("worker", m.worker); f("ticket", m.ticket); f("first", m.first); }
-void Fields(Is<Mark> auto& m, auto f) { f("id", m.id); f("step", m.step); f("final", m.final); }
+void Fields(Is<Mark> auto& m, auto f) {
+  f("id", m.id); f("step", m.step); f("final", m.final); f("unsaved", m.unsaved);
+}
 void Fields(Is<Roster> auto& m, auto f) {
   f("version", m.version); f("workers", m.workers); f("seats", m.seats); f("terms", m.terms);
   f("saved", m.saved); f("mark", m.mark); f("evaluator", m.evaluator); f("leader", m.leader);
 }
+void Fields(Is<PhaseSplit> auto& m, auto f) {
+  f("loading", m.loading); f("computing", m.computing); f("waiting", m.waiting);
+}
+void Fields(Is<Meter> auto& m, auto f) { f("id", m.id); f("gpu", m.gpu); f("joules", m.joules); }
+void Fields(Is<Energy> auto& m, auto f) { f("joules", m.joules); f("seconds", m.seconds); }
 void Fields(Is<Report> auto& m, auto f) {
   f("steps", m.steps); f("samples", m.samples); f("bytes_pushed", m.bytes_pushed);
   f("bytes_pulled", m.bytes_pulled); f("data_seconds", m.seconds.data);
   f("compute_seconds", m.seconds.compute); f("encode_seconds", m.seconds.encode);
-  f("wait_seconds", m.seconds.wait); f("done", m.done);
+  f("wait_seconds", m.seconds.wait); f("done", m.done); f("meters", m.meters);
+  f("metered_seconds", m.metered_seconds);
 }
 void Fields(Is<Totals> auto& m, auto f) {
   f("train_seconds", m.train_seconds); f("steps", m.steps); f("skipped_steps", m.skipped_steps);
   f("bytes_pushed", m.bytes_pushed); f("bytes_pulled", m.bytes_pulled);
-  f("max_staleness", m.max_staleness);
+  f("max_staleness", m.max_staleness); f("energy", m.energy);
 }
 void Fields(Is<Course> auto& m, auto f) {
   f("samples", m.samples); f("end", m.end); f("done", m.done); f("steps", m.steps);
@@ -91,8 +100,12 @@ void Fields(Is<Applied> auto& m, auto f) { f("bytes", m.bytes); }
 void Fields(Is<Fetch> auto& m, auto f) { f("block", m.block); f("array", m.array); f("tag", m.tag); }
 void Fields(Is<FetchLog> auto& m, auto f) { f("since", m.since); }
 void Fields(Is<BlockData> auto& m, auto f) { f("block", m.block); f("array", m.array); f("tag", m.tag); }
+void Fields(Is<Scores> auto& m, auto f) {
+  f("loss", m.test_loss); f("accuracy", m.test_accuracy); f("validation_loss", m.validation_loss);
+  f("validation_accuracy", m.validation_accuracy);
+}
 void Fields(Is<Evaluation> auto& m, auto f) {
-  f("position", m.position); f("loss", m.loss); f("accuracy", m.accuracy); f("mark", m.mark);
+  f("position", m.position); Fields(m.scores, f); f("mark", m.mark);
 }
 void Fields(Is<Wait> auto& m, auto f) { f("whom", m.whom); f("advancing", m.advancing); }
 void Fields(Is<End> auto& m, auto f) { f("kind", m.kind); f("reason", m.reason); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <compare>
 #include <cstdint>
 #include <memory>
@@ -68,6 +69,7 @@ struct Mark {
   uint64_t id = 0;
   int64_t step = 0;
   bool final = false;
+  bool unsaved = false;
   bool operator==(const Mark&) const = default;
 };
 
@@ -91,6 +93,31 @@ struct TimeSplit {
   double wait = 0;     // waiting for updates
 };
 
+// Joules or seconds.
+struct PhaseSplit {
+  double loading = 0;
+  double computing = 0;
+  double waiting = 0;
+
+  double total() const { return loading + computing + waiting; }
+};
+using Phase = double PhaseSplit::*;
+inline constexpr std::array<std::pair<const char*, Phase>, 3> kPhases = {
+    {{"loading", &PhaseSplit::loading},
+     {"computing", &PhaseSplit::computing},
+     {"waiting", &PhaseSplit::waiting}}};
+
+struct Meter {
+  uint64_t id = 0;
+  bool gpu = false;
+  PhaseSplit joules;
+};
+
+struct Energy {
+  PhaseSplit joules;
+  PhaseSplit seconds;
+};
+
 struct Report {
   int64_t steps = 0;
   int64_t samples = 0;
@@ -98,6 +125,8 @@ struct Report {
   int64_t bytes_pulled = 0;
   TimeSplit seconds;
   uint64_t done = 0;
+  std::vector<Meter> meters;
+  PhaseSplit metered_seconds;
 };
 
 struct Totals {
@@ -107,6 +136,7 @@ struct Totals {
   int64_t bytes_pushed = 0;
   int64_t bytes_pulled = 0;
   int64_t max_staleness = 0;
+  std::optional<Energy> energy;
 };
 
 struct Course {
@@ -268,10 +298,16 @@ struct BlockData {
   Payload payload;
 };
 
+struct Scores {
+  std::optional<double> test_loss;
+  std::optional<double> test_accuracy;
+  std::optional<double> validation_loss;
+  std::optional<double> validation_accuracy;
+};
+
 struct Evaluation {
   int64_t position = 0;
-  double loss = 0;
-  std::optional<double> accuracy;
+  Scores scores;
   uint64_t mark = 0;
 };
 

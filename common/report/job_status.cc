@@ -21,6 +21,7 @@ void WorkerFields(S& worker, Visit visit) {
   visit("compute_seconds", worker.compute_seconds);
   visit("encode_seconds", worker.encode_seconds);
   visit("wait_seconds", worker.wait_seconds);
+  visit("energy", worker.energy);
 }
 
 template <typename S, typename Visit>
@@ -35,12 +36,15 @@ void ProgressFields(S& job, Visit visit) {
   visit("bytes_pulled", job.bytes_pulled);
   visit("max_staleness", job.max_staleness);
   visit("auto_ratio", job.auto_ratio);
+  visit("energy_joules", job.used.joules);
 }
 
 template <typename S, typename Visit>
 void TestFields(S& job, Visit visit) {
   visit("test_loss", job.test_loss);
   visit("test_accuracy", job.test_accuracy);
+  visit("validation_loss", job.validation_loss);
+  visit("validation_accuracy", job.validation_accuracy);
 }
 
 template <typename S, typename Visit>
@@ -69,6 +73,16 @@ void JobFields(S& job, Visit visit) {
   visit("failed_checkpoints", job.failed_checkpoints);
   visit("seconds_left", job.seconds_left);
   visit("bottleneck", job.bottleneck);
+  visit("best_step", job.best_step);
+  visit("energy", job.energy);
+  visit("energy_watts", job.used.watts);
+  auto& [loading, computing, waiting] = job.used_by_phase;
+  visit("loading_joules", loading.joules);
+  visit("loading_watts", loading.watts);
+  visit("computing_joules", computing.joules);
+  visit("computing_watts", computing.watts);
+  visit("waiting_joules", waiting.joules);
+  visit("waiting_watts", waiting.watts);
 }
 
 // Leaves out what has no value: empty text too.

@@ -1,6 +1,7 @@
 // The state of a job: the answer to `weir status` and, at the end, summary.json.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,6 +10,14 @@
 #include "common/base/status.h"
 
 namespace weir {
+
+inline constexpr const char* kEarlyStopping = "early_stopping";  // as a stop_reason
+inline constexpr const char* kNotAvailable = "not available";
+
+struct EnergyUse {
+  std::optional<double> joules;
+  std::optional<double> watts;
+};
 
 struct WorkerStatus {
   std::string name;
@@ -24,6 +33,7 @@ struct WorkerStatus {
   double compute_seconds = 0;
   double encode_seconds = 0;
   double wait_seconds = 0;
+  std::string energy;  // its counters
 };
 
 // docs/outputs.md describes each field.
@@ -48,6 +58,9 @@ struct JobStatus {
   std::optional<double> train_loss;
   std::optional<double> test_loss;
   std::optional<double> test_accuracy;
+  std::optional<double> validation_loss;
+  std::optional<double> validation_accuracy;
+  std::optional<int64_t> best_step;
   int64_t bytes_pushed = 0;
   int64_t bytes_pulled = 0;
   std::optional<double> push_ratio;
@@ -57,6 +70,9 @@ struct JobStatus {
   int64_t skipped_steps = 0;
   std::optional<int64_t> checkpoint_samples;
   int64_t failed_checkpoints = 0;
+  std::string energy;  // where the figures come from
+  EnergyUse used;
+  std::array<EnergyUse, 3> used_by_phase;  // loading, computing, waiting
   std::vector<WorkerStatus> workers;
 };
 

@@ -55,6 +55,7 @@ Status OutputFolder::Begin(bool continues) {
       if (file.path().extension() == ".ckpt") unlink(file.path().c_str());
     }
     unlink(ModelPath(path_).c_str());
+    unlink(BestPath(path_).c_str());
   }
   unlink(SummaryPath(path_).c_str());
   history_ = Descriptor(open(

@@ -19,6 +19,7 @@ class OutputFolder {
   ~OutputFolder();
 
   static std::string ModelPath(const std::string& path) { return path + "/model.safetensors"; }
+  static std::string BestPath(const std::string& path) { return path + "/best.safetensors"; }
   static std::string SummaryPath(const std::string& path) { return path + "/summary.json"; }
   static std::string HistoryPath(const std::string& path) { return path + "/history.jsonl"; }
   static std::string CheckpointsPath(const std::string& path) { return path + "/checkpoints"; }

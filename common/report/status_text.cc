@@ -15,21 +15,42 @@ std::string Ratio(const std::optional<double>& ratio) {
   return *ratio < 10 ? fmt::format("{:.1f}x", *ratio) : HumanCount(*ratio) + "x";
 }
 
+std::string ScoreLine(const char* data, std::optional<double> loss,
+                      std::optional<double> accuracy) {
+  if (!loss) return "";
+  return fmt::format("{} loss {:.4g}{}\n", data, *loss,
+                     accuracy ? fmt::format(", accuracy {:.2f}%", 100 * *accuracy) : "");
+}
+
+std::string EnergyLine(const JobStatus& status) {
+  if (!status.used.joules) return fmt::format("energy: {}\n", kNotAvailable);
+  const auto text = [](const EnergyUse& use) {
+    return HumanCount(use.joules.value_or(0)) + " J" +
+           (use.watts ? fmt::format(" at {:.0f} W", *use.watts) : "");
+  };
+  const auto& [loading, computing, waiting] = status.used_by_phase;
+  return fmt::format("energy: {}, from {}; loading {}, computing {}, waiting {}\n",
+                     text(status.used), OneLine(status.energy), text(loading), text(computing),
+                     text(waiting));
+}
+
 std::string ScoreAndTraffic(const JobStatus& status) {
-  std::string text;
-  if (status.test_loss) {
-    text = fmt::format("test loss {:.4g}", *status.test_loss);
-    if (status.test_accuracy)
-      text += fmt::format(", accuracy {:.2f}%", 100 * *status.test_accuracy);
-    text += "\n";
+  std::string text = ScoreLine("validation", status.validation_loss, status.validation_accuracy) +
+                     ScoreLine("test", status.test_loss, status.test_accuracy);
+  if (status.best_step) {
+    text += fmt::format("{}the best weights are from step {}\n",
+                        status.stop_reason == kEarlyStopping ? "stopped early; " : "",
+                        Count(*status.best_step));
   }
   if (status.skipped_steps > 0)
     text += Count(status.skipped_steps) + " steps were skipped as not finite\n";
   if (status.checkpoint_samples && status.total_samples > 0 && status.state != "finished")
     text += "last checkpoint: after " + Count(*status.checkpoint_samples) + " samples\n";
-  return text + fmt::format("pushed {}, pulled {}: {} and {} less than dense float32\n",
-                            Size(status.bytes_pushed), Size(status.bytes_pulled),
-                            Ratio(status.push_ratio), Ratio(status.pull_ratio));
+  return text +
+         fmt::format("pushed {}, pulled {}: {} and {} less than dense float32\n",
+                     Size(status.bytes_pushed), Size(status.bytes_pulled), Ratio(status.push_ratio),
+                     Ratio(status.pull_ratio)) +
+         EnergyLine(status);
 }
 
 std::string WorkerTable(const std::vector<WorkerStatus>& workers) {

@@ -75,6 +75,7 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
   } else if (const Crew::Worker* worker = crew_.Find(peer)) {
     if (dealer_) dealer_->Remove(worker->id);
     if (lender_) lender_->Remove(worker->id);
+    ledger_.Forget(worker->id);
     announce(Describe(worker->identity));
     crew_.Remove(peer);
     if (crew_.size() == 0) founder_.ForgetManifest();
@@ -125,10 +126,10 @@ void Coordinator::OnWorker(PeerId peer, Crew::Worker& worker, const Message& mes
   } else if (const auto* report = std::get_if<Report>(&message)) {
     if (dealer_->Find(worker.id) != nullptr || ending_) Progress();
     worker.timer.Reset();
-    ledger_.Record(std::exchange(worker.report, *report), *report, now);
+    ledger_.Record(worker.id, std::exchange(worker.report, *report), *report, now);
   } else if (const auto* evaluation = std::get_if<Evaluation>(&message)) {
-    ledger_.Record(*evaluation);
-    if (ending_ && evaluation->mark == ending_->mark.id) ending_->evaluated = true;
+    ledger_.Record(evaluation->scores);
+    if (ending_ && evaluation->mark == ending_->mark.id) Judge(*ending_, evaluation->scores);
     JobStatus evaluated = status();
     if (evaluation->mark == 0)
       DescribePosition(dealer_->plan(), std::max<int64_t>(evaluation->position, 0), evaluated);
@@ -227,6 +228,7 @@ Status Coordinator::Begin(double now) {
   lender_.reset();
   gatherer_.reset();
   ending_.reset();
+  out_of_patience_ = false;
   fleet_.BeginEra();
   PublishRoster(now);
   for (const Fleet::Place& place : fleet_.places())
@@ -242,6 +244,12 @@ void Coordinator::StartDealing(double now) {
   const Dealer& dealer = dealer_.emplace(job_, founder_.charter().manifest.value(),
                                          job_.scripted ? 0 : memory.position);
   if (job_.scripted) lender_.emplace(job_, memory.position, memory.course);
+  if (job_.training.early_stopping && !referee_) {
+    const std::optional<KeptModel>& best = founder_.past().best;
+    const bool own = best && founder_.continues() && best->run_id == founder_.charter().run_id;
+    referee_.emplace(*job_.training.early_stopping,
+                     own ? std::optional(best->evaluation) : std::nullopt);
+  }
   ledger_ = Ledger(memory.totals);
   started_ = true;
   unsaved_ = origin == Charter::Origin::kReplicas;

@@ -9,14 +9,15 @@
 #include "server/core/governor.h"
 #include "server/core/ledger.h"
 #include "server/core/lender.h"
+#include "server/core/referee.h"
 #include "server/core/tally.h"
 
 namespace weir {
 
 // Shard 0's second job: it alone names the run, changes the roster, deals samples, takes
 // checkpoints and ends the job. coordinator.cc has who is there, coordinator_saving.cc checkpoints
-// and the end, coordinator_status.cc what it tells people, and coordinator_scripts.cc what only a
-// job of scripts needs.
+// and the end, coordinator_status.cc what it tells people, coordinator_stopping.cc early stopping,
+// and coordinator_scripts.cc what only a job of scripts needs.
 class Coordinator {
  public:
   // `job`, `terms` and `outbox` must outlive the coordinator. `own` describes its own shard's work.
@@ -38,9 +39,13 @@ class Coordinator {
   void Stop(const std::string& reason);
   std::optional<Status> TakeStopFailure() { return std::exchange(stop_failure_, std::nullopt); }
 
-  // The weights are final: the owner writes the model, from this checkpoint unless the path is
-  // empty, and says how that went.
-  std::optional<std::string> ModelDue(double now) const;
+  // The weights stand still: the owner writes them, and says how that went.
+  struct ModelOrder {
+    std::optional<Evaluation> new_best;  // they are to be kept as the best, not as the job's model
+    bool from_best = false;              // the job's model is the best that was kept
+    std::string checkpoint;              // that has them, if any does
+  };
+  std::optional<ModelOrder> ModelDue(double now) const;
   void OnModel(const Status& written, double now);
 
   // Set once the process should end. `job_ended` is whether the job has, too.
@@ -55,12 +60,17 @@ class Coordinator {
   const TimeSplit& seconds() const { return ledger_.seconds(); }
 
  private:
+  static constexpr double kRetrySeconds = 5;
+
   struct Ending {
     Mark mark;
-    bool complete = false;  // and not only stopped
+    bool pause = false;       // for early stopping, which decides whether the job goes on
+    std::vector<Seat> seats;  // before a pause
+    bool complete = false;    // and not only stopped
     std::optional<StatusOr<std::string>> checkpoint;
     bool evaluated = false;
-    double next_try = 0;  // for the model
+    std::optional<Evaluation> new_best;  // not yet written
+    double next_try = 0;                 // for the model
   };
 
   void OnWorker(PeerId peer, Crew::Worker& worker, const Message& message, double now);
@@ -81,9 +91,16 @@ class Coordinator {
   bool AllDone(const Dealer& dealer) const;
   int64_t StepReached(const Dealer& dealer) const;
   bool StepsDue(const Dealer& dealer) const;
+  bool CheckpointDue(const Dealer& dealer, double now) const;
   void StartCheckpoint(Dealer& dealer, Mark mark, double now);
   std::vector<const Crew::Worker*> Unfinished() const;
   uint64_t Evaluator() const;
+
+  bool MayPause() const;
+  void BeginPause(Dealer& dealer, double now);
+  void AdvancePause(Dealer& dealer, const Referee& referee);
+  void Judge(Ending& ending, const Scores& scores);
+  void OnBest(Ending& ending, const Status& written, double now);
 
   void OnScript(Lender& lender, PeerId peer, Crew::Worker& worker, const Message& message,
                 bool counted);
@@ -136,6 +153,8 @@ class Coordinator {
   std::optional<std::string> stop_;
   std::optional<Status> stop_failure_;
   std::optional<Ending> ending_;
+  std::optional<Referee> referee_;  // with early stopping, once there is a dealer
+  bool out_of_patience_ = false;
 
   Patience patience_;  // since the job last moved
   double waited_ = 0;

@@ -3,14 +3,10 @@
 #include "server/core/coordinator.h"
 
 namespace weir {
-namespace {
-
-constexpr double kRetrySeconds = 5;
-
-}  // namespace
 
 bool Coordinator::AllDone(const Dealer& dealer) const {
-  return lender_ ? AllClosed() : dealer.done_samples() >= dealer.plan().total_samples();
+  if (lender_) return AllClosed();
+  return out_of_patience_ || dealer.done_samples() >= dealer.plan().total_samples();
 }
 
 int64_t Coordinator::StepReached(const Dealer& dealer) const {
@@ -20,6 +16,10 @@ int64_t Coordinator::StepReached(const Dealer& dealer) const {
 bool Coordinator::StepsDue(const Dealer& dealer) const {
   const int64_t every = job_.checkpoint.every_steps;
   return every > 0 && !gatherer_ && StepReached(dealer) / every > checkpoint_step_ / every;
+}
+
+bool Coordinator::CheckpointDue(const Dealer& dealer, double now) const {
+  return job_.checkpoint.every_steps == 0 ? now >= next_checkpoint_ : StepsDue(dealer);
 }
 
 // A mark with a step is a cut through a sync job, and all that has been dealt lies before it.
@@ -47,13 +47,11 @@ void Coordinator::AdvanceCheckpoint(Dealer& dealer, double now) {
     next_checkpoint_ = now;
   }
   if (!gatherer_) {
-    const bool timed = job_.checkpoint.every_steps == 0 && now >= next_checkpoint_;
     // Not at once: they may have gone to another shard 0, which the probe of its address shows.
     const bool deserted = crew_.size() < job_.cluster.min_workers && waited_ >= 1;
-    const bool all_dealt =
-        dealer.promised() >= dealer.plan().total_samples();  // the last one is near
+    const bool all_dealt = dealer.promised() >= dealer.limit();  // the end, or a pause, is near
     if (!fleet_.serving() || ending_ || stop_ || !unsaved_ ||
-        !(deserted || (!all_dealt && (timed || StepsDue(dealer)))))
+        !(deserted || (!all_dealt && CheckpointDue(dealer, now))))
       return;
     const bool cut = job_.consistency.mode == Mode::kSync && !dealer.empty() && !lender_;
     StartCheckpoint(dealer, {terms_.NewId(), cut ? dealer.last_step() : 0}, now);
@@ -116,6 +114,9 @@ void Coordinator::Stop(const std::string& reason) {
 
 void Coordinator::AdvanceEnding(Dealer& dealer, double now) {
   if (!fleet_.serving()) return ending_.reset();
+  if (referee_ && !ending_) BeginPause(dealer, now);
+  if (referee_ && ending_ && ending_->pause) AdvancePause(dealer, *referee_);
+  if (ending_ && ending_->pause) return;
   if (ending_ && ending_->checkpoint && !ending_->checkpoint->ok() && !ending_->complete) {
     stop_failure_ = Failed("the job goes on, because its checkpoint failed: {}",
                            Reason(ending_->checkpoint->status()));
@@ -134,7 +135,9 @@ void Coordinator::AdvanceEnding(Dealer& dealer, double now) {
         course.end - course.done, course.end));
   }
   dealer.RemoveAll();
-  ending_ = Ending{.mark = {.id = terms_.NewId(), .final = true}, .complete = AllDone(dealer)};
+  ending_ = Ending{.mark = {.id = terms_.NewId(), .final = true},
+                   .complete = AllDone(dealer),
+                   .evaluated = out_of_patience_};
   StartCheckpoint(dealer, ending_->mark, now);
   Progress();
 }
@@ -143,31 +146,47 @@ void Coordinator::AdvanceEnding(Dealer& dealer, double now) {
 std::vector<const Crew::Worker*> Coordinator::Unfinished() const {
   std::vector<const Crew::Worker*> workers = crew_.Current(fleet_.HighestTerms());
   std::erase_if(workers, [&](const Crew::Worker* worker) {
-    return !ending_ || worker->report.done == ending_->mark.id;
+    return !ending_ || worker->report.done == ending_->mark.id ||
+           (ending_->pause && std::ranges::count(ending_->seats, worker->id, &Seat::worker) == 0);
   });
   return workers;
 }
 
 uint64_t Coordinator::Evaluator() const {
-  if (!ending_ || ending_->evaluated || founder_.charter().manifest.value().test_samples == 0)
-    return 0;
-  const std::vector<const Crew::Worker*> current = crew_.Current(fleet_.HighestTerms());
+  if (!ending_ || ending_->evaluated || !founder_.charter().manifest.value().evaluates()) return 0;
+  std::vector<const Crew::Worker*> current = crew_.Current(fleet_.HighestTerms());
+  // Pauses recur, so they do not wait for a worker that may be stuck.
+  std::erase_if(current, [&](const Crew::Worker* worker) {
+    return ending_->pause && worker->report.done != ending_->mark.id;
+  });
   const auto chosen = std::ranges::find(current, roster_.evaluator, &Crew::Worker::id);
   return chosen != current.end() ? (*chosen)->id : current.empty() ? 0 : current[0]->id;
 }
 
-std::optional<std::string> Coordinator::ModelDue(double now) const {
+std::optional<Coordinator::ModelOrder> Coordinator::ModelDue(double now) const {
   if (outcome_ || !ending_ || !ending_->checkpoint || now < ending_->next_try) return std::nullopt;
+  if (ending_->new_best) return ModelOrder{.new_best = ending_->new_best};
+  if (ending_->pause) return std::nullopt;
   if (waited_ <= job_.cluster.step_timeout_seconds && (Evaluator() != 0 || !Unfinished().empty()))
     return std::nullopt;
   // A worker that has only lost its link gets the time to come back and evaluate.
   const bool unscored =
-      !stop_ && !ending_->evaluated && founder_.charter().manifest.value().test_samples > 0;
+      !stop_ && !ending_->evaluated && founder_.charter().manifest.value().evaluates();
   if (unscored && waited_ <= job_.cluster.worker_timeout_seconds) return std::nullopt;
-  return ending_->checkpoint->value_or("");
+  return ModelOrder{.from_best = referee_ && referee_->kept(),
+                    .checkpoint = ending_->checkpoint->value_or("")};
 }
 
 void Coordinator::OnModel(const Status& written, double now) {
+  changed_ = true;
+  if (ending_ && ending_->new_best) return OnBest(*ending_, written, now);
+  if (const std::optional<Evaluation> best = referee_ ? referee_->kept() : std::nullopt) {
+    if (written.ok()) ledger_.Record(best->scores);
+    if (absl::IsNotFound(written)) {
+      outbox_.Warn(Reason(written) + ", so the model has the last weights and not the best");
+      return referee_.value().LoseKept();
+    }
+  }
   if (written.ok() || IsDivergence(written)) return EndJob(written);
   const bool complete = ending_.value().complete;
   outbox_.Warn(Reason(written) + (complete

@@ -87,7 +87,7 @@ std::string Coordinator::WaitingFor() const {
     workers = Unfinished();
     if (workers.empty())
       pick([&](const Crew::Worker& worker) { return worker.id == roster_.evaluator; });
-    if (!workers.empty()) return Names(workers) + " to finish";
+    if (!workers.empty()) return Names(workers) + (ending_->pause ? " to validate" : " to finish");
     return ending_->checkpoint ? "the model to be written in " + job_.output
                                : "the last checkpoint";
   }
@@ -129,6 +129,8 @@ JobStatus Coordinator::status() const {
   status.checkpoint_samples = saved_position_;
   status.failed_checkpoints = failed_checkpoints_;
   lender_ ? DescribeProgress(lender_->course(), status) : DescribeProgress(*dealer_, status);
+  if (const std::optional<Evaluation> best = referee_ ? referee_->kept() : std::nullopt)
+    status.best_step = dealer_->plan().StepAt(best->position);
   ledger_.Describe(status);
   return status;
 }
@@ -140,7 +142,7 @@ JobStatus Coordinator::Summary(const Status& outcome) const {
                   : outcome.ok() || absl::IsCancelled(outcome) ? "stopped"
                                                                : "failed";
   summary.stop_reason = !outcome.ok() ? Reason(outcome)
-                        : complete    ? "completed"
+                        : complete    ? (out_of_patience_ ? kEarlyStopping : "completed")
                                       : stop_.value_or("");
   summary.waiting_for.clear();
   summary.seconds_left.reset();

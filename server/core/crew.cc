@@ -1,7 +1,6 @@
 #include "server/core/crew.h"
 
 #include <algorithm>
-#include <limits>
 
 namespace weir {
 
@@ -37,7 +36,7 @@ std::vector<const Crew::Worker*> Crew::Current(const std::vector<uint64_t>& term
     if (worker.standby.terms == terms) current.push_back(&worker);
   }
   std::ranges::stable_sort(current, {}, [](const Worker* worker) {
-    return worker->standby.slot.value_or(std::numeric_limits<int64_t>::max());
+    return worker->standby.slot.value_or(worker->slot);
   });
   return current;
 }
@@ -51,6 +50,7 @@ void Crew::Seat(Dealer& dealer, const std::vector<uint64_t>& terms, int64_t leas
   if (std::ssize(dealer.seats()) + std::ssize(waiting) < least) return dealer.RemoveAll();
   for (const Worker* chosen : waiting) {
     auto& worker = const_cast<Worker&>(*chosen);
+    worker.slot = static_cast<int64_t>(dealer.size());
     dealer.Add(worker.id, worker.spent = worker.standby.ticket);
     worker.timer.Reset();
   }

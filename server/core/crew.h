@@ -14,9 +14,10 @@ class Crew {
     uint64_t id = 0;
     Identity identity;
     Report report;
-    Standby standby;         // its latest
-    uint64_t spent = 0;      // the last ticket that had a seat
-    float step_seconds = 0;  // of its last step with samples
+    Standby standby;           // its latest
+    uint64_t spent = 0;        // the last ticket that had a seat
+    float step_seconds = 0;    // of its last step with samples
+    int64_t slot = INT64_MAX;  // of its last seat
     WaitTimer timer;
     double lagged = 0;  // for how long the job has waited for its next push
   };
@@ -33,7 +34,7 @@ class Crew {
 
   double LongestStep() const;
 
-  // The workers whose replicas follow the shards of these terms: by saved slot, then by arrival.
+  // The workers whose replicas follow the shards of these terms: by their slots, then by arrival.
   std::vector<const Worker*> Current(const std::vector<uint64_t>& terms) const;
 
   // Seats those that stand by, if that makes at least `least` seats; with fewer, nobody has one.

@@ -8,11 +8,21 @@ Dealer::Dealer(const Job& job, const Manifest& manifest, int64_t position)
     : plan_(job.training, manifest.samples, job.cluster.workers),
       consistency_(job.consistency),
       batch_size_(job.training.batch_size),
-      eval_every_(job.training.eval_every > 0 ? job.training.eval_every : plan_.steps_per_epoch()),
-      cursor_(position) {
-  next_evaluation_ =
-      std::max<int64_t>((plan_.StepAt(position) + eval_every_ - 1) / eval_every_, 1) * eval_every_;
-  if (manifest.test_samples == 0) eval_every_ = 0;
+      pauses_(job.training.early_stopping.has_value()),
+      evaluates_in_leases_(manifest.evaluates() && !pauses_),
+      next_evaluation_(
+          std::max<int64_t>((plan_.StepAt(position) + plan_.eval_every() - 1) / plan_.eval_every(),
+                            1) *
+          plan_.eval_every()),
+      cursor_(position) {}
+
+int64_t Dealer::limit() const {
+  return pauses_ && next_evaluation_ < plan_.total_steps() ? plan_.PositionOf(next_evaluation_)
+                                                           : plan_.total_samples();
+}
+
+void Dealer::PassLimit() {
+  next_evaluation_ = (plan_.StepAt(cursor_) / plan_.eval_every() + 1) * plan_.eval_every();
 }
 
 void Dealer::Add(uint64_t worker, uint64_t ticket) {
@@ -69,9 +79,7 @@ void Dealer::Finish(Hand& hand, int64_t done) {
   }
 }
 
-bool Dealer::HasSamples() const {
-  return !held_ && (cursor_ < plan_.total_samples() || !returned_.empty());
-}
+bool Dealer::HasSamples() const { return !held_ && (cursor_ < limit() || !returned_.empty()); }
 
 // When the samples run out, empty steps keep the clock moving and show which steps are done.
 std::vector<Lease> Dealer::Deal(uint64_t worker, const Update& update) {
@@ -119,7 +127,7 @@ void Dealer::Give(Hand& hand, const Lease& lease) {
 }
 
 int64_t Dealer::EpochEnd() const {
-  return std::min((cursor_ / plan_.samples() + 1) * plan_.samples(), plan_.total_samples());
+  return std::min((cursor_ / plan_.samples() + 1) * plan_.samples(), limit());
 }
 
 Lease Dealer::Take(int64_t end) {
@@ -130,11 +138,8 @@ Lease Dealer::Take(int64_t end) {
   }
   if (cursor_ >= end) return {};
   Lease lease{.begin = cursor_, .count = std::min(batch_size_, end - cursor_)};
-  const int64_t step = plan_.StepAt(cursor_);
-  if (eval_every_ > 0 && step >= next_evaluation_) {
-    lease.evaluate = true;
-    next_evaluation_ = (step / eval_every_ + 1) * eval_every_;
-  }
+  lease.evaluate = evaluates_in_leases_ && plan_.StepAt(cursor_) >= next_evaluation_;
+  if (lease.evaluate) PassLimit();
   cursor_ += lease.count;
   return lease;
 }

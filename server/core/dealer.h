@@ -35,6 +35,11 @@ class Dealer {
   // While it is held, the seats only get the empty leases that they need to finish.
   void set_held(bool held) { held_ = held; }
 
+  // Nothing is dealt from here on: it is the job's end or, with early stopping, the next
+  // evaluation.
+  int64_t limit() const;
+  void PassLimit();
+
   // The workers whose next push the job waits for.
   std::vector<uint64_t> Laggards() const;
 
@@ -70,8 +75,9 @@ class Dealer {
   Plan plan_;
   ConsistencySpec consistency_;
   int64_t batch_size_;
-  int64_t eval_every_;  // 0: no test data
-  int64_t next_evaluation_ = 0;
+  bool pauses_;  // for evaluations
+  bool evaluates_in_leases_;
+  int64_t next_evaluation_;  // a step
   bool held_ = false;
 
   std::vector<Hand> hands_;  // by slot

@@ -6,6 +6,12 @@
 
 namespace weir {
 
+// Early stopping's best weights, on disk.
+struct KeptModel {
+  uint64_t run_id = 0;
+  Evaluation evaluation;
+};
+
 // What shard 0 finds in `output`.
 struct Past {
   Shelf* shelf = nullptr;                    // null: no checkpoints are read or written
@@ -13,6 +19,7 @@ struct Past {
   bool restart = false;                      // the user wants it all replaced
   bool interrupted = false;                  // a job has trained here and did not end
   bool survivors = false;                    // the daemons of its run may still be alive
+  std::optional<KeptModel> best;
 };
 
 // Where the coordinator's run comes from: the daemons that outlived the last coordinator, else the

@@ -47,7 +47,8 @@ WorkerStatus ToWorkerStatus(const Crew::Worker& worker, const char* state) {
           report.seconds.data,
           report.seconds.compute,
           report.seconds.encode,
-          report.seconds.wait};
+          report.seconds.wait,
+          EnergySources(report)};
 }
 
 void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status) {
@@ -82,7 +83,8 @@ void Ledger::Record(const Push& push, double now) {
 }
 
 // A worker reports as it begins its first step.
-void Ledger::Record(const Report& before, const Report& after, double now) {
+void Ledger::Record(uint64_t worker, const Report& before, const Report& after, double now) {
+  energy_.Record(worker, before, after, now, totals_.energy);
   if (!origin_) origin_ = now - totals_.train_seconds;
   totals_.steps += after.steps - before.steps;
   totals_.bytes_pushed += after.bytes_pushed - before.bytes_pushed;
@@ -103,10 +105,11 @@ void Ledger::Describe(JobStatus& status) const {
     status.seconds_left = Real(std::max<int64_t>(status.total_samples - status.samples, 0)) /
                           status.samples_per_second;
   }
-  if (evaluation_) {
-    status.test_loss = evaluation_->loss;
-    status.test_accuracy = evaluation_->accuracy;
-  }
+  status.test_loss = scores_.test_loss;
+  status.test_accuracy = scores_.test_accuracy;
+  status.validation_loss = scores_.validation_loss;
+  status.validation_accuracy = scores_.validation_accuracy;
+  DescribeEnergy(totals_.energy, status);
   status.skipped_steps = totals_.skipped_steps;
   status.max_staleness = totals_.max_staleness;
   status.bytes_pushed = totals_.bytes_pushed;

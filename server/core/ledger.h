@@ -2,6 +2,7 @@
 
 #include "common/report/job_status.h"
 #include "server/core/crew.h"
+#include "server/core/energy_book.h"
 
 namespace weir {
 
@@ -11,8 +12,9 @@ class Ledger {
   explicit Ledger(const Totals& totals = {}) : totals_(totals) {}
 
   void Record(const Push& push, double now);
-  void Record(const Report& before, const Report& after, double now);
-  void Record(const Evaluation& evaluation) { evaluation_ = evaluation; }
+  void Record(uint64_t worker, const Report& before, const Report& after, double now);
+  void Record(const Scores& scores) { scores_ = scores; }
+  void Forget(uint64_t worker) { energy_.Forget(worker); }
   // A worker's count of the job's seconds includes the time for which there was no coordinator.
   void RecordSeconds(double train_seconds, double now);
 
@@ -21,7 +23,7 @@ class Ledger {
   // Most of the steps that this process has heard of were not finite.
   bool MostlySkipped() const { return skipped_ > taken_; }
 
-  // Fills in the speed, the scores, the traffic and the bottleneck. Needs the progress,
+  // Fills in the speed, the scores, the traffic, the energy and the bottleneck. Needs the progress,
   // `parameters` and `workers`.
   void Describe(JobStatus& status) const;
 
@@ -31,7 +33,8 @@ class Ledger {
   std::optional<double> origin_;  // when train_seconds was 0
   int64_t taken_ = 0;
   int64_t skipped_ = 0;
-  std::optional<Evaluation> evaluation_;
+  Scores scores_;
+  EnergyBook energy_;
 };
 
 WorkerStatus ToWorkerStatus(const Crew::Worker& worker, const char* state);

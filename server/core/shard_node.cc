@@ -76,17 +76,17 @@ Status ShardNode::OnCharter(const Charter& charter) {
   if (publisher_ && publisher_->version().era == charter.era) return OkStatus();
 
   recovery_.reset();
-  if (publisher_ && job_.scripted && charter.origin == Charter::Origin::kSeed) {
+  if (publisher_ && job_.workers_bring_weights() && charter.origin == Charter::Origin::kSeed) {
     ServeFirstWeights(std::move(publisher_->shard()), publisher_->version());  // it has them still
     return OkStatus();
   }
   // Its workers may now hold the only first weights, and a new Hello says which of them do.
-  if (publisher_ && job_.scripted && charter.origin == Charter::Origin::kReplicas) {
+  if (publisher_ && job_.workers_bring_weights() && charter.origin == Charter::Origin::kReplicas) {
     for (const auto& [peer, hello] : callers_) outbox_.Cut(peer, "the job has begun a new era");
   }
   publisher_.reset();
   WEIR_ASSIGN(Shard shard, Shard::Create(job_, *charter.manifest, index_, device_));
-  if (job_.scripted || charter.origin != Charter::Origin::kSeed) {
+  if (job_.workers_bring_weights() || charter.origin != Charter::Origin::kSeed) {
     recovery_.emplace(job_, std::move(shard), charter, terms_, outbox_);
   } else {
     ServeFirstWeights(std::move(shard), Version());

@@ -6,6 +6,8 @@
 #include "common/model/model_file.h"
 #include "common/protocol/ending.h"
 #include "common/report/output_folder.h"
+#include "server/core/referee.h"
+#include "server/service/best_model.h"
 
 namespace weir {
 namespace {
@@ -24,10 +26,10 @@ Status Occupied(const Job& job, const std::string& by, const char* way_on = "") 
 
 bool SameModel(const Job& job, const Manifest& saved) {
   if (job.scripted || saved.scripted()) return job.scripted == saved.scripted();
-  const Manifest own = DescribeModel(job.model, 1, {});
-  return std::ranges::all_of(std::array{"layers", "loss"}, [&](const char* key) {
-    return saved.metadata.contains(key) && saved.metadata.at(key) == own.metadata.at(key);
-  });
+  const auto has = [&](const char* key, std::string_view value) {
+    return saved.metadata.contains(key) && saved.metadata.at(key) == value;
+  };
+  return has("layers", ToJson(job.model.layers)) && has("loss", NameOf(job.model.loss));
 }
 
 bool JobHasEnded(const JobStatus& summary) { return summary.stop_reason != Reason(ToldToLeave()); }
@@ -42,6 +44,7 @@ StatusOr<Past> ReadPast(const Job& job, bool restart) {
   const StatusOr<NewestCheckpoint> newest =
       FindNewest(OpenFolder(OutputFolder::CheckpointsPath(job.output)), /*verify=*/false);
   if (newest.ok() && newest->reader) past.checkpoint = newest->reader->info();
+  past.best = ReadBest(OutputFolder::BestPath(job.output));
   if (restart) return past;
   WEIR_TRY(newest.status());
   if (!past.checkpoint) {
@@ -54,7 +57,12 @@ StatusOr<Past> ReadPast(const Job& job, bool restart) {
     return summary.ok() && summary->state == "finished" ? Occupied(job, "a finished job")
                                                         : StatusOr<Past>(past);
   const Plan plan(job.training, manifest.samples, job.cluster.workers);
-  if (summary.ok() && summary->state == "finished" && summary->samples >= plan.total_samples())
+  if (!summary.ok() || summary->state != "finished") return past;
+  if (const std::optional<EarlyStoppingSpec>& stopping = job.training.early_stopping;
+      stopping && past.best && summary->stop_reason == kEarlyStopping &&
+      Referee(*stopping, past.best->evaluation).OutOfPatience(plan, summary->samples))
+    return Occupied(job, "a job that has stopped early", "raise its patience to go on, ");
+  if (summary->samples >= plan.total_samples())
     return Occupied(job, "a finished job",
                     job.training.steps > 0 ? "raise training.steps to go on, "
                                            : "raise training.epochs to go on, ");

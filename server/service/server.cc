@@ -6,6 +6,7 @@
 #include "common/base/process.h"
 #include "common/device/cpu_device.h"
 #include "common/metrics/metrics_server.h"
+#include "common/model/model_file.h"
 #include "common/protocol/ending.h"
 #include "common/report/output_folder.h"
 #include "common/report/status_text.h"
@@ -14,6 +15,8 @@
 #include "common/rpc/listener.h"
 #include "common/rpc/security.h"
 #include "server/core/node.h"
+#include "server/service/best_model.h"
+#include "server/service/job_metrics.h"
 #include "server/service/resume.h"
 
 namespace weir {
@@ -34,25 +37,6 @@ Status AwaitName(const Job& job, const Address& address) {
     WEIR_TRY(patience.Check(job.cluster.start_timeout_seconds, whom));
   }
   return OkStatus();
-}
-
-std::vector<Metric> JobMetrics(const JobStatus& status) {
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
-  std::vector<Metric> metrics = {
-      {"weir_skipped_steps_total", "Steps whose loss or gradient was not finite.",
-       real(status.skipped_steps)},
-      {"weir_checkpoint_failures_total", "Checkpoints that could not be written.",
-       real(status.failed_checkpoints)},
-      {"weir_unsaved_samples", "Samples trained on since the last checkpoint.",
-       real(std::max<int64_t>(status.samples - status.checkpoint_samples.value_or(0), 0))}};
-  if (status.auto_ratio)
-    metrics.push_back({"weir_auto_ratio", "The ratio that compression.ratio: auto has chosen.",
-                       *status.auto_ratio});
-  if (status.test_loss)
-    metrics.push_back({"weir_test_loss", "Latest test loss.", *status.test_loss});
-  if (status.test_accuracy)
-    metrics.push_back({"weir_test_accuracy_ratio", "Latest test accuracy.", *status.test_accuracy});
-  return metrics;
 }
 
 // All of the node's work happens on the thread that calls Serve.
@@ -152,22 +136,28 @@ class Server final : private Queries {
   void Direct(Coordinator& coordinator, double now) {
     if (const std::optional<Status> failure = coordinator.TakeStopFailure())
       AnswerStoppers(*failure);
-    const std::optional<std::string> checkpoint = coordinator.ModelDue(now);
-    if (!checkpoint) return;
-    const std::string path = OutputFolder::ModelPath(job_.output);
-    const Status written = WriteModel(*checkpoint, path);
+    const std::optional<Coordinator::ModelOrder> order = coordinator.ModelDue(now);
+    if (!order) return;
+    const std::string path = order->new_best ? OutputFolder::BestPath(job_.output)
+                                             : OutputFolder::ModelPath(job_.output);
+    const Status written = WriteModel(*order, path);
     if (written.ok()) LogInfo("wrote {}", path);
     coordinator.OnModel(written, Now());
     node_->Tick(Now());
   }
 
-  Status WriteModel(const std::string& checkpoint, const std::string& path) {
-    if (!checkpoint.empty()) {
+  Status WriteModel(const Coordinator::ModelOrder& order, const std::string& path) {
+    WEIR_ASSIGN(Description description, node_->Describe());
+    if (order.from_best)
+      return CopyModelFile(OutputFolder::BestPath(job_.output), path, description.manifest);
+    if (const std::string& checkpoint = order.checkpoint; !checkpoint.empty()) {
       const auto reader =
           CheckpointReader::Open(shelf_.disk(), checkpoint.substr(checkpoint.rfind('/') + 1));
       if (reader.ok() && WriteModelOf(*reader, path).ok()) return OkStatus();
     }
-    WEIR_ASSIGN(const Description description, node_->Describe());
+    if (order.new_best)
+      description.manifest =
+          DescribeBest(description.manifest, {description.run_id, *order.new_best});
     return GatherModel(
         job_, description, path,
         [&](size_t id) { return node_->ReadBlock(description.run_id, id); },

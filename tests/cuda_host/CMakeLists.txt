@@ -3,8 +3,8 @@
 find_package(Boost REQUIRED COMPONENTS context)
 
 set(gpu ${PROJECT_SOURCE_DIR}/gpu)
-set(backend cuda_device.cc cuda_layers.cc delta_kernels.cu feeder.cc layer_kernels.cu memory.cc
-  open_gpu.cc plugin.cc)
+set(backend conv_kernels.cu cuda_device.cc cuda_layers.cc delta_kernels.cu feeder.cc
+  layer_kernels.cu memory.cc open_gpu.cc plugin.cc)
 
 weir_library(cuda_host SOURCES blas.cc grid.cc memory.cc streams.cc USES weir_base Boost::context)
 target_include_directories(weir_cuda_host BEFORE PUBLIC include)

@@ -7,6 +7,8 @@
 #include <array>
 
 #include "common/base/files.h"
+#include "gpu/cuda_layers.h"
+#include "gpu/open_gpu.h"
 #include "selftest/layer_checks.h"
 #include "selftest/local_cluster.h"
 #include "selftest/selftest.h"
@@ -127,6 +129,12 @@ TEST_CASE("a kernel that is given host memory fails the device", "[harness]") {
   float value = 0;
   opened.layers->Activate(Activation::kRelu, 1, &value, &value);
   CHECK_FALSE(opened.device->Wait().ok());
+}
+
+TEST_CASE("a convolution that does not fit its scratch is done some rows at a time", "[harness]") {
+  Gpu gpu = Must(OpenGpu(0));
+  std::unique_ptr<LayerKernels> layers = Must(OpenCudaLayers(*gpu.device, false, GENERATE(1, 600)));
+  CHECK(ConvError({std::move(gpu.device), std::move(layers)}, {5, 5, 31, 7, 4, 3}) < 2e-5);
 }
 
 }  // namespace

@@ -1,21 +1,34 @@
-// An IDX or .npy file, gzipped or not. Every row of what is taken has to be there, and finite.
+// A table, or an IDX or .npy file, gzipped or not. Every row of what is taken has to be there, and
+// finite.
 #include <sys/mman.h>
 
 #include <cmath>
 
 #include "common/base/files.h"
 #include "tests/fuzz/target.h"
-#include "worker/data/array_file.h"
+#include "worker/data/sheet.h"
 
 void Fuzz(std::string_view input) {
   const weir::Descriptor file(memfd_create("input", 0));
   weir::Require(weir::WriteAll(file.get(), input), "the input fits in memory");
-  const weir::StatusOr<weir::Array> array =
-      weir::ReadArrayFile(fmt::format("/proc/self/fd/{}", file.get()));
-  if (!array.ok()) return;
-  std::vector<float> values(array->width);
-  for (int64_t row = 0; row < array->rows; ++row) {
-    array->ReadRow(row, values.data());
-    for (const float value : values) weir::Require(std::isfinite(value), "values are finite");
+  std::vector<weir::Selection> selections(3);
+  selections[1].label_columns = {"-1"};
+  selections[1].id_column = "0";
+  selections[1].keep_ids = selections[1].classes = true;
+  selections[2].known_inputs = {"a", "b"};
+  for (const weir::Selection& selection : selections) {
+    const weir::StatusOr<weir::Sheet> sheet =
+        weir::ReadSheet(fmt::format("/proc/self/fd/{}", file.get()), selection, {.enabled = false});
+    if (!sheet.ok()) continue;
+    const weir::Array& array = sheet->values;
+    weir::Require(std::ssize(sheet->labels) == array.rows * sheet->label_width,
+                  "each row has its labels");
+    weir::Require(sheet->ids.empty() || std::ssize(sheet->ids) == array.rows,
+                  "each row has its id");
+    std::vector<float> values(array.width);
+    for (int64_t row = 0; row < array.rows; ++row) {
+      array.ReadRow(row, values.data());
+      for (const float value : values) weir::Require(std::isfinite(value), "values are finite");
+    }
   }
 }

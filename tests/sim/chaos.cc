@@ -21,6 +21,8 @@ Job RandomJob(uint64_t seed, bool scripted) {
                 fmt::format("checkpoint={{keep: 2, every: {}}}", pick({"3s", "7", "1h"})),
                 "training={epochs: 3, batch_size: 4, optimizer: {placement: worker}}",
                 "cluster={worker_timeout: 2s, step_timeout: 6s, start_timeout: 200s}"});
+  // It pauses to validate, and never runs out of patience.
+  if (seed % 4 == 3) job.training.early_stopping = {.patience = 1000}, job.training.eval_every = 5;
   if (scripted) job.scripted = true, job.training = {.batch_size = 1};
   job.cluster.shards = 1 + static_cast<int>(random() % 3);
   job.cluster.servers.resize(job.cluster.shards, {"there", 1});

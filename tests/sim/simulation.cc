@@ -122,9 +122,9 @@ void Simulation::Wake(Server& server, bool tick) {
     server.errands.pop_front();
   }
   if (tick) {
-    if (Coordinator* coordinator = node.coordinator();
-        coordinator != nullptr && coordinator->ModelDue(now))
-      coordinator->OnModel(OkStatus(), now);
+    Coordinator* coordinator = node.coordinator();
+    if (const auto order = coordinator != nullptr ? coordinator->ModelDue(now) : std::nullopt)
+      coordinator->OnModel(write_model(*order), now);
     node.Tick(now);
     Flush(server);
   }
@@ -194,7 +194,7 @@ void Simulation::Step(Worker& worker) {
   Client& client = *worker.client;
   const double now = network.now();
   const Lease lease = Must(client.BeginStep(now));
-  if (lease.evaluate) client.TellScore(1, std::nullopt);
+  if (lease.evaluate) client.TellScores(scores());
   worker.has_samples = lease.count > 0;
   if (worker.has_samples) {
     if (!worker.pushed.empty()) worker.waited += now - worker.pushed.back();

@@ -1,11 +1,11 @@
 import gzip
 import io
-import json
 import struct
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+
+from tables import save_identity
 
 VALUES = np.arange(24).reshape(4, 2, 3)
 IDX_CODES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
@@ -31,15 +31,7 @@ def values_of(kind):
 
 def read_by_weir(project, content):
     """Through a model whose outputs are its inputs."""
-    tensors = {
-        "layers.0.weight": np.eye(6),
-        "layers.0.bias": np.zeros(6),
-        "input.shift": np.zeros(1),
-        "input.scale": np.ones(1),
-    }
-    metadata = {"format": "weir", "format_version": "1", "loss": "mse", "inputs": "6"}
-    metadata["layers"] = json.dumps([{"dense": {"units": 6}}])
-    save_file({k: v.astype("f4") for k, v in tensors.items()}, project.folder / "same", metadata)
+    save_identity(project.folder / "same", 6)
     (project.folder / "data").write_bytes(content)
     done = project.weir("predict", "same", "--inputs", "data")
     assert done.returncode == 0, done.stderr
@@ -73,12 +65,13 @@ def labels_with(value):
 PACKED = gzip.compress(spoiled(0))
 BAD_FILES = [
     ("train-x.npy", None, "No such file or directory"),
-    ("train-x.npy", b"", "empty, or truncated inside its header"),
+    ("train-x.npy", b"", "it is empty"),
+    ("train-x.npy", spoiled(0)[:20], "truncated inside its header"),
     ("train-x.npy", spoiled(0)[:-1], "truncated: its header promises 80080 bytes"),
     ("train-x.npy", spoiled(0) + b"x", "it goes on after the 1001 rows"),
     ("train-x.npy", PACKED[:-3], "its gzip stream is truncated"),
     ("train-x.npy", PACKED[:-8] + bytes(8), "its gzip stream is damaged"),
-    ("train-x.npy", b"a,b\n1,2\n", "not an IDX or .npy file"),
+    ("train-x.npy", b"\0\0\x77\x01", "not a table, an IDX or a .npy file"),
     ("train-x.npy", b"PK\x03\x04", "a zip or .npz archive"),
     ("train-x.npy", b"\0\0\x0e\x02\xff\xff\xff\xff\0\xff\xff\xff", "its header promises 576 PB"),
     ("train-x.npy", npy(np.zeros((0, 20))), "it has no rows"),

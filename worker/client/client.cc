@@ -24,6 +24,12 @@ StatusOr<std::unique_ptr<Client>> Client::Create(const Job& job, const Manifest&
   return client;
 }
 
+Status Client::BringWeights(std::span<const std::vector<float>> tensors) {
+  WEIR_TRY(replica_.Load(tensors));
+  std::ranges::for_each(subscriptions_, &Subscription::NameFirstWeights);
+  return OkStatus();
+}
+
 Hello Client::MakeHello(int shard) const {
   Hello hello{.run_id = hello_.run_id,
               .id = hello_.id,
@@ -182,7 +188,7 @@ void Client::Advance(double now) {
   StandBy(now);
   const Mark& mark = memory_.roster.mark;
   if (!AtFinalMark() || report_.done == mark.id) return;
-  if (state_dir_ != nullptr && !closed_)
+  if (state_dir_ != nullptr && !closed_ && !mark.unsaved)
     state_dir_->Save(mark, saved_slot_.value_or(slot_), replica_);
   report_.done = mark.id;
   TellReport();

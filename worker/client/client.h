@@ -30,6 +30,9 @@ class Client {
                                                   std::span<float* const> tensors = {});
   Client(const Client&) = delete;
 
+  // Before anything else, with model.init_from. `tensors` are in the manifest's order.
+  Status BringWeights(std::span<const std::vector<float>> tensors);
+
   State state() const;
 
   // Neither while stepping: an update would move the weights under the gradient. Tick is due
@@ -41,7 +44,7 @@ class Client {
   StatusOr<Lease> BeginStep(double now);
   Status FinishStep(const double* loss, double now);
   std::optional<Lease> NextLease() const;
-  void TellScore(double loss, std::optional<double> accuracy);
+  void TellScores(const Scores& scores);
 
   // For Script. A move is what the script has done to its tensors since its last step.
   struct Move {

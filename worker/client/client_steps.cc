@@ -62,9 +62,9 @@ std::optional<Lease> Client::NextLease() const {
   return leases_.empty() ? std::nullopt : std::optional(leases_.front());
 }
 
-void Client::TellScore(double loss, std::optional<double> accuracy) {
-  outbox_.push_back({kCoordinator, Evaluation{current_.value().begin, loss, accuracy,
-                                              evaluating_ ? evaluated_ : 0}});
+void Client::TellScores(const Scores& scores) {
+  outbox_.push_back(
+      {kCoordinator, Evaluation{current_.value().begin, scores, evaluating_ ? evaluated_ : 0}});
 }
 
 Status Client::FinishStep(const double* loss, double now) {

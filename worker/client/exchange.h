@@ -42,7 +42,7 @@ class Exchange {
   // Between the batches of a long evaluation: shows that the worker is busy and not stuck, and
   // fails if it should stop.
   virtual Status StillWorking() = 0;
-  virtual void ReportScore(double loss, std::optional<double> accuracy) = 0;
+  virtual void ReportScores(const Scores& scores) = 0;
 
   // Tells the job how this worker ended. After a failure the job goes on without it.
   virtual Status Close(const Status& outcome) = 0;

@@ -24,6 +24,16 @@ StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Devi
   return replica;
 }
 
+Status Replica::Load(std::span<const std::vector<float>> tensors) {
+  for (size_t id = 0; id < store_->blocks().size(); ++id) {
+    const Block& block = store_->blocks()[id];
+    const auto* bytes = reinterpret_cast<const char*>(&tensors[block.tensor][block.offset]);
+    WEIR_TRY(store_->Write(id, ArrayKind::kWeights, {bytes, block.size * sizeof(float)}));
+  }
+  stale_ = true;
+  return OkStatus();
+}
+
 TensorView Replica::tensor(size_t index) const {
   if (tensor_sizes_[index] == 0) return {};
   const BlockArrays& arrays = store_->arrays(first_blocks_[index]);

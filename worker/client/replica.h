@@ -21,6 +21,9 @@ class Replica {
   static StatusOr<Replica> Create(const Job& job, const Manifest& manifest, Device& device,
                                   std::span<float* const> tensors = {});
 
+  // Takes these weights in place of those from the seed.
+  Status Load(std::span<const std::vector<float>> tensors);
+
   TensorView tensor(size_t index) const;
   void GradientReady(size_t tensor, std::optional<double> squares = std::nullopt);
 

@@ -73,6 +73,7 @@ Status ShardExchange::FinishStep(const double* loss) {
   const double computing = loss != nullptr ? client_.replica().stats().sums.queued_seconds : 0;
   const double releasing = watch.Lap() - computing;
   client_.report().seconds.compute += computing;
+  SpendEnergy(&PhaseSplit::computing, computing);
   if (trace_ != nullptr) trace_->Span("compute", computing, releasing);
   Spend(Activity::kRelease, releasing);
   return Observe();
@@ -89,6 +90,16 @@ void ShardExchange::Spend(Activity activity, double seconds) {
   const auto& [name, account] = kAccounts.at(static_cast<size_t>(activity));
   if (has_stepped_) client_.report().seconds.*account += seconds;
   if (trace_ != nullptr) trace_->Span(name, seconds);
+  SpendEnergy(activity == Activity::kData   ? &PhaseSplit::loading
+              : activity == Activity::kWait ? &PhaseSplit::waiting
+                                            : &PhaseSplit::computing,
+              seconds);
+}
+
+void ShardExchange::SpendEnergy(Phase phase, double seconds) {
+  if (energy_ == nullptr || !energy_->Spend(phase, seconds)) return;
+  client_.report().meters = energy_->meters();
+  client_.report().metered_seconds = energy_->seconds();
 }
 
 Status ShardExchange::StillWorking() {
@@ -96,8 +107,8 @@ Status ShardExchange::StillWorking() {
   return Observe();
 }
 
-void ShardExchange::ReportScore(double loss, std::optional<double> accuracy) {
-  client_.TellScore(loss, accuracy);
+void ShardExchange::ReportScores(const Scores& scores) {
+  client_.TellScores(scores);
   Flush();
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "common/energy/meter.h"
 #include "common/protocol/transport.h"
 #include "common/report/trace.h"
 #include "worker/client/client.h"
@@ -17,14 +18,15 @@ class ShardExchange final : public Exchange {
   // worker leave.
   using Observer = std::function<bool(const Client& client, const TrainingMeasures& measures)>;
 
-  // `job`, `client`, `transport` and `trace`, which may be null, must outlive the exchange.
+  // `job`, `client`, `transport`, and `trace` and `energy` unless null, must outlive the exchange.
   ShardExchange(const Job& job, Client& client, Transport& transport, Observer observer = nullptr,
-                Trace* trace = nullptr)
+                Trace* trace = nullptr, EnergyMeter* energy = nullptr)
       : job_(job),
         client_(client),
         transport_(transport),
         observer_(std::move(observer)),
-        trace_(trace) {}
+        trace_(trace),
+        energy_(energy) {}
 
   TensorView tensor(size_t index) override { return client_.replica().tensor(index); }
   StatusOr<std::optional<Lease>> BeginStep() override;
@@ -34,7 +36,7 @@ class ShardExchange final : public Exchange {
   }
   Status FinishStep(const double* loss) override;
   Status StillWorking() override;
-  void ReportScore(double loss, std::optional<double> accuracy) override;
+  void ReportScores(const Scores& scores) override;
   Status Close(const Status& outcome) override;
   void Spend(Activity activity, double seconds) override;
 
@@ -49,12 +51,14 @@ class ShardExchange final : public Exchange {
   StatusOr<bool> Receive(double wait);
   Status Observe();
   void ReportIfDue();
+  void SpendEnergy(Phase phase, double seconds);
 
   const Job& job_;
   Client& client_;
   Transport& transport_;
   Observer observer_;
   Trace* trace_;
+  EnergyMeter* energy_;
   bool has_stepped_ = false;
 
   double next_tick_ = 0;

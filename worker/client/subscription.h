@@ -15,7 +15,7 @@ class Subscription {
   // `replica` and `outbox` must outlive the subscription.
   Subscription(int shard, Replica& replica, std::vector<Envelope>& outbox);
 
-  // For a script, whose first weights are its own.
+  // For a worker whose first weights are its own.
   void NameFirstWeights();
 
   // Sends `hello`, with this part's state, if the shard has to be called now.

@@ -8,6 +8,7 @@
 #include "common/device/cpu_device.h"
 #include "common/device/cpu_passes.h"
 #include "worker/cpu/bf16_products.h"
+#include "worker/cpu/convolution.h"
 #include "worker/cpu/dense_products.h"
 #include "worker/cpu/layer_passes.h"
 #include "worker/cpu/sparse_products.h"
@@ -46,7 +47,8 @@ double MeanSquaredError(std::span<const float> outputs, const float* targets, fl
 
 class CpuLayers final : public LayerKernels {
  public:
-  explicit CpuLayers(ThreadPool& pool) : pool_(pool), dense_(pool), sparse_(pool) {
+  explicit CpuLayers(ThreadPool& pool)
+      : pool_(pool), dense_(pool), sparse_(pool), convolutions_(pool) {
     if (Bf16Products::Native()) bf16_.emplace(pool);
   }
 
@@ -79,6 +81,31 @@ class CpuLayers final : public LayerKernels {
                           float* dx) override {
     const auto [rows, inputs, units, precision] = shape;
     Multiply({rows, inputs, units, {dy, units}, {weights, inputs}, dx, inputs}, precision);
+  }
+
+  void ReserveConv(ConvShape /*shape*/) override {}
+
+  void Conv(ConvShape shape, const float* x, const float* weights, const float* bias,
+            Activation activation, float* y) override {
+    convolutions_.Forward(shape, x, weights, bias, activation, y);
+  }
+
+  void ConvWeightGradient(ConvShape shape, const float* x, const float* dy, float* d_weights,
+                          float* d_bias) override {
+    convolutions_.WeightGradient(shape, x, dy, d_weights, d_bias);
+  }
+
+  void ConvInputGradient(ConvShape shape, const float* dy, const float* weights,
+                         float* dx) override {
+    convolutions_.InputGradient(shape, dy, weights, dx);
+  }
+
+  void MaxPool(PoolShape shape, const float* x, float* y) override {
+    convolutions_.MaxPool(shape, x, y);
+  }
+
+  void MaxPoolGradient(PoolShape shape, const float* x, const float* dy, float* dx) override {
+    convolutions_.MaxPoolGradient(shape, x, dy, dx);
   }
 
   void Activate(Activation activation, int64_t count, const float* x, float* y) override {
@@ -151,6 +178,7 @@ class CpuLayers final : public LayerKernels {
   ThreadPool& pool_;
   DenseProducts dense_;
   SparseProducts sparse_;
+  Convolutions convolutions_;
   std::optional<Bf16Products> bf16_;
   bool warned_ = false;
   std::vector<Score> row_scores_;

@@ -10,15 +10,15 @@ namespace {
 
 constexpr int64_t kLeastTurnedSide = 32;
 
-void MultiplyHere(const Product& p) {
+}  // namespace
+
+void MultiplyHere(const Product& p, bool add) {
   KeepOneDnnOnThisThread();
   const dnnl_status_t status =
       dnnl_sgemm(p.a.transposed ? 'T' : 'N', p.b.transposed ? 'T' : 'N', p.m, p.n, p.k, 1,
-                 p.a.values, p.a.stride, p.b.values, p.b.stride, 0, p.c, p.c_stride);
+                 p.a.values, p.a.stride, p.b.values, p.b.stride, add ? 1 : 0, p.c, p.c_stride);
   Require(status == dnnl_success, "oneDNN accepts our products");
 }
-
-}  // namespace
 
 void DenseProducts::Multiply(const Product& product) {
   const bool by_rows = product.a.transposed;

@@ -5,6 +5,9 @@
 
 namespace weir {
 
+// On the calling thread. With `add`, the product is added to what c holds.
+void MultiplyHere(const Product& p, bool add = false);
+
 // Float32 products on oneDNN.
 class DenseProducts {
  public:

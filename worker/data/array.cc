@@ -1,8 +1,14 @@
 #include "worker/data/array.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <array>
 #include <cmath>
 #include <limits>
+#include <utility>
+
+#include "common/base/process.h"
 
 namespace weir {
 namespace {
@@ -49,6 +55,25 @@ size_t ElementBytes(ElementType type) { return kConversions[static_cast<size_t>(
 void Array::ReadRow(int64_t row, float* out) const {
   const Conversion& conversion = kConversions[static_cast<size_t>(type)];
   conversion.convert(data.get() + row * width * conversion.bytes, width, out);
+}
+
+bool Array::MayBeOnDisk() const {
+  return mapped && std::cmp_greater(bytes(), MachineMemoryBytes() / 4);
+}
+
+void Array::Prefetch(int64_t row) const {
+  const size_t row_bytes = width * ElementBytes(type);
+  const size_t begin = row * row_bytes;
+  const size_t into_page = begin % getpagesize();
+  madvise(const_cast<char*>(data.get()) + begin - into_page, row_bytes + into_page, MADV_WILLNEED);
+}
+
+Array FloatArray(std::span<const float> values, int64_t width) {
+  const auto copy = std::make_shared<std::vector<float>>(values.begin(), values.end());
+  return {.type = ElementType::kF32,
+          .rows = std::ssize(values) / width,
+          .width = width,
+          .data = {copy, reinterpret_cast<const char*>(copy->data())}};
 }
 
 }  // namespace weir

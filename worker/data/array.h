@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,23 +11,26 @@ namespace weir {
 enum class ElementType : uint8_t { kU8, kI8, kU16, kI16, kU32, kI32, kU64, kI64, kF16, kF32, kF64 };
 size_t ElementBytes(ElementType type);
 
-// A file's numbers in memory: in the file's own type, row-major, in this machine's byte order.
+// A file's numbers: in the file's own type, row-major, in this machine's byte order.
 // The first dimension counts rows, and the others are flattened.
 struct Array {
-  struct Free {
-    void operator()(char* memory) const { std::free(memory); }
-  };
-
   std::string path;
   ElementType type = ElementType::kU8;
   int64_t rows = 0;
   int64_t width = 0;
-  std::unique_ptr<char, Free> data;
+  std::shared_ptr<const char> data;
+  bool mapped = false;  // from a file
 
   size_t bytes() const { return rows * width * ElementBytes(type); }
 
   // Writes `width` floats. A float64 beyond float32's range becomes infinite.
   void ReadRow(int64_t row, float* out) const;
+
+  // Where it may be, ask for a batch's rows first: the disk then reads them at once, and no others.
+  bool MayBeOnDisk() const;
+  void Prefetch(int64_t row) const;
 };
+
+Array FloatArray(std::span<const float> values, int64_t width);
 
 }  // namespace weir

@@ -1,49 +1,26 @@
 #include "worker/data/array_file.h"
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <map>
 
-#include "common/base/files.h"
-#include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/model/description.h"
 
 namespace weir {
 namespace {
 
-// zlib passes a file that is not gzipped through as it is.
-class Input {
- public:
-  explicit Input(const std::string& path) : file_(gzopen(path.c_str(), "rbe"), gzclose) {
-    if (file_) gzbuffer(file_.get(), 1 << 18);
-  }
-  bool opened() const { return file_ != nullptr; }
+constexpr size_t kPieceBytes = size_t{1} << 20;
 
-  // Returns fewer than `size` only at the end of the file.
-  StatusOr<size_t> Read(char* out, size_t size) {
-    const size_t got = gzfread(out, 1, size, file_.get());
-    int error = Z_OK;
-    gzerror(file_.get(), &error);
-    if (error == Z_OK) return got;
-    if (error == Z_ERRNO) return Invalid("{}", SystemError());
-    return Invalid("its gzip stream is {}", error == Z_BUF_ERROR ? "truncated" : "damaged");
-  }
-
-  StatusOr<std::string> ReadHeader(size_t size) {
-    std::string bytes(size, '\0');
-    WEIR_ASSIGN(const size_t got, Read(bytes.data(), size));
-    if (got < size) return Invalid("empty, or truncated inside its header");
-    return bytes;
-  }
-
- private:
-  std::unique_ptr<gzFile_s, decltype(&gzclose)> file_;
-};
+StatusOr<std::string> ReadPart(InputFile& input, size_t size) {
+  std::string bytes(size, '\0');
+  WEIR_ASSIGN(const size_t got, input.Read(bytes.data(), size));
+  if (got < size) return Invalid("truncated inside its header");
+  return bytes;
+}
 
 struct Header {
   ElementType type = ElementType::kU8;
@@ -60,15 +37,15 @@ int64_t ToInteger(std::string bytes, bool big_endian) {
 }
 
 // `magic` is two zeros, the type and the number of dimensions.
-StatusOr<Header> ReadIdxHeader(const std::string& magic, Input& input) {
+StatusOr<Header> ReadIdxHeader(const std::string& magic, InputFile& input) {
   const std::map<char, ElementType> types = {{0x08, ElementType::kU8},  {0x09, ElementType::kI8},
                                              {0x0b, ElementType::kI16}, {0x0c, ElementType::kI32},
                                              {0x0d, ElementType::kF32}, {0x0e, ElementType::kF64}};
   const auto type = types.find(magic[2]);
-  if (type == types.end()) return Invalid("not an IDX or .npy file");
+  if (type == types.end()) return Invalid("not a table, an IDX or a .npy file");
   Header header{.type = type->second, .big_endian = true};
   for (int i = 0; i < static_cast<uint8_t>(magic[3]); ++i) {
-    WEIR_ASSIGN(const std::string side, input.ReadHeader(4));
+    WEIR_ASSIGN(const std::string side, ReadPart(input, 4));
     header.shape.push_back(ToInteger(side, /*big_endian=*/true));
   }
   return header;
@@ -111,30 +88,22 @@ StatusOr<Header> ParseNpyDictionary(std::string_view dictionary) {
   return header;
 }
 
-StatusOr<Header> ReadHeader(Input& input) {
-  WEIR_ASSIGN(const std::string magic, input.ReadHeader(4));
+StatusOr<Header> ReadHeader(InputFile& input) {
+  WEIR_ASSIGN(const std::string magic, ReadPart(input, 4));
   if (magic[0] == 0 && magic[1] == 0) return ReadIdxHeader(magic, input);
-  if (magic.starts_with("PK"))
-    return Invalid("a zip or .npz archive; save each array with numpy.save");
-  if (magic != "\x93NUM") return Invalid("not an IDX or .npy file");
-  WEIR_ASSIGN(const std::string version, input.ReadHeader(4));
+  WEIR_ASSIGN(const std::string version, ReadPart(input, 4));
   if (!version.starts_with("PY") || version[2] < 1 || version[2] > 3) {
     return Invalid("not an .npy file of version 1, 2 or 3");
   }
-  WEIR_ASSIGN(const std::string length_bytes, input.ReadHeader(version[2] == 1 ? 2 : 4));
+  WEIR_ASSIGN(const std::string length_bytes, ReadPart(input, version[2] == 1 ? 2 : 4));
   const int64_t length = ToInteger(length_bytes, /*big_endian=*/false);
   if (length > 1'000'000) return Invalid("its .npy header is damaged");
-  WEIR_ASSIGN(const std::string dictionary, input.ReadHeader(length));
+  WEIR_ASSIGN(const std::string dictionary, ReadPart(input, length));
   return ParseNpyDictionary(dictionary);
 }
 
-// The memory is untouched until it is read into, so a header that lies costs nothing.
-Status TooLarge(double bytes) {
-  return Invalid("its header promises {}, more than fits in memory", HumanBytes(bytes));
-}
-
 // Without its data.
-StatusOr<Array> Shape(const Header& header) {
+StatusOr<Array> Shape(const Header& header, double room) {
   if (header.shape.empty()) return Invalid("it holds a single number, not rows");
   Array array{.type = header.type, .rows = header.shape[0], .width = 1};
   for (size_t i = 1; i < header.shape.size(); ++i) {
@@ -146,94 +115,108 @@ StatusOr<Array> Shape(const Header& header) {
   if (array.rows == 0) return Invalid("it has no rows");
   const double bytes =
       static_cast<double>(array.rows) * static_cast<double>(array.width * ElementBytes(array.type));
-  if (bytes > static_cast<double>(MachineMemoryBytes())) return TooLarge(bytes);
+  if (bytes > room)
+    return Invalid("its header promises {}, more than there is room for", HumanBytes(bytes));
   return array;
 }
 
-Status Grow(Array& array, size_t bytes) {
-  char* old = array.data.release();
-  char* grown = static_cast<char*>(std::realloc(old, bytes));
-  array.data.reset(grown != nullptr ? grown : old);
-  return grown != nullptr ? OkStatus() : TooLarge(static_cast<double>(array.bytes()));
-}
-
-// Memory grows with what comes, so a header alone cannot claim any. Returns the bytes read.
-StatusOr<size_t> ReadValues(Input& input, Array& array) {
-  size_t got = 0;
-  for (size_t room = 0; got == room && room < array.bytes();) {
-    room = std::min(std::max<size_t>(4 * room, 1 << 20), array.bytes());
-    WEIR_TRY(Grow(array, room));
-    WEIR_ASSIGN(const size_t more, input.Read(array.data.get() + got, room - got));
-    got += more;
-  }
-  return got;
-}
-
-// In a column-major file the first index moves fastest.
-void CopyToRowMajor(const Array& from, const std::vector<int64_t>& shape, Array& to) {
-  const size_t size = ElementBytes(from.type);
-  for (int64_t source = 0; source < from.width; ++source) {
-    int64_t column = 0;
-    int64_t rest = source;
-    for (size_t i = 1; i < shape.size(); rest /= shape[i++])
-      column = column * shape[i] + rest % shape[i];
-    for (int64_t row = 0; row < from.rows; ++row) {
-      std::memcpy(to.data.get() + (row * from.width + column) * size,
-                  from.data.get() + (source * from.rows + row) * size, size);
+// Passes the values on in this machine's byte order, in pieces of whole `unit`s. Memory grows with
+// what comes, so a header alone cannot claim any.
+Status ReadValues(InputFile& input, const Header& header, const Array& array, size_t unit,
+                  const std::function<Status(std::string_view)>& take) {
+  const size_t size = ElementBytes(array.type);
+  std::string piece;
+  for (size_t done = 0; done < array.bytes(); done += piece.size()) {
+    piece.resize(std::min(std::max(kPieceBytes / unit, size_t{1}) * unit, array.bytes() - done));
+    WEIR_ASSIGN(const size_t got, input.Read(piece.data(), piece.size()));
+    if (got < piece.size()) {
+      return Invalid("truncated: its header promises {} bytes of values, and {} follow",
+                     array.bytes(), done + got);
     }
-  }
-}
-
-Status CheckFinite(const Array& array) {
-  if (array.type < ElementType::kF16) return OkStatus();
-  std::vector<float> values(array.width);
-  for (int64_t row = 0; row < array.rows; ++row) {
-    array.ReadRow(row, values.data());
-    const auto bad =
-        std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
-    if (bad == values.end()) continue;
-    return Invalid("row {}, column {} (counted from 0) is {}", row, bad - values.begin(),
-                   std::isnan(*bad) ? "NaN" : "infinite, or too large for float32");
-  }
-  return OkStatus();
-}
-
-StatusOr<Array> ReadArray(const std::string& path) {
-  Input input(path);
-  if (!input.opened()) return Invalid("{}", SystemError());
-  WEIR_ASSIGN(const Header header, ReadHeader(input));
-  WEIR_ASSIGN(Array array, Shape(header));
-  WEIR_ASSIGN(const size_t got, ReadValues(input, array));
-  if (got < array.bytes()) {
-    return Invalid("truncated: its header promises {} bytes of values, and {} follow",
-                   array.bytes(), got);
+    for (size_t at = 0; header.big_endian && size > 1 && at < got; at += size)
+      std::reverse(&piece[at], &piece[at + size]);
+    WEIR_TRY(take(piece));
   }
   char extra = 0;  // reading on also makes zlib verify its checksum
   WEIR_ASSIGN(const size_t more, input.Read(&extra, 1));
   if (more > 0) return Invalid("it goes on after the {} rows that its header promises", array.rows);
+  return OkStatus();
+}
 
-  if (const size_t size = ElementBytes(array.type); header.big_endian && size > 1) {
-    char* end = array.data.get() + array.bytes();
-    for (char* value = array.data.get(); value < end; value += size)
-      std::reverse(value, value + size);
+// In a column-major file the first index moves fastest, so it has to be read whole.
+Status ReadColumnMajor(InputFile& input, const Header& header, const Array& array,
+                       const std::function<Status(std::string_view)>& take) {
+  const size_t size = ElementBytes(array.type);
+  Spool memory;
+  WEIR_TRY(ReadValues(input, header, array, size,
+                      [&](std::string_view piece) { return memory.Write(memory.size(), piece); }));
+  WEIR_ASSIGN(const std::shared_ptr<const char> values, memory.Finish());
+  const int64_t most_rows = std::max<int64_t>(kPieceBytes / (array.width * size), 16);
+  std::string piece;
+  for (int64_t first = 0; first < array.rows; first += most_rows) {
+    const int64_t rows = std::min(most_rows, array.rows - first);
+    piece.resize(rows * array.width * size);
+    for (int64_t source = 0; source < array.width; ++source) {
+      int64_t column = 0;
+      int64_t rest = source;
+      for (size_t i = 1; i < header.shape.size(); rest /= header.shape[i++])
+        column = column * header.shape[i] + rest % header.shape[i];
+      for (int64_t row = 0; row < rows; ++row) {
+        std::memcpy(&piece[(row * array.width + column) * size],
+                    values.get() + (source * array.rows + first + row) * size, size);
+      }
+    }
+    WEIR_TRY(take(piece));
   }
-  if (header.column_major) {
-    WEIR_ASSIGN(Array by_rows, Shape(header));
-    WEIR_TRY(Grow(by_rows, by_rows.bytes()));
-    CopyToRowMajor(array, header.shape, by_rows);
-    array = std::move(by_rows);
+  return OkStatus();
+}
+
+// `part` begins at the file's row `first`. Returns those of its rows that have a NaN.
+StatusOr<std::vector<int64_t>> FindGaps(const Array& part, int64_t first, bool allow_missing) {
+  std::vector<int64_t> gaps;
+  std::vector<float> values(part.width);
+  for (int64_t row = 0; part.type >= ElementType::kF16 && row < part.rows; ++row) {
+    part.ReadRow(row, values.data());
+    for (int64_t column = 0; column < part.width; ++column) {
+      if (std::isfinite(values[column])) continue;
+      const bool missing = std::isnan(values[column]);
+      if (!missing || !allow_missing) {
+        return Invalid("row {}, column {} (counted from 0) is {}", first + row, column,
+                       missing ? "NaN" : "infinite, or too large for float32");
+      }
+      if (gaps.empty() || gaps.back() != row) gaps.push_back(row);
+    }
   }
-  WEIR_TRY(CheckFinite(array));
-  return array;
+  return gaps;
 }
 
 }  // namespace
 
-StatusOr<Array> ReadArrayFile(const std::string& path) {
-  StatusOr<Array> array = ReadArray(path);
-  WEIR_TRY(Within(path, array.status()));
-  array->path = path;
-  return array;
+bool IsArrayFile(std::string_view start) {
+  return start.starts_with(std::string_view("\0\0", 2)) || start.starts_with("\x93NUM");
+}
+
+Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, Sheet& sheet) {
+  WEIR_ASSIGN(const Header header, ReadHeader(input));
+  WEIR_ASSIGN(const Array array, Shape(header, spool.Room()));
+  Array& all = sheet.values;
+  if (all.rows == 0) all = {.type = array.type, .width = array.width};
+  if (array.type != all.type || array.width != all.width)
+    return Invalid("its type or the length of its rows differs from the first file's");
+  const int64_t before = all.rows;
+  const size_t row_bytes = array.width * ElementBytes(array.type);
+  const auto take = [&](std::string_view piece) -> Status {
+    const Array part{.type = array.type,
+                     .rows = static_cast<int64_t>(piece.size() / row_bytes),
+                     .width = array.width,
+                     .data = {std::shared_ptr<void>(), piece.data()}};
+    WEIR_ASSIGN(const std::vector<int64_t> gaps, FindGaps(part, all.rows - before, allow_missing));
+    for (const int64_t row : gaps) sheet.gaps.push_back(all.rows + row);
+    all.rows += part.rows;
+    return spool.Write(spool.size(), piece);
+  };
+  return header.column_major ? ReadColumnMajor(input, header, array, take)
+                             : ReadValues(input, header, array, row_bytes, take);
 }
 
 }  // namespace weir

@@ -1,14 +1,17 @@
+// IDX and NumPy .npy files.
 #pragma once
 
-#include <string>
-
-#include "common/base/status.h"
-#include "worker/data/array.h"
+#include "worker/data/input_file.h"
+#include "worker/data/sheet.h"
+#include "worker/data/spool.h"
 
 namespace weir {
 
-// Reads an IDX or NumPy .npy file, gzipped or not; the content decides, not the name. Every value
-// of the result is finite as a float32. Failures are bad input and begin with the path.
-StatusOr<Array> ReadArrayFile(const std::string& path);
+// By a file's first bytes.
+bool IsArrayFile(std::string_view start);
+
+// Adds the file's rows to the spool, and counts them in the sheet. Every value is finite as a
+// float32, or a NaN if that is allowed.
+Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, Sheet& sheet);
 
 }  // namespace weir

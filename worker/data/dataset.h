@@ -1,13 +1,12 @@
 // Samples that have been checked against a model.
 #pragma once
 
+#include <functional>
 #include <memory_resource>
 #include <optional>
 #include <vector>
 
-#include "common/blocks/manifest.h"
-#include "common/job/job.h"
-#include "common/model/model_file.h"
+#include "common/model/schema.h"
 #include "worker/data/array.h"
 
 namespace weir {
@@ -19,12 +18,21 @@ struct Batch {
   std::pmr::vector<float> targets;
 };
 
+// Copies share the arrays.
 struct Dataset {
   Array inputs;
   std::optional<Array> labels;
   InputScaling scaling;
+  bool reconstructs = false;                   // the targets are the scaled inputs
+  std::vector<float> fill;                     // for a NaN in each column; empty if there is none
+  std::optional<std::vector<int64_t>> subset;  // the arrays' rows that count, in order
 
-  int64_t rows() const { return inputs.rows; }
+  int64_t rows() const { return subset ? std::ssize(*subset) : inputs.rows; }
+  int64_t ArrayRow(int64_t row) const { return subset ? (*subset)[row] : row; }
+  int64_t target_width() const { return reconstructs ? inputs.width : labels ? labels->width : 0; }
+
+  // Filled in, and not scaled.
+  void ReadInputs(int64_t row, float* out) const;
 
   // An empty batch in `memory`, which holds up to `rows` without allocating again.
   Batch MakeBatch(int64_t rows, std::pmr::memory_resource* memory) const;
@@ -32,17 +40,5 @@ struct Dataset {
   // Makes `batch` hold `count` rows, the i-th being row `row_at(i)`.
   void Gather(int64_t count, const std::function<int64_t(int64_t)>& row_at, Batch& batch) const;
 };
-
-// `width` is the number of inputs that the model has, if it is known.
-StatusOr<Dataset> LoadDataset(const DataFiles& files, const ModelSpec& model,
-                              std::optional<int64_t> width);
-
-// A job's data, with the scaling fitted on the training rows, and the manifest that follows.
-struct JobData {
-  Dataset train;
-  std::optional<Dataset> test;
-  Manifest manifest;
-};
-StatusOr<JobData> LoadJobData(const Job& job);
 
 }  // namespace weir

@@ -13,13 +13,13 @@ struct ColumnSums {
   std::vector<double> sum, squares;
 };
 
-ColumnSums SumColumns(const Array& inputs) {
-  const auto width = static_cast<size_t>(inputs.width);
+ColumnSums SumColumns(const Dataset& data) {
+  const auto width = static_cast<size_t>(data.inputs.width);
   std::vector<float> row(width);
-  inputs.ReadRow(0, row.data());
+  data.ReadInputs(0, row.data());
   ColumnSums sums{row, row, row, std::vector<double>(width), std::vector<double>(width)};
-  for (int64_t r = 1; r < inputs.rows; ++r) {
-    inputs.ReadRow(r, row.data());
+  for (int64_t r = 1; r < data.rows(); ++r) {
+    data.ReadInputs(r, row.data());
     for (size_t c = 0; c < width; ++c) {
       const double offset = double{row[c]} - sums.origin[c];
       sums.sum[c] += offset;
@@ -35,10 +35,11 @@ ColumnSums SumColumns(const Array& inputs) {
 
 }  // namespace
 
-InputScaling FitScaling(const Array& inputs, Normalize normalize) {
+InputScaling FitScaling(const Dataset& data, Normalize normalize) {
   if (normalize == Normalize::kNone) return {};
-  const ColumnSums sums = SumColumns(inputs);
-  const auto rows = static_cast<double>(inputs.rows);
+  const Array& inputs = data.inputs;
+  const ColumnSums sums = SumColumns(data);
+  const auto rows = static_cast<double>(data.rows());
   const auto width = static_cast<double>(inputs.width);
   const auto mean = [&](int64_t c) { return sums.origin[c] + sums.sum[c] / rows; };
   const auto variance = [&](int64_t c) {
@@ -68,6 +69,22 @@ InputScaling FitScaling(const Array& inputs, Normalize normalize) {
     if (normalize == Normalize::kMaxAbs) add(0, std::max(-least, most));
   }
   return scaling;
+}
+
+std::vector<float> ColumnMeans(const Dataset& data) {
+  std::vector<float> row(data.inputs.width);
+  std::vector<double> sums(row.size());
+  std::vector<double> counts(row.size());
+  for (int64_t r = 0; r < data.rows(); ++r) {
+    data.inputs.ReadRow(data.ArrayRow(r), row.data());
+    for (size_t c = 0; c < row.size(); ++c) {
+      sums[c] += std::isnan(row[c]) ? 0 : row[c];
+      counts[c] += std::isnan(row[c]) ? 0 : 1;
+    }
+  }
+  for (size_t c = 0; c < row.size(); ++c)
+    row[c] = static_cast<float>(sums[c] / std::max(counts[c], 1.0));
+  return row;
 }
 
 void ApplyScaling(const InputScaling& scaling, std::span<float> row) {

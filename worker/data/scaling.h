@@ -2,14 +2,16 @@
 
 #include <span>
 
-#include "common/job/job.h"
-#include "common/model/model_file.h"
-#include "worker/data/array.h"
+#include "common/job/data_spec.h"
+#include "worker/data/dataset.h"
 
 namespace weir {
 
 // The same bits on every machine. A column that never varies gets scale 1.
-InputScaling FitScaling(const Array& inputs, Normalize normalize);
+InputScaling FitScaling(const Dataset& data, Normalize normalize);
+
+// Of the values that are not missing, or 0 if all are.
+std::vector<float> ColumnMeans(const Dataset& data);
 
 void ApplyScaling(const InputScaling& scaling, std::span<float> row);
 

@@ -47,6 +47,9 @@ Status Station::Connect(const Manifest& manifest, Device& device, std::span<floa
           identity.metrics_address);
   for (const std::string& note : job_.notes) LogInfo("{}", note);
 
+  energy_.FinishLoading();
+  client_->report().meters = energy_.meters();
+  client_->report().metered_seconds = energy_.seconds();
   Hub& hub = hub_.emplace(job_);
   hub.AllowPayloads(manifest);
   exchange_.emplace(
@@ -55,7 +58,7 @@ Status Station::Connect(const Manifest& manifest, Device& device, std::span<floa
         Observe(measures);
         return !must_leave();
       },
-      trace_.get());
+      trace_.get(), &energy_);
   return OkStatus();
 }
 
@@ -66,6 +69,7 @@ void Station::Observe(const TrainingMeasures& measures) {
                      static_cast<double>(client_->checksum_mismatches())});
   metrics.push_back({"weir_skipped_steps_total", "Steps whose loss or gradient was not finite.",
                      static_cast<double>(client_->skipped_steps())});
+  AddMachineEnergy(client_->report().meters, energy_.watts(), metrics);
   metrics_->Publish(std::move(metrics), /*ready=*/client_->current());
   if (measures.loss && Now() >= next_log_) {
     next_log_ = Now() + kLogSeconds;

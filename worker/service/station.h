@@ -9,8 +9,9 @@ namespace weir {
 struct StationOptions {
   std::string name;  // empty: the host's name and the process id
   Address metrics;
-  std::string state_dir;  // empty: its own state is not saved
-  std::string trace;      // empty: none
+  std::string state_dir;       // empty: its own state is not saved
+  std::string trace;           // empty: none
+  std::string loading_energy;  // that `weir run` has measured, from EnergyMeter::HandOver
 };
 
 // What every worker process has, whoever trains in it: a client on gRPC, its metrics and its state
@@ -32,11 +33,15 @@ class Station {
   void Disconnect();
 
  private:
-  Station(const Job& job, StationOptions options) : job_(job), options_(std::move(options)) {}
+  Station(const Job& job, StationOptions options)
+      : job_(job),
+        options_(std::move(options)),
+        energy_(OpenEnergyCounters(), options_.loading_energy) {}
   void Observe(const TrainingMeasures& measures);
 
   const Job& job_;
   StationOptions options_;
+  EnergyMeter energy_;
   std::unique_ptr<MetricsServer> metrics_;
   Descriptor lock_;
   Errands errands_;

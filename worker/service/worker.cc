@@ -10,8 +10,11 @@ Status RunWorker(const Job& job, const DeviceChoice& device, const StationOption
   TrainingDevice opened;  // outlives the station
   WEIR_ASSIGN(const std::unique_ptr<Station> station, Station::Open(job, options));
   WEIR_ASSIGN(opened, OpenDevice(device, job.training.threads));
-  WEIR_ASSIGN(const JobData data, LoadJobData(job));
+  WEIR_ASSIGN(JobData data, LoadJobData(job));
+  for (const std::string& note : data.notes) LogInfo("{}", note);
   WEIR_TRY(station->Connect(data.manifest, *opened.device, {}, LeaveRequested));
+  if (!job.init_from.empty())
+    WEIR_TRY(station->client().BringWeights(std::exchange(data.first_weights, {})));
   Status outcome = Train(job, data, opened, station->exchange());
   station->Disconnect();
   if (outcome.ok()) LogInfo("the job has ended");

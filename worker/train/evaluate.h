@@ -7,8 +7,8 @@
 
 namespace weir {
 
-// Products are efficient from about this many rows, whatever the training batch.
-inline constexpr int64_t kEvaluationRows = 256;
+// Enough for efficient products, whatever the training batch, unless the activations are huge.
+int64_t EvaluationRows(const ModelSpec& model, int64_t inputs);
 
 struct TestScore {
   double loss = 0;                 // the mean over rows

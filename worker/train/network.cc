@@ -7,13 +7,8 @@
 namespace weir {
 namespace {
 
-std::vector<int64_t> OutputWidths(const ModelSpec& model, int64_t width) {
-  std::vector<int64_t> widths;
-  for (const Layer& layer : model.layers) {
-    if (layer.kind == LayerKind::kDense) width = layer.units;
-    widths.push_back(width);
-  }
-  return widths;
+int64_t WidestOutput(const std::vector<Extent>& extents) {
+  return std::ranges::max(std::span(extents).subspan(1), {}, &Extent::size).size();
 }
 
 }  // namespace
@@ -24,28 +19,31 @@ StatusOr<Network> Network::Create(const ModelSpec& model, int64_t inputs, int64_
   const auto allocate = [&](int64_t width) {
     return device.device->Allocate<float>(capacity * width);
   };
-  const std::vector<int64_t> widths = OutputWidths(model, inputs);
+  const std::vector<Extent> extents = Extents(model, inputs);
   size_t tensor = 0;
-  for (size_t i = 0; i < widths.size(); ++i) {
-    Stage stage{model.layers[i], i == 0 ? inputs : widths[i - 1], widths[i], tensor,
+  for (size_t i = 0; i < model.layers.size(); ++i) {
+    Stage stage{model.layers[i], extents[i], extents[i + 1].size(), tensor,
                 RandomKey(seed, RandomUse::kDropout, i)};
     WEIR_ASSIGN(stage.output, allocate(stage.outputs));
-    if (stage.layer.kind == LayerKind::kDense) tensor += 2;
+    if (stage.layer.kind == LayerKind::kConv1d)
+      device.layers->ReserveConv(stage.Conv(capacity, precision));
+    if (stage.layer.has_weights()) tensor += 2;
     network.stages_.push_back(std::move(stage));
   }
   WEIR_ASSIGN(network.inputs_, allocate(inputs));
-  WEIR_ASSIGN(network.targets_, allocate(widths.back()));
+  WEIR_ASSIGN(network.targets_, allocate(model.outputs()));
   for (DeviceArray<float>& slope : network.slopes_) {
-    WEIR_ASSIGN(slope, allocate(std::ranges::max(widths)));
+    WEIR_ASSIGN(slope, allocate(WidestOutput(extents)));
   }
   WEIR_ASSIGN(network.score_, device.device->Allocate<Score>(1));
+  WEIR_TRY(device.device->Wait());
   return network;
 }
 
 int64_t Network::ActivationBytes(const ModelSpec& model, int64_t inputs, int64_t capacity) {
-  const std::vector<int64_t> widths = OutputWidths(model, inputs);
-  int64_t values = inputs + widths.back() + 2 * std::ranges::max(widths);
-  for (const int64_t width : widths) values += width;
+  const std::vector<Extent> extents = Extents(model, inputs);
+  int64_t values = model.outputs() + 2 * WidestOutput(extents);
+  for (const Extent& extent : extents) values += extent.size();
   return capacity * values * int64_t{sizeof(float)};
 }
 
@@ -64,8 +62,13 @@ const float* Network::Forward(const Batch& batch, Weights weights,
     float* y = stage.output.get();
     const int64_t count = batch.rows * stage.outputs;
     if (stage.layer.kind == LayerKind::kDense) {
-      kernels_->Dense({batch.rows, stage.inputs, stage.outputs, precision}, x,
-                      weights[stage.tensor], weights[stage.tensor + 1], stage.layer.activation, y);
+      kernels_->Dense(stage.Dense(batch.rows, precision), x, weights[stage.tensor],
+                      weights[stage.tensor + 1], stage.layer.activation, y);
+    } else if (stage.layer.kind == LayerKind::kConv1d) {
+      kernels_->Conv(stage.Conv(batch.rows, precision), x, weights[stage.tensor],
+                     weights[stage.tensor + 1], stage.layer.activation, y);
+    } else if (stage.layer.kind == LayerKind::kMaxPool1d) {
+      kernels_->MaxPool(stage.Pool(batch.rows), x, y);
     } else if (stage.layer.kind == LayerKind::kActivation) {
       kernels_->Activate(stage.layer.activation, count, x, y);
     } else if (position) {
@@ -84,6 +87,21 @@ void Network::StartScore(const Batch& batch, const float* outputs, float* gradie
                          gradient, score_.get());
 }
 
+void Network::WeightGradient(const Stage& stage, int64_t rows, const float* x, const float* dy,
+                             Gradients gradients, const Ready& ready) {
+  float* d_weights = gradients[stage.tensor];
+  float* d_bias = gradients[stage.tensor + 1];
+  std::optional<double> squares;
+  if (stage.layer.kind == LayerKind::kDense) {
+    squares =
+        kernels_->DenseWeightGradient(stage.Dense(rows, precision_), x, dy, d_weights, d_bias);
+  } else {
+    kernels_->ConvWeightGradient(stage.Conv(rows, precision_), x, dy, d_weights, d_bias);
+  }
+  ready(stage.tensor + 1, std::nullopt);
+  ready(stage.tensor, squares);
+}
+
 const double* Network::Train(const Batch& batch, int64_t position, Weights weights,
                              Gradients gradients, const Ready& ready) {
   float* dy = slopes_[0].get();
@@ -97,16 +115,20 @@ const double* Network::Train(const Batch& batch, int64_t position, Weights weigh
     if (stage.layer.activation != Activation::kNone) {
       kernels_->ActivationGradient(stage.layer.activation, count, stage.output.get(), dy);
     }
-    if (stage.layer.kind != LayerKind::kDense) continue;
-
-    const DenseShape shape{batch.rows, stage.inputs, stage.outputs, precision_};
     const float* x = i == 0 ? inputs_.get() : stages_[i - 1].output.get();
-    const std::optional<double> squares = kernels_->DenseWeightGradient(
-        shape, x, dy, gradients[stage.tensor], gradients[stage.tensor + 1]);
-    ready(stage.tensor + 1, std::nullopt);
-    ready(stage.tensor, squares);
+    if (stage.layer.has_weights()) WeightGradient(stage, batch.rows, x, dy, gradients, ready);
     if (stage.tensor == 0) break;  // nothing below has weights
-    kernels_->DenseInputGradient(shape, dy, weights[stage.tensor], dx);
+    if (stage.layer.kind == LayerKind::kDense) {
+      kernels_->DenseInputGradient(stage.Dense(batch.rows, precision_), dy, weights[stage.tensor],
+                                   dx);
+    } else if (stage.layer.kind == LayerKind::kConv1d) {
+      kernels_->ConvInputGradient(stage.Conv(batch.rows, precision_), dy, weights[stage.tensor],
+                                  dx);
+    } else if (stage.layer.kind == LayerKind::kMaxPool1d) {
+      kernels_->MaxPoolGradient(stage.Pool(batch.rows), x, dy, dx);
+    } else {
+      continue;
+    }
     std::swap(dx, dy);
   }
   return &score_->loss;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/device/device.h"
+#include "common/model/extent.h"
 #include "worker/data/dataset.h"
 
 namespace weir {
@@ -42,11 +43,19 @@ class Network {
  private:
   struct Stage {
     Layer layer;
-    int64_t inputs = 0;
+    Extent in;
     int64_t outputs = 0;
-    size_t tensor = 0;  // a dense layer's weight; its bias is the next
+    size_t tensor = 0;  // its weight, or the next layer's; a bias follows its weight
     uint64_t dropout_key = 0;
     DeviceArray<float> output;
+
+    DenseShape Dense(int64_t rows, Precision precision) const {
+      return {rows, in.size(), outputs, precision};
+    }
+    ConvShape Conv(int64_t rows, Precision precision) const {
+      return {rows, in.channels, in.length, layer.units, layer.window, layer.stride, precision};
+    }
+    PoolShape Pool(int64_t rows) const { return {rows * in.channels, in.length, layer.window}; }
   };
 
   Network(Loss loss, Precision precision, int64_t capacity, TrainingDevice& device)
@@ -58,6 +67,9 @@ class Network {
 
   // Returns the outputs. Dropout is on if there is a position.
   const float* Forward(const Batch& batch, Weights weights, std::optional<int64_t> position);
+  // For a stage with weights.
+  void WeightGradient(const Stage& stage, int64_t rows, const float* x, const float* dy,
+                      Gradients gradients, const Ready& ready);
   void StartScore(const Batch& batch, const float* outputs, float* gradient);
 
   static DropoutMask MaskOf(const Stage& stage, int64_t position);

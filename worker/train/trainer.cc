@@ -47,14 +47,24 @@ class Trainer {
   }
 
   Status Test() {
-    if (!data_.test) return OkStatus();
     Stopwatch watch;
-    WEIR_ASSIGN(const TestScore score,
-                Evaluate(network_, job_weights_, *data_.test, job_.model.loss,
-                         [this] { return exchange_.StillWorking(); }));
-    if (!std::isfinite(score.loss)) return Diverged("the test loss is not finite");
-    exchange_.ReportScore(score.loss, score.accuracy);
+    Scores scores;
+    WEIR_TRY(Score("test", data_.test, scores.test_loss, scores.test_accuracy));
+    WEIR_TRY(
+        Score("validation", data_.validation, scores.validation_loss, scores.validation_accuracy));
+    exchange_.ReportScores(scores);
     exchange_.Spend(Activity::kEvaluate, watch.Lap());
+    return OkStatus();
+  }
+
+  Status Score(const std::string& name, const std::optional<Dataset>& data,
+               std::optional<double>& loss, std::optional<double>& accuracy) {
+    if (!data) return OkStatus();
+    WEIR_ASSIGN(const TestScore score, Evaluate(network_, job_weights_, *data, job_.model.loss,
+                                                [this] { return exchange_.StillWorking(); }));
+    if (!std::isfinite(score.loss)) return Diverged("the " + name + " loss is not finite");
+    loss = score.loss;
+    accuracy = score.accuracy;
     return OkStatus();
   }
 
@@ -70,14 +80,15 @@ class Trainer {
 
 }  // namespace
 
-int64_t NetworkCapacity(const Job& job) {
-  return std::max(job.training.batch_size, job.data.test ? kEvaluationRows : 1);
+int64_t NetworkCapacity(const Job& job, int64_t inputs) {
+  const bool evaluates = job.data.test || job.data.validates();
+  return std::max(job.training.batch_size, evaluates ? EvaluationRows(job.model, inputs) : 1);
 }
 
 Status Train(const Job& job, const JobData& data, TrainingDevice& device, Exchange& exchange) {
-  StatusOr<Network> network =
-      Network::Create(job.model, data.train.inputs.width, NetworkCapacity(job), job.seed, device,
-                      job.training.precision);
+  const int64_t inputs = data.train.inputs.width;
+  StatusOr<Network> network = Network::Create(job.model, inputs, NetworkCapacity(job, inputs),
+                                              job.seed, device, job.training.precision);
   if (!network.ok()) return exchange.Close(network.status());
   return exchange.Close(Trainer(job, data, *device.device, *std::move(network), exchange).Run());
 }

@@ -1,0 +1,94 @@
+#include "common/base/encoding.h"
+
+#include <iconv.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <clocale>
+#include <cstring>
+#include <cwctype>
+#include <optional>
+
+namespace weir {
+namespace {
+
+constexpr size_t kMostGrowth = 4;  // in bytes, of any conversion
+
+bool IsAscii(std::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
+}
+
+std::optional<std::string> Recode(std::string text, const char* from, const char* to) {
+  StatusOr<Recoder> recoder = Recoder::Open(from, to);
+  std::string out;
+  if (!recoder.ok() || !recoder->Convert(text, out) || !text.empty()) return std::nullopt;
+  return out;
+}
+
+std::string LowerCase(std::string_view text) {
+  static const locale_t kUnicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  std::optional<std::string> wide = Recode(std::string(text), "UTF-8", "WCHAR_T");
+  if (!wide || kUnicode == nullptr) return std::string(text);
+  for (size_t at = 0; at < wide->size(); at += sizeof(wint_t)) {
+    wint_t letter = 0;
+    std::memcpy(&letter, &(*wide)[at], sizeof(letter));
+    letter = letter == 0xa0 ? ' ' : towlower_l(letter, kUnicode);
+    std::memcpy(&(*wide)[at], &letter, sizeof(letter));
+  }
+  return Recode(*wide, "WCHAR_T", "UTF-8").value_or(std::string(text));
+}
+
+}  // namespace
+
+StatusOr<Recoder> Recoder::Open(const std::string& from, const char* to) {
+  iconv_t converter = iconv_open(to, from.c_str());
+  if (reinterpret_cast<intptr_t>(converter) == -1)
+    return Invalid("unknown encoding '{}'; `iconv -l` lists the names", from);
+  Recoder recoder;
+  recoder.converter_ = std::shared_ptr<void>(converter, iconv_close);
+  return recoder;
+}
+
+bool Recoder::Convert(std::string& in, std::string& out) {
+  size_t unread = in.size();
+  size_t room = kMostGrowth * unread;
+  out.resize(out.size() + room);
+  char* from = in.data();
+  char* to = out.data() + out.size() - room;
+  const bool valid =
+      iconv(converter_.get(), &from, &unread, &to, &room) != SIZE_MAX || errno == EINVAL;
+  out.resize(out.size() - room);
+  in.erase(0, in.size() - unread);
+  return valid;
+}
+
+std::string ToUtf8(std::string_view text) {
+  std::string bytes(text);
+  if (IsAscii(text) || Recode(bytes, "UTF-8", "UTF-16LE")) return bytes;
+  // Windows-1252 leaves five bytes undefined, and Latin-1 none.
+  for (const char* encoding : {"WINDOWS-1252", "ISO-8859-1"}) {
+    if (std::optional<std::string> recoded = Recode(bytes, encoding, "UTF-8")) return *recoded;
+  }
+  return bytes;
+}
+
+std::string_view Trim(std::string_view text) {
+  constexpr std::string_view kNoBreak = "\xc2\xa0";
+  for (size_t before = 0; before != text.size();) {
+    before = text.size();
+    text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
+    text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+    if (text.starts_with(kNoBreak)) text.remove_prefix(kNoBreak.size());
+    if (text.ends_with(kNoBreak)) text.remove_suffix(kNoBreak.size());
+  }
+  return text;
+}
+
+std::string FoldName(std::string_view name) {
+  std::string folded = IsAscii(name) ? std::string(name) : LowerCase(name);
+  std::erase_if(folded, [](char c) { return std::string_view(" \t\r\n_").find(c) != SIZE_MAX; });
+  for (char& c : folded) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return folded;
+}
+
+}  // namespace weir

@@ -1,0 +1,142 @@
+#include "worker/data/job_data.h"
+
+#include <xxhash.h>
+
+#include <filesystem>
+
+#include "common/model/extent.h"
+#include "common/model/model_file.h"
+#include "worker/data/cache.h"
+#include "worker/data/packing.h"
+#include "worker/data/samples.h"
+#include "worker/data/scaling.h"
+#include "worker/data/split.h"
+
+namespace weir {
+namespace {
+
+// Checkpoints have it, so it must stay as it is for the same data.
+uint64_t Digest(const Dataset& data, uint64_t seed) {
+  const auto add = [&](const Array& array) {
+    seed = XXH3_64bits_withSeed(array.data.get(), array.bytes(),
+                                seed + static_cast<uint64_t>(array.type));
+  };
+  add(data.inputs);
+  if (data.labels) add(*data.labels);
+  if (!data.subset) return seed;
+  return XXH3_64bits_withSeed(data.subset->data(), data.subset->size() * sizeof(int64_t), seed);
+}
+
+std::string WithoutRates(ModelSpec model) {
+  for (Layer& layer : model.layers) layer.rate = 0;
+  return ToJson(model.layers);
+}
+
+StatusOr<SavedModel> ReadFirstModel(const Job& job) {
+  std::error_code unused;
+  if (std::filesystem::equivalent(job.init_from, job.output + "/model.safetensors", unused))
+    return Invalid("{} is the job's own output, which it replaces; set another output",
+                   job.init_from);
+  WEIR_ASSIGN(SavedModel saved, ReadModelFile(job.init_from));
+  if (WithoutRates(saved.spec) != WithoutRates(job.model) || saved.spec.loss != job.model.loss) {
+    return Invalid("{} has other layers or another loss than the job: {}, {}", job.init_from,
+                   ToJson(saved.spec.layers), NameOf(saved.spec.loss));
+  }
+  return saved;
+}
+
+Status CheckWidth(const Job& job, const Schema& schema) {
+  if (job.inputs != 0 && job.inputs != schema.inputs) {
+    return Invalid("model.inputs is {}, but {} has {} inputs", job.inputs, job.data.train.inputs,
+                   schema.inputs);
+  }
+  if (schema.reconstructs && job.model.outputs() != schema.inputs) {
+    return Invalid(
+        "with `labels: inputs` the last layer needs {} units, one for each input, not {}",
+        schema.inputs, job.model.outputs());
+  }
+  return CheckExtents(job.model, schema.inputs);
+}
+
+// All that takes a pass over the data, so it is cached like the data. `sets` begins with the
+// training rows.
+StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& schema) {
+  const bool averages = schema.missing == Missing::kMean && schema.means.empty();
+  const bool fits = job.init_from.empty();
+  std::string request =
+      Pack(std::string("survey"), job.data.normalize, schema.missing, schema.classes,
+           job.data.validation_split, job.data.validation_split > 0 ? job.seed : 0, schema.means,
+           schema.scaling.shift, schema.scaling.scale, fits);
+  for (const Samples& set : sets) request += Pack(set.checksum);
+  const auto survey = [&](Spool& /*unused*/) {
+    Schema found = schema;
+    if (averages) found.means = ColumnMeans(sets[0].data);
+    sets[0].Follow(found);
+    if (fits) found.scaling = FitScaling(sets[0].data, job.data.normalize);
+    uint64_t digest = 0;
+    for (const Samples& set : sets) digest = Digest(set.data, digest);
+    return Pack(digest, found.means, found.scaling.shift, found.scaling.scale);
+  };
+  const CacheSpec cache{sets[0].data.inputs.mapped, job.data.cache.folder};
+  WEIR_ASSIGN(const Made made, Cached(cache, sets[0].files, request, survey));
+  uint64_t digest = 0;
+  Unpack(made.description, digest, schema.means, schema.scaling.shift, schema.scaling.scale);
+  for (Samples& set : sets) set.Follow(schema);
+  return digest;
+}
+
+// The training rows, then the test and validation rows if there are any.
+StatusOr<std::vector<Samples>> LoadSets(const Job& job, Schema& schema) {
+  const DataSpec& spec = job.data;
+  std::vector<Samples> sets;
+  for (const std::optional<DataFiles>& files : {{spec.train}, spec.test, spec.validation}) {
+    if (!files) continue;
+    WEIR_ASSIGN(sets.emplace_back(), LoadSamples(*files, job.model, schema, spec.cache));
+    if (sets.size() == 1) WEIR_TRY(CheckWidth(job, schema));
+  }
+  if (spec.validation_split > 0) {
+    Samples part{.has_gaps = sets[0].has_gaps};
+    WEIR_ASSIGN(part.data, SplitOff(sets[0].data, spec.validation_split,
+                                    job.model.loss == Loss::kCrossEntropy, job.seed));
+    sets.push_back(std::move(part));
+  }
+  return sets;
+}
+
+}  // namespace
+
+StatusOr<JobData> LoadJobData(const Job& job) {
+  if (job.data.train.inputs.empty())
+    return Invalid("data.train: missing; without data, a job can only be checked");
+  JobData data;
+  if (!job.init_from.empty()) {
+    StatusOr<SavedModel> saved = ReadFirstModel(job);
+    WEIR_TRY(Within("model.init_from", saved.status()));
+    data.schema = std::move(saved->schema);
+    data.first_weights = std::move(saved->tensors);
+  }
+  data.schema.missing = job.data.missing;
+  data.schema.reconstructs = job.data.train.reconstructs;
+  WEIR_ASSIGN(std::vector<Samples> sets, LoadSets(job, data.schema));
+  WEIR_ASSIGN(const uint64_t digest, Survey(job, sets, data.schema));
+  for (const Samples& set : sets) std::ranges::copy(set.notes, std::back_inserter(data.notes));
+  data.train = std::move(sets[0].data);
+  if (job.data.test) data.test = std::move(sets[1].data);
+  if (job.data.validates()) data.validation = std::move(sets.back().data);
+
+  Manifest& manifest = data.manifest = DescribeModel(job.model, data.schema);
+  manifest.samples = data.train.rows();
+  manifest.test_samples = data.test ? data.test->rows() : 0;
+  manifest.validation_samples = data.validation ? data.validation->rows() : 0;
+  manifest.data_digest = digest;
+  if (!job.init_from.empty()) {
+    uint64_t checksum = 0;
+    for (const std::vector<float>& tensor : data.first_weights)
+      checksum = XXH3_64bits_withSeed(tensor.data(), tensor.size() * sizeof(float), checksum);
+    manifest.metadata[kInitFromKey] = fmt::format("{:016x}", checksum);
+  }
+  WEIR_TRY(Validate(manifest));
+  return data;
+}
+
+}  // namespace weir

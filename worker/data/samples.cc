@@ -1,0 +1,126 @@
+#include "worker/data/samples.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/base/encoding.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "worker/data/labels.h"
+#include "worker/table/cells.h"
+
+namespace weir {
+namespace {
+
+Status CheckAligned(const Sheet& labels, const Sheet& inputs, const TableFormat& format) {
+  const int64_t count = labels.values.rows;
+  const int64_t rows = inputs.values.rows;
+  if (count != rows) {
+    const bool header = std::abs(count - rows) == 1 && (labels.table || inputs.table);
+    return Invalid(
+        "{} labels for the {} rows of {}{}", count, rows, inputs.values.path,
+        header ? fmt::format("; if a header was misjudged, give `{}`", format.Key("header")) : "");
+  }
+  if (labels.ids.empty() || inputs.ids.empty()) return OkStatus();
+  const auto [own, theirs] = std::ranges::mismatch(labels.ids, inputs.ids, {}, Trim, Trim);
+  if (own == labels.ids.end()) return OkStatus();
+  return Invalid("it has the id {} where {} has {}; the rows must be in the same order",
+                 Quote(*own), inputs.values.path, Quote(*theirs));
+}
+
+// A row without its label is of no use, whatever is done about inputs.
+Status DropRows(const Sheet& sheet, Missing missing, Samples& samples) {
+  Dataset& data = samples.data;
+  if (missing == Missing::kError) return OkStatus();
+  std::vector<int64_t> kept;
+  std::vector<float> labels(data.labels ? data.labels->width : 0);
+  for (int64_t row = 0; row < data.inputs.rows; ++row) {
+    if (data.labels) data.labels->ReadRow(row, labels.data());
+    if (std::ranges::none_of(labels, [](float label) { return std::isnan(label); }) &&
+        !(missing == Missing::kDrop && std::ranges::binary_search(sheet.gaps, row)))
+      kept.push_back(row);
+  }
+  const int64_t dropped = data.inputs.rows - std::ssize(kept);
+  if (dropped == 0) return OkStatus();
+  const char* lack = missing == Missing::kDrop ? "a value" : "a label";
+  if (kept.empty()) return Invalid("{}: every row lacks {}", data.inputs.path, lack);
+  samples.notes.push_back(fmt::format("{}: dropped {} of {} rows, which lack {}", data.inputs.path,
+                                      HumanCount(static_cast<double>(dropped)),
+                                      HumanCount(static_cast<double>(data.inputs.rows)), lack));
+  data.subset = std::move(kept);
+  return OkStatus();
+}
+
+Status CheckInputs(const Sheet& sheet, const DataFiles& files, const Schema& schema) {
+  if (sheet.values.width != schema.inputs) {
+    return Invalid(
+        "{} values a row, but the model has {} inputs{}", sheet.values.width, schema.inputs,
+        sheet.table && sheet.values.width > schema.inputs
+            ? fmt::format("; list the others in `{}`", files.format.Key("ignore_columns"))
+            : "");
+  }
+  const bool labels_here = files.labels.empty() && !files.label_columns.empty();
+  if (!sheet.table && (labels_here || !files.ignore_columns.empty()) && schema.columns.empty())
+    return Invalid("columns can only be chosen in a table, and it is an array");
+  if (!sheet.table && labels_here) return Invalid("it is an array, so its labels need a file");
+  return OkStatus();
+}
+
+}  // namespace
+
+void Samples::Follow(const Schema& schema) {
+  data.scaling = schema.scaling;
+  if (!has_gaps || schema.missing == Missing::kDrop) return;
+  data.fill = schema.missing == Missing::kMean ? schema.means : std::vector<float>(schema.inputs);
+}
+
+StatusOr<Samples> LoadSamples(const DataFiles& files, const ModelSpec& model, Schema& schema,
+                              const CacheSpec& cache, bool keep_ids) {
+  const bool learns = schema.inputs == 0;
+  const bool apart = !files.labels.empty();
+  Selection selection{.format = files.format,
+                      .label_columns = apart ? std::vector<std::string>() : files.label_columns,
+                      .ignore_columns = files.ignore_columns,
+                      .id_column = files.id_column,
+                      .keep_ids = keep_ids || apart,
+                      .needs_id = keep_ids,
+                      .classes = model.loss == Loss::kCrossEntropy,
+                      .allow_missing = schema.missing != Missing::kError,
+                      .known_inputs = schema.columns,
+                      .known_labels = schema.label_columns};
+  WEIR_ASSIGN(Sheet sheet, ReadSheet(files.inputs, selection, cache));
+  if (learns) schema.inputs = sheet.values.width, schema.columns = sheet.columns;
+  WEIR_TRY(Within(files.inputs, CheckInputs(sheet, files, schema)));
+  if (keep_ids && !files.id_column.empty() && !sheet.table)
+    return Invalid("{}: it is an array, so it has no id column", files.inputs);
+  Samples samples{.data = {.inputs = sheet.values, .reconstructs = files.reconstructs},
+                  .has_gaps = !sheet.gaps.empty(),
+                  .id_name = sheet.id_name,
+                  .notes = sheet.notes,
+                  .files = sheet.files,
+                  .checksum = sheet.checksum};
+
+  Sheet own_labels;
+  if (apart) {
+    selection.labels_only = true;
+    selection.needs_id = false;
+    selection.label_columns = files.label_columns;
+    selection.known_inputs.clear();
+    WEIR_ASSIGN(own_labels, ReadSheet(files.labels, selection, cache));
+    WEIR_TRY(Within(files.labels, CheckAligned(own_labels, sheet, files.format)));
+    std::ranges::copy(own_labels.notes, std::back_inserter(samples.notes));
+    samples.checksum = RandomBits(samples.checksum, own_labels.checksum);
+  }
+  if (const Sheet& labels = apart ? own_labels : sheet; apart || !files.label_columns.empty()) {
+    if (learns) {
+      WEIR_ASSIGN(schema.classes, LearnClasses(labels, model));
+      schema.label_columns = labels.label_columns;
+    }
+    WEIR_ASSIGN(samples.data.labels, MakeTargets(labels, model, schema.classes));
+  }
+  WEIR_TRY(DropRows(sheet, schema.missing, samples));
+  samples.ids = std::move(sheet.ids);
+  return samples;
+}
+
+}  // namespace weir

@@ -1,0 +1,143 @@
+#include "worker/table/row_parser.h"
+
+#include <fast_float/fast_float.h>
+
+#include <cfloat>
+#include <cmath>
+
+namespace weir {
+namespace {
+
+using Use = Columns::Use;
+
+constexpr char kNoMark = '\n';  // outside quotes, no record has one
+
+}  // namespace
+
+RowParser::RowParser(const TableLayout& layout, const Columns& columns, const Selection& selection)
+    : layout_(layout), columns_(columns), selection_(selection), trusted_mark_(kNoMark) {
+  Trust(selection.format.decimal);
+}
+
+void RowParser::Trust(char mark) {
+  if (mark != 0 && mark != layout_.delimiter) trusted_mark_ = mark;
+}
+
+Status RowParser::Parse(const std::vector<Record>& records) {
+  rows_ = {.values = std::move(rows_.values)};
+  codes_.clear();
+  for (int64_t row = 0; row < std::ssize(records); ++row) {
+    // Row by row, so that short rows cannot claim the memory of long ones.
+    if (std::ssize(rows_.values) < (row + 1) * columns_.inputs)
+      rows_.values.resize((row + 1) * columns_.inputs);
+    rows_.labels.resize((row + 1) * columns_.labels);
+    WEIR_TRY(ParseRow(records[row], row));
+  }
+  return OkStatus();
+}
+
+// Numbers are rounded to float64 first, so that they equal what NumPy and pandas make of them.
+[[gnu::flatten]] Status RowParser::ParseRow(const Record& record, int64_t row) {
+  CellReader cells(record.text, layout_.delimiter);
+  float* values = rows_.values.data() + row * columns_.inputs;
+  for (size_t column = 0; column < layout_.width; ++column) {
+    if (cells.done()) return WrongWidth(record);
+    const Columns::Role role = columns_.roles[column];
+    if (role.use == Use::kInput && !role.id) {
+      double value = NAN;
+      const char* stop = fast_float::from_chars_advanced(
+                             cells.at(), cells.end(), value,
+                             fast_float::parse_options(fast_float::general, trusted_mark_))
+                             .ptr;
+      if (std::abs(value) <= FLT_MAX && cells.TakeUpTo(stop)) {
+        values[role.place] = static_cast<float>(value);
+        continue;
+      }
+    }
+    if (Status taken = TakeCell(cells.Next(), column, record.line, row); !taken.ok()) {
+      const Status width = WrongWidth(record);  // the likelier cause
+      return width.ok() ? taken : width;
+    }
+  }
+  return cells.done() ? OkStatus() : WrongWidth(record);
+}
+
+// Empty cells past the last column are no fault.
+[[gnu::noinline]] Status RowParser::WrongWidth(const Record& record) const {
+  size_t count = 0;
+  bool excess = false;
+  for (CellReader cells(record.text, layout_.delimiter); !cells.done(); ++count) {
+    const Cell cell = cells.Next();
+    excess = excess || (count >= layout_.width && !Trim(cell.raw).empty());
+  }
+  if (count >= layout_.width && !excess) return OkStatus();
+  return Invalid("line {} has {} cell{}, but the table has {} columns", record.line, count,
+                 count == 1 ? "" : "s", layout_.width);
+}
+
+[[gnu::noinline]] Status RowParser::TakeCell(const Cell& cell, size_t column, int64_t line,
+                                             int64_t row) {
+  const Columns::Role role = columns_.roles[column];
+  if (role.id) rows_.ids.push_back(cell.Text());
+  StatusOr<float> value = 0.0F;
+  if (cell.broken && cell.raw.find_first_of("\r\n") != std::string_view::npos) {
+    value = Invalid("its quote is not closed");
+  } else if (role.use == Use::kLabel && selection_.classes) {
+    value = ReadClass(cell, line);
+  } else if (role.use != Use::kNone) {
+    value = ReadValue(cell, role.use, line);
+  }
+  if (!value.ok()) {
+    const std::string name = layout_.names.empty() ? "" : " (" + Quote(layout_.names[column]) + ")";
+    return Within(fmt::format("line {}, column {}{}", line, column + 1, name), value.status());
+  }
+  if (role.use == Use::kLabel) rows_.labels[row * columns_.labels + role.place] = *value;
+  if (role.use != Use::kInput) return OkStatus();
+  rows_.values[row * columns_.inputs + role.place] = *value;
+  if (std::isnan(*value) && (rows_.gaps.empty() || rows_.gaps.back() != row))
+    rows_.gaps.push_back(row);
+  return OkStatus();
+}
+
+StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
+  const TableFormat& format = selection_.format;
+  if (const std::optional<Number> number = ParseNumber(cell.raw, format.decimal)) {
+    if (std::abs(number->value) > FLT_MAX)
+      return Invalid("{} is infinite, or too large for float32", Quote(cell.raw));
+    rows_.marks.See(*number, cell.raw, line);
+    if (number->sure || layout_.delimiter == ',') Trust(number->mark);
+    return static_cast<float>(number->value);
+  }
+  if (IsMissing(cell.raw)) return Gap(cell.raw, use);
+  std::string remedy;
+  if (use == Use::kLabel) {
+    remedy = ", as labels are with the loss mse";
+  } else if (format.decimal != 0 && ParseNumber(cell.raw)) {
+    remedy =
+        fmt::format(" with `{}`", format.Key("decimal", format.decimal == ',' ? "comma" : "point"));
+  } else if (layout_.width == 1) {
+    remedy = fmt::format("; if it is several, give `{}`", format.Key("delimiter"));
+  } else if (selection_.known_inputs.empty() || layout_.names.empty()) {
+    remedy =
+        fmt::format("; if the column is no input, list it in `{}`", format.Key("ignore_columns"));
+  }
+  return Invalid("{} is not a number{}", Quote(cell.raw), remedy);
+}
+
+StatusOr<float> RowParser::ReadClass(const Cell& cell, int64_t line) {
+  const std::string text(Trim(cell.Text()));
+  if (IsMissingClass(text, cell.quoted)) return Gap(text, Use::kLabel);
+  const auto [entry, added] = codes_.try_emplace(text, codes_.size());
+  if (added) rows_.texts.push_back(text), rows_.text_lines.push_back(line);
+  return static_cast<float>(entry->second);
+}
+
+StatusOr<float> RowParser::Gap(std::string_view text, Use use) const {
+  if (selection_.allow_missing) return NAN;
+  return Invalid("{}; to go on, say `{}`{}",
+                 Trim(text).empty() ? "the cell is empty" : Quote(text) + " is a missing value",
+                 selection_.format.Key("missing", "drop"),
+                 use == Use::kInput ? ", `mean` or `zero`" : "");
+}
+
+}  // namespace weir

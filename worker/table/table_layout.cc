@@ -1,0 +1,187 @@
+#include "worker/table/table_layout.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <span>
+
+#include "worker/table/number.h"
+#include "worker/table/sample.h"
+
+namespace weir {
+namespace {
+
+using Rows = std::span<const SampleRow>;
+
+std::string NameOf(const Cell& cell) { return std::string(Trim(cell.Text())); }
+double ValueOf(const Cell& cell) { return ParseNumber(cell.raw).value_or(Number{NAN}).value; }
+
+// Excel's way to name the delimiter.
+void TakeDelimiterLine(TextFile& file, TableFormat& format) {
+  const std::string_view line = file.head().substr(0, file.head().find(file.line_end()));
+  if (!line.starts_with("sep=") || line.size() < 5 || !Trim(line.substr(5)).empty()) return;
+  if (format.delimiter == 0) format.delimiter = line[4];
+  file.Skip(line.size() + 1);
+}
+
+// Whether rows[0] stands above the table. A spreadsheet pads such a row with delimiters.
+bool IsTitle(Rows rows, size_t width) {
+  const auto lone = [&](const SampleRow& row) {
+    return row.filled() == 1 && (width > 2 || (width == 2 && row.kinds[0] != CellKind::kEmpty));
+  };
+  const auto complete = [&](const SampleRow& row) {
+    return row.cells.size() == width && row.filled() + 1 >= width && !lone(row);
+  };
+  if (rows.size() < 2 || rows[0].Count(CellKind::kWord) == 0 || complete(rows[0])) return false;
+  if (lone(rows[0]) && width > 2) return true;
+  for (const SampleRow& row : rows.subspan(1)) {
+    const size_t words = row.Count(CellKind::kWord);
+    if (row.filled() + 1 >= width && !lone(row) && words > row.Count(CellKind::kNumber) &&
+        words > rows.back().Count(CellKind::kWord))
+      return true;
+    if (complete(row)) break;
+  }
+  return false;
+}
+
+// Whether the row has a column that the user has named, or all that the model has.
+bool HasKnownNames(const SampleRow& row, const Selection& selection) {
+  std::set<std::string> names;
+  for (const Cell& cell : row.cells) names.insert(FoldName(NameOf(cell)));
+  const auto has = [&](const std::string& name) { return names.contains(FoldName(name)); };
+  const auto named = [&](const std::string& reference) {
+    if (reference.starts_with("name:")) return has(reference.substr(5));
+    return !reference.empty() && !ParseNumber(reference) && has(reference);
+  };
+  return named(selection.id_column) || std::ranges::any_of(selection.label_columns, named) ||
+         std::ranges::any_of(selection.ignore_columns, named) ||
+         std::ranges::any_of(selection.known_labels, named) ||
+         (selection.known_inputs.size() > 2 && std::ranges::all_of(selection.known_inputs, has));
+}
+
+// The first column's cells all differ, and are words or whole numbers.
+bool HasRowNames(Rows body) {
+  std::set<std::string_view> seen;
+  return std::ranges::all_of(body, [&](const SampleRow& row) {
+    const Cell& cell = row.cells[0];
+    return seen.insert(cell.raw).second &&
+           (row.kinds[0] == CellKind::kWord || cell.raw.find_first_of(".,") == SIZE_MAX);
+  });
+}
+
+// What the first row has above the columns of numbers.
+struct Contrast {
+  size_t columns = 0;
+  size_t words = 0;
+  size_t numbers = 0;
+  bool counts = true;      // its numbers are 0, 1, 2..., as pandas names columns
+  bool fractions = false;  // stand below them
+  bool recurs = false;     // one of its words is found below itself
+};
+
+Contrast Compare(const SampleRow& first, Rows body, size_t width) {
+  Contrast contrast;
+  const size_t shift = width - first.cells.size();
+  for (size_t at = 0; at < first.cells.size(); ++at) {
+    size_t numbers = 0;
+    size_t words = 0;
+    for (const SampleRow& row : body) {
+      if (row.cells.size() != width) continue;
+      const std::string_view below = row.cells[at + shift].raw;
+      const bool number = row.kinds[at + shift] == CellKind::kNumber;
+      numbers += number ? 1 : 0;
+      words += row.kinds[at + shift] == CellKind::kWord ? 1 : 0;
+      contrast.fractions = contrast.fractions || (number && below.find_first_of(".,") != SIZE_MAX);
+      contrast.recurs = contrast.recurs || (!number && below == first.cells[at].raw);
+    }
+    if (numbers <= words) continue;
+    ++contrast.columns;
+    contrast.words += first.kinds[at] == CellKind::kWord ? 1 : 0;
+    if (first.kinds[at] != CellKind::kNumber) continue;
+    contrast.counts =
+        Trim(first.cells[at].raw) == std::to_string(contrast.numbers++) && contrast.counts;
+  }
+  contrast.counts = contrast.counts && contrast.numbers >= (contrast.fractions ? 2U : 4U);
+  return contrast;
+}
+
+// Empty if it could be either.
+std::optional<bool> IsHeader(const SampleRow& first, Rows body, size_t width,
+                             const Selection& selection) {
+  const Contrast above = Compare(first, body, width);
+  if (above.words > above.numbers || HasKnownNames(first, selection)) return true;
+  if (above.columns == 0) return first.Count(CellKind::kNumber) == 0 && !above.recurs;
+  const bool corner = first.kinds[0] == CellKind::kEmpty && HasRowNames(body) &&
+                      (body[0].kinds[0] == CellKind::kWord || ValueOf(body[0].cells[0]) == 0);
+  if (above.counts && (corner || above.words > 0)) return true;
+  if (above.counts || corner || above.words > 0) return std::nullopt;
+  return false;
+}
+
+Status NameColumns(const SampleRow& header, Rows body, const TableFormat& format,
+                   TableLayout& layout) {
+  if (header.cells.size() < layout.width) {  // R leaves out the name of its row names
+    if (layout.width == 2 && !format.header) {
+      return Invalid(
+          "line {} has one cell and the rows below have two; say `{}` if they are numbers with "
+          "decimal commas, `{}` if it is a title, or `{}` if they begin with row names",
+          layout.first_line, format.Key("decimal", "comma"),
+          format.Key("skip_rows", std::to_string(layout.first_line)), format.Key("header", "true"));
+    }
+    if (!HasRowNames(body)) {
+      return Invalid("line {}: the header has {} names, but the rows below have {} cells",
+                     layout.first_line, header.cells.size(), layout.width);
+    }
+    layout.names.emplace_back();
+  }
+  for (const Cell& cell : header.cells) layout.names.push_back(NameOf(cell));
+  if (layout.names[0].starts_with("# ")) layout.names[0].erase(0, 2);  // as numpy.savetxt writes
+
+  bool leading = true;
+  for (size_t at = 0; at < layout.width; ++at) {
+    const std::string& name = layout.names[at];
+    // pandas gives that name to the index of a file that it has read and saved again.
+    leading = leading && layout.width > 1 &&
+              ((at == 0 && name.empty()) || name.starts_with("Unnamed: 0"));
+    layout.added[at] =
+        leading || (name.empty() && std::ranges::all_of(body, [&](const SampleRow& row) {
+                      return at >= row.kinds.size() || row.kinds[at] == CellKind::kEmpty;
+                    }));
+    if (at == 0) layout.indexed = leading;
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<TableLayout> ReadLayout(TextFile& file, const Selection& selection) {
+  TableFormat format = selection.format;
+  TakeDelimiterLine(file, format);
+  WEIR_ASSIGN(const Sample sample, TakeSample(file.head(), file.line(), file.line_end(), format));
+  TableLayout layout{.delimiter = sample.delimiter, .width = sample.width};
+  layout.added.resize(layout.width);
+  Rows rows = sample.rows;
+  for (; !format.skip_rows && IsTitle(rows, layout.width); rows = rows.subspan(1)) ++layout.titles;
+  const SampleRow& first = rows[0];
+  const Rows body = rows.subspan(1);
+  layout.first_line = first.record.line;
+  if (first.cells.size() > layout.width || first.cells.size() + 1 < layout.width) {
+    return Invalid(
+        "line {} has {} cells, but most rows have {}; if it is above the table, say `{}`{}",
+        layout.first_line, first.cells.size(), layout.width,
+        format.Key("skip_rows", std::to_string(layout.first_line)),
+        layout.delimiter == ',' ? ". Decimal commas need quotes or another delimiter" : "");
+  }
+  const std::optional<bool> header =
+      format.header ? format.header : IsHeader(first, body, layout.width, selection);
+  if (!header) {
+    return Invalid("line {}, which begins {}, may be a header or data; say `{}` or `{}`",
+                   layout.first_line, Quote(first.record.text), format.Key("header", "true"),
+                   format.Key("header", "false"));
+  }
+  if (*header) WEIR_TRY(NameColumns(first, body, format, layout));
+  file.Skip((*header ? first.record.text.end() : first.record.text.begin()) - file.head().begin());
+  return layout;
+}
+
+}  // namespace weir

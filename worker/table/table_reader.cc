@@ -1,0 +1,137 @@
+#include "worker/table/table_reader.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/base/thread_pool.h"
+
+namespace weir {
+namespace {
+
+constexpr size_t kMaxClasses = size_t{1} << 20;
+constexpr size_t kMostNotes = 10;
+constexpr int kMostThreads = 16;  // one reads for all, and cannot feed more
+
+template <typename T>
+void MoveInto(std::vector<T>& part, int64_t first, std::vector<T>& whole) {
+  if (part.empty()) return;
+  whole.resize(std::max(whole.size(), first + part.size()));
+  std::ranges::move(part, whole.begin() + first);
+}
+
+}  // namespace
+
+Status TableReader::Append(const std::string& path, InputFile input) {
+  const TableFormat& format = selection_.format;
+  WEIR_ASSIGN(TextFile file,
+              TextFile::Open(std::move(input), format.encoding, format.skip_rows.value_or(0)));
+  WEIR_ASSIGN(const TableLayout layout, ReadLayout(file, selection_));
+  WEIR_ASSIGN(const Columns columns, AssignColumns(layout, selection_));
+  WEIR_TRY(Adopt(path, layout, columns));
+  const int64_t before = sheet_.values.rows;
+  marks_ = {};
+  WEIR_TRY(ReadRows(file, layout, columns));
+  if (sheet_.values.rows == before) return Invalid("it has a header and no rows");
+  std::ranges::sort(sheet_.gaps);
+  return marks_.Verdict(layout.delimiter, format);
+}
+
+Status TableReader::Adopt(const std::string& path, const TableLayout& layout,
+                          const Columns& columns) {
+  path_ = path;
+  const auto note = [&](const std::string& text) {
+    if (sheet_.notes.size() < kMostNotes) sheet_.notes.push_back(path + ": " + text);
+  };
+  if (layout.titles > 0) note(fmt::format("the table begins on line {}", layout.first_line));
+  if (!columns.unknown.empty()) note("the model has no use for " + SomeOf(columns.unknown));
+  if (first_path_.empty()) {
+    first_path_ = path;
+    sheet_.values = {.type = ElementType::kF32, .width = columns.inputs};
+    sheet_.label_width = columns.labels;
+    sheet_.columns = columns.input_names;
+    sheet_.label_columns = columns.label_names;
+    sheet_.id_name = columns.id_name.value_or("");
+    if (selection_.known_inputs.empty()) selection_.known_inputs = columns.input_names;
+    if (selection_.known_labels.empty()) selection_.known_labels = columns.label_names;
+  }
+  if (columns.inputs != sheet_.values.width || columns.labels != sheet_.label_width) {
+    return Invalid("it has {} columns in use, but {} has {}", columns.inputs + columns.labels,
+                   first_path_, sheet_.values.width + sheet_.label_width);
+  }
+  if (selection_.keep_ids && columns.id_name.has_value() == sheet_.id_name.empty())
+    return Invalid("only one of it and {} has the id column", first_path_);
+  return OkStatus();
+}
+
+// Threads take turns to read a chunk and count its rows, which gives each row its place in the
+// array. They parse and write at the same time.
+Status TableReader::ReadRows(TextFile& file, const TableLayout& layout, const Columns& columns) {
+  absl::Mutex reading;  // guards the file, the count of rows and the failure
+  Status failure;
+  int64_t failed_row = INT64_MAX;
+  const auto fail = [&](const Status& status, int64_t row) {
+    if (!status.ok() && row < failed_row) failure = status, failed_row = row;
+  };
+  const auto work = [&] {
+    RowParser parser(layout, columns, selection_);
+    Chunk chunk;
+    Status status;
+    for (int64_t first = 0;;) {
+      {
+        const absl::MutexLock lock(&reading);
+        fail(status, first);
+        first = sheet_.values.rows;
+        if (failure.ok()) fail(file.Next(layout.delimiter, chunk), first);
+        if (!failure.ok() || chunk.records.empty()) return;
+        sheet_.values.rows += std::ssize(chunk.records);
+      }
+      status = parser.Parse(chunk.records);
+      if (status.ok()) status = Keep(parser.rows(), first, std::ssize(chunk.records));
+    }
+  };
+  ThreadPool pool(file.is_whole() ? 1 : std::min(UsableCores(), kMostThreads));
+  pool.ForEach(pool.size(), [&](size_t /*index*/, size_t /*thread*/) {
+    try {
+      work();
+    } catch (const std::bad_alloc&) {
+      const absl::MutexLock lock(&reading);
+      fail(Failed("out of memory"), 0);
+    }
+  });
+  return failure;
+}
+
+Status TableReader::Keep(ParsedRows& rows, int64_t first, int64_t count) {
+  const size_t row_bytes = sheet_.values.width * sizeof(float);
+  WEIR_TRY(spool_.Write(first * row_bytes,
+                        {reinterpret_cast<const char*>(rows.values.data()), count * row_bytes}));
+  const absl::MutexLock lock(&mutex_);
+  marks_.Merge(rows.marks);
+  std::vector<float> codes;
+  for (size_t i = 0; i < rows.texts.size(); ++i) {
+    const auto [entry, added] = codes_.try_emplace(rows.texts[i], codes_.size());
+    if (added) {
+      sheet_.texts.push_back(rows.texts[i]);
+      sheet_.text_places.emplace_back();
+      text_rows_.push_back(INT64_MAX);
+    }
+    if (const size_t code = entry->second; first < text_rows_[code]) {
+      text_rows_[code] = first;
+      sheet_.text_places[code] = fmt::format("{}: line {}", path_, rows.text_lines[i]);
+    }
+    codes.push_back(static_cast<float>(entry->second));
+  }
+  if (codes_.size() > kMaxClasses)
+    return Invalid("its labels are of more than {} classes", HumanCount(kMaxClasses));
+  for (float& label : rows.labels) {
+    if (selection_.classes && !std::isnan(label)) label = codes[static_cast<size_t>(label)];
+  }
+  MoveInto(rows.labels, first * sheet_.label_width, sheet_.labels);
+  MoveInto(rows.ids, first, sheet_.ids);
+  for (const int64_t row : rows.gaps) sheet_.gaps.push_back(first + row);
+  return OkStatus();
+}
+
+}  // namespace weir

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "worker/data/spool.h"
+#include "worker/table/row_parser.h"
+
+namespace weir {
+
+// Reads CSV and TSV files into one sheet, on all cores. The first file's columns decide.
+class TableReader {
+ public:
+  // `spool` and `sheet` must outlive the reader.
+  TableReader(Selection selection, Spool& spool, Sheet& sheet)
+      : selection_(std::move(selection)), spool_(spool), sheet_(sheet) {}
+
+  // Of several faults, the one on the earliest line is returned, without the path.
+  Status Append(const std::string& path, InputFile input);
+
+ private:
+  Status Adopt(const std::string& path, const TableLayout& layout, const Columns& columns);
+  Status ReadRows(TextFile& file, const TableLayout& layout, const Columns& columns);
+  Status Keep(ParsedRows& rows, int64_t first, int64_t count);
+
+  Selection selection_;
+  Spool& spool_;
+  Sheet& sheet_;
+  std::string path_;
+  std::string first_path_;
+
+  absl::Mutex mutex_;  // while rows are read, guards the sheet's lists and these
+  MarkWitness marks_;
+  std::unordered_map<std::string, size_t> codes_;
+  std::vector<int64_t> text_rows_;  // the chunk in which each text's place was found
+};
+
+}  // namespace weir
