@@ -13,7 +13,8 @@ add_executable(weir_tests
   sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc support/memory_disk.cc support/test_device.cc
   blocks_test.cc chaos_test.cc checkpoint_test.cc codec_test.cc data_test.cc
   early_stopping_test.cc energy_test.cc governor_test.cc instruction_sets_test.cc job_test.cc
-  membership_test.cc products_test.cc protocol_test.cc script_test.cc training_test.cc)
+  membership_test.cc number_test.cc products_test.cc protocol_test.cc
+  script_test.cc training_test.cc)
 target_link_libraries(weir_tests PRIVATE weir_device_suite)
 
 # Stands in for the driver's library, under its name.

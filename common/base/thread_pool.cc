@@ -1,5 +1,7 @@
 #include "common/base/thread_pool.h"
 
+#include <optional>
+
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
@@ -23,7 +25,7 @@ class FlushDenormals {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads, bool keep_denormals) : keep_denormals_(keep_denormals) {
   for (int thread = 1; thread < threads; ++thread) {
     helpers_.emplace_back([this, thread] { Help(thread); });
   }
@@ -71,7 +73,8 @@ void ThreadPool::Help(size_t thread) {
 }
 
 void ThreadPool::Work(size_t count, Task task, size_t thread) {
-  [[maybe_unused]] const FlushDenormals flush;
+  std::optional<FlushDenormals> flush;
+  if (!keep_denormals_) flush.emplace();
   for (size_t index = next_++; index < count; index = next_++) task(index, thread);
 }
 

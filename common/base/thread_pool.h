@@ -16,19 +16,21 @@ class ThreadPool {
   // `thread` is below size(), and no two tasks run with the same one at once.
   using Task = absl::FunctionRef<void(size_t index, size_t thread)>;
 
-  explicit ThreadPool(int threads);
+  // Tasks normally run with denormals flushed to zero: momentum and residuals decay into them, and
+  // they are slow.
+  explicit ThreadPool(int threads, bool keep_denormals = false);
   ~ThreadPool();
 
   size_t size() const { return helpers_.size() + 1; }
 
-  // Returns when task has run for every index below `count`. Tasks run with denormals flushed to
-  // zero: momentum and residuals decay into them, and they are slow.
+  // Returns when task has run for every index below `count`.
   void ForEach(size_t count, Task task);
 
  private:
   void Help(size_t thread);
   void Work(size_t count, Task task, size_t thread);
 
+  const bool keep_denormals_;
   std::atomic<size_t> next_ = 0;
 
   absl::Mutex mutex_;

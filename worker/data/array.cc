@@ -52,9 +52,10 @@ constexpr std::array kConversions = {From<uint8_t>(),  From<int8_t>(),   From<ui
 
 size_t ElementBytes(ElementType type) { return kConversions[static_cast<size_t>(type)].bytes; }
 
-void Array::ReadRow(int64_t row, float* out) const {
+void Array::ReadPart(int64_t row, int64_t first_column, std::span<float> out) const {
   const Conversion& conversion = kConversions[static_cast<size_t>(type)];
-  conversion.convert(data.get() + row * width * conversion.bytes, width, out);
+  conversion.convert(data.get() + (row * width + first_column) * conversion.bytes, std::ssize(out),
+                     out.data());
 }
 
 bool Array::MayBeOnDisk() const {

@@ -23,8 +23,11 @@ struct Array {
 
   size_t bytes() const { return rows * width * ElementBytes(type); }
 
-  // Writes `width` floats. A float64 beyond float32's range becomes infinite.
-  void ReadRow(int64_t row, float* out) const;
+  // As floats. A float64 beyond float32's range becomes infinite.
+  void ReadRow(int64_t row, float* out) const {
+    ReadPart(row, 0, {out, static_cast<size_t>(width)});
+  }
+  void ReadPart(int64_t row, int64_t first_column, std::span<float> out) const;
 
   // Where it may be, ask for a batch's rows first: the disk then reads them at once, and no others.
   bool MayBeOnDisk() const;

@@ -6,9 +6,11 @@
 
 namespace weir {
 
-void Dataset::ReadInputs(int64_t row, float* out) const {
-  inputs.ReadRow(ArrayRow(row), out);
-  for (size_t c = 0; c < fill.size(); ++c) out[c] = std::isnan(out[c]) ? fill[c] : out[c];
+void Dataset::ReadInputs(int64_t row, int64_t first_column, std::span<float> out) const {
+  inputs.ReadPart(ArrayRow(row), first_column, out);
+  if (fill.empty()) return;
+  for (size_t c = 0; c < out.size(); ++c)
+    out[c] = std::isnan(out[c]) ? fill[first_column + c] : out[c];
 }
 
 Batch Dataset::MakeBatch(int64_t rows, std::pmr::memory_resource* memory) const {
@@ -29,7 +31,7 @@ void Dataset::Gather(int64_t count, const std::function<int64_t(int64_t)>& row_a
   for (int64_t i = 0; i < count; ++i) {
     const int64_t row = row_at(i);
     const std::span values = std::span(batch.inputs).subspan(i * inputs.width, inputs.width);
-    ReadInputs(row, values.data());
+    ReadInputs(row, 0, values);
     ApplyScaling(scaling, values);
     if (labels) labels->ReadRow(ArrayRow(row), &batch.targets[i * labels->width]);
   }

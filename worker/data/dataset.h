@@ -32,7 +32,7 @@ struct Dataset {
   int64_t target_width() const { return reconstructs ? inputs.width : labels ? labels->width : 0; }
 
   // Filled in, and not scaled.
-  void ReadInputs(int64_t row, float* out) const;
+  void ReadInputs(int64_t row, int64_t first_column, std::span<float> out) const;
 
   // An empty batch in `memory`, which holds up to `rows` without allocating again.
   Batch MakeBatch(int64_t rows, std::pmr::memory_resource* memory) const;

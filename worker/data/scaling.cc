@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/base/process.h"
+#include "common/base/thread_pool.h"
+
 namespace weir {
 namespace {
 
@@ -13,22 +16,35 @@ struct ColumnSums {
   std::vector<double> sum, squares;
 };
 
+// Threads take other columns, so each sum keeps its order. They go through the rows together, so
+// data on a disk is read once.
 ColumnSums SumColumns(const Dataset& data) {
+  constexpr size_t kTileColumns = 2048;
+  constexpr size_t kBandValues = size_t{1} << 23;
   const auto width = static_cast<size_t>(data.inputs.width);
   std::vector<float> row(width);
-  data.ReadInputs(0, row.data());
+  data.ReadInputs(0, 0, row);
   ColumnSums sums{row, row, row, std::vector<double>(width), std::vector<double>(width)};
-  for (int64_t r = 1; r < data.rows(); ++r) {
-    data.ReadInputs(r, row.data());
-    for (size_t c = 0; c < width; ++c) {
-      const double offset = double{row[c]} - sums.origin[c];
-      sums.sum[c] += offset;
-      sums.squares[c] += offset * offset;
-    }
-    for (size_t c = 0; c < width; ++c) {
-      sums.least[c] = std::min(sums.least[c], row[c]);
-      sums.most[c] = std::max(sums.most[c], row[c]);
-    }
+  const size_t tiles = (width + kTileColumns - 1) / kTileColumns;
+  ThreadPool pool(std::min(UsableCores(), static_cast<int>(tiles)), /*keep_denormals=*/true);
+  const auto band = static_cast<int64_t>(kBandValues / width + 1);
+  for (int64_t first = 1; first < data.rows(); first += band) {
+    pool.ForEach(tiles, [&](size_t tile, size_t /*thread*/) {
+      const size_t begin = tile * kTileColumns;
+      const size_t end = std::min(begin + kTileColumns, width);
+      for (int64_t r = first; r < std::min(first + band, data.rows()); ++r) {
+        data.ReadInputs(r, static_cast<int64_t>(begin), std::span(row).subspan(begin, end - begin));
+        for (size_t c = begin; c < end; ++c) {
+          const double offset = double{row[c]} - sums.origin[c];
+          sums.sum[c] += offset;
+          sums.squares[c] += offset * offset;
+        }
+        for (size_t c = begin; c < end; ++c) {
+          sums.least[c] = std::min(sums.least[c], row[c]);
+          sums.most[c] = std::max(sums.most[c], row[c]);
+        }
+      }
+    });
   }
   return sums;
 }

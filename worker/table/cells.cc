@@ -66,16 +66,14 @@ std::string Cell::Text() const {
   return text;
 }
 
-Cell CellReader::Next() {
-  const std::string_view rest(at_, end_);
-  const size_t start = delimiter_ == ' ' ? 0 : std::min(rest.find_first_not_of(' '), rest.size());
+std::pair<Cell, const char*> CellReader::Find(std::string_view rest, char delimiter) {
+  const size_t start = delimiter == ' ' ? 0 : std::min(rest.find_first_not_of(' '), rest.size());
   const size_t closed = rest.substr(start).starts_with('"') ? QuoteEnd(rest, start) : kNone;
-  const size_t stop = std::min(rest.find(delimiter_, closed == kNone ? 0 : closed), rest.size());
-  TakeUpTo(at_ + stop);
-  if (closed == kNone) return {rest.substr(0, stop)};
-  if (rest.find_first_not_of(' ', closed) < stop)
-    return {.raw = rest.substr(0, stop), .broken = true};
-  return {.raw = rest.substr(start + 1, closed - start - 2), .quoted = true};
+  const size_t stop = std::min(rest.find(delimiter, closed == kNone ? 0 : closed), rest.size());
+  Cell cell{.raw = rest.substr(0, stop), .broken = rest.find_first_not_of(' ', closed) < stop};
+  if (closed != kNone && !cell.broken)
+    cell = {rest.substr(start + 1, closed - start - 2), /*quoted=*/true};
+  return {cell, rest.begin() + stop};
 }
 
 std::string Quote(std::string_view text) {

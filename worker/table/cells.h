@@ -40,7 +40,11 @@ class CellReader {
       : at_(record.begin()), end_(record.end()), delimiter_(delimiter) {}
 
   bool done() const { return done_; }
-  Cell Next();
+  Cell Next() {  // inline, so that a parser's loop can keep the reader in registers
+    const auto [cell, stop] = Find({at_, end_}, delimiter_);
+    TakeUpTo(stop);
+    return cell;
+  }
 
   // For a caller that reads the next cell itself: TakeUpTo passes it if it ends at `stop`.
   const char* at() const { return at_; }
@@ -53,6 +57,9 @@ class CellReader {
   }
 
  private:
+  // The first cell, and where it ends.
+  static std::pair<Cell, const char*> Find(std::string_view rest, char delimiter);
+
   const char* at_;
   const char* end_;
   char delimiter_;

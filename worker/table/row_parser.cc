@@ -5,12 +5,25 @@
 #include <cfloat>
 #include <cmath>
 
+#include "worker/table/quick_number.h"
+
 namespace weir {
 namespace {
 
 using Use = Columns::Use;
 
 constexpr char kNoMark = '\n';  // outside quotes, no record has one
+
+// The same as ParseQuickly, for any number without a plus, spaces or quotes.
+[[gnu::noinline, gnu::flatten]] const char* ParseInFull(const char* at, const char* end, char mark,
+                                                        float& out) {
+  double value = NAN;
+  const fast_float::parse_options options(fast_float::general, mark);
+  const char* stop = fast_float::from_chars_advanced(at, end, value, options).ptr;
+  if (!(std::abs(value) <= FLT_MAX)) return nullptr;
+  out = static_cast<float>(value);
+  return stop;
+}
 
 }  // namespace
 
@@ -23,7 +36,8 @@ void RowParser::Trust(char mark) {
   if (mark != 0 && mark != layout_.delimiter) trusted_mark_ = mark;
 }
 
-Status RowParser::Parse(const std::vector<Record>& records) {
+Status RowParser::Parse(const Chunk& chunk) {
+  const std::vector<Record>& records = chunk.records;
   rows_ = {.values = std::move(rows_.values)};
   codes_.clear();
   for (int64_t row = 0; row < std::ssize(records); ++row) {
@@ -31,28 +45,26 @@ Status RowParser::Parse(const std::vector<Record>& records) {
     if (std::ssize(rows_.values) < (row + 1) * columns_.inputs)
       rows_.values.resize((row + 1) * columns_.inputs);
     rows_.labels.resize((row + 1) * columns_.labels);
-    WEIR_TRY(ParseRow(records[row], row));
+    WEIR_TRY(ParseRow(records[row], row, chunk.text.data() + chunk.text.size()));
   }
   return OkStatus();
 }
 
 // Numbers are rounded to float64 first, so that they equal what NumPy and pandas make of them.
-[[gnu::flatten]] Status RowParser::ParseRow(const Record& record, int64_t row) {
+Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_end) {
   CellReader cells(record.text, layout_.delimiter);
   float* values = rows_.values.data() + row * columns_.inputs;
   for (size_t column = 0; column < layout_.width; ++column) {
     if (cells.done()) return WrongWidth(record);
     const Columns::Role role = columns_.roles[column];
     if (role.use == Use::kInput && !role.id) {
-      double value = NAN;
-      const char* stop = fast_float::from_chars_advanced(
-                             cells.at(), cells.end(), value,
-                             fast_float::parse_options(fast_float::general, trusted_mark_))
-                             .ptr;
-      if (std::abs(value) <= FLT_MAX && cells.TakeUpTo(stop)) {
-        values[role.place] = static_cast<float>(value);
-        continue;
-      }
+      float& value = values[role.place];
+      const char* stop =
+          chunk_end - cells.at() < kQuickNumberReach
+              ? nullptr
+              : ParseQuickly(cells.at(), cells.end(), layout_.delimiter, trusted_mark_, value);
+      if (stop == nullptr) stop = ParseInFull(cells.at(), cells.end(), trusted_mark_, value);
+      if (stop != nullptr && cells.TakeUpTo(stop)) continue;
     }
     if (Status taken = TakeCell(cells.Next(), column, record.line, row); !taken.ok()) {
       const Status width = WrongWidth(record);  // the likelier cause

@@ -24,12 +24,12 @@ class RowParser {
   RowParser(const TableLayout& layout, const Columns& columns, const Selection& selection);
 
   // Stops at the first fault, and names its line and column.
-  Status Parse(const std::vector<Record>& records);
+  Status Parse(const Chunk& chunk);
   // Until the next call.
   ParsedRows& rows() { return rows_; }
 
  private:
-  Status ParseRow(const Record& record, int64_t row);
+  Status ParseRow(const Record& record, int64_t row, const char* chunk_end);
   Status TakeCell(const Cell& cell, size_t column, int64_t line, int64_t row);
   StatusOr<float> ReadValue(const Cell& cell, Columns::Use use, int64_t line);
   StatusOr<float> ReadClass(const Cell& cell, int64_t line);

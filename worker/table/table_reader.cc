@@ -87,11 +87,12 @@ Status TableReader::ReadRows(TextFile& file, const TableLayout& layout, const Co
         if (!failure.ok() || chunk.records.empty()) return;
         sheet_.values.rows += std::ssize(chunk.records);
       }
-      status = parser.Parse(chunk.records);
+      status = parser.Parse(chunk);
       if (status.ok()) status = Keep(parser.rows(), first, std::ssize(chunk.records));
     }
   };
-  ThreadPool pool(file.is_whole() ? 1 : std::min(UsableCores(), kMostThreads));
+  ThreadPool pool(file.is_whole() ? 1 : std::min(UsableCores(), kMostThreads),
+                  /*keep_denormals=*/true);
   pool.ForEach(pool.size(), [&](size_t /*index*/, size_t /*thread*/) {
     try {
       work();
