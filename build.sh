@@ -12,8 +12,9 @@ readonly cache="${XDG_CACHE_HOME:-$HOME/.cache}/weir"
 readonly packages=(
   ccache cmake g++ ninja-build pkg-config
   libabsl-dev libcli11-dev libcpp-httplib-dev libdnnl-dev libfast-float-dev libfmt-dev
-  libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libxxhash-dev libyaml-cpp-dev
-  nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+  libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libutf8proc-dev libxxhash-dev
+  libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
+  zlib1g-dev
   pybind11-dev python3-dev
   catch2 libboost-context-dev librapidcheck-dev dataset-fashion-mnist
 )

@@ -1,7 +1,8 @@
 weir_library(base
   SOURCES base/address.cc base/disk.cc base/encoding.cc base/errands.cc base/files.cc
           base/log.cc base/process.cc base/text.cc base/thread_pool.cc
-  USES absl::statusor absl::synchronization fmt::fmt spdlog::spdlog Threads::Threads)
+  USES absl::statusor absl::synchronization fmt::fmt spdlog::spdlog Threads::Threads
+       PkgConfig::utf8proc)
 
 weir_library(job
   SOURCES job/job.cc job/load.cc job/plan.cc job/read_data.cc job/read_model.cc

@@ -1,12 +1,11 @@
 #include "common/base/encoding.h"
 
 #include <iconv.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <clocale>
-#include <cstring>
-#include <cwctype>
+#include <cstdlib>
 #include <optional>
 
 namespace weir {
@@ -25,17 +24,11 @@ std::optional<std::string> Recode(std::string text, const char* from, const char
   return out;
 }
 
-std::string LowerCase(std::string_view text) {
-  static const locale_t kUnicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  std::optional<std::string> wide = Recode(std::string(text), "UTF-8", "WCHAR_T");
-  if (!wide || kUnicode == nullptr) return std::string(text);
-  for (size_t at = 0; at < wide->size(); at += sizeof(wint_t)) {
-    wint_t letter = 0;
-    std::memcpy(&letter, &(*wide)[at], sizeof(letter));
-    letter = letter == 0xa0 ? ' ' : towlower_l(letter, kUnicode);
-    std::memcpy(&(*wide)[at], &letter, sizeof(letter));
-  }
-  return Recode(*wide, "WCHAR_T", "UTF-8").value_or(std::string(text));
+// Unicode's NFKC_Casefold: also the same for an accent that is written apart from its letter.
+std::string FoldUnicode(const std::string& text) {
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> folded(
+      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
+  return folded ? reinterpret_cast<const char*>(folded.get()) : text;
 }
 
 }  // namespace
@@ -85,7 +78,7 @@ std::string_view Trim(std::string_view text) {
 }
 
 std::string FoldName(std::string_view name) {
-  std::string folded = IsAscii(name) ? std::string(name) : LowerCase(name);
+  std::string folded = IsAscii(name) ? std::string(name) : FoldUnicode(std::string(name));
   std::erase_if(folded, [](char c) { return std::string_view(" \t\r\n_").find(c) != SIZE_MAX; });
   for (char& c : folded) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   return folded;

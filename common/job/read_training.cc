@@ -85,16 +85,6 @@ void ReadSchedule(const YamlValue& section, Job& job) {
   }
 }
 
-// Without libm's cube root, whose last bit may differ between machines.
-int64_t GrownBatch(int64_t batch, Growth growth, int64_t workers) {
-  if (growth == Growth::kFixed) return batch;
-  if (growth == Growth::kLinear) return batch * workers;
-  const auto power = [&](double x) { return growth == Growth::kSqrt ? x * x : x * x * x; };
-  const double wanted = power(static_cast<double>(batch)) * static_cast<double>(workers);
-  while (batch <= kMaxBatch && power(static_cast<double>(batch) + 0.5) <= wanted) ++batch;
-  return batch;
-}
-
 // Changes what is written for one worker into what holds for cluster.workers.
 void ApplyScaling(const YamlValue& section, Job& job) {
   if (!section.present()) return;
@@ -140,6 +130,16 @@ void ReadEarlyStopping(const YamlValue& section, Job& job) {
 }
 
 }  // namespace
+
+// Without libm's cube root, whose last bit may differ between machines.
+int64_t GrownBatch(int64_t batch, Growth growth, int64_t workers) {
+  if (growth == Growth::kFixed) return batch;
+  if (growth == Growth::kLinear) return batch * workers;
+  const auto power = [&](double x) { return growth == Growth::kSqrt ? x * x : x * x * x; };
+  const double wanted = power(static_cast<double>(batch)) * static_cast<double>(workers);
+  while (batch <= kMaxBatch && power(static_cast<double>(batch) + 0.5) <= wanted) ++batch;
+  return batch;
+}
 
 void ReadTraining(const YamlValue& section, Job& job) {
   section.AllowKeys({"epochs", "steps", "batch_size", "threads", "eval_every", "clip_norm",

@@ -28,6 +28,8 @@ std::string ReadPath(const YamlValue& value, const std::filesystem::path& job_fo
 ModelSpec ReadModel(const YamlValue& section);
 // Needs job.model and job.init_from.
 void ReadData(const YamlValue& section, const std::filesystem::path& job_folder, Job& job);
+// A batch that is written for one worker, under training.scaling.
+int64_t GrownBatch(int64_t batch, Growth growth, int64_t workers);
 // Needs all the other sections.
 void ReadTraining(const YamlValue& section, Job& job);
 

@@ -147,6 +147,8 @@ bool YamlValue::is_flag() const {
   return YAML::convert<bool>::decode(*node_, unused);
 }
 
+std::string YamlValue::Dump() const { return YAML::Dump(*node_) + "\n"; }
+
 bool YamlValue::overridden() const {
   return std::ranges::any_of(document_->overridden, [&](const std::string& path) {
     return path_ == path || path_.starts_with(path + ".");

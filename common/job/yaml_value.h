@@ -42,6 +42,8 @@ class YamlValue {
   bool is_mapping() const;
   bool is_list() const;
   bool is_flag() const;
+  // As YAML, without the comments.
+  std::string Dump() const;
   bool Is(std::string_view word) const;
 
   // Fails unless this is absent, or a mapping with no other keys and none twice.

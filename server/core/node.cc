@@ -205,12 +205,17 @@ void Node::Finish(Status outcome, bool job_ended) {
 }
 
 JobStatus Node::status() const {
-  if (coordinator_) return coordinator_->status();
-  JobStatus status{.name = job_.name,
-                   .state = shard_.publisher() != nullptr ? "running" : "waiting",
-                   .waiting_for = shard_.WaitingFor()};
-  status.mode = NameOf(job_.consistency.mode);
-  status.shard = index_;
+  const Publisher* publisher = shard_.publisher();
+  JobStatus status = coordinator_ ? coordinator_->status()
+                                  : JobStatus{.name = job_.name,
+                                              .state = publisher != nullptr ? "running" : "waiting",
+                                              .waiting_for = shard_.WaitingFor(),
+                                              .mode = std::string(NameOf(job_.consistency.mode)),
+                                              .shard = index_};
+  if (publisher != nullptr) {
+    status.fold_seconds = publisher->shard().fold_seconds();
+    status.publish_seconds = publisher->shard().publish_seconds();
+  }
   return status;
 }
 

@@ -1,5 +1,7 @@
 #include "server/core/shard.h"
 
+#include "common/base/time.h"
+
 namespace weir {
 namespace {
 
@@ -18,17 +20,20 @@ Status Shard::Fold(const Push& push) {
   if (gradients && !(push.share > 0 && push.share <= 1 && push.rate >= 0)) {
     return Failed("it pushed with share {} and rate {}", push.share, push.rate);
   }
+  Stopwatch watch;
   WEIR_TRY(store_->Decode(index_, Bytes(push.payload)));
   if (push.ratio != 0) WEIR_TRY(store_->SetRatio(push.ratio));
   store_->Apply(index_, gradients ? &BlockArrays::gradient : &BlockArrays::residual);
   folded_ = true;
   share_ += push.share;
   rate_ += double{push.share} * push.rate;
+  fold_seconds_ += watch.Lap();
   return OkStatus();
 }
 
 StatusOr<Payload> Shard::Release() {
   if (!folded_) return Payload();
+  Stopwatch watch;
   OptimizerStep step;
   if (optimizer_.placement == Placement::kShard) {
     // The mean gradient, at a rate in proportion to the samples behind it.
@@ -40,7 +45,9 @@ StatusOr<Payload> Shard::Release() {
   share_ = rate_ = 0;
   WEIR_ASSIGN(stats_, store_->Release(step));
   store_->Apply(index_, &BlockArrays::weights);
-  return MakePayload(store_->Encode(index_));
+  Payload update = MakePayload(store_->Encode(index_));
+  publish_seconds_ += watch.Lap();
+  return update;
 }
 
 std::vector<Checksum> Shard::ChecksumDue(uint64_t number) {

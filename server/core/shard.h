@@ -36,6 +36,9 @@ class Shard {
   int64_t optimizer_steps() const { return optimizer_steps_; }
   void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
   const ReleaseStats& stats() const { return stats_; }
+  // Spent in Fold and in Release. They are only reported.
+  double fold_seconds() const { return fold_seconds_; }
+  double publish_seconds() const { return publish_seconds_; }
 
  private:
   Shard(const OptimizerSpec& optimizer, int index, std::unique_ptr<BlockStore> store)
@@ -51,6 +54,8 @@ class Shard {
   int64_t weights_;
   ReleaseStats stats_;
   int64_t optimizer_steps_ = 0;
+  double fold_seconds_ = 0;
+  double publish_seconds_ = 0;
 
   // Since the last release.
   bool folded_ = false;

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import unicodedata
 
 import numpy as np
 import pandas
@@ -60,7 +61,8 @@ FORMS = {
     "minus sign": CLEAN.replace(",-", ",\u2212"),
 }
 RENAMED = {
-    "other case and spaces": text_of([[" GRÖßE µM", "Gene_A ", "B", "STATE"], *BODY]),
+    "other case and spaces": text_of([[" " + NAMES[0].upper(), "Gene_A ", "B", "STATE"], *BODY]),
+    "accents apart": unicodedata.normalize("NFD", CLEAN),
     "other order": text_of([row[::-1] for row in ROWS]),
     "another column": text_of([['say "hi",\nthen go', *row] for row in ROWS]),
 }
@@ -207,7 +209,10 @@ BAD = [
     ),
     (GOOD + "NA,1,x\n", "line 4, column 1 ('a'): 'NA' is a missing value"),
     (GOOD + "1,1,\n", "line 4, column 3 ('state'): the cell is empty"),
-    (GOOD + "\n\n1,2x,x\n", "line 6, column 2 ('b'): '2x' is not a number"),
+    (
+        GOOD + "\n\n1,2x,x\n",
+        "line 6, column 2 ('b'): '2x' is not a number; if the column is no input, list",
+    ),
     (GOOD + "1,1e39,x\n", "line 4, column 2 ('b'): '1e39' is infinite, or too large"),
     (GOOD + "1,0x10,x\n", "line 4, column 2 ('b'): '0x10' is not a number"),
     (GOOD + "1,x\n", "line 4 has 2 cells, but the table has 3 columns"),

@@ -35,6 +35,8 @@ Status TableReader::Append(const std::string& path, InputFile input) {
   WEIR_TRY(ReadRows(file, layout, columns));
   if (sheet_.values.rows == before) return Invalid("it has a header and no rows");
   std::ranges::sort(sheet_.gaps);
+  if (selection_.known_inputs.empty()) selection_.known_inputs = sheet_.columns;
+  if (selection_.known_labels.empty()) selection_.known_labels = sheet_.label_columns;
   return marks_.Verdict(layout.delimiter, format);
 }
 
@@ -53,8 +55,6 @@ Status TableReader::Adopt(const std::string& path, const TableLayout& layout,
     sheet_.columns = columns.input_names;
     sheet_.label_columns = columns.label_names;
     sheet_.id_name = columns.id_name.value_or("");
-    if (selection_.known_inputs.empty()) selection_.known_inputs = columns.input_names;
-    if (selection_.known_labels.empty()) selection_.known_labels = columns.label_names;
   }
   if (columns.inputs != sheet_.values.width || columns.labels != sheet_.label_width) {
     return Invalid("it has {} columns in use, but {} has {}", columns.inputs + columns.labels,
