@@ -4,23 +4,25 @@
 namespace weir {
 namespace {
 
+constexpr int64_t kEpoch = 160;  // samples
+
 // Ten epochs of five steps, whose validation losses are given.
 struct Race {
   explicit Race(const std::string& stopping, std::vector<double> given,
                 const std::string& mode = "sync", uint64_t seed = 1)
       : simulation(Simulate({"data.validation_split=0.1", "training.epochs=10",
                              "consistency.mode=" + mode, "training.early_stopping=" + stopping},
-                            160, seed)),
+                            kEpoch, seed)),
         losses(std::move(given)) {
     simulation.scores = [this] {
       const int64_t samples = simulation.coordinator().status().samples;
-      CHECK(samples % 160 == 0);
-      const double loss = losses.at(samples / 160 - 1);
+      CHECK(samples % kEpoch == 0);
+      const double loss = losses.at(samples / kEpoch - 1);
       return Scores{.validation_loss = loss, .validation_accuracy = loss / 10};
     };
     simulation.write_model = [this](const Coordinator::ModelOrder& order) {
       if (order.new_best && !disk_works) return Failed("the disk is full");
-      if (order.new_best) kept.push_back(order.new_best->position / 160);
+      if (order.new_best) kept.push_back(order.new_best->position / kEpoch);
       from_best = order.from_best;
       return OkStatus();
     };
@@ -47,18 +49,18 @@ TEST_CASE("a job stops when its patience runs out, and reports the best evaluati
   CHECK(race.from_best);
   CHECK(summary.state == "finished");
   CHECK(summary.stop_reason == "early_stopping");
-  CHECK(summary.samples == 6 * 160);
+  CHECK(summary.samples == 6 * kEpoch);
   CHECK(summary.best_step == 20);
   CHECK(summary.validation_loss == 3);
   const std::vector<int> uses = Uses(race.simulation);
-  CHECK(std::ranges::count(uses, 1) == 6 * 160);
-  CHECK(std::ranges::count(uses, 0) == 4 * 160);
+  CHECK(std::ranges::count(uses, 1) == 6 * kEpoch);
+  CHECK(std::ranges::count(uses, 0) == 4 * kEpoch);
 }
 
 TEST_CASE("a gain has to exceed min_delta, and accuracy has to rise", "[early_stopping]") {
   Race race("{metric: accuracy, patience: 3, min_delta: 0.1}",
             {1, 1.6, 2.2, 3, 1, 3.1, 9, 9, 9, 9});
-  CHECK(race.Run().samples == 6 * 160);
+  CHECK(race.Run().samples == 6 * kEpoch);
   CHECK(race.kept == std::vector<int64_t>{1, 3});
 }
 
@@ -70,7 +72,7 @@ TEST_CASE("a job that keeps improving completes, and its last weights are judged
 }
 
 TEST_CASE("pauses leave a sync job's weights the same whatever the timing", "[early_stopping]") {
-  Simulation plain = Simulate({"training.epochs=10"}, 160);
+  Simulation plain = Simulate({"training.epochs=10"}, kEpoch);
   plain.Run();
   Race race("{patience: 20}", std::vector<double>(10, 1), "sync", GENERATE(2, 3, 4));
   race.simulation.network.most_delay = 0.3;

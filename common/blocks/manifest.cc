@@ -99,7 +99,8 @@ std::optional<std::string> FirstDifference(const Manifest& worker, const Manifes
     return fmt::format("the content of its data differs from {}'s", source);
   }
   if (worker != registered)
-    return fmt::format("its model, column names or normalisation differ from {}'s", source);
+    return fmt::format("its model, first weights, column names or normalisation differ from {}'s",
+                       source);
   return std::nullopt;
 }
 

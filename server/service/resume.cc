@@ -58,6 +58,8 @@ StatusOr<Past> ReadPast(const Job& job, bool restart) {
                                                         : StatusOr<Past>(past);
   const Plan plan(job.training, manifest.samples, job.cluster.workers);
   if (!summary.ok() || summary->state != "finished") return past;
+  if (job.training.early_stopping && summary->stop_reason == kEarlyStopping && !past.best)
+    return Occupied(job, "a job that has stopped early, and no best.safetensors to go on with");
   if (const std::optional<EarlyStoppingSpec>& stopping = job.training.early_stopping;
       stopping && past.best && summary->stop_reason == kEarlyStopping &&
       Referee(*stopping, past.best->evaluation).OutOfPatience(plan, summary->samples))

@@ -64,6 +64,9 @@ RENAMED = {
     "other case and spaces": text_of([[" " + NAMES[0].upper(), "Gene_A ", "B", "STATE"], *BODY]),
     "accents apart": unicodedata.normalize("NFD", CLEAN),
     "other order": text_of([row[::-1] for row in ROWS]),
+    "bars in a column": text_of(
+        [[f"sp|P{i}|x" if i else "id", *row] for i, row in enumerate(ROWS)]
+    ),
     "another column": text_of([['say "hi",\nthen go', *row] for row in ROWS]),
 }
 JOB = """\
@@ -168,6 +171,17 @@ AMBIGUOUS = [
         "may be a header or data",
         {"--header true": [[0.5, 2.5]], "--header false": [[0, 1], [0.5, 2.5]]},
     ),
+    (
+        "7157,1956,672\n0.5,0.25,1.5\n",
+        "may be a header or data",
+        {"--header true": [[0.5, 0.25, 1.5]]},
+    ),
+    ('"","400"\n"7",5\n"3",6\n', "may be a header or data", {"--header true": [[5], [6]]}),
+    (
+        "a,b\n61,5,170\n72,3,180\n",
+        "the header has 2 names",
+        {"--header true": [[5, 170], [3, 180]]},
+    ),
     ("x,2020\n1,2\n", "may be a header or data", {"--header true": [[1, 2]]}),
     (
         "x\n1,5\n2,25\n",
@@ -192,6 +206,39 @@ def test_an_ambiguous_file_names_the_key_that_settles_it(project, content, cause
         assert np.array_equal(
             numbers(project, "same", "--inputs", "x", *flags.split()), np.float32(values)
         )
+
+
+def test_aligned_columns_are_divided_by_runs_of_spaces(project):
+    put(project, "   a     b \n 1.5  -2.5 \n10.0     3\n", "x")
+    save_identity(project.folder / "same", 2)
+    assert numbers(project, "same", "--inputs", "x", "--delimiter", "space").tolist() == [
+        [1.5, -2.5],
+        [10, 3],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        ("a,b,state\n1,2,x\n,,\n3,4,y\n,,\n", "skipped 1 row of empty cells"),
+        ('a,n,state\n1,",x\n2,",x\n3,,y\n', "a cell in quotes on line 2 goes on"),
+        ("a,n,state\nr1,1,2,x\nr2,3,4,y\n", "taken for row names"),
+    ],
+)
+def test_what_may_have_cost_a_row_or_a_column_is_noted(project, content, note):
+    put(project, JOB, "job.yaml")
+    put(project, content)
+    assert (
+        note in project.json("check", "job.yaml", settings={"data.ignore_columns": [1]})["notes"][0]
+    )
+
+
+def test_a_point_between_bare_commas_is_never_a_thousand(project):
+    put(project, JOB, "job.yaml")
+    put(project, "a,state\n1.234,x\n2.500,y\n")
+    assert "'1.234' is not a number with" in project.refusal(
+        "check", "job.yaml", settings={"data.decimal": "comma"}
+    )
 
 
 def test_a_job_is_told_its_own_keys(project):

@@ -110,6 +110,7 @@ def test_several_files_and_a_file_of_labels_train_as_one_file_does(table):
     [
         (["0", "1.0", "2"], []),
         (["10", "9", "1e2"], ["9", "10", "1e2"]),
+        (["250.10", "250.1", "99"], ["99", "250.1", "250.10"]),
         (["b", "None", "a"], ["None", "a", "b"]),
     ],
 )
@@ -193,6 +194,21 @@ def test_regression_and_autoencoders_predict_in_the_units_of_the_file(table):
     assert table.json("eval", MODEL, "--inputs", "train.csv")["loss"] < 0.01
 
 
+def test_a_label_that_is_given_by_its_index_is_found_by_its_name_in_other_files(table):
+    summary = table.json("run", "job.yaml", settings={"data.train.label_column": 2})
+    assert summary["test_accuracy"] == 1
+
+
+def test_inputs_and_labels_that_may_be_out_of_step_do_not_pass_in_silence(table):
+    apart = {"data": {"train": {"inputs": "x.csv", "labels": "y.csv"}}}
+    (table.folder / "x.csv").write_text("a,b\n1,2\n3,4\n,\n5,6\n")
+    (table.folder / "y.csv").write_text('y\n1\n""\n0\n1\n')
+    assert "rows of empty cells are not where" in table.refusal("check", "job.yaml", settings=apart)
+    (table.folder / "x.csv").write_text(",a,b\n0,1,2\n1,3,4\n2,5,6\n")
+    (table.folder / "y.csv").write_text(",y\n2,1\n0,0\n1,1\n")
+    assert "row names differ" in table.json("check", "job.yaml", settings=apart)["notes"][-1]
+
+
 def test_normalisation_never_sees_the_validation_rows(table):
     rows = make_rows(30, 1)
     for i, row in enumerate(rows):
@@ -236,6 +252,10 @@ def test_early_stopping_leaves_the_best_weights_in_the_model_file(table, mode):
         assert table.json("eval", MODEL, "--inputs", name)["loss"] == pytest.approx(summary[key])
     assert "raise its patience" in table.refusal("run", "job.yaml", settings=settings)
 
+    (table.out / "best.safetensors").rename(table.folder / "aside")
+    assert "no best.safetensors" in table.refusal("run", "job.yaml", settings=settings)
+    (table.folder / "aside").rename(table.out / "best.safetensors")
+
     settings["training.early_stopping"] = {"patience": 8}
     longer = table.json("run", "job.yaml", settings=settings)
     assert longer["steps"] == longer["best_step"] + 8 * 4
@@ -266,7 +286,9 @@ def test_init_from_keeps_the_weights_normalisation_columns_and_classes(table, co
         return table.refusal("check", "job.yaml", settings={**settings, **more})
 
     assert "first has other layers" in refusal({"model.layers.0.dense.units": 5})
-    assert "is the job's own output" in refusal({"model.init_from": MODEL})
+    (table.out / "best.safetensors").write_bytes((table.folder / "first").read_bytes())
+    for own in (MODEL, "out/best.safetensors"):
+        assert "is the job's own output" in refusal({"model.init_from": own})
     put(table, "train.csv", [["1", "1", "new", "1", "", "1"]])
     assert "has not seen the class 'new'" in refusal({})
 

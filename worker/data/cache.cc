@@ -58,10 +58,10 @@ struct Claim {
   // Returns false if another process has it.
   StatusOr<bool> Try() {
     Descriptor opened(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-    if (!opened.valid() || (flock(opened.get(), LOCK_EX | LOCK_NB) != 0 && errno != EWOULDBLOCK))
-      return Trouble(fmt::format("{}: {}", path, SystemError()));
+    const bool locked = opened.valid() && flock(opened.get(), LOCK_EX | LOCK_NB) == 0;
+    if (!locked && errno != EWOULDBLOCK) return Trouble(fmt::format("{}: {}", path, SystemError()));
     // Its last holder may have renamed it since it was opened.
-    if (flock(opened.get(), LOCK_EX | LOCK_NB) != 0 || !HasName(opened, path)) return false;
+    if (!locked || !HasName(opened, path)) return false;
     file = std::move(opened);
     return true;
   }

@@ -6,6 +6,7 @@
 
 #include "common/model/extent.h"
 #include "common/model/model_file.h"
+#include "common/report/output_folder.h"
 #include "worker/data/cache.h"
 #include "worker/data/packing.h"
 #include "worker/data/samples.h"
@@ -34,9 +35,12 @@ std::string WithoutRates(ModelSpec model) {
 
 StatusOr<SavedModel> ReadFirstModel(const Job& job) {
   std::error_code unused;
-  if (std::filesystem::equivalent(job.init_from, job.output + "/model.safetensors", unused))
-    return Invalid("{} is the job's own output, which it replaces; set another output",
-                   job.init_from);
+  for (const std::string& own :
+       {OutputFolder::ModelPath(job.output), OutputFolder::BestPath(job.output)}) {
+    if (std::filesystem::equivalent(job.init_from, own, unused))
+      return Invalid("{} is the job's own output, which it replaces; set another output",
+                     job.init_from);
+  }
   WEIR_ASSIGN(SavedModel saved, ReadModelFile(job.init_from));
   if (WithoutRates(saved.spec) != WithoutRates(job.model) || saved.spec.loss != job.model.loss) {
     return Invalid("{} has other layers or another loss than the job: {}, {}", job.init_from,
@@ -64,9 +68,9 @@ StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& sc
   const bool averages = schema.missing == Missing::kMean && schema.means.empty();
   const bool fits = job.init_from.empty();
   std::string request =
-      Pack(std::string("survey"), job.data.normalize, schema.missing, schema.classes,
-           job.data.validation_split, job.data.validation_split > 0 ? job.seed : 0, schema.means,
-           schema.scaling.shift, schema.scaling.scale, fits);
+      Pack(std::string("survey"), job.model.loss, job.data.normalize, schema.missing,
+           schema.classes, job.data.validation_split, job.data.validation_split > 0 ? job.seed : 0,
+           schema.means, schema.scaling.shift, schema.scaling.scale, fits);
   for (const Samples& set : sets) request += Pack(set.checksum);
   const auto survey = [&](Spool& /*unused*/) {
     Schema found = schema;

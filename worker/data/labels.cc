@@ -57,9 +57,11 @@ Status CheckClassNumbers(const Array& labels, int64_t units) {
 // For each of the sheet's texts; negative if the model does not have it.
 std::vector<float> ClassNumbers(const Sheet& sheet, int64_t units,
                                 const std::vector<std::string>& classes) {
+  std::map<std::string, float> written;
   std::map<ClassKey, float> exact;
   std::map<std::string, float> folded;
   for (size_t i = 0; i < classes.size(); ++i) {
+    written.emplace(classes[i], static_cast<float>(i));
     exact.emplace(ClassKey(classes[i]), static_cast<float>(i));
     const auto [entry, added] = folded.try_emplace(FoldName(classes[i]), static_cast<float>(i));
     if (!added) entry->second = -1;
@@ -69,6 +71,8 @@ std::vector<float> ClassNumbers(const Sheet& sheet, int64_t units,
     const ClassKey key(text);
     if (classes.empty()) {
       numbers.push_back(IsUnit(key, units) ? static_cast<float>(key.number) : -1);
+    } else if (written.contains(text)) {
+      numbers.push_back(written.at(text));
     } else if (exact.contains(key)) {
       numbers.push_back(exact.at(key));
     } else {
@@ -94,9 +98,18 @@ StatusOr<std::vector<std::string>> LearnClasses(const Sheet& sheet, const ModelS
     return classes;
   for (const auto& [key, name] : names) classes.push_back(name);
   if (std::ssize(classes) == units) return classes;
-  return Invalid("{}: the last layer has {} units, but the labels are of {} class{}: {}",
+  if (std::ssize(sheet.texts) == units) {  // codes such as 250.1 and 250.10
+    classes = sheet.texts;
+    std::ranges::sort(classes, {},
+                      [](const std::string& text) { return std::pair(ClassKey(text), text); });
+    return classes;
+  }
+  return Invalid("{}: the last layer has {} units, but the labels are of {} class{}: {}{}",
                  sheet.values.path, units, classes.size(), classes.size() == 1 ? "" : "es",
-                 SomeOf(classes));
+                 SomeOf(classes),
+                 sheet.label_columns.empty() && std::ssize(classes) == units + 1
+                     ? "; if one is the header, say `data.header: true`"
+                     : "");
 }
 
 StatusOr<Array> MakeTargets(const Sheet& sheet, const ModelSpec& model,

@@ -12,7 +12,8 @@
 namespace weir {
 namespace {
 
-Status CheckAligned(const Sheet& labels, const Sheet& inputs, const TableFormat& format) {
+Status CheckAligned(const Sheet& labels, const Sheet& inputs, const TableFormat& format,
+                    std::vector<std::string>& notes) {
   const int64_t count = labels.values.rows;
   const int64_t rows = inputs.values.rows;
   if (count != rows) {
@@ -21,9 +22,18 @@ Status CheckAligned(const Sheet& labels, const Sheet& inputs, const TableFormat&
         "{} labels for the {} rows of {}{}", count, rows, inputs.values.path,
         header ? fmt::format("; if a header was misjudged, give `{}`", format.Key("header")) : "");
   }
-  if (labels.ids.empty() || inputs.ids.empty()) return OkStatus();
+  if (!labels.hollow.empty() && !inputs.hollow.empty() && labels.hollow != inputs.hollow)
+    return Invalid("its rows of empty cells are not where those of {} are; write NA in their cells",
+                   inputs.values.path);
+  if (std::ssize(labels.ids) != rows || std::ssize(inputs.ids) != rows) return OkStatus();
   const auto [own, theirs] = std::ranges::mismatch(labels.ids, inputs.ids, {}, Trim, Trim);
   if (own == labels.ids.end()) return OkStatus();
+  if (labels.id_name.empty()) {  // one index may simply have been reset
+    notes.push_back(
+        fmt::format("{}: its row names differ from those of {}, and rows are paired by their order",
+                    labels.values.path, inputs.values.path));
+    return OkStatus();
+  }
   return Invalid("it has the id {} where {} has {}; the rows must be in the same order",
                  Quote(*own), inputs.values.path, Quote(*theirs));
 }
@@ -107,7 +117,7 @@ StatusOr<Samples> LoadSamples(const DataFiles& files, const ModelSpec& model, Sc
     selection.label_columns = files.label_columns;
     selection.known_inputs.clear();
     WEIR_ASSIGN(own_labels, ReadSheet(files.labels, selection, cache));
-    WEIR_TRY(Within(files.labels, CheckAligned(own_labels, sheet, files.format)));
+    WEIR_TRY(Within(files.labels, CheckAligned(own_labels, sheet, files.format, samples.notes)));
     std::ranges::copy(own_labels.notes, std::back_inserter(samples.notes));
     samples.checksum = RandomBits(samples.checksum, own_labels.checksum);
   }

@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* kWildcards = "*?[";
 // Raise it when a file would be read differently, so that older cache entries are passed over.
-constexpr int kReaderVersion = 1;
+constexpr int kReaderVersion = 2;
 
 bool Exists(const std::filesystem::path& path) {
   std::error_code unused;
@@ -44,7 +44,7 @@ template <typename S, typename Visit>
 void SheetFields(S& sheet, Visit visit) {
   visit(sheet.values.type, sheet.values.rows, sheet.values.width, sheet.gaps, sheet.notes,
         sheet.table, sheet.columns, sheet.label_columns, sheet.label_width, sheet.labels,
-        sheet.texts, sheet.text_places, sheet.id_name, sheet.ids);
+        sheet.texts, sheet.text_places, sheet.id_name, sheet.ids, sheet.hollow);
 }
 
 std::string Request(const Selection& wanted) {

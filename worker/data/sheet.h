@@ -40,6 +40,7 @@ struct Sheet {
   std::vector<std::string> text_places;  // "PATH: line N" of each one's first use
   std::string id_name;
   std::vector<std::string> ids;
+  std::vector<int64_t> hollow;  // for each skipped row of empty cells, the next row
 
   std::vector<std::string> files;
   uint64_t checksum = 0;  // of all this

@@ -1,6 +1,7 @@
 #include "worker/table/cells.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/base/encoding.h"
 
@@ -42,7 +43,7 @@ bool IsBlank(std::string_view record, char delimiter) {
 }  // namespace
 
 size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
-                    std::vector<Record>& records, size_t most) {
+                    std::vector<Record>& records, size_t most, std::vector<size_t>* hollow) {
   std::string_view rest = text;
   while (records.size() < most) {
     const size_t line_end = rest.find(syntax.line_end);
@@ -50,7 +51,13 @@ size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
     if (end == kNone) break;
     std::string_view record = rest.substr(0, end);
     while (record.ends_with('\r')) record.remove_suffix(1);
-    if (!IsBlank(record, syntax.delimiter)) records.push_back({record, line});
+    while (syntax.delimiter == ' ' && record.ends_with(' ')) record.remove_suffix(1);
+    if (!IsBlank(record, syntax.delimiter)) {
+      records.push_back({record, line});
+    } else if (hollow != nullptr &&
+               (record.find('"') != kNone || record.find(syntax.delimiter) != kNone)) {
+      hollow->push_back(records.size());
+    }
     line += 1 + std::count(rest.begin() + line_end, rest.begin() + end, syntax.line_end);
     rest.remove_prefix(end + 1);
   }
@@ -67,7 +74,8 @@ std::string Cell::Text() const {
 }
 
 std::pair<Cell, const char*> CellReader::Find(std::string_view rest, char delimiter) {
-  const size_t start = delimiter == ' ' ? 0 : std::min(rest.find_first_not_of(' '), rest.size());
+  size_t start = std::min(rest.find_first_not_of(' '), rest.size());
+  if (delimiter == ' ') rest.remove_prefix(std::exchange(start, 0));  // a run of them is one
   const size_t closed = rest.substr(start).starts_with('"') ? QuoteEnd(rest, start) : kNone;
   const size_t stop = std::min(rest.find(delimiter, closed == kNone ? 0 : closed), rest.size());
   Cell cell{.raw = rest.substr(0, stop), .broken = rest.find_first_not_of(' ', closed) < stop};

@@ -21,9 +21,11 @@ struct Record {
 };
 
 // Appends the whole records of `text` that are not blank, up to `most` in all, and returns the
-// bytes that it has passed. `line` is that of the text's start, and moves on with it.
+// bytes that it has passed. `line` is that of the text's start, and moves on with it. A blank
+// record with delimiters or quotes adds the index of the next to `hollow`.
 size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
-                    std::vector<Record>& records, size_t most = SIZE_MAX);
+                    std::vector<Record>& records, size_t most = SIZE_MAX,
+                    std::vector<size_t>* hollow = nullptr);
 
 struct Cell {
   std::string_view raw;  // without the quotes around it

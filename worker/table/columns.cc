@@ -34,7 +34,7 @@ class Assigner {
     // Keys that are meant for the training file apply to the others as far as they can.
     const bool first = selection_.known_inputs.empty() && !selection_.labels_only;
     for (const std::string& reference : selection_.label_columns) {
-      WEIR_ASSIGN(const size_t at, Find("label_column", reference));
+      WEIR_ASSIGN(const size_t at, FindLabel(reference));
       if (columns_.roles[at].use == Use::kLabel)
         return Invalid("label_column has {} twice", Quote(reference));
       Give(at, Use::kLabel);
@@ -46,6 +46,10 @@ class Assigner {
       if (first) WEIR_TRY(at.status());
     }
     if (!selection_.id_column.empty()) WEIR_TRY(AssignId(first || selection_.needs_id, by_name));
+
+    // Row names are compared between a file of inputs and one of labels.
+    if (selection_.id_column.empty() && selection_.keep_ids && !selection_.needs_id)
+      columns_.roles[0].id = layout_.indexed;
 
     if (selection_.labels_only) {
       WEIR_TRY(AssignOwnLabels());
@@ -102,13 +106,31 @@ class Assigner {
     return Invalid("{}: it has no column {}{}", what, Quote(reference), Nearest(reference));
   }
 
+  // An index is the first file's. Once that has given the label a name, the name counts.
+  StatusOr<size_t> FindLabel(const std::string& reference) const {
+    const std::vector<std::string>& known = selection_.known_labels;
+    const bool index = ParseIndex(reference) || reference.starts_with("index:");
+    if (index && !selection_.format.from_flags && known.size() == selection_.label_columns.size()) {
+      if (const std::vector<size_t> named = Named(known[columns_.labels]); named.size() == 1)
+        return named[0];
+    }
+    return Find("label_column", reference);
+  }
+
+  std::string IfMisjudged() const {
+    return fmt::format(" on line {}; if that is not its header, give `{}` or `{}`",
+                       layout_.first_line, selection_.format.Key("skip_rows"),
+                       selection_.format.Key("delimiter"));
+  }
+
   std::string Nearest(std::string_view name) const {
     std::vector<std::string_view> names;
     for (const std::string& each : layout_.names) {
       if (!each.empty() && each.size() < 100) names.push_back(each);
     }
     const std::string suggestion = Suggest(name.substr(0, 100), names);
-    return suggestion.starts_with("; did") ? suggestion : "; it has " + SomeOf(layout_.names);
+    return suggestion.starts_with("; did") ? suggestion
+                                           : "; it has " + SomeOf(layout_.names) + IfMisjudged();
   }
 
   Status AssignId(bool required, bool by_name) {
@@ -174,6 +196,9 @@ class Assigner {
       found[i] == SIZE_MAX ? lacking.push_back(known[i]) : Give(found[i], use);
     }
     if (lacking.empty()) return OkStatus();
+    if (lacking.size() == known.size())
+      return Invalid("it has none of the model's columns, but {}{}", SomeOf(layout_.names),
+                     IfMisjudged());
     return Invalid("it lacks {} of the model's {} columns: {}", lacking.size(), known.size(),
                    SomeOf(lacking));
   }

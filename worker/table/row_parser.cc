@@ -4,6 +4,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <utility>
 
 #include "worker/table/quick_number.h"
 
@@ -91,6 +92,9 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
                                              int64_t row) {
   const Columns::Role role = columns_.roles[column];
   if (role.id) rows_.ids.push_back(cell.Text());
+  if (cell.quoted && cell.raw.find_first_of("\r\n") != std::string_view::npos &&
+      std::cmp_greater_equal(std::ranges::count(cell.raw, layout_.delimiter) + 1, layout_.width))
+    rows_.swallowing_line = std::min(rows_.swallowing_line, line);
   StatusOr<float> value = 0.0F;
   if (cell.broken && cell.raw.find_first_of("\r\n") != std::string_view::npos) {
     value = Invalid("its quote is not closed");
@@ -113,7 +117,11 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
 
 StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
   const TableFormat& format = selection_.format;
-  if (const std::optional<Number> number = ParseNumber(cell.raw, format.decimal)) {
+  // Between bare commas, a point does not separate thousands.
+  const bool contrary = format.decimal == ',' && layout_.delimiter == ',' && !cell.quoted &&
+                        cell.raw.find('.') != std::string_view::npos;
+  if (const std::optional<Number> number = ParseNumber(cell.raw, format.decimal);
+      number && !contrary) {
     if (std::abs(number->value) > FLT_MAX)
       return Invalid("{} is infinite, or too large for float32", Quote(cell.raw));
     rows_.marks.See(*number, cell.raw, line);

@@ -16,6 +16,7 @@ struct ParsedRows {
   std::vector<int64_t> text_lines;
   std::vector<std::string> ids;
   MarkWitness marks;
+  int64_t swallowing_line = INT64_MAX;  // the first with a quote that may have swallowed a row
 };
 
 // One thread's. All three arguments must outlive it.

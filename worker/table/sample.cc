@@ -42,19 +42,18 @@ Trial Try(std::string_view head, int64_t line, Syntax syntax) {
   return trial;
 }
 
-// Commas come last, because decimal commas divide rows just as evenly.
+// Of those that divide as many rows, the first wins: commas may be decimal ones, and ids have bars.
 Trial ChooseDelimiter(std::string_view head, int64_t line, char line_end,
                       const TableFormat& format) {
   if (format.delimiter != 0) return Try(head, line, {format.delimiter, line_end});
   Trial best;
-  for (const char delimiter : {'\t', ';', '|', ','}) {
+  for (const char delimiter : {'\t', ';', ',', '|'}) {
     if (head.find(delimiter) == std::string_view::npos) continue;
     Trial trial = Try(head, line, {delimiter, line_end});
-    const bool decimals =
-        delimiter == format.decimal && trial.width == 2 && head.find('"') == std::string_view::npos;
-    // A title may happen to agree with them, so it takes more than one row to outvote the others.
-    const size_t margin = best.agreeing > 1 ? 1 : 0;
-    if (trial.agreeing > best.agreeing + margin && !decimals) best = std::move(trial);
+    const bool decimals = delimiter == format.decimal && trial.width == 2 &&
+                          head.find('"') == std::string_view::npos &&
+                          ParseNumber(trial.records.back().text, format.decimal);
+    if (trial.agreeing > best.agreeing && !decimals) best = std::move(trial);
   }
   return best.agreeing > 0 ? best : Try(head, line, {0, line_end});
 }

@@ -1,7 +1,6 @@
 #include "worker/table/table_layout.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 #include <span>
 
@@ -14,7 +13,6 @@ namespace {
 using Rows = std::span<const SampleRow>;
 
 std::string NameOf(const Cell& cell) { return std::string(Trim(cell.Text())); }
-double ValueOf(const Cell& cell) { return ParseNumber(cell.raw).value_or(Number{NAN}).value; }
 
 // Excel's way to name the delimiter.
 void TakeDelimiterLine(TextFile& file, TableFormat& format) {
@@ -69,39 +67,57 @@ bool HasRowNames(Rows body) {
   });
 }
 
+// They are words, or in quotes, or they count from 1, as R's do.
+bool HasPlainRowNames(Rows body) {
+  size_t count = 0;
+  return std::ranges::all_of(body, [&](const SampleRow& row) {
+    const bool counts = row.cells[0].raw == std::to_string(++count) && body.size() > 1;
+    return counts || row.cells[0].quoted || row.kinds[0] == CellKind::kWord;
+  });
+}
+
 // What the first row has above the columns of numbers.
 struct Contrast {
   size_t columns = 0;
   size_t words = 0;
   size_t numbers = 0;
-  bool counts = true;      // its numbers are 0, 1, 2..., as pandas names columns
-  bool fractions = false;  // stand below them
-  bool recurs = false;     // one of its words is found below itself
+  bool counts = true;   // its numbers are 0, 1, 2..., as pandas names columns
+  size_t whole = 0;     // different whole numbers above columns with nothing but fractions
+  size_t quoted = 0;    // numbers in quotes above bare ones
+  bool recurs = false;  // one of its words is found below itself
 };
 
 Contrast Compare(const SampleRow& first, Rows body, size_t width) {
   Contrast contrast;
   const size_t shift = width - first.cells.size();
+  std::set<std::string_view> whole;
   for (size_t at = 0; at < first.cells.size(); ++at) {
     size_t numbers = 0;
     size_t words = 0;
+    size_t fractions = 0;
+    bool quoted = false;
     for (const SampleRow& row : body) {
       if (row.cells.size() != width) continue;
       const std::string_view below = row.cells[at + shift].raw;
       const bool number = row.kinds[at + shift] == CellKind::kNumber;
       numbers += number ? 1 : 0;
       words += row.kinds[at + shift] == CellKind::kWord ? 1 : 0;
-      contrast.fractions = contrast.fractions || (number && below.find_first_of(".,") != SIZE_MAX);
+      fractions += number && below.find_first_of(".,") != SIZE_MAX ? 1 : 0;
+      quoted = quoted || row.cells[at + shift].quoted;
       contrast.recurs = contrast.recurs || (!number && below == first.cells[at].raw);
     }
     if (numbers <= words) continue;
     ++contrast.columns;
     contrast.words += first.kinds[at] == CellKind::kWord ? 1 : 0;
     if (first.kinds[at] != CellKind::kNumber) continue;
+    contrast.quoted += first.cells[at].quoted && !quoted ? 1 : 0;
+    if (fractions == numbers && first.cells[at].raw.find_first_of(".,") == SIZE_MAX)
+      whole.insert(first.cells[at].raw);
     contrast.counts =
         Trim(first.cells[at].raw) == std::to_string(contrast.numbers++) && contrast.counts;
   }
-  contrast.counts = contrast.counts && contrast.numbers >= (contrast.fractions ? 2U : 4U);
+  contrast.whole = whole.size();
+  contrast.counts = contrast.counts && contrast.numbers >= (whole.empty() ? 3U : 2U);
   return contrast;
 }
 
@@ -111,10 +127,11 @@ std::optional<bool> IsHeader(const SampleRow& first, Rows body, size_t width,
   const Contrast above = Compare(first, body, width);
   if (above.words > above.numbers || HasKnownNames(first, selection)) return true;
   if (above.columns == 0) return first.Count(CellKind::kNumber) == 0 && !above.recurs;
-  const bool corner = first.kinds[0] == CellKind::kEmpty && HasRowNames(body) &&
-                      (body[0].kinds[0] == CellKind::kWord || ValueOf(body[0].cells[0]) == 0);
+  const bool corner = first.kinds[0] == CellKind::kEmpty && HasRowNames(body);
+  const bool unlike = above.numbers > 0 && (above.quoted == above.numbers ||
+                                            (above.whole == above.numbers && above.whole >= 3));
   if (above.counts && (corner || above.words > 0)) return true;
-  if (above.counts || corner || above.words > 0) return std::nullopt;
+  if (above.counts || corner || unlike || above.words > 0) return std::nullopt;
   return false;
 }
 
@@ -128,10 +145,14 @@ Status NameColumns(const SampleRow& header, Rows body, const TableFormat& format
           layout.first_line, format.Key("decimal", "comma"),
           format.Key("skip_rows", std::to_string(layout.first_line)), format.Key("header", "true"));
     }
-    if (!HasRowNames(body)) {
-      return Invalid("line {}: the header has {} names, but the rows below have {} cells",
-                     layout.first_line, header.cells.size(), layout.width);
+    if (!HasRowNames(body) || !(format.header || HasPlainRowNames(body))) {
+      return Invalid("line {}: the header has {} names, but the rows below have {} cells{}",
+                     layout.first_line, header.cells.size(), layout.width,
+                     HasRowNames(body) ? fmt::format("; if they begin with row names, say `{}`",
+                                                     format.Key("header", "true"))
+                                       : "");
     }
+    layout.header_short = true;
     layout.names.emplace_back();
   }
   for (const Cell& cell : header.cells) layout.names.push_back(NameOf(cell));
@@ -161,7 +182,12 @@ StatusOr<TableLayout> ReadLayout(TextFile& file, const Selection& selection) {
   TableLayout layout{.delimiter = sample.delimiter, .width = sample.width};
   layout.added.resize(layout.width);
   Rows rows = sample.rows;
-  for (; !format.skip_rows && IsTitle(rows, layout.width); rows = rows.subspan(1)) ++layout.titles;
+  // Without a header, a row with all its cells is data, however many are empty.
+  const auto may_be_title = [&] {
+    return format.header != false || rows[0].cells.size() != layout.width;
+  };
+  for (; !format.skip_rows && may_be_title() && IsTitle(rows, layout.width); rows = rows.subspan(1))
+    ++layout.titles;
   const SampleRow& first = rows[0];
   const Rows body = rows.subspan(1);
   layout.first_line = first.record.line;

@@ -11,6 +11,7 @@ struct TableLayout {
   std::vector<std::string> names;  // of every column; empty without a header
   // The columns that a saving program has added: a first one of row names, and empty ones.
   bool indexed = false;
+  bool header_short = false;  // that first one has no header cell at all
   std::vector<bool> added;
   int64_t first_line = 0;  // of the header or the first row
   size_t titles = 0;       // rows above that

@@ -32,22 +32,33 @@ Status TableReader::Append(const std::string& path, InputFile input) {
   WEIR_TRY(Adopt(path, layout, columns));
   const int64_t before = sheet_.values.rows;
   marks_ = {};
+  swallowing_line_ = INT64_MAX;
+  const size_t hollow_before = sheet_.hollow.size();
   WEIR_TRY(ReadRows(file, layout, columns));
   if (sheet_.values.rows == before) return Invalid("it has a header and no rows");
   std::ranges::sort(sheet_.gaps);
+  if (const size_t count = sheet_.hollow.size() - hollow_before; count > 0)
+    Note(
+        fmt::format("skipped {} row{} of empty cells among the data", count, count > 1 ? "s" : ""));
+  if (swallowing_line_ != INT64_MAX)
+    Note(fmt::format("a cell in quotes on line {} goes on over what looks like more rows",
+                     swallowing_line_));
   if (selection_.known_inputs.empty()) selection_.known_inputs = sheet_.columns;
   if (selection_.known_labels.empty()) selection_.known_labels = sheet_.label_columns;
   return marks_.Verdict(layout.delimiter, format);
 }
 
+void TableReader::Note(const std::string& text) {
+  if (sheet_.notes.size() < kMostNotes) sheet_.notes.push_back(path_ + ": " + text);
+}
+
 Status TableReader::Adopt(const std::string& path, const TableLayout& layout,
                           const Columns& columns) {
   path_ = path;
-  const auto note = [&](const std::string& text) {
-    if (sheet_.notes.size() < kMostNotes) sheet_.notes.push_back(path + ": " + text);
-  };
-  if (layout.titles > 0) note(fmt::format("the table begins on line {}", layout.first_line));
-  if (!columns.unknown.empty()) note("the model has no use for " + SomeOf(columns.unknown));
+  if (layout.header_short)
+    Note("the header is one name short, so the first column is taken for row names");
+  if (layout.titles > 0) Note(fmt::format("the table begins on line {}", layout.first_line));
+  if (!columns.unknown.empty()) Note("the model has no use for " + SomeOf(columns.unknown));
   if (first_path_.empty()) {
     first_path_ = path;
     sheet_.values = {.type = ElementType::kF32, .width = columns.inputs};
@@ -60,7 +71,8 @@ Status TableReader::Adopt(const std::string& path, const TableLayout& layout,
     return Invalid("it has {} columns in use, but {} has {}", columns.inputs + columns.labels,
                    first_path_, sheet_.values.width + sheet_.label_width);
   }
-  if (selection_.keep_ids && columns.id_name.has_value() == sheet_.id_name.empty())
+  if (!selection_.id_column.empty() && selection_.keep_ids &&
+      columns.id_name.has_value() == sheet_.id_name.empty())
     return Invalid("only one of it and {} has the id column", first_path_);
   return OkStatus();
 }
@@ -85,6 +97,8 @@ Status TableReader::ReadRows(TextFile& file, const TableLayout& layout, const Co
         first = sheet_.values.rows;
         if (failure.ok()) fail(file.Next(layout.delimiter, chunk), first);
         if (!failure.ok() || chunk.records.empty()) return;
+        for (const size_t next : chunk.hollow)
+          sheet_.hollow.push_back(first + static_cast<int64_t>(next));
         sheet_.values.rows += std::ssize(chunk.records);
       }
       status = parser.Parse(chunk);
@@ -110,6 +124,7 @@ Status TableReader::Keep(ParsedRows& rows, int64_t first, int64_t count) {
                         {reinterpret_cast<const char*>(rows.values.data()), count * row_bytes}));
   const absl::MutexLock lock(&mutex_);
   marks_.Merge(rows.marks);
+  swallowing_line_ = std::min(swallowing_line_, rows.swallowing_line);
   std::vector<float> codes;
   for (size_t i = 0; i < rows.texts.size(); ++i) {
     const auto [entry, added] = codes_.try_emplace(rows.texts[i], codes_.size());

@@ -16,6 +16,7 @@ class TableReader {
   Status Append(const std::string& path, InputFile input);
 
  private:
+  void Note(const std::string& text);
   Status Adopt(const std::string& path, const TableLayout& layout, const Columns& columns);
   Status ReadRows(TextFile& file, const TableLayout& layout, const Columns& columns);
   Status Keep(ParsedRows& rows, int64_t first, int64_t count);
@@ -28,6 +29,7 @@ class TableReader {
 
   absl::Mutex mutex_;  // while rows are read, guards the sheet's lists and these
   MarkWitness marks_;
+  int64_t swallowing_line_ = INT64_MAX;
   std::unordered_map<std::string, size_t> codes_;
   std::vector<int64_t> text_rows_;  // the chunk in which each text's place was found
 };

@@ -5,7 +5,7 @@
 namespace weir {
 namespace {
 
-using std::string_view_literals::operator""sv;
+using namespace std::string_view_literals;
 
 constexpr size_t kChunkBytes = size_t{1} << 20;  // with its numbers, it stays in a core's cache
 constexpr size_t kTitleBytes = size_t{64} << 10;
@@ -119,17 +119,20 @@ Status TextFile::Next(char delimiter, Chunk& chunk) {
   std::string& text = chunk.text;
   text.assign(pending_);
   chunk.records.clear();
+  chunk.hollow.clear();
   while (true) {
     if (!ended_) {
       WEIR_TRY(ReadMore(text));
       if (ended_) text += line_end_;
     }
-    const size_t passed = SplitRecords(text, {delimiter, line_end_}, line_, chunk.records);
+    const size_t passed =
+        SplitRecords(text, {delimiter, line_end_}, line_, chunk.records, SIZE_MAX, &chunk.hollow);
     for (const Record& record : chunk.records) {
       if (record.text.size() > kMaxRowBytes) return TooLong(record.line, /*quoted=*/false);
     }
     if (!chunk.records.empty()) {
       pending_.assign(text, passed);
+      if (ended_) std::erase(chunk.hollow, chunk.records.size());  // those below the table
       return OkStatus();
     }
     text.erase(0, passed);

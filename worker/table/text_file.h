@@ -13,6 +13,7 @@ inline constexpr size_t kMaxRowBytes = size_t{64} << 20;
 struct Chunk {
   std::string text;
   std::vector<Record> records;  // within `text`
+  std::vector<size_t> hollow;   // as from SplitRecords
 };
 
 // A table's text, in chunks of whole records. It is UTF-8, except that a file of single bytes with
