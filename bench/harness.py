@@ -31,10 +31,10 @@ def script_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
 
-def report(command: str, job: Path, overrides: Mapping[str, object]) -> Any:
+def report(command: str, job: Path, overrides: Mapping[str, object], *options: str) -> Any:
     """Runs `weir COMMAND JOB --json` in a scratch folder, and returns what it reports."""
     with tempfile.TemporaryDirectory() as folder:
-        words = [WEIR, command, str(job.resolve()), "--json", *set_options(overrides)]
+        words = [WEIR, command, str(job.resolve()), "--json", *set_options(overrides), *options]
         done = subprocess.run(words, cwd=folder, capture_output=True, text=True, timeout=3600)
     if done.returncode != 0:
         raise RuntimeError(done.stderr)

@@ -1,37 +1,17 @@
+#include "cli/subject.h"
 #include "cli/support.h"
 #include "common/base/text.h"
 #include "common/device/block_store.h"
 #include "common/job/load.h"
 #include "common/job/plan.h"
 #include "common/model/extent.h"
-#include "common/model/model_file.h"
 #include "common/report/json.h"
 #include "common/rpc/security.h"
-#include "worker/data/sheet.h"
 #include "worker/table/columns.h"
 #include "worker/train/trainer.h"
 
 namespace weir {
 namespace {
-
-std::string TypeOf(const Layer& layer) {
-  const std::string activation(NameOf(layer.activation));
-  const std::string then = layer.activation == Activation::kNone ? "" : ", " + activation;
-  switch (layer.kind) {
-    case LayerKind::kDense:
-      return "dense" + then;
-    case LayerKind::kConv1d:
-      return fmt::format("conv1d {} x {}{}{}", layer.units, layer.window,
-                         layer.stride > 1 ? fmt::format(", stride {}", layer.stride) : "", then);
-    case LayerKind::kMaxPool1d:
-      return fmt::format("max_pool1d {}", layer.window);
-    case LayerKind::kDropout:
-      return fmt::format("dropout {}", layer.rate);
-    case LayerKind::kActivation:
-      break;
-  }
-  return activation;
-}
 
 Json DescribeLayers(const ModelSpec& model, int64_t inputs) {
   const std::vector<Extent> extents = Extents(model, inputs);
@@ -39,7 +19,7 @@ Json DescribeLayers(const ModelSpec& model, int64_t inputs) {
   for (size_t i = 0; i < model.layers.size(); ++i) {
     const Layer& layer = model.layers[i];
     const TensorInfo weight{.shape = WeightShape(layer, extents[i])};
-    layers.push_back({{"type", TypeOf(layer)},
+    layers.push_back({{"type", LayerName(layer)},
                       {"outputs", extents[i + 1].size()},
                       {"channels", extents[i + 1].channels},
                       {"parameters", layer.has_weights() ? weight.elements() + layer.units : 0}});
@@ -82,10 +62,6 @@ Json DescribeModelSizes(const Job& job, const Manifest& manifest, int64_t inputs
   return report;
 }
 
-size_t DataBytes(const std::optional<Dataset>& data) {
-  return !data ? 0 : data->inputs.bytes() + (data->labels ? data->labels->bytes() : 0);
-}
-
 StatusOr<Json> DescribeWithData(const Job& job) {
   WEIR_ASSIGN(const JobData data, LoadJobData(job));
   const Manifest& manifest = data.manifest;
@@ -96,8 +72,7 @@ StatusOr<Json> DescribeWithData(const Job& job) {
   report["test_samples"] = manifest.test_samples;
   report["classes"] = data.schema.classes;
   report["steps"] = plan.total_steps();
-  report["worker_data_bytes"] = DataBytes(data.train) + DataBytes(data.test) +
-                                (job.data.validation ? DataBytes(data.validation) : 0);
+  report["worker_data_bytes"] = DataBytes(job, data);
   report["data_cached"] = data.train.inputs.mapped;
   for (const std::string& note : data.notes) report["notes"].push_back(note);
   if (job.training.schedule.warmup_steps >= plan.total_steps())
@@ -105,11 +80,8 @@ StatusOr<Json> DescribeWithData(const Job& job) {
   return report;
 }
 
-StatusOr<Json> DescribeWithoutData(const Job& job) {
-  WEIR_TRY(CheckExtents(job.model, job.inputs));
-  Manifest manifest = DescribeModel(job.model, {job.inputs});
-  manifest.samples = 1;
-  WEIR_TRY(Validate(manifest));
+StatusOr<Json> DescribeModelAlone(const Job& job) {
+  WEIR_ASSIGN(const Manifest manifest, DescribeWithoutData(job));
   Json report = DescribeModelSizes(job, manifest, job.inputs);
   if (!job.data.train.inputs.empty())
     report["notes"].push_back(job.data.train.inputs + " is not there, so no data was checked");
@@ -202,8 +174,7 @@ Status CheckCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
   WEIR_TRY(CheckSecurity(job));
   if (job.scripted) return Print(DescribeScripted(job, arguments.json));
-  const bool has_data = job.inputs == 0 || NamesAFile(job.data.train.inputs);
-  WEIR_ASSIGN(const Json report, has_data ? DescribeWithData(job) : DescribeWithoutData(job));
+  WEIR_ASSIGN(const Json report, HasData(job) ? DescribeWithData(job) : DescribeModelAlone(job));
   return Print(arguments.json ? Dump(report) : ToText(job, report));
 }
 

@@ -68,6 +68,21 @@ Children::News Children::Poll(double seconds) {
   return news;
 }
 
+double Children::CpuSeconds(size_t id) const {
+  clockid_t clock = 0;
+  timespec used{};
+  if (clock_getcpuclockid(children_.at(id).pid, &clock) == 0) clock_gettime(clock, &used);
+  return static_cast<double>(used.tv_sec) + 1e-9 * static_cast<double>(used.tv_nsec);
+}
+
+double Children::PeakBytes(size_t id) const {
+  const std::string status =
+      ReadFile(fmt::format("/proc/{}/status", children_.at(id).pid), 1 << 16).value_or("");
+  constexpr std::string_view kKey = "VmHWM:";
+  const size_t at = status.find(kKey);
+  return at == std::string::npos ? 0 : 1024 * std::strtod(&status[at + kKey.size()], nullptr);
+}
+
 bool Children::ReadLog(Child& child, std::vector<std::string>& lines) {
   std::array<char, 4096> piece{};
   const ssize_t got = read(child.errors.get(), piece.data(), piece.size());

@@ -39,6 +39,9 @@ class Children {
   void Signal(int signal);
   bool Frozen(size_t id) const;
   void Kill(size_t id);
+  // So far, of a running child without its own children.
+  double CpuSeconds(size_t id) const;
+  double PeakBytes(size_t id) const;
   bool running(size_t id) const { return children_.contains(id); }
   bool empty() const { return children_.empty(); }
 

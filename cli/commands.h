@@ -9,6 +9,42 @@
 
 namespace weir {
 
+// Of analyze, profile and plan. docs/planning.md describes them.
+struct PlannerArguments {
+  std::string description;
+  std::optional<double> parameters;
+  std::string gpu;
+  std::optional<double> tflops;
+  std::optional<double> gb_per_second;
+  std::optional<double> memory_gb;
+  std::vector<std::string> runs;
+  std::optional<double> target_error;
+
+  double seconds = 3;
+
+  std::string profile;
+  std::string catalog;
+  std::string deadline;
+  std::optional<double> budget;
+  std::optional<double> steps;
+  std::optional<double> target_loss;
+  std::vector<std::string> histories;
+  std::string loss;
+  std::vector<std::string> modes = {"sync", "ssp", "async"};
+  int max_workers = 1024;
+  double max_ratio = 1000;
+  bool no_spot = false;
+  double link_mbit = 1000;
+  double round_trip_ms = 1;
+  int zones = 1;
+  double usd_per_gb = 0.01;
+  double interruptions_per_hour = 0.05;
+  double start_seconds = 120;
+  std::optional<double> server_link_mbit;
+  std::vector<double> worker_seconds;
+  std::string write_job;
+};
+
 struct Arguments {
   std::string job;
   std::string snapshot;  // a file with the job's text as it was when `weir run` began
@@ -40,6 +76,8 @@ struct Arguments {
   std::string decimal;
   std::string missing;
   std::string cache;
+
+  PlannerArguments planner;
 };
 
 Status RunCommand(const Arguments& arguments);
@@ -51,6 +89,9 @@ Status StopCommand(const Arguments& arguments);
 Status ExportCommand(const Arguments& arguments);
 Status EvalCommand(const Arguments& arguments);
 Status PredictCommand(const Arguments& arguments);
+Status AnalyzeCommand(const Arguments& arguments);
+Status ProfileCommand(const Arguments& arguments);
+Status PlanCommand(const Arguments& arguments);
 Status SelfTestCommand(const Arguments& arguments);
 
 }  // namespace weir

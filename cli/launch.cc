@@ -14,6 +14,11 @@ std::string Absolute(const std::string& path) {
   return path.empty() ? path : std::filesystem::absolute(path).string();
 }
 
+// An option with an empty value would take the next word for it.
+void AddOption(Program& program, const std::string& flag, const std::string& value) {
+  if (!value.empty()) program.words.push_back(flag + "=" + value);
+}
+
 Program ScriptProgram(const Arguments& arguments, int rank, int count) {
   const Json options = {{"overrides", arguments.overrides},
                         {"snapshot", arguments.snapshot},
@@ -54,11 +59,11 @@ Status CheckCommandLine(const Job& job, const Arguments& arguments) {
 int CoresEach(int processes) { return std::max(UsableCores() / processes, 1); }
 
 Program DaemonProgram(const Arguments& arguments, const char* command) {
-  Program program{{command, arguments.job, "--log-level=" + arguments.log_level,
-                   "--snapshot=" + arguments.snapshot}};
+  Program program{{command, arguments.job, "--log-level=" + arguments.log_level}};
+  AddOption(program, "--snapshot", arguments.snapshot);
   for (const std::string& assignment : arguments.overrides)
     program.words.push_back("--set=" + assignment);
-  if (!arguments.trace.empty()) program.words.push_back("--trace=" + arguments.trace);
+  AddOption(program, "--trace", arguments.trace);
   return program;
 }
 
@@ -72,8 +77,9 @@ Program WorkerProgram(const Job& job, const Arguments& arguments, int rank, int 
   program.words.insert(
       program.words.end(),
       {"--device=" + arguments.device + index, "--metrics-host=" + arguments.metrics_host,
-       fmt::format("--metrics-port={}", arguments.metrics_port), "--name=" + arguments.name});
-  if (!arguments.state_dir.empty()) program.words.push_back("--state-dir=" + arguments.state_dir);
+       fmt::format("--metrics-port={}", arguments.metrics_port)});
+  AddOption(program, "--name", arguments.name);
+  AddOption(program, "--state-dir", arguments.state_dir);
   return program;
 }
 

@@ -65,6 +65,10 @@ class CommandLine {
     AddJson(eval);
     AddModelCommand("predict", "Write a model's predictions as CSV", PredictCommand);
 
+    AddAnalyze();
+    AddProfile();
+    AddPlan();
+
     CLI::App& selftest = Add("selftest", "Check and time this machine's device", SelfTestCommand);
     AddDevice(selftest);
     AddJson(selftest);
@@ -76,8 +80,9 @@ class CommandLine {
     if (count > 1 && words[1][0] != '-' && !commands_.contains(words[1])) {
       return Invalid("unknown command '{}'{}", words[1], Suggest(words[1], names));
     }
-    if (count > 1 &&
-        (std::string_view(words[1]) == "run" || std::string_view(words[1]) == "worker")) {
+    const bool takes_script =
+        count > 1 && std::ranges::count(NameList("run", "worker", "profile"), words[1]) > 0;
+    if (takes_script) {
       char** dashes = std::find(words, words + count, std::string_view("--"));
       arguments_.command.assign(std::min(dashes + 1, words + count), words + count);
       count = static_cast<int>(dashes - words);
@@ -92,8 +97,7 @@ class CommandLine {
     }
     if (app_.get_subcommands().empty())
       return Invalid("no command given{} (see --help)", Suggest("", names));
-    if (const CLI::Option* job = app_.get_subcommands().front()->get_option_no_throw("JOB");
-        job != nullptr && job->empty()) {
+    if (takes_script && arguments_.job.empty()) {
       if (arguments_.command.size() != 1) return Invalid("JOB is required (see --help)");
       arguments_.job = std::exchange(arguments_.command, {})[0];  // a name that looks like a flag
     }
@@ -151,6 +155,98 @@ class CommandLine {
     app.add_option(flag, columns, purpose + "; names or indices, with commas between")
         ->delimiter(',')
         ->allow_extra_args(false);
+  }
+
+  // CLI11's own Range lets a NaN through.
+  template <typename T>
+  static CLI::Option* AddNumber(CLI::App& app, const char* flag, T& value, double least,
+                                double most, const char* purpose) {
+    const auto check = [=](const std::string& text) {
+      const double number = std::strtod(text.c_str(), nullptr);
+      return number >= least && number <= most
+                 ? ""
+                 : fmt::format("expected a number from {:g} to {:g}, found '{}'", least, most,
+                               text);
+    };
+    CLI::Option* option = app.add_option(flag, value, purpose)->check(check);
+    return std::is_arithmetic_v<T> ? option->capture_default_str() : option;
+  }
+
+  void AddAnalyze() {
+    CLI::App& app = AddJobCommand(
+        "analyze", "Count a step's FLOPs, bytes and memory, without training", AnalyzeCommand);
+    PlannerArguments& options = arguments_.planner;
+    app.get_option("JOB")->required(false);
+    app.add_option("--description", options.description,
+                   "A script's model, from weir.torch.describe");
+    AddNumber(app, "--parameters", options.parameters, 1, 1e15,
+              "Only a number of weights, to size servers and traffic");
+    app.add_option("--device", options.gpu, "A GPU's name, such as t4, l4 or a100-80gb");
+    AddNumber(app, "--tflops", options.tflops, 1e-6, 1e9, "A device's peak TFLOP/s");
+    AddNumber(app, "--gb-per-second", options.gb_per_second, 1e-6, 1e9, "Its memory's bandwidth");
+    AddNumber(app, "--memory-gb", options.memory_gb, 1e-6, 1e9, "Its memory");
+    app.add_option("--runs", options.runs,
+                   "Outputs of runs on different amounts of data, or a table of them");
+    AddNumber(app, "--target-error", options.target_error, 1e-12, 1e12,
+              "The error to project those to, such as 0.05");
+    AddJson(app);
+  }
+
+  void AddProfile() {
+    CLI::App& app = AddJobCommand("profile", "Measure what a step, a push and a publish cost here",
+                                  ProfileCommand);
+    app.add_option("-o,--output", arguments_.output,
+                   "The default is profile.json in the job's output");
+    AddNumber(app, "--seconds", arguments_.planner.seconds, 0.1, 3600,
+              "Of training, for each setting");
+    AddDevice(app);
+    AddScript(app);
+    AddJson(app);
+  }
+
+  void AddPlan() {
+    CLI::App& app = AddJobCommand(
+        "plan", "Find the cheapest machines and settings that meet a goal", PlanCommand);
+    PlannerArguments& options = arguments_.planner;
+    app.add_option("--catalog", options.catalog,
+                   "A table of machines and prices; without one, the job is timed as written");
+    app.add_option("--deadline", options.deadline, "Such as 2h");
+    AddNumber(app, "--budget", options.budget, 0, 1e12,
+              "In USD; alone, it asks for the quickest plan");
+    AddNumber(app, "--target-loss", options.target_loss, 1e-12, 1e12,
+              "Train until this loss, as short runs predict");
+    app.add_option("--history", options.histories, "Those runs' outputs; the default is the job's");
+    app.add_option("--loss", options.loss, "Which loss is meant")
+        ->check(CLI::IsMember({"train", "validation", "test"}));
+    AddNumber(app, "--steps", options.steps, 1, 1e9,
+              "Or train this many steps of the job's whole batch");
+    app.add_option("--profile", options.profile,
+                   "From `weir profile`; the default is in the job's output");
+    app.add_option("--description", options.description, "A script's model, to price other GPUs");
+    app.add_option("--write-job", options.write_job, "A file for the job as planned");
+    app.add_option("--modes", options.modes, "To choose from")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->capture_default_str();
+    AddNumber(app, "--max-workers", options.max_workers, 1, 1024, "The most workers");
+    AddNumber(app, "--max-ratio", options.max_ratio, 1, 1e5, "The most compression; 1 is none");
+    app.add_flag("--no-spot", options.no_spot, "Only machines on demand");
+    AddNumber(app, "--link-mbit", options.link_mbit, 1e-3, 1e9,
+              "Of each machine, where the catalog is silent");
+    AddNumber(app, "--round-trip-ms", options.round_trip_ms, 0, 1e5, "Between machines");
+    AddNumber(app, "--zones", options.zones, 1, 1000, "Over which the machines are spread");
+    AddNumber(app, "--usd-per-gb", options.usd_per_gb, 0, 1000, "Of traffic between zones");
+    AddNumber(app, "--interruptions-per-hour", options.interruptions_per_hour, 0, 100,
+              "Of one spot machine");
+    AddNumber(app, "--start-seconds", options.start_seconds, 0, 1e6,
+              "From renting a machine to its first step");
+    AddNumber(app, "--server-link-mbit", options.server_link_mbit, 1e-3, 1e9,
+              "Without a catalog: of the shards, if theirs differ");
+    AddNumber(app, "--worker-seconds", options.worker_seconds, 1e-9, 1e6,
+              "Without a catalog: each worker's computing a step; the last repeats")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    AddJson(app);
   }
 
   // What follows -- is split off before CLI11 sees it.

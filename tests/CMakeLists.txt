@@ -13,9 +13,9 @@ add_executable(weir_tests
   sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc support/memory_disk.cc support/test_device.cc
   blocks_test.cc chaos_test.cc checkpoint_test.cc codec_test.cc data_test.cc
   early_stopping_test.cc energy_test.cc governor_test.cc instruction_sets_test.cc job_test.cc
-  membership_test.cc number_test.cc products_test.cc protocol_test.cc
-  script_test.cc training_test.cc)
-target_link_libraries(weir_tests PRIVATE weir_device_suite)
+  membership_test.cc number_test.cc planner_test.cc products_test.cc protocol_test.cc
+  script_test.cc search_test.cc training_test.cc)
+target_link_libraries(weir_tests PRIVATE weir_device_suite weir_planner)
 
 # Stands in for the driver's library, under its name.
 add_library(fake_nvml MODULE support/fake_nvml.cc)
@@ -26,7 +26,7 @@ add_dependencies(weir_tests fake_nvml)
 set_source_files_properties(energy_test.cc PROPERTIES
   COMPILE_DEFINITIONS FAKE_NVML="${CMAKE_CURRENT_BINARY_DIR}/fake_nvml/libnvidia-ml.so.1")
 
-foreach(tag blocks chaos checkpoint codec data device early_stopping energy governor instruction_sets job membership products protocol script training)
+foreach(tag blocks chaos checkpoint codec data device early_stopping energy governor instruction_sets job membership planner products protocol script search training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
   set_tests_properties(${tag} PROPERTIES TIMEOUT 600)
 endforeach()

@@ -210,3 +210,11 @@ class TestSeparateHosts:
         assert daemon.log.count("\n") == 1
         assert "is not on loopback" in daemon.log
         assert "security: {mode: none}" in daemon.log
+
+
+def test_one_command_runs_several_built_in_workers(project):
+    cluster = project.cluster({"training.epochs": 1}, start=False)
+    for shard in cluster.shards:
+        cluster.start(shard)
+    cluster.start("worker pair", "--processes=2")
+    assert sorted(worker["name"] for worker in cluster.finish()["workers"]) == ["pair-0", "pair-1"]

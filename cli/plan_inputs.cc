@@ -1,0 +1,166 @@
+#include "cli/plan_inputs.h"
+
+#include <filesystem>
+
+#include "cli/profiler.h"
+#include "cli/subject.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/blocks/layout.h"
+#include "common/job/load.h"
+#include "planner/loss_model.h"
+
+namespace weir {
+namespace {
+
+bool Fits(const Profile& profile, const Job& job, int64_t parameters) {
+  return profile.model == ModelKey(job) && (job.scripted || profile.parameters == parameters);
+}
+
+StatusOr<Profile> FindProfile(const Job& job, const Arguments& arguments, int64_t parameters) {
+  const bool named = !arguments.planner.profile.empty();
+  const std::string path = named ? arguments.planner.profile : UsualProfilePath(job);
+  std::error_code unused;
+  if (named || std::filesystem::exists(path, unused)) {
+    WEIR_ASSIGN(Profile profile, ReadProfile(path));
+    if (Fits(profile, job, parameters) &&
+        (named || job.scripted || profile.CostOf(job.compression).ok()))
+      return profile;
+    if (named) return Invalid("{} is the profile of another model or optimizer", path);
+  }
+  if (job.scripted)
+    return Invalid("there is no profile at {}; run `weir profile {} -- python train.py` first",
+                   path, arguments.job);
+  LogInfo("{} has no profile of this job, so one is measured on this machine", path);
+  return MakeProfile(job, arguments, path);
+}
+
+StatusOr<std::optional<Length>> FindLength(const PlannerArguments& options, PlanInputs& inputs) {
+  const Job& job = inputs.job;
+  const double batch =
+      static_cast<double>(job.scripted ? std::max<int64_t>(inputs.problem.profile.batch_size, 1)
+                                       : job.training.batch_size);
+  const double whole = batch * job.cluster.workers;
+  if (options.steps && options.target_loss)
+    return Invalid("give either --steps or --target-loss, not both");
+  if (options.steps) return Length{*options.steps, whole};
+  if (!options.target_loss) {
+    if (!options.histories.empty())
+      return Invalid("--history serves --target-loss, which is missing");
+    return std::nullopt;
+  }
+  if (job.scripted)
+    return Invalid("--target-loss: a script does not tell Weir its loss; give --steps");
+  WEIR_ASSIGN(
+      const LossCurves curves,
+      ReadLossCurves(options.histories.empty() ? std::vector{job.output} : options.histories,
+                     options.loss));
+  WEIR_ASSIGN(const LossModel model, FitLossModel(curves.curves));
+  WEIR_ASSIGN(const double steps, model.StepsTo(*options.target_loss));
+  Provenance& provenance = inputs.provenance;
+  if (job.training.schedule.type != ScheduleType::kConstant)
+    LogWarning("--target-loss is for a constant rate, and the job's schedule is {}",
+               NameOf(job.training.schedule.type));
+  inputs.problem.staleness_cost = model.staleness_cost;
+  provenance.measured.push_back(fmt::format("{} loss = {}, from {} points up to step {}",
+                                            curves.kind, model.ToString(), model.points,
+                                            HumanCount(model.last_step)));
+  (model.staleness_measured ? provenance.measured : provenance.assumed)
+      .push_back(fmt::format("outside sync, {:.2g} x (sqrt(workers) - 1) more steps",
+                             model.staleness_cost));
+  provenance.assumed.emplace_back(
+      "a constant rate; neither the ratio nor a larger batch changes the steps to the loss");
+  if (steps > model.last_step)
+    provenance.extrapolated.push_back(
+        fmt::format("the loss, to {:.2g} times the steps that were seen", steps / model.last_step));
+  return Length{steps, curves.samples_a_step};
+}
+
+StatusOr<std::vector<ConsistencySpec>> ChooseModes(const Job& job,
+                                                   const std::vector<std::string>& names) {
+  std::vector<ConsistencySpec> modes;
+  for (const std::string& name : names) {
+    const std::optional<Mode> mode = FromName<Mode>(name);
+    if (!mode) return Invalid("--modes: unknown mode '{}'{}", name, Suggest(name, Names(Mode{})));
+    constexpr int64_t kUsualStaleness = 3;
+    modes.push_back(mode == job.consistency.mode
+                        ? job.consistency
+                        : ConsistencySpec{*mode, mode == Mode::kSsp ? kUsualStaleness : 0});
+  }
+  return modes;
+}
+
+// From the least compression to the most, which wins only if it is better.
+Status AddSchemes(const Subject& subject, double most_ratio, PlanInputs& inputs) {
+  Problem& problem = inputs.problem;
+  WEIR_ASSIGN(inputs.own_scheme,
+              MakeScheme(inputs.job, inputs.job.compression, subject, problem.profile));
+  std::vector<CompressionSpec> settings = {{.type = CompressionType::kNone}};
+  for (const double ratio : {100, 300, 1000, 3000}) {
+    if (ratio < most_ratio) settings.push_back({.ratio = ratio});
+  }
+  if (most_ratio > 1) settings.push_back({.ratio = most_ratio});
+  for (const CompressionSpec& compression : settings) {
+    StatusOr<Scheme> scheme = MakeScheme(inputs.job, compression, subject, problem.profile);
+    if (scheme.ok()) problem.schemes.push_back(*std::move(scheme));
+  }
+  if (problem.schemes.empty()) problem.schemes.push_back(inputs.own_scheme);
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<PlanInputs> GatherPlanInputs(const Arguments& arguments) {
+  const PlannerArguments& options = arguments.planner;
+  PlanInputs inputs;
+  WEIR_ASSIGN(inputs.job, LoadJob(arguments.job, arguments.overrides));
+  const Job& job = inputs.job;
+  Problem& problem = inputs.problem;
+  WEIR_ASSIGN(problem.modes, ChooseModes(job, options.modes));
+  Subject subject;
+  if (!job.scripted) {
+    WEIR_ASSIGN(subject, LoadSubject(job, options));
+  }
+  WEIR_ASSIGN(problem.profile, FindProfile(job, arguments, subject.manifest.parameters()));
+  const Profile& profile = problem.profile;
+  if (job.scripted) {
+    WEIR_ASSIGN(subject, LoadSubject(job, options, profile.parameters));
+  }
+  inputs.provenance.measured.push_back(
+      fmt::format("a step, a push and a publish, on {} of {}", profile.device, profile.host));
+  WEIR_ASSIGN(const std::optional<Length> length, FindLength(options, inputs));
+
+  std::vector<std::string> for_one = arguments.overrides;
+  for_one.insert(for_one.end(), {"cluster.workers=1", "cluster.min_workers=1"});
+  WEIR_ASSIGN(const Job base, LoadJob(arguments.job, for_one));
+  WEIR_ASSIGN(problem.work, DivideWork(job, base, subject, profile, length,
+                                       std::max(options.max_workers, job.cluster.workers)));
+  WEIR_TRY(AddSchemes(subject, options.max_ratio, inputs));
+  const int64_t blocks = std::ssize(CutIntoBlocks(subject.manifest, 1));
+  for (const int shards : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64}) {
+    if (shards <= blocks) problem.shard_counts.push_back(shards);
+  }
+  problem.market = {BytesPerSecond(options.link_mbit),
+                    1e-3 * options.round_trip_ms,
+                    options.zones,
+                    options.usd_per_gb,
+                    options.interruptions_per_hour,
+                    options.start_seconds,
+                    !options.no_spot};
+  problem.workload = subject.workload;
+  if (job.scripted && problem.workload && profile.batch_size == 0) {
+    for (Work& work : problem.work) work.batch *= static_cast<double>(problem.workload->batch_size);
+  }
+  problem.data_bytes = subject.data_bytes;
+  problem.evaluation_samples =
+      static_cast<double>(subject.manifest.test_samples + subject.manifest.validation_samples);
+  problem.evaluation_rows = subject.evaluation_rows;
+  problem.worker_timeout_seconds = job.cluster.worker_timeout_seconds;
+  if (job.compression.automatic)
+    inputs.provenance.assumed.emplace_back("`ratio: auto` stays at 1000 in the job as written");
+  if (job.training.early_stopping && !length)
+    inputs.provenance.assumed.emplace_back("the job does not stop early");
+  return inputs;
+}
+
+}  // namespace weir

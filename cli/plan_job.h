@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cli/plan_inputs.h"
+#include "planner/pricing.h"
+
+namespace weir {
+
+// Writes the job as the quote has it to --write-job, without its comments.
+Status WritePlannedJob(const Arguments& arguments, const PlanInputs& inputs, const Quote& quote);
+
+}  // namespace weir

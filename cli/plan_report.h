@@ -1,0 +1,23 @@
+#pragma once
+
+#include "cli/plan_inputs.h"
+#include "common/report/json.h"
+#include "planner/pricing.h"
+
+namespace weir {
+
+Json Describe(const Problem& problem, const Quote& quote);
+
+// Of quotes as Describe gives them, each with the label of its row.
+std::string QuoteTable(const std::vector<std::pair<std::string, Json>>& quotes);
+
+// "$1.23", with more digits for less than a dime.
+std::string Dollars(double usd);
+
+// Adds what this choice rests on.
+void NoteSources(const Problem& problem, const Quote& quote, Provenance& provenance);
+
+Json Describe(const Provenance& provenance);
+std::string ProvenanceText(const Provenance& provenance);
+
+}  // namespace weir

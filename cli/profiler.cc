@@ -1,0 +1,199 @@
+#include "cli/profiler.h"
+
+#include <filesystem>
+
+#include "cli/children.h"
+#include "cli/launch.h"
+#include "cli/support.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/base/time.h"
+#include "common/job/load.h"
+#include "common/protocol/ending.h"
+#include "common/report/json.h"
+#include "worker/data/job_data.h"
+
+namespace weir {
+namespace {
+
+constexpr size_t kShard = 0;
+constexpr size_t kWorker = 1;
+constexpr int64_t kWarmSteps = 3;
+constexpr int64_t kLeastSteps = 3;
+constexpr double kPollSeconds = 0.2;
+
+struct Reading {
+  JobStatus status;
+  double time = 0;
+  double shard_cpu_seconds = 0;
+  double worker_peak_bytes = 0;
+
+  const WorkerStatus& worker() const { return status.workers[0]; }
+};
+
+// Two readings of a steady stretch.
+struct Stretch {
+  Reading first;
+  Reading last;
+
+  // The worker's figures and the shard's each go with their own count of steps.
+  template <typename T>
+  double OfWorker(T WorkerStatus::*member) const {
+    return static_cast<double>(last.worker().*member - first.worker().*member) /
+           static_cast<double>(last.worker().steps - first.worker().steps);
+  }
+  double OfShard(const std::function<double(const Reading&)>& read) const {
+    return (read(last) - read(first)) /
+           static_cast<double>(std::max<int64_t>(last.status.steps - first.status.steps, 1));
+  }
+
+  double compute_seconds() const {
+    return OfWorker(&WorkerStatus::compute_seconds) + OfWorker(&WorkerStatus::data_seconds);
+  }
+
+  ExchangeCost Cost(const CompressionSpec& compression) const {
+    ExchangeCost cost{
+        compression,
+        OfWorker(&WorkerStatus::bytes_pushed),
+        OfWorker(&WorkerStatus::bytes_pulled),
+        OfWorker(&WorkerStatus::encode_seconds),
+        OfShard([](const Reading& each) { return each.status.fold_seconds.value_or(0); }),
+        OfShard([](const Reading& each) { return each.status.publish_seconds.value_or(0); })};
+    const double known = cost.fold_seconds + cost.publish_seconds;
+    cost.message_seconds = std::max(OfShard(&Reading::shard_cpu_seconds) - known, 0.0);
+    cost.transit_seconds = std::max(OfWorker(&WorkerStatus::wait_seconds) - known, 0.0);
+    return cost;
+  }
+};
+
+struct Scratch {
+  std::string path = std::filesystem::temp_directory_path() / "weir-profile-XXXXXX";
+  bool made = mkdtemp(path.data()) != nullptr;
+
+  ~Scratch() {
+    std::error_code unused;
+    if (made) std::filesystem::remove_all(path, unused);
+  }
+};
+
+// The daemons have deadlines of their own, so a job that stands still ends them, and this.
+StatusOr<Stretch> Watch(Children& children, Control& control, double seconds) {
+  std::optional<Stretch> stretch;
+  const auto steps = [&] {
+    return stretch ? stretch->last.worker().steps - stretch->first.worker().steps : 0;
+  };
+  for (double next = 0;
+       steps() < kLeastSteps || stretch.value().last.time < stretch.value().first.time + seconds;) {
+    if (LeaveRequested()) return ToldToLeave();
+    const Children::News news = children.Poll(kPollSeconds);
+    for (const std::string& line : news.lines) LogInfo("{}", line);
+    for (const Children::Exit& exit : news.exits) WEIR_TRY(exit.outcome);
+    if (!news.exits.empty()) {
+      if (steps() >= kLeastSteps) break;
+      return Invalid("the script has ended too soon to be measured; let it train for some seconds");
+    }
+    if (Now() < next) continue;
+    next = Now() + kPollSeconds / 2;
+    const StatusOr<JobStatus> status = control.GetStatus(/*seconds=*/2);
+    if (!status.ok() || status->workers.empty() || status->workers[0].steps < kWarmSteps ||
+        status->workers[0].state != "training")
+      continue;
+    const Reading reading{*status, Now(), children.CpuSeconds(kShard), children.PeakBytes(kWorker)};
+    stretch = {stretch ? stretch->first : reading, reading};
+  }
+  return stretch.value();
+}
+
+StatusOr<Stretch> Measure(Arguments arguments, const Job& written,
+                          const CompressionSpec& compression, int64_t batch) {
+  const Scratch scratch;
+  if (!scratch.made) return Failed("cannot make a scratch folder: {}", SystemError());
+  WEIR_ASSIGN(const ReservedPort port, ReservePort({"127.0.0.1", 0}));
+  std::vector<std::string> keys = CompressionKeys(compression);
+  keys.insert(keys.end(), {"cluster.workers=1", "cluster.min_workers=1", "consistency={mode: sync}",
+                           "checkpoint.every=1000h", "security=null",
+                           "cluster.servers=" + Json::array({port.address.ToString()}).dump(),
+                           "output=" + Json(scratch.path).dump()});
+  if (!written.scripted) {
+    keys.insert(keys.end(),
+                {"training.epochs=null", "training.steps=1000000000",
+                 "training.eval_every=1000000000", "training.early_stopping=null",
+                 "training.scaling=null", fmt::format("training.batch_size={}", batch)});
+    // Steps too small to diverge with a batch that the rate was not chosen for.
+    if (const int64_t whole = written.training.batch_size * written.cluster.workers;
+        batch < whole && !written.training.optimizer.keeps_squares())
+      keys.push_back(fmt::format("training.optimizer.lr={}", written.training.optimizer.lr *
+                                                                 static_cast<double>(batch) /
+                                                                 static_cast<double>(4 * whole)));
+  }
+  arguments.overrides.insert(arguments.overrides.end(), keys.begin(), keys.end());
+  arguments.log_level = "error";
+  arguments.json = true;  // a script's output goes to the log
+  arguments.name = "profile";
+  WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
+  Program shard = DaemonProgram(arguments, "server");
+  shard.words.emplace_back("--threads=1");
+  Children children;
+  WEIR_TRY(children.Start(kShard, "the shard", shard));
+  WEIR_TRY(children.Start(kWorker, "the worker", WorkerProgram(job, arguments, 0, 1)));
+  WEIR_ASSIGN(const std::unique_ptr<Control> control, Control::Open(job, port.address));
+  return Watch(children, *control, arguments.planner.seconds);
+}
+
+// The job's own comes first.
+std::vector<CompressionSpec> SettingsToMeasure(const Job& job) {
+  std::vector<CompressionSpec> settings = {job.compression};
+  for (const CompressionSpec& usual :
+       {CompressionSpec{.ratio = 1000}, {.ratio = 100}, {.type = CompressionType::kNone}}) {
+    if (CompressionName(usual) != CompressionName(job.compression)) settings.push_back(usual);
+  }
+  return settings;
+}
+
+}  // namespace
+
+StatusOr<Profile> MakeProfile(const Job& job, const Arguments& arguments, const std::string& path) {
+  CatchLeaveSignals();
+  WEIR_TRY(CheckCommandLine(job, arguments));
+  if (!job.scripted) WEIR_TRY(LoadJobData(job).status());
+  std::error_code unused;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), unused);
+  WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(path));
+  Profile profile{.model = ModelKey(job),
+                  .host = HostName(),
+                  .threads = job.training.threads > 0 ? job.training.threads : UsableCores()};
+  const std::vector<CompressionSpec> settings = SettingsToMeasure(job);
+  double compute_seconds = 0;
+  for (const CompressionSpec& compression : settings) {
+    LogInfo("measuring with compression {}", CompressionName(compression));
+    WEIR_ASSIGN(const Stretch stretch,
+                Measure(arguments, job, compression, job.training.batch_size));
+    profile.exchanges.push_back(stretch.Cost(compression));
+    compute_seconds += stretch.compute_seconds() / static_cast<double>(settings.size());
+    if (profile.exchanges.size() > 1) continue;
+    profile.device = stretch.last.worker().device;
+    profile.parameters = stretch.last.status.parameters;
+    profile.worker_peak_bytes = stretch.last.worker_peak_bytes;
+    profile.batch_size = job.scripted ? std::llround(stretch.OfWorker(&WorkerStatus::samples))
+                                      : job.training.batch_size;
+    profile.total_samples = job.scripted ? stretch.last.status.total_samples : 0;
+  }
+  profile.compute_seconds = {compute_seconds};
+  if (const int64_t batch = profile.batch_size; !job.scripted) {
+    const int64_t other = batch >= 4 ? batch / 4 : 4 * batch;
+    LogInfo("measuring with a batch of {}", other);
+    WEIR_ASSIGN(const Stretch stretch, Measure(arguments, job, settings[0], other));
+    const double most = compute_seconds / static_cast<double>(batch);
+    const double slope = std::clamp(
+        (compute_seconds - stretch.compute_seconds()) / static_cast<double>(batch - other), 0.0,
+        most);
+    profile.compute_seconds = {std::max(compute_seconds - slope * static_cast<double>(batch), 0.0),
+                               slope};
+  }
+  WEIR_TRY(file.Append(ToJson(profile)));
+  WEIR_TRY(file.Commit());
+  return profile;
+}
+
+}  // namespace weir

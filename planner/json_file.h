@@ -1,0 +1,45 @@
+// The planner's own JSON files, which people may have edited.
+#pragma once
+
+#include <functional>
+#include <stdexcept>
+
+#include "common/base/files.h"
+#include "common/report/json.h"
+
+namespace weir {
+
+// These two throw what ReadJsonFile catches.
+inline double AmountAt(const Json& json, const std::string& key, double least = 0) {
+  const double amount = json.contains(key) && json[key].is_number() ? json[key].get<double>() : -1;
+  if (amount < least || amount > 1e30)
+    throw std::range_error(fmt::format("{} has to be a number of at least {}", key, least));
+  return amount;
+}
+
+inline int64_t CountAt(const Json& json, const std::string& key, double least) {
+  const double count = AmountAt(json, key, least);
+  if (count > 1e15) throw std::range_error(key + " is too large");
+  return static_cast<int64_t>(count);
+}
+
+// The file's `format` has to be that given, in its first version.
+template <typename T>
+StatusOr<T> ReadJsonFile(const std::string& path, const std::string& format,
+                         const std::function<T(const Json&)>& read) {
+  WEIR_ASSIGN(const std::string text, ReadFile(path, 64'000'000));
+  try {
+    const Json json =
+        Json::parse(text, [](int depth, auto /*event*/, Json& /*value*/) { return depth < 8; });
+    if (json.at("format") != format) return Invalid("{}: not a {} file", path, format);
+    if (json.at("format_version") != 1)
+      return Invalid("{}: it is from a later version of Weir", path);
+    return read(json);
+  } catch (const Json::exception&) {
+    return Invalid("{}: not a {} file, or a damaged one", path, format);
+  } catch (const std::range_error& error) {
+    return Invalid("{}: {}", path, error.what());
+  }
+}
+
+}  // namespace weir

@@ -1,0 +1,188 @@
+#include "planner/loss_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <sstream>
+
+#include "common/report/json.h"
+#include "common/report/output_folder.h"
+
+namespace weir {
+namespace {
+
+using Point = LossCurve::Point;
+
+constexpr size_t kLeastPoints = 5;
+constexpr size_t kMostPoints = 400;
+constexpr double kSettling = 0.4;  // of a run, in which the loss falls in its own way
+constexpr double kUsualStalenessCost = 0.05;
+
+// A short run says little about how its curve will bend, so the power leans on the usual one.
+struct Prior {
+  double power;
+  double deviation;
+};
+constexpr Prior kTrainingPrior{0.1, 0.1};
+constexpr Prior kHeldOutPrior{0.5, 0.15};
+// The errors of neighbouring points are alike, so many say no more than this number would.
+constexpr double kMostEvidence = 6;
+
+struct History {
+  std::string path;
+  std::vector<Json> lines;
+  JobStatus summary;
+
+  LossCurve Curve(const std::string& kind) const {
+    LossCurve curve;
+    if (!summary.mode.empty() && summary.mode != "sync")
+      curve.stale_workers = static_cast<double>(std::max<size_t>(summary.workers.size(), 1));
+    curve.training = kind == "train";
+    // The training loss is an average over about this many earlier steps.
+    const double lag = !curve.training ? 0
+                       : summary.total_steps > 0
+                           ? std::min(static_cast<double>(summary.total_steps) / 10, 50.0)
+                           : 50;
+    for (const Json& line : lines) {
+      const Json loss = line.value(kind + "_loss", Json());
+      const double steps = line["steps"].get<double>() - lag;
+      if (!loss.is_number() || steps < 1 ||
+          (!curve.training && line.value("event", Json()) != "evaluation"))
+        continue;
+      while (!curve.points.empty() && curve.points.back().steps >= steps)
+        curve.points.pop_back();  // it went back
+      curve.points.push_back({steps, loss});
+    }
+    curve.lag = lag;
+    return curve;
+  }
+};
+
+StatusOr<History> ReadHistory(const std::filesystem::path& given) {
+  std::error_code unused;
+  const bool file = std::filesystem::is_regular_file(given, unused);
+  History history{file ? given.string() : OutputFolder::HistoryPath(given)};
+  const StatusOr<std::string> text = ReadFile(history.path, size_t{1} << 29);
+  if (!text.ok())
+    return Invalid("--target-loss needs the history of a short run: {}", Reason(text.status()));
+  std::istringstream lines(*text);
+  for (std::string line; std::getline(lines, line);) {
+    Json json = Json::parse(
+        line, [](int depth, auto /*event*/, Json& /*value*/) { return depth < 2; },
+        /*allow_exceptions=*/false);
+    if (json.is_object() && json["steps"].is_number() && json["samples"].is_number() &&
+        json["steps"] > 0)
+      history.lines.push_back(std::move(json));
+  }
+  if (history.lines.empty()) return Invalid("{}: it has no steps", history.path);
+  history.summary =
+      OutputFolder::ReadSummary(file ? (given.parent_path() / ".").string() : given.string())
+          .value_or(JobStatus());
+  return history;
+}
+
+// Least squares for the scale and the floor. Returns the sum of squared errors.
+double FitLine(const std::vector<LossCurve>& curves, LossModel& model) {
+  std::vector<Point> points;
+  for (const LossCurve& curve : curves) {
+    const double slowness = 1 + model.staleness_cost * (std::sqrt(curve.stale_workers) - 1);
+    const size_t stride = curve.points.size() / kMostPoints + 1;
+    for (size_t i = 0; i < curve.points.size(); i += stride) {
+      const Point& point = curve.points[curve.points.size() - 1 - i];
+      if (i >= 4 && point.steps < kSettling * curve.points.back().steps) break;
+      points.push_back({std::pow(point.steps / slowness, -model.power), point.loss});
+    }
+  }
+  const auto count = static_cast<double>(model.points = points.size());
+  Point mean{};
+  for (const Point& point : points)
+    mean = {mean.steps + point.steps / count, mean.loss + point.loss / count};
+  double spread = 0;
+  double together = 0;
+  for (const Point& point : points) {
+    spread += std::pow(point.steps - mean.steps, 2);
+    together += (point.steps - mean.steps) * (point.loss - mean.loss);
+  }
+  model.scale = together / spread;
+  model.floor = mean.loss - model.scale * mean.steps;
+  double squares = 0;
+  for (const Point& point : points)
+    squares += std::pow(model.scale * point.steps + model.floor - point.loss, 2);
+  return squares;
+}
+
+}  // namespace
+
+StatusOr<LossCurves> ReadLossCurves(const std::vector<std::string>& paths,
+                                    const std::string& kind) {
+  std::vector<History> histories;
+  LossCurves found;
+  for (const std::string& path : paths) {
+    WEIR_ASSIGN(histories.emplace_back(), ReadHistory(path));
+    const Json& last = histories.back().lines.back();
+    const double batch = last["samples"].get<double>() / last["steps"].get<double>();
+    if (found.samples_a_step == 0) found.samples_a_step = batch;
+    if (!(batch > 0) || std::abs(batch / found.samples_a_step - 1) > 0.1)
+      return Invalid(
+          "{}: its steps have {:.0f} samples, and the first run's {:.0f}; the runs need one whole "
+          "batch",
+          path, batch, found.samples_a_step);
+  }
+  for (const char* each : {"validation", "test", "train"}) {
+    if (!kind.empty() && kind != each) continue;
+    found.kind = each;
+    found.curves.clear();
+    for (const History& history : histories) found.curves.push_back(history.Curve(each));
+    if (std::ranges::all_of(found.curves, [](const LossCurve& curve) {
+          return curve.points.size() >= kLeastPoints;
+        }))
+      return found;
+  }
+  return Invalid(
+      "--target-loss: each run needs {} points of its {}loss; train longer, or lower "
+      "training.eval_every",
+      kLeastPoints, kind.empty() ? "" : kind + " ");
+}
+
+StatusOr<LossModel> FitLossModel(const std::vector<LossCurve>& curves) {
+  const Prior prior = curves[0].training ? kTrainingPrior : kHeldOutPrior;
+  LossModel model{.lag = curves[0].lag};
+  for (const LossCurve& curve : curves) {
+    model.staleness_measured =
+        model.staleness_measured || curve.stale_workers != curves[0].stale_workers;
+    model.last_step = std::max(model.last_step, curve.points.back().steps + curve.lag);
+  }
+  LossModel best;
+  double least = HUGE_VAL;
+  for (int stale = 0; stale <= (model.staleness_measured ? 100 : 0); ++stale) {
+    model.staleness_cost = model.staleness_measured ? 0.02 * stale : kUsualStalenessCost;
+    for (int hundredths = 1; hundredths <= 150; ++hundredths) {
+      model.power = 0.01 * hundredths;
+      const double squares = FitLine(curves, model);
+      const double evidence = std::min(static_cast<double>(model.points) - 2, kMostEvidence);
+      const double surprise = evidence * std::log(squares + 1e-300) +
+                              std::pow((model.power - prior.power) / prior.deviation, 2);
+      if (model.scale > 0 && surprise < least) least = surprise, best = model;
+    }
+  }
+  if (least == HUGE_VAL)
+    return Invalid("--target-loss: the loss does not fall in the later part of those runs");
+  return best;
+}
+
+StatusOr<double> LossModel::StepsTo(double loss) const {
+  constexpr double kMostSteps = 1e9;
+  const double steps = loss > floor ? lag + std::pow((loss - floor) / scale, -1 / power) : HUGE_VAL;
+  if (steps <= kMostSteps) return std::max(steps, 1.0);
+  return Failed(
+      "no plan meets the goal: by those runs the loss is {}, so the nearest to {:g} that {:g} "
+      "steps reach is {:.4g}",
+      ToString(), loss, kMostSteps, floor + scale * std::pow(kMostSteps, -power));
+}
+
+std::string LossModel::ToString() const {
+  return fmt::format("{:.3g} x steps^-{:.2g} {} {:.3g}", scale, power, floor < 0 ? '-' : '+',
+                     std::abs(floor));
+}
+
+}  // namespace weir

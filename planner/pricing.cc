@@ -1,0 +1,210 @@
+#include "planner/pricing.h"
+
+#include <cmath>
+
+#include "planner/gpus.h"
+
+namespace weir {
+namespace {
+
+constexpr double kHour = 3600;
+constexpr double kUsableMemory = 0.9;
+constexpr double kThreadGain = 0.8;      // the exponent of a worker's speed in its vCPUs
+constexpr double kLayerSeconds = 30e-6;  // to launch one layer's kernels
+constexpr double kMostLostTime = 0.9;
+
+}  // namespace
+
+double StepsIn(const Problem& problem, const Work& work, const ConsistencySpec& mode, int workers) {
+  return work.steps *
+         (mode.window() > 1 ? 1 + problem.staleness_cost * (std::sqrt(workers) - 1) : 1);
+}
+
+// A forward pass is a third of a step's layers.
+double TrainSeconds(const Problem& problem, const Work& work, double steps, double step_seconds,
+                    double sample_seconds, Mode mode, int workers) {
+  const double evaluating = work.evaluations * problem.evaluation_samples * sample_seconds / 3;
+  return steps * step_seconds + (mode == Mode::kAsync ? evaluating / workers : evaluating);
+}
+
+Pricer::Pricer(const Problem& problem)
+    : problem_(problem),
+      load_(problem.workload ? problem.workload->Total() : LayerLoad()),
+      floor_(problem.profile.Floor()),
+      least_(problem.schemes.at(0).cost),
+      best_server_{.usd_per_hour = HUGE_VAL, .speed = 0, .link = 0} {
+  if (problem.profile.on_gpu()) profiled_gpu_ = RecogniseGpu(problem.profile.device);
+  for (const Scheme& scheme : problem.schemes) {
+    for (const auto& [name, member] : kExchangeCosts)
+      least_.*member = std::min(least_.*member, scheme.cost.*member);
+  }
+  for (const Machine& machine : problem.machines) {
+    paces_.push_back(PaceOf(machine));
+    best_server_.usd_per_hour = std::min(best_server_.usd_per_hour, machine.usd_per_hour);
+    best_server_.speed = std::max(best_server_.speed, machine.speed);
+    best_server_.link = std::max(best_server_.link.value_or(0), LinkOf(machine));
+  }
+}
+
+// A measurement on one GPU carries over to another in the ratio of their rooflines.
+Pricer::Pace Pricer::PaceOf(const Machine& machine) const {
+  const Profile& profile = problem_.profile;
+  if (machine.gpus == 0) {
+    const double more = machine.vcpus / static_cast<double>(profile.threads);
+    return {!profile.on_gpu(), 1 / (machine.speed * std::min(more, std::pow(more, kThreadGain)))};
+  }
+  if (profiled_gpu_ && profiled_gpu_->name == machine.gpu.name) return {true, 1};
+  if (!problem_.workload) return {};
+  if (!profiled_gpu_) return {true, 0, 1};
+  const auto seconds = [&](const DeviceSheet& gpu) {
+    return RooflineOf(load_, static_cast<double>(problem_.workload->batch_size), gpu,
+                      problem_.workload->precision)
+        .seconds();
+  };
+  return {true, seconds(machine.gpu) / seconds(*profiled_gpu_)};
+}
+
+// The layers and the dense pass. The rest of encoding is one CPU thread's on any machine.
+double Pricer::DeviceSeconds(size_t machine, double batch) const {
+  const Pace& pace = paces_[machine];
+  if (pace.by_sheet == 0 || !problem_.workload)
+    return pace.measured * (problem_.profile.compute_seconds.At(batch) + floor_.encode_seconds);
+  const Workload& workload = *problem_.workload;
+  return RooflineOf(load_, batch, problem_.machines[machine].gpu, workload.precision).seconds() +
+         kLayerSeconds * static_cast<double>(workload.layers.size());
+}
+
+int Pricer::MachinesFor(const Choice& choice) const {
+  const int each = std::max(problem_.machines[choice.machine].gpus, 1);
+  return (choice.workers + each - 1) / each;
+}
+
+bool Pricer::OnOffer(const Choice& choice) const {
+  return paces_[choice.machine].known && problem_.work[choice.workers].batch > 0 &&
+         (!choice.spot ||
+          (problem_.market.spot && problem_.machines[choice.machine].spot_usd_per_hour));
+}
+
+// With no shards, it is the workers alone.
+bool Pricer::Fits(const Choice& choice) const {
+  const Machine& machine = problem_.machines[choice.machine];
+  const Sizes& sizes = problem_.schemes[choice.scheme].sizes;
+  const double batch = problem_.work[choice.workers].batch;
+  const double device = sizes.device_bytes.At(std::max(batch, problem_.evaluation_rows));
+  if (machine.gpus > 0 && device > kUsableMemory * machine.gpu.memory_bytes) return false;
+  const double worker =
+      sizes.host_bytes.At(batch) + sizes.checkpoint_bytes + (machine.gpus > 0 ? 0 : device);
+  double host = problem_.data_bytes + std::clamp(machine.gpus, 1, choice.workers) * worker;
+  if (choice.shards > 0) {
+    const double shard = sizes.ShardPeak(choice.shards, choice.workers,
+                                         static_cast<double>(problem_.modes[choice.mode].window()));
+    if (choice.server && shard > kUsableMemory * problem_.machines[*choice.server].memory_bytes)
+      return false;
+    if (!choice.server) host += shard;
+  }
+  return host <= kUsableMemory * machine.memory_bytes;
+}
+
+Pricer::Servers Pricer::ServersOf(const Choice& choice, const Machine* server) const {
+  const Machine& machine = problem_.machines[choice.machine];
+  const Machine& host = server != nullptr ? *server : machine;
+  return {{.workers_per_machine = static_cast<double>(std::max(machine.gpus, 1)),
+           .worker_link = LinkOf(machine),
+           .shards = static_cast<double>(choice.shards),
+           .shard_link = LinkOf(host),
+           .shard_speed = host.speed,
+           .shared = server == nullptr,
+           .round_trip = problem_.market.round_trip},
+          server != nullptr ? choice.shards * server->usd_per_hour : 0,
+          server != nullptr ? 1 : 1 - 1.0 / MachinesFor(choice)};
+}
+
+Pricer::Regime Pricer::RegimeOf(const Choice& choice) const {
+  const ConsistencySpec& mode = problem_.modes[choice.mode];
+  return {mode, mode.mode, StepsIn(problem_, problem_.work[choice.workers], mode, choice.workers)};
+}
+
+std::optional<Quote> Pricer::Add(const Choice& choice, const Regime& regime,
+                                 const ExchangeCost& cost, const Servers& servers) const {
+  const Market& market = problem_.market;
+  const Machine& machine = problem_.machines[choice.machine];
+  const Work& work = problem_.work[choice.workers];
+  const double workers = choice.workers;
+  Quote quote{choice, MachinesFor(choice), regime.steps};
+  const double device = DeviceSeconds(choice.machine, work.batch);
+  const WorkerGroup all{
+      workers, device + std::max(cost.encode_seconds - floor_.encode_seconds, 0.0) / machine.speed};
+  quote.step = PredictStep({&all, 1}, servers.topology, regime.pacing, cost, floor_);
+  double seconds = TrainSeconds(problem_, work, quote.steps, quote.step.seconds,
+                                device / std::max(work.batch, problem_.evaluation_rows),
+                                regime.mode, choice.workers);
+  if (choice.spot) {
+    // A lost machine is missing until another has started, and unless the mode is async, all wait
+    // until its silence is noticed.
+    const double rate =
+        machine.interruptions_per_hour.value_or(market.interruptions_per_hour) / kHour;
+    const double lost =
+        rate *
+        (market.start_seconds +
+         (regime.mode == Mode::kAsync ? 0 : quote.machines * problem_.worker_timeout_seconds));
+    if (lost > kMostLostTime) return std::nullopt;
+    seconds /= 1 - lost;
+    quote.interruptions = rate * quote.machines * seconds;
+  }
+  quote.seconds = market.start_seconds + seconds;
+  const double bytes = quote.steps * workers *
+                       WireBytes(cost.push_bytes + cost.pull_bytes, 2 * servers.topology.shards);
+  quote.traffic_usd =
+      1e-9 * bytes * servers.remote_share * (1 - 1.0 / market.zones) * market.usd_per_gb;
+  const double price = choice.spot ? machine.spot_usd_per_hour.value_or(0) : machine.usd_per_hour;
+  quote.usd =
+      quote.traffic_usd + quote.seconds / kHour * (quote.machines * price + servers.usd_per_hour);
+  return quote;
+}
+
+// Shard 0 has the checkpoints, so no shard is on a spot machine.
+std::optional<Quote> Pricer::Price(const Choice& choice) const {
+  if (!OnOffer(choice) ||
+      (!choice.server && (choice.spot || choice.shards > MachinesFor(choice))) || !Fits(choice))
+    return std::nullopt;
+  return Add(choice, RegimeOf(choice), problem_.schemes[choice.scheme].cost,
+             ServersOf(choice, choice.server ? &problem_.machines[*choice.server] : nullptr));
+}
+
+std::optional<Quote> Pricer::Bound(const Choice& choice, Open open) const {
+  if (!OnOffer(choice)) return std::nullopt;
+  Choice alone = choice;
+  alone.shards = 0;
+  if (open == Open::kShards && !Fits(alone)) return std::nullopt;
+  if (open != Open::kServer) alone.shards = 1;
+  Servers servers = ServersOf(open == Open::kServer ? choice : alone, &best_server_);
+  if (open != Open::kServer) {
+    // One shard as strong as the most that there may be, and as near as those on the workers'
+    // machines.
+    Topology& topology = servers.topology;
+    const double most = problem_.shard_counts.back();
+    topology.shard_link *= most;
+    topology.shard_speed *= most;
+    if (!choice.spot) {
+      servers.usd_per_hour = 0;
+      servers.remote_share = 1 - 1.0 / MachinesFor(choice);
+      const double remote_workers =
+          1 - std::min(topology.workers_per_machine / choice.workers, 1.0);
+      topology.worker_link =
+          remote_workers > 0 ? topology.worker_link / servers.remote_share : HUGE_VAL;
+      topology.shard_link = remote_workers > 0 ? topology.shard_link / remote_workers : HUGE_VAL;
+      if (remote_workers == 0) topology.round_trip = 0;
+    }
+  }
+  if (open != Open::kMode)
+    return Add(choice, RegimeOf(choice), problem_.schemes[choice.scheme].cost, servers);
+  // The widest window, and async's freedom from the others' pauses if that is a choice.
+  Regime loosest{{Mode::kSsp}, Mode::kSync, problem_.work[choice.workers].steps};
+  for (const ConsistencySpec& mode : problem_.modes) {
+    loosest.pacing.staleness = std::max(loosest.pacing.staleness, mode.window() - 1);
+    if (mode.mode == Mode::kAsync) loosest.mode = mode.mode;
+  }
+  return Add(choice, loosest, least_, servers);
+}
+
+}  // namespace weir

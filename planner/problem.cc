@@ -1,0 +1,70 @@
+#include "planner/problem.h"
+
+#include <cmath>
+
+#include "common/job/sections.h"
+
+namespace weir {
+namespace {
+
+constexpr double kBatchTolerance = 0.05;
+
+double Real(int64_t count) { return static_cast<double>(count); }
+
+// 0 if the whole batch would change.
+double BatchOf(const Job& job, const Job& base, const Profile& profile, int workers) {
+  if (job.scripted) return Real(std::max<int64_t>(profile.batch_size, 1));
+  if (job.training.scaling)
+    return Real(GrownBatch(base.training.batch_size, job.training.scaling->batch, workers));
+  const double whole = Real(job.training.batch_size) * job.cluster.workers;
+  const double batch = std::round(whole / workers);
+  return std::abs(batch * workers - whole) <= kBatchTolerance * whole ? batch : 0;
+}
+
+}  // namespace
+
+StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base, const Subject& subject,
+                                       const Profile& profile, const std::optional<Length>& length,
+                                       int most) {
+  const TrainingSpec& training = base.training;
+  const double samples = Real(job.scripted ? profile.total_samples : subject.manifest.samples);
+  if (!length && samples == 0 && (job.scripted || training.steps == 0))
+    return Invalid("the job's length is not known without {}; give --steps",
+                   job.scripted ? "Weir's sampler" : "its data");
+  std::vector<Work> work(most + 1);
+  for (int workers = 1; workers <= most; ++workers) {
+    const double batch = BatchOf(job, base, profile, workers);
+    if (batch == 0 || (!job.scripted && samples > 0 && workers > job.cluster.workers &&
+                       batch * workers > samples))
+      continue;
+    const double epoch = std::ceil(samples / (batch * workers));
+    const bool weak = training.scaling && training.scaling->mode == ScalingMode::kWeak;
+    double steps = training.steps > 0 ? Real(training.steps)
+                                      : Real(training.epochs) * (weak ? workers : 1) * epoch;
+    if (length)
+      steps = std::ceil(length->steps * std::max(length->samples_a_step / (batch * workers), 1.0));
+    const double every = training.eval_every > 0 ? Real(training.eval_every) : std::max(epoch, 1.0);
+    work[workers] = {batch, steps,
+                     std::ceil(steps / every) - 1};  // the last is after the last step
+  }
+  return work;
+}
+
+StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, const Subject& subject,
+                            const Profile& profile) {
+  if (!job.scripted && compression.type != job.compression.type) {
+    job.training.optimizer.placement =
+        compression.type == CompressionType::kThreshold ? Placement::kWorker : Placement::kShard;
+  }
+  job.compression = compression;
+  WEIR_ASSIGN(const ExchangeCost cost, profile.CostOf(compression));
+  Scheme scheme{cost, SizesOf(job, subject)};
+  if (job.scripted) {  // its process has been measured whole
+    const double on_device =
+        profile.on_gpu() ? 0 : scheme.sizes.device_bytes.At(Real(profile.batch_size));
+    scheme.sizes.host_bytes.fixed += std::max(profile.worker_peak_bytes - on_device, 0.0);
+  }
+  return scheme;
+}
+
+}  // namespace weir

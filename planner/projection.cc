@@ -1,0 +1,144 @@
+#include "planner/projection.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+
+#include "common/report/output_folder.h"
+#include "planner/records.h"
+
+namespace weir {
+namespace {
+
+// Student's t at 0.95. Beyond the table it is within 0.3% of the formula.
+double Quantile(size_t freedom) {
+  constexpr std::array kTable = {6.314, 2.920, 2.353, 2.132, 2.015,
+                                 1.943, 1.895, 1.860, 1.833, 1.812};
+  return freedom <= kTable.size() ? kTable[freedom - 1]
+                                  : 1.645 + 1.65 / static_cast<double>(freedom);
+}
+
+// Least squares of log y on log samples.
+struct Line {
+  double count = 0;
+  double mean_x = 0;
+  double mean_y = 0;
+  double spread_x = 0;  // the sum of squares about the mean
+  double slope = 0;
+  std::optional<double> margin;  // t times the residuals' deviation
+
+  Line(const std::vector<SizedRun>& runs, double SizedRun::*y)
+      : count(static_cast<double>(runs.size())) {
+    for (const SizedRun& run : runs)
+      mean_x += std::log(run.samples) / count, mean_y += std::log(run.*y) / count;
+    for (const SizedRun& run : runs) {
+      spread_x += std::pow(std::log(run.samples) - mean_x, 2);
+      slope += (std::log(run.samples) - mean_x) * (std::log(run.*y) - mean_y);
+    }
+    slope /= spread_x;
+    if (runs.size() < 3) return;
+    double squares = 0;
+    for (const SizedRun& run : runs)
+      squares += std::pow(std::log(run.*y) - At(std::log(run.samples)), 2);
+    margin = Quantile(runs.size() - 2) * std::sqrt(squares / (count - 2));
+  }
+
+  double At(double x) const { return mean_y + slope * (x - mean_x); }
+  double MarginAt(double x) const {
+    return margin.value_or(0) * std::sqrt(1 / count + std::pow(x - mean_x, 2) / spread_x);
+  }
+  Estimate Slope() const {
+    if (!margin) return {slope};
+    return {slope, std::pair(slope - *margin / std::sqrt(spread_x),
+                             slope + *margin / std::sqrt(spread_x))};
+  }
+};
+
+// Fieller's interval: every x at which the line's confidence band holds y.
+Estimate SamplesFor(const Line& line, double y) {
+  const double offset = (y - line.mean_y) / line.slope;
+  Estimate samples{std::exp(line.mean_x + offset)};
+  if (!line.margin) return samples;
+  const double width = std::pow(*line.margin / line.slope, 2);
+  const double doubt = width / line.spread_x;
+  if (doubt >= 1) return {samples.value, std::pair(0.0, HUGE_VAL)};  // the slope may be 0
+  const double reach = std::sqrt(doubt * offset * offset + (1 - doubt) * width / line.count);
+  samples.interval = {std::exp(line.mean_x + (offset - reach) / (1 - doubt)),
+                      std::exp(line.mean_x + (offset + reach) / (1 - doubt))};
+  return samples;
+}
+
+Estimate ParametersFor(const Line& line, const Estimate& samples) {
+  Estimate parameters{std::exp(line.At(std::log(samples.value)))};
+  if (!samples.interval) return parameters;
+  if (std::isinf(samples.interval->second)) return {parameters.value, samples.interval};
+  const double low = std::log(samples.interval->first);
+  const double high = std::log(samples.interval->second);
+  parameters.interval = {
+      std::exp(std::min(line.At(low) - line.MarginAt(low), line.At(high) - line.MarginAt(high))),
+      std::exp(std::max(line.At(low) + line.MarginAt(low), line.At(high) + line.MarginAt(high)))};
+  return parameters;
+}
+
+// The error is that of classes if there is one, and otherwise the loss.
+StatusOr<SizedRun> ReadOutput(const std::string& folder) {
+  WEIR_ASSIGN(const JobStatus summary, OutputFolder::ReadSummary(folder));
+  const bool tested = summary.test_loss.has_value();
+  const std::optional<double> accuracy =
+      tested ? summary.test_accuracy : summary.validation_accuracy;
+  const std::optional<double> error = accuracy ? 1 - *accuracy
+                                      : tested ? summary.test_loss
+                                               : summary.validation_loss;
+  if (!error || *error <= 0 || summary.epoch <= 0 || summary.samples <= 0 ||
+      summary.parameters <= 0)
+    return Invalid("{}: its summary has no test or validation error above 0", folder);
+  const auto trained = static_cast<double>(summary.samples);
+  return SizedRun{std::round(trained / std::max(summary.epoch, 1.0)), *error,
+                  static_cast<double>(summary.parameters)};
+}
+
+}  // namespace
+
+StatusOr<std::vector<SizedRun>> ReadSizedRuns(const std::vector<std::string>& paths) {
+  std::vector<SizedRun> runs;
+  for (const std::string& path : paths) {
+    if (std::error_code unused; std::filesystem::is_directory(path, unused)) {
+      WEIR_ASSIGN(runs.emplace_back(), ReadOutput(path));
+      continue;
+    }
+    WEIR_ASSIGN(Records table, Records::Read(path, {"samples", "error", "parameters"}));
+    for (size_t row = 0; row < table.size(); ++row) {
+      runs.push_back({table.RequiredNumber(row, "samples", 1),
+                      table.RequiredNumber(row, "error", 1e-12),
+                      table.RequiredNumber(row, "parameters", 1)});
+    }
+    WEIR_TRY(table.status());
+  }
+  return runs;
+}
+
+StatusOr<Projection> Project(const std::vector<SizedRun>& runs, double target_error) {
+  if (runs.empty() || std::ranges::min(runs, {}, &SizedRun::samples).samples ==
+                          std::ranges::max(runs, {}, &SizedRun::samples).samples)
+    return Invalid("a projection needs runs on at least two amounts of data");
+  const Line error(runs, &SizedRun::error);
+  const Line size(runs, &SizedRun::parameters);
+  if (error.slope > -1e-6)
+    return Invalid("the error does not fall with more data in these runs (b = {:.3g})",
+                   error.slope);
+  const Estimate samples = SamplesFor(error, std::log(target_error));
+  const Estimate parameters = ParametersFor(size, samples);
+  if (!(samples.value < 1e100 && parameters.value < 1e100))
+    return Invalid("the error falls too slowly (b = {:.3g}) for any amount of data to reach {:g}",
+                   error.slope, target_error);
+  return Projection{std::exp(error.At(0)),
+                    error.Slope(),
+                    std::exp(size.At(0)),
+                    size.Slope(),
+                    samples,
+                    parameters,
+                    std::ranges::max(runs, {}, &SizedRun::samples)};
+}
+
+}  // namespace weir

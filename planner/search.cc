@@ -1,0 +1,134 @@
+#include "planner/search.h"
+
+#include <algorithm>
+
+namespace weir {
+namespace {
+
+using Open = Pricer::Open;
+
+// Branch and bound, through the parts of a Choice in their order.
+class Searcher {
+ public:
+  Searcher(const Problem& problem, const Goal& goal, size_t count)
+      : problem_(problem), pricer_(problem), goal_(goal), count_(count) {
+    FindServers();
+  }
+
+  std::vector<Quote> Run() {
+    std::vector<std::pair<double, Choice>> kinds;  // each with its most promising number of workers
+    for (size_t machine = 0; machine < problem_.machines.size(); ++machine) {
+      for (const bool spot : {false, true}) {
+        const std::vector<std::pair<double, Choice>> sizes = Sizes({machine, spot});
+        if (!sizes.empty())
+          kinds.push_back(std::ranges::min(sizes, {}, &std::pair<double, Choice>::first));
+      }
+    }
+    std::ranges::stable_sort(kinds, {}, &std::pair<double, Choice>::first);
+    for (const auto& [bound, kind] : kinds) {
+      limit_ = found_.size() < count_ ? HUGE_VAL : goal_.Score(found_.back());
+      if (bound >= limit_) break;
+      std::vector<std::pair<double, Choice>> sizes = Sizes(kind);
+      std::ranges::stable_sort(sizes, {}, &std::pair<double, Choice>::first);
+      for (const auto& [size_bound, choice] : sizes) {
+        if (size_bound < limit_) TryModes(choice);
+      }
+      if (best_) Keep(*std::exchange(best_, std::nullopt));
+    }
+    return found_;
+  }
+
+ private:
+  // A machine is no use as a server if one that costs no more is as good in every way.
+  void FindServers() {
+    const std::vector<Machine>& machines = problem_.machines;
+    std::vector<size_t> by_price(machines.size());
+    for (size_t i = 0; i < by_price.size(); ++i) by_price[i] = i;
+    std::ranges::stable_sort(by_price, {}, [&](size_t i) { return machines[i].usd_per_hour; });
+    for (const size_t i : by_price) {
+      const auto beats = [&](size_t other) {
+        return machines[other].memory_bytes >= machines[i].memory_bytes &&
+               machines[other].speed >= machines[i].speed &&
+               pricer_.LinkOf(machines[other]) >= pricer_.LinkOf(machines[i]);
+      };
+      if (std::ranges::none_of(servers_, beats)) servers_.push_back(i);
+    }
+  }
+
+  // Rounding may leave a bound a hair above what it bounds.
+  bool Promising(std::optional<Quote> bound) const {
+    if (!bound) return false;
+    bound->seconds *= 1 - 1e-12;
+    bound->usd *= 1 - 1e-12;
+    return goal_.Allows(*bound) && goal_.Score(*bound) < limit_;
+  }
+
+  // The numbers of workers that may be worth trying, with their bounds.
+  std::vector<std::pair<double, Choice>> Sizes(Choice choice) const {
+    std::vector<std::pair<double, Choice>> sizes;
+    for (choice.workers = 1; choice.workers < std::ssize(problem_.work); ++choice.workers) {
+      const std::optional<Quote> bound = pricer_.Bound(choice, Open::kMode);
+      if (bound && Promising(bound)) sizes.emplace_back(goal_.Score(*bound), choice);
+    }
+    return sizes;
+  }
+
+  void TryModes(Choice choice) {
+    for (choice.mode = 0; choice.mode < problem_.modes.size(); ++choice.mode) {
+      for (choice.scheme = 0; choice.scheme < problem_.schemes.size(); ++choice.scheme) {
+        if (Promising(pricer_.Bound(choice, Open::kShards))) TryServers(choice);
+      }
+    }
+  }
+
+  void TryServers(Choice choice) {
+    for (const int shards : problem_.shard_counts) {
+      choice.shards = shards;
+      choice.server.reset();
+      Try(choice);
+      const std::optional<Quote> bound = pricer_.Bound(choice, Open::kServer);
+      if (!bound) continue;
+      // They come by rising price, and none is quicker than the bound.
+      const double least_price = problem_.machines[servers_[0]].usd_per_hour;
+      for (const size_t server : servers_) {
+        Quote dearer = *bound;
+        dearer.usd +=
+            bound->seconds / 3600 * shards * (problem_.machines[server].usd_per_hour - least_price);
+        if (!Promising(dearer)) break;
+        choice.server = server;
+        Try(choice);
+      }
+    }
+  }
+
+  void Try(const Choice& choice) {
+    const std::optional<Quote> quote = pricer_.Price(choice);
+    if (!quote || !goal_.Allows(*quote) || goal_.Score(*quote) >= limit_) return;
+    best_ = quote;
+    limit_ = goal_.Score(*quote);
+  }
+
+  void Keep(const Quote& quote) {
+    found_.insert(std::ranges::upper_bound(found_, goal_.Score(quote), {},
+                                           [&](const Quote& each) { return goal_.Score(each); }),
+                  quote);
+    if (found_.size() > count_) found_.pop_back();
+  }
+
+  const Problem& problem_;
+  const Pricer pricer_;
+  const Goal& goal_;
+  const size_t count_;
+  std::vector<size_t> servers_;
+  std::vector<Quote> found_;
+  std::optional<Quote> best_;  // of the kind of machine in hand
+  double limit_ = HUGE_VAL;    // the score to beat
+};
+
+}  // namespace
+
+std::vector<Quote> Search(const Problem& problem, const Goal& goal, size_t count) {
+  return Searcher(problem, goal, count).Run();
+}
+
+}  // namespace weir

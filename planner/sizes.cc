@@ -1,0 +1,56 @@
+#include "planner/sizes.h"
+
+#include "common/device/block_store.h"
+#include "common/protocol/messages.h"
+
+namespace weir {
+namespace {
+
+// Resident sizes of the daemons with a tiny model.
+constexpr double kWorkerProgramBytes = 38e6;
+constexpr double kShardProgramBytes = 27e6;
+// A message is held as deltas, as a payload and in gRPC's buffers.
+constexpr double kMessageCopies = 2;
+
+}  // namespace
+
+StatusOr<Subject> SubjectOfSize(double parameters) {
+  if (!(parameters >= 1 && parameters <= 1e15)) return Invalid("expected a number of weights");
+  Subject subject{{.tensors = {{"weights", {static_cast<int64_t>(parameters)}}}, .samples = 1}};
+  WEIR_TRY(Validate(subject.manifest));
+  subject.manifest.samples = 0;
+  return subject;
+}
+
+double Sizes::ShardPeak(double shards, double workers, double window) const {
+  const double messages =
+      workers * window * push_bytes + kMessageCopies * (push_bytes + pull_bytes);
+  return kShardProgramBytes + (2 * shard_bytes + messages) / shards;
+}
+
+Sizes SizesOf(const Job& job, const Subject& subject) {
+  const Manifest& manifest = subject.manifest;
+  const auto parameters = static_cast<double>(manifest.parameters());
+  const std::vector<Block> blocks = CutIntoBlocks(manifest, 1);
+  const auto payload = [&](Direction direction) {
+    return static_cast<double>(
+        MaxEncodedBytes(blocks, PlanRules(manifest, blocks, job.compression, direction)));
+  };
+  Sizes sizes{.pull_bytes = payload(Direction::kUpdate)};
+  // A fixed threshold has no bound but the model's size, and is meant to send about as much.
+  sizes.push_bytes = job.compression.threshold > 0 ? sizes.pull_bytes : payload(Direction::kPush);
+  sizes.device_bytes = subject.workload
+                           ? subject.workload->Total().memory
+                           : Affine{parameters * BlockStore::BytesPerWeight(job, /*worker=*/true)};
+  const double log = job.compression.type == CompressionType::kThreshold ? parameters : 0;
+  sizes.host_bytes = {
+      kWorkerProgramBytes + log + kMessageCopies * (sizes.push_bytes + sizes.pull_bytes),
+      2 * subject.batch_bytes};
+  sizes.checkpoint_bytes =
+      parameters *
+      static_cast<double>(sizeof(float) * BlockStore::SavedArrays(job, /*worker=*/true).size());
+  sizes.shard_bytes = parameters * BlockStore::BytesPerWeight(job, /*worker=*/false);
+  return sizes;
+}
+
+}  // namespace weir

@@ -1,0 +1,106 @@
+#include "planner/step_model.h"
+
+#include <algorithm>
+
+namespace weir {
+namespace {
+
+// The seconds for which one round occupies each part.
+struct Round {
+  double worker_up;
+  double worker_down;
+  double shard_in;
+  double shard_out;
+  double folding;
+  double publishing;
+  double messages;  // the shard's CPU
+  double copying;   // of one worker's two messages, which overlaps their time on a link
+  double delay;     // whatever their size
+
+  Round(double workers, const Topology& topology, const ExchangeCost& cost,
+        const ExchangeCost& floor) {
+    const double shards = topology.shards;
+    const double together = std::min(topology.workers_per_machine, workers);
+    const double push = WireBytes(cost.push_bytes, shards);
+    const double pull = WireBytes(cost.pull_bytes, shards);
+    const bool shard_on_each = topology.shared && shards * together >= workers;
+    const double by_worker_link =
+        together * (shard_on_each ? 1 - 1 / shards : 1) / topology.worker_link;
+    const double by_shard_link =
+        (topology.shared ? workers - together : workers) / (shards * topology.shard_link);
+    worker_up = push * by_worker_link;
+    worker_down = pull * by_worker_link;
+    shard_in = push * by_shard_link;
+    shard_out = pull * by_shard_link;
+    const double each = 1 / (shards * topology.shard_speed);
+    folding = workers * cost.fold_seconds * each;
+    publishing = cost.publish_seconds * each;
+    const double per_message = std::min(floor.message_seconds, cost.message_seconds);
+    messages = workers * (cost.message_seconds + (shards - 1) * per_message) * each;
+    const double fixed = std::min(floor.transit_seconds, cost.transit_seconds);
+    copying = cost.transit_seconds - fixed;
+    delay = fixed + (topology.shared && workers <= together ? 0 : topology.round_trip);
+  }
+
+  // From the moment when the last workers, `share` of all, push, to their having the update.
+  double Exchange(double share) const {
+    const double on_links =
+        std::max(worker_up, share * shard_in) + std::max(worker_down, shard_out);
+    return delay + share * folding + publishing +
+           std::max({on_links, copying, (1 + share) / 2 * messages});
+  }
+};
+
+StepTime Longest(std::initializer_list<StepTime> parts) {
+  return std::max(parts,
+                  [](const StepTime& a, const StepTime& b) { return a.seconds < b.seconds; });
+}
+
+}  // namespace
+
+StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topology,
+                     const ConsistencySpec& consistency, const ExchangeCost& cost,
+                     const ExchangeCost& floor) {
+  double workers = 0;
+  double steps_per_second = 0;
+  for (const WorkerGroup& group : groups)
+    workers += group.count, steps_per_second += group.count / group.seconds;
+  const Round round(workers, topology, cost, floor);
+  const double even_pace = workers / steps_per_second;
+  const double slowest = groups.back().seconds;
+  const StepTime computing =
+      consistency.mode == Mode::kAsync
+          ? StepTime{even_pace}
+          : StepTime{slowest,
+                     slowest > 1.2 * even_pace ? Bottleneck::kSlowWorker : Bottleneck::kWorkers};
+  const double shard_cpu = round.folding + round.publishing + round.messages;
+
+  // Fast workers' pushes are out of the way when a slow one's comes.
+  double in_series = 0;
+  double later = workers;
+  for (const WorkerGroup& group : groups) {
+    in_series = std::max(in_series, group.seconds + round.Exchange(later / workers));
+    later -= group.count;
+  }
+  const StepTime exchange =
+      Longest({{round.worker_up + round.worker_down, Bottleneck::kWorkerLinks},
+               {round.shard_in + round.shard_out, Bottleneck::kServerLinks},
+               {shard_cpu, Bottleneck::kServerCpu},
+               {round.delay, Bottleneck::kRoundTrip}});
+  const Bottleneck of_series =
+      in_series > 2 * computing.seconds ? exchange.bottleneck : computing.bottleneck;
+  if (consistency.window() == 1) return {in_series, of_series};
+
+  // All parts work at once, and a worker runs at most a window of steps ahead of its answers.
+  const double own_share = topology.shared ? 1 - 1 / topology.shards : 0;
+  const double lap = consistency.mode == Mode::kAsync ? even_pace + round.Exchange(1) : in_series;
+  return Longest({computing,
+                  {std::max(round.worker_up, round.worker_down), Bottleneck::kWorkerLinks},
+                  {std::max(round.shard_in + own_share * round.worker_down,
+                            round.shard_out + own_share * round.worker_up),
+                   Bottleneck::kServerLinks},
+                  {shard_cpu, Bottleneck::kServerCpu},
+                  {lap / static_cast<double>(consistency.window()), exchange.bottleneck}});
+}
+
+}  // namespace weir

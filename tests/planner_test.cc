@@ -1,0 +1,139 @@
+// The planner's models: roofline, projection, step time and loss.
+#include <catch2/catch.hpp>
+#include <random>
+
+#include "planner/gpus.h"
+#include "planner/loss_model.h"
+#include "planner/projection.h"
+#include "planner/step_model.h"
+
+namespace weir {
+namespace {
+
+const DeviceSheet kPapersDevice{"", {15.67e12}, 898e9};
+
+Roofline OnPapersDevice(double flops, double bytes) {
+  return RooflineOf({.flops = {flops}, .bytes = {bytes}}, 1, kPapersDevice, Precision::kFloat32);
+}
+
+TEST_CASE("the roofline gives the step times of Hestness et al.", "[planner]") {
+  CHECK(OnPapersDevice(1444e12, 41.5e12).seconds() == Approx(115).margin(0.5));
+  CHECK(OnPapersDevice(72e12, 2.8e12).seconds() == Approx(5.8).margin(0.1));
+  CHECK(OnPapersDevice(72e12, 2.8e12).limit() == std::string("compute"));
+  CHECK(OnPapersDevice(1e12, 2.8e12).limit() == std::string("memory"));
+  CHECK(OnPapersDevice(1e12, 2.8e12).seconds() == Approx(2.8e12 / (0.7 * 898e9)));
+}
+
+TEST_CASE("the efficient batch is the first within 5% of the least time a sample", "[planner]") {
+  const LayerLoad load{.flops = {0, GENERATE(1e6, 1e8, 3e9)}, .bytes = {4e9, 1e5}};
+  const auto each = [&](double batch) {
+    return RooflineOf(load, batch, kPapersDevice, Precision::kFloat32).seconds() / batch;
+  };
+  const double batch = EfficientBatch(load, kPapersDevice, Precision::kFloat32);
+  CHECK(each(batch) <= 1.05 * each(1e15));
+  CHECK(each(batch - 1) > 1.05 * each(1e15));
+}
+
+TEST_CASE("projections give the data and model sizes of Hestness et al.", "[planner]") {
+  const auto [now, target, b, d, data, model] =
+      GENERATE(std::tuple(0.28, 0.12, -0.128, 0.68, 750.0, 90.0),
+               std::tuple(0.194, 0.05, -0.309, 0.57, 81.0, 12.0));
+  const StatusOr<Projection> projection =
+      Project({{1e5, now * std::pow(0.1, b), 1e7 * std::pow(0.1, d)}, {1e6, now, 1e7}}, target);
+  REQUIRE(projection.ok());
+  CHECK(projection->b.value == Approx(b));
+  CHECK(projection->samples.value / 1e6 == Approx(data).epsilon(0.01));
+  CHECK(projection->parameters.value / 1e7 == Approx(model).epsilon(0.02));
+  CHECK(!projection->samples.interval);
+}
+
+TEST_CASE("a projection's interval holds the truth nine times in ten", "[planner]") {
+  std::mt19937 random(1);
+  std::normal_distribution<double> noise(0, 0.03);
+  int held = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    std::vector<SizedRun> runs;
+    for (const double samples : {1e3, 3e3, 1e4, 3e4, 1e5})
+      runs.push_back({samples, std::pow(samples, -0.25) * std::exp(noise(random)), samples});
+    const auto [low, high] = Project(runs, 0.01)->samples.interval.value_or(std::pair(0.0, 0.0));
+    held += low <= 1e8 && 1e8 <= high ? 1 : 0;
+  }
+  CHECK(held / 2000.0 == Approx(0.9).margin(0.025));
+}
+
+TEST_CASE("a GPU is found by a catalog's name and by its driver's", "[planner]") {
+  CHECK(FindGpu("NVIDIA Tesla T4")->name == "t4");
+  CHECK(!FindGpu("t5").ok());
+  const auto name = [](const char* device) {
+    return RecogniseGpu(device).value_or(DeviceSheet()).name;
+  };
+  CHECK(name("cuda:0 (NVIDIA A100-SXM4-80GB)") == "a100-80gb");
+  CHECK(name("cuda:0 (NVIDIA A100-SXM4-40GB)") == "a100");
+  CHECK(name("cuda:0 (NVIDIA L40S)").empty());
+}
+
+// Four workers of 0.1 s a step and one shard, with nothing else in the way.
+struct Cluster {
+  std::vector<WorkerGroup> groups = {{4, 0.1}};
+  Topology topology{.worker_link = HUGE_VAL, .shard_link = HUGE_VAL};
+  ExchangeCost cost{.push_bytes = 1e6, .pull_bytes = 1e6};
+
+  StepTime In(Mode mode) const {
+    return PredictStep(groups, topology, {mode, mode == Mode::kSsp ? 3 : 0}, cost, {});
+  }
+};
+
+TEST_CASE("only async is free of a slow worker", "[planner]") {
+  const Cluster cluster{{{3, 0.1}, {1, 0.4}}};
+  for (const Mode mode : {Mode::kSync, Mode::kSsp}) {
+    CHECK(cluster.In(mode).seconds == Approx(0.4));
+    CHECK(cluster.In(mode).bottleneck == Bottleneck::kSlowWorker);
+  }
+  CHECK(cluster.In(Mode::kAsync).seconds == Approx(4 / 32.5));
+}
+
+TEST_CASE("staleness hides a round trip, as far as its window goes", "[planner]") {
+  Cluster cluster;
+  cluster.topology.round_trip = 0.2;
+  CHECK(cluster.In(Mode::kSync).seconds == Approx(0.3));
+  CHECK(cluster.In(Mode::kSsp).seconds == Approx(0.1));
+  cluster.topology.round_trip = 0.7;
+  CHECK(cluster.In(Mode::kSsp).seconds == Approx(0.2));
+  CHECK(cluster.In(Mode::kSsp).bottleneck == Bottleneck::kRoundTrip);
+}
+
+TEST_CASE("more shards relieve a server that is short of bandwidth or CPU", "[planner]") {
+  Cluster cluster;
+  cluster.topology.shard_link = WireBytes(1e6, 1) / 0.2;
+  CHECK(cluster.In(Mode::kSync).seconds == Approx(0.1 + 0.8 + 0.8));
+  CHECK(cluster.In(Mode::kAsync).seconds == Approx(0.8));
+  CHECK(cluster.In(Mode::kAsync).bottleneck == Bottleneck::kServerLinks);
+  cluster.cost.fold_seconds = 0.5;
+  CHECK(cluster.In(Mode::kAsync).bottleneck == Bottleneck::kServerCpu);
+  cluster.topology.shards = 4;
+  CHECK(cluster.In(Mode::kAsync).seconds == Approx(0.5));
+}
+
+LossCurve CurveOf(double stale_workers, double slowness) {
+  LossCurve curve{.stale_workers = stale_workers};
+  for (int steps = 100; steps <= 2000; steps += 100)
+    curve.points.push_back({1.0 * steps, 9 * std::pow(steps / slowness, -0.6) + 0.25});
+  return curve;
+}
+
+TEST_CASE("the loss model recovers a curve, and what staleness costs", "[planner]") {
+  const StatusOr<LossModel> model = FitLossModel({CurveOf(1, 1), CurveOf(9, 1.4)});
+  REQUIRE(model.ok());
+  CHECK(model->staleness_cost == Approx(0.2));
+  CHECK(*model->StepsTo(9 * std::pow(8000, -0.6) + 0.25) == Approx(8000));
+  CHECK_THAT(std::string(model->StepsTo(0.2).status().message()), Catch::Contains("the nearest"));
+}
+
+TEST_CASE("a loss that rises is not fitted", "[planner]") {
+  LossCurve curve = CurveOf(1, 1);
+  for (LossCurve::Point& point : curve.points) point.loss = 3 - point.loss;
+  CHECK(!FitLossModel({curve}).ok());
+}
+
+}  // namespace
+}  // namespace weir

@@ -1,0 +1,170 @@
+"""weir analyze, profile and plan."""
+
+import json
+import math
+import os
+import re
+
+import pytest
+
+from harness import ROOT
+
+CATALOG = """\
+name,vcpus,memory_gb,gpu,gpus,usd_per_hour,spot_usd_per_hour
+small,1,4,,0,0.10,0.03
+large,8,32,,0,0.80,
+tiny,1,0.01,,0,0.001,
+"""
+LONG = {"training.epochs": 1000, "training.scaling": "strong"}
+
+
+@pytest.fixture
+def priced(project):
+    """With a catalog, and a profile by which a step of 32 samples takes a second."""
+    (project.folder / "machines.csv").write_text(CATALOG)
+    assert project.weir("profile", "job.yaml", "--seconds=0.1").returncode == 0
+    profile = json.loads((path := project.out / "profile.json").read_text())
+    profile |= {"threads": 1, "fixed_compute_seconds": 0, "compute_seconds_per_sample": 1 / 32}
+    for exchange in profile["exchanges"]:
+        exchange |= {key: 0 for key in exchange if key.endswith("_seconds")}
+    path.write_text(json.dumps(profile))
+    return project
+
+
+def plan(project, *words, settings=LONG):
+    return project.json("plan", "job.yaml", "--catalog=machines.csv", *words, settings=settings)
+
+
+def test_analyze_counts_a_step_and_times_it_by_the_roofline(project):
+    found = project.json(
+        "analyze", "job.yaml", "--tflops=1", "--gb-per-second=10", "--memory-gb=0.001"
+    )
+    assert found["parameters"] == project.json("check", "job.yaml")["parameters"]
+    assert found["flops_per_step"] == 2 * 32 * (2 * 20 * 600 + 3 * 600 * 500 + 3 * 500 * 4)
+    assert found["bytes_per_step"] == sum(layer["bytes_per_step"] for layer in found["layers"])
+    assert found["step_seconds"] == pytest.approx(found["bytes_per_step"] / 7e9)
+    assert (found["limit"], found["fits"]) == ("memory", False)
+    assert project.json("analyze", "job.yaml", "--device=t4")["fits"]
+    assert not project.out.exists()
+
+
+def test_a_number_of_weights_sizes_servers_and_traffic(project):
+    found = project.json("analyze", "--parameters=1e9", settings={"cluster.servers": 4})
+    assert found["push_bytes_per_step"] == pytest.approx(4e9 / 100, rel=0.02)
+    assert found["shard_memory_bytes"] > 8e9 / 4
+
+
+def test_a_projection_reads_a_table_of_runs(project):
+    rows = [
+        f"{n},{2 * n**-0.25 * noise},{10 * n**0.5}"
+        for n, noise in ((1e2, 1), (1e3, 1.01), (1e4, 1))
+    ]
+    (project.folder / "runs.csv").write_text("\n".join(["samples,error,parameters", *rows]))
+    words = ["analyze", "job.yaml", "--runs=runs.csv", "--target-error=0.02", "--device=t4"]
+    found = project.json(*words)["projection"]
+    assert found["samples_interval"][0] < 1e8 < found["samples_interval"][1]
+    assert found["parameters"] == pytest.approx(1e5, rel=0.02)
+    assert found["flops"] == pytest.approx(2 * 6 * 1e8 * 1e5, rel=0.05)
+    assert "90% intervals" in project.weir(*words).stdout
+
+
+def test_a_profile_measures_each_side_and_leaves_the_job_alone(project):
+    found = project.json("profile", "job.yaml", "--seconds=0.3")
+    assert os.listdir(project.out) == ["profile.json"]
+    by_ratio = {each.get("ratio", 1): each for each in found["exchanges"]}
+    for ratio in (1, 100):
+        assert by_ratio[ratio]["push_bytes"] == pytest.approx(
+            4 * found["parameters"] / ratio, rel=0.2
+        )
+    for key in ("encode_seconds", "fold_seconds", "publish_seconds"):
+        assert all(each[key] > 0 for each in by_ratio.values())
+    assert project.json("run", "job.yaml")["state"] == "finished"
+    assert (project.out / "profile.json").exists()
+
+
+def test_a_job_as_written_is_timed_with_its_link_and_its_slow_worker(priced):
+    found = priced.json("plan", "job.yaml", "--worker-seconds=1,5", settings={"data.test": None})
+    assert (found["steps"], found["bottleneck"]) == (2 * math.ceil(1001 / 64), "the slowest worker")
+    assert found["train_seconds"] == pytest.approx(5 * found["steps"], rel=0.01)
+    assert "links" in priced.json("plan", "job.yaml", "--link-mbit=0.01")["bottleneck"]
+
+
+def test_a_plan_meets_the_deadline_and_its_job_file_is_valid_from_another_folder(priced):
+    (priced.folder / "plans").mkdir()
+    found = plan(priced, "--deadline=1h", "--write-job=plans/job.yaml")
+    chosen = found["plan"]
+    assert (chosen["machine"], chosen["spot"], chosen["server_machine"]) == ("small", True, "small")
+    assert chosen["seconds"] <= 3600
+    assert chosen["workers"] >= 9
+    assert all(other["usd"] >= chosen["usd"] for other in found["runners_up"])
+    assert found["saving_usd"] == pytest.approx(found["naive"]["usd"] - chosen["usd"])
+    assert all(
+        found["inputs"][kind] for kind in ("measured", "data_sheets", "assumed", "extrapolated")
+    )
+    written = priced.json("plan", "plans/job.yaml", "--profile=out/profile.json")
+    assert written["steps"] == chosen["steps"]
+    assert not plan(priced, "--deadline=1h", "--no-spot")["plan"]["spot"]
+    assert plan(priced, "--zones=3")["plan"]["traffic_usd"] >= 0
+    shipped = f"--catalog={ROOT}/examples/catalog.csv"
+    assert priced.json("plan", "job.yaml", shipped)["notes"] == []
+
+
+def test_an_impossible_goal_gets_the_reason_and_the_nearest_plan(priced):
+    for goal, reason in (
+        ("--deadline=1m", "the deadline is"),
+        ("--budget=0.0001", "the budget is"),
+    ):
+        done = priced.weir("plan", "job.yaml", "--catalog=machines.csv", goal, "--json")
+        found = json.loads(done.stdout)
+        assert (done.returncode, found["possible"]) == (1, False)
+        assert reason in done.stderr
+        assert found["nearest"][0]["usd"] > 0
+
+
+def test_a_target_loss_is_turned_into_steps(priced):
+    assert "short run" in priced.refusal("plan", "job.yaml", "--target-loss=0.3")
+    lines = [
+        {"event": "evaluation", "steps": steps, "samples": 64 * steps, "test_loss": 10 / steps**0.5}
+        for steps in range(10, 200, 10)
+    ]
+    (priced.out / "history.jsonl").write_text("\n".join(map(json.dumps, lines)) + '\n{"cut')
+    found = priced.json("plan", "job.yaml", "--target-loss=0.25")
+    assert found["steps"] == 1600
+    assert "the loss" in found["inputs"]["extrapolated"][0]
+
+
+def test_a_catalog_may_come_from_a_spreadsheet(priced):
+    expected = plan(priced)["plan"]
+    text = re.sub(r"(\d)\.(\d)", r"\1,\2", CATALOG.replace(",", ";")).replace("\n", "\r\n")
+    (priced.folder / "machines.csv").write_text(text.replace("name", "Name"), encoding="utf-8-sig")
+    assert plan(priced)["plan"] == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("usd_per_hour,", "price,", "one column 'usd_per_hour'"),
+        ("0.80", "-1", "line 3, usd_per_hour"),
+        ("0.80", "", "line 3, usd_per_hour: a number is missing"),
+        ("large", "small", "twice"),
+        ("32,,0", "32,,2", "their name is needed"),
+    ],
+)
+def test_a_fault_in_a_catalog_is_named(project, old, new, cause):
+    (project.folder / "machines.csv").write_text(CATALOG.replace(old, new, 1))
+    assert cause in project.refusal("plan", "job.yaml", "--catalog=machines.csv")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["analyze", "job.yaml", "--device=a1000"], "unknown GPU"),
+        (["analyze", "job.yaml", "--tflops=nan"], "expected a number"),
+        (["analyze"], "JOB, --description or --parameters"),
+        (["plan", "job.yaml", "--deadline=2"], "with its unit"),
+        (["plan", "job.yaml", "--deadline=2h"], "need --catalog"),
+        (["plan", "job.yaml", "--profile=job.yaml"], "job.yaml"),
+    ],
+)
+def test_a_wrong_command_line_gets_one_line(project, words, cause):
+    assert cause in project.refusal(*words)
