@@ -84,18 +84,16 @@ def memory_rows(folder: Path) -> Iterator[list[str]]:
         ("wide, no compression", WIDE, {"compression": {"type": "none"}}),
     ]
     for name, job, changes in jobs:
-        settings = {"training.epochs": None, "training.steps": 20, **changes}
-        with (
-            tempfile.TemporaryDirectory(dir=folder) as place,
-            Cluster(job, Path(place), 1, 1, settings) as cluster,
-        ):
-            analysis = report("analyze", job, cluster.settings)
-            cluster.start_all()
-            cluster.finish()
-            cells = [name]
-            for key, daemon in (("peak", "worker 0"), ("shard", "shard 0")):
-                said, peak = analysis[f"{key}_memory_bytes"], cluster.daemons[daemon].peak_bytes
-                cells += [f"{said / 2**20:.0f}, {peak / 2**20:.0f}", f"{said / peak - 1:+.0%}"]
+        cells = [name]
+        for key, daemon, every in (("peak", "worker 0", "1h"), ("shard", "shard 0", 8)):
+            settings = {"training.epochs": None, "training.steps": 20, "checkpoint.every": every}
+            place = Path(tempfile.mkdtemp(dir=folder))
+            with Cluster(job, place, 1, 1, settings | changes) as cluster:
+                said = report("analyze", job, cluster.settings)[f"{key}_memory_bytes"]
+                cluster.start_all()
+                cluster.finish()
+            peak = cluster.daemons[daemon].peak_bytes
+            cells += [f"{said / 2**20:.0f}, {peak / 2**20:.0f}", f"{said / peak - 1:+.0%}"]
         yield cells
 
 

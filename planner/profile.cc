@@ -8,6 +8,9 @@ namespace weir {
 namespace {
 
 constexpr const char* kFormat = "weir-profile";
+// A sparse message has at most half of the weights, which is about this ratio. From 2 down,
+// messages are dense.
+constexpr double kLeastSparseRatio = 21.3;
 
 bool IsPlainRatio(const CompressionSpec& compression) {
   return compression.type == CompressionType::kThreshold && compression.threshold == 0;
@@ -73,10 +76,11 @@ StatusOr<ExchangeCost> Profile::CostOf(const CompressionSpec& compression) const
   for (const ExchangeCost& measured : exchanges) {
     if (CompressionName(measured.compression) == CompressionName(compression)) return measured;
   }
-  if (!IsPlainRatio(compression))
+  if (!IsPlainRatio(compression) || compression.ratio <= 2)
     return Invalid("the profile has no figures for {}; run `weir profile` again",
                    CompressionName(compression));
-  ExchangeCost cost = Interpolate(RatioPoints(*this), 1 / compression.ratio);
+  ExchangeCost cost =
+      Interpolate(RatioPoints(*this), 1 / std::max(compression.ratio, kLeastSparseRatio));
   cost.compression = compression;
   return cost;
 }

@@ -11,6 +11,8 @@ constexpr double kWorkerProgramBytes = 38e6;
 constexpr double kShardProgramBytes = 27e6;
 // A message is held as deltas, as a payload and in gRPC's buffers.
 constexpr double kMessageCopies = 2;
+// The batch in hand, the next, and what the first layer's products make of it.
+constexpr double kBatchCopies = 4;
 
 }  // namespace
 
@@ -45,7 +47,7 @@ Sizes SizesOf(const Job& job, const Subject& subject) {
   const double log = job.compression.type == CompressionType::kThreshold ? parameters : 0;
   sizes.host_bytes = {
       kWorkerProgramBytes + log + kMessageCopies * (sizes.push_bytes + sizes.pull_bytes),
-      2 * subject.batch_bytes};
+      kBatchCopies * subject.batch_bytes};
   sizes.checkpoint_bytes =
       parameters *
       static_cast<double>(sizeof(float) * BlockStore::SavedArrays(job, /*worker=*/true).size());
