@@ -4,6 +4,8 @@
 #   ./build.sh               build
 #   ./build.sh run [ARG...]  build, then train examples/fashion.yaml; ARGs go to `weir run`
 #   ./build.sh test          build, then run all tests
+#   ./build.sh test-deploy   build, then check packages and schedulers; slow, and needs root
+#   ./build.sh package       build, then make a .deb in dist
 #   ./build.sh lint          build, then run the formatters' checks and the linters
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
@@ -12,7 +14,7 @@ readonly cache="${XDG_CACHE_HOME:-$HOME/.cache}/weir"
 readonly packages=(
   ccache cmake g++ ninja-build pkg-config
   libabsl-dev libcli11-dev libcpp-httplib-dev libdnnl-dev libfast-float-dev libfmt-dev
-  libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libutf8proc-dev libxxhash-dev
+  libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
   libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
   zlib1g-dev
   pybind11-dev python3-dev
@@ -86,25 +88,36 @@ case "${1:-build}" in
     ;;
   test)
     build all
-    install_missing iproute2
+    install_missing chromium iproute2 openssl shellcheck
     use_python_tools
     use_promtool
     ctest --test-dir build --output-on-failure --parallel "$(nproc)"
     pytest -q
+    ;;
+  package)
+    build program
+    install_missing dpkg-dev
+    deploy/package.sh build dist
+    ;;
+  test-deploy)
+    build program
+    install_missing debootstrap dpkg-dev iproute2 openssl
+    use_python_tools
+    pytest -q tests/deploy "${@:2}"
     ;;
   lint)
     build all
     install_missing clang-format clang-tidy git shellcheck
     use_python_tools
     git ls-files -z '*.cc' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
-    git ls-files -z "*.sh" .ci/run | xargs -0 shellcheck
+    git ls-files -z "*.sh" "*.bash" .ci/run ":!deploy/templates" | xargs -0 shellcheck
     ruff format --check --quiet
     ruff check --quiet
     mypy
     python .ci/tidy.py "$cache/tidy"
     ;;
   *)
-    echo "usage: ./build.sh [run [ARG...] | test | lint]" >&2
+    echo "usage: ./build.sh [run [ARG...] | test | test-deploy | package | lint]" >&2
     exit 2
     ;;
 esac

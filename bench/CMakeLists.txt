@@ -12,3 +12,6 @@ target_link_libraries(alone PRIVATE weir_train)
 
 add_executable(load load.cc)
 target_link_libraries(load PRIVATE weir_client weir_rpc weir_train)
+
+add_executable(paced_worker paced_worker.cc)
+target_link_libraries(paced_worker PRIVATE weir_worker)

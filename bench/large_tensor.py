@@ -28,7 +28,7 @@ def run(cluster: Cluster, job: Path, stack: ExitStack) -> None:
 
     def client() -> subprocess.Popen[bytes]:
         servers = f"cluster.servers={json.dumps(cluster.settings['cluster.servers'])}"
-        words = [str(BIN / "bare_client"), str(job), str(INPUTS), "0", servers]
+        words = [str(BIN / "bare_client"), str(job), str(INPUTS), servers]
         process = stack.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE))
         stack.callback(process.kill)
         return process

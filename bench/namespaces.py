@@ -2,9 +2,12 @@
 
 import ctypes
 import os
+import signal
 import subprocess
+import urllib.request
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +45,21 @@ class Host:
             if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), 0) != 0:
                 raise OSError(ctypes.get_errno(), f"cannot enter {self.namespace}")
 
+    def get(self, url: str) -> str:
+        """The page as this host sees it, or nothing if it cannot be had."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with ThreadPoolExecutor(1) as visitor, suppress(OSError):
+            visitor.submit(self.enter).result()
+            with visitor.submit(opener.open, url, timeout=10).result() as reply:
+                return str(reply.read().decode())
+        return ""
+
+    def power_off(self) -> None:
+        """Kills what was left running here."""
+        for pid in _ip("netns", "pids", self.namespace).split():
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+
     def traffic(self) -> tuple[int, int]:
         """Bytes sent and received by the host's interface, Ethernet headers included."""
         table = Path("/proc/thread-self/net/dev")
@@ -68,7 +86,9 @@ def describe_link(bits_per_second: float) -> str:
 
 
 @contextmanager
-def hosts(count: int, single_segments: bool = True) -> Iterator[list[Host]]:
+def hosts(
+    count: int, single_segments: bool = True, subnet: str = "10.77.0"
+) -> Iterator[list[Host]]:
     """Their network is closed: nothing leads from it to this machine's own or beyond.
 
     With `single_segments` the counters see every header that a wire would carry, at a cost in CPU
@@ -84,7 +104,7 @@ def hosts(count: int, single_segments: bool = True) -> Iterator[list[Host]]:
         switch = namespace("switch")
         _ip("-n", switch, "link", "add", "bridge0", "up", "type", "bridge")
         made = [
-            Host(namespace(str(i)), f"10.77.0.{i + 1}", switch, f"port{i}") for i in range(count)
+            Host(namespace(str(i)), f"{subnet}.{i + 1}", switch, f"port{i}") for i in range(count)
         ]
         for host in made:
             peer = ["peer", "name", "eth0", "netns", host.namespace]

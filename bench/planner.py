@@ -17,8 +17,8 @@ FASHION = ROOT / "examples" / "fashion.yaml"
 WIDE = ROOT / "bench" / "wide.yaml"
 SPEECH = ROOT / "examples" / "speech" / "job.yaml"
 STEPS = 2400
-SEEDS = range(3)
-NEIGHBOURS = 0.1  # a target is the mean loss within this share of the run, either side of a step
+SEEDS = range(10, 13)
+NEIGHBOURS = 0.1  # the loss at a step is its mean within this share of it, on either side
 
 
 def loss_errors(
@@ -32,20 +32,28 @@ def loss_errors(
     early = [json.dumps(line) for line in lines if line["steps"] <= STEPS / 3]
     (folder / "history.jsonl").write_text("\n".join(early))
     (folder / "summary.json").write_text(json.dumps(summary))
-    if not (profile := folder / job.stem).exists():
-        report("profile", job, {}, f"--output={profile}", "--seconds=0.2")
+    if not (profile := folder / "profile").exists():
+        report("profile", job, changes, f"--output={profile}", "--seconds=0.2")
+    scored = [line for line in lines if line["event"] == "evaluation"]
+
+    def loss_at(kind: str, step: float) -> float:
+        near = (line for line in scored if abs(line["steps"] / step - 1) <= NEIGHBOURS)
+        return float(mean(line[f"{kind}_loss"] for line in near))
+
     errors = {}
     for kind, place in product(("train", "test"), (2 / 3, 0.9)):
-        near = [line for line in lines if abs(line["steps"] / STEPS - place) <= NEIGHBOURS]
-        target = mean(line[f"{kind}_loss"] for line in near if line["event"] == "evaluation")
+        target = loss_at(kind, place * STEPS)
+        true = next(at for at in range(STEPS // 3, STEPS, 10) if loss_at(kind, at) <= target)
         words = [f"--profile={profile}", f"--history={folder}", f"--loss={kind}"]
         try:
             steps = report("plan", job, settings | changes, *words, f"--target-loss={target}")[
                 "steps"
             ]
-        except RuntimeError:  # the fitted curve never gets there
+        except RuntimeError as error:
+            if "no plan meets the goal" not in str(error):
+                raise
             steps = float("inf")
-        errors[kind, place] = steps / (place * STEPS) - 1
+        errors[kind, place] = steps / true - 1
     return errors
 
 
@@ -55,11 +63,25 @@ def loss_rows(folder: Path) -> Iterator[list[str]]:
         ("The same in `ssp`", FASHION, {"training.optimizer.lr": 0.02, "consistency.mode": "ssp"}),
         ("fashion, Adam at 0.0003", FASHION, {"training.optimizer": {"type": "adam", "lr": 3e-4}}),
     ]
+    narrow = [
+        {"dense": {"units": 128, "activation": "tanh"}},
+        {"dropout": 0.2},
+        {"dense": {"units": 10}},
+    ]
+    jobs.append(("New: fashion, 128 tanh units and dropout", FASHION, {"model.layers": narrow}))
     if (SPEECH.parent / "data").exists():
         jobs.append(("speech", SPEECH, {}))
+        jobs.append(("New: speech, SGD at 0.01", SPEECH, {"training.optimizer.lr": 0.01}))
     for name, job, changes in jobs:
-        runs = [loss_errors(job, {**changes, "seed": seed}, folder) for seed in SEEDS]
-        yield [name, *(", ".join(f"{run[key]:+.0%}" for run in runs) for key in runs[0])]
+        place = Path(tempfile.mkdtemp(dir=folder))
+        runs = [loss_errors(job, {**changes, "seed": seed}, place) for seed in SEEDS]
+        yield [
+            name,
+            *(
+                ", ".join(f"{run[key]:+.0%}".replace("+inf%", "never") for run in runs)
+                for key in runs[0]
+            ),
+        ]
 
 
 def memory_rows(folder: Path) -> Iterator[list[str]]:
@@ -127,8 +149,8 @@ def search_rows(folder: Path) -> Iterator[list[str]]:
     }
     for goal in (
         "--deadline=100h",
-        "--deadline=1h",
-        "--deadline=15m",
+        "--deadline=24h",
+        "--deadline=6h",
         "--budget=100",
         "--deadline=3m",
     ):

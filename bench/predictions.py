@@ -20,10 +20,9 @@ from runs import cluster_settings, read_result, run_weir
 T = TypeVar("T")
 WAITING_JOB = ROOT / "examples" / "fashion.yaml"
 COMPUTING_JOB = ROOT / "bench" / "wide.yaml"
-INPUTS = 784
 UNSHAPED_MBIT = 1e6
 LEAST_STEPS = 30
-RUN_SECONDS = 5
+RUN_SECONDS = 6
 
 
 @dataclass(frozen=True)
@@ -81,11 +80,12 @@ def draw_cases(seed: int) -> Iterator[Case]:
         0: [1, 30, 1000],
     }.items():
         for ratio in ratios:
-            count, wait = next(workers), lot.choice([0.03, 0.05, 0.08])
+            count = next(workers)
+            wait = count * lot.choice([0.02, 0.03])  # so that they seldom wait for a core
             waits = [wait] * (count - 1) + [round(wait * next(slowness), 3)]
             yield Case(count, next(shards), next(modes), ratio, link, waits)
     for round_trip in (0.05, 0.2):
-        yield Case(3, 1, next(modes), 300, 1e8, [0.04] * 3, round_trip)
+        yield Case(3, 1, next(modes), 300, 1e8, [0.06] * 3, round_trip)
     for link, ratio in ((1e7, 1000), (1e8, 300), (1e9, 100), (0, 3000)):
         yield Case(lot.choice([1, 2]), 1, next(modes), ratio, link)
 
@@ -118,7 +118,7 @@ def run_waiting(case: Case, steps: int, shards: Sequence[Host], workers: Sequenc
                 relay = relay_on(host, f"{shards[0].address}:7070", case.round_trip / 2)
                 settings["cluster.servers"] = [stack.enter_context(relay).address]
             keys = [key.removeprefix("--set=") for key in set_options(settings)]
-            command = [*host.prefix, BIN / "bare_client", case.job, INPUTS, wait, *keys]
+            command = [*host.prefix, BIN / "paced_worker", case.job, wait, *keys]
             quiet = subprocess.DEVNULL
             client = subprocess.Popen(list(map(str, command)), stdout=quiet, stderr=quiet)
             stack.enter_context(client)
@@ -151,7 +151,7 @@ def draw_plot(pairs: Sequence[tuple[float, float]]) -> None:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
     rows, pairs = [], []
     with tempfile.TemporaryDirectory() as name:

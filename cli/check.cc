@@ -6,7 +6,7 @@
 #include "common/job/plan.h"
 #include "common/model/extent.h"
 #include "common/report/json.h"
-#include "common/rpc/security.h"
+#include "common/tls/credentials.h"
 #include "worker/table/columns.h"
 #include "worker/train/trainer.h"
 

@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "cli/support.h"
+#include "common/base/log.h"
 
 namespace weir {
 namespace {
@@ -83,7 +84,7 @@ double Children::PeakBytes(size_t id) const {
   return at == std::string::npos ? 0 : 1024 * std::strtod(&status[at + kKey.size()], nullptr);
 }
 
-bool Children::ReadLog(Child& child, std::vector<std::string>& lines) {
+bool Children::ReadLog(Child& child, std::vector<Line>& lines) {
   std::array<char, 4096> piece{};
   const ssize_t got = read(child.errors.get(), piece.data(), piece.size());
   if (got == 0) child.errors = Descriptor();
@@ -97,7 +98,7 @@ bool Children::ReadLog(Child& child, std::vector<std::string>& lines) {
     if (line.starts_with(kErrorPrefix) && !child.script) {
       child.last_words = line.substr(kErrorPrefix.size());
     } else {
-      lines.push_back(fmt::format("{}: {}", child.name, line));
+      lines.push_back({child.name, line});
     }
   }
   return got > 0;
@@ -118,12 +119,12 @@ int Children::Collect(const Child& child) {
   return how;
 }
 
-Children::Exit Children::Reap(size_t id, Child& child, std::vector<std::string>& lines) {
+Children::Exit Children::Reap(size_t id, Child& child, std::vector<Line>& lines) {
   siginfo_t unused{};
   waitid(P_PID, child.pid, &unused, WEXITED | WNOWAIT);
   const int how = Collect(child);
   for (int pieces = 0; pieces < kMostLastPieces && ReadLog(child, lines);) ++pieces;
-  if (!child.partial_line.empty()) lines.push_back(child.name + ": " + child.partial_line);
+  if (!child.partial_line.empty()) lines.push_back({child.name, child.partial_line});
   if (WIFSIGNALED(how)) {
     const int signal = WTERMSIG(how);
     return {id, true,

@@ -21,8 +21,12 @@ class Children {
     bool killed;     // by a signal
     Status outcome;  // in the child's own words
   };
+  struct Line {
+    std::string child;
+    std::string text;
+  };
   struct News {
-    std::vector<std::string> lines;  // that the children have logged, apart from their last words
+    std::vector<Line> lines;  // that the children have logged, apart from their last words
     std::vector<Exit> exits;
   };
 
@@ -56,10 +60,10 @@ class Children {
   };
 
   // Returns whether there was anything to read.
-  static bool ReadLog(Child& child, std::vector<std::string>& lines);
+  static bool ReadLog(Child& child, std::vector<Line>& lines);
   static bool HasEnded(const Child& child);
   static int Collect(const Child& child);
-  static Exit Reap(size_t id, Child& child, std::vector<std::string>& lines);
+  static Exit Reap(size_t id, Child& child, std::vector<Line>& lines);
 
   std::map<size_t, Child> children_;
 };

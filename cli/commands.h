@@ -6,6 +6,7 @@
 
 #include "common/base/status.h"
 #include "common/job/job.h"
+#include "deploy/deployment.h"
 
 namespace weir {
 
@@ -51,6 +52,7 @@ struct Arguments {
   std::vector<std::string> overrides;
   std::vector<std::string> command;  // after --
   std::string log_level = "info";
+  std::string log_format = "text";
   bool json = false;
   bool restart = false;
   bool cold = false;
@@ -77,6 +79,10 @@ struct Arguments {
   std::string missing;
   std::string cache;
 
+  std::optional<int> days;
+  bool renew = false;
+  std::vector<std::string> folders;
+  DeployOptions deploy;
   PlannerArguments planner;
 };
 
@@ -92,6 +98,9 @@ Status PredictCommand(const Arguments& arguments);
 Status AnalyzeCommand(const Arguments& arguments);
 Status ProfileCommand(const Arguments& arguments);
 Status PlanCommand(const Arguments& arguments);
+Status CertsCommand(const Arguments& arguments);
+Status DeployCommand(const Arguments& arguments);
+Status ReportCommand(const Arguments& arguments);
 Status SelfTestCommand(const Arguments& arguments);
 
 }  // namespace weir

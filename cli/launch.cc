@@ -27,7 +27,8 @@ Program ScriptProgram(const Arguments& arguments, int rank, int count) {
                         {"trace", Absolute(arguments.trace)},
                         {"metrics_host", arguments.metrics_host},
                         {"metrics_port", arguments.metrics_port},
-                        {"log_level", arguments.log_level}};
+                        {"log_level", arguments.log_level},
+                        {"log_format", arguments.log_format}};
   Program program{.words = arguments.command,
                   .script = true,
                   .output_to_log = arguments.json,

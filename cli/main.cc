@@ -69,6 +69,22 @@ class CommandLine {
     AddProfile();
     AddPlan();
 
+    CLI::App& certs =
+        AddJobCommand("certs", "Make a job's authority and credentials for TLS", CertsCommand);
+    certs.add_option("-o,--output", arguments_.output, "Their folder; the default is security.dir");
+    AddNumber(certs, "--days", arguments_.days, 1, 3650,
+              "For which they are valid; the default is 730");
+    certs.add_flag("--renew", arguments_.renew, "Replace them, under the same authority");
+    AddJson(certs);
+
+    AddDeploy();
+
+    CLI::App& report =
+        Add("report", "Write a page about a run, or one that compares several", ReportCommand);
+    report.add_option("DIR", arguments_.folders, "The runs' outputs")->required();
+    report.add_option("-o,--output", arguments_.output, "The default is report.html");
+    AddJson(report);
+
     CLI::App& selftest = Add("selftest", "Check and time this machine's device", SelfTestCommand);
     AddDevice(selftest);
     AddJson(selftest);
@@ -81,7 +97,8 @@ class CommandLine {
       return Invalid("unknown command '{}'{}", words[1], Suggest(words[1], names));
     }
     const bool takes_script =
-        count > 1 && std::ranges::count(NameList("run", "worker", "profile"), words[1]) > 0;
+        count > 1 &&
+        std::ranges::count(NameList("run", "worker", "profile", "deploy"), words[1]) > 0;
     if (takes_script) {
       char** dashes = std::find(words, words + count, std::string_view("--"));
       arguments_.command.assign(std::min(dashes + 1, words + count), words + count);
@@ -105,7 +122,11 @@ class CommandLine {
     if (!level)
       return Invalid("--log-level: unknown value '{}'{}", arguments_.log_level,
                      Suggest(arguments_.log_level, Names(LogLevel{})));
-    StartLog(*level);
+    const std::optional<LogFormat> format = FromName<LogFormat>(arguments_.log_format);
+    if (!format)
+      return Invalid("--log-format: unknown value '{}'{}", arguments_.log_format,
+                     Suggest(arguments_.log_format, Names(LogFormat{})));
+    StartLog(*level, *format);
     return commands_.at(app_.get_subcommands().front()->get_name())(arguments_);
   }
 
@@ -249,6 +270,36 @@ class CommandLine {
     AddJson(app);
   }
 
+  void AddDeploy() {
+    CLI::App& app =
+        AddJobCommand("deploy", "Write the files that run a job under a scheduler", DeployCommand);
+    DeployOptions& options = arguments_.deploy;
+    app.add_option("--target", options.target, "systemd, cloud-init, kubernetes or slurm")
+        ->required();
+    app.add_option("-o,--output", arguments_.output, "The folder for the files")->required();
+    app.add_option("--program", options.program, "Where weir is on the machines");
+    app.add_option("--workdir", options.workdir,
+                   "What stands for the job file's folder on the workers");
+    app.add_flag("--gpu", options.gpu, "Each worker needs a GPU");
+    app.add_option("--cpus", options.cpus, "Kubernetes, Slurm: for each worker")
+        ->check(CLI::Range(1, 1024));
+    app.add_option("--memory", options.memory, "Kubernetes: for each worker; Slurm: for each node");
+    app.add_option("--package", options.package, "cloud-init: the URL of Weir's .deb");
+    app.add_option("--prepare", options.prepare,
+                   "cloud-init: a shell command that fetches a worker's data");
+    app.add_option("--image", options.image, "Kubernetes: the default is weir");
+    app.add_option("--namespace", options.space, "Kubernetes")->capture_default_str();
+    app.add_option("--volume-size", options.volume_size, "Kubernetes: for the output")
+        ->capture_default_str();
+    app.add_option("--data-claim", options.data_claim,
+                   "Kubernetes: a volume claim to mount at --workdir");
+    app.add_option("--partition", options.partition, "Slurm");
+    app.add_option("--account", options.account, "Slurm");
+    app.add_option("--time", options.time, "Slurm: the limit, at which the job queues again");
+    AddScript(app);
+    AddJson(app);
+  }
+
   // What follows -- is split off before CLI11 sees it.
   static void AddScript(CLI::App& app) {
     app.footer("After --, the command of a PyTorch script that is the worker: -- python train.py");
@@ -284,6 +335,8 @@ class CommandLine {
         ->capture_default_str();
     app.add_option("--metrics-host", arguments_.metrics_host, "The address that serves metrics")
         ->capture_default_str();
+    app.add_option("--log-format", arguments_.log_format, "text, or json for an object a line")
+        ->capture_default_str();
     app.add_option("--log-level", arguments_.log_level, "debug, info, warning or error")
         ->capture_default_str();
   }
@@ -309,9 +362,6 @@ Status RunProgram(int count, char** words) {
 
 int main(int count, char** words) {
   const weir::Status outcome = weir::RunProgram(count, words);
-  if (!outcome.ok()) {
-    weir::WriteAll(STDERR_FILENO,
-                   std::string(weir::kErrorPrefix) + weir::OneLine(weir::Reason(outcome)) + "\n");
-  }
+  if (!outcome.ok()) weir::LogLastWords(weir::Reason(outcome));
   return weir::ExitStatusOf(outcome);
 }

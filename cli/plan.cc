@@ -103,9 +103,10 @@ StatusOr<std::pair<std::string, std::vector<Quote>>> Nearest(const Problem& prob
         "no machine of the catalog has both the memory for this job and a device whose speed is "
         "known");
   const bool late = quickest[0].seconds > goal.deadline_seconds;
-  std::vector<Quote> nearest =
-      late ? Search(problem, {.budget_usd = goal.budget_usd, .quickest = true}, 1)
-           : Search(problem, {.deadline_seconds = goal.deadline_seconds}, 1);
+  std::vector<Quote> nearest;
+  if (!late) nearest = Search(problem, {.deadline_seconds = goal.deadline_seconds}, 1);
+  if (late && quickest[0].usd > goal.budget_usd)
+    nearest = Search(problem, {.budget_usd = goal.budget_usd, .quickest = true}, 1);
   if (late) {
     if (nearest.empty()) nearest = quickest;
     return std::pair(

@@ -87,7 +87,7 @@ StatusOr<Stretch> Watch(Children& children, Control& control, double seconds) {
        steps() < kLeastSteps || stretch.value().last.time < stretch.value().first.time + seconds;) {
     if (LeaveRequested()) return ToldToLeave();
     const Children::News news = children.Poll(kPollSeconds);
-    for (const std::string& line : news.lines) LogInfo("{}", line);
+    for (const auto& [child, text] : news.lines) LogRelayed(child, text);
     for (const Children::Exit& exit : news.exits) WEIR_TRY(exit.outcome);
     if (!news.exits.empty()) {
       if (steps() >= kLeastSteps) break;

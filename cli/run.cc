@@ -13,7 +13,7 @@
 #include "common/report/output_folder.h"
 #include "common/report/status_text.h"
 #include "common/report/trace.h"
-#include "common/rpc/security.h"
+#include "common/tls/credentials.h"
 #include "server/service/resume.h"
 #include "worker/data/job_data.h"
 #include "worker/train/open_device.h"
@@ -24,6 +24,7 @@ namespace {
 // Finds what is wrong with the job before any process starts, so that it is said once.
 Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& display) {
   WEIR_TRY(CheckCommandLine(job, arguments));
+  WEIR_TRY(CheckSecurity(job, Role::kServer));
   WEIR_TRY(CheckSecurity(job));
   std::optional<Manifest> manifest;
   std::vector<std::string> notes = job.notes;

@@ -72,7 +72,7 @@ Status Supervisor::Start(size_t id) {
 void Supervisor::Poll() {
   const Children::News news = children_.Poll(kPollSeconds);
   started_ = started_ || IsNew(OutputFolder::HistoryPath(job_.output));
-  for (const std::string& line : news.lines) display_.Say(line);
+  for (const auto& [child, text] : news.lines) display_.Say(fmt::format("{}: {}", child, text));
   for (const Children::Exit& exit : news.exits) {
     if (daemons_[exit.id].program.script && SawTheEnd(exit.id)) {
       if (!absl::IsCancelled(exit.outcome)) script_failure_.Update(exit.outcome);

@@ -5,6 +5,7 @@
 
 #include "common/job/load.h"
 #include "common/report/output_folder.h"
+#include "common/tls/credentials.h"
 #include "server/service/resume.h"
 
 namespace weir {
@@ -51,6 +52,7 @@ StatusOr<RunningJob> FindRunningJob(const Arguments& arguments) {
   RunningJob running;
   WEIR_ASSIGN(running.job, LoadJob(arguments.job, arguments.overrides));
   WEIR_ASSIGN(running.address, FindCoordinator(arguments, running.job));
+  WEIR_TRY(CheckSecurity(running.job, std::nullopt, running.address));
   WEIR_ASSIGN(running.control, Control::Open(running.job, running.address));
   return running;
 }

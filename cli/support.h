@@ -9,9 +9,6 @@
 
 namespace weir {
 
-// A process's last line on standard error begins with this when it fails.
-inline constexpr std::string_view kErrorPrefix = "weir: ";
-
 // The process's exit status for an outcome, and the outcome of a child that exited so.
 int ExitStatusOf(const Status& outcome);
 Status OutcomeOfExit(int exit_status, const std::string& reason);

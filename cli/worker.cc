@@ -7,6 +7,7 @@
 
 #include "cli/launch.h"
 #include "cli/support.h"
+#include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
 
@@ -38,6 +39,7 @@ Status RunSeveral(const Job& job, const Arguments& arguments, int count) {
       arguments.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : arguments.name;
   for (int rank = 0; rank < count; ++rank) {
     Arguments own = arguments;
+    own.log_format = NameOf(LogFormat::kText);
     own.name = fmt::format("{}-{}", stem, rank);
     if (!own.state_dir.empty()) own.state_dir += fmt::format("/{}", rank);
     if (own.metrics_port != 0) own.metrics_port += rank;
@@ -46,13 +48,13 @@ Status RunSeveral(const Job& job, const Arguments& arguments, int count) {
   Status outcome;
   for (bool told = false; !children.empty();) {
     if (LeaveRequested() && !std::exchange(told, true)) children.Signal(SIGTERM);
-    Children::News news = children.Poll(0.05);
+    const Children::News news = children.Poll(0.05);
+    for (const auto& [child, text] : news.lines) LogRelayed(child, text);
     for (const Children::Exit& exit : news.exits) {
       if (!exit.outcome.ok() && !children.empty() && !told)
-        news.lines.push_back("a worker has ended: " + Reason(exit.outcome));
+        LogWarning("a worker has ended: {}", Reason(exit.outcome));
       outcome.Update(exit.outcome);
     }
-    for (const std::string& line : news.lines) WriteAll(STDERR_FILENO, line + "\n");
   }
   return outcome;
 }

@@ -15,3 +15,21 @@ function(weir_library name)
   add_library(weir_${name} STATIC ${ARG_SOURCES})
   target_link_libraries(weir_${name} PUBLIC weir_flags ${ARG_USES})
 endfunction()
+
+# weir_embed(TARGET FUNCTION FOLDER files...) defines `std::string_view FUNCTION(std::string_view)`,
+# which gives a file's text by its path below FOLDER.
+function(weir_embed target function folder)
+  set(cases "")
+  foreach(file IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH file OUTPUT_VARIABLE path)
+    cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${folder} OUTPUT_VARIABLE name)
+    file(READ ${path} text)
+    string(APPEND cases "  if (name == \"${name}\") return R\"embedded(${text})embedded\";\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  endforeach()
+  set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cc)
+  file(WRITE ${source}.new "#include <cstdlib>\n#include <string_view>\nnamespace weir {\n"
+    "std::string_view ${function}(std::string_view name) {\n${cases}  std::abort();\n}\n}\n")
+  file(COPY_FILE ${source}.new ${source} ONLY_IF_DIFFERENT)
+  target_sources(${target} PRIVATE ${source})
+endfunction()

@@ -18,13 +18,6 @@ constexpr size_t kMostPoints = 400;
 constexpr double kSettling = 0.4;  // of a run, in which the loss falls in its own way
 constexpr double kUsualStalenessCost = 0.05;
 
-// A short run says little about how its curve will bend, so the power leans on the usual one.
-struct Prior {
-  double power;
-  double deviation;
-};
-constexpr Prior kTrainingPrior{0.1, 0.1};
-constexpr Prior kHeldOutPrior{0.5, 0.15};
 // The errors of neighbouring points are alike, so many say no more than this number would.
 constexpr double kMostEvidence = 6;
 
@@ -81,19 +74,32 @@ StatusOr<History> ReadHistory(const std::filesystem::path& given) {
   return history;
 }
 
-// Least squares for the scale and the floor. Returns the sum of squared errors.
-double FitLine(const std::vector<LossCurve>& curves, LossModel& model) {
+// The later part of each curve, in the steps of sync.
+std::vector<Point> SettledPoints(const std::vector<LossCurve>& curves, double staleness_cost) {
   std::vector<Point> points;
   for (const LossCurve& curve : curves) {
-    const double slowness = 1 + model.staleness_cost * (std::sqrt(curve.stale_workers) - 1);
+    const double slowness = 1 + staleness_cost * (std::sqrt(curve.stale_workers) - 1);
     const size_t stride = curve.points.size() / kMostPoints + 1;
     for (size_t i = 0; i < curve.points.size(); i += stride) {
       const Point& point = curve.points[curve.points.size() - 1 - i];
       if (i >= 4 && point.steps < kSettling * curve.points.back().steps) break;
-      points.push_back({std::pow(point.steps / slowness, -model.power), point.loss});
+      points.push_back({point.steps / slowness, point.loss});
     }
   }
-  const auto count = static_cast<double>(model.points = points.size());
+  return points;
+}
+
+struct Line {
+  double slope;
+  double offset;
+  double squared_errors;
+};
+
+// Least squares, after `bend` has moved each point.
+template <typename Bend>
+Line FitLine(std::vector<Point> points, Bend bend) {
+  std::ranges::transform(points, points.begin(), bend);
+  const auto count = static_cast<double>(points.size());
   Point mean{};
   for (const Point& point : points)
     mean = {mean.steps + point.steps / count, mean.loss + point.loss / count};
@@ -103,12 +109,25 @@ double FitLine(const std::vector<LossCurve>& curves, LossModel& model) {
     spread += std::pow(point.steps - mean.steps, 2);
     together += (point.steps - mean.steps) * (point.loss - mean.loss);
   }
-  model.scale = together / spread;
-  model.floor = mean.loss - model.scale * mean.steps;
-  double squares = 0;
+  Line line{together / spread, mean.loss - together / spread * mean.steps, 0};
   for (const Point& point : points)
-    squares += std::pow(model.scale * point.steps + model.floor - point.loss, 2);
-  return squares;
+    line.squared_errors += std::pow(line.slope * point.steps + line.offset - point.loss, 2);
+  return line;
+}
+
+struct Prior {
+  double power;
+  double deviation;
+};
+
+// A short run shows how steeply its loss falls, but hardly how it will bend. Between logarithms, a
+// training loss goes on a little more steeply, and a held-out loss levels off at 0.6 of its value.
+Prior UsualPower(const std::vector<Point>& points, bool training) {
+  const auto logarithms = [](const Point& point) {
+    return Point{std::log(point.steps), std::log(std::max(point.loss, 1e-30))};
+  };
+  const double steepness = std::max(-FitLine(points, logarithms).slope, 0.05);
+  return training ? Prior{steepness - 0.2, 0.07} : Prior{2.5 * steepness, 0.3 * steepness};
 }
 
 }  // namespace
@@ -145,7 +164,6 @@ StatusOr<LossCurves> ReadLossCurves(const std::vector<std::string>& paths,
 }
 
 StatusOr<LossModel> FitLossModel(const std::vector<LossCurve>& curves) {
-  const Prior prior = curves[0].training ? kTrainingPrior : kHeldOutPrior;
   LossModel model{.lag = curves[0].lag};
   for (const LossCurve& curve : curves) {
     model.staleness_measured =
@@ -156,11 +174,17 @@ StatusOr<LossModel> FitLossModel(const std::vector<LossCurve>& curves) {
   double least = HUGE_VAL;
   for (int stale = 0; stale <= (model.staleness_measured ? 100 : 0); ++stale) {
     model.staleness_cost = model.staleness_measured ? 0.02 * stale : kUsualStalenessCost;
-    for (int hundredths = 1; hundredths <= 150; ++hundredths) {
+    const std::vector<Point> points = SettledPoints(curves, model.staleness_cost);
+    const Prior prior = UsualPower(points, curves[0].training);
+    model.points = points.size();
+    for (int hundredths = 1; hundredths <= 300; ++hundredths) {
       model.power = 0.01 * hundredths;
-      const double squares = FitLine(curves, model);
+      const Line line = FitLine(points, [&](const Point& point) {
+        return Point{std::pow(point.steps, -model.power), point.loss};
+      });
+      model.scale = line.slope, model.floor = line.offset;
       const double evidence = std::min(static_cast<double>(model.points) - 2, kMostEvidence);
-      const double surprise = evidence * std::log(squares + 1e-300) +
+      const double surprise = evidence * std::log(line.squared_errors + 1e-300) +
                               std::pow((model.power - prior.power) / prior.deviation, 2);
       if (model.scale > 0 && surprise < least) least = surprise, best = model;
     }

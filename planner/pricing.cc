@@ -153,7 +153,8 @@ std::optional<Quote> Pricer::Add(const Choice& choice, const Regime& regime,
   }
   quote.seconds = market.start_seconds + seconds;
   const double bytes = quote.steps * workers *
-                       WireBytes(cost.push_bytes + cost.pull_bytes, 2 * servers.topology.shards);
+                       WireBytes(cost.push_bytes + cost.pull_bytes,
+                                 servers.topology.one_header ? 2 : 2 * servers.topology.shards);
   quote.traffic_usd =
       1e-9 * bytes * servers.remote_share * (1 - 1.0 / market.zones) * market.usd_per_gb;
   const double price = choice.spot ? machine.spot_usd_per_hour.value_or(0) : machine.usd_per_hour;
@@ -179,12 +180,11 @@ std::optional<Quote> Pricer::Bound(const Choice& choice, Open open) const {
   if (open != Open::kServer) alone.shards = 1;
   Servers servers = ServersOf(open == Open::kServer ? choice : alone, &best_server_);
   if (open != Open::kServer) {
-    // One shard as strong as the most that there may be, and as near as those on the workers'
+    // The most shards that there may be, at the price of one, and as near as those on the workers'
     // machines.
     Topology& topology = servers.topology;
-    const double most = problem_.shard_counts.back();
-    topology.shard_link *= most;
-    topology.shard_speed *= most;
+    topology.shards = problem_.shard_counts.back();
+    topology.one_header = true;
     if (!choice.spot) {
       servers.usd_per_hour = 0;
       servers.remote_share = 1 - 1.0 / MachinesFor(choice);

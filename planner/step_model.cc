@@ -21,8 +21,8 @@ struct Round {
         const ExchangeCost& floor) {
     const double shards = topology.shards;
     const double together = std::min(topology.workers_per_machine, workers);
-    const double push = WireBytes(cost.push_bytes, shards);
-    const double pull = WireBytes(cost.pull_bytes, shards);
+    const double push = WireBytes(cost.push_bytes, topology.one_header ? 1 : shards);
+    const double pull = WireBytes(cost.pull_bytes, topology.one_header ? 1 : shards);
     const bool shard_on_each = topology.shared && shards * together >= workers;
     const double by_worker_link =
         together * (shard_on_each ? 1 - 1 / shards : 1) / topology.worker_link;

@@ -37,6 +37,7 @@ struct Topology {
   double shard_speed = 1;  // over the profiled machine's
   bool shared = false;     // each shard is on a workers' machine, and uses its link
   double round_trip = 0;
+  bool one_header = false;  // for a bound: dividing a message among shards adds no bytes
 };
 
 struct StepTime {

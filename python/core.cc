@@ -68,7 +68,9 @@ class Binding {
     static std::once_flag logging;
     std::call_once(logging, [&] {
       StartLog(
-          FromName<LogLevel>(Field<std::string>(options, "log_level")).value_or(LogLevel::kInfo));
+          FromName<LogLevel>(Field<std::string>(options, "log_level")).value_or(LogLevel::kInfo),
+          FromName<LogFormat>(Field<std::string>(options, "log_format"))
+              .value_or(LogFormat::kText));
     });
     Job job = ReadJob(options);
     if (!job.scripted)

@@ -7,5 +7,5 @@ weir_library(server_core
   USES weir_checkpoint weir_device weir_report)
 
 weir_library(server
-  SOURCES service/best_model.cc service/job_metrics.cc service/resume.cc service/server.cc
+  SOURCES service/best_model.cc service/job_metrics.cc service/job_watch.cc service/resume.cc service/server.cc
   USES weir_server_core weir_metrics weir_rpc)

@@ -129,6 +129,12 @@ TEST_CASE("the loss model recovers a curve, and what staleness costs", "[planner
   CHECK_THAT(std::string(model->StepsTo(0.2).status().message()), Catch::Contains("the nearest"));
 }
 
+TEST_CASE("noise does not flatten a training loss that falls steeply", "[planner]") {
+  LossCurve curve{.training = true};
+  for (int i = 1; i <= 16; ++i) curve.points.push_back({50.0 * i, (i % 2 == 0 ? 4.1 : 3.9) / i});
+  CHECK(*FitLossModel({curve})->StepsTo(4.0 / 48) == Approx(2400).epsilon(0.25));
+}
+
 TEST_CASE("a loss that rises is not fitted", "[planner]") {
   LossCurve curve = CurveOf(1, 1);
   for (LossCurve::Point& point : curve.points) point.loss = 3 - point.loss;

@@ -5,10 +5,13 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cerrno>
 #include <charconv>
 #include <memory>
+
+#include "common/base/process.h"
 
 namespace weir {
 namespace {
@@ -64,6 +67,26 @@ bool Resolves(const Address& address) {
   if (getaddrinfo(address.host.c_str(), nullptr, nullptr, &found) != 0) return false;
   freeaddrinfo(found);
   return true;
+}
+
+Address Advertised(const Address& bound, const Address& peer) {
+  if (bound.host != "0.0.0.0" && bound.host != "::") return bound;
+  const addrinfo hints{.ai_family = bound.host == "::" ? AF_UNSPEC : AF_INET,
+                       .ai_socktype = SOCK_DGRAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(peer.host.c_str(), std::to_string(peer.port).c_str(), &hints, &found) != 0)
+    return {HostName(), bound.port};
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
+  const Descriptor route(socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_storage storage{};
+  auto* own = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof(storage);
+  std::array<char, NI_MAXHOST> host{};
+  const bool known =
+      connect(route.get(), found->ai_addr, found->ai_addrlen) == 0 &&
+      getsockname(route.get(), own, &size) == 0 &&
+      getnameinfo(own, size, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) == 0;
+  return {known ? host.data() : HostName(), bound.port};
 }
 
 StatusOr<ReservedPort> ReservePort(const Address& address) {

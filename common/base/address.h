@@ -34,4 +34,8 @@ StatusOr<ReservedPort> ReservePort(const Address& address);
 
 bool Resolves(const Address& address);
 
+// Where others can reach what is `bound`. For 0.0.0.0 or ::, that is this machine's address on the
+// way to `peer`, or else its name. Nothing is sent.
+Address Advertised(const Address& bound, const Address& peer);
+
 }  // namespace weir

@@ -35,7 +35,7 @@ bool WriteAll(int fd, std::string_view bytes) {
   return true;
 }
 
-StatusOr<AtomicFile> AtomicFile::Create(const std::string& path) {
+StatusOr<AtomicFile> AtomicFile::Create(const std::string& path, int mode) {
   // The rename would replace a device or a pipe instead of writing to it.
   std::error_code unused;
   if (const auto found = std::filesystem::status(path, unused);
@@ -43,7 +43,8 @@ StatusOr<AtomicFile> AtomicFile::Create(const std::string& path) {
     return Invalid("cannot write {}: it is not a regular file", path);
   }
   std::string temporary = fmt::format("{}.{}.tmp", path, getpid());
-  Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  unlink(temporary.c_str());  // a leftover would keep its own permissions
+  Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file.valid()) return Invalid("cannot write {}: {}", path, SystemError());
   return AtomicFile(path, std::move(temporary), std::move(file));
 }
@@ -69,8 +70,8 @@ Status AtomicFile::Commit() {
   return OkStatus();
 }
 
-Status WriteFile(const std::string& path, std::string_view bytes) {
-  WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(path));
+Status WriteFile(const std::string& path, std::string_view bytes, int mode) {
+  WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(path, mode));
   WEIR_TRY(file.Append(bytes));
   return file.Commit();
 }

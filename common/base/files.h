@@ -32,11 +32,16 @@ class Descriptor {
 // Writes all of `bytes`; on failure returns false with errno set.
 bool WriteAll(int fd, std::string_view bytes);
 
+// Permissions, before the umask.
+inline constexpr int kPlainFile = 0666;
+inline constexpr int kSecretFile = 0600;
+inline constexpr int kProgramFile = 0777;
+
 // A file written under a temporary name, then synced and renamed. Until Commit succeeds, whatever
 // was at `path` stays; destruction removes the temporary file.
 class AtomicFile {
  public:
-  static StatusOr<AtomicFile> Create(const std::string& path);
+  static StatusOr<AtomicFile> Create(const std::string& path, int mode = kPlainFile);
   AtomicFile(AtomicFile&&) = default;
   ~AtomicFile();
 
@@ -52,7 +57,7 @@ class AtomicFile {
   Descriptor file_;
 };
 
-Status WriteFile(const std::string& path, std::string_view bytes);
+Status WriteFile(const std::string& path, std::string_view bytes, int mode = kPlainFile);
 
 // Creates a folder and keeps other processes from locking it while the descriptor is open. Failures
 // are bad input, and name the `key` that gave the path and the kind of `user`.

@@ -14,9 +14,18 @@ namespace weir {
 enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
 constexpr auto Names(LogLevel) { return NameList("debug", "info", "warning", "error"); }
 
+enum class LogFormat : uint8_t { kText, kJson };
+constexpr auto Names(LogFormat) { return NameList("text", "json"); }
+
+// In text, a process's last line begins with this when it fails.
+inline constexpr std::string_view kErrorPrefix = "weir: ";
+
 // Call once, before any thread starts.
-void StartLog(LogLevel least);
+void StartLog(LogLevel least, LogFormat format = LogFormat::kText);
 void LogLine(LogLevel level, std::string_view text);
+// A line of text that a child has written.
+void LogRelayed(std::string_view process, std::string_view line);
+void LogLastWords(std::string_view text);
 
 template <typename... Args>
 void LogInfo(fmt::format_string<Args...> format, Args&&... args) {

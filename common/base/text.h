@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +14,11 @@ namespace weir {
 std::string Suggest(std::string_view word, std::span<const std::string_view> known);
 
 std::string Join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+
+// `form` with each @KEY@ replaced by its value, which is not looked into again. A key is in
+// capitals.
+using Blanks = std::map<std::string, std::string, std::less<>>;
+std::string Fill(std::string_view form, const Blanks& blanks);
 
 // Rows as lines of aligned columns.
 std::string Table(const std::vector<std::vector<std::string>>& rows);

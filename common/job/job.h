@@ -138,9 +138,17 @@ struct CheckpointSpec {
   int keep = 3;
 };
 
-// kTls is also what a job without `security.mode` has, unless all its addresses are on loopback.
 enum class SecurityMode : uint8_t { kTls, kNone };
 constexpr auto Names(SecurityMode) { return NameList("tls", "none"); }
+
+struct SecuritySpec {
+  std::optional<SecurityMode> mode;  // as written
+  std::string dir;                   // empty with kNone
+  // What shards' certificates have in place of their addresses, which may change.
+  std::string server_name = "weir-shard";
+
+  bool tls() const { return !dir.empty(); }
+};
 
 struct Job {
   std::string name;
@@ -157,7 +165,7 @@ struct Job {
   CompressionSpec compression;
   ClusterSpec cluster;
   CheckpointSpec checkpoint;
-  std::optional<SecurityMode> security;  // as written
+  SecuritySpec security;
   std::string output;
 
   std::vector<std::string> notes;  // keys that were ignored and values that were adjusted

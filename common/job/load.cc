@@ -90,6 +90,20 @@ ClusterSpec ReadCluster(const YamlValue& section) {
   return spec;
 }
 
+void ReadSecurity(const YamlValue& section, const std::filesystem::path& job_folder, Job& job) {
+  section.AllowKeys({"mode", "dir", "server_name"});
+  SecuritySpec& spec = job.security;
+  if (section["mode"].present()) spec.mode = section["mode"].Choice(SecurityMode::kTls);
+  if (spec.mode == SecurityMode::kNone)
+    return NoteIgnored(section, {"dir", "server_name"}, "security mode none", job);
+  spec.dir = ReadPath(section["dir"], job_folder);
+  spec.server_name = section["server_name"].Text(spec.server_name);
+  if (!Address::Parse(spec.server_name + ":1").ok() ||
+      spec.server_name.find_first_not_of("0123456789.") == std::string::npos ||
+      spec.server_name.starts_with('['))
+    section["server_name"].Fail("expected a DNS name");
+}
+
 CheckpointSpec ReadCheckpoint(const YamlValue& section) {
   section.AllowKeys({"every", "keep"});
   CheckpointSpec spec;
@@ -153,10 +167,7 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
   }
   ReadConsistency(root["consistency"], job);
   job.checkpoint = ReadCheckpoint(root["checkpoint"]);
-  root["security"].AllowKeys({"mode"});
-  if (const YamlValue mode = root["security"]["mode"]; mode.present()) {
-    job.security = mode.Choice(SecurityMode::kTls);
-  }
+  ReadSecurity(root["security"], file.parent_path(), job);
   std::string folder = job.name;
   std::ranges::replace(folder, '/', '-');
   job.output = root["output"].Text("runs/" + folder);

@@ -28,7 +28,7 @@ std::string Serialize(const std::vector<Metric>& metrics) {
 MetricsServer::MetricsServer(Address address)
     : address_(std::move(address)), http_(std::make_unique<httplib::Server>()) {
   // A scraper that stalls holds a thread, and the daemon's exit, for at most these timeouts.
-  http_->new_task_queue = [] { return new httplib::ThreadPool(2); };
+  http_->new_task_queue = [] { return new httplib::ThreadPool(3); };
   http_->set_keep_alive_max_count(1)
       .set_keep_alive_timeout(1)
       .set_read_timeout(1)
@@ -49,6 +49,15 @@ MetricsServer::MetricsServer(Address address)
     const absl::MutexLock lock(&mutex_);
     response.status = ready_ ? 200 : 503;
     response.set_content(ready_ ? "ready\n" : "not ready\n", "text/plain");
+  });
+  http_->Get("/[a-z.]{0,20}", [this](const httplib::Request& request, httplib::Response& response) {
+    absl::ReleasableMutexLock lock(&mutex_);
+    const auto found = pages_.find(request.path);
+    response.status = found == pages_.end() ? 404 : 200;
+    if (found == pages_.end()) return;
+    const Page page = found->second;
+    lock.Release();
+    response.set_content(page.make(), page.type.c_str());
   });
 }
 
@@ -74,10 +83,11 @@ MetricsServer::~MetricsServer() {
   serving_.wait();
 }
 
-void MetricsServer::Publish(std::vector<Metric> metrics, bool ready) {
+void MetricsServer::Publish(std::vector<Metric> metrics, bool ready, Pages pages) {
   const absl::MutexLock lock(&mutex_);
   metrics_ = std::move(metrics);
   ready_ = ready;
+  pages_ = std::move(pages);
 }
 
 }  // namespace weir

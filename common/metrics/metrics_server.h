@@ -3,6 +3,7 @@
 #include <absl/synchronization/mutex.h>
 
 #include <future>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -15,15 +16,22 @@ class Server;
 
 namespace weir {
 
-// Serves /metrics, /healthz and /readyz from its own threads, out of the last published values.
+// Serves /metrics, /healthz, /readyz and other pages from its own threads, out of the last
+// published values.
 class MetricsServer {
  public:
+  struct Page {
+    std::string type;
+    std::function<std::string()> make;
+  };
+  using Pages = std::map<std::string, Page>;  // by path
+
   // Port 0 picks a free one.
   static StatusOr<std::unique_ptr<MetricsServer>> Start(const Address& address);
   ~MetricsServer();
 
   const Address& address() const { return address_; }
-  void Publish(std::vector<Metric> metrics, bool ready);
+  void Publish(std::vector<Metric> metrics, bool ready, Pages pages = {});
 
  private:
   explicit MetricsServer(Address address);
@@ -34,6 +42,7 @@ class MetricsServer {
 
   absl::Mutex mutex_;
   std::vector<Metric> metrics_ ABSL_GUARDED_BY(mutex_);
+  Pages pages_ ABSL_GUARDED_BY(mutex_);
   bool ready_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

@@ -1,5 +1,7 @@
 #include "common/report/job_status.h"
 
+#include <cmath>
+
 #include "common/report/json.h"
 
 namespace weir {
@@ -35,6 +37,7 @@ void ProgressFields(S& job, Visit visit) {
   visit("bytes_pushed", job.bytes_pushed);
   visit("bytes_pulled", job.bytes_pulled);
   visit("max_staleness", job.max_staleness);
+  visit("staleness", job.staleness);
   visit("auto_ratio", job.auto_ratio);
   visit("energy_joules", job.used.joules);
 }
@@ -145,6 +148,9 @@ std::string HistoryLine(const std::string& event, const JobStatus& status,
   Json json = {{"event", event}};
   Writer{json}("detail", detail);
   ProgressFields(status, Writer{json});
+  json["worker_count"] = status.workers.size();
+  if (status.push_ratio)
+    json["dense_bytes"] = std::round(*status.push_ratio * static_cast<double>(status.bytes_pushed));
   if (event == "evaluation" || event == "end") TestFields(status, Writer{json});
   if (event == "end") StateFields(status, Writer{json});
   return Dump(json, /*indent=*/-1);

@@ -67,6 +67,7 @@ struct JobStatus {
   std::optional<double> pull_ratio;
   std::optional<double> auto_ratio;
   int64_t max_staleness = 0;
+  std::optional<int64_t> staleness;
   int64_t skipped_steps = 0;
   std::optional<int64_t> checkpoint_samples;
   int64_t failed_checkpoints = 0;

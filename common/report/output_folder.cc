@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "common/report/json.h"
+#include "common/report/run_report.h"
 
 namespace weir {
 namespace {
@@ -58,6 +58,7 @@ Status OutputFolder::Begin(bool continues) {
     unlink(BestPath(path_).c_str());
   }
   unlink(SummaryPath(path_).c_str());
+  unlink(ReportPath(path_).c_str());
   history_ = Descriptor(open(
       history.c_str(), O_WRONLY | O_CREAT | (continues ? O_APPEND : O_TRUNC) | O_CLOEXEC, 0666));
   return history_.valid() ? OkStatus() : Failed("cannot write {}: {}", history, SystemError());
@@ -74,7 +75,8 @@ Status OutputFolder::AppendHistory(const std::string& line) {
 }
 
 Status OutputFolder::WriteSummary(const JobStatus& status) {
-  return WriteFile(SummaryPath(path_), ToJson(status));
+  WEIR_TRY(WriteFile(SummaryPath(path_), ToJson(status)));
+  return WriteFile(ReportPath(path_), ReportPage({ReadRun(path_, status)}));
 }
 
 }  // namespace weir

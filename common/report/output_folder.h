@@ -21,6 +21,7 @@ class OutputFolder {
   static std::string ModelPath(const std::string& path) { return path + "/model.safetensors"; }
   static std::string BestPath(const std::string& path) { return path + "/best.safetensors"; }
   static std::string SummaryPath(const std::string& path) { return path + "/summary.json"; }
+  static std::string ReportPath(const std::string& path) { return path + "/report.html"; }
   static std::string HistoryPath(const std::string& path) { return path + "/history.jsonl"; }
   static std::string CheckpointsPath(const std::string& path) { return path + "/checkpoints"; }
   static StatusOr<JobStatus> ReadSummary(const std::string& path);
@@ -33,6 +34,7 @@ class OutputFolder {
   Status Begin(bool continues);
   // Of failures in a row, only the first is returned.
   Status AppendHistory(const std::string& line);
+  // With report.html.
   Status WriteSummary(const JobStatus& status);
 
  private:

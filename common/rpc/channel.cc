@@ -11,7 +11,7 @@
 #include <mutex>
 
 #include "common/base/log.h"
-#include "common/rpc/security.h"
+#include "common/tls/credentials.h"
 
 namespace weir {
 namespace {
@@ -59,52 +59,49 @@ void PrepareGrpc() {
   });
 }
 
-struct Credentials {
-  std::shared_ptr<grpc::ChannelCredentials> dialling;
-  std::shared_ptr<grpc::ServerCredentials> listening;
-};
-
-// The only place that makes credentials.
-StatusOr<Credentials> MakeCredentials(const Job& job, const Address& address) {
-  WEIR_TRY(CheckSecurity(job, address));
-  PrepareGrpc();
-  return Credentials{grpc::InsecureChannelCredentials(), grpc::InsecureServerCredentials()};
-}
-
 }  // namespace
 
-Status CheckSecurity(const Job& job, const std::optional<Address>& other) {
-  if (job.security == SecurityMode::kNone) return OkStatus();
-  constexpr const char* kAdvice =
-      "this version of Weir has no TLS; on a network that you trust, write `security: {mode: "
-      "none}`";
-  if (job.security == SecurityMode::kTls) return Invalid("security.mode: {}", kAdvice);
-  std::vector<Address> addresses = job.cluster.servers;
-  if (other) addresses.push_back(*other);
-  for (const Address& address : addresses) {
-    if (address.IsLoopback()) continue;
-    return Invalid("security.mode: {} is not on loopback, and {}", address.ToString(), kAdvice);
-  }
-  return OkStatus();
-}
-
 StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const Job& job, const Address& address) {
-  WEIR_ASSIGN(const Credentials credentials, MakeCredentials(job, address));
+  PrepareGrpc();
   grpc::ChannelArguments arguments;
+  std::shared_ptr<grpc::ChannelCredentials> credentials;
+  if (job.security.tls()) {
+    WEIR_ASSIGN(const Credentials own, ReadCredentials(job.security, std::nullopt));
+    credentials = grpc::SslCredentials({own.authority, own.key, own.chain});
+    arguments.SetSslTargetNameOverride(job.security.server_name);
+  } else {
+    WEIR_TRY(CheckSecurity(job, std::nullopt, address));
+    credentials = grpc::InsecureChannelCredentials();
+  }
   for (const Setting& setting : kBothSides) arguments.SetInt(setting.name, setting.value);
   for (const Setting& setting : kDialling) arguments.SetInt(setting.name, setting.value);
   // With the scheme written out, a host named `unix` is a host.
-  return grpc::CreateCustomChannel("dns:///" + address.ToString(), credentials.dialling, arguments);
+  return grpc::CreateCustomChannel("dns:///" + address.ToString(), credentials, arguments);
 }
 
 Status ConfigureServer(const Job& job, const Address& listen, grpc::ServerBuilder& builder,
                        int* bound_port) {
-  WEIR_ASSIGN(const Credentials credentials, MakeCredentials(job, listen));
+  PrepareGrpc();
+  std::shared_ptr<grpc::ServerCredentials> credentials;
+  if (job.security.tls()) {
+    WEIR_ASSIGN(const Credentials own, ReadCredentials(job.security, Role::kServer));
+    grpc::SslServerCredentialsOptions options(
+        GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+    options.pem_root_certs = own.authority;
+    options.pem_key_cert_pairs = {{own.key, own.chain}};
+    credentials = grpc::SslServerCredentials(options);
+  } else {
+    WEIR_TRY(CheckSecurity(job, Role::kServer, listen));
+    credentials = grpc::InsecureServerCredentials();
+  }
+  builder.AddChannelArgument(
+      GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
+      static_cast<int>(1e3 * std::clamp(job.cluster.worker_timeout_seconds, 10.0, 120.0)));
   for (const Setting& setting : kBothSides) builder.AddChannelArgument(setting.name, setting.value);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   // With port reuse, a stale server would share the port with its replacement.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  builder.AddListeningPort(listen.ToString(), credentials.listening, bound_port);
+  builder.AddListeningPort(listen.ToString(), credentials, bound_port);
   grpc::EnableDefaultHealthCheckService(true);
   return OkStatus();
 }

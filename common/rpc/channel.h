@@ -11,7 +11,8 @@
 
 namespace weir {
 
-// Connects when first used, and keeps trying five times a second.
+// Connects when first used, and keeps trying five times a second. The credentials are read anew for
+// each channel.
 StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const Job& job, const Address& address);
 
 // `bound_port` is 0 after BuildAndStart if the address could not be bound.

@@ -4,6 +4,7 @@
 #include "common/model/model_file.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/wire.h"
+#include "common/tls/diagnosis.h"
 #include "proto/weir.grpc.pb.h"
 
 namespace weir {
@@ -15,7 +16,9 @@ constexpr double kStopSeconds = 3600;
 class GrpcControl final : public Control {
  public:
   GrpcControl(const Job& job, const Address& server, const std::shared_ptr<grpc::Channel>& channel)
-      : server_(server.ToString()),
+      : security_(job.security),
+        address_(server),
+        server_(server.ToString()),
         seconds_(std::max(job.cluster.step_timeout_seconds, job.cluster.worker_timeout_seconds)),
         answer_seconds_(job.cluster.worker_timeout_seconds),
         stub_(v1::Shard::NewStub(channel)) {}
@@ -60,6 +63,8 @@ class GrpcControl final : public Control {
       case grpc::StatusCode::OK:
         return reply;
       case grpc::StatusCode::UNAVAILABLE:
+        if (const std::optional<std::string> cause = DiagnoseSecurity(security_, address_))
+          return Invalid("the server at {} cannot be called: {}", server_, *cause);
         return Failed("no server answers at {}", server_);
       case grpc::StatusCode::DEADLINE_EXCEEDED:
         return Failed("the server at {} did not answer within {}", server_, HumanSeconds(seconds));
@@ -68,6 +73,8 @@ class GrpcControl final : public Control {
     }
   }
 
+  SecuritySpec security_;
+  Address address_;
   std::string server_;
   double seconds_;
   double answer_seconds_;

@@ -1,14 +1,17 @@
 #include "common/rpc/hub.h"
 
+#include "common/base/log.h"
 #include "common/blocks/layout.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/link.h"
+#include "common/tls/diagnosis.h"
 #include "proto/weir.grpc.pb.h"
 
 namespace weir {
 namespace {
 
 constexpr double kWatchSeconds = 0.1;
+constexpr double kDiagnoseSeconds = 0.5;
 constexpr double kCutSeconds = 10;  // gRPC finishes a cancelled call without the peer's help
 constexpr size_t kMaxLinks = 4096;
 constexpr size_t kMaxTasks = 256;
@@ -54,7 +57,9 @@ class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, 
 }  // namespace
 
 Hub::Hub(const Job& job, std::optional<double> stuck_seconds)
-    : job_(job), watcher_([=, this] { Watch(stuck_seconds); }) {}
+    : job_(job),
+      watcher_([=, this] { Watch(stuck_seconds); }),
+      diagnoser_([this] { Diagnose(); }) {}
 
 Hub::~Hub() {
   Close(0);
@@ -63,6 +68,7 @@ Hub::~Hub() {
     stopping_ = true;
   }
   watcher_.join();
+  diagnoser_.join();
 }
 
 // Each link has a channel of its own, and so looks the name up and connects afresh: an old
@@ -70,7 +76,12 @@ Hub::~Hub() {
 void Hub::Dial(PeerId shard) {
   const StatusOr<std::shared_ptr<grpc::Channel>> channel =
       OpenChannel(job_, job_.cluster.servers[shard]);
-  Require(channel.ok(), "a daemon checks its security before it dials");
+  if (!channel.ok()) {  // its credentials have gone since it started
+    if (std::exchange(dial_failure_, Reason(channel.status())) != Reason(channel.status()))
+      LogWarning("cannot call a shard: {}", dial_failure_);
+    Deliver({shard, Lost{dial_failure_}});
+    return;
+  }
   const auto link = std::make_shared<DialledLink>(*this, shard, *channel);
   std::erase_if(dialled_, [](const std::shared_ptr<Link>& old) { return old.use_count() == 1; });
   dialled_.push_back(link);
@@ -174,14 +185,26 @@ std::vector<std::shared_ptr<Link>> Hub::Links() {
   return links;
 }
 
+bool Hub::Pause(double seconds) {
+  const absl::MutexLock lock(&mutex_);
+  return !mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Seconds(seconds));
+}
+
+void Hub::Diagnose() {
+  while (Pause(kDiagnoseSeconds)) {
+    for (const std::shared_ptr<Link>& link : Links()) {
+      if (link->reached()) continue;
+      const std::optional<std::string> cause =
+          DiagnoseSecurity(job_.security, job_.cluster.servers[link->peer()],
+                           [&] { return link->reached() || !Pause(0); });
+      if (cause && !link->reached()) link->Refuse(*cause);
+    }
+  }
+}
+
 void Hub::Watch(std::optional<double> stuck_seconds) {
   WaitTimer owner_away;
-  while (true) {
-    {
-      const absl::MutexLock lock(&mutex_);
-      if (mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Seconds(kWatchSeconds)))
-        return;
-    }
+  while (Pause(kWatchSeconds)) {
     if (owner_seen_.exchange(false)) owner_away.Reset();
     if (stuck_seconds && owner_away.Advance(Now()) > *stuck_seconds) continue;
     for (const std::shared_ptr<Link>& link : Links())

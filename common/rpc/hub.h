@@ -16,7 +16,8 @@ class Link;
 
 // The gRPC transport of one daemon: its links, and one inbox for all of them. gRPC's threads fill
 // the inbox and one thread, the owner's, empties it. A thread of the hub's own sends heartbeats
-// and cuts silent links, so a long step is not taken for death.
+// and cuts silent links, so a long step is not taken for death. Another finds out whether security
+// is why a link does not connect.
 class Hub final : public Transport {
  public:
   // With `stuck_seconds`, heartbeats stop once the owner has called neither Receive nor
@@ -54,12 +55,16 @@ class Hub final : public Transport {
   std::vector<std::shared_ptr<Link>> Links();
   bool AwaitNoLinks(double seconds);
   void Watch(std::optional<double> stuck_seconds);
+  void Diagnose();
+  // Returns false if the hub is being destroyed.
+  bool Pause(double seconds);
 
   const Job& job_;
 
   // Kept so that the owner's thread destroys them. gRPC 1.51 aborts if the last channel of a
   // process is destroyed inside one of its own reactions.
   std::vector<std::shared_ptr<Link>> dialled_;
+  std::string dial_failure_;
 
   std::atomic<bool> owner_seen_ = false;
 
@@ -78,6 +83,7 @@ class Hub final : public Transport {
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::thread watcher_;
+  std::thread diagnoser_;
 };
 
 }  // namespace weir

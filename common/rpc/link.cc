@@ -72,6 +72,14 @@ void Link::Cut(const std::string& reason) {
   Pump();
 }
 
+void Link::Refuse(const std::string& reason) {
+  {
+    const absl::MutexLock lock(&mutex_);
+    if (!lost_) hub_.Deliver({peer_, End{End::Kind::kRefused, reason}});
+  }
+  Cut(reason);
+}
+
 void Link::Watch(double now, double silence_seconds) {
   const double silent = silence_.Advance(now);
   if (heard_.exchange(false)) {

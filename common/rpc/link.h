@@ -20,6 +20,7 @@ class Link {
       : hub_(hub), peer_(peer), dialled_(dialled), reached_(!dialled) {}
   virtual ~Link() = default;
 
+  PeerId peer() const { return peer_; }
   bool reached() const { return reached_; }
 
   // An End is the last message: the link closes once it is written.
@@ -29,6 +30,8 @@ class Link {
   void Close();
   // Closes at once.
   void Cut(const std::string& reason);
+  // The same, as if the peer had refused this process.
+  void Refuse(const std::string& reason);
   // Called by one thread, several times a second. A link that cannot connect is silent too.
   void Watch(double now, double silence_seconds);
 

@@ -18,6 +18,7 @@ class Options:
     metrics_host: str = "127.0.0.1"
     metrics_port: int = 0
     log_level: str = "info"
+    log_format: str = "text"
     launched: bool = False
 
 

@@ -24,7 +24,11 @@ void Coordinator::KeepTime(double now) {
   const ClusterSpec& cluster = job_.cluster;
   if (now >= next_word_) {
     next_word_ = now + kHistorySeconds;
-    if (dealer_) outbox_.history.push_back(HistoryLine("progress", status()));
+    if (dealer_) {
+      JobStatus progress = status();
+      progress.staleness = ledger_.TakeStaleness();
+      outbox_.history.push_back(HistoryLine("progress", progress));
+    }
     if (!training || waited_ > kLongStepSeconds) {
       const Wait word{WaitingFor(), advanced_};
       for (const auto& [peer, worker] : crew_.workers()) outbox_.Send(peer, word);

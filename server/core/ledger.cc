@@ -79,6 +79,7 @@ void Ledger::Record(const Push& push, double now) {
   ++(push.skipped ? skipped_ : taken_);
   totals_.skipped_steps += push.skipped ? 1 : 0;
   totals_.max_staleness = std::max(totals_.max_staleness, push.staleness);
+  staleness_ = std::max(staleness_.value_or(0), push.staleness);
   if (origin_) totals_.train_seconds = now - *origin_;
 }
 

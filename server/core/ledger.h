@@ -18,6 +18,9 @@ class Ledger {
   // A worker's count of the job's seconds includes the time for which there was no coordinator.
   void RecordSeconds(double train_seconds, double now);
 
+  // The greatest since the last call, if there has been a step.
+  std::optional<int64_t> TakeStaleness() { return std::exchange(staleness_, std::nullopt); }
+
   const Totals& totals() const { return totals_; }
   const TimeSplit& seconds() const { return seconds_; }
   // Most of the steps that this process has heard of were not finite.
@@ -31,6 +34,7 @@ class Ledger {
   Totals totals_;
   TimeSplit seconds_;
   std::optional<double> origin_;  // when train_seconds was 0
+  std::optional<int64_t> staleness_;
   int64_t taken_ = 0;
   int64_t skipped_ = 0;
   Scores scores_;

@@ -13,10 +13,10 @@
 #include "common/report/trace.h"
 #include "common/rpc/control.h"
 #include "common/rpc/listener.h"
-#include "common/rpc/security.h"
+#include "common/tls/credentials.h"
 #include "server/core/node.h"
 #include "server/service/best_model.h"
-#include "server/service/job_metrics.h"
+#include "server/service/job_watch.h"
 #include "server/service/resume.h"
 
 namespace weir {
@@ -54,7 +54,7 @@ class Server final : private Queries {
 
   Status Open() {
     const Address listen = options_.listen.value_or(job_.cluster.servers[options_.shard]);
-    WEIR_TRY(CheckSecurity(job_, listen));
+    WEIR_TRY(CheckSecurity(job_, Role::kServer, listen));
     trace_ = Trace::Open(options_.trace, fmt::format("shard {}", options_.shard));
     WEIR_TRY(AwaitName(job_, listen));
     WEIR_ASSIGN(listener_, Listener::Start(job_, listen, hub_, *this));
@@ -179,8 +179,9 @@ class Server final : private Queries {
     metrics.push_back(
         {"weir_workers", "Workers in the job.", static_cast<double>(node_->shard().workers())});
     const JobStatus status = node_->status();
-    if (output_) std::ranges::copy(JobMetrics(status), std::back_inserter(metrics));
-    metrics_->Publish(std::move(metrics), /*ready=*/!node_->outcome());
+    MetricsServer::Pages pages;
+    if (output_) watch_.Observe(status, now, metrics, pages);
+    metrics_->Publish(std::move(metrics), /*ready=*/!node_->outcome(), std::move(pages));
     if (now < next_log_ || !output_ || !status.waiting_for.empty()) return;
     next_log_ = now + kLogSeconds;
     LogInfo("{}", ProgressLine(status));
@@ -211,6 +212,7 @@ class Server final : private Queries {
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<MetricsServer> metrics_;
   std::optional<OutputFolder> output_;  // on shard 0
+  JobWatch watch_{job_};
   std::vector<Stopper> stoppers_;
   bool begun_ = false;
   double busy_seconds_ = 0;

@@ -47,6 +47,16 @@ def test_the_wheel_alone_runs_a_job(venv, job):
     assert set(job.saved()) == {"weight", "bias"}
 
 
+def test_built_in_models_need_no_pytorch(venv, tmp_path):
+    (borrowed,) = venv.glob("lib/*/site-packages/borrowed.pth")
+    hidden = borrowed.rename(tmp_path / "hidden")
+    try:
+        words = ["weir", "run", ROOT / "examples/fashion.yaml", "--set=training.epochs=1"]
+        assert "finished" in run(venv, words, tmp_path)
+    finally:
+        hidden.rename(borrowed)
+
+
 def test_it_needs_only_the_most_basic_libraries_and_not_libtorch(venv):
     (package,) = venv.glob("lib/*/site-packages/weir")
     for file in [package / "bin" / "weir", *package.glob("_core*.so")]:

@@ -65,7 +65,11 @@ class Project:
 
     def start(self, command, *words, settings=None, prefix=()):
         words = [command, "job.yaml", *words, *set_options(settings or {})]
-        return self._stack.enter_context(Process(words, self.folder, prefix))
+        return self.keep(Process(words, self.folder, prefix))
+
+    def keep(self, process):
+        """Until the test ends."""
+        return self._stack.enter_context(process)
 
     def cluster(self, settings, start=True):
         """Two shards and two workers, by hand, for a job that does not end by itself."""

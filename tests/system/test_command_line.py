@@ -28,7 +28,7 @@ def test_set_takes_lists_and_repeats_in_any_position(project):
         (["run", "absent.yaml"], "absent.yaml: No such file or directory"),
         (["run", "job.yaml", "--device", "tpu"], "--device: expected auto, cpu, cuda or cuda:N"),
         (["run", "job.yaml", "--set", "output=job.yaml"], "output: cannot create job.yaml"),
-        (["run", "job.yaml", "--set", "security.mode=tls"], "has no TLS"),
+        (["run", "job.yaml", "--set", "security.mode=tls"], "weir certs"),
         (["check", "job.yaml", "--set", 'seed="\\e[2J\\n"'], r"found '\x1b[2J\x0a'"),
         (["worker", "job.yaml"], "cluster.servers: a count only serves `weir run`"),
         (["server", "job.yaml", "--shard=1", "--set=cluster.servers=[localhost:1]"], "--shard 1"),

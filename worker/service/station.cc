@@ -7,7 +7,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/report/output_folder.h"
-#include "common/rpc/security.h"
+#include "common/tls/credentials.h"
 
 namespace weir {
 namespace {
@@ -33,7 +33,8 @@ StatusOr<std::unique_ptr<Station>> Station::Open(const Job& job, const StationOp
 
 Status Station::Connect(const Manifest& manifest, Device& device, std::span<float* const> tensors,
                         std::function<bool()> must_leave) {
-  const Identity identity{options_.name, HostName(), device.name(), metrics_->address().ToString()};
+  const Identity identity{options_.name, HostName(), device.name(),
+                          Advertised(metrics_->address(), job_.cluster.servers.at(0)).ToString()};
   if (const std::string& folder = options_.state_dir; !folder.empty()) {
     if (Normal(folder) == Normal(OutputFolder::CheckpointsPath(job_.output)))
       return Invalid("--state-dir: {} is where shard 0 keeps its checkpoints", folder);

@@ -12,7 +12,11 @@ namespace weir {
 namespace {
 
 StatusOr<const CudaPlugin*> LoadPlugin(const char* file) {
-  return LoadCudaPlugin(std::filesystem::path(ProgramPath()).parent_path().parent_path() / "lib" /
+  const std::filesystem::path lib =
+      std::filesystem::path(ProgramPath()).parent_path().parent_path() / "lib";
+  // An installed program shares that folder with others.
+  std::error_code unused;
+  return LoadCudaPlugin((std::filesystem::is_directory(lib / "weir", unused) ? lib / "weir" : lib) /
                         file);
 }
 

@@ -1,0 +1,252 @@
+#include <absl/strings/ascii.h>
+
+#include <regex>
+
+#include "cli/job_copy.h"
+#include "cli/support.h"
+#include "common/base/process.h"
+#include "common/job/load.h"
+#include "common/report/json.h"
+#include "common/tls/authority.h"
+#include "deploy/quoting.h"
+
+namespace weir {
+namespace {
+
+namespace fs = std::filesystem;
+
+// It lists the others, so that a later call removes what it does not write again, and nothing else.
+constexpr const char* kListFile = "/.weir-deploy";
+
+std::string Absolute(const fs::path& path) {
+  const fs::path whole = fs::absolute(path / "").lexically_normal().parent_path();
+  return whole;
+}
+
+// These go where a format has no quoting, or takes only some values.
+Status CheckOptions(const DeployOptions& options, Target target) {
+  using enum Target;
+  struct Rule {
+    const char* flag;
+    std::string value;
+    std::vector<Target> targets;
+    const char* pattern = nullptr;
+    const char* expected = nullptr;
+  };
+  const DeployOptions usual;
+  const auto changed = [](const std::string& value, const std::string& fallback) {
+    return value == fallback ? "" : value;
+  };
+  constexpr const char* kLabel = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?";
+  constexpr const char* kSize = "[1-9][0-9]{0,8}[MGT]i?";
+  const std::vector<Rule> rules = {
+      {"--cpus", options.cpus > 0 ? "given" : "", {kKubernetes, kSlurm}},
+      {"--memory",
+       options.memory,
+       {kKubernetes, kSlurm},
+       target == kSlurm ? "[1-9][0-9]{0,8}[MGT]" : kSize,
+       "a size such as 8G"},
+      {"--package", options.package, {kCloudInit}, "https://[!-~]{1,2000}", "an https URL"},
+      {"--prepare", options.prepare, {kCloudInit}},
+      {"--image", options.image, {kKubernetes}, "[!-~]{1,500}", "an image's name"},
+      {"--namespace", changed(options.space, usual.space), {kKubernetes}, kLabel, "a DNS label"},
+      {"--volume-size",
+       changed(options.volume_size, usual.volume_size),
+       {kKubernetes},
+       kSize,
+       "a size such as 10Gi"},
+      {"--data-claim",
+       options.data_claim,
+       {kKubernetes},
+       "[a-z0-9][-a-z0-9.]{0,252}",
+       "a claim's name"},
+      {"--partition", options.partition, {kSlurm}, "[-A-Za-z0-9_.,]{1,200}", "a partition's name"},
+      {"--account", options.account, {kSlurm}, "[-A-Za-z0-9_.@]{1,200}", "an account's name"},
+      {"--time",
+       options.time,
+       {kSlurm},
+       "(?!0*[0-4](:[0-9]+)?$|0+:0*[0-4]:)([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}",
+       "five minutes or more as Slurm writes it, such as 90, 4:00:00 or 2-00"}};
+  for (const Rule& rule : rules) {
+    if (rule.value.empty()) continue;
+    if (std::ranges::count(rule.targets, target) == 0)
+      return Invalid("{} does not apply to --target {}", rule.flag, NameOf(target));
+    if (rule.pattern != nullptr && !std::regex_match(rule.value, std::regex(rule.pattern)))
+      return Invalid("{}: expected {}, found '{}'", rule.flag, rule.expected, rule.value);
+  }
+  return OkStatus();
+}
+
+Status ChoosePlaces(const Arguments& arguments, Target target, Deployment& deployment) {
+  DeployOptions& options = deployment.options;
+  const bool slurm = target == Target::kSlurm;
+  const bool kubernetes = target == Target::kKubernetes;
+  if (options.program.empty())
+    options.program = slurm ? ProgramPath() : kubernetes ? "weir" : "/usr/bin/weir";
+  if (options.workdir.empty())
+    options.workdir = slurm        ? Absolute(fs::absolute(arguments.job).parent_path())
+                      : kubernetes ? "/data"
+                                   : "/srv/" + deployment.name;
+  if (options.image.empty()) options.image = "weir";
+  const auto odd = [](const std::string& path, const char* more) {
+    return !path.starts_with('/') || std::ranges::any_of(path, absl::ascii_iscntrl) ||
+           path.find_first_of(more) != std::string::npos;
+  };
+  if (odd(options.workdir, kubernetes ? ":" : "") || options.workdir.ends_with(' ') ||
+      options.workdir.ends_with('\\'))
+    return Invalid("--workdir: expected a plain absolute path, found '{}'", options.workdir);
+  if (!slurm && !kubernetes && odd(options.program, "\"'\\$"))
+    return Invalid("--program: systemd needs an absolute path without quotes, found '{}'",
+                   options.program);
+  return OkStatus();
+}
+
+StatusOr<std::string> ServersKey(const Job& job, Target target, const Deployment& deployment) {
+  if (target == Target::kSlurm) return fmt::format("cluster.servers={}", job.cluster.shards);
+  Json servers;
+  for (const Address& server : job.cluster.servers) servers.push_back(server.ToString());
+  if (target == Target::kKubernetes) {
+    servers = {};
+    for (int shard = 0; shard < job.cluster.shards; ++shard)
+      servers.push_back(fmt::format("{}-shard-{}.{}.svc:{}", deployment.name, shard,
+                                    deployment.options.space, kShardPort));
+  }
+  if (servers.empty())
+    return Invalid(
+        "cluster.servers: list the shards' addresses, as in --set "
+        "'cluster.servers=[\"10.0.0.1:7070\"]'");
+  return "cluster.servers=" + servers.dump();
+}
+
+// Its paths lead from the workers' folder, and its credentials lie beside it.
+Status PlaceJob(const Arguments& arguments, const Job& job, Target target, Deployment& deployment) {
+  WEIR_ASSIGN(const std::string written, ReadFile(arguments.job, kMaxJobBytes));
+  WEIR_ASSIGN(const std::string flat, RewriteJob(arguments, job, {}));
+  // Paths from --set lead from the working directory, which on the machines is that folder too.
+  const bool here = target == Target::kSlurm && arguments.deploy.workdir.empty();
+  WEIR_ASSIGN(const Job moved,
+              here ? ParseJob(written, fs::absolute(arguments.job), arguments.overrides)
+                   : ParseJob(flat, fs::path(deployment.options.workdir) / "job.yaml", {}));
+  std::vector<std::string> keys = InputPathKeys(moved, deployment.folder);
+  WEIR_ASSIGN(keys.emplace_back(), ServersKey(job, target, deployment));
+  keys.push_back(TextKey("output", target == Target::kSlurm
+                                       ? Absolute(job.output)
+                                       : fmt::format("/var/lib/{}/output", deployment.name)));
+  if (job.security.mode != SecurityMode::kNone) keys.emplace_back("security.dir=tls");
+  WEIR_ASSIGN(deployment.job_text, RewriteJob(arguments, job, keys));
+  WEIR_ASSIGN(deployment.job, ParseJob(deployment.job_text, deployment.folder + "/job.yaml", {}));
+  return OkStatus();
+}
+
+// The job's own, or else those in the deployment's folder, which are made once.
+Status FindCredentials(const Job& job, Deployment& deployment) {
+  if (!deployment.job.security.tls()) return OkStatus();
+  const SecuritySpec& source = job.security.tls() ? job.security : deployment.job.security;
+  if (!job.security.tls() && !fs::exists(source.dir + "/server.pem"))
+    WEIR_TRY(
+        IssueCredentials(source.dir, source.server_name, kUsualCertificateDays, /*renew=*/false)
+            .status());
+  for (const Role role : {Role::kServer, Role::kWorker}) {
+    WEIR_TRY(CheckCredentials(source, role));
+    WEIR_ASSIGN(deployment.credentials[role], ReadCredentials(source, role));
+  }
+  return OkStatus();
+}
+
+DeployedFiles MakeFiles(const Deployment& deployment, Target target) {
+  constexpr std::array kMakers = {SystemdFiles, CloudInitFiles, KubernetesFiles, SlurmFiles};
+  DeployedFiles files = kMakers.at(static_cast<size_t>(target))(deployment);
+  files.merge(MonitoringFiles(deployment, target));
+  files["job.yaml"] = {deployment.job_text};
+  for (const Role role : {Role::kServer, Role::kWorker}) {
+    for (const auto& [path, file] : deployment.TlsFiles(role)) files["tls/" + path] = file;
+  }
+  return files;
+}
+
+Status WriteFiles(const std::string& folder, const DeployedFiles& files) {
+  std::string list;
+  for (const auto& [path, file] : files) list += path + "\n";
+  std::istringstream earlier(ReadFile(folder + kListFile, 1 << 20).value_or(""));
+  std::error_code unused;
+  for (std::string path; std::getline(earlier, path);) {
+    const fs::path old = fs::path(folder) / path;
+    if (files.contains(path) || path.starts_with("tls/") || path.starts_with('/') ||
+        path.find("..") != std::string::npos)
+      continue;
+    for (fs::path each = old; each != folder && fs::remove(each, unused);)
+      each = each.parent_path();
+  }
+  WEIR_TRY(WriteFile(folder + kListFile, list));
+  for (const auto& [path, file] : files) {
+    fs::create_directories((fs::path(folder) / path).parent_path(), unused);
+    WEIR_TRY(WriteFile(fs::path(folder) / path, file.text, file.mode));
+  }
+  return OkStatus();
+}
+
+std::string NextStep(const Deployment& deployment, Target target, const std::string& folder) {
+  const std::string data =
+      fmt::format("workers look for the job's files in {}\n", OneLine(deployment.options.workdir));
+  switch (target) {
+    case Target::kSystemd:
+      return data +
+             "next: copy shard-K or worker to each machine, and run its install.sh there as root\n";
+    case Target::kCloudInit:
+      return data + "next: start each machine with shard-K.yaml or worker.yaml as its user data\n";
+    case Target::kKubernetes:
+      return data + "next: kubectl apply -f " + OneLine(ShellWord(folder + "/manifests")) + "\n";
+    case Target::kSlurm:
+      break;
+  }
+  return "next: sbatch " + OneLine(ShellWord(folder + "/job.sbatch")) + "\n";
+}
+
+}  // namespace
+
+Status DeployCommand(const Arguments& arguments) {
+  const std::optional<Target> target = FromName<Target>(arguments.deploy.target);
+  if (!target)
+    return Invalid("--target: unknown value '{}'{}", arguments.deploy.target,
+                   Suggest(arguments.deploy.target, Names(Target{})));
+  WEIR_TRY(CheckOptions(arguments.deploy, *target));
+  WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
+  if (job.scripted && arguments.command.empty())
+    return Invalid(
+        "{} has no model, so end the command line with its script, as in `-- python3 train.py`",
+        arguments.job);
+  if (!job.scripted && !arguments.command.empty())
+    return Invalid("{}: {}", arguments.job, kScriptBringsItsOwn);
+  if (arguments.output.empty()) return Invalid("--output: expected a folder");
+  Deployment deployment{.options = arguments.deploy,
+                        .name = "weir-" + Slug(job.name),
+                        .folder = Absolute(arguments.output),
+                        .script = arguments.command};
+  const std::string& folder = deployment.folder;
+  if (std::error_code unused; fs::exists(folder, unused) &&
+                              !fs::exists(folder + kListFile, unused) &&
+                              !(fs::is_directory(folder, unused) && fs::is_empty(folder, unused)))
+    return Invalid(
+        "--output: {} has other files; give a new folder, or one that `weir deploy` has written",
+        arguments.output);
+  if (std::error_code unused; fs::equivalent(arguments.job, folder + "/job.yaml", unused))
+    return Invalid("{} was written by `weir deploy`; give the job from which it was made",
+                   arguments.job);
+  WEIR_TRY(ChoosePlaces(arguments, *target, deployment));
+  WEIR_TRY(PlaceJob(arguments, job, *target, deployment));
+  WEIR_TRY(FindCredentials(job, deployment));
+  const DeployedFiles files = MakeFiles(deployment, *target);
+  std::error_code unused;
+  fs::create_directories(folder, unused);
+  WEIR_TRY(WriteFiles(folder, files));
+  Json report = {{"name", deployment.name},
+                 {"dir", arguments.output},
+                 {"workdir", deployment.options.workdir}};
+  for (const auto& [path, file] : files) report["files"].push_back(path);
+  return Print(arguments.json ? Dump(report)
+                              : fmt::format("wrote {} files for {} in {}\n{}", files.size(),
+                                            deployment.name, OneLine(arguments.output),
+                                            NextStep(deployment, *target, arguments.output)));
+}
+
+}  // namespace weir

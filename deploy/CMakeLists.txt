@@ -1,0 +1,5 @@
+weir_library(deploy
+  SOURCES deployment.cc kubernetes.cc quoting.cc slurm.cc systemd.cc
+  USES weir_tls absl::strings PkgConfig::xxhash)
+file(GLOB_RECURSE templates RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS templates/*)
+weir_embed(weir_deploy DeployTemplate templates ${templates})

@@ -1,0 +1,90 @@
+#include "deploy/deployment.h"
+
+#include <algorithm>
+
+#include "deploy/quoting.h"
+
+namespace weir {
+
+std::string Deployment::GraceSeconds() const {
+  constexpr double kSavingSeconds = 20;
+  return fmt::format("{:.0f}", std::min(job.cluster.step_timeout_seconds +
+                                            job.cluster.worker_timeout_seconds + kSavingSeconds,
+                                        86400.0));
+}
+
+int Deployment::MetricsPort(int shard) const {
+  const std::vector<Address>& servers = job.cluster.servers;
+  return kShardMetricsPort +
+         static_cast<int>(std::ranges::count(servers.begin(), servers.begin() + shard,
+                                             servers[shard].host, &Address::host));
+}
+
+namespace {
+
+// A cloud's VM often does not have the address by which others know it.
+std::string AnyHost(const Address& like) {
+  return like.host.find(':') == std::string::npos ? "0.0.0.0" : "::";
+}
+
+}  // namespace
+
+std::vector<std::string> Deployment::ShardWords(const std::string& job_path, int shard) const {
+  const Address& listed = job.cluster.servers[shard];
+  const Address bound{listed.IsLoopback() ? listed.host : AnyHost(listed), listed.port};
+  return {options.program,
+          "server",
+          job_path,
+          fmt::format("--shard={}", shard),
+          "--listen=" + bound.ToString(),
+          "--metrics-host=" + bound.host,
+          fmt::format("--metrics-port={}", MetricsPort(shard))};
+}
+
+std::vector<std::string> Deployment::WorkerWords(const std::string& job_path,
+                                                 const std::vector<std::string>& more) const {
+  std::vector<std::string> words = {options.program, "worker", job_path};
+  if (const std::vector<Address>& servers = job.cluster.servers; !servers.empty()) {
+    words.push_back("--metrics-host=" +
+                    (servers[0].IsLoopback() ? servers[0].host : AnyHost(servers[0])));
+    words.push_back(fmt::format("--metrics-port={}", kWorkerMetricsPort));
+  }
+  if (options.gpu && !job.scripted) words.emplace_back("--device=cuda");
+  words.insert(words.end(), more.begin(), more.end());
+  if (job.scripted) words.emplace_back("--");
+  words.insert(words.end(), script.begin(), script.end());
+  return words;
+}
+
+DeployedFiles Deployment::TlsFiles(Role role) const {
+  if (credentials.empty()) return {};
+  const Credentials& own = credentials.at(role);
+  const std::string stem(NameOf(role));
+  return {{"ca.pem", {own.authority}},
+          {stem + ".pem", {own.chain}},
+          {stem + ".key", {own.key, kSecretFile}}};
+}
+
+DeployedFiles MonitoringFiles(const Deployment& deployment, Target target) {
+  std::string discovery(DeployTemplate("monitoring/from-files.yml"));
+  if (target != Target::kSlurm) {
+    const auto address = [&](int shard) {
+      return Address{deployment.job.cluster.servers[shard].host, deployment.MetricsPort(shard)}
+          .ToString();
+    };
+    std::string shards;
+    for (int shard = 0; shard < deployment.job.cluster.shards; ++shard)
+      shards += Fill(DeployTemplate("monitoring/shard.yml"),
+                     {{"ADDRESS", YamlText(address(shard))}, {"SHARD", std::to_string(shard)}});
+    discovery = Fill(DeployTemplate("monitoring/from-shard.yml"),
+                     {{"SHARDS", shards}, {"URL", YamlText("http://" + address(0) + "/targets")}});
+  }
+  return {
+      {"monitoring/prometheus.yml",
+       {Fill(DeployTemplate("monitoring/prometheus.yml"), {{"NAME", deployment.name}}) +
+        discovery}},
+      {"monitoring/alerts.yml", {std::string(DeployTemplate("monitoring/alerts.yml"))}},
+      {"monitoring/dashboard.json", {std::string(DeployTemplate("monitoring/dashboard.json"))}}};
+}
+
+}  // namespace weir

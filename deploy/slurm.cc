@@ -1,0 +1,33 @@
+#include "deploy/deployment.h"
+#include "deploy/quoting.h"
+
+namespace weir {
+
+DeployedFiles SlurmFiles(const Deployment& deployment) {
+  const DeployOptions& options = deployment.options;
+  std::string asked;
+  for (const auto& [flag, value] : Blanks{{"partition", options.partition},
+                                          {"account", options.account},
+                                          {"time", options.time},
+                                          {"mem", options.memory},
+                                          {"gpus-per-task", options.gpu ? "1" : ""}}) {
+    if (!value.empty()) asked += fmt::format("#SBATCH --{}={}\n", flag, value);
+  }
+  const Job& job = deployment.job;
+  const Blanks blanks = {{"NAME", deployment.name},
+                         {"OPTIONS", asked},
+                         {"WORKERS", std::to_string(job.cluster.workers)},
+                         {"SHARDS", std::to_string(job.cluster.shards)},
+                         {"CPUS", std::to_string(std::max(options.cpus, 1))},
+                         {"FOLDER", ShellWord(deployment.folder)},
+                         {"WORKDIR", ShellWord(options.workdir)},
+                         {"OUTPUT", ShellWord(job.output)},
+                         {"PROGRAM", ShellWord(options.program)},
+                         {"WORKER_WORDS", job.scripted  ? "-- " + ShellWords(deployment.script)
+                                          : options.gpu ? "--device=cuda"
+                                                        : ""}};
+  return {{"job.sbatch", {Fill(DeployTemplate("slurm/job.sbatch"), blanks), kProgramFile}},
+          {"daemon.sh", {Fill(DeployTemplate("slurm/daemon.sh"), blanks), kProgramFile}}};
+}
+
+}  // namespace weir

@@ -1,0 +1,73 @@
+// systemd's units, and cloud-init's user data that installs them.
+#include <absl/strings/escaping.h>
+
+#include "deploy/deployment.h"
+#include "deploy/quoting.h"
+
+namespace weir {
+namespace {
+
+// All that one machine needs, by the name of its folder.
+std::map<std::string, DeployedFiles> Bundles(const Deployment& deployment) {
+  std::map<std::string, DeployedFiles> bundles;
+  const std::string& name = deployment.name;
+  const auto add = [&](const std::string& daemon, Role role, const std::string& folder,
+                       const std::vector<std::string>& words) {
+    const Blanks blanks = {{"NAME", name},
+                           {"DAEMON", daemon},
+                           {"FOLDER", SystemdValue(folder)},
+                           {"COMMAND", SystemdWords(words)},
+                           {"GRACE", deployment.GraceSeconds()},
+                           {"PROGRAM", ShellWord(words[0])},
+                           {"WORKDIR", ShellWord(folder)}};
+    DeployedFiles& files = bundles[daemon];
+    files[fmt::format("{}-{}.service", name, daemon)] = {
+        Fill(DeployTemplate("systemd/daemon.service"), blanks)};
+    files["install.sh"] = {Fill(DeployTemplate("systemd/install.sh"), blanks), kProgramFile};
+    files["job.yaml"] = {deployment.job_text};
+    for (const auto& [path, file] : deployment.TlsFiles(role)) files["tls/" + path] = file;
+  };
+  const std::string job_path = fmt::format("/etc/{}/job.yaml", name);
+  for (int shard = 0; shard < deployment.job.cluster.shards; ++shard)
+    add(fmt::format("shard-{}", shard), Role::kServer, "/", deployment.ShardWords(job_path, shard));
+  std::vector<std::string> more = {fmt::format("--state-dir=/var/lib/{}/worker", name)};
+  if (deployment.options.gpu) more.emplace_back("--processes=gpus");
+  add("worker", Role::kWorker, deployment.options.workdir, deployment.WorkerWords(job_path, more));
+  return bundles;
+}
+
+}  // namespace
+
+DeployedFiles SystemdFiles(const Deployment& deployment) {
+  DeployedFiles all;
+  for (const auto& [daemon, files] : Bundles(deployment)) {
+    for (const auto& [path, file] : files) all[fmt::format("{}/{}", daemon, path)] = file;
+  }
+  return all;
+}
+
+DeployedFiles CloudInitFiles(const Deployment& deployment) {
+  const DeployOptions& options = deployment.options;
+  DeployedFiles all;
+  for (auto [daemon, files] : Bundles(deployment)) {
+    const std::string folder = fmt::format("/root/{}-{}", deployment.name, daemon);
+    files["first-boot.sh"] = {
+        Fill(DeployTemplate("cloud-init/first-boot.sh"),
+             {{"PACKAGE", ShellWord(options.package)},
+              {"PREPARE", ShellWord(daemon == "worker" ? options.prepare : "")}}),
+        kProgramFile};
+    std::string entries;
+    for (const auto& [path, file] : files) {
+      entries += Fill(DeployTemplate("cloud-init/file.yaml"),
+                      {{"PATH", fmt::format("{}/{}", folder, path)},
+                       {"MODE", file.mode == kProgramFile ? "0700" : "0600"},
+                       {"CONTENT", absl::Base64Escape(file.text)}});
+    }
+    all[daemon + ".yaml"] = {
+        Fill(DeployTemplate("cloud-init/user-data.yaml"), {{"FILES", entries}, {"FOLDER", folder}}),
+        kSecretFile};
+  }
+  return all;
+}
+
+}  // namespace weir

@@ -1,0 +1,4 @@
+  - path: @PATH@
+    permissions: "@MODE@"
+    encoding: b64
+    content: @CONTENT@

@@ -1,0 +1,4 @@
+#cloud-config
+write_files:
+@FILES@runcmd:
+  - [@FOLDER@/first-boot.sh]

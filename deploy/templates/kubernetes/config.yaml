@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: @NAME@, namespace: @NAMESPACE@, labels: {app: @NAME@}}
+data:
+  job.yaml: @JOB@

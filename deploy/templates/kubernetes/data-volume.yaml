@@ -1,0 +1,2 @@
+
+        - {name: data, persistentVolumeClaim: {claimName: @CLAIM@}}

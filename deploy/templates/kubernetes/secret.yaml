@@ -1,0 +1,4 @@
+apiVersion: v1
+kind: Secret
+metadata: {name: @NAME@-@ROLE@, namespace: @NAMESPACE@, labels: {app: @NAME@}}
+data: @DATA@

@@ -1,0 +1,37 @@
+# Without `completions`, no pod is replaced once one has seen the job end.
+apiVersion: batch/v1
+kind: Job
+metadata: {name: @NAME@-workers, namespace: @NAMESPACE@, labels: {app: @NAME@}}
+spec:
+  parallelism: @WORKERS@
+  backoffLimit: 1000000
+  podFailurePolicy:
+    rules:
+      - {action: FailJob, onExitCodes: {operator: In, values: [2]}}
+      - {action: Ignore, onPodConditions: [{type: DisruptionTarget, status: "True"}]}
+  template:
+    metadata:
+      labels: {app: @NAME@, daemon: worker}
+    spec:
+      restartPolicy: Never
+      terminationGracePeriodSeconds: @GRACE@
+      automountServiceAccountToken: false
+      securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, seccompProfile: {type: RuntimeDefault}}
+      containers:
+        - name: weir
+          image: @IMAGE@
+          command: @COMMAND@
+          workingDir: @WORKDIR@
+          env:
+            - {name: XDG_CACHE_HOME, value: /var/cache/weir}
+          securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+          resources: {requests: @REQUESTS@, limits: @LIMITS@}
+          ports:
+            - {name: metrics, containerPort: @WORKER_METRICS@}
+          readinessProbe: {httpGet: {path: /readyz, port: metrics}}@LIVENESS@
+          volumeMounts:
+            - {name: job, mountPath: /etc/weir, readOnly: true}
+            - {name: cache, mountPath: /var/cache/weir}@DATA_MOUNT@
+      volumes:
+        - {name: job, projected: {defaultMode: 288, sources: @SOURCES@}}  # 0440
+        - {name: cache, emptyDir: {}}@DATA_VOLUME@

@@ -1,0 +1,3 @@
+    # Each daemon writes its address there as it starts.
+    file_sd_configs:
+      - {files: [targets/*.json], refresh_interval: 10s}

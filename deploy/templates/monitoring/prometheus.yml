@@ -1,0 +1,4 @@
+rule_files: [alerts.yml]
+scrape_configs:
+  - job_name: @NAME@
+    scrape_interval: 5s

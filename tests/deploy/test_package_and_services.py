@@ -1,0 +1,110 @@
+"""The .deb, systemd and cloud-init."""
+
+import json
+import shutil
+import subprocess
+
+import guide
+from conftest import add_layer
+from harness import BIN, ROOT, wait_for
+
+EXAMPLE = "/usr/share/doc/weir/examples/fashion.yaml"
+LOCAL = """--set 'cluster={servers: ["127.0.0.1:7070"], workers: 1}' --set training.threads=1"""
+
+
+def state(machine, unit, *keys):
+    return [machine.run(f"systemctl show {unit} --value -p {key}") for key in keys]
+
+
+def await_steps(machine, beyond=0):
+    def steps():
+        status = machine.run("weir status d/job.yaml --json", check=False)
+        found = json.loads(status or "{}").get("steps", 0)
+        return found if found > beyond else None
+
+    return wait_for(steps)
+
+
+def test_the_package_trains_the_example_in_a_bare_root(package, with_weir, tmp_path):
+    assert "cuda" not in subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
+    script = f"ldconfig -p | grep -i cuda && exit 1; cd /root; weir run {EXAMPLE} --json >summary"
+    layer = add_layer(with_weir, tmp_path, script)[-1]
+    assert json.loads((layer / "root/summary").read_text())["test_accuracy"] > 0.88
+
+
+def test_the_guide_leads_from_three_machines_to_a_model(boot, network, package, tmp_path):
+    machines = list(map(boot, range(3)))
+    guide.make_stand_ins(tmp_path / "tools", {each.host.address: each.login for each in machines})
+    (tmp_path / "build.sh").symlink_to("/bin/true")  # the fixture has made the package
+    for name, place in (("build", BIN.parent), ("examples", ROOT / "examples")):
+        (tmp_path / name).symlink_to(place)
+    (tmp_path / "dist").symlink_to(package.parent)
+    install, start, fetch = guide.blocks("docs/deploy.md", "sh")
+
+    def follow(commands):
+        return guide.follow(commands, tmp_path, [tmp_path / "tools"], network[3].prefix)
+
+    follow(install)
+    assert "fashion" in follow(start).rpartition("journalctl")[2]
+    assert "Weir report" in network[3].get("http://10.0.0.1:9470/")
+    units = [f"weir-fashion-{daemon}" for daemon in ("shard-0", "worker", "worker")]
+    for machine, unit in zip(machines, units, strict=True):
+        assert machine.run(f"systemd-analyze verify {unit}.service 2>&1") == ""
+    for machine, unit in zip(machines, units, strict=True):
+        machine.run(f"while systemctl -q is-active {unit}; do sleep 1; done")
+        assert state(machine, unit, "Result", "NRestarts") == ["success", "0"]
+    follow(fetch)
+    summary = json.loads((tmp_path / "output/summary.json").read_text())
+    assert summary["test_accuracy"] > 0.88
+    assert sorted(worker["host"] for worker in summary["workers"]) == ["vm1", "vm2"]
+
+
+def test_services_restart_when_they_should_and_not_for_an_upgrade(boot):
+    machine = boot(0)
+    worker, shard = "weir-fashion-worker", "weir-fashion-shard-0"
+    machine.run(f"weir deploy {EXAMPLE} --target systemd -o d {LOCAL} --set training.epochs=1000")
+    machine.run("d/shard-0/install.sh; d/worker/install.sh")
+    steps = await_steps(machine)
+    assert machine.run("ps -C weir -o user=").split() == ["weir", "weir"]
+    machine.run("dpkg -i weir_*.deb")
+    assert state(machine, worker, "NRestarts") == state(machine, shard, "NRestarts") == ["0"]
+    for unit, signal in ((worker, "TERM"), (shard, "KILL")):
+        machine.run(f"systemctl kill --kill-whom=main -s {signal} {unit}")
+        wait_for(lambda unit=unit: state(machine, unit, "NRestarts") == ["1"])
+        steps = await_steps(machine, await_steps(machine, steps) + 20)
+    machine.run("weir stop d/job.yaml")
+    for unit in (worker, shard):
+        wait_for(lambda unit=unit: state(machine, unit, "SubState") == ["dead"])
+    machine.run(f"echo 'no: such key' >>/etc/weir-fashion/job.yaml; systemctl start {worker}")
+    wait_for(lambda: state(machine, worker, "SubState", "ExecMainStatus") == ["failed", "2"])
+
+
+def test_systemd_passes_a_scripts_words_on_unchanged(boot):
+    machine = boot(0)
+    words = ["a b", "it's", '"', "$HOME", "${HOME}", "%h", "\\n", "x\ny", "é", ";", ""]
+    (machine.root / "root/words").write_text("".join(word + "\0" for word in words))
+    script = """bash -c 'printf "%s\\0" "$@" >words' script"""
+    machine.run(
+        "echo 'name: odd' >job.yaml; xargs -0 -a words weir deploy job.yaml --target systemd -o d "
+        f"""--set 'cluster.servers=["127.0.0.1:7070"]' --workdir "/srv/it's 100% é" -- {script}; """
+        "d/worker/install.sh"
+    )
+    seen = machine.root / "srv/it's 100% é/words"
+    wait_for(lambda: seen.exists() and seen.read_text())
+    assert seen.read_text().split("\0")[:-1] == words
+
+
+def test_cloud_init_accepts_the_user_data_and_starts_the_job(boot):
+    shard, worker = boot(0), boot(1)
+    shard.run(
+        f"weir deploy {EXAMPLE} --target cloud-init -o d --prepare 'touch /prepared' "
+        """--set 'cluster={servers: ["10.0.0.1:7070"], workers: 1}' --set training.epochs=1000"""
+    )
+    for machine, daemon in ((shard, "shard-0"), (worker, "worker")):
+        (seed := machine.root / "var/lib/cloud/seed/nocloud").mkdir(parents=True)
+        (seed / "meta-data").write_text("instance-id: test")
+        shutil.copy(shard.root / f"root/d/{daemon}.yaml", seed / "user-data")
+        assert "Valid" in machine.run("cloud-init schema -c /var/lib/cloud/seed/nocloud/user-data")
+        machine.run("cloud-init init; cloud-init modules -m config; cloud-init modules -m final")
+    await_steps(shard)
+    assert (worker.root / "prepared").exists()

@@ -1,0 +1,149 @@
+"""What `weir deploy` writes. tests/deploy gives it to the real schedulers."""
+
+import base64
+import json
+import os
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from harness import BIN, ROOT
+
+SERVERS = {"cluster.servers": ["10.0.0.1:7070", "10.0.0.2:7070"]}
+TARGETS = ["systemd", "cloud-init", "kubernetes", "slurm"]
+ODD = ["a b", "it's", '"', "$(touch owned)", "`touch owned`", "%h", "\\", "x\ny", "é: #", "@NAME@"]
+
+
+def deploy(project, target, *words, settings=None, script=()):
+    sets = [
+        f"--set={key}={json.dumps(value)}" for key, value in (SERVERS | (settings or {})).items()
+    ]
+    command = ["--", *script] if script else []
+    done = project.weir(
+        "deploy", "job.yaml", "--target", target, "-o", "d", *sets, *words, *command
+    )
+    assert done.returncode == 0, done.stderr
+    return project.folder / "d"
+
+
+def as_script_job(project):
+    (project.folder / "job.yaml").write_text("cluster: {workers: 2}\n")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_odd_names_leave_every_file_valid_and_every_key_private(project, target):
+    name = "".join(word for word in ODD if "\n" not in word)
+    folder = deploy(project, target, "--workdir=/srv/it's 100% $HOME", settings={"name": name})
+    assert yaml.safe_load((folder / "job.yaml").read_text())["name"] == name
+    secrets = [(folder / "tls" / f"{stem}.key").read_bytes() for stem in ("server", "worker")]
+    for path in filter(os.path.isfile, folder.rglob("*")):
+        text = path.read_bytes()
+        if any(key in text or base64.b64encode(key) in text for key in secrets):
+            assert path.stat().st_mode & 0o777 == 0o600, path
+        assert path == folder / "tls/ca.key" or (folder / "tls/ca.key").read_bytes() not in text
+        if path.suffix in (".yaml", ".yml", ".json"):
+            assert list(yaml.safe_load_all(text))
+        if path.suffix in (".sh", ".sbatch"):
+            subprocess.run(["shellcheck", "--exclude=SC2016", path], check=True)
+
+
+def test_a_machine_gets_only_its_roles_key(project):
+    folder = deploy(project, "systemd")
+    for daemon, role in (("shard-1", "server"), ("worker", "worker")):
+        assert [path.name for path in (folder / daemon).rglob("*.key")] == [f"{role}.key"]
+
+
+def test_user_data_holds_the_systemd_files(project):
+    folder = deploy(project, "systemd")
+    expected = {path.name: path.read_bytes() for path in (folder / "worker").rglob("*.*")}
+    deploy(project, "cloud-init", "--prepare=echo 'a b' > c")
+    assert not (folder / "worker").exists()
+    entries = yaml.safe_load((folder / "worker.yaml").read_text())["write_files"]
+    found = {each["path"].rpartition("/")[2]: base64.b64decode(each["content"]) for each in entries}
+    subprocess.run(["shellcheck", "-"], input=found.pop("first-boot.sh"), check=True)
+    assert found == expected
+
+
+def test_a_scripts_words_reach_its_container_unchanged(project):
+    as_script_job(project)
+    folder = deploy(project, "kubernetes", "--gpu", "--data-claim=shared", script=ODD)
+    pod = yaml.safe_load((folder / "manifests/workers.yaml").read_text())["spec"]["template"][
+        "spec"
+    ]
+    (container,) = pod["containers"]
+    assert [word.replace("$$", "$") for word in container["command"][-len(ODD) :]] == ODD
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": 1}
+    assert {"name": "data", "mountPath": "/data"} in container["volumeMounts"]
+
+
+@pytest.mark.parametrize(("status", "starts"), [(0, 1), (2, 1), (1, 2), (75, 2)])
+def test_a_slurm_task_passes_words_on_and_restarts_after_1_and_75(project, status, starts):
+    as_script_job(project)
+    program = project.folder / "a 'program'"
+    program.write_text(
+        f'#!/bin/bash\nprintf "%s\\0" "$@" > words\necho >> starts\n'
+        f"(($(wc -l < starts) > 1)) || exit {status}\n"
+    )
+    program.chmod(0o755)
+    folder = deploy(project, "slurm", f"--program={program}", script=ODD)
+    (folder / "monitoring/targets").mkdir()
+    slurm = dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_JOB_ID", "SLURMD_NODENAME"], "1")
+    environment = {**os.environ, **slurm, "WEIR_SERVERS": ""}
+    subprocess.run(
+        [folder / "daemon.sh", "worker"], cwd=project.folder, env=environment, timeout=60
+    )
+    assert (project.folder / "words").read_text().split("\0")[-len(ODD) - 1 : -1] == ODD
+    assert len((project.folder / "starts").read_text()) == starts
+    assert not (project.folder / "owned").exists()
+
+
+def test_a_second_call_keeps_the_credentials_and_a_users_files(project):
+    folder = deploy(project, "systemd")
+    key = (folder / "worker/tls/worker.key").read_bytes()
+    (folder / "notes").write_text("mine")
+    deploy(project, "systemd", settings={"cluster.servers": ["10.0.0.9:7070"]})
+    assert (folder / "worker/tls/worker.key").read_bytes() == key
+    assert (folder / "notes").exists()
+    assert not (folder / "shard-1").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--target=k8s"], "--target: unknown value 'k8s'"),
+        (["--target=systemd"], "cluster.servers: list the shards' addresses"),
+        (["--target=systemd", "--partition=a"], "--partition does not apply"),
+        (["--target=slurm", "--partition=a\n#SBATCH --x"], "--partition: expected"),
+        (["--target=slurm", "--time=1"], "five minutes or more"),
+        (["--target=cloud-init", "--package=http://a/b.deb"], "an https URL"),
+        (["--target=kubernetes", "--workdir=data"], "a plain absolute path"),
+    ],
+)
+def test_a_wrong_option_is_named_and_nothing_is_written(project, words, message):
+    assert message in project.refusal("deploy", "job.yaml", "-o", "d", *words)
+    assert not (project.folder / "d").exists()
+
+
+def test_a_folder_with_other_files_is_left_alone(project):
+    assert "has other files" in project.refusal("deploy", "job.yaml", "--target=slurm", "-o", ".")
+
+
+def test_an_installed_weir_runs_and_completes_its_words(project):
+    prefix = project.folder / "prefix"
+    subprocess.run(["cmake", "--install", BIN.parent, "--prefix", prefix], check=True)
+
+    def shell(script):
+        path = f"PATH={prefix}/bin:$PATH; . {prefix}/share/bash-completion/completions/weir; "
+        return subprocess.check_output(["bash", "-c", path + script], text=True).strip()
+
+    def complete(line):
+        words = f"COMP_WORDS=({line}); COMP_CWORD={line.count(' ')}"
+        return shell(words + '; _weir; echo "${COMPREPLY[@]}"').split()
+
+    version = re.search(r"weir VERSION ([\d.]+)", (ROOT / "CMakeLists.txt").read_text())[1]
+    assert shell("weir --version") == f"weir {version}"
+    assert complete("weir s") == ["server", "status", "stop", "selftest"]
+    assert complete("weir deploy job.yaml --o") == ["--output"]
+    assert complete("weir deploy --target s") == ["systemd", "slurm"]
