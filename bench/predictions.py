@@ -151,7 +151,7 @@ def draw_plot(pairs: Sequence[tuple[float, float]]) -> None:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=2)
     given = parser.parse_args()
     rows, pairs = [], []
     with tempfile.TemporaryDirectory() as name:

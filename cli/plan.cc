@@ -37,7 +37,7 @@ Status Forecast(const Arguments& arguments, PlanInputs& inputs) {
       PredictStep(groups, topology, job.consistency, cost, problem.profile.Floor());
   const double steps = StepsIn(problem, work, job.consistency, workers);
   const double seconds = TrainSeconds(problem, work, steps, step.seconds,
-                                      computing.back() / work.batch, job.consistency.mode, workers);
+                                      computing.back() / work.batch, job.consistency.mode, workers) + TailSeconds(groups, job.consistency, step);
 
   Provenance& provenance = inputs.provenance;
   provenance.assumed.push_back(fmt::format(

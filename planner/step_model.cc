@@ -103,4 +103,11 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
                   {lap / static_cast<double>(consistency.window()), exchange.bottleneck}});
 }
 
+double TailSeconds(std::span<const WorkerGroup> groups, const ConsistencySpec& consistency,
+                   const StepTime& step) {
+  if (consistency.mode != Mode::kAsync) return 0;
+  const double stock = static_cast<double>(consistency.window()) + 0.5;  // one more is half done
+  return stock * std::max(groups.back().seconds - step.seconds, 0.0);
+}
+
 }  // namespace weir

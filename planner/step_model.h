@@ -51,6 +51,11 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
                      const ConsistencySpec& consistency, const ExchangeCost& cost,
                      const ExchangeCost& floor);
 
+// What the job's end adds in `async`: the slowest worker still has its stock of batches to compute
+// when the others run out.
+double TailSeconds(std::span<const WorkerGroup> groups, const ConsistencySpec& consistency,
+                   const StepTime& step);
+
 // With the headers of HTTP/2, TCP and Ethernet, for a message to or from each shard.
 inline double WireBytes(double message_bytes, double shards) {
   return 1514.0 / 1448 * message_bytes + 100 * shards;

@@ -92,6 +92,16 @@ TEST_CASE("only async is free of a slow worker", "[planner]") {
   CHECK(cluster.In(Mode::kAsync).seconds == Approx(4 / 32.5));
 }
 
+TEST_CASE("an async job ends with its slow worker's last batches", "[planner]") {
+  const auto tail = [](const Cluster& cluster, Mode mode) {
+    return TailSeconds(cluster.groups, {mode}, cluster.In(mode));
+  };
+  const Cluster uneven{{{3, 0.1}, {1, 0.4}}};
+  CHECK(tail(uneven, Mode::kAsync) == Approx(4.5 * (0.4 - 4 / 32.5)));
+  CHECK(tail(uneven, Mode::kSync) == 0);
+  CHECK(tail({}, Mode::kAsync) == Approx(0).margin(1e-12));
+}
+
 TEST_CASE("staleness hides a round trip, as far as its window goes", "[planner]") {
   Cluster cluster;
   cluster.topology.round_trip = 0.2;
