@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(weir VERSION 0.1.0 LANGUAGES C CXX)
 
 option(WEIR_CUDA "Build the CUDA plug-in if nvcc is found" ON)
+option(WEIR_MPI "Build the MPI plug-in if MPI is found" ON)
 option(WEIR_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -28,6 +29,7 @@ add_subdirectory(proto)
 add_subdirectory(common)
 add_subdirectory(server)
 add_subdirectory(worker)
+add_subdirectory(peer)
 add_subdirectory(planner)
 add_subdirectory(deploy)
 add_subdirectory(selftest)
@@ -35,8 +37,8 @@ add_subdirectory(cli)
 add_subdirectory(gpu)
 add_subdirectory(bench)
 
-# What users need: the program and, if there is one, its plug-in.
-add_custom_target(program DEPENDS weir $<TARGET_NAME_IF_EXISTS:weir_cuda>)
+# What users need: the program and its plug-ins.
+add_custom_target(program DEPENDS weir $<TARGET_NAME_IF_EXISTS:weir_cuda> $<TARGET_NAME_IF_EXISTS:weir_mpi>)
 
 add_subdirectory(python)
 if(NOT SKBUILD)

@@ -16,7 +16,7 @@ readonly packages=(
   libabsl-dev libcli11-dev libcpp-httplib-dev libdnnl-dev libfast-float-dev libfmt-dev
   libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
   libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
-  zlib1g-dev
+  zlib1g-dev libopenmpi-dev openmpi-bin
   pybind11-dev python3-dev
   catch2 libboost-context-dev librapidcheck-dev dataset-fashion-mnist
 )

@@ -15,3 +15,6 @@ target_link_libraries(load PRIVATE weir_client weir_rpc weir_train)
 
 add_executable(paced_worker paced_worker.cc)
 target_link_libraries(paced_worker PRIVATE weir_worker)
+
+add_executable(reduce_latency reduce_latency.cc)
+target_link_libraries(reduce_latency PRIVATE weir_collective)

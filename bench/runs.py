@@ -3,12 +3,13 @@
 import json
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import mpi
 from harness import BIN, Process, set_options
 from namespaces import Host
 
@@ -50,31 +51,42 @@ def read_result(output: Path) -> Result:
     return Result(summary["samples_per_second"], 0, 0, scores, summary, history)
 
 
-def run_weir(
-    job: Path, settings: Settings, shards: Sequence[Host], workers: Sequence[Host]
-) -> Result:
+def _run_counted(host: Host, start: Callable[[Path], Iterable[Process]]) -> Result:
     """The bytes are those of the whole run, with its start and end, over its steps."""
-    all_settings = {**cluster_settings(shards, len(workers)), "training.threads": 1, **settings}
-    words = [job.resolve(), *set_options(all_settings)]
-    before = workers[-1].traffic()
+    before = host.traffic()
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
-
-        def start(command: list[object], host: Host) -> Process:
-            return stack.enter_context(Process(command, Path(name), host.prefix))
-
-        daemons = [
-            start(["server", *words, f"--shard={i}", "--threads=1"], host)
-            for i, host in enumerate(shards)
-        ]
-        daemons += [start(["worker", *words, "--device=cpu"], host) for host in workers]
-        for daemon in reversed(daemons):
-            daemon.succeed()
+        for process in reversed(list(map(stack.enter_context, start(Path(name))))):
+            process.succeed()
         result = read_result(Path(name, "out"))
     result.sent, result.received = (
         (now - then) / result.summary["steps"]
-        for then, now in zip(before, workers[-1].traffic(), strict=True)
+        for then, now in zip(before, host.traffic(), strict=True)
     )
     return result
+
+
+def run_weir(
+    job: Path, settings: Settings, shards: Sequence[Host], workers: Sequence[Host]
+) -> Result:
+    all_settings = {**cluster_settings(shards, len(workers)), "training.threads": 1, **settings}
+    words = [job.resolve(), *set_options(all_settings)]
+
+    def start(folder: Path) -> Iterable[Process]:
+        for i, host in enumerate(shards):
+            yield Process(["server", *words, f"--shard={i}", "--threads=1"], folder, host.prefix)
+        for host in workers:
+            yield Process(["worker", *words, "--device=cpu"], folder, host.prefix)
+
+    return _run_counted(workers[-1], start)
+
+
+def run_ranks(job: Path, settings: Settings, workers: Sequence[Host]) -> Result:
+    """`settings` name an exchange without servers."""
+    all_settings = {"security.mode": "none", "output": "out", "training.threads": 1, **settings}
+    words = ["worker", job.resolve(), "--device=cpu", *set_options(all_settings)]
+    return _run_counted(
+        workers[-1], lambda folder: [Process(words, folder, mpi.on_hosts(workers, folder))]
+    )
 
 
 def run_alone(job: Path, settings: Settings, workers: int) -> Result:

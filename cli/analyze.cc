@@ -8,6 +8,7 @@
 #include "planner/gpus.h"
 #include "planner/profile.h"
 #include "planner/projection.h"
+#include "planner/step_model.h"
 
 namespace weir {
 namespace {
@@ -136,6 +137,7 @@ class Analysis {
           {"fits", fmt::format("{}: {} has {}", json_["fits"].get<bool>() ? "yes" : "no",
                                device_->name, HumanBytes(device_->memory_bytes))});
     }
+    if (job_.cluster.serverless()) return AddPeerTraffic(sizes.push_bytes);
     facts_.push_back({"shard memory", fmt::format("{} on each of {}, during a checkpoint",
                                                   HumanBytes(shard), shards)});
     facts_.push_back(
@@ -144,6 +146,19 @@ class Analysis {
                      HumanBytes(sizes.push_bytes), HumanBytes(sizes.pull_bytes),
                      CompressionName(job_.compression), HumanBytes(json_["shard_bytes_per_step"]),
                      workers, workers > 1 ? "s" : "")});
+  }
+
+  void AddPeerTraffic(double message_bytes) {
+    const ExchangeType exchange = job_.cluster.exchange;
+    const double bytes = MessagesSent(exchange, job_.cluster.workers) * message_bytes;
+    json_.update({{"shard_memory_bytes", 0},
+                  {"shard_bytes_per_step", 0},
+                  {"push_bytes_per_step", bytes},
+                  {"pull_bytes_per_step", bytes}});
+    facts_.push_back(
+        {"traffic a step",
+         fmt::format("a worker sends {} and receives as much ({}, {})", HumanBytes(bytes),
+                     NameOf(exchange), CompressionName(job_.compression))});
   }
 
   const Job& job_;

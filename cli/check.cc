@@ -7,6 +7,7 @@
 #include "common/model/extent.h"
 #include "common/report/json.h"
 #include "common/tls/credentials.h"
+#include "planner/step_model.h"
 #include "worker/table/columns.h"
 #include "worker/train/trainer.h"
 
@@ -32,7 +33,13 @@ Json DescribeModelSizes(const Job& job, const Manifest& manifest, int64_t inputs
   std::vector<int64_t> shard_weights(job.cluster.shards);
   for (const Block& block : blocks) shard_weights[block.shard] += block.size;
   const auto step_bytes = [&](Direction direction) {
-    return MaxEncodedBytes(blocks, PlanRules(manifest, blocks, job.compression, direction));
+    const bool gathers = job.cluster.exchange == ExchangeType::kAllGather;
+    const auto message = static_cast<double>(MaxEncodedBytes(
+        blocks,
+        PlanRules(manifest, blocks, job.compression, gathers ? Direction::kPush : direction)));
+    const double copies =
+        job.cluster.serverless() ? MessagesSent(job.cluster.exchange, job.cluster.workers) : 1;
+    return std::llround(copies * message);
   };
   Json report = {{"name", job.name},
                  {"inputs", inputs},
@@ -41,6 +48,7 @@ Json DescribeModelSizes(const Job& job, const Manifest& manifest, int64_t inputs
                  {"blocks", blocks.size()},
                  {"batch_size", job.training.batch_size},
                  {"learning_rate", job.training.optimizer.lr},
+                 {"exchange", NameOf(job.cluster.exchange)},
                  {"shards", job.cluster.shards},
                  {"workers", job.cluster.workers},
                  {"worker_model_bytes",
@@ -53,6 +61,7 @@ Json DescribeModelSizes(const Job& job, const Manifest& manifest, int64_t inputs
                  {"pull_bytes_per_step", step_bytes(Direction::kUpdate)},
                  {"dense_bytes_per_step", manifest.parameters() * sizeof(float)},
                  {"notes", job.notes}};
+  if (job.cluster.serverless()) report["shards"] = report["shard_model_bytes"] = 0;
   if (job.training.epochs > 0) report["epochs"] = job.training.epochs;
   if (const std::optional<ScalingSpec>& scaling = job.training.scaling) {
     report["scaling"] = {{"mode", NameOf(scaling->mode)},
@@ -138,7 +147,9 @@ std::string ToText(const Job& job, const Json& report) {
   }
   if (job.training.scaling) rows.push_back({"scaling", ScalingText(job, *job.training.scaling)});
   rows.push_back({"worker memory", memory});
-  rows.push_back({"shard memory", bytes("shard_model_bytes")});
+  rows.push_back(job.cluster.serverless()
+                     ? std::vector<std::string>{"exchange", report["exchange"]}
+                     : std::vector<std::string>{"shard memory", bytes("shard_model_bytes")});
   rows.push_back({"payload a step",
                   fmt::format("at most {} pushed and {} pulled by a worker; dense float32 is {}",
                               bytes("push_bytes_per_step"), bytes("pull_bytes_per_step"),

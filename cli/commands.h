@@ -32,6 +32,7 @@ struct PlannerArguments {
   std::vector<std::string> histories;
   std::string loss;
   std::vector<std::string> modes = {"sync", "ssp", "async"};
+  std::vector<std::string> exchanges = {"server", "allreduce", "allgather"};
   int max_workers = 1024;
   double max_ratio = 1000;
   bool no_spot = false;

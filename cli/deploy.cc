@@ -211,6 +211,10 @@ Status DeployCommand(const Arguments& arguments) {
                    Suggest(arguments.deploy.target, Names(Target{})));
   WEIR_TRY(CheckOptions(arguments.deploy, *target));
   WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
+  if (job.cluster.serverless())
+    return Invalid(
+        "cluster.exchange: {} has no daemons to deploy; run `mpirun -n N weir worker JOB`",
+        NameOf(job.cluster.exchange));
   if (job.scripted && arguments.command.empty())
     return Invalid(
         "{} has no model, so end the command line with its script, as in `-- python3 train.py`",

@@ -45,6 +45,7 @@ class CommandLine {
     worker.add_option("--processes", arguments_.processes, "How many workers to run: N, or gpus")
         ->capture_default_str();
     worker.add_option("--loading-energy", arguments_.loading_energy)->group("");
+    AddRestart(worker);
     AddScript(worker);
     AddDevice(worker);
     AddDaemonOptions(worker);
@@ -246,6 +247,10 @@ class CommandLine {
     app.add_option("--description", options.description, "A script's model, to price other GPUs");
     app.add_option("--write-job", options.write_job, "A file for the job as planned");
     app.add_option("--modes", options.modes, "To choose from")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->capture_default_str();
+    app.add_option("--exchanges", options.exchanges, "To choose from")
         ->delimiter(',')
         ->allow_extra_args(false)
         ->capture_default_str();

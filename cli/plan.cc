@@ -34,10 +34,14 @@ Status Forecast(const Arguments& arguments, PlanInputs& inputs) {
       .shard_link = BytesPerSecond(options.server_link_mbit.value_or(options.link_mbit)),
       .round_trip = problem.market.round_trip};
   const StepTime step =
-      PredictStep(groups, topology, job.consistency, cost, problem.profile.Floor());
+      job.cluster.serverless()
+          ? PredictPeerStep(groups, topology, job.cluster.exchange, cost)
+          : PredictStep(groups, topology, job.consistency, cost, problem.profile.Floor());
   const double steps = StepsIn(problem, work, job.consistency, workers);
-  const double seconds = TrainSeconds(problem, work, steps, step.seconds,
-                                      computing.back() / work.batch, job.consistency.mode, workers) + TailSeconds(groups, job.consistency, step);
+  const double seconds =
+      TrainSeconds(problem, work, steps, step.seconds, computing.back() / work.batch,
+                   job.consistency.mode, workers) +
+      TailSeconds(groups, job.consistency, step);
 
   Provenance& provenance = inputs.provenance;
   provenance.assumed.push_back(fmt::format(
@@ -84,7 +88,7 @@ std::optional<std::pair<Quote, Json>> NaiveQuote(const PlanInputs& inputs) {
   for (size_t machine = 0; machine < problem.machines.size(); ++machine) {
     Choice choice{.machine = machine,
                   .workers = inputs.job.cluster.workers,
-                  .shards = inputs.job.cluster.shards};
+                  .shards = inputs.job.cluster.serverless() ? 0 : inputs.job.cluster.shards};
     std::optional<Quote> quote = pricer.Price(choice);
     choice.server = machine;
     if (!quote) quote = pricer.Price(choice);

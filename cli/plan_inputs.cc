@@ -91,20 +91,39 @@ StatusOr<std::vector<ConsistencySpec>> ChooseModes(const Job& job,
 }
 
 // From the least compression to the most, which wins only if it is better.
-Status AddSchemes(const Subject& subject, double most_ratio, PlanInputs& inputs) {
+Status AddSchemes(const Subject& subject, const PlannerArguments& options, PlanInputs& inputs) {
+  const double most_ratio = options.max_ratio;
+  const Job& job = inputs.job;
   Problem& problem = inputs.problem;
   WEIR_ASSIGN(inputs.own_scheme,
-              MakeScheme(inputs.job, inputs.job.compression, subject, problem.profile));
+              MakeScheme(job, job.compression, job.cluster.exchange, subject, problem.profile));
   std::vector<CompressionSpec> settings = {{.type = CompressionType::kNone}};
   for (const double ratio : {100, 300, 1000, 3000}) {
     if (ratio < most_ratio) settings.push_back({.ratio = ratio});
   }
   if (most_ratio > 1) settings.push_back({.ratio = most_ratio});
-  for (const CompressionSpec& compression : settings) {
-    StatusOr<Scheme> scheme = MakeScheme(inputs.job, compression, subject, problem.profile);
-    if (scheme.ok()) problem.schemes.push_back(*std::move(scheme));
+  const bool may_be_sync =
+      std::ranges::count(problem.modes, Mode::kSync, &ConsistencySpec::mode) > 0;
+  for (const std::string& name : options.exchanges) {
+    const std::optional<ExchangeType> exchange = FromName<ExchangeType>(name);
+    if (!exchange)
+      return Invalid("--exchanges: unknown exchange '{}'{}", name,
+                     Suggest(name, Names(ExchangeType{})));
+    if (exchange != ExchangeType::kServer && (job.scripted || !may_be_sync)) continue;
+    for (const CompressionSpec& compression : settings) {
+      const bool dense = compression.type == CompressionType::kNone;
+      if (exchange == (dense ? ExchangeType::kAllGather : ExchangeType::kAllReduce)) continue;
+      StatusOr<Scheme> scheme = MakeScheme(job, compression, *exchange, subject, problem.profile);
+      if (scheme.ok()) problem.schemes.push_back(*std::move(scheme));
+    }
   }
-  if (problem.schemes.empty()) problem.schemes.push_back(inputs.own_scheme);
+  if (!problem.schemes.empty()) return OkStatus();
+  if (std::ranges::count(options.exchanges, NameOf(job.cluster.exchange)) == 0 ||
+      (job.cluster.serverless() && !may_be_sync))
+    return Invalid(
+        "--exchanges: none of them fits; without servers a job is sync and has a built-in model, "
+        "and allgather compresses");
+  problem.schemes.push_back(inputs.own_scheme);
   return OkStatus();
 }
 
@@ -135,7 +154,7 @@ StatusOr<PlanInputs> GatherPlanInputs(const Arguments& arguments) {
   WEIR_ASSIGN(const Job base, LoadJob(arguments.job, for_one));
   WEIR_ASSIGN(problem.work, DivideWork(job, base, subject, profile, length,
                                        std::max(options.max_workers, job.cluster.workers)));
-  WEIR_TRY(AddSchemes(subject, options.max_ratio, inputs));
+  WEIR_TRY(AddSchemes(subject, options, inputs));
   const int64_t blocks = std::ssize(CutIntoBlocks(subject.manifest, 1));
   for (const int shards : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64}) {
     if (shards <= blocks) problem.shard_counts.push_back(shards);

@@ -31,9 +31,15 @@ Status WritePlannedJob(const Arguments& arguments, const PlanInputs& inputs, con
   if (mode.mode != job.consistency.mode)
     add({fmt::format("consistency={{mode: {}}}", NameOf(mode.mode))});
   add({fmt::format("cluster.workers={}", choice.workers),
-       fmt::format("cluster.servers={}", choice.shards)});
-  if (job.cluster.min_workers > choice.workers)
+       choice.shards > 0 ? fmt::format("cluster.servers={}", choice.shards)
+                         : "cluster.servers=null"});
+  const ExchangeType exchange = problem.schemes[choice.scheme].exchange;
+  if (exchange != job.cluster.exchange) add({fmt::format("cluster.exchange={}", NameOf(exchange))});
+  if (choice.shards == 0) {
+    add({"cluster.min_workers=null", "training.optimizer.placement=null"});
+  } else if (job.cluster.min_workers > choice.workers) {
     add({fmt::format("cluster.min_workers={}", choice.workers)});
+  }
   if (!job.scripted) {
     add({"training.threads=null"});
     if (!job.training.scaling)
@@ -44,10 +50,12 @@ Status WritePlannedJob(const Arguments& arguments, const PlanInputs& inputs, con
   WEIR_ASSIGN(const std::string planned, RewriteJob(arguments, job, keys));
   const Json plan = Describe(problem, quote);
   const std::string text = fmt::format(
-      "# Planned for {} x {}{}, with the servers on {}: about {} and {}.\n{}", quote.machines,
+      "# Planned for {} x {}{}, with {}: about {} and {}.\n{}", quote.machines,
       OneLine(plan["machine"].get<std::string>()), choice.spot ? " spot" : "",
-      OneLine(plan.value("server_machine", "the same machines")), HumanSeconds(quote.seconds),
-      Dollars(quote.usd), planned);
+      choice.shards == 0
+          ? "no servers"
+          : "the servers on " + OneLine(plan.value("server_machine", "the same machines")),
+      HumanSeconds(quote.seconds), Dollars(quote.usd), planned);
 
   return WriteFile(options.write_job, text);
 }

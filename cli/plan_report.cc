@@ -53,6 +53,7 @@ Json Describe(const Problem& problem, const Quote& quote) {
                {"spot", choice.spot},
                {"workers", choice.workers},
                {"batch_size", std::llround(problem.work[choice.workers].batch)},
+               {"exchange", NameOf(problem.schemes[choice.scheme].exchange)},
                {"servers", choice.shards},
                {"mode", NameOf(problem.modes[choice.mode].mode)},
                {"compression", CompressionName(compression)},
@@ -77,10 +78,12 @@ std::string QuoteTable(const std::vector<std::pair<std::string, Json>>& quotes) 
                                 OneLine(quote["machine"].get<std::string>()),
                                 quote["spot"].get<bool>() ? " spot" : ""),
                     quote["workers"].dump(),
-                    quote["servers"].dump() +
-                        (quote.contains("server_machine")
-                             ? " x " + OneLine(quote["server_machine"].get<std::string>())
-                             : " on those"),
+                    quote["servers"] == 0
+                        ? "none: " + quote["exchange"].get<std::string>()
+                        : quote["servers"].dump() +
+                              (quote.contains("server_machine")
+                                   ? " x " + OneLine(quote["server_machine"].get<std::string>())
+                                   : " on those"),
                     quote["mode"], quote["compression"], quote["bottleneck"]});
   }
   return Table(rows);
@@ -100,6 +103,10 @@ void NoteSources(const Problem& problem, const Quote& quote, Provenance& provena
       HumanSeconds(market.start_seconds),
       market.zones > 1 ? fmt::format("{} zones at ${:g} a GB", market.zones, market.usd_per_gb)
                        : "one zone"));
+  if (choice.shards == 0)
+    provenance.assumed.emplace_back(
+        "the machines have Open MPI and a network that you trust, and none is lost; --exchanges "
+        "server does without");
   if (choice.spot) {
     (machine.interruptions_per_hour ? provenance.data_sheets : provenance.assumed)
         .push_back(

@@ -112,7 +112,7 @@ StatusOr<Stretch> Measure(Arguments arguments, const Job& written,
   WEIR_ASSIGN(const ReservedPort port, ReservePort({"127.0.0.1", 0}));
   std::vector<std::string> keys = CompressionKeys(compression);
   keys.insert(keys.end(), {"cluster.workers=1", "cluster.min_workers=1", "consistency={mode: sync}",
-                           "checkpoint.every=1000h", "security=null",
+                           "cluster.exchange=server", "checkpoint.every=1000h", "security=null",
                            "cluster.servers=" + Json::array({port.address.ToString()}).dump(),
                            "output=" + Json(scratch.path).dump()});
   if (!written.scripted) {

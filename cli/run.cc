@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/launch.h"
+#include "cli/run_ranks.h"
 #include "cli/supervisor.h"
 #include "cli/support.h"
 #include "common/base/process.h"
@@ -24,6 +25,7 @@ namespace {
 // Finds what is wrong with the job before any process starts, so that it is said once.
 Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& display) {
   WEIR_TRY(CheckCommandLine(job, arguments));
+  if (job.cluster.serverless()) WEIR_TRY(CheckMpi());
   WEIR_TRY(CheckSecurity(job, Role::kServer));
   WEIR_TRY(CheckSecurity(job));
   std::optional<Manifest> manifest;
@@ -38,10 +40,7 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
   if (manifest && past.checkpoint && !past.restart) {
     if (const auto difference =
             FirstDifference(*manifest, past.checkpoint->manifest, "the checkpoint"))
-      return Invalid(
-          "output: the job cannot resume in {}: {}; pass --restart to replace it, or set another "
-          "output",
-          job.output, *difference);
+      return CannotResume(job, *difference);
   }
   if (!arguments.trace.empty()) WEIR_TRY(Trace::Clear(arguments.trace));
   const std::string what =
@@ -49,8 +48,10 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
                              HumanCount(static_cast<double>(manifest->parameters())),
                              HumanCount(static_cast<double>(manifest->samples)))
                : OneLine(Join(arguments.command, " "));
-  display.Say(fmt::format("{}: {}; shards: {}, workers: {}, {}", OneLine(job.name), what,
-                          job.cluster.shards, job.cluster.workers, NameOf(job.consistency.mode)));
+  const std::string way = job.cluster.serverless() ? std::string(NameOf(job.cluster.exchange))
+                                                   : fmt::format("shards: {}", job.cluster.shards);
+  display.Say(fmt::format("{}: {}; {}, workers: {}, {}", OneLine(job.name), what, way,
+                          job.cluster.workers, NameOf(job.consistency.mode)));
   for (const std::string& note : notes) display.Say("note: " + OneLine(note));
   return OkStatus();
 }
@@ -105,7 +106,7 @@ Status RunCommand(const Arguments& arguments) {
   WEIR_TRY(Preflight(job, arguments, *display));
   if (LeaveRequested()) return ToldToLeave();
   std::vector<ReservedPort> ports;
-  for (int shard = 0; shard < job.cluster.shards; ++shard) {
+  for (int shard = 0; !job.cluster.serverless() && shard < job.cluster.shards; ++shard) {
     WEIR_ASSIGN(ports.emplace_back(), ReservePort({"127.0.0.1", 0}));
     job.cluster.servers.push_back(ports.back().address);
   }
@@ -115,7 +116,9 @@ Status RunCommand(const Arguments& arguments) {
   energy.reset();
   // A script's command may be a wrapper that closes what it inherits.
   passed.snapshot = std::filesystem::canonical("/proc/self/fd") / std::to_string(snapshot.get());
-  WEIR_ASSIGN(const JobStatus summary, Supervisor(job, Daemons(job, passed), *display).Run());
+  WEIR_ASSIGN(const JobStatus summary, job.cluster.serverless()
+                                           ? RunRanks(job, passed, *display)
+                                           : Supervisor(job, Daemons(job, passed), *display).Run());
   display.reset();
   if (arguments.json) return Print(ToJson(summary));
   if (summary.parameters == 0) return Print(OneLine(job.name) + " has ended without a summary\n");

@@ -9,6 +9,9 @@ namespace weir {
 Status ServerCommand(const Arguments& arguments) {
   CatchLeaveSignals();
   WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
+  if (job.cluster.serverless())
+    return Invalid("cluster.exchange: {} has no servers; run `mpirun -n N weir worker JOB`",
+                   NameOf(job.cluster.exchange));
   if (arguments.shard < 0 || arguments.shard >= job.cluster.shards) {
     return Invalid("--shard {}: cluster.servers lists shards 0 to {}", arguments.shard,
                    job.cluster.shards - 1);

@@ -10,6 +10,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
+#include "peer/rank.h"
 
 namespace weir {
 namespace {
@@ -59,6 +60,24 @@ Status RunSeveral(const Job& job, const Arguments& arguments, int count) {
   return outcome;
 }
 
+Status BeRank(const Arguments& arguments, const DeviceChoice& device,
+              const StationOptions& station) {
+  if (arguments.processes != "1")
+    return Invalid("--processes: without servers, mpirun starts the processes");
+  const auto load = [&](std::optional<int> workers) {
+    std::vector<std::string> overrides = arguments.overrides;
+    if (workers)
+      overrides.insert(overrides.end(),
+                       {fmt::format("cluster.workers={}", *workers), "cluster.min_workers=null"});
+    return LoadDaemonJob(arguments.job, arguments.snapshot, overrides);
+  };
+  const auto quit = [](const Status& outcome) {
+    if (!outcome.ok()) LogLastWords(Reason(outcome));
+    std::_Exit(ExitStatusOf(outcome));
+  };
+  return RunRank(load, {device, station, arguments.restart, quit});
+}
+
 }  // namespace
 
 Status WorkerCommand(const Arguments& arguments) {
@@ -66,15 +85,17 @@ Status WorkerCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
   WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
   WEIR_TRY(CheckCommandLine(job, arguments));
+  const StationOptions station{arguments.name,
+                               {arguments.metrics_host, arguments.metrics_port},
+                               arguments.state_dir,
+                               arguments.trace,
+                               arguments.loading_energy};
+  if (job.cluster.serverless()) return BeRank(arguments, device, station);
+  if (arguments.restart) return Invalid("--restart: in a job with servers, pass it to shard 0");
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
   if (arguments.processes != "1") return RunSeveral(job, arguments, count);
   if (job.scripted) return Become(WorkerProgram(job, arguments, 0, 1));
-  return RunWorker(job, device,
-                   {arguments.name,
-                    {arguments.metrics_host, arguments.metrics_port},
-                    arguments.state_dir,
-                    arguments.trace,
-                    arguments.loading_energy});
+  return RunWorker(job, device, station);
 }
 
 }  // namespace weir

@@ -18,7 +18,8 @@ weir_library(blocks
 weir_library(model SOURCES model/model_file.cc USES weir_blocks nlohmann_json::nlohmann_json)
 
 weir_library(device
-  SOURCES device/block_store.cc device/cpu_device.cc device/cpu_passes.cc device/cpu_select.cc
+  SOURCES device/block_store.cc device/cpu_device.cc device/cpu_lane.cc device/cpu_passes.cc
+          device/cpu_select.cc
           device/cuda_plugin.cc device/optimizer_step.cc
   USES weir_blocks PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
 
@@ -47,6 +48,7 @@ weir_library(tls
 
 # The generated headers are private, so nothing else can include them.
 weir_library(rpc
-  SOURCES rpc/channel.cc rpc/control.cc rpc/hub.cc rpc/link.cc rpc/listener.cc rpc/wire.cc
+  SOURCES rpc/channel.cc rpc/control.cc rpc/hub.cc rpc/link.cc rpc/listener.cc rpc/parcel.cc
+          rpc/wire.cc
   USES weir_model weir_report weir_tls)
 target_link_libraries(weir_rpc PRIVATE weir_proto)

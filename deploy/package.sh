@@ -9,7 +9,7 @@ trap 'rm -rf "$stage"' EXIT
 root=$stage/debian/weir
 cmake --install "$1" --prefix "$root/usr" --strip >/dev/null
 
-# The program's libraries alone: the CUDA plug-ins are loaded only where there is a driver.
+# The program's libraries alone: the plug-ins are loaded only for a GPU or an MPI job.
 echo "Source: weir" >"$stage/debian/control"
 depends=$(cd "$stage" && dpkg-shlibdeps -O --warnings=0 debian/weir/usr/bin/weir)
 version=$("$root/usr/bin/weir" --version)
@@ -24,7 +24,7 @@ Architecture: $architecture
 Maintainer: The Weir project
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: ${depends#shlibs:Depends=}
-Suggests: bash-completion, dataset-fashion-mnist
+Suggests: bash-completion, dataset-fashion-mnist, openmpi-bin
 Section: science
 Priority: optional
 Description: parameter-server training over an ordinary network

@@ -22,6 +22,7 @@ class CudaDevice final : public Device, private DeltaKernels {
   void StartUpload(void* device, const void* host, size_t bytes) override;
   void StartDownload(void* host, const void* device, size_t bytes) override;
   void Copy(void* to, const void* from, size_t bytes) override;
+  std::unique_ptr<Lane> OpenLane() override;
   Status Wait() override;
 
   // After the first failure, which Wait reports, no more work is started.

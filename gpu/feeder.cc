@@ -10,10 +10,10 @@ CudaEvent MakeEvent(unsigned flags) {
   return {event, cudaEventDestroy};
 }
 
-Feeder::Feeder() {
+CudaStream MakeStream() {
   cudaStream_t stream = nullptr;
   cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-  stream_.reset(stream);
+  return {stream, cudaStreamDestroy};
 }
 
 // A wait refers to the event's latest recording at the time of the call, so one event is enough.

@@ -9,12 +9,14 @@ namespace weir {
 using CudaEvent = std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>;
 CudaEvent MakeEvent(unsigned flags);
 
+// It does not wait for the default stream.
+using CudaStream = std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)>;
+CudaStream MakeStream();
+
 // Carries batches and messages to the GPU on a stream of its own, beside the kernels. Nothing here
 // waits unless the message buffer is full. A failure is left for cudaGetLastError.
 class Feeder {
  public:
-  Feeder();
-
   // Copies now, and holds back the later work of `user` until the bytes are there.
   void Copy(void* device, const void* host, size_t bytes, cudaStream_t user);
 
@@ -32,7 +34,7 @@ class Feeder {
   void Settled(cudaStream_t stream) { used_ = stream == user_ ? 0 : used_; }
 
  private:
-  std::unique_ptr<CUstream_st, decltype(&cudaStreamDestroy)> stream_{nullptr, cudaStreamDestroy};
+  CudaStream stream_ = MakeStream();
   CudaEvent copied_ = MakeEvent(cudaEventDisableTiming);
   std::shared_ptr<void> host_;
   std::shared_ptr<void> device_;

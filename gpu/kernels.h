@@ -59,6 +59,14 @@ struct SquaresTask {
 void LaunchAddSquares(const SquaresTask* tasks, uint32_t count, int64_t longest,
                       double* partial_sums, double* total, cudaStream_t stream);
 
+// Lane gives their meaning.
+void LaunchAdd(float* target, const float* values, int64_t count, cudaStream_t stream);
+void LaunchAdd(uint16_t* target, const uint16_t* values, int64_t count, cudaStream_t stream);
+void LaunchScale(float* values, int64_t count, float factor, cudaStream_t stream);
+void LaunchNarrow(uint16_t* to, const float* from, int64_t count, float factor,
+                  cudaStream_t stream);
+void LaunchWiden(float* to, const uint16_t* from, int64_t count, cudaStream_t stream);
+
 // These run on the default stream. LayerKernels gives their meaning; `bias` may be null.
 void LaunchActivate(Activation activation, int64_t count, const float* x, const float* bias,
                     int64_t width, float* y);

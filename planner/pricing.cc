@@ -31,12 +31,13 @@ Pricer::Pricer(const Problem& problem)
     : problem_(problem),
       load_(problem.workload ? problem.workload->Total() : LayerLoad()),
       floor_(problem.profile.Floor()),
-      least_(problem.schemes.at(0).cost),
+
       best_server_{.usd_per_hour = HUGE_VAL, .speed = 0, .link = 0} {
   if (problem.profile.on_gpu()) profiled_gpu_ = RecogniseGpu(problem.profile.device);
   for (const Scheme& scheme : problem.schemes) {
+    ExchangeCost& least = least_.try_emplace(scheme.exchange, scheme.cost).first->second;
     for (const auto& [name, member] : kExchangeCosts)
-      least_.*member = std::min(least_.*member, scheme.cost.*member);
+      least.*member = std::min(least.*member, scheme.cost.*member);
   }
   for (const Machine& machine : problem.machines) {
     paces_.push_back(PaceOf(machine));
@@ -116,7 +117,9 @@ Pricer::Servers Pricer::ServersOf(const Choice& choice, const Machine* server) c
            .shared = server == nullptr,
            .round_trip = problem_.market.round_trip},
           server != nullptr ? choice.shards * server->usd_per_hour : 0,
-          server != nullptr ? 1 : 1 - 1.0 / MachinesFor(choice)};
+          server != nullptr || (choice.shards == 0 && MachinesFor(choice) > 1)
+              ? 1
+              : 1 - 1.0 / MachinesFor(choice)};
 }
 
 Pricer::Regime Pricer::RegimeOf(const Choice& choice) const {
@@ -125,7 +128,8 @@ Pricer::Regime Pricer::RegimeOf(const Choice& choice) const {
 }
 
 std::optional<Quote> Pricer::Add(const Choice& choice, const Regime& regime,
-                                 const ExchangeCost& cost, const Servers& servers) const {
+                                 const ExchangeCost& cost, const Servers& servers,
+                                 ExchangeType exchange) const {
   const Market& market = problem_.market;
   const Machine& machine = problem_.machines[choice.machine];
   const Work& work = problem_.work[choice.workers];
@@ -134,7 +138,9 @@ std::optional<Quote> Pricer::Add(const Choice& choice, const Regime& regime,
   const double device = DeviceSeconds(choice.machine, work.batch);
   const WorkerGroup all{
       workers, device + std::max(cost.encode_seconds - floor_.encode_seconds, 0.0) / machine.speed};
-  quote.step = PredictStep({&all, 1}, servers.topology, regime.pacing, cost, floor_);
+  const bool serverless = exchange != ExchangeType::kServer;
+  quote.step = serverless ? PredictPeerStep({&all, 1}, servers.topology, exchange, cost)
+                          : PredictStep({&all, 1}, servers.topology, regime.pacing, cost, floor_);
   double seconds = TrainSeconds(problem_, work, quote.steps, quote.step.seconds,
                                 device / std::max(work.batch, problem_.evaluation_rows),
                                 regime.mode, choice.workers);
@@ -152,9 +158,11 @@ std::optional<Quote> Pricer::Add(const Choice& choice, const Regime& regime,
     quote.interruptions = rate * quote.machines * seconds;
   }
   quote.seconds = market.start_seconds + seconds;
-  const double bytes = quote.steps * workers *
-                       WireBytes(cost.push_bytes + cost.pull_bytes,
-                                 servers.topology.one_header ? 2 : 2 * servers.topology.shards);
+  const double bytes =
+      quote.steps * workers *
+      (serverless ? PeerBytes(workers, exchange, cost)
+                  : WireBytes(cost.push_bytes + cost.pull_bytes,
+                              servers.topology.one_header ? 2 : 2 * servers.topology.shards));
   quote.traffic_usd =
       1e-9 * bytes * servers.remote_share * (1 - 1.0 / market.zones) * market.usd_per_gb;
   const double price = choice.spot ? machine.spot_usd_per_hour.value_or(0) : machine.usd_per_hour;
@@ -163,17 +171,40 @@ std::optional<Quote> Pricer::Add(const Choice& choice, const Regime& regime,
   return quote;
 }
 
-// Shard 0 has the checkpoints, so no shard is on a spot machine.
+// Shard 0 has the checkpoints, so no shard is on a spot machine. Nor is a rank, whose loss ends the
+// job.
 std::optional<Quote> Pricer::Price(const Choice& choice) const {
+  const Scheme& scheme = problem_.schemes[choice.scheme];
+  if (scheme.serverless() != (choice.shards == 0) ||
+      (scheme.serverless() && (choice.server || problem_.modes[choice.mode].mode != Mode::kSync)))
+    return std::nullopt;
   if (!OnOffer(choice) ||
       (!choice.server && (choice.spot || choice.shards > MachinesFor(choice))) || !Fits(choice))
     return std::nullopt;
-  return Add(choice, RegimeOf(choice), problem_.schemes[choice.scheme].cost,
-             ServersOf(choice, choice.server ? &problem_.machines[*choice.server] : nullptr));
+  return Add(choice, RegimeOf(choice), scheme.cost,
+             ServersOf(choice, choice.server ? &problem_.machines[*choice.server] : nullptr),
+             scheme.exchange);
 }
 
 std::optional<Quote> Pricer::Bound(const Choice& choice, Open open) const {
   if (!OnOffer(choice)) return std::nullopt;
+  std::optional<Quote> bound =
+      least_.contains(ExchangeType::kServer) ? BoundWithServers(choice, open) : std::nullopt;
+  if (open != Open::kMode || choice.spot) return bound;
+  Choice peers = choice;
+  peers.shards = 0;
+  const Regime sync{{}, Mode::kSync, problem_.work[choice.workers].steps};
+  for (const auto& [exchange, cost] : least_) {
+    if (exchange == ExchangeType::kServer) continue;
+    const Quote quote = Add(peers, sync, cost, ServersOf(peers, nullptr), exchange).value();
+    if (!bound) bound = quote;
+    bound->seconds = std::min(bound->seconds, quote.seconds);
+    bound->usd = std::min(bound->usd, quote.usd);
+  }
+  return bound;
+}
+
+std::optional<Quote> Pricer::BoundWithServers(const Choice& choice, Open open) const {
   Choice alone = choice;
   alone.shards = 0;
   if (open == Open::kShards && !Fits(alone)) return std::nullopt;
@@ -204,7 +235,7 @@ std::optional<Quote> Pricer::Bound(const Choice& choice, Open open) const {
     loosest.pacing.staleness = std::max(loosest.pacing.staleness, mode.window() - 1);
     if (mode.mode == Mode::kAsync) loosest.mode = mode.mode;
   }
-  return Add(choice, loosest, least_, servers);
+  return Add(choice, loosest, least_.at(ExchangeType::kServer), servers);
 }
 
 }  // namespace weir

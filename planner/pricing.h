@@ -12,7 +12,7 @@ struct Choice {
   int workers = 1;
   size_t mode = 0;
   size_t scheme = 0;
-  int shards = 1;
+  int shards = 1;  // 0 for a scheme without servers
   std::optional<size_t>
       server;  // on demand, one for each shard; empty: they are on the workers' machines
 };
@@ -45,7 +45,7 @@ class Pricer {
   std::optional<Quote> Price(const Choice& choice) const;
 
   // No choice is quicker or cheaper that agrees with this one in all before the part named. Empty
-  // if there is none.
+  // if there is none. Only kMode covers the schemes without servers.
   enum class Open : uint8_t { kMode, kShards, kServer };
   std::optional<Quote> Bound(const Choice& choice, Open open) const;
 
@@ -75,6 +75,7 @@ class Pricer {
   };
 
   Regime RegimeOf(const Choice& choice) const;
+  std::optional<Quote> BoundWithServers(const Choice& choice, Open open) const;
   Pace PaceOf(const Machine& machine) const;
   double DeviceSeconds(size_t machine, double batch) const;
   int MachinesFor(const Choice& choice) const;
@@ -82,13 +83,14 @@ class Pricer {
   bool Fits(const Choice& choice) const;
   Servers ServersOf(const Choice& choice, const Machine* server) const;
   std::optional<Quote> Add(const Choice& choice, const Regime& regime, const ExchangeCost& cost,
-                           const Servers& servers) const;
+                           const Servers& servers,
+                           ExchangeType exchange = ExchangeType::kServer) const;
 
   const Problem& problem_;
   LayerLoad load_;
   ExchangeCost floor_;
-  ExchangeCost least_;   // of each cost, over the schemes
-  Machine best_server_;  // likewise
+  std::map<ExchangeType, ExchangeCost> least_;  // of each cost, over the schemes
+  Machine best_server_;                         // likewise, over the machines
   std::optional<DeviceSheet> profiled_gpu_;
   std::vector<Pace> paces_;
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "common/device/block_store.h"
 #include "common/job/sections.h"
 
 namespace weir {
@@ -50,15 +51,24 @@ StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base, const Su
   return work;
 }
 
-StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, const Subject& subject,
-                            const Profile& profile) {
+StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, ExchangeType exchange,
+                            const Subject& subject, const Profile& profile) {
+  const int written_bytes = BlockStore::BytesPerWeight(job, /*worker=*/true);
+  job.cluster.exchange = exchange;
   if (!job.scripted && compression.type != job.compression.type) {
     job.training.optimizer.placement =
         compression.type == CompressionType::kThreshold ? Placement::kWorker : Placement::kShard;
   }
   job.compression = compression;
   WEIR_ASSIGN(const ExchangeCost cost, profile.CostOf(compression));
-  Scheme scheme{cost, SizesOf(job, subject)};
+  Scheme scheme{cost, SizesOf(job, subject), exchange};
+  // Nothing is encoded, and what is left is the optimizer's pass.
+  if (exchange == ExchangeType::kAllReduce)
+    scheme.cost.encode_seconds = profile.Floor().encode_seconds;
+  if (subject.workload)
+    scheme.sizes.device_bytes.fixed +=
+        Real(subject.manifest.parameters()) *
+        (BlockStore::BytesPerWeight(job, /*worker=*/true) - written_bytes);
   if (job.scripted) {  // its process has been measured whole
     const double on_device =
         profile.on_gpu() ? 0 : scheme.sizes.device_bytes.At(Real(profile.batch_size));

@@ -25,10 +25,13 @@ struct Work {
   double evaluations = 0;
 };
 
-// A way to compress.
+// A way to compress and exchange.
 struct Scheme {
   ExchangeCost cost;
   Sizes sizes;
+  ExchangeType exchange = ExchangeType::kServer;
+
+  bool serverless() const { return exchange != ExchangeType::kServer; }
 };
 
 struct Problem {
@@ -63,7 +66,7 @@ StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base, const Su
                                        const Profile& profile, const std::optional<Length>& length,
                                        int most);
 
-StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, const Subject& subject,
-                            const Profile& profile);
+StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, ExchangeType exchange,
+                            const Subject& subject, const Profile& profile);
 
 }  // namespace weir

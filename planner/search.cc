@@ -76,7 +76,12 @@ class Searcher {
   void TryModes(Choice choice) {
     for (choice.mode = 0; choice.mode < problem_.modes.size(); ++choice.mode) {
       for (choice.scheme = 0; choice.scheme < problem_.schemes.size(); ++choice.scheme) {
-        if (Promising(pricer_.Bound(choice, Open::kShards))) TryServers(choice);
+        choice.shards = problem_.schemes[choice.scheme].serverless() ? 0 : 1;
+        if (choice.shards == 0) {
+          Try(choice);
+        } else if (Promising(pricer_.Bound(choice, Open::kShards))) {
+          TryServers(choice);
+        }
       }
     }
   }

@@ -52,6 +52,12 @@ Sizes SizesOf(const Job& job, const Subject& subject) {
       parameters *
       static_cast<double>(sizeof(float) * BlockStore::SavedArrays(job, /*worker=*/true).size());
   sizes.shard_bytes = parameters * BlockStore::BytesPerWeight(job, /*worker=*/false);
+  if (job.cluster.serverless()) {  // rank 0 also copies the weights, and no rank keeps a log
+    sizes.checkpoint_bytes += parameters * sizeof(float);
+    sizes.host_bytes.fixed -= log;
+  }
+  if (job.cluster.exchange == ExchangeType::kAllReduce)
+    sizes.host_bytes.fixed = kWorkerProgramBytes;
   return sizes;
 }
 

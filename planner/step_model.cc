@@ -1,6 +1,7 @@
 #include "planner/step_model.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace weir {
 namespace {
@@ -101,6 +102,41 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
                    Bottleneck::kServerLinks},
                   {shard_cpu, Bottleneck::kServerCpu},
                   {lap / static_cast<double>(consistency.window()), exchange.bottleneck}});
+}
+
+double PeerBytes(double workers, ExchangeType exchange, const ExchangeCost& cost) {
+  return WireBytes(MessagesSent(exchange, workers) * cost.push_bytes, workers - 1);
+}
+
+StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& topology,
+                         ExchangeType exchange, const ExchangeCost& cost) {
+  constexpr double kPieceBytes = 4 << 20;
+  constexpr double kEagerBytes = 64 << 10;  // MPI asks before it sends more
+  constexpr double kHiddenShare = 0.4;      // of a step, in which an all-reduce is under way
+  double workers = 0;
+  for (const WorkerGroup& group : groups) workers += group.count;
+  const double own = groups.back().seconds;
+  const double together = std::min(topology.workers_per_machine, workers);
+  const bool reduces = exchange == ExchangeType::kAllReduce;
+  const double remote = workers == together ? 0
+                        : reduces           ? 1
+                                            : (workers - together) / (workers - 1);
+  const double on_link =
+      together * remote * PeerBytes(workers, exchange, cost) / topology.worker_link;
+  const double rounds =
+      reduces ? 2 * std::ceil(std::log2(workers)) * std::ceil(cost.push_bytes / kPieceBytes) : 1;
+  const double delay =
+      (remote > 0 ? rounds * topology.round_trip : 0) * (cost.push_bytes > kEagerBytes ? 1.5 : 0.5);
+  // A push goes into two arrays. A sum costs about as much as folding the same bytes at a shard.
+  const double adding = MessagesSent(exchange, workers) * (reduces ? 1 : 2) * cost.fold_seconds;
+  const double hidden =
+      reduces && rounds > 2 * std::ceil(std::log2(workers)) ? kHiddenShare * own : 0;
+  const double waiting = std::max(on_link + delay - hidden, 0.0);
+  const bool uneven = own > 1.2 * groups.front().seconds;
+  const Bottleneck computing = uneven ? Bottleneck::kSlowWorker : Bottleneck::kWorkers;
+  const Bottleneck network = on_link > delay ? Bottleneck::kWorkerLinks : Bottleneck::kRoundTrip;
+  return {own + (reduces ? std::max(adding, waiting) : adding + waiting),
+          waiting > own ? network : computing};
 }
 
 double TailSeconds(std::span<const WorkerGroup> groups, const ConsistencySpec& consistency,

@@ -51,6 +51,15 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
                      const ConsistencySpec& consistency, const ExchangeCost& cost,
                      const ExchangeCost& floor);
 
+// The same without servers, so in `sync`. A smaller cost never makes it longer.
+StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& topology,
+                         ExchangeType exchange, const ExchangeCost& cost);
+// What one of those workers sends in a step: in whole pushes, and in bytes on the wire.
+inline double MessagesSent(ExchangeType exchange, double workers) {
+  return (workers - 1) * (exchange == ExchangeType::kAllReduce ? 2 / workers : 1);
+}
+double PeerBytes(double workers, ExchangeType exchange, const ExchangeCost& cost);
+
 // What the job's end adds in `async`: the slowest worker still has its stock of batches to compute
 // when the others run out.
 double TailSeconds(std::span<const WorkerGroup> groups, const ConsistencySpec& consistency,

@@ -52,3 +52,4 @@ if(WEIR_TSAN)
 else()
   add_subdirectory(cuda_host)  # it has AddressSanitizer, which excludes ThreadSanitizer
 endif()
+add_subdirectory(peer)

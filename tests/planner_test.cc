@@ -102,6 +102,18 @@ TEST_CASE("an async job ends with its slow worker's last batches", "[planner]") 
   CHECK(tail({}, Mode::kAsync) == Approx(0).margin(1e-12));
 }
 
+TEST_CASE("an all-gather's bytes grow with the workers, and an all-reduce's do not", "[planner]") {
+  const auto step = [](double workers, ExchangeType exchange) {
+    const WorkerGroup all{workers, 0.1};
+    return PredictPeerStep({&all, 1}, {.worker_link = 1514e3}, exchange, {.push_bytes = 1448e3});
+  };
+  CHECK(step(1, ExchangeType::kAllReduce).seconds == Approx(0.1));
+  CHECK(step(4, ExchangeType::kAllReduce).seconds == Approx(0.1 + 1.5).epsilon(1e-3));
+  CHECK(step(16, ExchangeType::kAllReduce).seconds == Approx(0.1 + 1.875).epsilon(1e-3));
+  CHECK(step(16, ExchangeType::kAllGather).seconds == Approx(0.1 + 15).epsilon(1e-3));
+  CHECK(step(16, ExchangeType::kAllGather).bottleneck == Bottleneck::kWorkerLinks);
+}
+
 TEST_CASE("staleness hides a round trip, as far as its window goes", "[planner]") {
   Cluster cluster;
   cluster.topology.round_trip = 0.2;

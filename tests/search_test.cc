@@ -50,6 +50,10 @@ Problem RandomProblem(Dice& dice) {
         {{.ratio = ratio}, bytes, bytes, cost(), cost(), cost(), cost(), cost()});
     problem.schemes.push_back({problem.profile.exchanges.back(),
                                {bytes, bytes, {20 * weights}, {bytes}, 4 * weights, 8 * weights}});
+    if (dice.Chance(0.3)) continue;
+    problem.schemes.push_back(problem.schemes.back());
+    problem.schemes.back().exchange =
+        ratio == 10 ? ExchangeType::kAllReduce : ExchangeType::kAllGather;
   }
   problem.evaluation_samples = 1000;
   problem.staleness_cost = dice.Between(0.001, 0.5);
@@ -79,6 +83,7 @@ std::vector<double> TryEverything(const Problem& problem, const Goal& goal) {
     for (choice.workers = 1; choice.workers < std::ssize(problem.work); ++choice.workers) {
       for (choice.mode = 0; choice.mode < problem.modes.size(); ++choice.mode) {
         for (choice.scheme = 0; choice.scheme < problem.schemes.size(); ++choice.scheme) {
+          price(0, std::nullopt);
           for (const int shards : problem.shard_counts) {
             price(shards, std::nullopt);
             for (size_t server = 0; server < problem.machines.size(); ++server)
@@ -148,6 +153,17 @@ TEST_CASE("a price has the start, the server, interruptions and traffic in it", 
   problem.market.zones = 2;
   problem.schemes[0].cost.push_bytes = 1448e6;
   CHECK(PriceOf(problem, {.workers = 2, .server = 0}).traffic_usd == Approx(3600 * 1.514 * 0.01));
+}
+
+TEST_CASE("without servers a job is sync and on demand", "[search]") {
+  Problem problem = PlainProblem();
+  problem.schemes[0].exchange = ExchangeType::kAllGather;
+  problem.modes.push_back({Mode::kAsync});
+  CHECK(PriceOf(problem, {.workers = 2, .shards = 0}).usd == Approx(2 * 1.1));
+  for (const Choice& choice : {Choice{.workers = 2},
+                               {.spot = true, .workers = 2, .shards = 0},
+                               {.workers = 2, .mode = 1, .shards = 0}})
+    CHECK(!Pricer(problem).Price(choice));
 }
 
 TEST_CASE("no shard is on a spot machine, and nothing where it does not fit", "[search]") {

@@ -1,6 +1,7 @@
 weir_library(client
   SOURCES client/borrower.cc client/client.cc client/client_steps.cc client/replica.cc
           client/script.cc client/shard_exchange.cc client/state_dir.cc client/subscription.cc
+          client/timesheet.cc
   USES weir_checkpoint weir_device weir_energy weir_report)
 
 weir_library(data

@@ -65,6 +65,14 @@ std::string ProgramPath() {
   return std::filesystem::read_symlink("/proc/self/exe", unused);
 }
 
+std::string PluginPath(const char* file) {
+  const std::filesystem::path lib =
+      std::filesystem::path(ProgramPath()).parent_path().parent_path() / "lib";
+  // An installed program shares that folder with others.
+  std::error_code unused;
+  return (std::filesystem::is_directory(lib / "weir", unused) ? lib / "weir" : lib) / file;
+}
+
 uint64_t UniqueId() {
   std::random_device source;
   return std::uniform_int_distribution<uint64_t>(1)(source);

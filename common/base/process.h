@@ -20,6 +20,8 @@ int64_t MachineMemoryBytes();
 
 // The path of the running program.
 std::string ProgramPath();
+// Where a plug-in that came with it would be.
+std::string PluginPath(const char* file);
 
 // A number that no other process will draw, and never 0.
 uint64_t UniqueId();

@@ -15,15 +15,21 @@ namespace {
 // Where more than one entry in this many is sent, reading them all in order is faster than a watch.
 constexpr uint32_t kWatchedRarity = 128;
 
+// An all-reduce holds nothing back. Its residual is the weights themselves, so that the optimizer
+// changes those, and no rule releases any of it.
+bool InPlace(const Job& job) { return job.cluster.exchange == ExchangeType::kAllReduce; }
+constexpr Rule kReleaseNothing{.select = Select::kFixed, .threshold = HUGE_VALF};
+
 std::vector<BlockStore::Array> ArraysNeeded(const Job& job, bool worker) {
   const OptimizerSpec& optimizer = job.training.optimizer;
-  const bool optimizes = worker == (optimizer.placement == Placement::kWorker);
-  std::vector<BlockStore::Array> arrays = {&BlockArrays::weights, &BlockArrays::residual};
+  const bool optimizes = InPlace(job) || worker == (optimizer.placement == Placement::kWorker);
+  std::vector<BlockStore::Array> arrays = {&BlockArrays::weights};
+  if (!InPlace(job)) arrays.push_back(&BlockArrays::residual);
   if (job.scripted) return arrays;
   if (worker || optimizes) arrays.push_back(&BlockArrays::gradient);
   if (optimizes && optimizer.keeps_momentum()) arrays.push_back(&BlockArrays::momentum);
   if (optimizes && optimizer.keeps_squares()) arrays.push_back(&BlockArrays::squares);
-  if (optimizes && worker) arrays.push_back(&BlockArrays::lookahead);
+  if (optimizes && worker && !InPlace(job)) arrays.push_back(&BlockArrays::lookahead);
   return arrays;
 }
 
@@ -70,8 +76,11 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
   WEIR_TRY(store->Allocate(ArraysNeeded(job, worker)));
   // Room for the longest messages that the job may come to.
   store->SetRules(job.compression.automatic ? kLeastAutoRatio : job.compression.ratio);
+  for (BlockArrays& block : store->arrays_) {
+    if (InPlace(job)) block.residual = block.weights, block.rule = kReleaseNothing;
+  }
   WEIR_TRY(device.delta_kernels().Reserve(store->arrays_));
-  store->SetRules(job.compression.ratio);
+  if (job.compression.automatic) store->SetRules(job.compression.ratio);
   store->SetFirstWeights(job, manifest, tensors);
   WEIR_TRY(device.Wait());
   return store;
@@ -219,7 +228,7 @@ Status BlockStore::Rebase(const OptimizerStep& step) {
   std::vector<BlockArrays> blocks = arrays_;
   for (BlockArrays& block : blocks) {
     block.gradient = nullptr;
-    block.rule = {.select = Select::kFixed, .threshold = HUGE_VALF};
+    block.rule = kReleaseNothing;
   }
   std::vector<BlockStats> stats(blocks.size());
   return device_.delta_kernels().Release(blocks, step, deltas_, stats, device_.stream()).status();

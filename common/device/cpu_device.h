@@ -31,6 +31,7 @@ class CpuDevice final : public Device, private DeltaKernels {
     Download(host, device, bytes);
   }
   void Copy(void* to, const void* from, size_t bytes) override;
+  std::unique_ptr<Lane> OpenLane() override;
   Status Wait() override { return OkStatus(); }
 
  private:

@@ -12,6 +12,8 @@
 
 namespace weir {
 
+class Lane;
+
 // Owns device memory, which host code reaches only through Upload and Download.
 template <typename T>
 using DeviceArray = std::shared_ptr<T>;
@@ -51,6 +53,9 @@ class Device {
 
   // Within the device.
   virtual void Copy(void* to, const void* from, size_t bytes) = 0;
+
+  // It must not outlive the device.
+  virtual std::unique_ptr<Lane> OpenLane() = 0;
 
   // Waits for the work so far and returns the first failure of any copy or kernel.
   virtual Status Wait() = 0;

@@ -119,6 +119,13 @@ struct CompressionSpec {
   bool caps_momentum() const { return type == CompressionType::kThreshold && adjust_momentum; }
 };
 
+enum class ExchangeType : uint8_t { kServer, kAllReduce, kAllGather };
+constexpr auto Names(ExchangeType) { return NameList("server", "allreduce", "allgather"); }
+
+// Of an all-reduce.
+enum class Algorithm : uint8_t { kAuto, kLibrary, kHalving, kNccl };
+constexpr auto Names(Algorithm) { return NameList("auto", "library", "halving", "nccl"); }
+
 struct ClusterSpec {
   int shards = 1;
   std::vector<Address> servers;  // one for each shard, or empty if the job only gives a count
@@ -127,6 +134,11 @@ struct ClusterSpec {
   double worker_timeout_seconds = 10;
   double step_timeout_seconds = 60;
   double start_timeout_seconds = 300;  // infinite for `never`
+  ExchangeType exchange = ExchangeType::kServer;
+  Algorithm algorithm = Algorithm::kAuto;
+
+  // Its workers are the ranks of an MPI job, and `shards` is 1.
+  bool serverless() const { return exchange != ExchangeType::kServer; }
 
   // "shard 1 at HOST:PORT"
   std::string DescribeShard(size_t shard) const;

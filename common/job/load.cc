@@ -28,6 +28,14 @@ void ReadCompression(const YamlValue& section, Job& job) {
   section.AllowKeys({"type", "ratio", "max_ratio", "threshold", "adjust_momentum"});
   CompressionSpec& spec = job.compression;
   spec.type = section["type"].Choice(spec.type);
+  if (job.cluster.exchange == ExchangeType::kAllReduce &&
+      spec.type == CompressionType::kThreshold) {
+    spec.type = CompressionType::kNone;
+    if (section.present())
+      job.notes.emplace_back(
+          "allreduce sends every gradient, so compression is none; allgather would threshold");
+    return;
+  }
   if (spec.type != CompressionType::kThreshold) {
     return NoteIgnored(section, {"ratio", "max_ratio", "threshold", "adjust_momentum"},
                        fmt::format("compression type {}", NameOf(spec.type)), job);
@@ -65,9 +73,11 @@ std::vector<Address> ReadServers(const YamlValue& list) {
 }
 
 ClusterSpec ReadCluster(const YamlValue& section) {
-  section.AllowKeys(
-      {"servers", "workers", "min_workers", "worker_timeout", "step_timeout", "start_timeout"});
+  section.AllowKeys({"exchange", "algorithm", "servers", "workers", "min_workers", "worker_timeout",
+                     "step_timeout", "start_timeout"});
   ClusterSpec spec;
+  spec.exchange = section["exchange"].Choice(spec.exchange);
+  spec.algorithm = section["algorithm"].Choice(spec.algorithm);
   const YamlValue servers = section["servers"];
   if (servers.is_list()) {
     spec.servers = ReadServers(servers);
@@ -88,6 +98,36 @@ ClusterSpec ReadCluster(const YamlValue& section) {
   spec.start_timeout_seconds = start.Text() == "never" ? std::numeric_limits<double>::infinity()
                                                        : start.Seconds(spec.start_timeout_seconds);
   return spec;
+}
+
+// Refuses what needs a server, and notes what has no meaning without one.
+void FitToExchange(const YamlValue& root, Job& job) {
+  const YamlValue cluster = root["cluster"];
+  ClusterSpec& spec = job.cluster;
+  const std::string exchange = fmt::format("exchange {}", NameOf(spec.exchange));
+  const bool reduces = spec.exchange == ExchangeType::kAllReduce;
+  if (!reduces) NoteIgnored(cluster, {"algorithm"}, exchange, job);
+  if (!spec.serverless()) return;
+  NoteIgnored(cluster, {"servers"}, exchange, job);
+  spec.servers.clear();
+  spec.shards = 1;
+  const auto refuse = [&](const YamlValue& value, const char* reason) {
+    value.Fail(fmt::format("{} {}; this needs exchange server", exchange, reason));
+  };
+  if (job.scripted) return refuse(cluster["exchange"], "trains only built-in models");
+  if (job.consistency.mode != Mode::kSync) refuse(root["consistency"]["mode"], "is always sync");
+  if (cluster["min_workers"].present() && spec.min_workers < spec.workers)
+    refuse(cluster["min_workers"], "cannot go on without a worker");
+  if (job.compression.automatic) refuse(root["compression"]["ratio"], "needs a fixed ratio");
+  const YamlValue optimizer = root["training"]["optimizer"];
+  if (reduces) {
+    NoteIgnored(optimizer, {"placement"}, exchange, job);
+    job.training.optimizer.placement = Placement::kShard;  // it sees the sum, as a shard's does
+  } else if (job.compression.type != CompressionType::kThreshold) {
+    root["compression"]["type"].Fail("exchange allgather is for thresholded pushes; use allreduce");
+  } else if (job.training.optimizer.placement == Placement::kShard) {
+    refuse(optimizer["placement"], "has no shard");
+  }
 }
 
 void ReadSecurity(const YamlValue& section, const std::filesystem::path& job_folder, Job& job) {
@@ -129,7 +169,7 @@ StatusOr<Job> LoadDaemonJob(const std::string& path, const std::string& snapshot
                             const std::vector<std::string>& overrides) {
   WEIR_ASSIGN(const std::string text, ReadFile(snapshot.empty() ? path : snapshot, kMaxJobBytes));
   WEIR_ASSIGN(Job job, ParseJob(text, path, overrides));
-  if (!job.cluster.servers.empty()) return job;
+  if (!job.cluster.servers.empty() || job.cluster.serverless()) return job;
   return Invalid(
       "{}: cluster.servers: a count only serves `weir run`; list the addresses, as in "
       "--set 'cluster.servers=[\"127.0.0.1:7070\"]'",
@@ -166,6 +206,7 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
     ReadTraining(root["training"], job);
   }
   ReadConsistency(root["consistency"], job);
+  FitToExchange(root, job);
   job.checkpoint = ReadCheckpoint(root["checkpoint"]);
   ReadSecurity(root["security"], file.parent_path(), job);
   std::string folder = job.name;

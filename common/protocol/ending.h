@@ -19,6 +19,14 @@ inline bool IsReplacement(const Status& outcome) {
   return Reason(outcome).starts_with("another process has the place");
 }
 
+inline Status CheckSkips(int in_a_row, bool scripted) {
+  constexpr int kMostSkipsInARow = 10;
+  if (in_a_row < kMostSkipsInARow) return OkStatus();
+  return Diverged(
+      fmt::format("the loss or the gradient was not finite in {} steps in a row", in_a_row),
+      scripted);
+}
+
 inline constexpr const char* kOfAnotherRun = "it holds the state of another run";
 
 // What a process tells the coordinator as it goes, while the job may go on.

@@ -62,6 +62,7 @@ void JobFields(S& job, Visit visit) {
   StateFields(job, visit);
   visit("waiting_for", job.waiting_for);
   visit("mode", job.mode);
+  visit("exchange", job.exchange);
   visit("shard", job.shard);
   visit("parameters", job.parameters);
   visit("total_steps", job.total_steps);

@@ -44,6 +44,7 @@ struct JobStatus {
   std::string waiting_for;
   std::string bottleneck;
   std::string mode;
+  std::string exchange;
   int shard = 0;
   int64_t parameters = 0;
   int64_t steps = 0;

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "common/base/log.h"
 #include "common/report/run_report.h"
 
 namespace weir {
@@ -15,6 +16,10 @@ constexpr const char* kEndpoints = "/endpoints.json";
 constexpr size_t kMaxJsonBytes = 16'000'000;
 
 }  // namespace
+
+void WarnOf(const Status& status) {
+  if (!status.ok()) LogWarning("{}", Reason(status));
+}
 
 StatusOr<OutputFolder> OutputFolder::Claim(const std::string& path) {
   WEIR_ASSIGN(Descriptor lock, LockFolder(path, "output", "job"));

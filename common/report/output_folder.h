@@ -9,6 +9,9 @@
 
 namespace weir {
 
+// For what is written there: a full disk is no reason to stop training.
+void WarnOf(const Status& status);
+
 // Holds a lock on the folder, so that one job at a time writes there. Destruction removes
 // endpoints.json.
 class OutputFolder {

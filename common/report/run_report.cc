@@ -112,7 +112,9 @@ std::string Verdict(const RunRecord& run) {
   if (const size_t at = status.bottleneck.find(" on worker "); at != std::string::npos)
     return fmt::format("One slow machine, {}, limited the run: waiting took {}{}.",
                        status.bottleneck.substr(at + 4), waiting,
-                       status.mode == "async" ? "" : ", which async would avoid");
+                       status.mode == "async" || status.exchange.starts_with("all")
+                           ? ""
+                           : ", which async would avoid");
   if (status.bottleneck == "compute")
     return fmt::format(
         "Computing limited the run: it took {}, so faster or more workers would help.",

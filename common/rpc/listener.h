@@ -20,6 +20,7 @@ class Queries {
   virtual StatusOr<Weights> GetBlock(uint64_t run_id, size_t block) = 0;
   // `answer` has to be called once, before the listener is destroyed.
   using Stopper = std::function<void(const StatusOr<JobStatus>&)>;
+  static constexpr size_t kMaxStoppers = 64;
   virtual void Stop(const std::string& reason, Stopper answer) = 0;
 };
 

@@ -116,6 +116,7 @@ std::string Coordinator::WaitingFor() const {
 JobStatus Coordinator::status() const {
   JobStatus status{.name = job_.name, .state = dealer_ ? "running" : "waiting"};
   status.mode = NameOf(job_.consistency.mode);
+  status.exchange = NameOf(job_.cluster.exchange);
   const std::vector<uint64_t> terms = fleet_.HighestTerms();
   for (const auto& [peer, worker] : crew_.workers()) {
     const bool seated = dealer_ && dealer_->Find(worker.id) != nullptr;
@@ -132,7 +133,8 @@ JobStatus Coordinator::status() const {
   if (governor_) status.auto_ratio = governor_->settled_ratio();
   status.checkpoint_samples = saved_position_;
   status.failed_checkpoints = failed_checkpoints_;
-  lender_ ? DescribeProgress(lender_->course(), status) : DescribeProgress(*dealer_, status);
+  lender_ ? DescribeProgress(lender_->course(), status)
+          : DescribeProgress(dealer_->plan(), dealer_->done_samples(), status);
   if (const std::optional<Evaluation> best = referee_ ? referee_->kept() : std::nullopt)
     status.best_step = dealer_->plan().StepAt(best->position);
   ledger_.Describe(status);
@@ -142,15 +144,7 @@ JobStatus Coordinator::status() const {
 JobStatus Coordinator::Summary(const Status& outcome) const {
   JobStatus summary = status();
   const bool complete = lender_ ? ending_ && ending_->complete : dealer_ && AllDone(*dealer_);
-  summary.state = outcome.ok() && complete                     ? "finished"
-                  : outcome.ok() || absl::IsCancelled(outcome) ? "stopped"
-                                                               : "failed";
-  summary.stop_reason = !outcome.ok() ? Reason(outcome)
-                        : complete    ? (out_of_patience_ ? kEarlyStopping : "completed")
-                                      : stop_.value_or("");
-  summary.waiting_for.clear();
-  summary.seconds_left.reset();
-  for (WorkerStatus& worker : summary.workers) worker.state.clear();
+  DescribeEnd(outcome, complete, out_of_patience_, stop_.value_or(""), summary);
   return summary;
 }
 

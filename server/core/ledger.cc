@@ -57,9 +57,8 @@ void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status) {
   status.epoch = Real(samples) / Real(plan.samples());
 }
 
-void DescribeProgress(const Dealer& dealer, JobStatus& status) {
-  const Plan& plan = dealer.plan();
-  DescribePosition(plan, dealer.done_samples(), status);
+void DescribeProgress(const Plan& plan, int64_t samples, JobStatus& status) {
+  DescribePosition(plan, samples, status);
   status.total_steps = plan.total_steps();
   status.total_samples = plan.total_samples();
   status.epochs = Real(plan.total_samples()) / Real(plan.samples());
@@ -72,6 +71,19 @@ void DescribeProgress(const Course& course, JobStatus& status) {
   status.total_samples = course.end;
   status.epoch = Real(course.done) / Real(course.samples);
   status.epochs = Real(course.end) / Real(course.samples);
+}
+
+void DescribeEnd(const Status& outcome, bool complete, bool out_of_patience,
+                 const std::string& stop, JobStatus& summary) {
+  summary.state = outcome.ok() && complete                     ? "finished"
+                  : outcome.ok() || absl::IsCancelled(outcome) ? "stopped"
+                                                               : "failed";
+  summary.stop_reason = !outcome.ok() ? Reason(outcome)
+                        : complete    ? (out_of_patience ? kEarlyStopping : "completed")
+                                      : stop;
+  summary.waiting_for.clear();
+  summary.seconds_left.reset();
+  for (WorkerStatus& worker : summary.workers) worker.state.clear();
 }
 
 void Ledger::Record(const Push& push, double now) {

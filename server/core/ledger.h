@@ -46,7 +46,11 @@ WorkerStatus ToWorkerStatus(const Crew::Worker& worker, const char* state);
 // Sets the samples, steps and epoch.
 void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status);
 // Those and their totals, as far as they are known.
-void DescribeProgress(const Dealer& dealer, JobStatus& status);
+void DescribeProgress(const Plan& plan, int64_t samples, JobStatus& status);
 void DescribeProgress(const Course& course, JobStatus& status);
+
+// Turns a status into the summary. `stop` is why a job that is not complete was stopped.
+void DescribeEnd(const Status& outcome, bool complete, bool out_of_patience,
+                 const std::string& stop, JobStatus& summary);
 
 }  // namespace weir

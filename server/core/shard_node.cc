@@ -7,7 +7,6 @@ namespace weir {
 namespace {
 
 // The training loss is a moving average over about this many steps, or a tenth of a short job.
-constexpr double kLossSteps = 50;
 
 }  // namespace
 
@@ -72,7 +71,7 @@ Status ShardNode::OnCharter(const Charter& charter) {
   told_.reset();
   coordinator_says_.clear();
   const Plan plan(job_.training, charter.manifest->samples, charter.planned_workers);
-  tally_.set_loss_steps(std::clamp(static_cast<double>(plan.total_steps()) / 10, 2.0, kLossSteps));
+  tally_.set_total_steps(plan.total_steps());
   if (publisher_ && publisher_->version().era == charter.era) return OkStatus();
 
   recovery_.reset();

@@ -10,8 +10,10 @@ namespace weir {
 // What one shard's process has seen of training.
 class Tally {
  public:
-  // The loss is a moving average over about `loss_steps`.
-  void set_loss_steps(double loss_steps) { loss_steps_ = loss_steps; }
+  // The loss is a moving average over a tenth of the job, within bounds.
+  void set_total_steps(int64_t steps) {
+    loss_steps_ = std::clamp(static_cast<double>(steps) / 10, 2.0, 50.0);
+  }
 
   void Record(const Push& push, size_t seats) {
     if (!push.trained()) return;

@@ -24,6 +24,13 @@ Status Occupied(const Job& job, const std::string& by, const char* way_on = "") 
 
 }  // namespace
 
+Status CannotResume(const Job& job, const std::string& difference) {
+  return Invalid(
+      "output: the job cannot resume in {}: {}; pass --restart to replace it, or set another "
+      "output",
+      job.output, difference);
+}
+
 bool SameModel(const Job& job, const Manifest& saved) {
   if (job.scripted || saved.scripted()) return job.scripted == saved.scripted();
   const auto has = [&](const char* key, std::string_view value) {

@@ -11,6 +11,9 @@ namespace weir {
 // job or another model. Reads no weights.
 StatusOr<Past> ReadPast(const Job& job, bool restart);
 
+// For a job that differs from its checkpoint.
+Status CannotResume(const Job& job, const std::string& difference);
+
 // By layers and loss.
 bool SameModel(const Job& job, const Manifest& saved);
 

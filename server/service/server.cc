@@ -25,7 +25,6 @@ namespace {
 constexpr double kTickSeconds = 0.05;
 constexpr double kLogSeconds = 10;
 constexpr double kFailureFarewellSeconds = 2;
-constexpr size_t kMaxStoppers = 64;
 
 // A machine's own name may enter the DNS only after its daemons have started.
 Status AwaitName(const Job& job, const Address& address) {
@@ -66,7 +65,7 @@ class Server final : private Queries {
       WEIR_ASSIGN(past, ReadPast(job_, options_.restart));
       past.shelf = &shelf_;
       past.survivors = past.survivors && !options_.cold;
-      Warn(output_->WriteEndpoints(job_.cluster.servers, metrics_->address().ToString()));
+      WarnOf(output_->WriteEndpoints(job_.cluster.servers, metrics_->address().ToString()));
     }
     const Terms terms(UniqueId(), absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now());
     node_ = std::make_unique<Node>(job_, options_.shard, terms, device_, std::move(past));
@@ -104,11 +103,6 @@ class Server final : private Queries {
   }
 
  private:
-  // A full disk is no reason to stop training.
-  static void Warn(const Status& status) {
-    if (!status.ok()) LogWarning("{}", Reason(status));
-  }
-
   // Files come first: peers hear of the start when the old ones have gone, and of the end when the
   // summary is there. Returns whether it has sent an update.
   bool Act() {
@@ -116,17 +110,17 @@ class Server final : private Queries {
     if (!begun_ && node_->shard().charter()) {
       begun_ = true;
       hub_.AllowPayloads(node_->Describe()->manifest);
-      if (output_) Warn(output_->Begin(node_->coordinator()->founder().continues()));
+      if (output_) WarnOf(output_->Begin(node_->coordinator()->founder().continues()));
       LogInfo("the job has started");
     }
     for (const Outbox::Note& note : outbox.notes) {
       LogLine(note.warning ? LogLevel::kWarning : LogLevel::kInfo, note.text);
       if (trace_) trace_->Mark(note.text);
     }
-    for (const std::string& line : outbox.history) Warn(output_.value().AppendHistory(line));
+    for (const std::string& line : outbox.history) WarnOf(output_.value().AppendHistory(line));
     const std::optional<Status>& outcome = node_->outcome();
     if (outcome && output_ && node_->coordinator()->started() && !IsReplacement(*outcome))
-      Warn(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
+      WarnOf(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
     for (const Envelope& envelope : outbox.messages) hub_.Send(envelope);
     return std::ranges::any_of(outbox.messages, [](const Envelope& sent) {
       return std::holds_alternative<Update>(sent.message);

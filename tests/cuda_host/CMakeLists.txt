@@ -3,8 +3,8 @@
 find_package(Boost REQUIRED COMPONENTS context)
 
 set(gpu ${PROJECT_SOURCE_DIR}/gpu)
-set(backend conv_kernels.cu cuda_device.cc cuda_layers.cc delta_kernels.cu feeder.cc
-  layer_kernels.cu memory.cc open_gpu.cc plugin.cc)
+set(backend conv_kernels.cu cuda_device.cc cuda_lane.cc cuda_layers.cc delta_kernels.cu feeder.cc
+  lane_kernels.cu layer_kernels.cu memory.cc open_gpu.cc plugin.cc)
 
 weir_library(cuda_host SOURCES blas.cc grid.cc memory.cc streams.cc USES weir_base Boost::context)
 target_include_directories(weir_cuda_host BEFORE PUBLIC include)
@@ -37,6 +37,7 @@ function(host_test name program filter)
 endfunction()
 
 list(TRANSFORM backend PREPEND host_ OUTPUT_VARIABLE objects)
+set(host_backend ${objects} PARENT_SCOPE)
 host_program(weir_host_tests ${objects})
 host_test(device_on_host weir_host_tests "[device]")
 host_test(host_harness weir_host_tests "[harness]")

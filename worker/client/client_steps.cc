@@ -2,14 +2,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/protocol/ending.h"
 #include "worker/client/client.h"
 
 namespace weir {
-namespace {
-
-constexpr int kMostSkipsInARow = 10;
-
-}  // namespace
 
 Client::State Client::state() const {
   if (ended_) return State::kEnded;
@@ -144,10 +140,7 @@ Status Client::Send(Push push, std::vector<Payload> payloads, double now) {
     push.seconds = push.overhead = 0;
     push.used.clear();
   }
-  if (skips_in_a_row_ >= kMostSkipsInARow)
-    return Diverged(fmt::format("the loss or the gradient was not finite in {} steps in a row",
-                                skips_in_a_row_),
-                    job_.scripted);
+  WEIR_TRY(CheckSkips(skips_in_a_row_, job_.scripted));
   Advance(now);
   return OkStatus();
 }

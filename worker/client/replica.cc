@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/log.h"
+
 namespace weir {
 
 StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Device& device,
@@ -157,6 +159,14 @@ Status Replica::AddToLookahead(int shard, const Payload& push, float sign) {
   WEIR_TRY(store_->Decode(shard, Bytes(push)));
   store_->Apply(shard, &BlockArrays::lookahead, sign);
   return OkStatus();
+}
+
+void Replica::WarnIfMostlyHeldBack(const CompressionSpec& compression) const {
+  if (!MostlyHeldBack()) return;
+  LogWarning(
+      "most of what the workers learnt was never sent, so the model is worse than the training "
+      "loss suggests; train longer, or lower compression.{}",
+      compression.threshold > 0 ? "threshold" : "ratio");
 }
 
 Status Replica::CheckOwner(int shard, size_t block) const {

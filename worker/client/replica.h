@@ -72,6 +72,8 @@ class Replica {
     return stats_.density < 1 && !resumed_ &&
            stats_.residual_norm * stats_.residual_norm > pushed_squares_;
   }
+  void WarnIfMostlyHeldBack(const CompressionSpec& compression) const;
+  void NoteResumed() { resumed_ = true; }
 
  private:
   struct Check {

@@ -23,7 +23,7 @@ StatusOr<std::optional<Lease>> ShardExchange::BeginStep() {
 }
 
 void ShardExchange::NoteStep() {
-  has_stepped_ = true;
+  timesheet_.BeginSteps();
   ReportIfDue();  // now, when the bytes each way cover the same steps
 }
 
@@ -72,34 +72,9 @@ Status ShardExchange::FinishStep(const double* loss) {
   Flush();
   const double computing = loss != nullptr ? client_.replica().stats().sums.queued_seconds : 0;
   const double releasing = watch.Lap() - computing;
-  client_.report().seconds.compute += computing;
-  SpendEnergy(&PhaseSplit::computing, computing);
-  if (trace_ != nullptr) trace_->Span("compute", computing, releasing);
+  timesheet_.Spend(Activity::kCompute, computing, client_.report(), releasing);
   Spend(Activity::kRelease, releasing);
   return Observe();
-}
-
-void ShardExchange::Spend(Activity activity, double seconds) {
-  constexpr std::array<std::pair<const char*, double TimeSplit::*>, 6> kAccounts = {
-      {{"data", &TimeSplit::data},
-       {"compute", &TimeSplit::compute},
-       {"evaluate", &TimeSplit::compute},
-       {"release", &TimeSplit::encode},
-       {"apply", &TimeSplit::encode},
-       {"wait", &TimeSplit::wait}}};
-  const auto& [name, account] = kAccounts.at(static_cast<size_t>(activity));
-  if (has_stepped_) client_.report().seconds.*account += seconds;
-  if (trace_ != nullptr) trace_->Span(name, seconds);
-  SpendEnergy(activity == Activity::kData   ? &PhaseSplit::loading
-              : activity == Activity::kWait ? &PhaseSplit::waiting
-                                            : &PhaseSplit::computing,
-              seconds);
-}
-
-void ShardExchange::SpendEnergy(Phase phase, double seconds) {
-  if (energy_ == nullptr || !energy_->Spend(phase, seconds)) return;
-  client_.report().meters = energy_->meters();
-  client_.report().metered_seconds = energy_->seconds();
 }
 
 Status ShardExchange::StillWorking() {
@@ -113,12 +88,7 @@ void ShardExchange::ReportScores(const Scores& scores) {
 }
 
 Status ShardExchange::Close(const Status& outcome) {
-  if (outcome.ok() && client_.slot() == 0 && client_.replica().MostlyHeldBack()) {
-    LogWarning(
-        "most of what the workers learnt was never sent, so the model is worse than the training "
-        "loss suggests; train longer, or lower compression.{}",
-        job_.compression.threshold > 0 ? "threshold" : "ratio");
-  }
+  if (outcome.ok() && client_.slot() == 0) client_.replica().WarnIfMostlyHeldBack(job_.compression);
   observer_ = nullptr;
   const auto unsettled = [this] {
     return client_.state() != State::kStepping && client_.state() != State::kEnded &&

@@ -2,11 +2,9 @@
 
 #include <functional>
 
-#include "common/energy/meter.h"
 #include "common/protocol/transport.h"
-#include "common/report/trace.h"
 #include "worker/client/client.h"
-#include "worker/client/exchange.h"
+#include "worker/client/timesheet.h"
 
 namespace weir {
 
@@ -25,8 +23,7 @@ class ShardExchange final : public Exchange {
         client_(client),
         transport_(transport),
         observer_(std::move(observer)),
-        trace_(trace),
-        energy_(energy) {}
+        timesheet_(trace, energy) {}
 
   TensorView tensor(size_t index) override { return client_.replica().tensor(index); }
   StatusOr<std::optional<Lease>> BeginStep() override;
@@ -38,7 +35,9 @@ class ShardExchange final : public Exchange {
   Status StillWorking() override;
   void ReportScores(const Scores& scores) override;
   Status Close(const Status& outcome) override;
-  void Spend(Activity activity, double seconds) override;
+  void Spend(Activity activity, double seconds) override {
+    timesheet_.Spend(activity, seconds, client_.report());
+  }
 
   // For an owner that drives the client itself. Await handles messages until `advance`, which is
   // called whenever no more are waiting, returns true.
@@ -51,15 +50,12 @@ class ShardExchange final : public Exchange {
   StatusOr<bool> Receive(double wait);
   Status Observe();
   void ReportIfDue();
-  void SpendEnergy(Phase phase, double seconds);
 
   const Job& job_;
   Client& client_;
   Transport& transport_;
   Observer observer_;
-  Trace* trace_;
-  EnergyMeter* energy_;
-  bool has_stepped_ = false;
+  Timesheet timesheet_;
 
   double next_tick_ = 0;
   double next_report_ = 0;

@@ -63,15 +63,24 @@ Status Station::Connect(const Manifest& manifest, Device& device, std::span<floa
   return OkStatus();
 }
 
-void Station::Observe(const TrainingMeasures& measures) {
+std::vector<Metric> WorkerMetrics(const TrainingMeasures& measures, int64_t checksum_mismatches,
+                                  int64_t skipped_steps, const std::vector<Meter>& meters,
+                                  std::optional<double> watts) {
   std::vector<Metric> metrics = ToMetrics(measures);
   metrics.push_back({"weir_checksum_mismatches_total",
                      "Blocks of the replica that had to be fetched again.",
-                     static_cast<double>(client_->checksum_mismatches())});
+                     static_cast<double>(checksum_mismatches)});
   metrics.push_back({"weir_skipped_steps_total", "Steps whose loss or gradient was not finite.",
-                     static_cast<double>(client_->skipped_steps())});
-  AddMachineEnergy(client_->report().meters, energy_.watts(), metrics);
-  metrics_->Publish(std::move(metrics), /*ready=*/client_->current());
+                     static_cast<double>(skipped_steps)});
+  AddMachineEnergy(meters, watts, metrics);
+  return metrics;
+}
+
+void Station::Observe(const TrainingMeasures& measures) {
+  metrics_->Publish(
+      WorkerMetrics(measures, client_->checksum_mismatches(), client_->skipped_steps(),
+                    client_->report().meters, energy_.watts()),
+      /*ready=*/client_->current());
   if (measures.loss && Now() >= next_log_) {
     next_log_ = Now() + kLogSeconds;
     LogInfo("step {}, loss {:.4g}", measures.steps, *measures.loss);

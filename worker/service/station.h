@@ -14,6 +14,10 @@ struct StationOptions {
   std::string loading_energy;  // that `weir run` has measured, from EnergyMeter::HandOver
 };
 
+std::vector<Metric> WorkerMetrics(const TrainingMeasures& measures, int64_t checksum_mismatches,
+                                  int64_t skipped_steps, const std::vector<Meter>& meters,
+                                  std::optional<double> watts);
+
 // What every worker process has, whoever trains in it: a client on gRPC, its metrics and its state
 // directory.
 class Station {

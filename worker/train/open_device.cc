@@ -1,7 +1,6 @@
 #include "worker/train/open_device.h"
 
 #include <charconv>
-#include <filesystem>
 
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -11,17 +10,8 @@
 namespace weir {
 namespace {
 
-StatusOr<const CudaPlugin*> LoadPlugin(const char* file) {
-  const std::filesystem::path lib =
-      std::filesystem::path(ProgramPath()).parent_path().parent_path() / "lib";
-  // An installed program shares that folder with others.
-  std::error_code unused;
-  return LoadCudaPlugin((std::filesystem::is_directory(lib / "weir", unused) ? lib / "weir" : lib) /
-                        file);
-}
-
 StatusOr<TrainingDevice> OpenCuda(int index) {
-  WEIR_ASSIGN(const CudaPlugin* plugin, LoadPlugin(kCudaPluginFile));
+  WEIR_ASSIGN(const CudaPlugin* plugin, LoadCudaPlugin(PluginPath(kCudaPluginFile)));
   return plugin->open(index);
 }
 
@@ -50,7 +40,7 @@ StatusOr<TrainingDevice> OpenDevice(const DeviceChoice& choice, int threads) {
 }
 
 int CountGpus() {
-  const StatusOr<const CudaPlugin*> plugin = LoadPlugin(kCudaDeltaPluginFile);
+  const StatusOr<const CudaPlugin*> plugin = LoadCudaPlugin(PluginPath(kCudaDeltaPluginFile));
   return plugin.ok() ? (*plugin)->count() : 0;
 }
 

@@ -1,0 +1,109 @@
+#include "cli/run_ranks.h"
+
+#include <csignal>
+#include <future>
+
+#include "cli/launch.h"
+#include "cli/support.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/protocol/ending.h"
+#include "common/report/output_folder.h"
+#include "common/report/status_text.h"
+#include "peer/fabric.h"
+
+namespace weir {
+namespace {
+
+constexpr double kPollSeconds = 0.05;
+constexpr double kStatusSeconds = 0.5;
+
+// The ranks talk through shared memory alone. Settings in the environment take precedence.
+Program Launcher(const Job& job, Arguments arguments) {
+  const int ranks = job.cluster.workers;
+  arguments.log_level = "warning";
+  Program program{.words = {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "--stdin",
+                            "none", "--host", fmt::format("localhost:{}", ranks), "-n",
+                            std::to_string(ranks), ProgramPath()},
+                  .script = true,
+                  .output_to_log = true};
+  std::vector<std::string>& words = program.words;
+  std::ranges::copy(DaemonProgram(arguments, "worker").words, std::back_inserter(words));
+  words.insert(words.end(),
+               {"--device=" + arguments.device, "--loading-energy=" + arguments.loading_energy});
+  if (job.training.threads == 0)
+    words.push_back(fmt::format("--set=training.threads={}", CoresEach(ranks)));
+  if (arguments.restart) words.emplace_back("--restart");
+  for (const auto& [name, value] : {std::pair{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+                                    {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+                                    {"OMPI_MCA_pml", "ob1"},
+                                    {"OMPI_MCA_btl", "self,vader"},
+                                    {"OMPI_MCA_oob_tcp_if_include", "lo"},
+                                    {"OMPI_MCA_plm", "isolated"}}) {
+    if (std::getenv(name) == nullptr) program.environment[name] = value;
+  }
+  return program;
+}
+
+StatusOr<std::unique_ptr<Control>> Reach(const Job& job) {
+  WEIR_ASSIGN(const Address address, OutputFolder::ReadCoordinator(job.output));
+  return Control::Open(job, address);
+}
+
+StatusOr<JobStatus> StatusOf(const Job& job) {
+  WEIR_ASSIGN(const std::unique_ptr<Control> control, Reach(job));
+  return control->GetStatus(kStatusSeconds);
+}
+
+// mpirun exits as its first rank to fail does, and with 128 plus the signal if that was killed.
+Status OutcomeOf(const Children::Exit& exit, const std::string& last_words) {
+  if (exit.outcome.ok() || exit.killed) return exit.outcome;
+  if (!last_words.empty()) return {exit.outcome.code(), last_words};
+  return Failed("a rank was lost, or could not start ({}); the same command resumes the job",
+                Reason(exit.outcome));
+}
+
+}  // namespace
+
+Status CheckMpi() {
+  WEIR_TRY(LoadFabric().status());
+  return Within("cluster.exchange: it needs Open MPI", FindProgram("mpirun").status());
+}
+
+StatusOr<JobStatus> RunRanks(const Job& job, Arguments arguments, ProgressDisplay& display) {
+  std::future<Status> stop;
+  Children children;  // destroyed first, which ends the call behind `stop`
+  WEIR_TRY(children.Start(0, "mpirun", Launcher(job, std::move(arguments))));
+  std::string last_words;
+  for (bool stopping = false;;) {
+    const Children::News news = children.Poll(kPollSeconds);
+    for (const auto& [child, text] : news.lines) {
+      if (!text.starts_with(kErrorPrefix)) {
+        display.Say(text);
+      } else if (last_words.empty()) {
+        last_words = text.substr(kErrorPrefix.size());
+      }
+    }
+    if (!news.exits.empty()) {
+      const Status outcome = OutcomeOf(news.exits[0], last_words);
+      StatusOr<JobStatus> summary = outcome.ok() ? OutputFolder::ReadSummary(job.output) : outcome;
+      if (stopping && !(summary.ok() && summary->state == "finished")) return ToldToLeave();
+      return summary;
+    }
+    if (LeaveRequested() && !std::exchange(stopping, true)) {
+      display.Say("stopping at a checkpoint; another signal ends the job at once");
+      stop = std::async(std::launch::async, [&job]() -> Status {
+        WEIR_ASSIGN(const std::unique_ptr<Control> control, Reach(job));
+        return control->Stop("a signal to weir run").status();
+      });
+    }
+    if (stop.valid() && stop.wait_for(std::chrono::seconds(0)) == std::future_status::ready &&
+        !stop.get().ok())
+      children.Signal(SIGTERM);
+    if (!display.due()) continue;
+    if (const StatusOr<JobStatus> status = StatusOf(job); status.ok())
+      display.Show(ProgressLine(*status));
+  }
+}
+
+}  // namespace weir

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cli/commands.h"
+#include "cli/progress.h"
+#include "common/job/job.h"
+#include "common/report/job_status.h"
+
+namespace weir {
+
+// Fails as bad input unless this machine can run a job without servers.
+Status CheckMpi();
+
+// Runs such a job under mpirun, and turns a signal into a stop. Returns the summary.
+StatusOr<JobStatus> RunRanks(const Job& job, Arguments arguments, ProgressDisplay& display);
+
+}  // namespace weir

@@ -1,0 +1,87 @@
+// Strom's exchange: a worker as with a server, whose updates are all ranks' pushes in rank order.
+#include "common/base/log.h"
+#include "common/base/time.h"
+#include "peer/steps.h"
+
+namespace weir {
+namespace {
+
+class AllGatherSteps final : public Steps {
+ public:
+  AllGatherSteps(const Job& job, Replica replica, int rank, StateDir& state, Spend spend)
+      : job_(job),
+        replica_(std::move(replica)),
+        rank_(rank),
+        state_(state),
+        spend_(std::move(spend)) {}
+
+ private:
+  std::string name() const override { return "allgather"; }
+  TensorView tensor(size_t index) override { return replica_.tensor(index); }
+  BlockStore& store() override { return replica_.store(); }
+  ReleaseStats stats() const override { return replica_.stats(); }
+  std::vector<ArrayKind> shared_arrays() const override { return {ArrayKind::kWeights}; }
+  int64_t optimizer_steps() const override { return 0; }
+
+  Status Resume(const Charter& charter, bool altered) override {
+    const bool whole = charter.checkpoint != 0 && state_.Load(charter.checkpoint, replica_);
+    Warn();
+    if (charter.checkpoint != 0) replica_.NoteResumed();
+    replica_.TrustLookahead();
+    return whole && !altered ? OkStatus() : store().Rebase();
+  }
+
+  void Save(const Mark& mark) override {
+    state_.Save(mark, rank_, replica_);
+    Warn();
+    if (mark.final && rank_ == 0) replica_.WarnIfMostlyHeldBack(job_.compression);
+  }
+
+  void Begin(const Lease& lease, double rate) override { lease_ = lease, rate_ = rate; }
+  void GradientReady(size_t tensor, std::optional<double> squares) override {
+    replica_.GradientReady(tensor, squares);
+  }
+
+  StatusOr<Push> Offer(const double* loss) override {
+    if (lease_.count == 0) return Push{.payload = replica_.ReleaseNothing()[0]};
+    Stopwatch watch;
+    WEIR_ASSIGN(const std::vector<Payload> payloads, replica_.Release(loss, lease_.share, rate_));
+    const StepSums& sums = replica_.stats().sums;
+    spend_(Activity::kCompute, sums.queued_seconds);
+    spend_(Activity::kRelease, watch.Lap() - sums.queued_seconds);
+    Push push = PushOf(lease_, sums);
+    push.payload = payloads[0];
+    return push;
+  }
+
+  Status Apply(std::span<Push> pushes) override {
+    Stopwatch watch;
+    for (const Push& push : pushes) WEIR_TRY(replica_.Apply(0, push.payload));
+    WEIR_TRY(replica_.Acknowledge(0, 1));
+    spend_(Activity::kApply, watch.Lap());
+    return OkStatus();
+  }
+
+  void Warn() {
+    for (const std::string& warning : state_.TakeWarnings()) LogWarning("{}", warning);
+  }
+
+  const Job& job_;
+  Replica replica_;
+  int rank_;
+  StateDir& state_;
+  Spend spend_;
+  Lease lease_;
+  double rate_ = 0;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Steps>> MakeAllGatherSteps(const Job& job, const Manifest& manifest,
+                                                    Device& device, int rank, StateDir& state,
+                                                    Steps::Spend spend) {
+  WEIR_ASSIGN(Replica replica, Replica::Create(job, manifest, device));
+  return std::make_unique<AllGatherSteps>(job, std::move(replica), rank, state, std::move(spend));
+}
+
+}  // namespace weir

@@ -1,0 +1,149 @@
+#include "peer/all_reduce.h"
+
+namespace weir {
+namespace {
+
+// Below this, the library's half as many rounds count for more than its bytes.
+constexpr size_t kLeastHalvedBytes = size_t{16} << 10;
+
+template <typename T>
+std::span<char> BytesAt(T* values, size_t count) {
+  return {reinterpret_cast<char*>(values), count * sizeof(T)};
+}
+
+}  // namespace
+
+AllReduce::AllReduce(Algorithm algorithm, bool bf16, Team& team, Device& device, Lane& lane)
+    : algorithm_(algorithm),
+      bf16_(bf16),
+      team_(team),
+      lane_(lane),
+      staged_(lane.on_gpu() && !team.fabric().reaches_gpus()),
+      stage_(lane.on_gpu() ? kPieceSize : 0, device.host_memory()) {}
+
+StatusOr<std::unique_ptr<AllReduce>> AllReduce::Create(Algorithm algorithm, bool bf16, Team& team,
+                                                       Device& device, Lane& lane) {
+  std::unique_ptr<AllReduce> made(new AllReduce(algorithm, bf16, team, device, lane));
+  WEIR_ASSIGN(made->incoming_, device.Allocate<float>(kPieceSize));
+  WEIR_ASSIGN(made->narrowed_, device.Allocate<uint16_t>(bf16 ? kPieceSize : 0));
+  if (algorithm != Algorithm::kAuto && algorithm != Algorithm::kNccl) return made;
+  StatusOr<std::unique_ptr<Nccl>> nccl = Nccl::Open(team, lane.on_gpu());
+  if (nccl.ok()) {
+    made->nccl_ = *std::move(nccl);
+  } else if (!absl::IsUnavailable(nccl.status())) {
+    return nccl.status();
+  } else if (algorithm == Algorithm::kNccl) {
+    return Invalid("cluster.algorithm: nccl cannot be used: {}", Reason(nccl.status()));
+  }
+  return made;
+}
+
+std::string AllReduce::name() const {
+  if (nccl_) return "NCCL";
+  return std::string(algorithm_ == Algorithm::kLibrary ? "MPI's own" : "halving and doubling") +
+         (staged_ ? ", through pinned memory" : "");
+}
+
+Status AllReduce::Sum(float* values, size_t count, float weight) {
+  for (size_t begin = 0; begin < count; begin += kPieceSize) {
+    const size_t size = std::min(kPieceSize, count - begin);
+    if (bf16_) {
+      lane_.Narrow(narrowed_.get(), values + begin, size, weight);
+      WEIR_TRY(SumPiece(narrowed_.get(), size));
+      lane_.Widen(values + begin, narrowed_.get(), size);
+    } else {
+      if (weight != 1) lane_.Scale(values + begin, size, weight);
+      WEIR_TRY(SumPiece(values + begin, size));
+    }
+  }
+  return team_.Guard([this] { return lane_.Wait(); });
+}
+
+// The libraries do not say what they send, and no algorithm sends less than this.
+template <typename T>
+Status AllReduce::SumPiece(T* values, size_t count) {
+  const auto bytes = static_cast<int64_t>(count * sizeof(T));
+  const int64_t each_way = 2 * bytes * (team_.size() - 1) / team_.size();
+  team_.Count(each_way, each_way);
+  return team_.Guard([&] {
+    if (nccl_) return nccl_->Sum(values, count, lane_.stream());
+    const bool small = algorithm_ == Algorithm::kAuto && count * sizeof(T) < kLeastHalvedBytes;
+    return small || algorithm_ == Algorithm::kLibrary ? SumByLibrary(values, count)
+                                                      : SumByHalving(values, count);
+  });
+}
+
+// MPI adds bf16 with a function of ours, which runs on the host.
+template <typename T>
+Status AllReduce::SumByLibrary(T* values, size_t count) {
+  const bool staged = staged_ || (bf16_ && lane_.on_gpu());
+  T* reached = staged ? reinterpret_cast<T*>(stage_.data()) : values;
+  if (staged) lane_.StartDownload(reached, values, count * sizeof(T));
+  WEIR_TRY(lane_.Wait());
+  WEIR_TRY(team_.fabric().Sum(reached, count));
+  if (staged) lane_.StartUpload(values, reached, count * sizeof(T));
+  return OkStatus();
+}
+
+// Träff's circulant pattern, which serves any number of ranks with the
+// fewest rounds and bytes. The piece has a part for each rank, counted from its own. Each round
+// hands on the far half of the parts that a rank still holds, until it has the whole sum of its
+// own; the same rounds backwards spread the sums.
+template <typename T>
+Status AllReduce::SumByHalving(T* values, size_t count) {
+  const int ranks = team_.size();
+  const auto ahead = [&](int distance) { return (team_.rank() + distance) % ranks; };
+  T* incoming = reinterpret_cast<T*>(incoming_.get());
+  std::vector<int> rounds;  // the parts held before each
+  for (int held = ranks; held > 1; held = (held + 1) / 2) rounds.push_back(held);
+  for (const int held : rounds) {
+    const int kept = (held + 1) / 2;
+    const Ranges near = Stretch(count, 0, held - kept);
+    WEIR_TRY(
+        Swap(ahead(kept), values, Stretch(count, kept, held), ahead(ranks - kept), incoming, near));
+    for (const auto [begin, size] : near) lane_.Add(values + begin, incoming + begin, size);
+  }
+  for (; !rounds.empty(); rounds.pop_back()) {
+    const int held = rounds.back();
+    const int kept = (held + 1) / 2;
+    WEIR_TRY(Swap(ahead(ranks - kept), values, Stretch(count, 0, held - kept), ahead(kept), values,
+                  Stretch(count, kept, held)));
+  }
+  return OkStatus();
+}
+
+// The parts from `first` to before `end`, which may wrap around.
+AllReduce::Ranges AllReduce::Stretch(size_t count, int first, int end) const {
+  const int ranks = team_.size();
+  Ranges ranges;
+  for (const int turn : {0, ranks}) {
+    const auto edge = [&](int part) {
+      return count * std::clamp(team_.rank() + part - turn, 0, ranks) / ranks;
+    };
+    if (edge(end) > edge(first)) ranges.push_back({edge(first), edge(end) - edge(first)});
+  }
+  return ranges;
+}
+
+// What is sent and what is received never overlap, so one stage serves both.
+template <typename T>
+Status AllReduce::Swap(int to, T* source, const Ranges& sent, int from, T* target,
+                       const Ranges& received) {
+  T* stage = reinterpret_cast<T*>(stage_.data());
+  Fabric::Pieces out;
+  Fabric::Pieces in;
+  for (const auto [begin, size] : sent) {
+    if (staged_) lane_.StartDownload(stage + begin, source + begin, size * sizeof(T));
+    out.push_back(BytesAt((staged_ ? stage : source) + begin, size));
+  }
+  for (const auto [begin, size] : received)
+    in.push_back(BytesAt((staged_ ? stage : target) + begin, size));
+  WEIR_TRY(lane_.Wait());
+  WEIR_TRY(team_.fabric().Swap(to, out, from, in));
+  for (const auto [begin, size] : received) {
+    if (staged_) lane_.StartUpload(target + begin, stage + begin, size * sizeof(T));
+  }
+  return OkStatus();
+}
+
+}  // namespace weir

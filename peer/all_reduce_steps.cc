@@ -1,0 +1,135 @@
+// Every rank gets the sum of the gradients, and runs the optimizer that a shard would.
+#include "common/base/time.h"
+#include "peer/gradient_sum.h"
+#include "peer/steps.h"
+
+namespace weir {
+namespace {
+
+class AllReduceSteps final : public Steps {
+ public:
+  AllReduceSteps(const Job& job, Device& device, int ranks, Spend spend)
+      : job_(job), device_(device), ranks_(ranks), spend_(std::move(spend)) {}
+
+  Status Open(const Manifest& manifest, Team& team) {
+    WEIR_ASSIGN(store_, BlockStore::Create(job_, manifest, BlockStore::kAllShards, device_));
+    WEIR_ASSIGN(squares_, device_.Allocate<double>(1));
+    for (size_t i = 0; i < manifest.tensors.size(); ++i)
+      gradients_.emplace_back(tensor(i).gradient, manifest.tensors[i].size());
+    WEIR_ASSIGN(reduce_, AllReduce::Create(job_.cluster.algorithm,
+                                           job_.compression.type == CompressionType::kBf16, team,
+                                           device_, *lane_));
+    sum_ = std::make_unique<GradientSum>(gradients_, /*overlap=*/!clips(), *reduce_, *lane_);
+    return OkStatus();
+  }
+
+ private:
+  std::string name() const override { return "allreduce by " + reduce_->name(); }
+  TensorView tensor(size_t index) override {
+    const BlockArrays& arrays = store_->arrays(FirstBlockOf(store_->blocks(), index));
+    return {arrays.weights, arrays.weights, arrays.gradient};
+  }
+  BlockStore& store() override { return *store_; }
+  ReleaseStats stats() const override { return {.density = 1}; }
+
+  std::vector<ArrayKind> shared_arrays() const override {
+    std::vector<ArrayKind> arrays = {ArrayKind::kWeights, ArrayKind::kMomentum,
+                                     ArrayKind::kSquares};
+    std::erase_if(arrays, [this](ArrayKind array) { return !store_->has(array); });
+    return arrays;
+  }
+  int64_t optimizer_steps() const override { return optimizer_steps_; }
+  Status Resume(const Charter& charter, bool /*altered*/) override {
+    optimizer_steps_ = charter.optimizer_steps;
+    return OkStatus();
+  }
+  void Save(const Mark& /*mark*/) override {}
+
+  // Equal batches get a weight of exactly 1, which saves a pass; the optimizer then divides.
+  void Begin(const Lease& lease, double rate) override {
+    lease_ = lease, rate_ = rate;
+    const auto ranks = static_cast<float>(ranks_);
+    weight_ = lease.share == 1 / ranks ? 1 : lease.share * ranks;
+    sum_->Begin(weight_);
+  }
+
+  void GradientReady(size_t tensor, std::optional<double> /*squares*/) override {
+    if (!clips()) sum_->Ready(tensor);
+  }
+
+  StatusOr<Push> Offer(const double* loss) override {
+    Stopwatch watch;
+    StepSums sums;
+    if (lease_.count > 0) device_.Download(&sums.loss, loss, sizeof(double));
+    if (lease_.count > 0 && clips()) Clip(sums);
+    const Status computed = device_.Wait();
+    spend_(Activity::kCompute, watch.Lap());
+    WEIR_TRY(sum_->Finish());
+    WEIR_TRY(computed);
+    spend_(Activity::kWait, watch.Lap());
+    return lease_.count > 0 ? PushOf(lease_, sums) : Push();
+  }
+
+  // What is not finite on one rank has spoilt the sum, so all skip the step.
+  Status Apply(std::span<Push> pushes) override {
+    bool taken = std::ranges::none_of(pushes, &Push::skipped);
+    if (taken) {
+      Stopwatch watch;
+      OptimizerStep step = MakeOptimizerStep(job_.training.optimizer, optimizer_steps_ + 1, rate_);
+      step.gradient_scale = 1 / static_cast<float>(ranks_);
+      step.guard.gradient_squares = SumSquares();
+      WEIR_ASSIGN(const ReleaseStats stats, store_->Release(step));
+      taken = stats.sums.finite();
+      spend_(Activity::kApply, watch.Lap());
+    }
+    optimizer_steps_ += taken ? 1 : 0;
+    for (Push& push : pushes) {
+      if (!taken && push.samples > 0) push = {.skipped = true};
+    }
+    return OkStatus();
+  }
+
+  // As with a server, each rank clips its own gradient. So none of it can go before all is known.
+  bool clips() const { return job_.training.clip_norm > 0; }
+  void Clip(StepSums& sums) {
+    constexpr double kZero = 0;
+    device_.Download(&sums.gradient_squares, SumSquares(), sizeof(double));
+    device_.Upload(squares_.get(), &kZero, sizeof(double));
+    OptimizerStep step{.guard = {.clip_norm = job_.training.clip_norm}};
+    step.Clip(sums);
+    sum_->Begin(weight_ * step.gradient_scale);
+  }
+
+  double* SumSquares() {
+    for (const std::span<float> gradient : gradients_)
+      device_.delta_kernels().AddSquares(gradient.data(), gradient.size(), squares_.get(), nullptr);
+    return squares_.get();
+  }
+
+  const Job& job_;
+  Device& device_;
+  int ranks_;
+  Spend spend_;
+  std::unique_ptr<BlockStore> store_;
+  DeviceArray<double> squares_;
+  std::vector<std::span<float>> gradients_;
+  std::unique_ptr<Lane> lane_ = device_.OpenLane();
+  std::unique_ptr<AllReduce> reduce_;
+  std::unique_ptr<GradientSum> sum_;
+  int64_t optimizer_steps_ = 0;
+  Lease lease_;
+  double rate_ = 0;
+  float weight_ = 1;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Steps>> MakeAllReduceSteps(const Job& job, const Manifest& manifest,
+                                                    Device& device, Team& team,
+                                                    Steps::Spend spend) {
+  auto steps = std::make_unique<AllReduceSteps>(job, device, team.size(), std::move(spend));
+  WEIR_TRY(steps->Open(manifest, team));
+  return steps;
+}
+
+}  // namespace weir

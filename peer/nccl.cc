@@ -1,0 +1,90 @@
+#include "peer/nccl.h"
+
+#include <dlfcn.h>
+
+#include <array>
+
+namespace weir {
+namespace {
+
+// From nccl.h, of version 2.10 or later.
+struct UniqueId {
+  std::array<char, 128> bytes;
+};
+constexpr int kSum = 0;
+constexpr int kFloat32 = 7;
+constexpr int kBfloat16 = 9;
+
+template <typename Function>
+bool Bind(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  return function != nullptr;
+}
+
+// Returns rank 0's `word`, unless a rank has a hindrance.
+StatusOr<std::string> Agree(Team& team, const Status& hindrance, std::string word = "") {
+  Parcel own = {BlockData{.payload = MakePayload(std::move(word))}};
+  if (!hindrance.ok()) own.emplace_back(End{End::Kind::kUnfit, Reason(hindrance)});
+  WEIR_ASSIGN(const std::vector<Parcel> all, team.Meet(own));
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    if (const End* end = Find<End>(all[rank]))
+      return absl::UnavailableError(fmt::format("rank {}: {}", rank, end->reason));
+  }
+  return std::string(Bytes(std::get<BlockData>(all[0].at(0)).payload));
+}
+
+}  // namespace
+
+struct Nccl::Library {
+  int (*get_unique_id)(UniqueId*) = nullptr;
+  int (*init_rank)(void**, int, UniqueId, int) = nullptr;
+  int (*all_reduce)(const void*, void*, size_t, int, int, void*, Stream) = nullptr;
+  int (*abort)(void*) = nullptr;
+  const char* (*error_string)(int) = nullptr;
+
+  Status Load() {
+    void* library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+    if (library != nullptr && Bind(library, "ncclGetUniqueId", get_unique_id) &&
+        Bind(library, "ncclCommInitRank", init_rank) &&
+        Bind(library, "ncclAllReduce", all_reduce) && Bind(library, "ncclCommAbort", abort) &&
+        Bind(library, "ncclGetErrorString", error_string))
+      return OkStatus();
+    return Failed("{}", dlerror());
+  }
+};
+
+Nccl::Nccl() : library_(std::make_unique<Library>()) {}
+
+// Unlike ncclCommDestroy, this does not wait for the other ranks.
+Nccl::~Nccl() {
+  if (communicator_ != nullptr) library_->abort(communicator_);
+}
+
+Status Nccl::Check(int result) const {
+  return result == 0 ? OkStatus() : Failed("NCCL failed: {}", library_->error_string(result));
+}
+
+StatusOr<std::unique_ptr<Nccl>> Nccl::Open(Team& team, bool on_gpu) {
+  std::unique_ptr<Nccl> nccl(new Nccl);
+  Library& library = *nccl->library_;
+  Status ready = on_gpu ? library.Load() : Failed("it has no GPU");
+  UniqueId id{};
+  if (ready.ok() && team.rank() == 0) ready = nccl->Check(library.get_unique_id(&id));
+  WEIR_ASSIGN(const std::string word, Agree(team, ready, {id.bytes.begin(), id.bytes.end()}));
+  word.copy(id.bytes.data(), id.bytes.size());
+  ready = nccl->Check(team.Guard(
+      [&] { return library.init_rank(&nccl->communicator_, team.size(), id, team.rank()); }));
+  if (!ready.ok()) nccl->communicator_ = nullptr;
+  WEIR_TRY(Agree(team, ready).status());
+  return nccl;
+}
+
+Status Nccl::Sum(float* values, size_t count, Stream stream) {
+  return Check(library_->all_reduce(values, values, count, kFloat32, kSum, communicator_, stream));
+}
+
+Status Nccl::Sum(uint16_t* values, size_t count, Stream stream) {
+  return Check(library_->all_reduce(values, values, count, kBfloat16, kSum, communicator_, stream));
+}
+
+}  // namespace weir

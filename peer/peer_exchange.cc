@@ -1,0 +1,232 @@
+#include "peer/peer_exchange.h"
+
+#include "common/base/log.h"
+#include "common/protocol/ending.h"
+
+namespace weir {
+namespace {
+
+constexpr double kReportSeconds = 0.4;
+constexpr int64_t kStepsPerCheck = 32;
+
+std::string_view BytesOf(std::span<const float> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+// Returns whether any of the residual was not zero.
+bool AddResidual(std::string_view residual, std::string& weights) {
+  bool altered = false;
+  for (size_t at = 0; at < std::min(residual.size(), weights.size()); at += sizeof(float)) {
+    std::array<float, 2> pair{};
+    std::memcpy(pair.data(), &weights[at], sizeof(float));
+    std::memcpy(&pair[1], &residual[at], sizeof(float));
+    altered = altered || pair[1] != 0;
+    pair[0] += pair[1];
+    std::memcpy(&weights[at], pair.data(), sizeof(float));
+  }
+  return altered;
+}
+
+}  // namespace
+
+PeerExchange::PeerExchange(const Job& job, const Manifest& manifest, Parts parts)
+    : job_(job),
+      manifest_(manifest),
+      plan_(job.training, manifest.samples, parts.team.size()),
+      team_(parts.team),
+      steps_(parts.steps),
+      timesheet_(parts.timesheet),
+      secretary_(parts.secretary),
+      observer_(std::move(parts.observer)) {}
+
+Status PeerExchange::Begin(const Identity& identity,
+                           std::span<const std::vector<float>> first_weights) {
+  WEIR_ASSIGN(std::vector<Parcel> all,
+              team_.Meet({Hello{
+                  .settings = AgreedSettings(job_), .manifest = manifest_, .identity = identity}}));
+  WEIR_ASSIGN(const Parcel founding, secretary_ != nullptr ? secretary_->Found(all) : Parcel());
+  WEIR_ASSIGN(all, team_.Meet(founding));
+  const auto& charter = std::get<Charter>(all[0].at(0));
+  position_ = std::get<Update>(all[0].at(1)).position;
+  bool altered = false;
+  if (charter.origin == Charter::Origin::kCheckpoint) {
+    WEIR_ASSIGN(altered, Restore());
+  } else if (!first_weights.empty()) {
+    for (size_t id = 0; const Block& block : steps_.store().blocks()) {
+      const auto values = std::span(first_weights[block.tensor]).subspan(block.offset, block.size);
+      WEIR_TRY(steps_.store().Write(id++, ArrayKind::kWeights, BytesOf(values)));
+    }
+  }
+  WEIR_TRY(steps_.Resume(charter, altered));
+  WEIR_TRY(team_.Meet({}).status());
+  team_.Begin();
+  timesheet_.BeginSteps();
+  if (secretary_ != nullptr) secretary_->Begin();
+  pausing_ = position_ >= plan_.total_samples();
+  return OkStatus();
+}
+
+// Only rank 0 needs the file. No rank will publish what a shard held back, so that goes in now.
+StatusOr<bool> PeerExchange::Restore() {
+  std::vector<ArrayKind> arrays = steps_.shared_arrays();
+  arrays.push_back(ArrayKind::kResidual);
+  bool altered = false;
+  for (size_t id = 0; id < steps_.store().blocks().size(); ++id) {
+    Parcel own;
+    for (size_t i = 0; secretary_ != nullptr && i < arrays.size(); ++i) {
+      WEIR_ASSIGN(own.emplace_back(), secretary_->Read(id, arrays[i]));
+    }
+    WEIR_ASSIGN(const std::vector<Parcel> all, team_.Meet(own));
+    const auto bytes_at = [&](size_t i) {
+      return Bytes(std::get<BlockData>(all[0].at(i)).payload);
+    };
+    for (size_t i = 0; i + 1 < arrays.size(); ++i) {
+      std::string bytes(bytes_at(i));
+      if (i == 0) altered = AddResidual(bytes_at(arrays.size() - 1), bytes) || altered;
+      if (i == 0 || !bytes.empty()) WEIR_TRY(steps_.store().Write(id, arrays[i], bytes));
+    }
+  }
+  return altered;
+}
+
+// As a server deals them: a step stays within its epoch.
+int64_t PeerExchange::RoundEnd(int64_t position) const {
+  return std::min({position + job_.training.batch_size * team_.size(),
+                   (position / plan_.samples() + 1) * plan_.samples(), plan_.total_samples()});
+}
+
+Lease PeerExchange::LeaseAt(int64_t position) const {
+  const int64_t batch = job_.training.batch_size;
+  const int64_t begin = position + batch * team_.rank();
+  const int64_t count = std::clamp<int64_t>(RoundEnd(position) - begin, 0, batch);
+  if (count == 0) return {};
+  return {begin, count,
+          static_cast<float>(count) / static_cast<float>(RoundEnd(position) - position)};
+}
+
+StatusOr<std::optional<Lease>> PeerExchange::BeginStep() {
+  if (ended_) return std::nullopt;
+  // A launcher leaves little time after its signal.
+  if (pausing_) return Lease{.evaluate = team_.rank() == 0 && manifest_.evaluates() && !leaving_};
+  const Lease lease = LeaseAt(position_);
+  steps_.Begin(lease, plan_.RateAt(position_));
+  return lease;
+}
+
+std::optional<Lease> PeerExchange::NextLease() const {
+  const Lease next = LeaseAt(pausing_ ? position_ : RoundEnd(position_));
+  return next.count > 0 ? std::optional(next) : std::nullopt;
+}
+
+StatusOr<std::vector<Parcel>> PeerExchange::Meet(const Parcel& own) {
+  Stopwatch watch;
+  StatusOr<std::vector<Parcel>> all = team_.Meet(own);
+  Spend(Activity::kWait, watch.Lap());
+  const Traffic traffic = team_.traffic();
+  report_.bytes_pushed = traffic.sent;
+  report_.bytes_pulled = traffic.received;
+  return all;
+}
+
+Report PeerExchange::Reported() {
+  next_report_ = Now() + kReportSeconds;
+  return report_;
+}
+
+// What a rank says in a step that ends at `next`. A Roster carries rank 0's order.
+Parcel PeerExchange::Words(Push push, int64_t next) {
+  Parcel own = {std::move(push)};
+  if (Now() >= next_report_) own.emplace_back(Reported());
+  if (must_leave_) own.emplace_back(Farewell(ToldToLeave()));
+  if (steps_taken_ % kStepsPerCheck == 0) {
+    const size_t block = steps_taken_ / kStepsPerCheck % steps_.store().blocks().size();
+    own.emplace_back(Update{.checksums = {{block, steps_.store().Checksum(block)}}});
+  }
+  if (const std::optional<Mark> mark =
+          secretary_ != nullptr ? secretary_->Order(next) : std::nullopt)
+    own.emplace_back(Roster{.mark = *mark});
+  return own;
+}
+
+Status PeerExchange::TakeStep(const double* loss) {
+  const int64_t next = RoundEnd(position_);
+  WEIR_ASSIGN(Push push, steps_.Offer(loss));
+  WEIR_ASSIGN(const std::vector<Parcel> all, Meet(Words(std::move(push), next)));
+  WEIR_TRY(CompareWeights(all));
+  std::vector<Push> pushes;
+  for (const Parcel& parcel : all) {
+    pushes.push_back(std::get<Push>(parcel.at(0)));
+    leaving_ = leaving_ || Find<End>(parcel) != nullptr;
+  }
+  WEIR_TRY(steps_.Apply(pushes));
+  if (secretary_ != nullptr) secretary_->Record(all, pushes, next);
+  WEIR_TRY(Count(pushes));
+
+  const auto evaluations = [&](int64_t at) { return plan_.StepAt(at) / plan_.eval_every(); };
+  const auto* order = Find<Roster>(all[0]);
+  pausing_ = leaving_ || next >= plan_.total_samples() || (order != nullptr && order->mark.final) ||
+             (manifest_.evaluates() && evaluations(next) > evaluations(position_));
+  position_ = next;
+  if (order == nullptr || order->mark.final) return OkStatus();
+  steps_.Save(order->mark);
+  return secretary_ != nullptr ? secretary_->Save(order->mark, steps_) : OkStatus();
+}
+
+Status PeerExchange::Count(std::span<const Push> pushes) {
+  const Push& own = pushes[team_.rank()];
+  ++steps_taken_;
+  if (own.samples > 0) {
+    ++report_.steps;
+    report_.samples += own.samples;
+    loss_ = own.loss;
+  }
+  skipped_steps_ += own.skipped ? 1 : 0;
+  must_leave_ = !observer_({report_.steps, report_.samples, loss_, report_.bytes_pushed,
+                            report_.bytes_pulled, steps_.stats(), 0, report_.seconds},
+                           skipped_steps_);
+  skips_in_a_row_ = std::ranges::any_of(pushes, &Push::skipped) ? skips_in_a_row_ + 1 : 0;
+  if (skips_in_a_row_ == 1 && team_.rank() == 0)
+    LogWarning("skipped samples of the step from position {}: a loss or a gradient is not finite",
+               position_);
+  return CheckSkips(skips_in_a_row_, /*scripted=*/false);
+}
+
+// Nothing but a fault of the hardware, or another model.init_from, makes them differ.
+Status PeerExchange::CompareWeights(const std::vector<Parcel>& parcels) const {
+  if (Find<Update>(parcels[0]) == nullptr) return OkStatus();
+  const auto checksum = [&](int rank) {
+    const auto* update = Find<Update>(parcels[rank]);
+    return update != nullptr ? update->checksums.at(0) : Checksum();
+  };
+  for (int rank = 1; rank < team_.size(); ++rank) {
+    if (checksum(rank).value != checksum(0).value)
+      return Failed("the weights of rank {} differ from those of rank 0, in block {}", rank,
+                    checksum(0).block);
+  }
+  return OkStatus();
+}
+
+Status PeerExchange::FinishPause() {
+  pausing_ = false;
+  WEIR_ASSIGN(std::vector<Parcel> all, Meet({Reported()}));
+  Parcel word;
+  if (secretary_ != nullptr) {
+    secretary_->Record(all, {}, position_);
+    WEIR_ASSIGN(const std::optional<Mark> mark,
+                secretary_->Judge(std::exchange(scores_, std::nullopt), leaving_, steps_));
+    if (mark) word.emplace_back(Roster{.mark = *mark});
+  }
+  WEIR_ASSIGN(all, Meet(word));
+  const auto* order = Find<Roster>(all[0]);
+  if (order == nullptr) return OkStatus();
+
+  steps_.Save(order->mark);
+  WEIR_ASSIGN(const bool ends,
+              secretary_ != nullptr ? secretary_->Conclude(order->mark, leaving_, steps_) : false);
+  WEIR_ASSIGN(const std::vector<Parcel> last, Meet(ends ? Parcel{JobEnd(OkStatus())} : Parcel()));
+  if (Find<End>(last[0]) != nullptr)
+    ended_ = leaving_ && position_ < plan_.total_samples() ? ToldToLeave() : OkStatus();
+  return OkStatus();
+}
+
+}  // namespace weir

@@ -1,0 +1,146 @@
+// The secretary's checkpoints and models, and the end of the job.
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/model/model_file.h"
+#include "peer/secretary.h"
+#include "server/service/best_model.h"
+
+namespace weir {
+
+// One copy in memory is the bound, so a slow disk makes checkpoints rarer.
+std::optional<Mark> Secretary::Order(int64_t position) {
+  const std::lock_guard lock(mutex_);
+  if (stop_) return Mark{.final = true};
+  const int64_t every = job_.checkpoint.every_steps;
+  const bool due = every > 0 ? plan_->StepAt(position) / every > checkpoint_step_ / every
+                             : Now() >= next_checkpoint_;
+  if (!due || position >= plan_->total_samples() || shelf_.queued() > 0) return std::nullopt;
+  return Mark{.id = terms_.NewId()};
+}
+
+Status Secretary::Save(const Mark& mark, Steps& steps) {
+  CheckpointInfo info{.id = mark.id,
+                      .run_id = founder_->charter().run_id,
+                      .era = founder_->charter().era,
+                      .numbers = {0},
+                      .optimizer = OptimizerKind(job_),
+                      .optimizer_steps = steps.optimizer_steps(),
+                      .arrays = steps.shared_arrays(),
+                      .manifest = manifest()};
+  if (mark.final) WEIR_TRY(AwaitDisk(0));
+  {
+    const std::lock_guard lock(mutex_);
+    CollectCheckpoint();
+    info.position = position_;
+    info.totals = ledger_.totals();
+    writing_ = {mark.id, position_};
+  }
+  checkpoint_step_ = plan_->StepAt(info.position);
+  next_checkpoint_ = Now() + job_.checkpoint.every_seconds;
+  shelf_.Begin();
+  for (size_t id = 0; id < steps.store().blocks().size(); ++id) {
+    if (mark.final) WEIR_TRY(AwaitDisk(kFetchWindow));
+    for (const ArrayKind array : info.arrays)
+      shelf_.Append({id, array, 0, MakePayload(steps.store().Read(id, array))});
+  }
+  shelf_.Commit(info);
+  return mark.final ? AwaitDisk(0) : OkStatus();
+}
+
+Status Secretary::AwaitDisk(size_t most_queued) {
+  WaitTimer silence;
+  for (size_t queued = shelf_.queued(); !shelf_.Await(most_queued, 0.1);) {
+    WEIR_TRY(team_.StillWorking());
+    if (const size_t left = shelf_.queued(); std::exchange(queued, left) != left) silence.Reset();
+    if (silence.Advance(Now()) > job_.cluster.step_timeout_seconds)
+      return Failed("the disk of {} has not answered for {} (cluster.step_timeout)", job_.output,
+                    HumanSeconds(job_.cluster.step_timeout_seconds));
+  }
+  return team_.StillWorking();
+}
+
+void Secretary::CollectCheckpoint() {
+  if (!writing_) return;
+  const auto [id, position] = *writing_;
+  const std::optional<StatusOr<std::string>> result = shelf_.Result(id);
+  if (!result) return;
+  writing_.reset();
+  last_checkpoint_ = result->status();
+  if (result->ok()) {
+    saved_position_ = position;
+    LogInfo("wrote {}", **result);
+    return Event("checkpoint", **result);
+  }
+  ++failed_checkpoints_;
+  LogWarning("no checkpoint was written: {}", Reason(last_checkpoint_));
+  Event("checkpoint_failure", Reason(last_checkpoint_));
+}
+
+Status Secretary::WriteModel(const std::string& path, const Manifest& manifest, Steps& steps) {
+  WEIR_TRY(WriteModelFile(path, manifest, 1, [&](size_t id, const Block&) -> StatusOr<std::string> {
+    WEIR_TRY(team_.StillWorking());
+    return steps.store().Read(id, ArrayKind::kWeights);
+  }));
+  LogInfo("wrote {}", path);
+  return OkStatus();
+}
+
+StatusOr<std::optional<Mark>> Secretary::Judge(const std::optional<Scores>& scores, bool leaving,
+                                               Steps& steps) {
+  std::unique_lock lock(mutex_);
+  if (scores) {
+    ledger_.Record(*scores);
+    Event("evaluation");
+  }
+  // The weights at a stop are no candidate, so that it does not change the job's result.
+  const bool judged =
+      scores && (Complete() || plan_->StepAt(position_) % plan_->eval_every() == 0 || !stop_);
+  if (referee_ && scores && judged && referee_->Improves(*scores)) {
+    const Evaluation best{position_, *scores};
+    lock.unlock();
+    const Status kept =
+        WriteModel(OutputFolder::BestPath(job_.output),
+                   DescribeBest(manifest(), {founder_->charter().run_id, best}), steps);
+    if (IsDivergence(kept)) return kept;
+    WarnOf(Within("the best weights so far are not kept", kept));
+    lock.lock();
+    referee_->Record(best, kept.ok());
+  }
+  if (referee_ && judged && !Complete())
+    out_of_patience_ = referee_->OutOfPatience(*plan_, position_);
+  if (!Complete() && !stop_ && !leaving) return std::nullopt;
+  if (Complete() && ledger_.MostlySkipped())
+    return Diverged("the loss or the gradient of most steps was not finite");
+  return Mark{.id = terms_.NewId(), .final = true};
+}
+
+StatusOr<bool> Secretary::Conclude(const Mark& mark, bool leaving, Steps& steps) {
+  WEIR_TRY(Save(mark, steps));
+  std::unique_lock lock(mutex_);
+  CollectCheckpoint();
+  const bool complete = Complete();
+  const bool saved = last_checkpoint_.ok();
+  if (!saved && !complete && !leaving) {
+    stop_.reset();
+    AnswerStoppers(
+        Failed("the job goes on, because its checkpoint failed: {}", Reason(last_checkpoint_)));
+    return false;
+  }
+  const std::optional<Evaluation> best = referee_ ? referee_->kept() : std::nullopt;
+  lock.unlock();
+  const std::string path = OutputFolder::ModelPath(job_.output);
+  Status written = best ? CopyModelFile(OutputFolder::BestPath(job_.output), path, manifest())
+                        : WriteModel(path, manifest(), steps);
+  if (best && absl::IsNotFound(written)) {
+    LogWarning("{}, so the model has the last weights and not the best", Reason(written));
+    written = WriteModel(path, manifest(), steps);
+  } else if (best && written.ok()) {
+    lock.lock();
+    ledger_.Record(best->scores);
+  }
+  if (written.ok()) return true;
+  if (!saved || IsDivergence(written)) return written;
+  return Failed("{}; `weir export` can write the model from the checkpoint", Reason(written));
+}
+
+}  // namespace weir

@@ -1,0 +1,26 @@
+#include "peer/watchdog.h"
+
+#include <utility>
+
+#include "common/base/time.h"
+
+namespace weir {
+
+Watchdog::Watchdog(double limit_seconds, std::function<void()> bark)
+    : limit_(limit_seconds), thread_(&Watchdog::Watch, this, std::move(bark)) {}
+
+Watchdog::~Watchdog() {
+  stopping_.Notify();
+  thread_.join();
+}
+
+void Watchdog::Watch(const std::function<void()>& bark) {
+  WaitTimer timer;
+  for (uint64_t last = 0; !stopping_.WaitForNotificationWithTimeout(absl::Milliseconds(100));) {
+    const uint64_t edges = edges_;
+    if (std::exchange(last, edges) != edges || edges % 2 == 0) timer.Reset();
+    if (timer.Advance(Now()) > limit_) bark();
+  }
+}
+
+}  // namespace weir

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <absl/synchronization/notification.h>
+
+#include <atomic>
+#include <functional>
+#include <thread>
+
+namespace weir {
+
+// Gives a deadline to calls that cannot be interrupted.
+class Watchdog {
+ public:
+  // `bark` is called on the watchdog's thread, and has to end the process.
+  Watchdog(double limit_seconds, std::function<void()> bark);
+  ~Watchdog();
+
+  void set_limit(double seconds) { limit_ = seconds; }
+
+  // One thread at a time.
+  template <typename Call>
+  auto Guard(Call call) {
+    const auto leave = [](std::atomic<uint64_t>* edges) { ++*edges; };
+    ++edges_;
+    const std::unique_ptr<std::atomic<uint64_t>, decltype(leave)> inside(&edges_, leave);
+    return call();
+  }
+
+ private:
+  void Watch(const std::function<void()>& bark);
+
+  std::atomic<double> limit_;
+  std::atomic<uint64_t> edges_ = 0;  // odd within a call
+  absl::Notification stopping_;
+  std::thread thread_;
+};
+
+}  // namespace weir

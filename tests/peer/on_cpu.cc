@@ -1,0 +1,15 @@
+#include "common/device/cpu_device.h"
+#include "selftest/probe.h"
+#include "tests/peer/rig.h"
+
+namespace weir {
+
+std::unique_ptr<Device> OpenPeerDevice() { return std::make_unique<CpuDevice>(1); }
+StatusOr<std::unique_ptr<Fabric>> OpenPeerFabric() { return Must(LoadFabric())(); }
+
+std::vector<Way> WaysToTest() {
+  return {{Algorithm::kHalving}, {Algorithm::kLibrary}, {Algorithm::kAuto}};
+}
+void Prepare(const Way& /*way*/, Team& /*team*/) {}
+
+}  // namespace weir

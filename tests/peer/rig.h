@@ -1,0 +1,21 @@
+// What the suite needs of the device under test.
+#pragma once
+
+#include "common/device/device.h"
+#include "peer/team.h"
+
+namespace weir {
+
+std::unique_ptr<Device> OpenPeerDevice();
+
+// A fabric, perhaps wrapped to suit that device.
+StatusOr<std::unique_ptr<Fabric>> OpenPeerFabric();
+
+struct Way {
+  Algorithm algorithm;
+  bool direct = false;  // MPI is to take the GPU's pointers
+};
+std::vector<Way> WaysToTest();
+void Prepare(const Way& way, Team& team);
+
+}  // namespace weir
