@@ -62,12 +62,12 @@ def latencies(launcher: Sequence[str], sizes: Sequence[int]) -> dict[tuple[str, 
 def latency_rows() -> Iterator[list[str]]:
     def rows(label: str, launcher: Sequence[str]) -> Iterator[list[str]]:
         found = latencies(launcher, list(SIZES.values()))
-        for name in ("library", "halving"):
+        for name in ("library", "halving", "ring"):
             times = [1e6 * found[name, size] for size in SIZES.values()]
             yield [label, f"`{name}`", *(f"{t:,.{1 if t < 10 else 0}f}" for t in times)]
 
     yield from rows("Shared memory, 2 ranks", mpi.on_loopback(2))
-    for ranks, link in ((2, 0), (2, 1e9), (3, 1e9), (4, 1e9)):
+    for ranks, link in ((2, 0), (2, 1e9), (4, 1e9)):
         with hosts(ranks, single_segments=False) as made, tempfile.TemporaryDirectory() as name:
             shape(made, link)
             yield from rows(f"{describe_link(link)}, {ranks} ranks", mpi.on_hosts(made, Path(name)))

@@ -33,7 +33,7 @@ Status Run(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
     const size_t bytes = std::stoull(word);
     WEIR_ASSIGN(const DeviceArray<float> values, device.Allocate<float>(bytes / sizeof(float)));
-    for (const Algorithm algorithm : {Algorithm::kLibrary, Algorithm::kHalving}) {
+    for (const Algorithm algorithm : {Algorithm::kLibrary, Algorithm::kHalving, Algorithm::kRing}) {
       WEIR_ASSIGN(const auto reduce, AllReduce::Create(algorithm, false, *team, device, *lane));
       WEIR_ASSIGN(const double seconds, Time(*team, *reduce, values.get(), bytes));
       if (team->rank() == 0) fmt::print("{} {} {}\n", NameOf(algorithm), bytes, seconds);

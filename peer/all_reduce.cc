@@ -5,6 +5,8 @@ namespace {
 
 // Below this, the library's half as many rounds count for more than its bytes.
 constexpr size_t kLeastHalvedBytes = size_t{16} << 10;
+// TCP fills a link best with one steady flow, and with parts this long a ring's rounds cost little.
+constexpr size_t kLeastRingPartBytes = size_t{64} << 10;
 
 template <typename T>
 std::span<char> BytesAt(T* values, size_t count) {
@@ -39,8 +41,8 @@ StatusOr<std::unique_ptr<AllReduce>> AllReduce::Create(Algorithm algorithm, bool
 }
 
 std::string AllReduce::name() const {
-  if (nccl_) return "NCCL";
-  return std::string(algorithm_ == Algorithm::kLibrary ? "MPI's own" : "halving and doubling") +
+  if (nccl_) return "nccl";
+  return std::string(NameOf(Choose(kPieceSize * sizeof(float)))) +
          (staged_ ? ", through pinned memory" : "");
 }
 
@@ -59,6 +61,14 @@ Status AllReduce::Sum(float* values, size_t count, float weight) {
   return team_.Guard([this] { return lane_.Wait(); });
 }
 
+Algorithm AllReduce::Choose(size_t bytes) const {
+  if (algorithm_ != Algorithm::kAuto) return algorithm_;
+  if (bytes < kLeastHalvedBytes) return Algorithm::kLibrary;
+  const Fabric::Seat& seat = team_.seat();
+  const bool streams = seat.local_ranks < seat.ranks && bytes / seat.ranks >= kLeastRingPartBytes;
+  return streams ? Algorithm::kRing : Algorithm::kHalving;
+}
+
 // The libraries do not say what they send, and no algorithm sends less than this.
 template <typename T>
 Status AllReduce::SumPiece(T* values, size_t count) {
@@ -67,9 +77,9 @@ Status AllReduce::SumPiece(T* values, size_t count) {
   team_.Count(each_way, each_way);
   return team_.Guard([&] {
     if (nccl_) return nccl_->Sum(values, count, lane_.stream());
-    const bool small = algorithm_ == Algorithm::kAuto && count * sizeof(T) < kLeastHalvedBytes;
-    return small || algorithm_ == Algorithm::kLibrary ? SumByLibrary(values, count)
-                                                      : SumByHalving(values, count);
+    const Algorithm algorithm = Choose(count * sizeof(T));
+    if (algorithm == Algorithm::kLibrary) return SumByLibrary(values, count);
+    return algorithm == Algorithm::kRing ? SumByRing(values, count) : SumByHalving(values, count);
   });
 }
 
@@ -108,6 +118,28 @@ Status AllReduce::SumByHalving(T* values, size_t count) {
     const int kept = (held + 1) / 2;
     WEIR_TRY(Swap(ahead(ranks - kept), values, Stretch(count, 0, held - kept), ahead(kept), values,
                   Stretch(count, kept, held)));
+  }
+  return OkStatus();
+}
+
+// Each part goes round once to collect its sum, and once more to spread it.
+template <typename T>
+Status AllReduce::SumByRing(T* values, size_t count) {
+  const int ranks = team_.size();
+  const int next = (team_.rank() + 1) % ranks;
+  const int previous = (team_.rank() + ranks - 1) % ranks;
+  const auto behind = [&](int distance) {
+    const int part = (2 * ranks - distance) % ranks;
+    return Stretch(count, part, part + 1);
+  };
+  T* incoming = reinterpret_cast<T*>(incoming_.get());
+  for (int round = 0; round < 2 * (ranks - 1); ++round) {
+    const bool adds = round < ranks - 1;
+    const Ranges received = behind(round + 1);
+    WEIR_TRY(Swap(next, values, behind(round), previous, adds ? incoming : values, received));
+    for (const auto [begin, size] : received) {
+      if (adds) lane_.Add(values + begin, incoming + begin, size);
+    }
   }
   return OkStatus();
 }

@@ -32,12 +32,15 @@ class AllReduce {
 
   AllReduce(Algorithm algorithm, bool bf16, Team& team, Device& device, Lane& lane);
 
+  Algorithm Choose(size_t bytes) const;
   template <typename T>
   Status SumPiece(T* values, size_t count);
   template <typename T>
   Status SumByLibrary(T* values, size_t count);
   template <typename T>
   Status SumByHalving(T* values, size_t count);
+  template <typename T>
+  Status SumByRing(T* values, size_t count);
   Ranges Stretch(size_t count, int first, int end) const;
   template <typename T>
   Status Swap(int to, T* source, const Ranges& sent, int from, T* target, const Ranges& received);

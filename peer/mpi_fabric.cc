@@ -34,6 +34,15 @@ void AddBf16(void* values, void* target, int* count, MPI_Datatype* /*type*/) {
   for (int i = 0, end = *count; i < end; ++i) to[i] = ToBf16(FromBf16(to[i]) + FromBf16(from[i]));
 }
 
+Fabric::Pieces Cut(const Fabric::Pieces& pieces, size_t most) {
+  Fabric::Pieces parts;
+  for (const std::span<char> piece : pieces) {
+    for (size_t at = 0; at < piece.size(); at += most)
+      parts.push_back(piece.subspan(at, std::min(most, piece.size() - at)));
+  }
+  return parts;
+}
+
 // Between two polls. A sleep is a small share of the wait so far.
 class Backoff {
  public:
@@ -77,11 +86,13 @@ class MpiFabric final : public Fabric {
 #endif
   }
 
-  // Sends come first. Otherwise the peer's bulk could start before our request reaches it, and its
-  // answer to that request would queue behind the bulk.
+  // Over TCP, Open MPI asks before it sends more than 64 KiB, and the answer queues behind whatever
+  // is on the link. Shorter messages just go.
   Status Swap(int to, const Pieces& sent, int from, const Pieces& received) override {
-    for (const std::span<char> piece : sent) WEIR_TRY(StartSend(piece, to, kSwapTag));
-    for (const std::span<char> piece : received) WEIR_TRY(StartReceive(piece, from, kSwapTag));
+    const size_t most = seat_.local_ranks < seat_.ranks ? size_t{63} << 10 : INT_MAX;
+    for (const std::span<char> part : Cut(received, most))
+      WEIR_TRY(StartReceive(part, from, kSwapTag));
+    for (const std::span<char> part : Cut(sent, most)) WEIR_TRY(StartSend(part, to, kSwapTag));
     return AwaitAll(Backoff());
   }
 

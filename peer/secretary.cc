@@ -1,6 +1,5 @@
 #include "peer/secretary.h"
 
-#include <absl/strings/str_replace.h>
 #include <absl/time/clock.h>
 
 #include "common/base/log.h"
@@ -19,9 +18,9 @@ constexpr double kLongStepSeconds = 5;
 
 Status Vet(const Hello& hello, const Hello& first) {
   if (hello.protocol != kProtocolVersion) return Invalid("it runs another version of Weir");
-  const std::optional<std::string> difference = FirstDifference(hello.settings, first.settings);
-  if (!difference) return OkStatus();
-  return Invalid("{}", absl::StrReplaceAll(*difference, {{"the server", "rank 0"}}));
+  const std::optional<std::string> difference =
+      FirstDifference(hello.settings, first.settings, "rank 0");
+  return difference ? Invalid("{}", *difference) : OkStatus();
 }
 
 }  // namespace

@@ -111,8 +111,8 @@ double PeerBytes(double workers, ExchangeType exchange, const ExchangeCost& cost
 StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& topology,
                          ExchangeType exchange, const ExchangeCost& cost) {
   constexpr double kPieceBytes = 4 << 20;
-  constexpr double kEagerBytes = 64 << 10;  // MPI asks before it sends more
-  constexpr double kHiddenShare = 0.4;      // of a step, in which an all-reduce is under way
+  constexpr double kEagerBytes = 64 << 10;
+  constexpr double kHiddenShare = 0.4;  // of a step, in which an all-reduce is under way
   double workers = 0;
   for (const WorkerGroup& group : groups) workers += group.count;
   const double own = groups.back().seconds;
@@ -123,14 +123,13 @@ StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& to
                                             : (workers - together) / (workers - 1);
   const double on_link =
       together * remote * PeerBytes(workers, exchange, cost) / topology.worker_link;
-  const double rounds =
-      reduces ? 2 * std::ceil(std::log2(workers)) * std::ceil(cost.push_bytes / kPieceBytes) : 1;
-  const double delay =
-      (remote > 0 ? rounds * topology.round_trip : 0) * (cost.push_bytes > kEagerBytes ? 1.5 : 0.5);
+  const double pieces = std::ceil(cost.push_bytes / kPieceBytes);
+  // One way each: the rounds of a ring, or a push, before which MPI asks if it is long.
+  const double hops = reduces ? 2 * (workers - 1) * pieces : cost.push_bytes > kEagerBytes ? 3 : 1;
+  const double delay = remote > 0 ? hops * topology.round_trip / 2 : 0;
   // A push goes into two arrays. A sum costs about as much as folding the same bytes at a shard.
   const double adding = MessagesSent(exchange, workers) * (reduces ? 1 : 2) * cost.fold_seconds;
-  const double hidden =
-      reduces && rounds > 2 * std::ceil(std::log2(workers)) ? kHiddenShare * own : 0;
+  const double hidden = reduces && pieces > 1 ? kHiddenShare * own : 0;
   const double waiting = std::max(on_link + delay - hidden, 0.0);
   const bool uneven = own > 1.2 * groups.front().seconds;
   const Bottleneck computing = uneven ? Bottleneck::kSlowWorker : Bottleneck::kWorkers;

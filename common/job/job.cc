@@ -65,10 +65,11 @@ Settings AgreedSettings(const Job& job) {
   return settings;
 }
 
-std::optional<std::string> FirstDifference(const Settings& peer, const Settings& own) {
-  const auto describe = [](const std::string& key, const std::string& theirs,
-                           const std::string& ours) {
-    return fmt::format("{} is {}, but the server has {}", key, theirs, ours);
+std::optional<std::string> FirstDifference(const Settings& peer, const Settings& own,
+                                           const char* owner) {
+  const auto describe = [&](const std::string& key, const std::string& theirs,
+                            const std::string& ours) {
+    return fmt::format("{} is {}, but {} has {}", key, theirs, owner, ours);
   };
   // A key that only one side has follows from another's value, so shared keys come first.
   for (const auto& [key, ours] : own) {

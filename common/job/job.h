@@ -123,8 +123,8 @@ enum class ExchangeType : uint8_t { kServer, kAllReduce, kAllGather };
 constexpr auto Names(ExchangeType) { return NameList("server", "allreduce", "allgather"); }
 
 // Of an all-reduce.
-enum class Algorithm : uint8_t { kAuto, kLibrary, kHalving, kNccl };
-constexpr auto Names(Algorithm) { return NameList("auto", "library", "halving", "nccl"); }
+enum class Algorithm : uint8_t { kAuto, kLibrary, kHalving, kRing, kNccl };
+constexpr auto Names(Algorithm) { return NameList("auto", "library", "halving", "ring", "nccl"); }
 
 struct ClusterSpec {
   int shards = 1;
@@ -191,6 +191,7 @@ using Settings = std::map<std::string, std::string>;
 Settings AgreedSettings(const Job& job);
 
 // Names the first key whose values differ, or returns nothing.
-std::optional<std::string> FirstDifference(const Settings& peer, const Settings& own);
+std::optional<std::string> FirstDifference(const Settings& peer, const Settings& own,
+                                           const char* owner = "the server");
 
 }  // namespace weir

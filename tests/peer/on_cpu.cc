@@ -8,7 +8,7 @@ std::unique_ptr<Device> OpenPeerDevice() { return std::make_unique<CpuDevice>(1)
 StatusOr<std::unique_ptr<Fabric>> OpenPeerFabric() { return Must(LoadFabric())(); }
 
 std::vector<Way> WaysToTest() {
-  return {{Algorithm::kHalving}, {Algorithm::kLibrary}, {Algorithm::kAuto}};
+  return {{Algorithm::kHalving}, {Algorithm::kLibrary}, {Algorithm::kRing}, {Algorithm::kAuto}};
 }
 void Prepare(const Way& /*way*/, Team& /*team*/) {}
 

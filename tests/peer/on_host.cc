@@ -58,11 +58,8 @@ std::unique_ptr<Device> OpenPeerDevice() { return Must(OpenGpu(0)).device; }
 StatusOr<std::unique_ptr<Fabric>> OpenPeerFabric() { return std::make_unique<HostFabric>(); }
 
 std::vector<Way> WaysToTest() {
-  return {{Algorithm::kHalving},
-          {Algorithm::kHalving, true},
-          {Algorithm::kLibrary},
-          {Algorithm::kLibrary, true},
-          {Algorithm::kNccl}};
+  return {{Algorithm::kHalving},       {Algorithm::kHalving, true}, {Algorithm::kLibrary},
+          {Algorithm::kLibrary, true}, {Algorithm::kRing},          {Algorithm::kNccl}};
 }
 
 void Prepare(const Way& way, Team& team) {
