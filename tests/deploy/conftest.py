@@ -31,11 +31,13 @@ exec "${@:3}"
 """
 
 # Only the journal starts with such a machine, and no package starts a service as it is installed.
+# Its network is closed, so apt has nothing to update.
 TOOLS = """
 printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d && chmod +x /usr/sbin/policy-rc.d
 apt-get install -y --no-install-recommends systemd dbus sudo cloud-init slurm-wlm munge procps
 rm -r /usr/sbin/policy-rc.d /etc/systemd/system/*.wants /lib/systemd/system-generators
 find /lib/systemd/system/*.wants -type l ! -name '*journald*' ! -name 'dbus*' -delete
+: >/etc/apt/sources.list
 echo 'datasource_list: [NoCloud]
 network: {config: disabled}
 cloud_init_modules: [write_files]
@@ -121,10 +123,7 @@ def with_weir(bare, package, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def with_tools(with_weir, tmp_path_factory):
-    layers = add_layer(with_weir, tmp_path_factory.mktemp("tools"), TOOLS)
-    # Their network is closed, so apt has nothing to update.
-    (layers[-1] / "etc/apt/sources.list").write_text("")
-    return layers
+    return add_layer(with_weir, tmp_path_factory.mktemp("tools"), TOOLS)
 
 
 @pytest.fixture
