@@ -21,7 +21,7 @@ T = TypeVar("T")
 WAITING_JOB = ROOT / "examples" / "fashion.yaml"
 COMPUTING_JOB = ROOT / "bench" / "wide.yaml"
 UNSHAPED_MBIT = 1e6
-LEAST_STEPS = 30
+LEAST_STEPS = 20
 RUN_SECONDS = 6
 
 
@@ -64,7 +64,7 @@ class Case:
 
 
 def draw_cases(seed: int) -> Iterator[Case]:
-    """Every value comes up about equally often. Ratios suit their links."""
+    """Every value comes up about equally often. Ratios suit their links, but for the last four."""
     lot = random.Random(seed)
 
     def turns(values: Sequence[T]) -> Iterator[T]:
@@ -88,6 +88,9 @@ def draw_cases(seed: int) -> Iterator[Case]:
         yield Case(3, 1, next(modes), 300, 1e8, [0.06] * 3, round_trip)
     for link, ratio in ((1e7, 1000), (1e8, 300), (1e9, 100), (0, 3000)):
         yield Case(lot.choice([1, 2]), 1, next(modes), ratio, link)
+    for link, ratio in ((1e7, 30), (1e7, 100), (1e8, 1), (1e9, 1)):
+        count = lot.choice([3, 4, 6])
+        yield Case(count, lot.choice([1, 2]), next(modes), ratio, link, [0.005 * count] * count)
 
 
 def predict(case: Case, steps: int, profile: Path) -> Any:

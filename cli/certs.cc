@@ -14,11 +14,12 @@ Status CertsCommand(const Arguments& arguments) {
               IssueCredentials(folder, job.security.server_name,
                                arguments.days.value_or(kUsualCertificateDays), arguments.renew));
   if (arguments.json) return Print(Dump({{"dir", folder}, {"expires", expiry}}));
-  return Print(fmt::format("wrote credentials in {}, valid until {}; security.dir points at them\n",
-                           OneLine(folder), expiry) +
-               Table({{"for shards", "ca.pem, server.pem, server.key"},
-                      {"for workers and you", "ca.pem, worker.pem, worker.key"},
-                      {"keep at home", "ca.key, which only --renew needs"}}));
+  return Print(
+      fmt::format("wrote credentials in {}, valid until {}; security.dir has to name this folder\n",
+                  OneLine(folder), expiry) +
+      Table({{"for shards", "ca.pem, server.pem, server.key"},
+             {"for workers and you", "ca.pem, worker.pem, worker.key"},
+             {"keep at home", "ca.key, which only --renew needs"}}));
 }
 
 }  // namespace weir

@@ -4,6 +4,7 @@
 
 #include "cli/job_copy.h"
 #include "cli/support.h"
+#include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
 #include "common/report/json.h"
@@ -41,6 +42,9 @@ Status CheckOptions(const DeployOptions& options, Target target) {
   constexpr const char* kSize = "[1-9][0-9]{0,8}[MGT]i?";
   const std::vector<Rule> rules = {
       {"--cpus", options.cpus > 0 ? "given" : "", {kKubernetes, kSlurm}},
+      {"--metrics-port",
+       options.metrics_port != usual.metrics_port ? "given" : "",
+       {kSystemd, kCloudInit}},
       {"--memory",
        options.memory,
        {kKubernetes, kSlurm},
@@ -65,7 +69,8 @@ Status CheckOptions(const DeployOptions& options, Target target) {
       {"--time",
        options.time,
        {kSlurm},
-       "(?!0*[0-4](:[0-9]+)?$|0+:0*[0-4]:)([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,2}){0,2}",
+       "(?!0*[0-4](:[0-9]+)?$|0+:0*[0-4]:|0+-0+(:0*[0-4](:|$)|$))([0-9]{1,4}-)?[0-9]{1,6}(:[0-9]{1,"
+       "2}){0,2}",
        "five minutes or more as Slurm writes it, such as 90, 4:00:00 or 2-00"}};
   for (const Rule& rule : rules) {
     if (rule.value.empty()) continue;
@@ -83,6 +88,8 @@ Status ChoosePlaces(const Arguments& arguments, Target target, Deployment& deplo
   const bool kubernetes = target == Target::kKubernetes;
   if (options.program.empty())
     options.program = slurm ? ProgramPath() : kubernetes ? "weir" : "/usr/bin/weir";
+  if (slurm && options.program.find('/') != std::string::npos)
+    options.program = Absolute(options.program);
   if (options.workdir.empty())
     options.workdir = slurm        ? Absolute(fs::absolute(arguments.job).parent_path())
                       : kubernetes ? "/data"
@@ -95,6 +102,11 @@ Status ChoosePlaces(const Arguments& arguments, Target target, Deployment& deplo
   if (odd(options.workdir, kubernetes ? ":" : "") || options.workdir.ends_with(' ') ||
       options.workdir.ends_with('\\'))
     return Invalid("--workdir: expected a plain absolute path, found '{}'", options.workdir);
+  if (const std::string folder = options.workdir + "/";
+      !slurm && !kubernetes && (folder.starts_with("/tmp/") || folder.starts_with("/var/tmp/")))
+    return Invalid(
+        "--workdir: a service has a /tmp and a /var/tmp of its own, so it would not see {}",
+        options.workdir);
   if (!slurm && !kubernetes && odd(options.program, "\"'\\$"))
     return Invalid("--program: systemd needs an absolute path without quotes, found '{}'",
                    options.program);
@@ -104,9 +116,21 @@ Status ChoosePlaces(const Arguments& arguments, Target target, Deployment& deplo
 StatusOr<std::string> ServersKey(const Job& job, Target target, const Deployment& deployment) {
   if (target == Target::kSlurm) return fmt::format("cluster.servers={}", job.cluster.shards);
   Json servers;
-  for (const Address& server : job.cluster.servers) servers.push_back(server.ToString());
-  if (target == Target::kKubernetes) {
-    servers = {};
+  if (target != Target::kKubernetes) {
+    for (const Address& server : job.cluster.servers) {
+      const int offset = server.port - deployment.options.metrics_port;
+      if (server.host == "0.0.0.0" || server.host == "::")
+        return Invalid(
+            "cluster.servers: other machines cannot call {}; give the shard's own address",
+            server.ToString());
+      if ((offset >= 0 &&
+           offset < std::ranges::count(job.cluster.servers, server.host, &Address::host)) ||
+          offset == kWorkerPortOffset)
+        return Invalid("cluster.servers: {} would also serve metrics; change it, or --metrics-port",
+                       server.ToString());
+      servers.push_back(server.ToString());
+    }
+  } else {
     for (int shard = 0; shard < job.cluster.shards; ++shard)
       servers.push_back(fmt::format("{}-shard-{}.{}.svc:{}", deployment.name, shard,
                                     deployment.options.space, kShardPort));
@@ -150,6 +174,12 @@ Status FindCredentials(const Job& job, Deployment& deployment) {
     WEIR_TRY(CheckCredentials(source, role));
     WEIR_ASSIGN(deployment.credentials[role], ReadCredentials(source, role));
   }
+  const std::string& own = deployment.job.security.dir;
+  if (fs::exists(own + "/ca.key") && ReadFile(own + "/ca.pem", kMaxJobBytes).value_or("") !=
+                                         deployment.credentials[Role::kServer].authority)
+    return Invalid(
+        "--output: {} has an authority of its own, and security.dir has another; give a new folder",
+        own);
   return OkStatus();
 }
 
@@ -158,6 +188,7 @@ DeployedFiles MakeFiles(const Deployment& deployment, Target target) {
   DeployedFiles files = kMakers.at(static_cast<size_t>(target))(deployment);
   files.merge(MonitoringFiles(deployment, target));
   files["job.yaml"] = {deployment.job_text};
+  files[".gitignore"] = {"*\n"};  // several hold keys
   for (const Role role : {Role::kServer, Role::kWorker}) {
     for (const auto& [path, file] : deployment.TlsFiles(role)) files["tls/" + path] = file;
   }
@@ -185,6 +216,18 @@ Status WriteFiles(const std::string& folder, const DeployedFiles& files) {
   return OkStatus();
 }
 
+void WarnOfMissingFiles(const Deployment& deployment, Target target) {
+  const DeployOptions& options = deployment.options;
+  if (target == Target::kKubernetes && options.data_claim.empty() &&
+      deployment.job.data.train.inputs.starts_with(options.workdir + "/"))
+    LogWarning("without --data-claim, the image has to have the data in {}", options.workdir);
+  for (const std::string& word : deployment.script) {
+    if (std::error_code unused; target == Target::kSlurm && fs::exists(word, unused) &&
+                                !fs::exists(fs::path(options.workdir) / word, unused))
+      LogWarning("the script runs in {}, which has no {}; see --workdir", options.workdir, word);
+  }
+}
+
 std::string NextStep(const Deployment& deployment, Target target, const std::string& folder) {
   const std::string data =
       fmt::format("workers look for the job's files in {}\n", OneLine(deployment.options.workdir));
@@ -199,7 +242,7 @@ std::string NextStep(const Deployment& deployment, Target target, const std::str
     case Target::kSlurm:
       break;
   }
-  return "next: sbatch " + OneLine(ShellWord(folder + "/job.sbatch")) + "\n";
+  return data + "next: sbatch " + OneLine(ShellWord(folder + "/job.sbatch")) + "\n";
 }
 
 }  // namespace
@@ -243,6 +286,7 @@ Status DeployCommand(const Arguments& arguments) {
   std::error_code unused;
   fs::create_directories(folder, unused);
   WEIR_TRY(WriteFiles(folder, files));
+  WarnOfMissingFiles(deployment, *target);
   Json report = {{"name", deployment.name},
                  {"dir", arguments.output},
                  {"workdir", deployment.options.workdir}};

@@ -285,6 +285,10 @@ class CommandLine {
     app.add_option("--program", options.program, "Where weir is on the machines");
     app.add_option("--workdir", options.workdir,
                    "What stands for the job file's folder on the workers");
+    app.add_option("--metrics-port", options.metrics_port,
+                   "systemd, cloud-init: the first shard's; workers' are 300 more")
+        ->check(CLI::Range(1024, 65000))
+        ->capture_default_str();
     app.add_flag("--gpu", options.gpu, "Each worker needs a GPU");
     app.add_option("--cpus", options.cpus, "Kubernetes, Slurm: for each worker")
         ->check(CLI::Range(1, 1024));
@@ -367,6 +371,8 @@ Status RunProgram(int count, char** words) {
 
 int main(int count, char** words) {
   const weir::Status outcome = weir::RunProgram(count, words);
-  if (!outcome.ok()) weir::LogLastWords(weir::Reason(outcome));
+  if (!outcome.ok())
+    weir::LogLastWords(weir::Reason(outcome), absl::IsCancelled(outcome) ? weir::LogLevel::kWarning
+                                                                         : weir::LogLevel::kError);
   return weir::ExitStatusOf(outcome);
 }

@@ -47,8 +47,12 @@ Status Forecast(const Arguments& arguments, PlanInputs& inputs) {
   provenance.assumed.push_back(fmt::format(
       "a machine like that for each daemon, links of {:g} Mbit/s and a round trip of {:g} ms",
       options.link_mbit, options.round_trip_ms));
-  if (!problem.profile.Spans(job.compression))
-    provenance.extrapolated.push_back("the costs of " + CompressionName(job.compression));
+  NoteExtrapolations(problem, workers, job.compression, provenance);
+  if (job.training.threads > 0 && job.training.threads != problem.profile.threads &&
+      !problem.profile.on_gpu())
+    provenance.assumed.push_back(
+        fmt::format("training.threads is {}, as in the profile; run `weir profile` for {}",
+                    problem.profile.threads, job.training.threads));
   if (arguments.json) {
     return Print(Dump({{"name", job.name},
                        {"steps", std::llround(steps)},
@@ -71,7 +75,7 @@ StatusOr<Goal> GoalOf(const PlannerArguments& options) {
   absl::Duration deadline;
   if (!absl::ParseDuration(options.deadline, &deadline) || deadline <= absl::ZeroDuration())
     return Invalid(
-        "--deadline: expected a duration with its unit, such as 90m, 2h or 1h30m, found '{}'",
+        "--deadline: expected a duration with h, m or s, such as 90m, 48h or 1h30m, found '{}'",
         options.deadline);
   goal.deadline_seconds = absl::ToDoubleSeconds(deadline);
   return goal;
@@ -161,7 +165,12 @@ Status Choose(const Arguments& arguments, const Goal& goal, Catalog catalog, Pla
   std::vector<Quote> quotes = Search(problem, goal, kQuotes);
   std::string reason;
   if (quotes.empty()) {
-    WEIR_ASSIGN(std::tie(reason, quotes), Nearest(problem, goal));
+    const auto nearest = Nearest(problem, goal);
+    if (!nearest.ok()) {
+      notes.insert(notes.begin(), Reason(nearest.status()));
+      return Invalid("{}", Join(notes, "; "));
+    }
+    std::tie(reason, quotes) = *nearest;
   }
   const bool possible = reason.empty();
   const Quote& first = quotes[0];
@@ -196,7 +205,9 @@ Status Choose(const Arguments& arguments, const Goal& goal, Catalog catalog, Pla
         "naive is the job as written, on demand, on the machines that are quickest for it{}: {} "
         "{}\n",
         plain.seconds > goal.deadline_seconds ? ", and misses the deadline" : "",
-        plain.usd >= first.usd ? "the first row saves" : "it is cheaper by",
+        plain.usd >= first.usd
+            ? (possible ? "the plan saves" : "it is dearer than the first row by")
+            : "it is cheaper by",
         Dollars(std::abs(plain.usd - first.usd)));
   }
   report.update({{"inputs", Describe(inputs.provenance)}, {"notes", notes}});

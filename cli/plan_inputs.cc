@@ -45,8 +45,9 @@ StatusOr<std::optional<Length>> FindLength(const PlannerArguments& options, Plan
     return Invalid("give either --steps or --target-loss, not both");
   if (options.steps) return Length{*options.steps, whole};
   if (!options.target_loss) {
-    if (!options.histories.empty())
-      return Invalid("--history serves --target-loss, which is missing");
+    if (!options.histories.empty() || !options.loss.empty())
+      return Invalid("{} serves --target-loss, which is missing",
+                     options.loss.empty() ? "--history" : "--loss");
     return std::nullopt;
   }
   if (job.scripted)
@@ -55,6 +56,12 @@ StatusOr<std::optional<Length>> FindLength(const PlannerArguments& options, Plan
       const LossCurves curves,
       ReadLossCurves(options.histories.empty() ? std::vector{job.output} : options.histories,
                      options.loss));
+  for (const int64_t parameters : curves.parameters) {
+    if (parameters > 0 && parameters != inputs.problem.profile.parameters)
+      return Invalid(
+          "--target-loss: a run has {} weights, and this job {}; it needs runs of the same model",
+          parameters, inputs.problem.profile.parameters);
+  }
   WEIR_ASSIGN(const LossModel model, FitLossModel(curves.curves));
   WEIR_ASSIGN(const double steps, model.StepsTo(*options.target_loss));
   Provenance& provenance = inputs.provenance;
@@ -69,7 +76,8 @@ StatusOr<std::optional<Length>> FindLength(const PlannerArguments& options, Plan
       .push_back(fmt::format("outside sync, {:.2g} x (sqrt(workers) - 1) more steps",
                              model.staleness_cost));
   provenance.assumed.emplace_back(
-      "a constant rate; neither the ratio nor a larger batch changes the steps to the loss");
+      "the runs had this job's optimizer and constant rate; neither the ratio nor a larger batch "
+      "changes the steps to the loss");
   if (steps > model.last_step)
     provenance.extrapolated.push_back(
         fmt::format("the loss, to {:.2g} times the steps that were seen", steps / model.last_step));
@@ -109,7 +117,8 @@ Status AddSchemes(const Subject& subject, const PlannerArguments& options, PlanI
     if (!exchange)
       return Invalid("--exchanges: unknown exchange '{}'{}", name,
                      Suggest(name, Names(ExchangeType{})));
-    if (exchange != ExchangeType::kServer && (job.scripted || !may_be_sync)) continue;
+    if (exchange != ExchangeType::kServer && (job.scripted || !may_be_sync || job.security.tls()))
+      continue;
     for (const CompressionSpec& compression : settings) {
       const bool dense = compression.type == CompressionType::kNone;
       if (exchange == (dense ? ExchangeType::kAllGather : ExchangeType::kAllReduce)) continue;
@@ -121,7 +130,8 @@ Status AddSchemes(const Subject& subject, const PlannerArguments& options, PlanI
   if (std::ranges::count(options.exchanges, NameOf(job.cluster.exchange)) == 0 ||
       (job.cluster.serverless() && !may_be_sync))
     return Invalid(
-        "--exchanges: none of them fits; without servers a job is sync and has a built-in model, "
+        "--exchanges: none of them fits; without servers a job is sync and has a built-in model "
+        "and no TLS, "
         "and allgather compresses");
   problem.schemes.push_back(inputs.own_scheme);
   return OkStatus();

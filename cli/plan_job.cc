@@ -17,15 +17,22 @@ Status WritePlannedJob(const Arguments& arguments, const PlanInputs& inputs, con
   const Problem& problem = inputs.problem;
   const Choice& choice = quote.choice;
   std::error_code unused;
-  if (fs::equivalent(options.write_job, arguments.job, unused))
-    return Invalid(
-        "--write-job: {} is the job itself, whose comments would be lost; give another name",
-        options.write_job);
+  std::vector<std::string> read = {arguments.job, options.catalog, options.profile,
+                                   options.description};
+  read.insert(read.end(), options.histories.begin(), options.histories.end());
+  for (const std::string& path : read) {
+    if (fs::equivalent(options.write_job, path, unused))
+      return Invalid("--write-job: {} is {}; give another name", options.write_job,
+                     path == arguments.job ? "the job itself, whose comments would be lost"
+                                           : "one of the plan's inputs");
+  }
   std::vector<std::string> keys;
   const auto add = [&](const std::vector<std::string>& more) {
     keys.insert(keys.end(), more.begin(), more.end());
   };
   add(InputPathKeys(job, fs::absolute(options.write_job, unused).parent_path()));
+  // It must not resume a short run.
+  add({TextKey("output", (fs::path(job.output) / "").parent_path().string() + "-planned")});
   add(CompressionKeys(problem.schemes[choice.scheme].cost.compression));
   const ConsistencySpec& mode = problem.modes[choice.mode];
   if (mode.mode != job.consistency.mode)

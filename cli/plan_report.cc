@@ -113,19 +113,23 @@ void NoteSources(const Problem& problem, const Quote& quote, Provenance& provena
             fmt::format("{:g} interruptions a machine and hour",
                         machine.interruptions_per_hour.value_or(market.interruptions_per_hour)));
   }
-  const double batch = problem.work[choice.workers].batch;
+  NoteExtrapolations(problem, choice.workers, problem.schemes[choice.scheme].cost.compression,
+                     provenance);
+}
+
+void NoteExtrapolations(const Problem& problem, int workers, const CompressionSpec& compression,
+                        Provenance& provenance) {
+  const double batch = problem.work[workers].batch;
   const auto profiled = static_cast<double>(problem.profile.batch_size);
   if (problem.profile.compute_seconds.per_sample > 0 &&
       (batch > profiled || 4 * batch + 4 <= profiled))
     provenance.extrapolated.push_back(
         fmt::format("a step's time, from a batch of {} to {}", profiled, batch));
-  if (const CompressionSpec& compression = problem.schemes[choice.scheme].cost.compression;
-      !problem.profile.Spans(compression))
+  if (!problem.profile.Spans(compression))
     provenance.extrapolated.push_back("the costs of " + CompressionName(compression));
-  if (choice.workers > kCheckedWorkers)
-    provenance.extrapolated.push_back(
-        fmt::format("{} workers, where the model has been checked with up to {}", choice.workers,
-                    kCheckedWorkers));
+  if (workers > kCheckedWorkers)
+    provenance.extrapolated.push_back(fmt::format(
+        "{} workers, where the model has been checked with up to {}", workers, kCheckedWorkers));
 }
 
 Json Describe(const Provenance& provenance) {

@@ -15,6 +15,10 @@ std::string QuoteTable(const std::vector<std::pair<std::string, Json>>& quotes);
 std::string Dollars(double usd);
 
 // Adds what this choice rests on.
+// Where the job is unlike what was measured.
+void NoteExtrapolations(const Problem& problem, int workers, const CompressionSpec& compression,
+                        Provenance& provenance);
+
 void NoteSources(const Problem& problem, const Quote& quote, Provenance& provenance);
 
 Json Describe(const Provenance& provenance);

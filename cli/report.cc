@@ -18,7 +18,12 @@ StatusOr<RunRecord> ReadOutput(const std::string& folder) {
   if (summary.ok()) return run;
   if (run.history.empty())
     return Invalid("{} is not a job's output: it has no summary.json, and no history", folder);
-  run.status = ParseJobStatus(Dump(run.history.back())).value_or(JobStatus());
+  Json latest = Json::object();  // with the last evaluation's scores
+  for (const Json& line : run.history) latest.update(line);
+  const std::vector<WorkerStatus> gone = std::move(run.status.workers);
+  run.status = ParseJobStatus(Dump(latest)).value_or(JobStatus());
+  run.status.workers = gone;
+  run.status.stop_reason.clear();
   run.status.state = "unfinished";
   return run;
 }
@@ -32,6 +37,12 @@ Status ReportCommand(const Arguments& arguments) {
   std::vector<std::vector<std::string>> rows = {
       {"RUN", "STATE", "STEPS", "TIME", "LOSS", "ACCURACY", "LIMIT"}};
   for (const std::string& folder : arguments.folders) {
+    for (const std::string& input :
+         {OutputFolder::SummaryPath(folder), OutputFolder::HistoryPath(folder),
+          OutputFolder::ModelPath(folder), OutputFolder::BestPath(folder)}) {
+      if (std::error_code unused; std::filesystem::equivalent(path, input, unused))
+        return Invalid("--output: {} is one of the run's own files", path);
+    }
     WEIR_ASSIGN(runs.emplace_back(), ReadOutput(folder));
     RunRecord& run = runs.back();
     if (arguments.folders.size() > 1 || run.label.empty()) run.label = folder;
@@ -41,10 +52,11 @@ Status ReportCommand(const Arguments& arguments) {
     const auto loss = status.test_loss         ? status.test_loss
                       : status.validation_loss ? status.validation_loss
                                                : status.train_loss;
+    const char* kind = status.test_loss ? "test" : status.validation_loss ? "validation" : "train";
     const auto accuracy = status.test_loss ? status.test_accuracy : status.validation_accuracy;
     rows.push_back(
         {OneLine(run.label), OneLine(status.state), HumanCount(static_cast<double>(status.steps)),
-         HumanSeconds(status.train_seconds), loss ? fmt::format("{:.4g}", *loss) : "-",
+         HumanSeconds(status.train_seconds), loss ? fmt::format("{:.4g} {}", *loss, kind) : "-",
          accuracy ? fmt::format("{:.2f}%", 100 * *accuracy) : "-", OneLine(status.bottleneck)});
   }
   WEIR_TRY(WriteFile(path, ReportPage(runs)));

@@ -36,6 +36,7 @@ Program Launcher(const Job& job, Arguments arguments) {
   if (arguments.restart) words.emplace_back("--restart");
   for (const auto& [name, value] : {std::pair{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
                                     {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+                                    {"OMPI_MCA_mpi_yield_when_idle", "1"},
                                     {"OMPI_MCA_pml", "ob1"},
                                     {"OMPI_MCA_btl", "self,vader"},
                                     {"OMPI_MCA_oob_tcp_if_include", "lo"},
@@ -56,11 +57,11 @@ StatusOr<JobStatus> StatusOf(const Job& job) {
 }
 
 // mpirun exits as its first rank to fail does, and with 128 plus the signal if that was killed.
-Status OutcomeOf(const Children::Exit& exit, const std::string& last_words) {
+Status OutcomeOf(const Children::Exit& exit, const std::string& last_words, bool restart) {
   if (exit.outcome.ok() || exit.killed) return exit.outcome;
   if (!last_words.empty()) return {exit.outcome.code(), last_words};
-  return Failed("a rank was lost, or could not start ({}); the same command resumes the job",
-                Reason(exit.outcome));
+  return Failed("a rank was lost, or could not start ({}); the same command{} resumes the job",
+                Reason(exit.outcome), restart ? " without --restart" : "");
 }
 
 }  // namespace
@@ -70,10 +71,10 @@ Status CheckMpi() {
   return Within("cluster.exchange: it needs Open MPI", FindProgram("mpirun").status());
 }
 
-StatusOr<JobStatus> RunRanks(const Job& job, Arguments arguments, ProgressDisplay& display) {
+StatusOr<JobStatus> RunRanks(const Job& job, const Arguments& arguments, ProgressDisplay& display) {
   std::future<Status> stop;
   Children children;  // destroyed first, which ends the call behind `stop`
-  WEIR_TRY(children.Start(0, "mpirun", Launcher(job, std::move(arguments))));
+  WEIR_TRY(children.Start(0, "mpirun", Launcher(job, arguments)));
   std::string last_words;
   for (bool stopping = false;;) {
     const Children::News news = children.Poll(kPollSeconds);
@@ -85,7 +86,7 @@ StatusOr<JobStatus> RunRanks(const Job& job, Arguments arguments, ProgressDispla
       }
     }
     if (!news.exits.empty()) {
-      const Status outcome = OutcomeOf(news.exits[0], last_words);
+      const Status outcome = OutcomeOf(news.exits[0], last_words, arguments.restart);
       StatusOr<JobStatus> summary = outcome.ok() ? OutputFolder::ReadSummary(job.output) : outcome;
       if (stopping && !(summary.ok() && summary->state == "finished")) return ToldToLeave();
       return summary;

@@ -11,6 +11,6 @@ namespace weir {
 Status CheckMpi();
 
 // Runs such a job under mpirun, and turns a signal into a stop. Returns the summary.
-StatusOr<JobStatus> RunRanks(const Job& job, Arguments arguments, ProgressDisplay& display);
+StatusOr<JobStatus> RunRanks(const Job& job, const Arguments& arguments, ProgressDisplay& display);
 
 }  // namespace weir

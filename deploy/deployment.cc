@@ -15,7 +15,7 @@ std::string Deployment::GraceSeconds() const {
 
 int Deployment::MetricsPort(int shard) const {
   const std::vector<Address>& servers = job.cluster.servers;
-  return kShardMetricsPort +
+  return options.metrics_port +
          static_cast<int>(std::ranges::count(servers.begin(), servers.begin() + shard,
                                              servers[shard].host, &Address::host));
 }
@@ -47,7 +47,7 @@ std::vector<std::string> Deployment::WorkerWords(const std::string& job_path,
   if (const std::vector<Address>& servers = job.cluster.servers; !servers.empty()) {
     words.push_back("--metrics-host=" +
                     (servers[0].IsLoopback() ? servers[0].host : AnyHost(servers[0])));
-    words.push_back(fmt::format("--metrics-port={}", kWorkerMetricsPort));
+    words.push_back(fmt::format("--metrics-port={}", options.metrics_port + kWorkerPortOffset));
   }
   if (options.gpu && !job.scripted) words.emplace_back("--device=cuda");
   words.insert(words.end(), more.begin(), more.end());

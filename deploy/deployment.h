@@ -11,10 +11,15 @@ namespace weir {
 enum class Target : uint8_t { kSystemd, kCloudInit, kKubernetes, kSlurm };
 constexpr auto Names(Target) { return NameList("systemd", "cloud-init", "kubernetes", "slurm"); }
 
+inline constexpr int kShardPort = 7070;
+inline constexpr int kShardMetricsPort = 9470;
+inline constexpr int kWorkerPortOffset = 300;  // beyond those of the most shards
+
 struct DeployOptions {
   std::string target;
   std::string program;
   std::string workdir;
+  int metrics_port = kShardMetricsPort;
   bool gpu = false;
   int cpus = 0;
   std::string memory;
@@ -34,10 +39,6 @@ struct DeployedFile {
   int mode = kPlainFile;
 };
 using DeployedFiles = std::map<std::string, DeployedFile>;  // by relative path
-
-inline constexpr int kShardPort = 7070;
-inline constexpr int kShardMetricsPort = 9470;
-inline constexpr int kWorkerMetricsPort = 9770;  // beyond those of the most shards
 
 struct Deployment {
   DeployOptions options;

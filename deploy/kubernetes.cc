@@ -62,7 +62,7 @@ DeployedFiles KubernetesFiles(const Deployment& deployment) {
                          {"GRACE", deployment.GraceSeconds()},
                          {"PORT", std::to_string(kShardPort)},
                          {"SHARD_METRICS", std::to_string(kShardMetricsPort)},
-                         {"WORKER_METRICS", std::to_string(kWorkerMetricsPort)}};
+                         {"WORKER_METRICS", std::to_string(kShardMetricsPort + kWorkerPortOffset)}};
   const auto with = [&](Blanks more) {
     more.insert(common.begin(), common.end());
     return more;

@@ -63,7 +63,8 @@ class AllGatherSteps final : public Steps {
   }
 
   void Warn() {
-    for (const std::string& warning : state_.TakeWarnings()) LogWarning("{}", warning);
+    for (const std::string& warning : state_.TakeWarnings())
+      LogWarning("rank {}: {}", rank_, warning);
   }
 
   const Job& job_;

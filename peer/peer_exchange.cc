@@ -62,7 +62,9 @@ Status PeerExchange::Begin(const Identity& identity,
   team_.Begin();
   timesheet_.BeginSteps();
   if (secretary_ != nullptr) secretary_->Begin();
-  pausing_ = position_ >= plan_.total_samples();
+  // A checkpoint comes before the evaluation of its step.
+  const bool due = position_ > 0 && plan_.StepAt(position_) % plan_.eval_every() == 0;
+  pausing_ = position_ >= plan_.total_samples() || (due && manifest_.evaluates());
   return OkStatus();
 }
 

@@ -171,7 +171,7 @@ JobStatus Secretary::Describe(const std::optional<Status>& outcome) const {
   DescribeProgress(*plan_, position_, status);
   if (const std::optional<Evaluation> best = referee_ ? referee_->kept() : std::nullopt)
     status.best_step = plan_->StepAt(best->position);
-  ledger_.Describe(status);
+  ledger_.Describe(status, Now());
   if (outcome) {
     DescribeEnd(*outcome, Complete(), out_of_patience_, stop_.value_or(""), status);
   } else if (const int rank = team_.fabric().awaited;

@@ -51,6 +51,7 @@ class Secretary final : private Queries {
   Secretary(const Job& job, Team& team);
   void Serve();
   Status AwaitDisk(size_t most_queued);
+  Status Patiently(const std::function<Status()>& write);
   Status WriteModel(const std::string& path, const Manifest& manifest, Steps& steps);
   const Manifest& manifest() const { return founder_->charter().manifest.value(); }
 

@@ -76,11 +76,28 @@ void Secretary::CollectCheckpoint() {
   Event("checkpoint_failure", Reason(last_checkpoint_));
 }
 
+// Keeps the other ranks waiting for as long as a model takes on the slowest disk that works.
+Status Secretary::Patiently(const std::function<Status()>& write) {
+  constexpr double kSlowestWeightsPerSecond = 250e3;
+  const double end =
+      Now() + static_cast<double>(manifest().parameters()) / kSlowestWeightsPerSecond;
+  absl::Notification done;
+  std::future<Status> told = std::async(std::launch::async, [&] {
+    while (!done.WaitForNotificationWithTimeout(absl::Milliseconds(100)) && Now() < end)
+      WEIR_TRY(team_.StillWorking());
+    return OkStatus();
+  });
+  Status written = write();
+  done.Notify();
+  WEIR_TRY(told.get());
+  return written;
+}
+
 Status Secretary::WriteModel(const std::string& path, const Manifest& manifest, Steps& steps) {
-  WEIR_TRY(WriteModelFile(path, manifest, 1, [&](size_t id, const Block&) -> StatusOr<std::string> {
-    WEIR_TRY(team_.StillWorking());
+  const auto read = [&](size_t id, const Block& /*block*/) {
     return steps.store().Read(id, ArrayKind::kWeights);
-  }));
+  };
+  WEIR_TRY(Patiently([&] { return WriteModelFile(path, manifest, 1, read); }));
   LogInfo("wrote {}", path);
   return OkStatus();
 }
@@ -129,8 +146,10 @@ StatusOr<bool> Secretary::Conclude(const Mark& mark, bool leaving, Steps& steps)
   const std::optional<Evaluation> best = referee_ ? referee_->kept() : std::nullopt;
   lock.unlock();
   const std::string path = OutputFolder::ModelPath(job_.output);
-  Status written = best ? CopyModelFile(OutputFolder::BestPath(job_.output), path, manifest())
-                        : WriteModel(path, manifest(), steps);
+  const auto copy_best = [&] {
+    return CopyModelFile(OutputFolder::BestPath(job_.output), path, manifest());
+  };
+  Status written = best ? Patiently(copy_best) : WriteModel(path, manifest(), steps);
   if (best && absl::IsNotFound(written)) {
     LogWarning("{}, so the model has the last weights and not the best", Reason(written));
     written = WriteModel(path, manifest(), steps);

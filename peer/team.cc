@@ -62,8 +62,10 @@ void Team::GiveUp() {
   if (leaving_) return quit_(*leaving_);
   if (!fabric_) return quit_(Failed("the ranks have not all started within {}", deadline_));
   const int awaited = fabric_->awaited;
-  quit_(Failed("rank {} has waited for {} for {}", rank(),
-               awaited < 0 ? "the others" : fmt::format("rank {}", awaited), deadline_));
+  const bool chained = awaited >= 0 && size() > 2 && cluster_.exchange == ExchangeType::kAllReduce;
+  quit_(Failed("rank {} has waited for {} for {}{}", rank(),
+               awaited < 0 ? "the others" : fmt::format("rank {}", awaited), deadline_,
+               chained ? "; that one may be waiting for another" : ""));
 }
 
 StatusOr<std::vector<Parcel>> Team::Share(const Parcel& own) {

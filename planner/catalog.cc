@@ -4,9 +4,11 @@
 #include <cmath>
 #include <set>
 
+#include "common/base/names.h"
 #include "planner/gpus.h"
 #include "planner/records.h"
 #include "worker/table/cells.h"
+#include "worker/table/number.h"
 
 namespace weir {
 namespace {
@@ -15,7 +17,8 @@ constexpr double kGib = 0x1p30;  // which is what clouds mean by GB
 
 // The row's own figures go before the table's. Returns false if the GPU is not known either way.
 bool ReadGpu(Records& table, size_t row, Machine& machine) {
-  const std::string name = table.Text(row, "gpu");
+  std::string name = table.Text(row, "gpu");
+  if (IsMissing(name) || name == "-") name.clear();
   const double count = table.Number(row, "gpus", 0, 1024).value_or(name.empty() ? 0 : 1);
   if (count != std::floor(count)) table.Fail(row, "gpus", "expected a whole number");
   machine.gpus = static_cast<int>(count);
@@ -35,6 +38,10 @@ bool ReadGpu(Records& table, size_t row, Machine& machine) {
 
 StatusOr<Catalog> ReadCatalog(const std::string& path) {
   WEIR_ASSIGN(Records table, Records::Read(path, {"name", "vcpus", "memory_gb", "usd_per_hour"}));
+  WEIR_TRY(table.CheckOptional(NameList("name", "vcpus", "memory_gb", "usd_per_hour",
+                                        "spot_usd_per_hour", "speed", "interruptions_per_hour",
+                                        "link_mbit", "gpu", "gpus", "gpu_tflops",
+                                        "gpu_gb_per_second", "gpu_memory_gb")));
   Catalog catalog;
   std::set<std::string> names;
   for (size_t row = 0; row < table.size(); ++row) {
@@ -42,8 +49,10 @@ StatusOr<Catalog> ReadCatalog(const std::string& path) {
     machine.name = table.Text(row, "name");
     machine.vcpus = table.RequiredNumber(row, "vcpus", 0.01, 1e5);
     machine.memory_bytes = kGib * table.RequiredNumber(row, "memory_gb", 0.01, 1e7);
-    machine.usd_per_hour = table.RequiredNumber(row, "usd_per_hour", 0, 1e6);
-    machine.spot_usd_per_hour = table.Number(row, "spot_usd_per_hour", 0, 1e6);
+    const std::optional<double> price = table.Price(row, "usd_per_hour");
+    if (!price) table.Fail(row, "usd_per_hour", "a number is missing");
+    machine.usd_per_hour = price.value_or(0);
+    machine.spot_usd_per_hour = table.Price(row, "spot_usd_per_hour");
     machine.speed = table.Number(row, "speed", 0.01, 100).value_or(1);
     machine.interruptions_per_hour = table.Number(row, "interruptions_per_hour", 0, 100);
     if (machine.spot_usd_per_hour == 0 && machine.usd_per_hour > 0)

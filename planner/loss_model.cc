@@ -139,6 +139,7 @@ StatusOr<LossCurves> ReadLossCurves(const std::vector<std::string>& paths,
   for (const std::string& path : paths) {
     WEIR_ASSIGN(histories.emplace_back(), ReadHistory(path));
     const Json& last = histories.back().lines.back();
+    found.parameters.push_back(histories.back().summary.parameters);
     const double batch = last["samples"].get<double>() / last["steps"].get<double>();
     if (found.samples_a_step == 0) found.samples_a_step = batch;
     if (!(batch > 0) || std::abs(batch / found.samples_a_step - 1) > 0.1)
@@ -191,12 +192,20 @@ StatusOr<LossModel> FitLossModel(const std::vector<LossCurve>& curves) {
   }
   if (least == HUGE_VAL)
     return Invalid("--target-loss: the loss does not fall in the later part of those runs");
+  const std::vector<Point> fitted = SettledPoints(curves, best.staleness_cost);
+  best.first_step = best.lag + std::ranges::min(fitted, {}, &Point::steps).steps;
+  best.early = curves[0].points;
   return best;
 }
 
 StatusOr<double> LossModel::StepsTo(double loss) const {
   constexpr double kMostSteps = 1e9;
   const double steps = loss > floor ? lag + std::pow((loss - floor) / scale, -1 / power) : HUGE_VAL;
+  if (steps < first_step) {
+    const auto reached =
+        std::ranges::find_if(early, [&](const Point& point) { return point.loss <= loss; });
+    return reached != early.end() ? std::min(lag + reached->steps, first_step) : first_step;
+  }
   if (steps <= kMostSteps) return std::max(steps, 1.0);
   return Failed(
       "no plan meets the goal: by those runs the loss is {}, so the nearest to {:g} that {:g} "

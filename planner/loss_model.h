@@ -23,6 +23,7 @@ struct LossCurves {
   std::vector<LossCurve> curves;
   std::string kind;  // train, validation or test
   double samples_a_step = 0;
+  std::vector<int64_t> parameters;  // of each run; 0 if it has no summary
 };
 
 // Each path is a job's `output` or its history.jsonl. With no `kind`, it is the first of
@@ -40,6 +41,9 @@ struct LossModel {
   bool staleness_measured = false;
   size_t points = 0;
   double last_step = 0;
+  // The fit says nothing of the steps before its first, so there these points answer.
+  double first_step = 0;
+  std::vector<LossCurve::Point> early;
 
   // In sync.
   StatusOr<double> StepsTo(double loss) const;

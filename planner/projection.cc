@@ -122,6 +122,9 @@ StatusOr<Projection> Project(const std::vector<SizedRun>& runs, double target_er
   if (runs.empty() || std::ranges::min(runs, {}, &SizedRun::samples).samples ==
                           std::ranges::max(runs, {}, &SizedRun::samples).samples)
     return Invalid("a projection needs runs on at least two amounts of data");
+  if (const double worst = std::ranges::max(runs, {}, &SizedRun::error).error; target_error > worst)
+    return Invalid("--target-error: {:g} is above every run's error, at most {:.3g}; 10% is 0.1",
+                   target_error, worst);
   const Line error(runs, &SizedRun::error);
   const Line size(runs, &SizedRun::parameters);
   if (error.slope > -1e-6)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "worker/table/columns.h"
 #include "worker/table/number.h"
 
@@ -63,7 +65,38 @@ std::string Records::Text(size_t row, const std::string& column) const {
 
 std::optional<double> Records::Number(size_t row, const std::string& column, double least,
                                       double most) {
-  const std::string text = Text(row, column);
+  return Parse(row, column, Text(row, column), least, most);
+}
+
+std::optional<double> Records::Price(size_t row, const std::string& column) {
+  std::string text = Text(row, column);
+  if (text.starts_with('$')) text.erase(0, 1);
+  const std::optional<weir::Number> alone = ParseNumber(text);
+  if (alone && !alone->sure && text.find(decimal_) == std::string::npos)
+    Fail(row, column, Quote(text) + " may have decimals or thousands; write it another way");
+  return Parse(row, column, text, 0, 1e6);
+}
+
+Status Records::CheckOptional(std::span<const std::string_view> columns) const {
+  for (const std::string_view column : columns) {
+    const std::string folded = FoldName(std::string(column));
+    const auto count = std::ranges::count(names_, folded);
+    if (count > 1) return Invalid("{}: it has the column '{}' twice", path_, column);
+    for (const std::string& name : names_) {
+      const auto is_it = [&](std::string_view known) {
+        return FoldName(std::string(known)) == name;
+      };
+      if (count == 0 && std::ranges::none_of(columns, is_it) &&
+          Suggest(name, std::array{std::string_view(folded)}).find("did you mean") !=
+              std::string::npos)
+        LogWarning("{}: the column {} is ignored; did you mean '{}'?", path_, Quote(name), column);
+    }
+  }
+  return OkStatus();
+}
+
+std::optional<double> Records::Parse(size_t row, const std::string& column, const std::string& text,
+                                     double least, double most) {
   if (IsMissing(text)) return std::nullopt;
   const std::optional<weir::Number> number = ParseNumber(text, decimal_known_ ? decimal_ : 0);
   if (number && !number->sure) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,10 @@ class Records {
   std::string Text(size_t row, const std::string& column) const;
   std::optional<double> Number(size_t row, const std::string& column, double least,
                                double most = 1e18);
+  // It may have a dollar sign. "1,928" is refused, whatever the rest of the table has.
+  std::optional<double> Price(size_t row, const std::string& column);
+  // Fails if one of these is there twice, and warns of a column that is nearly one of them.
+  Status CheckOptional(std::span<const std::string_view> columns) const;
   double RequiredNumber(size_t row, const std::string& column, double least, double most = 1e18);
 
  private:
@@ -30,6 +35,9 @@ class Records {
     int64_t line;
     std::vector<std::string> cells;
   };
+
+  std::optional<double> Parse(size_t row, const std::string& column, const std::string& text,
+                              double least, double most);
 
   std::string path_;
   std::vector<std::string> names_;  // folded

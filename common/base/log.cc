@@ -64,10 +64,9 @@ void LogRelayed(std::string_view process, std::string_view line) {
   WriteAll(STDERR_FILENO, relayed + "\n");
 }
 
-void LogLastWords(std::string_view text) {
-  WriteAll(STDERR_FILENO, (LogsJson() ? Entry(LogLevel::kError, text)
-                                      : std::string(kErrorPrefix) + OneLine(text)) +
-                              "\n");
+void LogLastWords(std::string_view text, LogLevel level) {
+  WriteAll(STDERR_FILENO,
+           (LogsJson() ? Entry(level, text) : std::string(kErrorPrefix) + OneLine(text)) + "\n");
 }
 
 }  // namespace weir

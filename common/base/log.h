@@ -25,7 +25,7 @@ void StartLog(LogLevel least, LogFormat format = LogFormat::kText);
 void LogLine(LogLevel level, std::string_view text);
 // A line of text that a child has written.
 void LogRelayed(std::string_view process, std::string_view line);
-void LogLastWords(std::string_view text);
+void LogLastWords(std::string_view text, LogLevel level = LogLevel::kError);
 
 template <typename... Args>
 void LogInfo(fmt::format_string<Args...> format, Args&&... args) {

@@ -28,14 +28,6 @@ void ReadCompression(const YamlValue& section, Job& job) {
   section.AllowKeys({"type", "ratio", "max_ratio", "threshold", "adjust_momentum"});
   CompressionSpec& spec = job.compression;
   spec.type = section["type"].Choice(spec.type);
-  if (job.cluster.exchange == ExchangeType::kAllReduce &&
-      spec.type == CompressionType::kThreshold) {
-    spec.type = CompressionType::kNone;
-    if (section.present())
-      job.notes.emplace_back(
-          "allreduce sends every gradient, so compression is none; allgather would threshold");
-    return;
-  }
   if (spec.type != CompressionType::kThreshold) {
     return NoteIgnored(section, {"ratio", "max_ratio", "threshold", "adjust_momentum"},
                        fmt::format("compression type {}", NameOf(spec.type)), job);
@@ -52,6 +44,11 @@ void ReadCompression(const YamlValue& section, Job& job) {
   }
   spec.threshold = section["threshold"].Number(0, kPositive);
   spec.adjust_momentum = section["adjust_momentum"].Flag(true);
+  if (job.cluster.exchange != ExchangeType::kAllReduce) return;
+  spec = {.type = CompressionType::kNone};
+  if (section.present())
+    job.notes.emplace_back(
+        "allreduce sends every gradient, so compression is none; allgather would threshold");
 }
 
 std::vector<Address> ReadServers(const YamlValue& list) {
@@ -172,7 +169,7 @@ StatusOr<Job> LoadDaemonJob(const std::string& path, const std::string& snapshot
   if (!job.cluster.servers.empty() || job.cluster.serverless()) return job;
   return Invalid(
       "{}: cluster.servers: a count only serves `weir run`; list the addresses, as in "
-      "--set 'cluster.servers=[\"127.0.0.1:7070\"]'",
+      "--set 'cluster.servers=[\"127.0.0.1:7070\"]', or under mpirun set cluster.exchange",
       path);
 }
 

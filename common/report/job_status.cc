@@ -32,6 +32,7 @@ void ProgressFields(S& job, Visit visit) {
   visit("samples", job.samples);
   visit("epoch", job.epoch);
   visit("train_seconds", job.train_seconds);
+  visit("paused_seconds", job.paused_seconds);
   visit("samples_per_second", job.samples_per_second);
   visit("train_loss", job.train_loss);
   visit("bytes_pushed", job.bytes_pushed);
@@ -145,7 +146,7 @@ StatusOr<JobStatus> ParseJobStatus(const std::string& json) {
 }
 
 std::string HistoryLine(const std::string& event, const JobStatus& status,
-                        const std::string& detail) {
+                        const std::string& detail, const WorkerStatus* gone) {
   Json json = {{"event", event}};
   Writer{json}("detail", detail);
   ProgressFields(status, Writer{json});
@@ -154,7 +155,24 @@ std::string HistoryLine(const std::string& event, const JobStatus& status,
     json["dense_bytes"] = std::round(*status.push_ratio * static_cast<double>(status.bytes_pushed));
   if (event == "evaluation" || event == "end") TestFields(status, Writer{json});
   if (event == "end") StateFields(status, Writer{json});
+  if (gone != nullptr)
+    WorkerFields(*gone, [&](const std::string& key, const auto& value) {
+      Writer{json}(("worker_" + key).c_str(), value);
+    });
   return Dump(json, /*indent=*/-1);
+}
+
+std::optional<WorkerStatus> GoneWorker(const std::string& line) {
+  try {
+    const Json json = Json::parse(line);
+    WorkerStatus worker;
+    WorkerFields(worker, [&](const std::string& key, auto& value) {
+      Reader{json}(("worker_" + key).c_str(), value);
+    });
+    return worker.steps > 0 ? std::optional(worker) : std::nullopt;
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace weir

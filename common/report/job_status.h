@@ -54,6 +54,7 @@ struct JobStatus {
   double epoch = 0;
   double epochs = 0;
   double train_seconds = 0;
+  std::optional<double> paused_seconds;
   double samples_per_second = 0;
   std::optional<double> seconds_left;
   std::optional<double> train_loss;
@@ -85,6 +86,8 @@ StatusOr<JobStatus> ParseJobStatus(const std::string& json);
 
 // A line of history.jsonl. docs/outputs.md lists the events.
 std::string HistoryLine(const std::string& event, const JobStatus& status,
-                        const std::string& detail = "");
+                        const std::string& detail = "", const WorkerStatus* gone = nullptr);
+// The worker that such a line says has gone, if any.
+std::optional<WorkerStatus> GoneWorker(const std::string& line);
 
 }  // namespace weir

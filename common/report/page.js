@@ -1,9 +1,12 @@
 "use strict";
 // Users' text only ever becomes text nodes.
 const runs = JSON.parse(document.getElementById("runs").textContent);
+// The time axis runs on through a pause.
+for (const line of runs.flatMap((run) => run.history)) line.train_seconds += +line.paused_seconds || 0;
 const several = runs.length > 1;
 const colour = (index) => `var(--c${index % 6})`;
 const PHASES = [["compute", colour(0)], ["encode", colour(2)], ["data", colour(1)], ["wait", "var(--idle)"]];
+const HELD_OUT = { validation: 1, test: 2 };
 const MARKS = {
   join: ["▲", colour(2)], leave: ["▼", "var(--bad)"], idle: ["▼", colour(1)],
   recovery: ["◆", colour(4)], resume: ["◆", colour(0)], checkpoint: ["■", "var(--faint)"],
@@ -60,6 +63,8 @@ function rate(run, key) {
   });
 }
 
+const stairs = (data) => data.flatMap((point, i) => (i && data[i - 1][1] !== point[1] ? [[point[0], data[i - 1][1]], point] : [point]));
+
 function ticks(low, high, steps) {
   const rough = (high - low) / 5;
   const decade = 10 ** Math.floor(Math.log10(rough));
@@ -91,7 +96,7 @@ function chart(title, format, scale, lines) {
       .map(({ name, data }, i) => ({
         data,
         name: several ? `${run.label}, ${name}` : name,
-        stroke: colour(several ? r : lines.findIndex(([each]) => each === name)),
+        stroke: colour(several ? r : HELD_OUT[name] ?? lines.findIndex(([each]) => each === name)),
         dashed: several && i > 0,
       })));
   if (!series.length) return null;
@@ -120,7 +125,7 @@ function chart(title, format, scale, lines) {
     runs.flatMap((run, r) => marked(run).map((line) => {
       const [sign, tint] = MARKS[line.event];
       return svg("text", {
-        class: "mark", x: x(line.train_seconds), y: bottom + 13, "text-anchor": "middle",
+        class: "mark", x: x(line.train_seconds), y: bottom + (line.event === "checkpoint" ? 18 : 10), "text-anchor": "middle",
         style: `fill: ${several ? colour(r) : tint}`,
       }, sign, svg("title", {}, `${duration(line.train_seconds)} ${line.event}: ${line.detail ?? ""}`));
     })),
@@ -159,7 +164,7 @@ function charts() {
       ["dense float32", field(progress, "dense_bytes")],
     ]),
     chart("Staleness, in steps", count, { zero: true, whole: true }, [["greatest", staleness]]),
-    chart("Workers", count, { zero: true, whole: true }, [["in the job", field(progress, "worker_count")]]));
+    chart("Workers", count, { zero: true, whole: true }, [["in the job", (run) => stairs(field(progress, "worker_count")(run))]]));
 }
 
 const table = (head, rows) =>
@@ -187,7 +192,7 @@ function workers(run) {
       return html("span", { style: `width: ${100 * share}%; background: ${tint}`, title: `${phase} ${percent(share)}` },
         share > 0.07 && `${Math.round(100 * share)}%`);
     }));
-    return [worker.name, worker.host, worker.device, count(worker.steps), bytes(worker.bytes_pushed), bar];
+    return [worker.name + (worker.state === "left" ? " (left)" : ""), worker.host, worker.device, count(worker.steps), bytes(worker.bytes_pushed), bar];
   });
   const legend = html("div", { class: "legend" }, PHASES.map(([phase, tint]) => key(phase, tint)));
   return rows.length > 0 && html("section", {}, html("h2", {}, `Where each worker's time goes${several ? `: ${run.label}` : ""}`),
@@ -205,8 +210,8 @@ function events(run) {
 }
 
 function headOfOne(run) {
-  const { state, stop_reason: reason, mode, parameters } = run.status;
-  const facts = [state + (reason && reason !== "completed" ? ` (${reason})` : ""), mode, parameters && `${count(parameters)} weights`];
+  const { state, stop_reason: reason, mode, exchange, parameters } = run.status;
+  const facts = [state + (reason && reason !== "completed" ? ` (${reason})` : ""), mode, exchange !== "server" && exchange, parameters && `${count(parameters)} weights`];
   return [
     html("h1", {}, run.label),
     html("p", { class: state === "failed" ? "note failed" : "note" }, facts.filter(Boolean).join(" · ")),

@@ -87,7 +87,21 @@ double IdleSeconds(const RunRecord& run) {
 }  // namespace
 
 RunRecord ReadRun(const std::string& folder, JobStatus status) {
-  return {status.name, std::move(status), ReadHistory(OutputFolder::HistoryPath(folder))};
+  RunRecord run{status.name, std::move(status), ReadHistory(OutputFolder::HistoryPath(folder))};
+  // A worker that has only lost its link comes back with its counts, so the latest of a name
+  // counts.
+  constexpr size_t kMostGone = 32;
+  std::vector<WorkerStatus>& workers = run.status.workers;
+  const size_t most = workers.size() + kMostGone;
+  for (auto line = run.history.rbegin(); line != run.history.rend() && workers.size() < most;
+       ++line) {
+    std::optional<WorkerStatus> gone =
+        (*line)["event"] == "leave" ? GoneWorker(Dump(*line)) : std::nullopt;
+    if (!gone || std::ranges::count(workers, gone->name, &WorkerStatus::name) > 0) continue;
+    gone->state = "left";
+    workers.push_back(*std::move(gone));
+  }
+  return run;
 }
 
 std::string Verdict(const RunRecord& run) {
@@ -101,35 +115,45 @@ std::string Verdict(const RunRecord& run) {
   for (const WorkerStatus& worker : status.workers)
     total +=
         worker.data_seconds + worker.compute_seconds + worker.encode_seconds + worker.wait_seconds;
-  if (total == 0 || status.bottleneck.empty())
-    return "No worker's times are known, so nothing says what limited the run.";
+  if (total == 0) return "No worker's times are known, so nothing says what limited the run.";
   const auto share = [&](double WorkerStatus::*phase) {
     double seconds = 0;
     for (const WorkerStatus& worker : status.workers) seconds += worker.*phase;
-    return fmt::format("{:.0f}% of the workers' time", 100 * seconds / total);
+    return 100 * seconds / total;
   };
-  const std::string waiting = share(&WorkerStatus::wait_seconds);
+  const double waiting = share(&WorkerStatus::wait_seconds);
+  const double computing = share(&WorkerStatus::compute_seconds);
+  const double encoding = share(&WorkerStatus::encode_seconds);
+  const double loading = share(&WorkerStatus::data_seconds);
+  const auto part = [](double percent) {
+    return fmt::format("{:.0f}% of the workers' time", percent);
+  };
   if (const size_t at = status.bottleneck.find(" on worker "); at != std::string::npos)
     return fmt::format("One slow machine, {}, limited the run: waiting took {}{}.",
-                       status.bottleneck.substr(at + 4), waiting,
+                       status.bottleneck.substr(at + 4), part(waiting),
                        status.mode == "async" || status.exchange.starts_with("all")
                            ? ""
                            : ", which async would avoid");
-  if (status.bottleneck == "compute")
+  if (waiting > 50)
+    return fmt::format(
+        "The network or the shards limited the run, unless workers shared cores: waiting took {}.",
+        part(waiting));
+  const double most = std::max({computing, encoding, loading, waiting});
+  if (most == computing)
     return fmt::format(
         "Computing limited the run: it took {}, so faster or more workers would help.",
-        share(&WorkerStatus::compute_seconds));
-  if (status.bottleneck == "encode")
+        part(computing));
+  if (most == encoding)
     return fmt::format(
         "The optimizer and compression limited the run: they took {}, so a larger batch would "
         "help.",
-        share(&WorkerStatus::encode_seconds));
-  if (status.bottleneck == "data")
-    return fmt::format("Loading batches limited the run: it took {}.",
-                       share(&WorkerStatus::data_seconds));
+        part(encoding));
+  if (most == loading)
+    return fmt::format("Loading batches limited the run: it took {}.", part(loading));
   return fmt::format(
-      "The network or the shards limited the run, unless workers shared cores: waiting took {}.",
-      waiting);
+      "No one thing limited the run: waiting took {}, computing {:.0f}%, and the optimizer and "
+      "compression {:.0f}%.",
+      part(waiting), computing, encoding);
 }
 
 std::string ReportPage(const std::vector<RunRecord>& runs, bool live) {

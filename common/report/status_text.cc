@@ -46,6 +46,9 @@ std::string ScoreAndTraffic(const JobStatus& status) {
     text += Count(status.skipped_steps) + " steps were skipped as not finite\n";
   if (status.checkpoint_samples && status.total_samples > 0 && status.state != "finished")
     text += "last checkpoint: after " + Count(*status.checkpoint_samples) + " samples\n";
+  if (status.push_ratio.value_or(1) < 1 && status.exchange == "allreduce")
+    return text + fmt::format("sent {}, and received as much\n", Size(status.bytes_pushed)) +
+           EnergyLine(status);
   return text +
          fmt::format("pushed {}, pulled {}: {} and {} less than dense float32\n",
                      Size(status.bytes_pushed), Size(status.bytes_pulled), Ratio(status.push_ratio),

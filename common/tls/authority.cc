@@ -87,6 +87,8 @@ StatusOr<Holder> MakeAuthority(const std::string& stem) {
 
 StatusOr<std::string> IssueCredentials(const std::string& folder, const std::string& server_name,
                                        int days, bool renew) {
+  if (std::error_code unused; renew && !std::filesystem::exists(folder, unused))
+    return Invalid("--renew: there is no folder {}", folder);
   WEIR_ASSIGN(const Descriptor lock, LockFolder(folder, "--output", "weir command"));
   const auto has = [&](const std::string& stem) {
     std::error_code unused;
@@ -98,6 +100,8 @@ StatusOr<std::string> IssueCredentials(const std::string& folder, const std::str
                    folder);
   WEIR_ASSIGN(const Holder authority,
               renew || has("/ca") ? ReadAuthority(folder + "/ca") : MakeAuthority(folder + "/ca"));
+  if (std::error_code unused; !std::filesystem::exists(folder + "/.gitignore", unused))
+    WEIR_TRY(WriteFile(folder + "/.gitignore", "*.key\n"));
   std::string expiry;
   for (const Role role : {Role::kServer, Role::kWorker}) {
     const bool server = role == Role::kServer;

@@ -98,7 +98,7 @@ std::optional<std::string> Try(SSL_CTX* context, const SecuritySpec& security,
     return "it does not use TLS; give every daemon the same `security`";
   if (theirs == nullptr) return std::nullopt;
   if (const int64_t fault = SSL_get_verify_result(ssl); fault != X509_V_OK)
-    return "its certificate " + DescribeFault(fault, theirs, security.server_name);
+    return "the shard's certificate " + DescribeFault(fault, theirs, security.server_name);
   // In TLS 1.3, a caller learns only after the handshake that it is not wanted.
   char first = 0;
   if (result == Result::kDone) result = handshake.Drive([&] { return SSL_read(ssl, &first, 1); });

@@ -60,13 +60,13 @@ void Coordinator::SendCharter(PeerId peer, bool shard, Charter::Origin origin) {
 void Coordinator::OnGone(PeerId peer, const End& how) {
   changed_ = true;
   const bool diverged = how.kind == End::Kind::kDiverged;
-  const auto announce = [&](const std::string& who) {
+  const auto announce = [&](const std::string& who, const WorkerStatus* gone = nullptr) {
     const std::string text =
         how.kind == End::Kind::kFailed
             ? fmt::format("lost {}: {}", who, how.reason)
             : fmt::format("{} left: {}", who, diverged ? "its numbers are not finite" : how.reason);
     outbox_.Warn(text);
-    Event("leave", text);
+    Event("leave", text, gone);
   };
   if (const std::optional<int> shard = fleet_.Remove(peer)) {
     announce(job_.cluster.DescribeShard(*shard));
@@ -76,7 +76,8 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
     if (dealer_) dealer_->Remove(worker->id);
     if (lender_) lender_->Remove(worker->id);
     ledger_.Forget(worker->id);
-    announce(Describe(worker->identity));
+    const WorkerStatus gone = ToWorkerStatus(*worker, "");
+    announce(Describe(worker->identity), &gone);
     crew_.Remove(peer);
     if (crew_.size() == 0) founder_.ForgetManifest();
     if (crew_.size() == 0 && diverged) EndJob(Failed("{}", how.reason));

@@ -112,7 +112,7 @@ class Coordinator {
 
   std::string WaitingFor() const;
   std::string WaitingForShards() const;
-  void Event(const char* event, const std::string& detail = "");
+  void Event(const char* event, const std::string& detail = "", const WorkerStatus* gone = nullptr);
   void KeepTime(double now);
 
   const Job& job_;
@@ -160,6 +160,7 @@ class Coordinator {
   double waited_ = 0;
   bool advanced_ = false;
   double next_word_ = 0;
+  double last_tick_ = 0;
 };
 
 }  // namespace weir

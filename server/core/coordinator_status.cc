@@ -18,6 +18,7 @@ std::string Names(const std::vector<const Crew::Worker*>& workers) {
 }  // namespace
 
 void Coordinator::KeepTime(double now) {
+  last_tick_ = now;
   waited_ = patience_.Advance(now);
   const bool training = dealer_ && (!dealer_->empty() || ending_);
   if (NobodyWaits()) patience_.Postpone();
@@ -137,7 +138,7 @@ JobStatus Coordinator::status() const {
           : DescribeProgress(dealer_->plan(), dealer_->done_samples(), status);
   if (const std::optional<Evaluation> best = referee_ ? referee_->kept() : std::nullopt)
     status.best_step = dealer_->plan().StepAt(best->position);
-  ledger_.Describe(status);
+  ledger_.Describe(status, last_tick_);
   return status;
 }
 
@@ -148,8 +149,8 @@ JobStatus Coordinator::Summary(const Status& outcome) const {
   return summary;
 }
 
-void Coordinator::Event(const char* event, const std::string& detail) {
-  if (started_) outbox_.history.push_back(HistoryLine(event, status(), detail));
+void Coordinator::Event(const char* event, const std::string& detail, const WorkerStatus* gone) {
+  if (started_) outbox_.history.push_back(HistoryLine(event, status(), detail, gone));
 }
 
 }  // namespace weir

@@ -83,6 +83,7 @@ void DescribeEnd(const Status& outcome, bool complete, bool out_of_patience,
                                       : stop;
   summary.waiting_for.clear();
   summary.seconds_left.reset();
+  summary.paused_seconds.reset();
   for (WorkerStatus& worker : summary.workers) worker.state.clear();
 }
 
@@ -111,8 +112,12 @@ void Ledger::RecordSeconds(double train_seconds, double now) {
   if (!origin_ && train_seconds > totals_.train_seconds) origin_ = now - train_seconds;
 }
 
-void Ledger::Describe(JobStatus& status) const {
+void Ledger::Describe(JobStatus& status, double now) const {
+  constexpr double kShortestPause = 0.5;
   status.train_seconds = totals_.train_seconds;
+  if (const double paused = now - origin_.value_or(now) - status.train_seconds;
+      paused > kShortestPause)
+    status.paused_seconds = paused;
   if (status.train_seconds > 0 && status.samples > 0) {
     status.samples_per_second = Real(status.samples) / status.train_seconds;
     status.seconds_left = Real(std::max<int64_t>(status.total_samples - status.samples, 0)) /

@@ -28,7 +28,7 @@ class Ledger {
 
   // Fills in the speed, the scores, the traffic, the energy and the bottleneck. Needs the progress,
   // `parameters` and `workers`.
-  void Describe(JobStatus& status) const;
+  void Describe(JobStatus& status, double now) const;
 
  private:
   Totals totals_;

@@ -147,3 +147,29 @@ def test_an_installed_weir_runs_and_completes_its_words(project):
     assert complete("weir s") == ["server", "status", "stop", "selftest"]
     assert complete("weir deploy job.yaml --o") == ["--output"]
     assert complete("weir deploy --target s") == ["systemd", "slurm"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--target=slurm", "--time=0-0:1"], "five minutes or more"),
+        (["--target=systemd", "--workdir=/tmp/data"], "a /tmp and a /var/tmp of its own"),
+        (["--target=systemd", "--metrics-port=7070"], "would also serve metrics"),
+        (["--target=systemd", "--set=cluster.servers=['0.0.0.0:1']"], "cannot call"),
+        (["--target=slurm", "--set=cluster.exchange=allreduce"], "has no daemons"),
+    ],
+)
+def test_what_could_not_run_is_refused(project, words, cause):
+    servers = "--set=cluster.servers=['10.0.0.1:7070']"
+    assert cause in project.refusal("deploy", "job.yaml", "-o", "d", servers, *words)
+
+
+def test_keys_stay_out_of_git_and_an_authority_is_not_replaced(project):
+    folder = deploy(project, "systemd", "--metrics-port=9000")
+    assert "--metrics-port=9300" in next(folder.glob("worker/*.service")).read_text()
+    project.json("certs", "job.yaml", "-o", "other")
+    assert (folder / ".gitignore").read_text() == "*\n"
+    assert (project.folder / "other/.gitignore").read_text() == "*.key\n"
+    settings = SERVERS | {"security.dir": "other"}
+    words = ["deploy", "job.yaml", "--target=systemd", "-o", "d"]
+    assert "an authority of its own" in project.refusal(*words, settings=settings)

@@ -163,13 +163,17 @@ def test_no_rank_outlives_the_run(project):
 
 
 def test_a_signal_to_one_rank_stops_the_job_at_a_checkpoint(project):
-    launcher = start_ranks(project, 3, GATHER | ENDLESS)
+    settings = GATHER | {"training.eval_every": 1}
+    launcher = start_ranks(project, 3, settings | ENDLESS)
     os.kill(launcher.children()[2], signal.SIGTERM)
     assert launcher.wait() == 75
     summary = project.summary()
     assert (summary["state"], summary["checkpoint_samples"]) == ("stopped", summary["samples"])
     assert len(summary["workers"]) == 3
     assert "the 3 ranks take the place of cluster.workers, 2" in launcher.log
+    steps = summary["steps"] + 3
+    train(project, settings | {"training.steps": steps, "cluster.workers": 3})
+    assert project.history().count("evaluation") == steps
 
 
 def test_metrics_have_the_names_of_a_job_with_servers(project):

@@ -131,6 +131,31 @@ def test_a_target_loss_is_turned_into_steps(priced):
     found = priced.json("plan", "job.yaml", "--target-loss=0.25")
     assert found["steps"] == 1600
     assert "the loss" in found["inputs"]["extrapolated"][0]
+    assert priced.json("plan", "job.yaml", "--target-loss=2.5")["steps"] == 20  # as it was seen
+    (priced.out / "summary.json").write_text('{"parameters": 7}')
+    assert "the same model" in priced.refusal("plan", "job.yaml", "--target-loss=0.25")
+
+
+def test_exchanges_without_servers_are_planned_unless_the_job_has_tls(priced):
+    found = plan(priced, "--exchanges=allgather", "--deadline=9h", "--write-job=peers.yaml")["plan"]
+    assert (found["exchange"], found["servers"], found["spot"]) == ("allgather", 0, False)
+    assert priced.json("check", "peers.yaml")["exchange"] == "allgather"
+    assert "out-planned" in (priced.folder / "peers.yaml").read_text()
+    words = ["plan", "job.yaml", "--catalog=machines.csv"]
+    assert "TLS" in priced.refusal(*words, "--exchanges=allreduce", "--set=security.dir=tls")
+    assert "inputs" in priced.refusal(*words, "--write-job=machines.csv")
+
+
+def test_a_catalog_is_never_silently_misread(priced):
+    def run(row, more=""):
+        (priced.folder / "c.csv").write_text(f"name,vcpus,memory_gb,usd_per_hour,gpu{more}\n{row}")
+        return priced.weir("plan", "job.yaml", "--catalog=c.csv")
+
+    assert run("a,2,8,$0.07,none").returncode == 0
+    assert "decimals or thousands" in run('a,2,8,"1,928",').stderr
+    assert "a10g" in run("a,2,8,1,a10g").stderr
+    assert "'spot_usd_per_hour'?" in run("a,2,8,1,,1", ",spot_usd_per_hr").stderr
+    assert "twice" in run("a,2,8,1,,1,2", ",speed,speed").stderr
 
 
 def test_a_catalog_may_come_from_a_spreadsheet(priced):

@@ -76,6 +76,19 @@ def test_shard_0_serves_it_live_with_joins_losses_and_checkpoints(project):
         assert mark in page.text
 
 
+def test_a_worker_that_has_left_and_the_pause_after_it_are_shown(project):
+    cluster = project.cluster({})
+    for name in cluster.workers:
+        cluster.signal(name, signal.SIGTERM)
+    cluster.await_status(lambda status: status.get("paused_seconds", 0) > 2)
+    cluster.ask("stop")
+    page = Drawn(project, (project.out / "report.html").as_uri())
+    assert page.text.count("(left)") == 2
+    assert "limited the run" in page.text
+    x, y = page.series["Workers", "in the job"].T
+    assert np.ptp(x[y == y.max()]) > 0  # a stretch without any
+
+
 def test_runs_are_compared_even_one_that_was_killed(project):
     project.json("run", "job.yaml")
     project.json("run", "job.yaml", settings={"output": "killed", "consistency.mode": "async"})
@@ -86,4 +99,6 @@ def test_runs_are_compared_even_one_that_was_killed(project):
     assert [run["state"] for run in runs] == ["finished", "unfinished"]
     page = Drawn(project, (project.folder / "both.html").as_uri())
     assert {("Loss", "out, test"), ("Loss", "killed, test")} <= page.series.keys()
+    assert runs[1]["test_accuracy"] > 0.9
+    assert "own files" in project.refusal("report", "out", "-o", "out/summary.json")
     assert "is not a job's output" in project.refusal("report", "out", "nowhere")

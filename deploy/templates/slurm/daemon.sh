@@ -13,7 +13,7 @@ if [[ $1 == shard ]]; then
 else
   name=worker-$SLURM_PROCID
   labels="\"role\": \"worker\", \"worker\": \"$name\""
-  metrics_port=$((5000 + (SLURM_JOB_ID * 128 + SLURM_LOCALID) % 4000))
+  metrics_port=$((5000 + (${WEIR_PORT:-$SLURM_JOB_ID} * 128 + SLURM_LOCALID) % 4000))
   command=worker
   words=("--name=$name" --state-dir=@OUTPUT@"/workers/$SLURM_PROCID" @WORKER_WORDS@)
 fi

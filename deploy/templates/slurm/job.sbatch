@@ -12,7 +12,7 @@ cd -- @WORKDIR@ || exit 2
 
 # Shards take turns on the job's nodes, at ports that depend on the job's number.
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
-port=${WEIR_PORT:-$((15000 + SLURM_JOB_ID % 500 * 32))}
+port=${WEIR_PORT:-$((15000 + SLURM_JOB_ID % 250 * 32))}
 servers=
 for ((shard = 0; shard < @SHARDS@; ++shard)); do
   servers+="\"${nodes[shard % ${#nodes[@]}]}:$((port + shard))\","
