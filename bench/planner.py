@@ -25,8 +25,12 @@ def loss_errors(
     job: Path, changes: dict[str, object], folder: Path
 ) -> dict[tuple[str, float], float]:
     """The predicted steps over the true ones, less 1, by kind of loss and place in the run."""
-    settings = {"training.schedule": None, "training.epochs": None, "training.steps": STEPS}
-    settings |= {"training.eval_every": STEPS // 48, "output": str(folder / "run")}
+    settings: dict[str, object] = {"training.schedule": None, "training.epochs": None}
+    settings |= {
+        "training.steps": STEPS,
+        "training.eval_every": STEPS // 48,
+        "output": str(folder / "run"),
+    }
     summary = report("run", job, settings | changes, "--restart")
     lines = list(map(json.loads, (folder / "run/history.jsonl").read_text().splitlines()))
     early = [json.dumps(line) for line in lines if line["steps"] <= STEPS / 3]

@@ -2,7 +2,12 @@
 // Users' text only ever becomes text nodes.
 const runs = JSON.parse(document.getElementById("runs").textContent);
 // The time axis runs on through a pause.
-for (const line of runs.flatMap((run) => run.history)) line.train_seconds += +line.paused_seconds || 0;
+for (const { history } of runs) {
+  history.forEach((line, i) => {
+    line.train_seconds += +line.paused_seconds || 0;
+    if (line.event === "end" && i) line.train_seconds = Math.max(line.train_seconds, history[i - 1].train_seconds);
+  });
+}
 const several = runs.length > 1;
 const colour = (index) => `var(--c${index % 6})`;
 const PHASES = [["compute", colour(0)], ["encode", colour(2)], ["data", colour(1)], ["wait", "var(--idle)"]];

@@ -53,7 +53,7 @@ def read_samples(name: str, content: bytes) -> Floats:
         raise ValueError(f"{name} is not 16-bit mono at {RATE} Hz")
     if len(data) < 2:
         raise ValueError(f"{name} has no sound")
-    return (np.frombuffer(data, "<i2", len(data) // 2) / 32768).astype(np.float32)
+    return np.asarray((np.frombuffer(data, "<i2", len(data) // 2) / 32768).astype(np.float32))
 
 
 def mel_filters() -> Floats:

@@ -21,7 +21,7 @@ def test_the_alerts_fire_when_they_should_and_only_then():
 def test_prometheus_finds_every_daemon_and_every_panel_has_data(project):
     settings = {"cluster.servers": ["10.77.0.1:7070", "10.77.0.1:7071"], "training.epochs": 10**6}
     settings |= {"training.threads": 1}
-    words = ["--target=systemd", "-o", "d", f"--workdir={project.folder}", f"--program={WEIR}"]
+    words = ["--target=systemd", "-o", "d", "--workdir=/proc/self/cwd", f"--program={WEIR}"]
     project.json("deploy", "job.yaml", *words, settings=settings)
     folder = project.folder / "d"
     with hosts(3) as made:

@@ -186,7 +186,7 @@ def test_a_fault_in_a_catalog_is_named(project, old, new, cause):
         (["analyze", "job.yaml", "--device=a1000"], "unknown GPU"),
         (["analyze", "job.yaml", "--tflops=nan"], "expected a number"),
         (["analyze"], "JOB, --description or --parameters"),
-        (["plan", "job.yaml", "--deadline=2"], "with its unit"),
+        (["plan", "job.yaml", "--deadline=2"], "with h, m or s"),
         (["plan", "job.yaml", "--deadline=2h"], "need --catalog"),
         (["plan", "job.yaml", "--profile=job.yaml"], "job.yaml"),
     ],

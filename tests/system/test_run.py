@@ -12,7 +12,14 @@ from safetensors.numpy import load_file
 
 from harness import ROOT, WEIR, report, wait_for
 
-LEFT = ["checkpoints", "history.jsonl", "model.safetensors", "summary.json", "workers"]
+LEFT = [
+    "checkpoints",
+    "history.jsonl",
+    "model.safetensors",
+    "report.html",
+    "summary.json",
+    "workers",
+]
 FOREVER = {"training.epochs": 10**6}
 
 
