@@ -58,7 +58,7 @@ Affine ReadAffine(const Json& layer, const std::string& stem) {
 }  // namespace
 
 std::string LayerName(const Layer& layer) {
-  const std::string activation(NameOf(layer.activation));
+  std::string activation(NameOf(layer.activation));
   const std::string then = layer.activation == Activation::kNone ? "" : ", " + activation;
   switch (layer.kind) {
     case LayerKind::kDense:

@@ -57,7 +57,7 @@ MetricsServer::MetricsServer(Address address)
     if (found == pages_.end()) return;
     const Page page = found->second;
     lock.Release();
-    response.set_content(page.make(), page.type.c_str());
+    response.set_content(page.make(), page.type);
   });
 }
 
