@@ -31,7 +31,6 @@ CONTENDERS: dict[str, tuple[Settings, float]] = {
     "`allreduce`": ({"cluster.exchange": "allreduce", **DENSE}, 1),
     "DDP": ({}, 1),
 }
-SLOW_SECONDS = 2  # a contender that the link binds gets about this long
 LEAST_STEPS = 2
 
 
@@ -73,7 +72,7 @@ def latency_rows() -> Iterator[list[str]]:
             yield from rows(f"{describe_link(link)}, {ranks} ranks", mpi.on_hosts(made, Path(name)))
 
 
-def race(case: Case, made: Sequence[Host], turns: int) -> dict[float, Turns]:
+def race(case: Case, made: Sequence[Host], turns: int, slow_seconds: float) -> dict[float, Turns]:
     job = ROOT / case.job
     common: Settings = {"training.batch_size": case.batch, "data.test": None}
     task = Task(job, common)
@@ -83,7 +82,7 @@ def race(case: Case, made: Sequence[Host], turns: int) -> dict[float, Turns]:
         own, messages = CONTENDERS[name]
         steps = case.steps
         if link and messages:
-            steps = min(max(round(SLOW_SECONDS * link / messages / dense_bits), LEAST_STEPS), steps)
+            steps = min(max(round(slow_seconds * link / messages / dense_bits), LEAST_STEPS), steps)
         shape(made, 0 if name == "DDP" else link)
         if name == "DDP":
             return TorchRun(task, "ddp", made, 0, steps, partial(shape, made, link)).run()
@@ -100,11 +99,11 @@ def race(case: Case, made: Sequence[Host], turns: int) -> dict[float, Turns]:
     return results
 
 
-def show_races(turns: int, write: bool) -> None:
+def show_races(turns: int, slow_seconds: float, write: bool) -> None:
     speed, sent = [], []
     for case in CASES:
         with hosts(case.workers, single_segments=False) as made:
-            results = race(case, made, turns)
+            results = race(case, made, turns, slow_seconds)
         size = [case.weights, str(case.batch), str(case.workers)]
         for link, each in results.items():
             cells = [f"{median(speeds(each, name)):,.0f}" for name in CONTENDERS]
@@ -118,12 +117,13 @@ def show_races(turns: int, write: bool) -> None:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--slow-seconds", type=float, default=2, help="of a run that a link binds")
     parser.add_argument("--only", choices=["latency", "speed"])
     given = parser.parse_args()
     if given.only != "speed":
         show_table("latency", ["Microseconds", "Algorithm", *SIZES], latency_rows(), given.write)
     if given.only != "latency":
-        show_races(given.turns, given.write)
+        show_races(given.turns, given.slow_seconds, given.write)
 
 
 if __name__ == "__main__":
