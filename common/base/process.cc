@@ -30,9 +30,14 @@ void OnLeaveSignal(int /*signal*/) {
 }  // namespace
 
 void CatchLeaveSignals() {
+  // Some of oneDNN's products move the stack pointer into a buffer on the heap, and a signal's
+  // frame would overwrite what lies below that.
+  static std::array<char, size_t{64} << 10> own_stack;
+  const stack_t stack{.ss_sp = own_stack.data(), .ss_size = own_stack.size()};
+  sigaltstack(&stack, nullptr);
   struct sigaction action {};
   action.sa_handler = OnLeaveSignal;
-  action.sa_flags = SA_RESTART;
+  action.sa_flags = SA_RESTART | SA_ONSTACK;
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
   struct sigaction before {};

@@ -1,5 +1,6 @@
 #include "common/base/thread_pool.h"
 
+#include <csignal>
 #include <optional>
 
 #ifdef __x86_64__
@@ -27,7 +28,14 @@ class FlushDenormals {
 
 ThreadPool::ThreadPool(int threads, bool keep_denormals) : keep_denormals_(keep_denormals) {
   for (int thread = 1; thread < threads; ++thread) {
-    helpers_.emplace_back([this, thread] { Help(thread); });
+    helpers_.emplace_back([this, thread] {
+      // Only the thread that called CatchLeaveSignals has a stack that is safe for their handler.
+      sigset_t leaving;
+      sigemptyset(&leaving);
+      for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&leaving, signal);
+      pthread_sigmask(SIG_BLOCK, &leaving, nullptr);
+      Help(thread);
+    });
   }
 }
 

@@ -194,3 +194,15 @@ def test_a_stop_of_another_job_at_the_same_address_is_refused(project):
     done = cluster.ask("stop", "--set=model.layers.0.dense.units=9", "--set=output=other")
     assert (done.returncode, "trains another model" in done.stderr) == (2, True)
     cluster.await_training(2)
+
+
+# Without a stack of its own for the handler, about one such signal in thirty spoilt the heap.
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_signal_in_the_middle_of_a_product_does_no_harm(project, threads):
+    cluster = project.cluster({"training.threads": threads})
+    for _ in range(15):
+        late = [cluster.start(f"worker late{i}") for i in range(3)]
+        cluster.await_training(5)
+        for worker in late:
+            worker.popen.send_signal(signal.SIGTERM)
+        assert [worker.wait() for worker in late] == [75] * 3
