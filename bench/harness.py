@@ -62,6 +62,17 @@ def wait_for(condition: Callable[[], T | None], seconds: float = 60) -> T:
     return value
 
 
+def children(pid: int) -> list[int]:
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
+def alive(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 class Process:
     """A `weir` process in the background. Leaving its `with` block ends it."""
 
@@ -90,8 +101,7 @@ class Process:
         return self._log.read_text(errors="replace")
 
     def children(self) -> list[int]:
-        pid = self.popen.pid
-        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+        return children(self.popen.pid)
 
     def metrics_url(self) -> str:
         return wait_for(lambda: re.search(r"metrics at (\S+)/metrics", self.log))[1]

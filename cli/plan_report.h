@@ -14,11 +14,11 @@ std::string QuoteTable(const std::vector<std::pair<std::string, Json>>& quotes);
 // "$1.23", with more digits for less than a dime.
 std::string Dollars(double usd);
 
-// Adds what this choice rests on.
-// Where the job is unlike what was measured.
+// Adds where the job is unlike what was measured.
 void NoteExtrapolations(const Problem& problem, int workers, const CompressionSpec& compression,
                         Provenance& provenance);
 
+// Adds what this choice rests on.
 void NoteSources(const Problem& problem, const Quote& quote, Provenance& provenance);
 
 Json Describe(const Provenance& provenance);

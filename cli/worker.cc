@@ -60,22 +60,21 @@ Status RunSeveral(const Job& job, const Arguments& arguments, int count) {
   return outcome;
 }
 
-Status BeRank(const Arguments& arguments, const DeviceChoice& device,
+Status BeRank(const Job& job, const Arguments& arguments, const DeviceChoice& device,
               const StationOptions& station) {
   if (arguments.processes != "1")
     return Invalid("--processes: without servers, mpirun starts the processes");
-  const auto load = [&](std::optional<int> workers) {
+  const auto load = [&](int workers) {
     std::vector<std::string> overrides = arguments.overrides;
-    if (workers)
-      overrides.insert(overrides.end(),
-                       {fmt::format("cluster.workers={}", *workers), "cluster.min_workers=null"});
+    overrides.insert(overrides.end(),
+                     {fmt::format("cluster.workers={}", workers), "cluster.min_workers=null"});
     return LoadDaemonJob(arguments.job, arguments.snapshot, overrides);
   };
   const auto quit = [](const Status& outcome) {
     if (!outcome.ok()) LogLastWords(Reason(outcome));
     std::_Exit(ExitStatusOf(outcome));
   };
-  return RunRank(load, {device, station, arguments.restart, quit});
+  return RunRank(job, load, {device, station, arguments.restart, quit});
 }
 
 }  // namespace
@@ -90,7 +89,7 @@ Status WorkerCommand(const Arguments& arguments) {
                                arguments.state_dir,
                                arguments.trace,
                                arguments.loading_energy};
-  if (job.cluster.serverless()) return BeRank(arguments, device, station);
+  if (job.cluster.serverless()) return BeRank(job, arguments, device, station);
   if (arguments.restart) return Invalid("--restart: in a job with servers, pass it to shard 0");
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
   if (arguments.processes != "1") return RunSeveral(job, arguments, count);

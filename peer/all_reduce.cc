@@ -95,10 +95,10 @@ Status AllReduce::SumByLibrary(T* values, size_t count) {
   return OkStatus();
 }
 
-// Träff's circulant pattern, which serves any number of ranks with the
-// fewest rounds and bytes. The piece has a part for each rank, counted from its own. Each round
-// hands on the far half of the parts that a rank still holds, until it has the whole sum of its
-// own; the same rounds backwards spread the sums.
+// Träff's circulant pattern, which serves any number of ranks with the fewest rounds and bytes. The
+// piece has a part for each rank, counted from its own. Each round hands on the far half of the
+// parts that a rank still holds, until it has the whole sum of its own; the same rounds backwards
+// spread the sums.
 template <typename T>
 Status AllReduce::SumByHalving(T* values, size_t count) {
   const int ranks = team_.size();

@@ -10,7 +10,6 @@ class AllReduce {
  public:
   // Longer arrays go in pieces, which stay in the cache and bound the scratch memory.
   static constexpr size_t kPieceSize = size_t{1} << 20;
-  static constexpr size_t kScratchBytes = kPieceSize * (sizeof(float) + sizeof(uint16_t));
 
   // Every rank calls it, with the same first two. The others must outlive the result.
   static StatusOr<std::unique_ptr<AllReduce>> Create(Algorithm algorithm, bool bf16, Team& team,

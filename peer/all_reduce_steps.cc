@@ -33,10 +33,7 @@ class AllReduceSteps final : public Steps {
   ReleaseStats stats() const override { return {.density = 1}; }
 
   std::vector<ArrayKind> shared_arrays() const override {
-    std::vector<ArrayKind> arrays = {ArrayKind::kWeights, ArrayKind::kMomentum,
-                                     ArrayKind::kSquares};
-    std::erase_if(arrays, [this](ArrayKind array) { return !store_->has(array); });
-    return arrays;
+    return BlockStore::SavedArrays(job_, /*worker=*/false);
   }
   int64_t optimizer_steps() const override { return optimizer_steps_; }
   Status Resume(const Charter& charter, bool /*altered*/) override {

@@ -15,10 +15,9 @@ constexpr double kPublishSeconds = 0.05;
 
 class Rank {
  public:
-  explicit Rank(RankOptions options) : options_(std::move(options)) {}
+  Rank(Job written, RankOptions options) : options_(std::move(options)), job_(std::move(written)) {}
 
   Status Run(const JobLoader& load) {
-    WEIR_ASSIGN(job_, load(std::nullopt));
     WEIR_ASSIGN(const FabricOpener open, LoadFabric());
     if (!StartedByLauncher())
       return Invalid(
@@ -146,8 +145,8 @@ class Rank {
 
 }  // namespace
 
-Status RunRank(const JobLoader& load, RankOptions options) {
-  return Rank(std::move(options)).Run(load);
+Status RunRank(const Job& written, const JobLoader& load, RankOptions options) {
+  return Rank(written, std::move(options)).Run(load);
 }
 
 }  // namespace weir

@@ -14,10 +14,10 @@ struct RankOptions {
   Team::Quit quit;
 };
 
-// The job for a number of workers, or as it is written.
-using JobLoader = std::function<StatusOr<Job>(std::optional<int> workers)>;
+// The job for a number of workers.
+using JobLoader = std::function<StatusOr<Job>(int workers)>;
 
 // If the ranks agree on the outcome, only rank 0 returns a failure, so that it is said once.
-Status RunRank(const JobLoader& load, RankOptions options);
+Status RunRank(const Job& written, const JobLoader& load, RankOptions options);
 
 }  // namespace weir

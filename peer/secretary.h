@@ -1,6 +1,6 @@
 #pragma once
 
-#include <condition_variable>
+#include <mutex>
 
 #include "common/report/output_folder.h"
 #include "common/rpc/listener.h"

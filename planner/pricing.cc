@@ -31,7 +31,6 @@ Pricer::Pricer(const Problem& problem)
     : problem_(problem),
       load_(problem.workload ? problem.workload->Total() : LayerLoad()),
       floor_(problem.profile.Floor()),
-
       best_server_{.usd_per_hour = HUGE_VAL, .speed = 0, .link = 0} {
   if (problem.profile.on_gpu()) profiled_gpu_ = RecogniseGpu(problem.profile.device);
   for (const Scheme& scheme : problem.schemes) {

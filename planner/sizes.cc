@@ -44,7 +44,9 @@ Sizes SizesOf(const Job& job, const Subject& subject) {
   sizes.device_bytes = subject.workload
                            ? subject.workload->Total().memory
                            : Affine{parameters * BlockStore::BytesPerWeight(job, /*worker=*/true)};
-  const double log = job.compression.type == CompressionType::kThreshold ? parameters : 0;
+  const bool logs =
+      job.compression.type == CompressionType::kThreshold && !job.cluster.serverless();
+  const double log = logs ? parameters : 0;
   sizes.host_bytes = {
       kWorkerProgramBytes + log + kMessageCopies * (sizes.push_bytes + sizes.pull_bytes),
       kBatchCopies * subject.batch_bytes};
@@ -52,10 +54,8 @@ Sizes SizesOf(const Job& job, const Subject& subject) {
       parameters *
       static_cast<double>(sizeof(float) * BlockStore::SavedArrays(job, /*worker=*/true).size());
   sizes.shard_bytes = parameters * BlockStore::BytesPerWeight(job, /*worker=*/false);
-  if (job.cluster.serverless()) {  // rank 0 also copies the weights, and no rank keeps a log
-    sizes.checkpoint_bytes += parameters * sizeof(float);
-    sizes.host_bytes.fixed -= log;
-  }
+  // Rank 0 also copies the weights.
+  if (job.cluster.serverless()) sizes.checkpoint_bytes += parameters * sizeof(float);
   if (job.cluster.exchange == ExchangeType::kAllReduce)
     sizes.host_bytes.fixed = kWorkerProgramBytes;
   return sizes;

@@ -4,11 +4,6 @@
 #include "common/protocol/ending.h"
 
 namespace weir {
-namespace {
-
-// The training loss is a moving average over about this many steps, or a tenth of a short job.
-
-}  // namespace
 
 ShardNode::ShardNode(const Job& job, int index, Device& device, Terms& terms, Outbox& outbox)
     : job_(job), index_(index), device_(device), terms_(terms), outbox_(outbox) {}

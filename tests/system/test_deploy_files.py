@@ -119,6 +119,14 @@ def test_a_second_call_keeps_the_credentials_and_a_users_files(project):
         (["--target=slurm", "--time=1"], "five minutes or more"),
         (["--target=cloud-init", "--package=http://a/b.deb"], "an https URL"),
         (["--target=kubernetes", "--workdir=data"], "a plain absolute path"),
+        (["--target=slurm", "--time=0-0:1"], "five minutes or more"),
+        (["--target=systemd", "--workdir=/tmp/data"], "a /tmp and a /var/tmp of its own"),
+        (
+            ["--target=systemd", "--set=cluster.servers=['10.0.0.1:7070']", "--metrics-port=7070"],
+            "would also serve metrics",
+        ),
+        (["--target=systemd", "--set=cluster.servers=['0.0.0.0:1']"], "cannot call"),
+        (["--target=slurm", "--set=cluster.exchange=allreduce"], "has no daemons"),
     ],
 )
 def test_a_wrong_option_is_named_and_nothing_is_written(project, words, message):
@@ -147,21 +155,6 @@ def test_an_installed_weir_runs_and_completes_its_words(project):
     assert complete("weir s") == ["server", "status", "stop", "selftest"]
     assert complete("weir deploy job.yaml --o") == ["--output"]
     assert complete("weir deploy --target s") == ["systemd", "slurm"]
-
-
-@pytest.mark.parametrize(
-    ("words", "cause"),
-    [
-        (["--target=slurm", "--time=0-0:1"], "five minutes or more"),
-        (["--target=systemd", "--workdir=/tmp/data"], "a /tmp and a /var/tmp of its own"),
-        (["--target=systemd", "--metrics-port=7070"], "would also serve metrics"),
-        (["--target=systemd", "--set=cluster.servers=['0.0.0.0:1']"], "cannot call"),
-        (["--target=slurm", "--set=cluster.exchange=allreduce"], "has no daemons"),
-    ],
-)
-def test_what_could_not_run_is_refused(project, words, cause):
-    servers = "--set=cluster.servers=['10.0.0.1:7070']"
-    assert cause in project.refusal("deploy", "job.yaml", "-o", "d", servers, *words)
 
 
 def test_keys_stay_out_of_git_and_an_authority_is_not_replaced(project):

@@ -5,7 +5,6 @@ import re
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +12,7 @@ from safetensors.numpy import load_file
 
 import mpi
 from cluster import scrape
-from harness import BIN, ROOT, WEIR, report, wait_for
+from harness import BIN, ROOT, WEIR, alive, children, report, wait_for
 from namespaces import hosts
 from runs import run_ranks
 
@@ -36,17 +35,6 @@ def start_ranks(project, ranks, settings, *words):
     launcher = project.start("worker", *words, settings=settings, prefix=mpi.on_loopback(ranks))
     project.await_status(lambda status: status["steps"] > 5)
     return launcher
-
-
-def children(pid):
-    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
-
-
-def gone(pid):
-    try:
-        return ") Z" in Path(f"/proc/{pid}/stat").read_text()
-    except OSError:
-        return True
 
 
 # 1,001 samples leave a short last step, in which some ranks have few samples or none.
@@ -132,7 +120,7 @@ def test_a_lost_rank_ends_the_job_and_it_can_resume(project, exchange, victim):
     os.kill(ranks[victim], signal.SIGKILL)
     assert run.wait(20) == 1  # far within cluster.step_timeout
     assert "weir: a rank was lost" in run.log
-    wait_for(lambda: all(map(gone, ranks)))
+    wait_for(lambda: not any(map(alive, ranks)))
     run = project.start("run", settings=settings)
     project.await_status(lambda status: status["samples"] > saved["checkpoint_samples"])
     run.popen.send_signal(signal.SIGINT)
@@ -159,7 +147,7 @@ def test_no_rank_outlives_the_run(project):
     project.await_status(lambda status: status["steps"] > 5)
     ranks = children(run.children()[0])
     run.popen.kill()
-    assert wait_for(lambda: all(map(gone, ranks)), 20)
+    assert wait_for(lambda: not any(map(alive, ranks)), 20)
 
 
 def test_a_signal_to_one_rank_stops_the_job_at_a_checkpoint(project):

@@ -3,14 +3,13 @@ import os
 import pty
 import signal
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
-from harness import ROOT, WEIR, report, wait_for
+from harness import ROOT, WEIR, alive, report, wait_for
 
 LEFT = [
     "checkpoints",
@@ -21,13 +20,6 @@ LEFT = [
     "workers",
 ]
 FOREVER = {"training.epochs": 10**6}
-
-
-def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def test_the_main_job_learns_on_a_thousandth_of_the_traffic():
