@@ -5,7 +5,7 @@
 //
 // Prints the samples a second of one worker's share of the job.
 #include "bench/bench_program.h"
-#include "common/blocks/layout.h"
+#include "common/params/blocks/layout.h"
 #include "common/job/plan.h"
 #include "worker/cpu/cpu_layers.h"
 #include "worker/data/batch_source.h"

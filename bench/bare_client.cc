@@ -4,10 +4,10 @@
 #include "bench/bench_program.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
-#include "common/device/cpu_device.h"
-#include "common/model/model_file.h"
+#include "common/params/device/cpu_device.h"
+#include "common/params/model_file.h"
 #include "common/rpc/hub.h"
-#include "common/tls/credentials.h"
+#include "common/rpc/tls/credentials.h"
 #include "worker/client/shard_exchange.h"
 
 namespace weir {

@@ -11,7 +11,7 @@
 
 #include "common/base/random.h"
 #include "common/base/time.h"
-#include "common/device/cpu_device.h"
+#include "common/params/device/cpu_device.h"
 
 namespace weir {
 namespace {

@@ -11,7 +11,7 @@
 #include "common/job/plan.h"
 #include "common/protocol/ending.h"
 #include "common/rpc/hub.h"
-#include "common/tls/credentials.h"
+#include "common/rpc/tls/credentials.h"
 #include "worker/client/replica.h"
 #include "worker/cpu/cpu_layers.h"
 #include "worker/data/batch_source.h"

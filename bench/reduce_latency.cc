@@ -1,7 +1,7 @@
 // Under mpirun: prints the median seconds of a float32 all-reduce, as a line of "ALGORITHM BYTES
 // SECONDS" for each algorithm and each size that is given.
 #include "bench/bench_program.h"
-#include "common/device/cpu_device.h"
+#include "common/params/device/cpu_device.h"
 #include "peer/all_reduce.h"
 
 namespace weir {

@@ -4,7 +4,7 @@
 #include "cli/support.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
-#include "common/report/json.h"
+#include "common/base/json.h"
 #include "planner/gpus.h"
 #include "planner/profile.h"
 #include "planner/projection.h"

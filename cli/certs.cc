@@ -1,8 +1,8 @@
 #include "cli/support.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
-#include "common/report/json.h"
-#include "common/tls/authority.h"
+#include "common/base/json.h"
+#include "common/rpc/tls/authority.h"
 
 namespace weir {
 

@@ -7,8 +7,8 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
-#include "common/report/json.h"
-#include "common/tls/authority.h"
+#include "common/base/json.h"
+#include "common/rpc/tls/authority.h"
 #include "deploy/quoting.h"
 
 namespace weir {

@@ -2,7 +2,7 @@
 
 #include "cli/scoring.h"
 #include "cli/support.h"
-#include "common/report/json.h"
+#include "common/base/json.h"
 
 namespace weir {
 

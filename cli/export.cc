@@ -2,8 +2,8 @@
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
-#include "common/report/json.h"
-#include "common/report/output_folder.h"
+#include "common/base/json.h"
+#include "common/telemetry/report/output_folder.h"
 #include "server/service/resume.h"
 
 namespace weir {

@@ -2,7 +2,7 @@
 
 #include "common/job/load.h"
 #include "common/job/yaml_value.h"
-#include "common/report/json.h"
+#include "common/base/json.h"
 
 namespace weir {
 

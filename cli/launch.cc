@@ -4,7 +4,7 @@
 
 #include "common/base/process.h"
 #include "common/job/load.h"
-#include "common/report/json.h"
+#include "common/base/json.h"
 #include "worker/train/open_device.h"
 
 namespace weir {

@@ -1,7 +1,7 @@
 // How `weir run` and `weir worker` start the workers of one machine.
 #pragma once
 
-#include "cli/children.h"
+#include "deploy/local/children.h"
 #include "cli/commands.h"
 
 namespace weir {

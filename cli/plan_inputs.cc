@@ -6,7 +6,7 @@
 #include "cli/subject.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/blocks/layout.h"
+#include "common/params/blocks/layout.h"
 #include "common/job/load.h"
 #include "planner/loss_model.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/plan_inputs.h"
-#include "common/report/json.h"
+#include "common/base/json.h"
 #include "planner/pricing.h"
 
 namespace weir {

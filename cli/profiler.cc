@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "cli/children.h"
+#include "deploy/local/children.h"
 #include "cli/launch.h"
 #include "cli/support.h"
 #include "common/base/log.h"
@@ -11,7 +11,7 @@
 #include "common/base/time.h"
 #include "common/job/load.h"
 #include "common/protocol/ending.h"
-#include "common/report/json.h"
+#include "common/base/json.h"
 #include "worker/data/job_data.h"
 
 namespace weir {

@@ -2,8 +2,8 @@
 
 #include "cli/support.h"
 #include "common/base/text.h"
-#include "common/report/output_folder.h"
-#include "common/report/run_report.h"
+#include "common/telemetry/report/output_folder.h"
+#include "common/telemetry/report/run_report.h"
 
 namespace weir {
 namespace {

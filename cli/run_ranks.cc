@@ -8,8 +8,8 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/protocol/ending.h"
-#include "common/report/output_folder.h"
-#include "common/report/status_text.h"
+#include "common/telemetry/report/output_folder.h"
+#include "common/telemetry/report/status_text.h"
 #include "peer/fabric.h"
 
 namespace weir {

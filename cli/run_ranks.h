@@ -1,9 +1,9 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "cli/progress.h"
+#include "deploy/local/progress.h"
 #include "common/job/job.h"
-#include "common/report/job_status.h"
+#include "common/telemetry/report/job_status.h"
 
 namespace weir {
 

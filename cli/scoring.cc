@@ -3,7 +3,7 @@
 #include "common/base/encoding.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/model/model_file.h"
+#include "common/params/model_file.h"
 #include "worker/train/open_device.h"
 
 namespace weir {

@@ -1,5 +1,5 @@
 #include "cli/support.h"
-#include "common/report/status_text.h"
+#include "common/telemetry/report/status_text.h"
 
 namespace weir {
 

@@ -1,6 +1,6 @@
 #include "cli/support.h"
 #include "common/base/log.h"
-#include "common/report/status_text.h"
+#include "common/telemetry/report/status_text.h"
 
 namespace weir {
 

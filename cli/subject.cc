@@ -1,8 +1,8 @@
 #include "cli/subject.h"
 
-#include "common/model/extent.h"
-#include "common/model/model_file.h"
-#include "worker/data/sheet.h"
+#include "common/job/extent.h"
+#include "common/params/model_file.h"
+#include "worker/data/read_files.h"
 #include "worker/train/trainer.h"
 
 namespace weir {

@@ -1,17 +1,14 @@
 #include "cli/support.h"
 
-#include <sysexits.h>
 #include <unistd.h>
 
 #include "common/job/load.h"
-#include "common/report/output_folder.h"
-#include "common/tls/credentials.h"
+#include "common/telemetry/report/output_folder.h"
+#include "common/rpc/tls/credentials.h"
 #include "server/service/resume.h"
 
 namespace weir {
 namespace {
-
-constexpr int kExitBadInput = 2;
 
 StatusOr<Address> FindCoordinator(const Arguments& arguments, const Job& job) {
   if (!arguments.server.empty()) {
@@ -30,18 +27,6 @@ StatusOr<Address> FindCoordinator(const Arguments& arguments, const Job& job) {
 }
 
 }  // namespace
-
-int ExitStatusOf(const Status& outcome) {
-  if (outcome.ok()) return 0;
-  if (absl::IsInvalidArgument(outcome)) return kExitBadInput;
-  return absl::IsCancelled(outcome) ? EX_TEMPFAIL : 1;
-}
-
-Status OutcomeOfExit(int exit_status, const std::string& reason) {
-  if (exit_status == 0) return OkStatus();
-  if (exit_status == EX_TEMPFAIL) return absl::CancelledError(reason);
-  return exit_status == kExitBadInput ? Invalid("{}", reason) : Failed("{}", reason);
-}
 
 Status Print(std::string_view text) {
   return WriteAll(STDOUT_FILENO, text) ? OkStatus()

@@ -5,13 +5,10 @@
 #include <string_view>
 
 #include "cli/commands.h"
+#include "common/base/exit_status.h"
 #include "common/rpc/control.h"
 
 namespace weir {
-
-// The process's exit status for an outcome, and the outcome of a child that exited so.
-int ExitStatusOf(const Status& outcome);
-Status OutcomeOfExit(int exit_status, const std::string& reason);
 
 // Writes to standard output.
 Status Print(std::string_view text);

@@ -1,26 +1,26 @@
 weir_library(base
-  SOURCES base/address.cc base/disk.cc base/encoding.cc base/errands.cc base/files.cc
-          base/log.cc base/process.cc base/text.cc base/thread_pool.cc
+  SOURCES base/address.cc base/disk.cc base/encoding.cc base/errands.cc base/exit_status.cc
+          base/files.cc base/log.cc base/process.cc base/text.cc base/thread_pool.cc
   USES absl::statusor absl::synchronization fmt::fmt spdlog::spdlog Threads::Threads
        PkgConfig::utf8proc absl::time nlohmann_json::nlohmann_json)
 
 weir_library(job
   SOURCES job/job.cc job/load.cc job/plan.cc job/read_data.cc job/read_model.cc
-          job/read_training.cc job/yaml_value.cc model/description.cc model/extent.cc
+          job/read_training.cc job/yaml_value.cc job/description.cc job/extent.cc
   USES weir_base PkgConfig::yaml)
 
-weir_library(codec SOURCES codec/codec.cc USES weir_base)
+weir_library(codec SOURCES params/codec/codec.cc USES weir_base)
 
 weir_library(blocks
-  SOURCES blocks/budget.cc blocks/element.cc blocks/layout.cc blocks/manifest.cc
+  SOURCES params/blocks/budget.cc params/blocks/element.cc params/blocks/layout.cc params/blocks/manifest.cc
   USES weir_codec weir_job)
 
-weir_library(model SOURCES model/model_file.cc USES weir_blocks nlohmann_json::nlohmann_json)
+weir_library(model SOURCES params/model_file.cc USES weir_blocks nlohmann_json::nlohmann_json)
 
 weir_library(device
-  SOURCES device/block_store.cc device/cpu_device.cc device/cpu_lane.cc device/cpu_passes.cc
-          device/cpu_select.cc
-          device/cuda_plugin.cc device/optimizer_step.cc
+  SOURCES params/block_store.cc params/device/cpu_device.cc params/device/cpu_lane.cc params/device/cpu_passes.cc
+          params/device/cpu_select.cc
+          params/device/cuda_plugin.cc params/device/optimizer_step.cc
   USES weir_blocks PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
 
 weir_library(checkpoint
@@ -28,22 +28,22 @@ weir_library(checkpoint
   USES weir_blocks nlohmann_json::nlohmann_json PkgConfig::xxhash)
 
 weir_library(report
-  SOURCES report/job_status.cc report/output_folder.cc report/run_report.cc report/status_text.cc
-          report/trace.cc
+  SOURCES telemetry/report/job_status.cc telemetry/report/output_folder.cc telemetry/report/run_report.cc telemetry/report/status_text.cc
+          telemetry/report/trace.cc
   USES weir_base nlohmann_json::nlohmann_json)
-weir_embed(weir_report ReportFile report report/page.css report/page.html report/page.js)
+weir_embed(weir_report ReportFile telemetry/report telemetry/report/page.css telemetry/report/page.html telemetry/report/page.js)
 
 weir_library(energy
-  SOURCES energy/counters.cc energy/meter.cc
+  SOURCES telemetry/energy/counters.cc telemetry/energy/meter.cc
   USES weir_base PkgConfig::xxhash ${CMAKE_DL_LIBS})
 
 weir_library(metrics
-  SOURCES metrics/metrics.cc metrics/metrics_server.cc
+  SOURCES telemetry/metrics/metrics.cc telemetry/metrics/metrics_server.cc
   USES weir_device PkgConfig::prometheus)
 target_link_libraries(weir_metrics PRIVATE PkgConfig::httplib)
 
 weir_library(tls
-  SOURCES tls/authority.cc tls/context.cc tls/credentials.cc tls/diagnosis.cc tls/pem.cc
+  SOURCES rpc/tls/authority.cc rpc/tls/context.cc rpc/tls/credentials.cc rpc/tls/diagnosis.cc rpc/tls/pem.cc
   USES weir_job OpenSSL::SSL)
 
 # The generated headers are private, so nothing else can include them.

@@ -3,3 +3,7 @@ weir_library(deploy
   USES weir_tls absl::strings PkgConfig::xxhash)
 file(GLOB_RECURSE templates RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS templates/*)
 weir_embed(weir_deploy DeployTemplate templates ${templates})
+
+weir_library(local
+  SOURCES local/children.cc local/program.cc local/progress.cc local/supervisor.cc
+  USES weir_server)

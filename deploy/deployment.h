@@ -4,7 +4,7 @@
 #include <map>
 
 #include "common/base/text.h"
-#include "common/tls/credentials.h"
+#include "common/rpc/tls/credentials.h"
 
 namespace weir {
 

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime.h>
 
-#include "common/model/description.h"
+#include "common/job/description.h"
 
 namespace weir {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/device/device.h"
+#include "common/params/device/device.h"
 #include "gpu/feeder.h"
 #include "gpu/kernels.h"
 

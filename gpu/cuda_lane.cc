@@ -1,6 +1,6 @@
 // A GPU's lane is a stream of its own. CUDA keeps each thread's failure for that thread's next
 // wait.
-#include "common/device/lane.h"
+#include "common/params/device/lane.h"
 #include "gpu/cuda_device.h"
 
 namespace weir {

@@ -1,4 +1,4 @@
-#include "common/device/cuda_plugin.h"
+#include "common/params/device/cuda_plugin.h"
 #include "gpu/open_gpu.h"
 
 namespace weir {

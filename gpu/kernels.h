@@ -3,9 +3,9 @@
 
 #include <cuda_runtime_api.h>
 
-#include "common/device/block_arrays.h"
-#include "common/device/layer_kernels.h"
-#include "common/device/optimizer_step.h"
+#include "common/params/device/block_arrays.h"
+#include "common/params/device/layer_kernels.h"
+#include "common/params/device/optimizer_step.h"
 
 namespace weir {
 

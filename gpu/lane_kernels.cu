@@ -1,4 +1,4 @@
-#include "common/device/lane_math.h"
+#include "common/params/device/lane_math.h"
 #include "gpu/kernels.h"
 #include "gpu/launch.cuh"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/device/lane.h"
+#include "common/params/device/lane.h"
 #include "peer/nccl.h"
 
 namespace weir {

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "common/base/time.h"
-#include "common/device/lane_math.h"
+#include "common/params/device/lane_math.h"
 #include "peer/fabric.h"
 
 namespace weir {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/device/delta_kernels.h"
+#include "common/params/device/delta_kernels.h"
 #include "peer/team.h"
 
 namespace weir {

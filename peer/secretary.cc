@@ -5,8 +5,8 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/protocol/ending.h"
-#include "common/report/status_text.h"
-#include "common/tls/credentials.h"
+#include "common/telemetry/report/status_text.h"
+#include "common/rpc/tls/credentials.h"
 
 namespace weir {
 namespace {

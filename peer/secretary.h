@@ -2,12 +2,12 @@
 
 #include <mutex>
 
-#include "common/report/output_folder.h"
+#include "common/telemetry/report/output_folder.h"
 #include "common/rpc/listener.h"
 #include "peer/steps.h"
-#include "server/core/ledger.h"
-#include "server/core/referee.h"
-#include "server/core/tally.h"
+#include "server/control/ledger.h"
+#include "server/control/referee.h"
+#include "server/control/tally.h"
 #include "server/service/job_watch.h"
 #include "server/service/resume.h"
 

@@ -1,7 +1,7 @@
 // The secretary's checkpoints and models, and the end of the job.
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/model/model_file.h"
+#include "common/params/model_file.h"
 #include "peer/secretary.h"
 #include "server/service/best_model.h"
 

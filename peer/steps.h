@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/device/block_store.h"
+#include "common/params/block_store.h"
 #include "peer/team.h"
 #include "worker/client/exchange.h"
 #include "worker/client/state_dir.h"

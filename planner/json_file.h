@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "common/base/files.h"
-#include "common/report/json.h"
+#include "common/base/json.h"
 
 namespace weir {
 

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <sstream>
 
-#include "common/report/json.h"
-#include "common/report/output_folder.h"
+#include "common/base/json.h"
+#include "common/telemetry/report/output_folder.h"
 
 namespace weir {
 namespace {

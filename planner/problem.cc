@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "common/device/block_store.h"
+#include "common/params/block_store.h"
 #include "common/job/sections.h"
 
 namespace weir {

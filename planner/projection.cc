@@ -5,7 +5,7 @@
 #include <cmath>
 #include <filesystem>
 
-#include "common/report/output_folder.h"
+#include "common/telemetry/report/output_folder.h"
 #include "planner/records.h"
 
 namespace weir {

@@ -1,6 +1,6 @@
 #include "planner/sizes.h"
 
-#include "common/device/block_store.h"
+#include "common/params/block_store.h"
 #include "common/protocol/messages.h"
 
 namespace weir {

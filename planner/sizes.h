@@ -1,7 +1,7 @@
 // The memory of a job's processes, and the bytes between them.
 #pragma once
 
-#include "common/blocks/manifest.h"
+#include "common/params/blocks/manifest.h"
 #include "planner/workload.h"
 
 namespace weir {

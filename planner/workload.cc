@@ -1,8 +1,8 @@
 #include "planner/workload.h"
 
-#include "common/blocks/manifest.h"
-#include "common/device/block_store.h"
-#include "common/model/extent.h"
+#include "common/params/blocks/manifest.h"
+#include "common/params/block_store.h"
+#include "common/job/extent.h"
 #include "planner/json_file.h"
 
 namespace weir {

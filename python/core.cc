@@ -7,8 +7,8 @@
 
 #include "common/base/log.h"
 #include "common/base/shuffle.h"
-#include "common/device/cpu_device.h"
-#include "common/device/cuda_plugin.h"
+#include "common/params/device/cpu_device.h"
+#include "common/params/device/cuda_plugin.h"
 #include "common/job/load.h"
 #include "common/protocol/ending.h"
 #include "worker/service/session.h"

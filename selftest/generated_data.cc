@@ -1,7 +1,7 @@
 #include "selftest/generated_data.h"
 
 #include "common/base/random.h"
-#include "common/model/model_file.h"
+#include "common/params/model_file.h"
 
 namespace weir {
 namespace {

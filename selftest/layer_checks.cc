@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "common/base/random.h"
-#include "common/model/model_file.h"
+#include "common/params/model_file.h"
 #include "selftest/generated_data.h"
 #include "worker/train/network.h"
 

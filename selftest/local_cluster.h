@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/report/job_status.h"
+#include "common/telemetry/report/job_status.h"
 #include "worker/client/shard_exchange.h"
 #include "worker/data/job_data.h"
 

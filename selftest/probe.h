@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "common/device/device.h"
+#include "common/params/device/device.h"
 
 namespace weir {
 

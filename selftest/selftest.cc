@@ -1,7 +1,7 @@
 #include "selftest/selftest.h"
 
 #include "common/base/text.h"
-#include "common/blocks/layout.h"
+#include "common/params/blocks/layout.h"
 #include "common/job/load.h"
 #include "selftest/delta_checks.h"
 #include "selftest/generated_data.h"

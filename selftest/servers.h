@@ -3,8 +3,8 @@
 #include <deque>
 #include <vector>
 
-#include "common/device/cpu_device.h"
-#include "server/core/node.h"
+#include "common/params/device/cpu_device.h"
+#include "server/node/node.h"
 
 namespace weir {
 

@@ -1,9 +1,9 @@
 weir_library(server_core
-  SOURCES core/coordinator.cc core/coordinator_saving.cc core/coordinator_scripts.cc
-          core/coordinator_status.cc core/coordinator_stopping.cc core/crew.cc core/dealer.cc
-          core/energy_book.cc core/fleet.cc core/founder.cc
-          core/gatherer.cc core/governor.cc core/ledger.cc core/lender.cc core/node.cc core/pacer.cc
-          core/publisher.cc core/recovery.cc core/shard.cc core/shard_node.cc
+  SOURCES coordinator/coordinator.cc coordinator/coordinator_saving.cc coordinator/coordinator_scripts.cc
+          coordinator/coordinator_status.cc coordinator/coordinator_stopping.cc coordinator/crew.cc coordinator/dealer.cc
+          control/energy_book.cc coordinator/fleet.cc control/founder.cc
+          coordinator/gatherer.cc coordinator/governor.cc control/ledger.cc coordinator/lender.cc node/node.cc shard/pacer.cc
+          shard/publisher.cc shard/recovery.cc shard/shard.cc shard/shard_node.cc
   USES weir_checkpoint weir_device weir_report)
 
 weir_library(server

@@ -4,17 +4,17 @@ find_package(rapidcheck REQUIRED)
 # The tests that every device must pass, and what they stand on.
 add_library(weir_device_suite OBJECT
   support/main.cc support/fixtures.cc
-  delta_kernels_test.cc layer_kernels_test.cc mixed_devices_test.cc)
+  common/delta_kernels_test.cc worker/layer_kernels_test.cc common/mixed_devices_test.cc)
 target_link_libraries(weir_device_suite PUBLIC
   weir_selftest Catch2::Catch2 rapidcheck)
 target_compile_options(weir_device_suite PUBLIC -O1)  # the tests' own code; it compiles much faster
 
 add_executable(weir_tests
   sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc support/memory_disk.cc support/test_device.cc
-  blocks_test.cc chaos_test.cc checkpoint_test.cc codec_test.cc data_test.cc
-  early_stopping_test.cc energy_test.cc governor_test.cc instruction_sets_test.cc job_test.cc
-  membership_test.cc number_test.cc planner_test.cc products_test.cc protocol_test.cc
-  script_test.cc search_test.cc training_test.cc)
+  common/blocks_test.cc sim/chaos_test.cc common/checkpoint_test.cc common/codec_test.cc worker/data_test.cc
+  server/early_stopping_test.cc common/energy_test.cc server/governor_test.cc common/instruction_sets_test.cc common/job_test.cc
+  server/membership_test.cc worker/number_test.cc planner/planner_test.cc worker/products_test.cc server/protocol_test.cc
+  server/script_test.cc planner/search_test.cc worker/training_test.cc)
 target_link_libraries(weir_tests PRIVATE weir_device_suite weir_planner)
 
 # Stands in for the driver's library, under its name.
@@ -23,7 +23,7 @@ target_link_libraries(fake_nvml PRIVATE weir_flags)
 set_target_properties(fake_nvml PROPERTIES
   OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_nvml)
 add_dependencies(weir_tests fake_nvml)
-set_source_files_properties(energy_test.cc PROPERTIES
+set_source_files_properties(common/energy_test.cc PROPERTIES
   COMPILE_DEFINITIONS FAKE_NVML="${CMAKE_CURRENT_BINARY_DIR}/fake_nvml/libnvidia-ml.so.1")
 
 foreach(tag blocks chaos checkpoint codec data device early_stopping energy governor instruction_sets job membership planner products protocol script search training)
@@ -37,7 +37,7 @@ set_tests_properties(device_on_gpu PROPERTIES
   ENVIRONMENT WEIR_TEST_DEVICE=cuda SKIP_RETURN_CODE 77 TIMEOUT 600)
 
 # Apart, because the others must run where there is no gRPC.
-add_executable(weir_wire_tests wire_test.cc)
+add_executable(weir_wire_tests common/wire_test.cc)
 target_link_libraries(weir_wire_tests PRIVATE weir_rpc weir_proto Catch2::Catch2)
 target_compile_options(weir_wire_tests PRIVATE -O0)
 add_test(NAME wire COMMAND weir_wire_tests)

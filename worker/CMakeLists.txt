@@ -5,9 +5,9 @@ weir_library(client
   USES weir_checkpoint weir_device weir_energy weir_report)
 
 weir_library(data
-  SOURCES data/array.cc data/array_file.cc data/batch_source.cc data/cache.cc data/cache_entry.cc
-          data/dataset.cc data/input_file.cc data/job_data.cc data/labels.cc data/samples.cc
-          data/scaling.cc data/sheet.cc data/split.cc data/spool.cc
+  SOURCES io/array.cc data/array_file.cc data/batch_source.cc data/cache.cc data/cache_entry.cc
+          data/dataset.cc io/input_file.cc data/job_data.cc data/labels.cc data/samples.cc
+          data/scaling.cc data/read_files.cc data/split.cc io/spool.cc
           table/cells.cc table/columns.cc table/number.cc table/row_parser.cc table/sample.cc
           table/table_layout.cc table/table_reader.cc table/text_file.cc
   USES weir_model absl::strings FastFloat::fast_float PkgConfig::xxhash ZLIB::ZLIB)

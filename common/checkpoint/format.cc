@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "common/report/json.h"
+#include "common/base/json.h"
 
 namespace weir {
 namespace {

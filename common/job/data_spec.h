@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "common/model/schema.h"
+#include "common/job/schema.h"
 
 namespace weir {
 

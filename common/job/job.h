@@ -10,7 +10,7 @@
 #include "common/base/address.h"
 #include "common/base/names.h"
 #include "common/job/data_spec.h"
-#include "common/model/description.h"
+#include "common/job/description.h"
 
 namespace weir {
 

@@ -1,7 +1,7 @@
 // How the outcome of one process becomes that of its peers.
 #pragma once
 
-#include "common/device/block_store.h"
+#include "common/params/block_store.h"
 #include "common/protocol/messages.h"
 
 namespace weir {

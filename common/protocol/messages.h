@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "common/blocks/layout.h"
+#include "common/params/blocks/layout.h"
 #include "common/job/job.h"
 
 namespace weir {

@@ -11,7 +11,7 @@
 #include <mutex>
 
 #include "common/base/log.h"
-#include "common/tls/credentials.h"
+#include "common/rpc/tls/credentials.h"
 
 namespace weir {
 namespace {

@@ -1,10 +1,10 @@
 #include "common/rpc/control.h"
 
 #include "common/base/text.h"
-#include "common/model/model_file.h"
+#include "common/params/model_file.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/wire.h"
-#include "common/tls/diagnosis.h"
+#include "common/rpc/tls/diagnosis.h"
 #include "proto/weir.grpc.pb.h"
 
 namespace weir {

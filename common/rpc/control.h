@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "common/protocol/messages.h"
-#include "common/report/job_status.h"
+#include "common/telemetry/report/job_status.h"
 
 namespace weir {
 

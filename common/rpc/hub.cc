@@ -1,10 +1,10 @@
 #include "common/rpc/hub.h"
 
 #include "common/base/log.h"
-#include "common/blocks/layout.h"
+#include "common/params/blocks/layout.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/link.h"
-#include "common/tls/diagnosis.h"
+#include "common/rpc/tls/diagnosis.h"
 #include "proto/weir.grpc.pb.h"
 
 namespace weir {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "common/report/job_status.h"
+#include "common/telemetry/report/job_status.h"
 #include "common/rpc/hub.h"
 
 namespace weir {

@@ -1,7 +1,7 @@
 // best.safetensors: a model file whose metadata also says which run it is of, and how it scored.
 #pragma once
 
-#include "server/core/founder.h"
+#include "server/control/founder.h"
 
 namespace weir {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/metrics/metrics.h"
-#include "common/report/job_status.h"
+#include "common/telemetry/metrics/metrics.h"
+#include "common/telemetry/report/job_status.h"
 
 namespace weir {
 

@@ -1,6 +1,6 @@
 #include "server/service/job_watch.h"
 
-#include "common/report/run_report.h"
+#include "common/telemetry/report/run_report.h"
 #include "server/service/job_metrics.h"
 
 namespace weir {

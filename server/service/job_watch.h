@@ -1,8 +1,8 @@
 #pragma once
 
 #include "common/job/job.h"
-#include "common/metrics/metrics_server.h"
-#include "common/report/job_status.h"
+#include "common/telemetry/metrics/metrics_server.h"
+#include "common/telemetry/report/job_status.h"
 
 namespace weir {
 

@@ -3,10 +3,10 @@
 #include <filesystem>
 
 #include "common/job/plan.h"
-#include "common/model/model_file.h"
+#include "common/params/model_file.h"
 #include "common/protocol/ending.h"
-#include "common/report/output_folder.h"
-#include "server/core/referee.h"
+#include "common/telemetry/report/output_folder.h"
+#include "server/control/referee.h"
 #include "server/service/best_model.h"
 
 namespace weir {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/checkpoint/shelf.h"
-#include "common/report/job_status.h"
-#include "server/core/founder.h"
+#include "common/telemetry/report/job_status.h"
+#include "server/control/founder.h"
 
 namespace weir {
 

@@ -1,4 +1,4 @@
-#include "common/device/cuda_plugin.h"
+#include "common/params/device/cuda_plugin.h"
 #include "tests/support/fixtures.h"
 
 namespace weir {

@@ -1,6 +1,6 @@
 // Two block sizes, then a payload. Whatever the decoder takes has to be safe to apply, and to come
 // back unchanged through the encoder.
-#include "common/codec/codec.h"
+#include "common/params/codec/codec.h"
 
 #include <array>
 #include <cmath>

@@ -6,7 +6,7 @@
 
 #include "common/base/files.h"
 #include "tests/fuzz/target.h"
-#include "worker/data/sheet.h"
+#include "worker/data/read_files.h"
 
 void Fuzz(std::string_view input) {
   const weir::Descriptor file(memfd_create("input", 0));

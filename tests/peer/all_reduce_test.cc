@@ -3,7 +3,7 @@
 
 #include "common/base/random.h"
 #include "common/base/time.h"
-#include "common/device/block_store.h"
+#include "common/params/block_store.h"
 #include "peer/gradient_sum.h"
 #include "selftest/probe.h"
 #include "tests/peer/rig.h"

@@ -1,4 +1,4 @@
-#include "common/device/cpu_device.h"
+#include "common/params/device/cpu_device.h"
 #include "selftest/probe.h"
 #include "tests/peer/rig.h"
 

@@ -1,7 +1,7 @@
 // What the suite needs of the device under test.
 #pragma once
 
-#include "common/device/device.h"
+#include "common/params/device/device.h"
 #include "peer/team.h"
 
 namespace weir {

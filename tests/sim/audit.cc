@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "common/codec/codec.h"
+#include "common/params/codec/codec.h"
 #include "tests/support/fixtures.h"
 
 namespace weir::sim {

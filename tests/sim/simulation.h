@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/device/cpu_device.h"
-#include "server/core/node.h"
+#include "common/params/device/cpu_device.h"
+#include "server/node/node.h"
 #include "tests/sim/network.h"
 #include "tests/sim/script_loop.h"
 #include "tests/support/memory_disk.h"

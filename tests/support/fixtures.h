@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/device/device.h"
+#include "common/params/device/device.h"
 #include "selftest/generated_data.h"
 #include "selftest/probe.h"
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "common/metrics/metrics.h"
+#include "common/telemetry/metrics/metrics.h"
 #include "common/protocol/messages.h"
 
 namespace weir {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "common/device/block_store.h"
+#include "common/params/block_store.h"
 #include "common/protocol/messages.h"
 #include "worker/client/exchange.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/energy/meter.h"
-#include "common/report/trace.h"
+#include "common/telemetry/energy/meter.h"
+#include "common/telemetry/report/trace.h"
 #include "worker/client/exchange.h"
 
 namespace weir {

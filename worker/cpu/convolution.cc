@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/device/cpu_passes.h"
+#include "common/params/device/cpu_passes.h"
 #include "worker/cpu/dense_products.h"
 #include "worker/cpu/layer_passes.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/device/layer_kernels.h"
+#include "common/params/device/layer_kernels.h"
 #include "worker/cpu/tiles.h"
 
 namespace weir {

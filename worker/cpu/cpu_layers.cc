@@ -5,8 +5,8 @@
 
 #include "common/base/log.h"
 #include "common/base/random.h"
-#include "common/device/cpu_device.h"
-#include "common/device/cpu_passes.h"
+#include "common/params/device/cpu_device.h"
+#include "common/params/device/cpu_passes.h"
 #include "worker/cpu/bf16_products.h"
 #include "worker/cpu/convolution.h"
 #include "worker/cpu/dense_products.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/device/device.h"
+#include "common/params/device/device.h"
 
 namespace weir {
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "common/model/description.h"
+#include "common/job/description.h"
 
 namespace weir {
 

@@ -8,7 +8,7 @@
 #include <map>
 
 #include "common/base/text.h"
-#include "common/model/description.h"
+#include "common/job/description.h"
 
 namespace weir {
 namespace {

@@ -1,9 +1,9 @@
 // IDX and NumPy .npy files.
 #pragma once
 
-#include "worker/data/input_file.h"
-#include "worker/data/sheet.h"
-#include "worker/data/spool.h"
+#include "worker/io/input_file.h"
+#include "worker/io/sheet.h"
+#include "worker/io/spool.h"
 
 namespace weir {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/job/data_spec.h"
-#include "worker/data/spool.h"
+#include "worker/io/spool.h"
 
 namespace weir {
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/model/schema.h"
-#include "worker/data/array.h"
+#include "common/job/schema.h"
+#include "worker/io/array.h"
 
 namespace weir {
 

@@ -4,9 +4,9 @@
 
 #include <filesystem>
 
-#include "common/model/extent.h"
-#include "common/model/model_file.h"
-#include "common/report/output_folder.h"
+#include "common/job/extent.h"
+#include "common/params/model_file.h"
+#include "common/telemetry/report/output_folder.h"
 #include "worker/data/cache.h"
 #include "worker/data/packing.h"
 #include "worker/data/samples.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/blocks/manifest.h"
+#include "common/params/blocks/manifest.h"
 #include "common/job/job.h"
 #include "worker/data/dataset.h"
 

@@ -1,8 +1,8 @@
 // From the labels of a file to a model's targets.
 #pragma once
 
-#include "common/model/description.h"
-#include "worker/data/sheet.h"
+#include "common/job/description.h"
+#include "worker/io/sheet.h"
 
 namespace weir {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/job/data_spec.h"
-#include "common/model/description.h"
+#include "common/job/description.h"
 #include "worker/data/dataset.h"
 
 namespace weir {

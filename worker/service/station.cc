@@ -6,8 +6,8 @@
 
 #include "common/base/log.h"
 #include "common/base/process.h"
-#include "common/report/output_folder.h"
-#include "common/tls/credentials.h"
+#include "common/telemetry/report/output_folder.h"
+#include "common/rpc/tls/credentials.h"
 
 namespace weir {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/metrics/metrics_server.h"
+#include "common/telemetry/metrics/metrics_server.h"
 #include "common/rpc/hub.h"
 #include "worker/client/shard_exchange.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/data/sheet.h"
+#include "worker/io/sheet.h"
 #include "worker/table/text_file.h"
 
 namespace weir {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/data/spool.h"
+#include "worker/io/spool.h"
 #include "worker/table/row_parser.h"
 
 namespace weir {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "common/base/encoding.h"
-#include "worker/data/input_file.h"
+#include "worker/io/input_file.h"
 #include "worker/table/cells.h"
 
 namespace weir {

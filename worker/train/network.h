@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "common/device/device.h"
-#include "common/model/extent.h"
+#include "common/params/device/device.h"
+#include "common/job/extent.h"
 #include "worker/data/dataset.h"
 
 namespace weir {

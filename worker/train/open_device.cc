@@ -4,7 +4,7 @@
 
 #include "common/base/log.h"
 #include "common/base/process.h"
-#include "common/device/cuda_plugin.h"
+#include "common/params/device/cuda_plugin.h"
 #include "worker/cpu/cpu_layers.h"
 
 namespace weir {

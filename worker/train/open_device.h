@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "common/device/device.h"
+#include "common/params/device/device.h"
 
 namespace weir {
 

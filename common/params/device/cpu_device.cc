@@ -1,0 +1,143 @@
+#include "common/params/device/cpu_device.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/params/blocks/layout.h"
+#include "common/params/device/cpu_passes.h"
+
+namespace weir {
+namespace {
+
+// Below this many entries, waking the other threads costs more than they save.
+constexpr size_t kLeastThreadedEntries = 16384;
+
+// The arrays of a larger model leave the cache before the next step reads them.
+constexpr size_t kMostCachedWeights = size_t{4} << 20;
+
+Status OutOfMemory(size_t bytes) {
+  return Failed("out of memory: at least {} is needed", HumanBytes(static_cast<double>(bytes)));
+}
+
+void AddOne(const Addition& addition) {
+  const Delta& delta = *addition.delta;
+  if (addition.watch != nullptr && !delta.values.empty()) addition.watch->Forget();
+  Watch* watch = addition.watch != nullptr && addition.watch->valid() ? addition.watch : nullptr;
+  if (!delta.values.empty()) return AddValues(delta.values, addition.sign, addition.target);
+  const float magnitude = addition.sign * delta.magnitude;
+  const std::array signed_magnitude = {magnitude, -magnitude};
+  // Nearly every entry is on a cache line of its own, and the hardware cannot guess which.
+  constexpr size_t kAhead = 48;
+  const std::span<const uint32_t> entries = delta.entries;
+  double rise = 0;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (i + kAhead < entries.size())
+      __builtin_prefetch(addition.target + entries[i + kAhead] / 2, 1);
+    float& value = addition.target[entries[i] / 2];
+    const float before = std::exchange(value, value + signed_magnitude[entries[i] % 2]);
+    if (watch == nullptr) continue;
+    watch->Mark(entries[i] / 2, value);
+    rise += value * value - before * before;
+  }
+  if (watch != nullptr) watch->squares += rise;
+}
+
+}  // namespace
+
+void UseLargePages(void* memory, size_t bytes) {
+  constexpr size_t kLargePage = size_t{2} << 20;
+  // MADV_COLLAPSE, from Linux 6.1. Without it, the kernel takes its time.
+  constexpr int kCollapse = 25;
+  if (std::align(kLargePage, kLargePage, memory, bytes) == nullptr) return;
+  for (const int advice : {MADV_HUGEPAGE, kCollapse})
+    madvise(memory, bytes - bytes % kLargePage, advice);
+}
+
+CpuDevice::CpuDevice(int threads)
+    : pool_(threads > 0 ? threads : UsableCores()), selectors_(pool_.size()) {}
+
+std::string CpuDevice::name() const {
+  return fmt::format("cpu ({}, {} thread{})", InstructionSet(), pool_.size(),
+                     pool_.size() == 1 ? "" : "s");
+}
+
+StatusOr<std::shared_ptr<void>> CpuDevice::AllocateBytes(size_t bytes) {
+  if (std::cmp_greater(allocated_ + bytes, MachineMemoryBytes()))
+    return OutOfMemory(allocated_ + bytes);
+  bytes = std::max<size_t>(bytes, 1);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return OutOfMemory(bytes);  // NOLINT(performance-no-int-to-ptr)
+  // Scattered updates and packed products both miss the TLB on small pages.
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  // A script's loaders are forked, and each would keep a copy of every page that a step changes.
+  madvise(memory, bytes, MADV_DONTFORK);
+  // A machine that is short of memory should show it before the job starts, not in its first step.
+  madvise(memory, bytes, MADV_POPULATE_WRITE);
+  allocated_ += bytes;
+  return std::shared_ptr<void>(memory, [this, bytes](void* mapped) {
+    munmap(mapped, bytes);
+    allocated_ -= bytes;
+  });
+}
+
+void CpuDevice::Upload(void* device, const void* host, size_t bytes) {
+  std::memcpy(device, host, bytes);
+}
+
+void CpuDevice::Download(void* host, const void* device, size_t bytes) {
+  std::memcpy(host, device, bytes);
+}
+
+void CpuDevice::Copy(void* to, const void* from, size_t bytes) {
+  constexpr size_t kPiece = size_t{16} << 20;
+  pool_.ForEach((bytes + kPiece - 1) / kPiece, [&](size_t i, size_t /*thread*/) {
+    std::memcpy(static_cast<char*>(to) + i * kPiece, static_cast<const char*>(from) + i * kPiece,
+                std::min(kPiece, bytes - i * kPiece));
+  });
+}
+
+StatusOr<StepSums> CpuDevice::Release(std::span<const BlockArrays> blocks,
+                                      const OptimizerStep& step, std::span<Delta> deltas,
+                                      std::span<BlockStats> stats, Stream /*stream*/) {
+  const StepSums sums = step.guard.Read();
+  if (step.guard.gradient_squares != nullptr) *step.guard.gradient_squares = 0;
+  if (!sums.finite()) return sums;
+  OptimizerStep clipped = step;
+  clipped.Clip(sums);
+  size_t weights = 0;
+  for (const BlockArrays& block : blocks) weights += block.size;
+  // A lookahead that the pass has just read is in the cache already.
+  const bool bypass_cache = weights > kMostCachedWeights && step.moved_share == 0;
+  pool_.ForEach(blocks.size(), [&](size_t i, size_t thread) {
+    selectors_[thread].Release(blocks[i], clipped, bypass_cache, deltas[i], stats[i]);
+  });
+  return sums;
+}
+
+void CpuDevice::Apply(std::span<const Addition> additions, Stream /*stream*/) {
+  size_t entries = 0;
+  for (const Addition& addition : additions) {
+    entries += addition.delta->entries.size() + addition.delta->values.size();
+  }
+  if (entries < kLeastThreadedEntries) {
+    std::ranges::for_each(additions, AddOne);
+  } else {
+    pool_.ForEach(additions.size(), [&](size_t i, size_t /*thread*/) { AddOne(additions[i]); });
+  }
+}
+
+void CpuDevice::AddSquares(const float* values, size_t count, double* total, Stream /*stream*/) {
+  partial_sums_.resize((count + kMaxBlockSize - 1) / kMaxBlockSize);
+  pool_.ForEach(partial_sums_.size(), [&](size_t i, size_t /*thread*/) {
+    const size_t begin = i * kMaxBlockSize;
+    partial_sums_[i] = SumSquares({values + begin, std::min<size_t>(kMaxBlockSize, count - begin)});
+  });
+  for (const double sum : partial_sums_) *total += sum;
+}
+
+}  // namespace weir

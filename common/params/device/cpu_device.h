@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "common/base/thread_pool.h"
+#include "common/params/device/cpu_select.h"
+#include "common/params/device/device.h"
+
+namespace weir {
+
+// Asks for large pages under memory that is someone else's, as a CpuDevice does for its own.
+void UseLargePages(void* memory, size_t bytes);
+
+// Host memory, and delta kernels threaded by block. Results do not depend on the number of threads.
+class CpuDevice final : public Device, private DeltaKernels {
+ public:
+  // 0 threads means one for each usable core.
+  explicit CpuDevice(int threads);
+
+  ThreadPool& pool() { return pool_; }
+
+  std::string name() const override;
+  DeltaKernels& delta_kernels() override { return *this; }
+  void Upload(void* device, const void* host, size_t bytes) override;
+  void Download(void* host, const void* device, size_t bytes) override;
+  std::pmr::memory_resource* host_memory() override { return std::pmr::new_delete_resource(); }
+  void StartUpload(void* device, const void* host, size_t bytes) override {
+    Upload(device, host, bytes);
+  }
+  void StartDownload(void* host, const void* device, size_t bytes) override {
+    Download(host, device, bytes);
+  }
+  void Copy(void* to, const void* from, size_t bytes) override;
+  std::unique_ptr<Lane> OpenLane() override;
+  Status Wait() override { return OkStatus(); }
+
+ private:
+  StatusOr<std::shared_ptr<void>> AllocateBytes(size_t bytes) override;
+
+  Status Reserve(std::span<const BlockArrays> /*blocks*/) override { return OkStatus(); }
+  StatusOr<StepSums> Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+                             std::span<Delta> deltas, std::span<BlockStats> stats,
+                             Stream stream) override;
+  void Apply(std::span<const Addition> additions, Stream stream) override;
+  void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
+
+  size_t allocated_ = 0;
+  ThreadPool pool_;
+  std::vector<Selector> selectors_;  // one for each thread
+  std::vector<double> partial_sums_;
+};
+
+}  // namespace weir

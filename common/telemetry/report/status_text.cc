@@ -1,0 +1,123 @@
+#include "common/telemetry/report/status_text.h"
+
+#include <algorithm>
+
+#include "common/base/text.h"
+
+namespace weir {
+namespace {
+
+std::string Count(int64_t count) { return HumanCount(static_cast<double>(count)); }
+std::string Size(int64_t bytes) { return HumanBytes(static_cast<double>(bytes)); }
+
+std::string Ratio(const std::optional<double>& ratio) {
+  if (!ratio) return "-";
+  return *ratio < 10 ? fmt::format("{:.1f}x", *ratio) : HumanCount(*ratio) + "x";
+}
+
+std::string ScoreLine(const char* data, std::optional<double> loss,
+                      std::optional<double> accuracy) {
+  if (!loss) return "";
+  return fmt::format("{} loss {:.4g}{}\n", data, *loss,
+                     accuracy ? fmt::format(", accuracy {:.2f}%", 100 * *accuracy) : "");
+}
+
+std::string EnergyLine(const JobStatus& status) {
+  if (!status.used.joules) return fmt::format("energy: {}\n", kNotAvailable);
+  const auto text = [](const EnergyUse& use) {
+    return HumanCount(use.joules.value_or(0)) + " J" +
+           (use.watts ? fmt::format(" at {:.0f} W", *use.watts) : "");
+  };
+  const auto& [loading, computing, waiting] = status.used_by_phase;
+  return fmt::format("energy: {}, from {}; loading {}, computing {}, waiting {}\n",
+                     text(status.used), OneLine(status.energy), text(loading), text(computing),
+                     text(waiting));
+}
+
+std::string ScoreAndTraffic(const JobStatus& status) {
+  std::string text = ScoreLine("validation", status.validation_loss, status.validation_accuracy) +
+                     ScoreLine("test", status.test_loss, status.test_accuracy);
+  if (status.best_step) {
+    text += fmt::format("{}the best weights are from step {}\n",
+                        status.stop_reason == kEarlyStopping ? "stopped early; " : "",
+                        Count(*status.best_step));
+  }
+  if (status.skipped_steps > 0)
+    text += Count(status.skipped_steps) + " steps were skipped as not finite\n";
+  if (status.checkpoint_samples && status.total_samples > 0 && status.state != "finished")
+    text += "last checkpoint: after " + Count(*status.checkpoint_samples) + " samples\n";
+  if (status.push_ratio.value_or(1) < 1 && status.exchange == "allreduce")
+    return text + fmt::format("sent {}, and received as much\n", Size(status.bytes_pushed)) +
+           EnergyLine(status);
+  return text +
+         fmt::format("pushed {}, pulled {}: {} and {} less than dense float32\n",
+                     Size(status.bytes_pushed), Size(status.bytes_pulled), Ratio(status.push_ratio),
+                     Ratio(status.pull_ratio)) +
+         EnergyLine(status);
+}
+
+std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
+  std::vector<std::vector<std::string>> rows = {{"WORKER", "HOST", "DEVICE", "STATE", "STEPS",
+                                                 "DATA", "COMPUTE", "ENCODE", "WAIT", "PUSHED",
+                                                 "PULLED"}};
+  for (const WorkerStatus& worker : workers) {
+    const double total =
+        worker.data_seconds + worker.compute_seconds + worker.encode_seconds + worker.wait_seconds;
+    const auto part = [&](double seconds) {
+      return total > 0 ? fmt::format("{:.0f}%", 100 * seconds / total) : "-";
+    };
+    rows.push_back({OneLine(worker.name), OneLine(worker.host), OneLine(worker.device),
+                    OneLine(worker.state), Count(worker.steps), part(worker.data_seconds),
+                    part(worker.compute_seconds), part(worker.encode_seconds),
+                    part(worker.wait_seconds), Size(worker.bytes_pushed),
+                    Size(worker.bytes_pulled)});
+  }
+  return Table(rows);
+}
+
+}  // namespace
+
+std::string ProgressLine(const JobStatus& status) {
+  if (!status.waiting_for.empty()) return "waiting for " + OneLine(status.waiting_for);
+  const std::string traffic =
+      fmt::format("{} up, {} down", Ratio(status.push_ratio), Ratio(status.pull_ratio));
+  // A script tells neither its loss nor, without the sampler, its samples.
+  if (status.total_samples == 0) return fmt::format("step {}  {}", Count(status.steps), traffic);
+  const std::string loss = status.train_loss        ? fmt::format("loss {:.4g}", *status.train_loss)
+                           : status.total_steps > 0 ? "loss -"
+                                                    : "step " + Count(status.steps);
+  return fmt::format("epoch {:.2f}/{:.4g}  {}  {} samples/s  {}  {} left", status.epoch,
+                     status.epochs, loss, HumanCount(status.samples_per_second), traffic,
+                     status.seconds_left ? HumanSeconds(*status.seconds_left) : "-");
+}
+
+std::string ResultText(const JobStatus& status) {
+  if (status.parameters == 0) return OneLine(status.name) + " stopped before it began\n";
+  std::string text =
+      fmt::format("{} {}: {} steps", OneLine(status.name), status.state, Count(status.steps));
+  text +=
+      status.total_samples == 0
+          ? " in " + HumanSeconds(status.train_seconds)
+          : fmt::format(", {} samples in {} ({} samples/s)", Count(status.samples),
+                        HumanSeconds(status.train_seconds), HumanCount(status.samples_per_second));
+  if (!status.workers.empty()) text += " on " + OneLine(status.workers[0].device);
+  text += "\n";
+  if (!status.test_loss && status.train_loss) {
+    text += fmt::format("training loss {:.4g}\n", *status.train_loss);
+  }
+  return text + ScoreAndTraffic(status);
+}
+
+std::string StatusText(const JobStatus& status) {
+  std::string text = fmt::format("{}: {}, {}\n{}\n", OneLine(status.name), OneLine(status.state),
+                                 OneLine(status.mode), ProgressLine(status));
+  if (status.parameters > 0) {
+    text += fmt::format("step {}{}, greatest staleness {}\n{}", Count(status.steps),
+                        status.total_steps > 0 ? " of " + Count(status.total_steps) : "",
+                        status.max_staleness, ScoreAndTraffic(status));
+  }
+  if (!status.bottleneck.empty()) text += "bottleneck: " + OneLine(status.bottleneck) + "\n";
+  return status.workers.empty() ? text : text + "\n" + WorkerTable(status.workers);
+}
+
+}  // namespace weir

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "deploy/local/program.h"
+#include "common/base/files.h"
+
+namespace weir {
+
+// Other processes of this program, or scripts. None outlives this object, nor this process if it is
+// killed. They never see SIGINT or SIGHUP, so the terminal is the parent's to act on. Start them
+// from the main thread: the kernel ends a child when the thread that made it ends.
+class Children {
+ public:
+  struct Exit {
+    size_t id;
+    bool killed;     // by a signal
+    Status outcome;  // in the child's own words
+  };
+  struct Line {
+    std::string child;
+    std::string text;
+  };
+  struct News {
+    std::vector<Line> lines;  // that the children have logged, apart from their last words
+    std::vector<Exit> exits;
+  };
+
+  Children() = default;
+  Children(const Children&) = delete;
+  ~Children();
+
+  // No running child may have this id.
+  Status Start(size_t id, const std::string& name, const Program& program);
+
+  // Waits up to `seconds` for any.
+  News Poll(double seconds);
+
+  void Signal(int signal);
+  bool Frozen(size_t id) const;
+  void Kill(size_t id);
+  // So far, of a running child without its own children.
+  double CpuSeconds(size_t id) const;
+  double PeakBytes(size_t id) const;
+  bool running(size_t id) const { return children_.contains(id); }
+  bool empty() const { return children_.empty(); }
+
+ private:
+  struct Child {
+    std::string name;
+    pid_t pid = 0;
+    bool script = false;  // it leads a process group, which ends with it
+    Descriptor errors;
+    std::string partial_line;
+    std::string last_words;
+  };
+
+  // Returns whether there was anything to read.
+  static bool ReadLog(Child& child, std::vector<Line>& lines);
+  static bool HasEnded(const Child& child);
+  static int Collect(const Child& child);
+  static Exit Reap(size_t id, Child& child, std::vector<Line>& lines);
+
+  std::map<size_t, Child> children_;
+};
+
+}  // namespace weir

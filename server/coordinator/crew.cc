@@ -1,0 +1,76 @@
+#include "server/coordinator/crew.h"
+
+#include <algorithm>
+
+namespace weir {
+
+std::string Describe(const Identity& identity) {
+  return fmt::format("worker {} on {}", identity.name, identity.host);
+}
+
+Crew::Worker& Crew::Add(PeerId peer, const Hello& hello) {
+  return workers_[peer] = {hello.id, hello.identity, hello.memory.report};
+}
+
+Crew::Worker* Crew::Find(PeerId peer) {
+  const auto found = workers_.find(peer);
+  return found == workers_.end() ? nullptr : &found->second;
+}
+
+std::optional<PeerId> Crew::PeerOf(uint64_t id) const {
+  const auto found =
+      std::ranges::find(workers_, id, [](const auto& entry) { return entry.second.id; });
+  return found == workers_.end() ? std::nullopt : std::optional(found->first);
+}
+
+double Crew::LongestStep() const {
+  double longest = 0;
+  for (const auto& [peer, worker] : workers_)
+    longest = std::max<double>(longest, worker.step_seconds);
+  return longest;
+}
+
+std::vector<const Crew::Worker*> Crew::Current(const std::vector<uint64_t>& terms) const {
+  std::vector<const Worker*> current;
+  for (const auto& [peer, worker] : workers_) {
+    if (worker.standby.terms == terms) current.push_back(&worker);
+  }
+  std::ranges::stable_sort(current, {}, [](const Worker* worker) {
+    return worker->standby.slot.value_or(worker->slot);
+  });
+  return current;
+}
+
+void Crew::Seat(Dealer& dealer, const std::vector<uint64_t>& terms, int64_t least) {
+  std::vector<const Worker*> waiting = Current(terms);
+  least -= static_cast<int64_t>(
+      std::erase_if(waiting, [](const Worker* worker) { return worker->standby.rests; }));
+  std::erase_if(waiting,
+                [](const Worker* worker) { return worker->standby.ticket <= worker->spent; });
+  if (std::ssize(dealer.seats()) + std::ssize(waiting) < least) return dealer.RemoveAll();
+  for (const Worker* chosen : waiting) {
+    auto& worker = const_cast<Worker&>(*chosen);
+    worker.slot = static_cast<int64_t>(dealer.size());
+    dealer.Add(worker.id, worker.spent = worker.standby.ticket);
+    worker.timer.Reset();
+  }
+}
+
+std::vector<const Crew::Worker*> Crew::UnseatSlow(Dealer& dealer, double now) {
+  const double limit = job_.cluster.step_timeout_seconds;
+  const std::vector<uint64_t> laggards = dealer.Laggards();
+  std::vector<const Worker*> slow;
+  bool one_is_quick = false;
+  for (auto& [peer, worker] : workers_) {
+    worker.lagged = worker.timer.Advance(now);
+    if (std::ranges::count(laggards, worker.id) == 0) worker.timer.Reset(), worker.lagged = 0;
+    if (worker.lagged > limit) slow.push_back(&worker);
+    one_is_quick = one_is_quick || (dealer.Find(worker.id) != nullptr &&
+                                    worker.lagged < limit / 2 && worker.step_seconds < limit);
+  }
+  if (!one_is_quick) return {};
+  for (const Worker* worker : slow) dealer.Remove(worker->id);
+  return slow;
+}
+
+}  // namespace weir

@@ -1,0 +1,240 @@
+#include "server/node/node.h"
+
+#include "common/protocol/ending.h"
+
+namespace weir {
+namespace {
+
+constexpr double kProbeSeconds = 1;
+constexpr size_t kMostRefused = 4096;
+
+Status NotStarted() { return absl::FailedPreconditionError("the job has not started yet"); }
+
+bool ForCoordinatorAlone(const Message& message) {
+  return std::holds_alternative<Standby>(message) || std::holds_alternative<Report>(message) ||
+         std::holds_alternative<Evaluation>(message) || std::holds_alternative<Ask>(message);
+}
+
+// How a link ends, if this message ends it.
+std::optional<End> Parting(const Message& message) {
+  if (const auto* lost = std::get_if<Lost>(&message)) return End{End::Kind::kFailed, lost->reason};
+  const auto* end = std::get_if<End>(&message);
+  return end != nullptr ? std::optional(*end) : std::nullopt;
+}
+
+}  // namespace
+
+Node::Node(const Job& job, int shard, Terms terms, Device& device, Past past)
+    : job_(job),
+      index_(shard),
+      settings_(AgreedSettings(job)),
+      terms_(terms),
+      shard_(job, shard, device, terms_, from_shard_) {
+  if (shard == 0)
+    coordinator_.emplace(job, std::move(past), terms_, from_coordinator_,
+                         [this] { return shard_.Measures(); });
+}
+
+void Node::Handle(const Envelope& envelope, double now) {
+  if (outcome_) return;
+  const auto& [peer, message] = envelope;
+  if (std::cmp_equal(peer, index_)) {
+    OnProbeAnswer(message);
+    if (outcome_) return;
+  } else if (peer == kCoordinator) {
+    shard_.OnCoordinator(message);
+  } else if (guests_.contains(peer)) {
+    OnGuest(peer, message, now);
+  } else if (const auto* hello = std::get_if<Hello>(&message)) {
+    OnHello(peer, *hello);
+    if (outcome_) return Finish(*outcome_, /*job_ended=*/false);
+  } else if (!Parting(message)) {
+    outbox_.Send(peer, End{End::Kind::kBusy, "it did not begin with Hello"});
+  }
+  Settle(now);
+}
+
+// Peers keep their links to a process whose address has passed to another, and that one waits for
+// them in vain. So a shard asks who answers at its own address, more often if it stands still.
+void Node::Probe(double now) {
+  const double pause = shard_.in_use() ? job_.cluster.worker_timeout_seconds : kProbeSeconds;
+  if (probing_ || now < probed_ + pause || std::ssize(job_.cluster.servers) <= index_) return;
+  probing_ = true;
+  probed_ = now;
+  outbox_.Send(index_, Hello{.id = terms_.id(),
+                             .from_shard = true,
+                             .probe = true,
+                             .shard = index_,
+                             .settings = settings_});
+}
+
+void Node::OnProbeAnswer(const Message& message) {
+  const auto* end = std::get_if<End>(&message);
+  if (end != nullptr && end->kind == End::Kind::kLeaving)
+    return Finish(Replaced(index_), /*job_ended=*/false);
+  if (end != nullptr) outbox_.Cut(index_, "it has answered");
+  probing_ = probing_ && !std::holds_alternative<Lost>(message);
+}
+
+Status Node::Vet(const Hello& hello) const {
+  if (hello.protocol != kProtocolVersion) {
+    return Invalid("it speaks protocol {} and the server {}; run one version of Weir everywhere",
+                   hello.protocol, kProtocolVersion);
+  }
+  if (const auto difference = FirstDifference(hello.settings, settings_))
+    return Invalid("its job differs: {}", *difference);
+  if (hello.from_shard) {
+    if (index_ != 0)
+      return Invalid("it called shard {} for shard 0; check cluster.servers", index_);
+    if (hello.shard < 1 || hello.shard >= job_.cluster.shards)
+      return Invalid("the job has no place for shard {}", hello.shard);
+  } else if (hello.shard != index_) {
+    return Invalid("it called shard {} for shard {}; check the order of cluster.servers", index_,
+                   hello.shard);
+  }
+  const std::optional<Charter>& charter = shard_.charter();
+  if (hello.run_id != 0 && charter && hello.run_id != charter->run_id)
+    return Invalid(kOfAnotherRun);
+  return OkStatus();
+}
+
+void Node::OnHello(PeerId peer, const Hello& hello) {
+  if (hello.probe) {
+    const bool other =
+        hello.id != terms_.id() && hello.shard == index_ && hello.settings == settings_;
+    return outbox_.Send(peer, End{other ? End::Kind::kLeaving : End::Kind::kBusy});
+  }
+  StatusOr<bool> admitted = true;
+  if (const Status fits = Vet(hello); !fits.ok()) admitted = fits;
+  const auto earlier =
+      std::ranges::find(guests_, hello.id, [](const auto& entry) { return entry.second.id; });
+  if (admitted.ok() && earlier != guests_.end()) {
+    outbox_.Cut(earlier->first, "it has called again");
+    Drop(earlier->first, {End::Kind::kFailed, "it has called again"});
+  }
+  if (admitted.ok() && coordinator_) admitted = coordinator_->Admit(peer, hello);
+  if (!admitted.ok()) {
+    const std::string who =
+        hello.from_shard ? fmt::format("shard {}", hello.shard) : "worker " + hello.identity.name;
+    if (refused_.size() > kMostRefused) refused_.clear();
+    if (refused_.insert(hello.id).second)
+      outbox_.Warn(fmt::format("refused {}: {}", who, Reason(admitted.status())));
+    if (coordinator_ && coordinator_->founder().MustYieldTo(hello)) {
+      outcome_ = Invalid(
+          "{} has the state of a run that this shard 0 does not fit: {}; start it with that run's "
+          "job, or end that run's daemons",
+          who, Reason(admitted.status()));
+    }
+    outbox_.Send(peer, End{End::Kind::kRefused, Reason(admitted.status())});
+  } else if (*admitted) {
+    guests_[peer] = {hello.id, hello.from_shard};
+    if (!hello.from_shard) shard_.OnWorker(peer, hello);
+  }
+}
+
+void Node::OnGuest(PeerId peer, const Message& message, double now) {
+  if (const std::optional<End> end = Parting(message)) return Drop(peer, *end);
+  if (!guests_.at(peer).shard && !ForCoordinatorAlone(message)) {
+    if (const Status handled = shard_.Handle(peer, message); !handled.ok()) {
+      return from_shard_.Send(peer,
+                              End{End::Kind::kFailed, "it broke the protocol: " + Reason(handled)});
+    }
+  }
+  if (coordinator_) coordinator_->Handle(peer, message, now);
+}
+
+void Node::Drop(PeerId peer, const End& how) {
+  if (guests_.erase(peer) == 0) return;
+  shard_.OnGone(peer);
+  if (coordinator_) coordinator_->OnGone(peer, how);
+}
+
+void Node::Tick(double now) {
+  if (outcome_) return;
+  Probe(now);
+  shard_.Tick(now);
+  if (coordinator_) coordinator_->Tick(now);
+  Settle(now);
+}
+
+// The coordinator's messages go first, so that a roster is ahead of the updates that follow from
+// it.
+void Node::Settle(double now) {
+  for (bool busy = true; busy;) {
+    if (coordinator_) coordinator_->Advance(now);
+    busy = Route(from_coordinator_, now);
+    shard_.Advance(now);
+    busy = (Route(from_shard_, now) || busy) && !shard_.outcome();
+  }
+  if (coordinator_ && coordinator_->outcome()) {
+    Finish(*coordinator_->outcome(), coordinator_->job_ended());
+  } else if (const std::optional<Status>& outcome = shard_.outcome()) {
+    Finish(*outcome, shard_.job_ended() || IsDivergence(*outcome));
+  }
+}
+
+bool Node::Route(Outbox& from, double now) {
+  Outbox taken = std::exchange(from, {});
+  std::ranges::move(taken.notes, std::back_inserter(outbox_.notes));
+  std::ranges::move(taken.history, std::back_inserter(outbox_.history));
+  for (auto& [peer, message] : taken.messages) {
+    if (peer != kCoordinator || !coordinator_) {
+      if (auto* update = std::get_if<Update>(&message); update != nullptr && coordinator_)
+        coordinator_->Complete(peer, *update, now);
+      if (const std::optional<End> end = Parting(message)) Drop(peer, *end);
+      outbox_.Send(peer, std::move(message));
+    } else if (&from == &from_coordinator_) {
+      shard_.OnCoordinator(message);
+    } else if (const auto* hello = std::get_if<Hello>(&message)) {
+      Require(coordinator_->Admit(peer, *hello).value_or(false),
+              "the coordinator takes its own shard");
+    } else {
+      coordinator_->Handle(peer, message, now);
+    }
+  }
+  return !taken.messages.empty();
+}
+
+void Node::Finish(Status outcome, bool job_ended) {
+  if (coordinator_ && coordinator_->started() && !IsReplacement(outcome))
+    outbox_.history.push_back(HistoryLine("end", coordinator_->Summary(outcome)));
+  if (!coordinator_) outbox_.Send(kCoordinator, Farewell(outcome));
+  for (const auto& [peer, guest] : guests_)
+    outbox_.Send(peer, job_ended ? JobEnd(outcome) : End{End::Kind::kBusy, ""});
+  outcome_ = std::move(outcome);
+}
+
+JobStatus Node::status() const {
+  const Publisher* publisher = shard_.publisher();
+  JobStatus status = coordinator_ ? coordinator_->status()
+                                  : JobStatus{.name = job_.name,
+                                              .state = publisher != nullptr ? "running" : "waiting",
+                                              .waiting_for = shard_.WaitingFor(),
+                                              .mode = std::string(NameOf(job_.consistency.mode)),
+                                              .shard = index_};
+  if (publisher != nullptr) {
+    status.fold_seconds = publisher->shard().fold_seconds();
+    status.publish_seconds = publisher->shard().publish_seconds();
+  }
+  return status;
+}
+
+TrainingMeasures Node::Measures() const {
+  TrainingMeasures measures = shard_.Measures();
+  if (coordinator_) measures.seconds = coordinator_->seconds();
+  return measures;
+}
+
+StatusOr<Description> Node::Describe() const {
+  const std::optional<Charter>& charter = shard_.charter();
+  if (!charter) return NotStarted();
+  return Description{charter->run_id, charter->manifest.value(), job_.cluster.servers, index_};
+}
+
+StatusOr<Payload> Node::ReadBlock(uint64_t run_id, size_t block) {
+  if (!shard_.charter()) return NotStarted();
+  if (run_id != shard_.charter()->run_id) return Failed("shard {} serves another run", index_);
+  return shard_.ReadWeights(block);
+}
+
+}  // namespace weir

@@ -1,0 +1,161 @@
+#include "server/shard/publisher.h"
+
+#include <algorithm>
+
+namespace weir {
+
+Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log, Tally& tally,
+                     Outbox& outbox)
+    : job_(job),
+      shard_(std::move(shard)),
+      version_(version),
+      log_(std::move(log)),
+      tally_(tally),
+      outbox_(outbox),
+      pacer_(job.consistency) {}
+
+// A download needs no log: each block goes into the stream of updates as it is at that point.
+void Publisher::Subscribe(PeerId peer, const Hello& hello) {
+  subscribers_[peer] = {hello.id};
+  const std::vector<Replay> missed =
+      hello.whole ? log_.After(hello.version) : std::vector<Replay>();
+  const bool download = !hello.whole || (hello.version != version_ && missed.empty());
+  outbox_.Send(peer, Welcome{version_, download});
+  for (const Replay& replay : missed) Send(peer, replay.payload, replay);
+  Update notice = Notice();
+  pacer_.Address(hello.id, notice);
+  Send(peer, nullptr, std::move(notice));
+}
+
+void Publisher::Follow(const Roster& roster) {
+  if (roster.seats != seats_) {
+    pacer_.Follow(seats_ = roster.seats);
+    news_ = true;
+  }
+  if (roster.mark != mark_) {
+    news_ = news_ || mark_.final || roster.mark.final;
+    mark_ = roster.mark;
+    held_.reset();
+  }
+}
+
+Status Publisher::Handle(PeerId peer, const Message& message) {
+  const auto found = subscribers_.find(peer);
+  if (found == subscribers_.end()) return OkStatus();  // it has been cut off
+  Subscriber& subscriber = found->second;
+  if (const auto* push = std::get_if<Push>(&message)) {
+    if (push->samples < 0 ||
+        push->samples > (job_.scripted ? kMaxSamples : job_.training.batch_size) ||
+        !std::isfinite(push->loss))
+      return Failed("it pushed {} samples with loss {}", push->samples, push->loss);
+    WEIR_ASSIGN(const bool fresh, pacer_.Accept(subscriber.worker, *push));
+    if (fresh) tally_.Record(*push, pacer_.seats());
+  } else if (const auto* applied = std::get_if<Applied>(&message)) {
+    subscriber.backlog -= std::clamp<int64_t>(applied->bytes, 0, subscriber.backlog);
+    subscriber.holding.Reset();
+  } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
+    WEIR_ASSIGN(const Payload weights, shard_.Read(fetch->block, ArrayKind::kWeights));
+    Send(peer, weights, BlockData{.block = fetch->block, .payload = weights});
+  } else if (!std::holds_alternative<BlockData>(message) &&
+             !std::holds_alternative<Replay>(message)) {
+    return Failed("it sent a message that a worker may not send");
+  }
+  return OkStatus();
+}
+
+Status Publisher::Advance() {
+  Hold();  // before a push from beyond the mark is folded
+  while (const std::optional<Pacer::Turn> turn = pacer_.NextToFold()) {
+    const Status folded = shard_.Fold(turn->push);
+    if (folded.ok()) continue;
+    const auto sender = std::ranges::find(subscribers_, turn->worker,
+                                          [](const auto& entry) { return entry.second.worker; });
+    if (sender == subscribers_.end()) continue;
+    outbox_.Send(sender->first,
+                 End{End::Kind::kFailed, Reason(Within("its push was bad", folded))});
+    subscribers_.erase(sender);
+  }
+  const auto holds_up = [this](const auto& entry) { return HoldsUp(entry.second); };
+  if (pacer_.UpdateDue() && std::ranges::none_of(subscribers_, holds_up)) return Publish();
+  if (news_) Broadcast(Notice());
+  return OkStatus();
+}
+
+Status Publisher::Publish() {
+  WEIR_ASSIGN(const Payload payload, shard_.Release());
+  pacer_.Publish();
+  if (!Bytes(payload).empty()) {
+    const Version before = version_;
+    ++version_.number;
+    log_.Append({before, version_, payload});
+  }
+  Update update = Notice();
+  update.payload = payload;
+  if (payload && !mark_.final) update.checksums = shard_.ChecksumDue(version_.number);
+  Broadcast(std::move(update));
+  Hold();
+  return OkStatus();
+}
+
+Update Publisher::Notice() {
+  if (!mark_.final || pacer_.UpdateDue()) return {.number = version_.number};
+  return {.number = version_.number, .final = mark_.id, .checksums = shard_.AllChecksums()};
+}
+
+void Publisher::Broadcast(Update update) {
+  news_ = false;
+  for (auto next = subscribers_.begin(); next != subscribers_.end();) {
+    const auto& [peer, subscriber] = *next++;
+    pacer_.Address(subscriber.worker, update);
+    Send(peer, update.payload, update);
+  }
+}
+
+void Publisher::Send(PeerId peer, const Payload& payload, Message message) {
+  const auto found = subscribers_.find(peer);
+  if (found == subscribers_.end()) return;
+  // One without a seat holds nobody up, so it has to keep up or go.
+  if (found->second.backlog > 2 * kMaxBacklogBytes + 2 * shard_.bytes()) {
+    outbox_.Cut(peer, "it is too far behind the updates");
+    subscribers_.erase(found);
+    return;
+  }
+  found->second.backlog += BacklogBytes(payload);
+  outbox_.Send(peer, std::move(message));
+}
+
+bool Publisher::HoldsUp(const Subscriber& subscriber) const {
+  return subscriber.backlog >= kMaxBacklogBytes && pacer_.seated(subscriber.worker);
+}
+
+void Publisher::Tick(double now) {
+  for (auto& [peer, subscriber] : subscribers_) {
+    if (!HoldsUp(subscriber)) subscriber.holding.Reset();
+    if (subscriber.holding.Advance(now) > job_.cluster.step_timeout_seconds)
+      outbox_.Cut(peer, "it has stopped applying updates (cluster.step_timeout)");
+  }
+}
+
+void Publisher::Hold() {
+  if (mark_.id == 0 || held_) return;
+  if (pacer_.seats() > 0 ? pacer_.clock() < mark_.step : pacer_.UpdateDue()) return;
+  held_.emplace();
+  held_number_ = version_.number;
+  if (mark_.final) return;
+  for (const size_t id : shard_.ids()) {
+    for (const ArrayKind array : BlockStore::SavedArrays(job_, /*worker=*/false))
+      (*held_)[{id, array}] = *shard_.Read(id, array);
+  }
+}
+
+StatusOr<BlockData> Publisher::TakeHeld(const Fetch& fetch) {
+  BlockData data{fetch.block, fetch.array, fetch.tag};
+  if (!held_ || mark_.final) {
+    WEIR_ASSIGN(data.payload, shard_.Read(fetch.block, fetch.array));
+  } else if (auto entry = held_->extract({fetch.block, fetch.array})) {
+    data.payload = std::move(entry.mapped());
+  }
+  return data;
+}
+
+}  // namespace weir

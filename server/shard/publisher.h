@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+
+#include "common/base/time.h"
+#include "common/protocol/update_log.h"
+#include "server/control/outbox.h"
+#include "server/shard/pacer.h"
+#include "server/shard/shard.h"
+#include "server/control/tally.h"
+
+namespace weir {
+
+// A shard that has its weights: folds pushes, publishes updates to every worker that subscribes,
+// brings late ones up to date, and holds its state for a checkpoint.
+class Publisher {
+ public:
+  // `log` ends at `version`. `job`, `tally` and `outbox` must outlive the publisher.
+  Publisher(const Job& job, Shard shard, Version version, UpdateLog log, Tally& tally,
+            Outbox& outbox);
+
+  void Subscribe(PeerId peer, const Hello& hello);
+  void Unsubscribe(PeerId peer) { subscribers_.erase(peer); }
+  void Follow(const Roster& roster);
+
+  // Takes what a worker may send. The failure says which rule it broke.
+  Status Handle(PeerId peer, const Message& message);
+
+  // Folds what can be folded and publishes if an update is due. Fails if training has diverged.
+  Status Advance();
+  void Tick(double now);
+
+  // The mark whose state can be fetched, or 0. Each array can be fetched once.
+  uint64_t held_mark() const { return held_ ? mark_.id : 0; }
+  uint64_t held_number() const { return held_number_; }
+  StatusOr<BlockData> TakeHeld(const Fetch& fetch);
+
+  const Version& version() const { return version_; }
+  Shard& shard() { return shard_; }
+  const Shard& shard() const { return shard_; }
+
+ private:
+  struct Subscriber {
+    uint64_t worker;
+    int64_t backlog = 0;  // bytes sent that it has not said it has applied
+    WaitTimer holding;    // for which its backlog has held publishing up
+  };
+
+  Status Publish();
+  void Broadcast(Update update);
+  void Send(PeerId peer, const Payload& payload, Message message);
+  Update Notice();
+  bool HoldsUp(const Subscriber& subscriber) const;
+  void Hold();
+
+  const Job& job_;
+  Shard shard_;
+  Version version_;
+  UpdateLog log_;
+  Tally& tally_;
+  Outbox& outbox_;
+  Pacer pacer_;
+  std::map<PeerId, Subscriber> subscribers_;
+  std::vector<Seat> seats_;
+  bool news_ = false;  // seats or mark have changed, and the workers have not heard
+
+  Mark mark_;
+  uint64_t held_number_ = 0;
+  // Copies of the state at the mark. Nothing is copied for a final one, as nothing changes.
+  std::optional<std::map<std::pair<size_t, ArrayKind>, Payload>> held_;
+};
+
+}  // namespace weir

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+
+#include "common/params/block_store.h"
+#include "common/protocol/messages.h"
+
+namespace weir {
+
+// A shard's numbers: its part of the model, the residual, and the optimizer if it runs here.
+class Shard {
+ public:
+  // `device` must outlive the shard.
+  static StatusOr<Shard> Create(const Job& job, const Manifest& manifest, int index,
+                                Device& device);
+
+  // Takes time in proportion to the push's entries. A malformed push changes nothing.
+  Status Fold(const Push& push);
+
+  // Moves what has crossed the threshold from the residual to the weights, and returns it encoded.
+  // With nothing folded since the last call, nothing moves.
+  StatusOr<Payload> Release();
+
+  // Now and then one block's, for the update of this number.
+  std::vector<Checksum> ChecksumDue(uint64_t number);
+  std::vector<Checksum> AllChecksums();
+
+  // Both fail for an array that the shard does not hold.
+  StatusOr<Payload> Read(size_t id, ArrayKind array);
+  Status Write(const BlockData& data);
+
+  const std::vector<size_t>& ids() const { return store_->ids_of(index_); }
+  int index() const { return index_; }
+  int64_t weights() const { return weights_; }
+  int64_t bytes() const { return weights_ * int64_t{sizeof(float)}; }
+  int64_t optimizer_steps() const { return optimizer_steps_; }
+  void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
+  const ReleaseStats& stats() const { return stats_; }
+  // Spent in Fold and in Release. They are only reported.
+  double fold_seconds() const { return fold_seconds_; }
+  double publish_seconds() const { return publish_seconds_; }
+
+ private:
+  Shard(const OptimizerSpec& optimizer, int index, std::unique_ptr<BlockStore> store)
+      : optimizer_(optimizer),
+        index_(index),
+        store_(std::move(store)),
+        weights_(store_->weights_of(index)) {}
+  Status CheckHeld(size_t id, ArrayKind array) const;
+
+  OptimizerSpec optimizer_;
+  int index_;
+  std::unique_ptr<BlockStore> store_;
+  int64_t weights_;
+  ReleaseStats stats_;
+  int64_t optimizer_steps_ = 0;
+  double fold_seconds_ = 0;
+  double publish_seconds_ = 0;
+
+  // Since the last release.
+  bool folded_ = false;
+  double share_ = 0;
+  double rate_ = 0;  // the sum of share x rate
+};
+
+}  // namespace weir

@@ -1,0 +1,99 @@
+#include "worker/data/read_files.h"
+
+#include <glob.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "worker/data/array_file.h"
+#include "worker/data/cache.h"
+#include "worker/data/packing.h"
+#include "worker/table/table_reader.h"
+
+namespace weir {
+namespace {
+
+constexpr const char* kWildcards = "*?[";
+// Raise it when a file would be read differently, so that older cache entries are passed over.
+constexpr int kReaderVersion = 2;
+
+bool Exists(const std::filesystem::path& path) {
+  std::error_code unused;
+  return std::filesystem::exists(path, unused);
+}
+
+// A name that exists stands for itself, and so do the folders that it begins with.
+StatusOr<std::vector<std::string>> Expand(const std::string& pattern) {
+  if (pattern.find_first_of(kWildcards) == std::string::npos || Exists(pattern))
+    return std::vector{pattern};
+  std::filesystem::path folder = pattern;
+  while (!folder.empty() && !Exists(folder)) folder = folder.parent_path();
+  std::string escaped;
+  for (const char c : folder.string()) escaped += c == '/' ? "/" : std::string{'\\', c};
+  escaped += pattern.substr(folder.string().size());
+  glob_t found{};
+  glob(escaped.c_str(), GLOB_NOSORT, nullptr, &found);
+  std::vector<std::string> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  if (paths.empty()) return Invalid("{}: no file matches", pattern);
+  std::ranges::sort(paths);
+  return paths;
+}
+
+template <typename S, typename Visit>
+void SheetFields(S& sheet, Visit visit) {
+  visit(sheet.values.type, sheet.values.rows, sheet.values.width, sheet.gaps, sheet.notes,
+        sheet.table, sheet.columns, sheet.label_columns, sheet.label_width, sheet.labels,
+        sheet.texts, sheet.text_places, sheet.id_name, sheet.ids, sheet.hollow);
+}
+
+std::string Request(const Selection& wanted) {
+  const TableFormat& format = wanted.format;
+  return Pack(kReaderVersion, format.delimiter, format.decimal,
+              format.header ? static_cast<int>(*format.header) : -1, format.skip_rows.value_or(-1),
+              format.encoding, wanted.label_columns, wanted.ignore_columns, wanted.id_column,
+              wanted.keep_ids, wanted.needs_id, wanted.classes, wanted.labels_only,
+              wanted.allow_missing, wanted.known_inputs, wanted.known_labels);
+}
+
+StatusOr<std::string> ReadFiles(const std::vector<std::string>& paths, const Selection& selection,
+                                Spool& spool) {
+  Sheet sheet;
+  TableReader tables(selection, spool, sheet);
+  const auto append = [&](const std::string& path) -> Status {
+    WEIR_ASSIGN(InputFile input, InputFile::Open(path));
+    const bool table = !IsArrayFile(input.start());
+    if (std::exchange(sheet.table, table) != table && sheet.values.rows > 0)
+      return Invalid("tables and arrays cannot be mixed, and {} is the other kind", paths[0]);
+    return table ? tables.Append(path, std::move(input))
+                 : AppendArrayFile(input, selection.allow_missing, spool, sheet);
+  };
+  for (const std::string& path : paths) WEIR_TRY(Within(path, append(path)));
+  std::string description;
+  SheetFields(sheet, [&](const auto&... fields) { description = Pack(fields...); });
+  return description;
+}
+
+}  // namespace
+
+bool NamesAFile(const std::string& pattern) {
+  const StatusOr<std::vector<std::string>> paths = Expand(pattern);
+  return paths.ok() && Exists(paths->front());
+}
+
+StatusOr<Sheet> ReadSheet(const std::string& pattern, const Selection& selection,
+                          const CacheSpec& cache) {
+  Sheet sheet;
+  WEIR_ASSIGN(sheet.files, Expand(pattern));
+  WEIR_ASSIGN(Made made, Cached(cache, sheet.files, Request(selection), [&](Spool& spool) {
+                return ReadFiles(sheet.files, selection, spool);
+              }));
+  SheetFields(sheet, [&](auto&... fields) { Unpack(made.description, fields...); });
+  sheet.values.path = pattern;
+  sheet.values.data = std::move(made.values);
+  sheet.values.mapped = made.mapped;
+  sheet.checksum = made.checksum;
+  return sheet;
+}
+
+}  // namespace weir

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "worker/io/sheet.h"
+
+namespace weir {
+
+// Whether the path exists, or the pattern matches anything.
+bool NamesAFile(const std::string& pattern);
+
+// Reads the files that `pattern` names, one after another: tables, or IDX and .npy arrays. The
+// content decides, not the name. Failures begin with a path.
+StatusOr<Sheet> ReadSheet(const std::string& pattern, const Selection& selection,
+                          const CacheSpec& cache);
+
+}  // namespace weir
