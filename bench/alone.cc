@@ -5,8 +5,8 @@
 //
 // Prints the samples a second of one worker's share of the job.
 #include "bench/bench_program.h"
-#include "common/params/blocks/layout.h"
 #include "common/job/plan.h"
+#include "common/params/blocks/layout.h"
 #include "worker/cpu/cpu_layers.h"
 #include "worker/data/batch_source.h"
 #include "worker/data/job_data.h"
@@ -71,8 +71,9 @@ Status Run(const std::vector<std::string>& words) {
                   model.gradients, [](auto...) {});
     const OptimizerStep change =
         MakeOptimizerStep(training.optimizer, step + 1, plan.RateAt(plan.PositionOf(step)));
-    WEIR_TRY(
-        cpu.device->delta_kernels().Release(model.blocks, change, deltas, stats, nullptr).status());
+    WEIR_TRY(cpu.device->delta_kernels()
+                 .Compress(model.blocks, change, deltas, stats, nullptr)
+                 .status());
   }
   fmt::print("{}\n", static_cast<double>(plan.total_steps() * rows) / watch.Lap());
   return OkStatus();

@@ -6,7 +6,7 @@
 #include "common/base/random.h"
 #include "common/params/device/cpu_device.h"
 #include "common/params/model_file.h"
-#include "common/rpc/hub.h"
+#include "common/rpc/grpc_transport.h"
 #include "common/rpc/tls/credentials.h"
 #include "worker/client/shard_exchange.h"
 
@@ -37,12 +37,12 @@ Status Run(const std::vector<std::string>& words) {
   CpuDevice device(job.training.threads);
   WEIR_ASSIGN(const std::unique_ptr<Client> client,
               Client::Create(job, manifest, UniqueId(), {"bare", HostName()}, device));
-  Hub hub(job);
-  hub.AllowPayloads(manifest);
-  ShardExchange exchange(job, *client, hub,
+  GrpcTransport transport(job);
+  transport.AllowPayloads(manifest);
+  ShardExchange exchange(job, *client, transport,
                          [](const Client&, const TrainingMeasures&) { return !LeaveRequested(); });
   Status outcome = exchange.Close(Push(exchange, manifest));
-  hub.Close(2);
+  transport.Close(2);
   std::cout << "checksum mismatches: " << client->checksum_mismatches() << '\n';
   return outcome;
 }

@@ -10,7 +10,7 @@
 #include "common/base/process.h"
 #include "common/job/plan.h"
 #include "common/protocol/ending.h"
-#include "common/rpc/hub.h"
+#include "common/rpc/grpc_transport.h"
 #include "common/rpc/tls/credentials.h"
 #include "worker/client/replica.h"
 #include "worker/cpu/cpu_layers.h"
@@ -43,7 +43,7 @@ StatusOr<Recording> Record(const Job& job, const JobData& data) {
     const Lease lease{.begin = step * data.manifest.samples, .count = rows};
     const double* loss = network.Train(batches.Take(lease, std::nullopt), lease.begin, weights,
                                        gradients, [](auto...) {});
-    WEIR_ASSIGN(recording.emplace_back(), replica.Release(loss, 1, job.training.optimizer.lr));
+    WEIR_ASSIGN(recording.emplace_back(), replica.Compress(loss, 1, job.training.optimizer.lr));
     for (int shard = 0; shard < job.cluster.shards; ++shard) {
       WEIR_TRY(replica.Apply(shard, recording.back()[shard]));
       WEIR_TRY(replica.Acknowledge(shard, 1));
@@ -64,25 +64,26 @@ class GeneratedWorker {
                .manifest = manifest,
                .identity = {fmt::format("generated-{}", index), HostName()},
                .whole = true},
-        hub_(job),
+        transport_(job),
         shards_(job.cluster.shards) {
-    hub_.AllowPayloads(manifest);
+    transport_.AllowPayloads(manifest);
   }
 
   Status Run() {
-    hub_.Send({kCoordinator, hello_});
+    transport_.Send({kCoordinator, hello_});
     while (!outcome_) {
-      const std::optional<Envelope> envelope = hub_.Receive(job_.cluster.start_timeout_seconds);
+      const std::optional<Envelope> envelope =
+          transport_.Receive(job_.cluster.start_timeout_seconds);
       if (!envelope) return Failed("the shards say nothing");
       Handle(envelope->peer, envelope->message);
       while (MayStep()) Step();
     }
-    hub_.Close(2);
+    transport_.Close(2);
     return *outcome_;
   }
 
  private:
-  static constexpr uint64_t kTicket = 1;
+  static constexpr uint64_t kIncarnation = 1;
 
   struct Following {
     uint64_t term = 0;
@@ -93,21 +94,24 @@ class GeneratedWorker {
   void Handle(PeerId shard, const Message& message) {
     if (const auto* update = std::get_if<Update>(&message)) {
       OnUpdate(shard, *update);
-    } else if (const auto* charter = std::get_if<Charter>(&message)) {
-      hello_.run_id = charter->run_id;
+    } else if (const auto* run_info = std::get_if<RunInfo>(&message)) {
+      hello_.run_id = run_info->run_id;
       hello_.manifest.reset();
       for (hello_.shard = 1; hello_.shard < job_.cluster.shards; ++hello_.shard)
-        hub_.Send({static_cast<PeerId>(hello_.shard), hello_});
-    } else if (const auto* welcome = std::get_if<Welcome>(&message)) {
-      shards_[shard].term = welcome->version.term;
-      Standby standby{.ticket = kTicket};
-      for (const Following& each : shards_) standby.terms.push_back(each.term);
-      if (std::ranges::count(standby.terms, 0) == 0) hub_.Send({kCoordinator, standby});
-    } else if (const auto* roster = std::get_if<Roster>(&message)) {
-      for (PeerId other = 1; other < shards_.size(); ++other) hub_.Send({other, *roster});
-      const auto seat = std::ranges::find(roster->seats, hello_.id, &Seat::worker);
-      if (seat != roster->seats.end() && !step_) step_ = seat->first - 1;
-      if (roster->mark.final) hub_.Send({kCoordinator, Report{.done = roster->mark.id}});
+        transport_.Send({static_cast<PeerId>(hello_.shard), hello_});
+    } else if (const auto* subscribe_reply = std::get_if<SubscribeReply>(&message)) {
+      shards_[shard].term = subscribe_reply->version.term;
+      JoinRequest join_request{.incarnation = kIncarnation};
+      for (const Following& each : shards_) join_request.terms.push_back(each.term);
+      if (std::ranges::count(join_request.terms, 0) == 0)
+        transport_.Send({kCoordinator, join_request});
+    } else if (const auto* membership = std::get_if<Membership>(&message)) {
+      for (PeerId other = 1; other < shards_.size(); ++other) transport_.Send({other, *membership});
+      const auto participant =
+          std::ranges::find(membership->participants, hello_.id, &Participant::worker);
+      if (participant != membership->participants.end() && !step_) step_ = participant->first - 1;
+      if (membership->barrier.final)
+        transport_.Send({kCoordinator, Report{.done = membership->barrier.id}});
     } else if (const auto* end = std::get_if<End>(&message)) {
       outcome_ = OutcomeOf(*end, job_.cluster.DescribeShard(shard), hello_.identity.name);
     } else if (const auto* lost = std::get_if<Lost>(&message)) {
@@ -119,8 +123,8 @@ class GeneratedWorker {
     Following& from = shards_[shard];
     from.unreported_bytes += BacklogBytes(update.payload);
     if (from.unreported_bytes >= kAppliedNoticeBytes)
-      hub_.Send({shard, Applied{std::exchange(from.unreported_bytes, 0)}});
-    if (update.ticket != kTicket) return;
+      transport_.Send({shard, Applied{std::exchange(from.unreported_bytes, 0)}});
+    if (update.incarnation != kIncarnation) return;
     from.last = update;
     leases_.insert(leases_.end(), update.leases.begin(), update.leases.end());
   }
@@ -135,12 +139,13 @@ class GeneratedWorker {
   void Step() {
     const Lease lease = leases_.front();
     leases_.pop_front();
-    Push push{.ticket = kTicket, .step = ++step_.value(), .samples = lease.count, .loss = 1};
+    Push push{
+        .incarnation = kIncarnation, .step = ++step_.value(), .samples = lease.count, .loss = 1};
     for (PeerId shard = 0; shard < shards_.size(); ++shard) {
       if (lease.count > 0)
         push.payload =
             recording_[(push.step * job_.cluster.workers + index_) % kRecordedSteps][shard];
-      hub_.Send({shard, push});
+      transport_.Send({shard, push});
     }
   }
 
@@ -148,7 +153,7 @@ class GeneratedWorker {
   const Recording& recording_;
   int index_;
   Hello hello_;
-  Hub hub_;
+  GrpcTransport transport_;
   std::vector<Following> shards_;
   std::deque<Lease> leases_;
   std::optional<int64_t> step_;  // the last one pushed

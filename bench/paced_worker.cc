@@ -7,7 +7,7 @@
 #include "bench/bench_program.h"
 #include "common/base/process.h"
 #include "worker/cpu/cpu_layers.h"
-#include "worker/service/station.h"
+#include "worker/service/worker_runtime.h"
 #include "worker/train/trainer.h"
 
 namespace weir {
@@ -48,13 +48,13 @@ Status Run(const std::vector<std::string>& words) {
   WEIR_ASSIGN(const Job job, LoadDaemonJob(words[0], "", {words.begin() + 2, words.end()}));
   if (job.scripted) return Invalid("the job needs a built-in model");
   TrainingDevice cpu = OpenCpu(job.training.threads);
-  WEIR_ASSIGN(const std::unique_ptr<Station> station,
-              Station::Open(job, {.metrics = {"127.0.0.1"}}));
+  WEIR_ASSIGN(const std::unique_ptr<WorkerRuntime> runtime,
+              WorkerRuntime::Open(job, {.metrics = {"127.0.0.1"}}));
   WEIR_ASSIGN(const JobData data, LoadJobData(job));
-  WEIR_TRY(station->Connect(data.manifest, *cpu.device, {}, LeaveRequested));
-  PacedExchange exchange(station->exchange(), std::strtod(words[1].c_str(), nullptr));
+  WEIR_TRY(runtime->Connect(data.manifest, *cpu.device, {}, LeaveRequested));
+  PacedExchange exchange(runtime->exchange(), std::strtod(words[1].c_str(), nullptr));
   Status outcome = Train(job, data, cpu, exchange);
-  station->Disconnect();
+  runtime->Disconnect();
   return outcome;
 }
 

@@ -8,12 +8,12 @@ namespace weir {
 namespace {
 
 // Single calls would time how far apart the ranks begin, so a turn has several.
-StatusOr<double> Time(Team& team, AllReduce& reduce, float* values, size_t bytes) {
+StatusOr<double> Time(ProcessGroup& group, AllReduce& reduce, float* values, size_t bytes) {
   const size_t calls = std::clamp<size_t>((size_t{1} << 20) / bytes, 1, 100);
   std::array<double, 5> seconds{};
   WEIR_TRY(reduce.Sum(values, bytes / sizeof(float)));
   for (double& turn : seconds) {
-    WEIR_TRY(team.Meet({}).status());
+    WEIR_TRY(group.Meet({}).status());
     Stopwatch watch;
     for (size_t i = 0; i < calls; ++i) WEIR_TRY(reduce.Sum(values, bytes / sizeof(float)));
     turn = watch.Lap() / static_cast<double>(calls);
@@ -23,8 +23,9 @@ StatusOr<double> Time(Team& team, AllReduce& reduce, float* values, size_t bytes
 }
 
 Status Run(const std::vector<std::string>& words) {
-  WEIR_ASSIGN(const FabricOpener open, LoadFabric());
-  WEIR_ASSIGN(const std::unique_ptr<Team> team, Team::Join(open, {}, [](const Status& why) {
+  WEIR_ASSIGN(const CommunicatorOpener open, LoadCommunicator());
+  WEIR_ASSIGN(const std::unique_ptr<ProcessGroup> group,
+              ProcessGroup::Join(open, {}, [](const Status& why) {
                 LogLastWords(Reason(why));
                 std::_Exit(1);
               }));
@@ -34,12 +35,12 @@ Status Run(const std::vector<std::string>& words) {
     const size_t bytes = std::stoull(word);
     WEIR_ASSIGN(const DeviceArray<float> values, device.Allocate<float>(bytes / sizeof(float)));
     for (const Algorithm algorithm : {Algorithm::kLibrary, Algorithm::kHalving, Algorithm::kRing}) {
-      WEIR_ASSIGN(const auto reduce, AllReduce::Create(algorithm, false, *team, device, *lane));
-      WEIR_ASSIGN(const double seconds, Time(*team, *reduce, values.get(), bytes));
-      if (team->rank() == 0) fmt::print("{} {} {}\n", NameOf(algorithm), bytes, seconds);
+      WEIR_ASSIGN(const auto reduce, AllReduce::Create(algorithm, false, *group, device, *lane));
+      WEIR_ASSIGN(const double seconds, Time(*group, *reduce, values.get(), bytes));
+      if (group->rank() == 0) fmt::print("{} {} {}\n", NameOf(algorithm), bytes, seconds);
     }
   }
-  team->Leave(OkStatus());
+  group->Leave(OkStatus());
   return OkStatus();
 }
 

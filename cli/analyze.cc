@@ -1,10 +1,10 @@
 #include <cmath>
 
-#include "cli/subject.h"
+#include "cli/model_summary.h"
 #include "cli/support.h"
+#include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
-#include "common/base/json.h"
 #include "planner/gpus.h"
 #include "planner/profile.h"
 #include "planner/projection.h"
@@ -50,16 +50,17 @@ StatusOr<std::optional<DeviceSheet>> ChooseDevice(const PlannerArguments& argume
 // Builds the report in both forms.
 class Analysis {
  public:
-  Analysis(const Job& job, const Subject& subject, std::optional<DeviceSheet> device)
+  Analysis(const Job& job, const ModelSummary& model_summary, std::optional<DeviceSheet> device)
       : job_(job),
-        subject_(subject),
+        model_summary_(model_summary),
         device_(std::move(device)),
-        batch_(subject.workload ? static_cast<double>(subject.workload->batch_size) : 0) {
-    json_ = {{"name", job.name}, {"parameters", subject.manifest.parameters()}};
+        batch_(model_summary.workload ? static_cast<double>(model_summary.workload->batch_size)
+                                      : 0) {
+    json_ = {{"name", job.name}, {"parameters", model_summary.manifest.parameters()}};
     text_ = fmt::format("{}: {} weights", OneLine(job.name), HumanCount(json_["parameters"]));
-    if (subject.workload) AddLayers(*subject.workload);
+    if (model_summary.workload) AddLayers(*model_summary.workload);
     text_ += "\n";
-    AddSizes(SizesOf(job, subject));
+    AddSizes(SizesOf(job, model_summary));
   }
 
   void AddProjection(const Projection& projection, double target);
@@ -109,8 +110,9 @@ class Analysis {
   }
 
   void AddSizes(const Sizes& sizes) {
-    const double on_device = sizes.device_bytes.At(std::max(batch_, subject_.evaluation_rows));
-    const double peak = on_device + sizes.host_bytes.At(batch_) + subject_.data_bytes;
+    const double on_device =
+        sizes.device_bytes.At(std::max(batch_, model_summary_.evaluation_rows));
+    const double peak = on_device + sizes.host_bytes.At(batch_) + model_summary_.data_bytes;
     const double workers = job_.cluster.workers;
     const double shards = job_.cluster.shards;
     const double shard =
@@ -118,7 +120,7 @@ class Analysis {
     json_.update(
         {{"peak_memory_bytes", peak},
          {"device_memory_bytes", on_device},
-         {"data_bytes", subject_.data_bytes},
+         {"data_bytes", model_summary_.data_bytes},
          {"checkpoint_copy_bytes", sizes.checkpoint_bytes},
          {"shard_memory_bytes", shard},
          {"push_bytes_per_step", sizes.push_bytes},
@@ -128,8 +130,8 @@ class Analysis {
         {"worker memory",
          fmt::format(
              "{} at its peak{}: {} on the device, {} of data; {} more while it saves its state",
-             HumanBytes(peak), subject_.workload ? "" : ", without activations",
-             HumanBytes(on_device), HumanBytes(subject_.data_bytes),
+             HumanBytes(peak), model_summary_.workload ? "" : ", without activations",
+             HumanBytes(on_device), HumanBytes(model_summary_.data_bytes),
              HumanBytes(sizes.checkpoint_bytes))});
     if (device_ && device_->memory_bytes > 0) {
       json_["fits"] = on_device <= device_->memory_bytes;
@@ -162,7 +164,7 @@ class Analysis {
   }
 
   const Job& job_;
-  const Subject& subject_;
+  const ModelSummary& model_summary_;
   std::optional<DeviceSheet> device_;
   double batch_;
   Json json_;
@@ -207,8 +209,8 @@ void Analysis::AddProjection(const Projection& projection, double target) {
   facts_.push_back({"", fmt::format("{} weights, {:.3g} times that run's",
                                     add("parameters", projection.parameters, plain),
                                     json["model_factor"].get<double>())});
-  const std::optional<Workload>& workload = subject_.workload;
-  const double size = batch_ * static_cast<double>(subject_.manifest.parameters());
+  const std::optional<Workload>& workload = model_summary_.workload;
+  const double size = batch_ * static_cast<double>(model_summary_.manifest.parameters());
   const double flops = workload ? workload->Total().flops.At(batch_) / size : 6;
   facts_.push_back({"", fmt::format("{} for {:g} epoch{}", add("flops", work(flops), Flops), epochs,
                                     epochs > 1 ? "s" : "")});
@@ -238,8 +240,8 @@ Status AnalyzeCommand(const Arguments& arguments) {
                                  ? ParseJob("name: model", "(no job)", arguments.overrides)
                                  : LoadJob(arguments.job, arguments.overrides));
   WEIR_ASSIGN(const std::optional<DeviceSheet> device, ChooseDevice(options));
-  WEIR_ASSIGN(const Subject subject, LoadSubject(job, options));
-  Analysis analysis(job, subject, device);
+  WEIR_ASSIGN(const ModelSummary model_summary, LoadModelSummary(job, options));
+  Analysis analysis(job, model_summary, device);
   if (options.target_error) {
     WEIR_ASSIGN(const std::vector<SizedRun> runs, ReadSizedRuns(options.runs));
     WEIR_ASSIGN(const Projection projection, Project(runs, *options.target_error));

@@ -1,7 +1,7 @@
 #include "cli/support.h"
+#include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
-#include "common/base/json.h"
 #include "common/rpc/tls/authority.h"
 
 namespace weir {

@@ -1,8 +1,8 @@
 #include "cli/support.h"
+#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
-#include "common/base/json.h"
 #include "common/telemetry/report/output_folder.h"
 #include "server/service/resume.h"
 

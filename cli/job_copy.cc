@@ -1,8 +1,8 @@
 #include "cli/job_copy.h"
 
+#include "common/base/json.h"
 #include "common/job/load.h"
 #include "common/job/yaml_value.h"
-#include "common/base/json.h"
 
 namespace weir {
 

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
+#include "common/base/json.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
-#include "common/base/json.h"
 #include "worker/train/open_device.h"
 
 namespace weir {

@@ -1,8 +1,8 @@
 // How `weir run` and `weir worker` start the workers of one machine.
 #pragma once
 
-#include "deploy/local/children.h"
 #include "cli/commands.h"
+#include "deploy/local/children.h"
 
 namespace weir {
 

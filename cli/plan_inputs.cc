@@ -2,12 +2,12 @@
 
 #include <filesystem>
 
+#include "cli/model_summary.h"
 #include "cli/profiler.h"
-#include "cli/subject.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
-#include "common/params/blocks/layout.h"
 #include "common/job/load.h"
+#include "common/params/blocks/layout.h"
 #include "planner/loss_model.h"
 
 namespace weir {
@@ -99,12 +99,13 @@ StatusOr<std::vector<ConsistencySpec>> ChooseModes(const Job& job,
 }
 
 // From the least compression to the most, which wins only if it is better.
-Status AddSchemes(const Subject& subject, const PlannerArguments& options, PlanInputs& inputs) {
+Status AddSchemes(const ModelSummary& model_summary, const PlannerArguments& options,
+                  PlanInputs& inputs) {
   const double most_ratio = options.max_ratio;
   const Job& job = inputs.job;
   Problem& problem = inputs.problem;
-  WEIR_ASSIGN(inputs.own_scheme,
-              MakeScheme(job, job.compression, job.cluster.exchange, subject, problem.profile));
+  WEIR_ASSIGN(inputs.own_scheme, MakeScheme(job, job.compression, job.cluster.exchange,
+                                            model_summary, problem.profile));
   std::vector<CompressionSpec> settings = {{.type = CompressionType::kNone}};
   for (const double ratio : {100, 300, 1000, 3000}) {
     if (ratio < most_ratio) settings.push_back({.ratio = ratio});
@@ -122,7 +123,8 @@ Status AddSchemes(const Subject& subject, const PlannerArguments& options, PlanI
     for (const CompressionSpec& compression : settings) {
       const bool dense = compression.type == CompressionType::kNone;
       if (exchange == (dense ? ExchangeType::kAllGather : ExchangeType::kAllReduce)) continue;
-      StatusOr<Scheme> scheme = MakeScheme(job, compression, *exchange, subject, problem.profile);
+      StatusOr<Scheme> scheme =
+          MakeScheme(job, compression, *exchange, model_summary, problem.profile);
       if (scheme.ok()) problem.schemes.push_back(*std::move(scheme));
     }
   }
@@ -146,14 +148,14 @@ StatusOr<PlanInputs> GatherPlanInputs(const Arguments& arguments) {
   const Job& job = inputs.job;
   Problem& problem = inputs.problem;
   WEIR_ASSIGN(problem.modes, ChooseModes(job, options.modes));
-  Subject subject;
+  ModelSummary model_summary;
   if (!job.scripted) {
-    WEIR_ASSIGN(subject, LoadSubject(job, options));
+    WEIR_ASSIGN(model_summary, LoadModelSummary(job, options));
   }
-  WEIR_ASSIGN(problem.profile, FindProfile(job, arguments, subject.manifest.parameters()));
+  WEIR_ASSIGN(problem.profile, FindProfile(job, arguments, model_summary.manifest.parameters()));
   const Profile& profile = problem.profile;
   if (job.scripted) {
-    WEIR_ASSIGN(subject, LoadSubject(job, options, profile.parameters));
+    WEIR_ASSIGN(model_summary, LoadModelSummary(job, options, profile.parameters));
   }
   inputs.provenance.measured.push_back(
       fmt::format("a step, a push and a publish, on {} of {}", profile.device, profile.host));
@@ -162,10 +164,10 @@ StatusOr<PlanInputs> GatherPlanInputs(const Arguments& arguments) {
   std::vector<std::string> for_one = arguments.overrides;
   for_one.insert(for_one.end(), {"cluster.workers=1", "cluster.min_workers=1"});
   WEIR_ASSIGN(const Job base, LoadJob(arguments.job, for_one));
-  WEIR_ASSIGN(problem.work, DivideWork(job, base, subject, profile, length,
+  WEIR_ASSIGN(problem.work, DivideWork(job, base, model_summary, profile, length,
                                        std::max(options.max_workers, job.cluster.workers)));
-  WEIR_TRY(AddSchemes(subject, options, inputs));
-  const int64_t blocks = std::ssize(CutIntoBlocks(subject.manifest, 1));
+  WEIR_TRY(AddSchemes(model_summary, options, inputs));
+  const int64_t blocks = std::ssize(CutIntoBlocks(model_summary.manifest, 1));
   for (const int shards : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64}) {
     if (shards <= blocks) problem.shard_counts.push_back(shards);
   }
@@ -176,14 +178,14 @@ StatusOr<PlanInputs> GatherPlanInputs(const Arguments& arguments) {
                     options.interruptions_per_hour,
                     options.start_seconds,
                     !options.no_spot};
-  problem.workload = subject.workload;
+  problem.workload = model_summary.workload;
   if (job.scripted && problem.workload && profile.batch_size == 0) {
     for (Work& work : problem.work) work.batch *= static_cast<double>(problem.workload->batch_size);
   }
-  problem.data_bytes = subject.data_bytes;
-  problem.evaluation_samples =
-      static_cast<double>(subject.manifest.test_samples + subject.manifest.validation_samples);
-  problem.evaluation_rows = subject.evaluation_rows;
+  problem.data_bytes = model_summary.data_bytes;
+  problem.evaluation_samples = static_cast<double>(model_summary.manifest.test_samples +
+                                                   model_summary.manifest.validation_samples);
+  problem.evaluation_rows = model_summary.evaluation_rows;
   problem.worker_timeout_seconds = job.cluster.worker_timeout_seconds;
   if (job.compression.automatic)
     inputs.provenance.assumed.emplace_back("`ratio: auto` stays at 1000 in the job as written");

@@ -17,8 +17,9 @@ Status ProfileCommand(const Arguments& arguments) {
       {"COMPRESSION", "PUSHED", "PULLED", "ENCODE", "FOLD", "PUBLISH", "MESSAGES", "TRANSIT"}};
   for (const ExchangeCost& cost : profile.exchanges) {
     rows.push_back({CompressionName(cost.compression), HumanBytes(cost.push_bytes),
-                    HumanBytes(cost.pull_bytes), ms(cost.encode_seconds), ms(cost.fold_seconds),
-                    ms(cost.publish_seconds), ms(cost.message_seconds), ms(cost.transit_seconds)});
+                    HumanBytes(cost.pull_bytes), ms(cost.encode_seconds),
+                    ms(cost.aggregate_seconds), ms(cost.publish_seconds), ms(cost.message_seconds),
+                    ms(cost.transit_seconds)});
   }
   return Print(fmt::format("{}: a step computes for {} on {}\n\n{}\nwrote {}\n", OneLine(job.name),
                            ms(profile.compute_seconds.At(static_cast<double>(profile.batch_size))),

@@ -2,16 +2,16 @@
 
 #include <filesystem>
 
-#include "deploy/local/children.h"
 #include "cli/launch.h"
 #include "cli/support.h"
+#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
 #include "common/base/time.h"
 #include "common/job/load.h"
 #include "common/protocol/ending.h"
-#include "common/base/json.h"
+#include "deploy/local/children.h"
 #include "worker/data/job_data.h"
 
 namespace weir {
@@ -33,7 +33,7 @@ struct Reading {
 };
 
 // Two readings of a steady stretch.
-struct Stretch {
+struct Interval {
   Reading first;
   Reading last;
 
@@ -58,9 +58,9 @@ struct Stretch {
         OfWorker(&WorkerStatus::bytes_pushed),
         OfWorker(&WorkerStatus::bytes_pulled),
         OfWorker(&WorkerStatus::encode_seconds),
-        OfShard([](const Reading& each) { return each.status.fold_seconds.value_or(0); }),
+        OfShard([](const Reading& each) { return each.status.aggregate_seconds.value_or(0); }),
         OfShard([](const Reading& each) { return each.status.publish_seconds.value_or(0); })};
-    const double known = cost.fold_seconds + cost.publish_seconds;
+    const double known = cost.aggregate_seconds + cost.publish_seconds;
     cost.message_seconds = std::max(OfShard(&Reading::shard_cpu_seconds) - known, 0.0);
     cost.transit_seconds = std::max(OfWorker(&WorkerStatus::wait_seconds) - known, 0.0);
     return cost;
@@ -78,13 +78,13 @@ struct Scratch {
 };
 
 // The daemons have deadlines of their own, so a job that stands still ends them, and this.
-StatusOr<Stretch> Watch(Children& children, Control& control, double seconds) {
-  std::optional<Stretch> stretch;
+StatusOr<Interval> ObserveInterval(Children& children, Control& control, double seconds) {
+  std::optional<Interval> interval;
   const auto steps = [&] {
-    return stretch ? stretch->last.worker().steps - stretch->first.worker().steps : 0;
+    return interval ? interval->last.worker().steps - interval->first.worker().steps : 0;
   };
-  for (double next = 0;
-       steps() < kLeastSteps || stretch.value().last.time < stretch.value().first.time + seconds;) {
+  for (double next = 0; steps() < kLeastSteps ||
+                        interval.value().last.time < interval.value().first.time + seconds;) {
     if (LeaveRequested()) return ToldToLeave();
     const Children::News news = children.Poll(kPollSeconds);
     for (const auto& [child, text] : news.lines) LogRelayed(child, text);
@@ -100,13 +100,13 @@ StatusOr<Stretch> Watch(Children& children, Control& control, double seconds) {
         status->workers[0].state != "training")
       continue;
     const Reading reading{*status, Now(), children.CpuSeconds(kShard), children.PeakBytes(kWorker)};
-    stretch = {stretch ? stretch->first : reading, reading};
+    interval = {interval ? interval->first : reading, reading};
   }
-  return stretch.value();
+  return interval.value();
 }
 
-StatusOr<Stretch> Measure(Arguments arguments, const Job& written,
-                          const CompressionSpec& compression, int64_t batch) {
+StatusOr<Interval> Measure(Arguments arguments, const Job& written,
+                           const CompressionSpec& compression, int64_t batch) {
   const Scratch scratch;
   if (!scratch.made) return Failed("cannot make a scratch folder: {}", SystemError());
   WEIR_ASSIGN(const ReservedPort port, ReservePort({"127.0.0.1", 0}));
@@ -138,7 +138,7 @@ StatusOr<Stretch> Measure(Arguments arguments, const Job& written,
   WEIR_TRY(children.Start(kShard, "the shard", shard));
   WEIR_TRY(children.Start(kWorker, "the worker", WorkerProgram(job, arguments, 0, 1)));
   WEIR_ASSIGN(const std::unique_ptr<Control> control, Control::Open(job, port.address));
-  return Watch(children, *control, arguments.planner.seconds);
+  return ObserveInterval(children, *control, arguments.planner.seconds);
 }
 
 // The job's own comes first.
@@ -167,26 +167,26 @@ StatusOr<Profile> MakeProfile(const Job& job, const Arguments& arguments, const 
   double compute_seconds = 0;
   for (const CompressionSpec& compression : settings) {
     LogInfo("measuring with compression {}", CompressionName(compression));
-    WEIR_ASSIGN(const Stretch stretch,
+    WEIR_ASSIGN(const Interval interval,
                 Measure(arguments, job, compression, job.training.batch_size));
-    profile.exchanges.push_back(stretch.Cost(compression));
-    compute_seconds += stretch.compute_seconds() / static_cast<double>(settings.size());
+    profile.exchanges.push_back(interval.Cost(compression));
+    compute_seconds += interval.compute_seconds() / static_cast<double>(settings.size());
     if (profile.exchanges.size() > 1) continue;
-    profile.device = stretch.last.worker().device;
-    profile.parameters = stretch.last.status.parameters;
-    profile.worker_peak_bytes = stretch.last.worker_peak_bytes;
-    profile.batch_size = job.scripted ? std::llround(stretch.OfWorker(&WorkerStatus::samples))
+    profile.device = interval.last.worker().device;
+    profile.parameters = interval.last.status.parameters;
+    profile.worker_peak_bytes = interval.last.worker_peak_bytes;
+    profile.batch_size = job.scripted ? std::llround(interval.OfWorker(&WorkerStatus::samples))
                                       : job.training.batch_size;
-    profile.total_samples = job.scripted ? stretch.last.status.total_samples : 0;
+    profile.total_samples = job.scripted ? interval.last.status.total_samples : 0;
   }
   profile.compute_seconds = {compute_seconds};
   if (const int64_t batch = profile.batch_size; !job.scripted) {
     const int64_t other = batch >= 4 ? batch / 4 : 4 * batch;
     LogInfo("measuring with a batch of {}", other);
-    WEIR_ASSIGN(const Stretch stretch, Measure(arguments, job, settings[0], other));
+    WEIR_ASSIGN(const Interval interval, Measure(arguments, job, settings[0], other));
     const double most = compute_seconds / static_cast<double>(batch);
     const double slope = std::clamp(
-        (compute_seconds - stretch.compute_seconds()) / static_cast<double>(batch - other), 0.0,
+        (compute_seconds - interval.compute_seconds()) / static_cast<double>(batch - other), 0.0,
         most);
     profile.compute_seconds = {std::max(compute_seconds - slope * static_cast<double>(batch), 0.0),
                                slope};

@@ -4,17 +4,17 @@
 
 #include "cli/launch.h"
 #include "cli/run_ranks.h"
-#include "deploy/local/supervisor.h"
 #include "cli/support.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
-#include "common/telemetry/energy/meter.h"
 #include "common/job/load.h"
 #include "common/protocol/ending.h"
+#include "common/rpc/tls/credentials.h"
+#include "common/telemetry/energy/meter.h"
 #include "common/telemetry/report/output_folder.h"
 #include "common/telemetry/report/status_text.h"
 #include "common/telemetry/report/trace.h"
-#include "common/rpc/tls/credentials.h"
+#include "deploy/local/supervisor.h"
 #include "server/service/resume.h"
 #include "worker/data/job_data.h"
 #include "worker/train/open_device.h"
@@ -36,10 +36,10 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
     notes.insert(notes.end(), data.notes.begin(), data.notes.end());
   }
   WEIR_TRY(OutputFolder::Claim(job.output).status());
-  WEIR_ASSIGN(const Past past, ReadPast(job, arguments.restart));
-  if (manifest && past.checkpoint && !past.restart) {
+  WEIR_ASSIGN(const OutputState output_state, ReadOutputState(job, arguments.restart));
+  if (manifest && output_state.checkpoint && !output_state.restart) {
     if (const auto difference =
-            FirstDifference(*manifest, past.checkpoint->manifest, "the checkpoint"))
+            FirstDifference(*manifest, output_state.checkpoint->manifest, "the checkpoint"))
       return CannotResume(job, *difference);
   }
   if (!arguments.trace.empty()) WEIR_TRY(Trace::Clear(arguments.trace));

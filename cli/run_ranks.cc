@@ -10,7 +10,7 @@
 #include "common/protocol/ending.h"
 #include "common/telemetry/report/output_folder.h"
 #include "common/telemetry/report/status_text.h"
-#include "peer/fabric.h"
+#include "peer/communicator.h"
 
 namespace weir {
 namespace {
@@ -67,7 +67,7 @@ Status OutcomeOf(const Children::Exit& exit, const std::string& last_words, bool
 }  // namespace
 
 Status CheckMpi() {
-  WEIR_TRY(LoadFabric().status());
+  WEIR_TRY(LoadCommunicator().status());
   return Within("cluster.exchange: it needs Open MPI", FindProgram("mpirun").status());
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "deploy/local/progress.h"
 #include "common/job/job.h"
 #include "common/telemetry/report/job_status.h"
+#include "deploy/local/progress.h"
 
 namespace weir {
 

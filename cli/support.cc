@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "common/job/load.h"
-#include "common/telemetry/report/output_folder.h"
 #include "common/rpc/tls/credentials.h"
+#include "common/telemetry/report/output_folder.h"
 #include "server/service/resume.h"
 
 namespace weir {

@@ -61,7 +61,7 @@ Status RunSeveral(const Job& job, const Arguments& arguments, int count) {
 }
 
 Status BeRank(const Job& job, const Arguments& arguments, const DeviceChoice& device,
-              const StationOptions& station) {
+              const WorkerOptions& options) {
   if (arguments.processes != "1")
     return Invalid("--processes: without servers, mpirun starts the processes");
   const auto load = [&](int workers) {
@@ -74,7 +74,7 @@ Status BeRank(const Job& job, const Arguments& arguments, const DeviceChoice& de
     if (!outcome.ok()) LogLastWords(Reason(outcome));
     std::_Exit(ExitStatusOf(outcome));
   };
-  return RunRank(job, load, {device, station, arguments.restart, quit});
+  return RunRank(job, load, {device, options, arguments.restart, quit});
 }
 
 }  // namespace
@@ -84,17 +84,17 @@ Status WorkerCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
   WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
   WEIR_TRY(CheckCommandLine(job, arguments));
-  const StationOptions station{arguments.name,
-                               {arguments.metrics_host, arguments.metrics_port},
-                               arguments.state_dir,
-                               arguments.trace,
-                               arguments.loading_energy};
-  if (job.cluster.serverless()) return BeRank(job, arguments, device, station);
+  const WorkerOptions options{arguments.name,
+                              {arguments.metrics_host, arguments.metrics_port},
+                              arguments.state_dir,
+                              arguments.trace,
+                              arguments.loading_energy};
+  if (job.cluster.serverless()) return BeRank(job, arguments, device, options);
   if (arguments.restart) return Invalid("--restart: in a job with servers, pass it to shard 0");
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
   if (arguments.processes != "1") return RunSeveral(job, arguments, count);
   if (job.scripted) return Become(WorkerProgram(job, arguments, 0, 1));
-  return RunWorker(job, device, station);
+  return RunWorker(job, device, options);
 }
 
 }  // namespace weir

@@ -1,5 +1,5 @@
 weir_library(base
-  SOURCES base/address.cc base/disk.cc base/encoding.cc base/errands.cc base/exit_status.cc
+  SOURCES base/address.cc base/disk.cc base/encoding.cc base/serial_executor.cc base/exit_status.cc
           base/files.cc base/log.cc base/process.cc base/text.cc base/thread_pool.cc
   USES absl::statusor absl::synchronization fmt::fmt spdlog::spdlog Threads::Threads
        PkgConfig::utf8proc absl::time nlohmann_json::nlohmann_json)
@@ -18,13 +18,13 @@ weir_library(blocks
 weir_library(model SOURCES params/model_file.cc USES weir_blocks nlohmann_json::nlohmann_json)
 
 weir_library(device
-  SOURCES params/block_store.cc params/device/cpu_device.cc params/device/cpu_lane.cc params/device/cpu_passes.cc
+  SOURCES params/block_store.cc params/device/cpu_device.cc params/device/cpu_comm_stream.cc params/device/cpu_passes.cc
           params/device/cpu_select.cc
           params/device/cuda_plugin.cc params/device/optimizer_step.cc
   USES weir_blocks PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
 
 weir_library(checkpoint
-  SOURCES checkpoint/format.cc checkpoint/shelf.cc
+  SOURCES checkpoint/format.cc checkpoint/checkpoint_store.cc
   USES weir_blocks nlohmann_json::nlohmann_json PkgConfig::xxhash)
 
 weir_library(report
@@ -48,7 +48,7 @@ weir_library(tls
 
 # The generated headers are private, so nothing else can include them.
 weir_library(rpc
-  SOURCES rpc/channel.cc rpc/control.cc rpc/hub.cc rpc/link.cc rpc/listener.cc rpc/parcel.cc
+  SOURCES rpc/channel.cc rpc/control.cc rpc/grpc_transport.cc rpc/link.cc rpc/listener.cc rpc/message_batch.cc
           rpc/wire.cc
   USES weir_model weir_report weir_tls)
 target_link_libraries(weir_rpc PRIVATE weir_proto)

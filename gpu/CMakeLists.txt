@@ -23,7 +23,7 @@ set(CMAKE_CUDA_STANDARD 20)
 find_package(CUDAToolkit REQUIRED)
 
 add_library(weir_cuda_core OBJECT
-  cuda_device.cc cuda_lane.cc delta_kernels.cu feeder.cc lane_kernels.cu memory.cc open_gpu.cc)
+  cuda_device.cc cuda_comm_stream.cc delta_kernels.cu upload_stream.cc comm_kernels.cu memory.cc open_gpu.cc)
 target_link_libraries(weir_cuda_core PUBLIC weir_base CUDA::cudart_static)
 # Without fused multiply-adds, the optimizer stores the same bits as on a CPU.
 target_compile_options(weir_cuda_core PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false

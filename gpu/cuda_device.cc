@@ -36,7 +36,7 @@ float GuessFor(const Rule& rule, const BlockStats& last) {
   return last.threshold > 0 ? std::max(kGuess * last.threshold, kLeastSent) : HUGE_VALF;
 }
 
-void Collect(const ReleaseTask& task, Delta& delta) {
+void Collect(const CompressTask& task, Delta& delta) {
   delta.Clear();
   if (task.block.rule.sparse()) {
     delta.entries.assign(task.out, task.out + task.result->count);
@@ -91,7 +91,7 @@ void CudaDevice::Download(void* host, const void* device, size_t bytes) {
 }
 
 void CudaDevice::StartUpload(void* device, const void* host, size_t bytes) {
-  feeder_.Copy(device, host, bytes, own_stream());
+  upload_stream_.Copy(device, host, bytes, own_stream());
 }
 
 void CudaDevice::StartDownload(void* host, const void* device, size_t bytes) {
@@ -110,7 +110,7 @@ Status CudaDevice::Wait() {
 Status CudaDevice::WaitFor(cudaStream_t stream) {
   Check(cudaGetLastError());
   Check(cudaStreamSynchronize(stream));
-  feeder_.Settled(stream);
+  upload_stream_.Settled(stream);
   return failure_;
 }
 
@@ -129,28 +129,29 @@ Status CudaDevice::Reserve(std::span<const BlockArrays> blocks) {
   Grow(selected_, sparse_words);
   Grow(listed_, listed);
   Grow(tile_squares_, tiles);
-  Grow(released_, words);
+  Grow(compressed_, words);
   Grow(results_, blocks.size());
   const size_t message =
-      words * sizeof(uint32_t) + blocks.size() * (sizeof(ReleaseTask) + sizeof(ApplyTask)) + 64;
+      words * sizeof(uint32_t) + blocks.size() * (sizeof(CompressTask) + sizeof(ApplyTask)) + 64;
   if (ok())
-    Fail(feeder_.Reserve(std::max(message, std::min(kBufferedMessages * message, kBufferBytes))));
+    Fail(upload_stream_.Reserve(
+        std::max(message, std::min(kBufferedMessages * message, kBufferBytes))));
   return failure_;
 }
 
-StatusOr<StepSums> CudaDevice::Release(std::span<const BlockArrays> blocks,
-                                       const OptimizerStep& step, std::span<Delta> deltas,
-                                       std::span<BlockStats> stats, Stream stream) {
+StatusOr<StepSums> CudaDevice::Compress(std::span<const BlockArrays> blocks,
+                                        const OptimizerStep& step, std::span<Delta> deltas,
+                                        std::span<BlockStats> stats, Stream stream) {
   if (blocks.empty()) return StepSums();
   WEIR_TRY(Reserve(blocks));
   StartSquares();
   tasks_.clear();
-  ReleaseTask next{.marks = marks_.memory.get(),
-                   .selected = selected_.memory.get(),
-                   .listed = listed_.memory.get(),
-                   .tile_squares = tile_squares_.memory.get(),
-                   .out = released_.memory.get(),
-                   .result = results_.memory.get()};
+  CompressTask next{.marks = marks_.memory.get(),
+                    .selected = selected_.memory.get(),
+                    .listed = listed_.memory.get(),
+                    .tile_squares = tile_squares_.memory.get(),
+                    .out = compressed_.memory.get(),
+                    .result = results_.memory.get()};
   uint32_t most_tiles = 0;
   for (size_t i = 0; i < blocks.size(); ++i) {
     next.block = blocks[i];
@@ -166,24 +167,24 @@ StatusOr<StepSums> CudaDevice::Release(std::span<const BlockArrays> blocks,
     ++next.result;
   }
   auto* cuda_stream = static_cast<cudaStream_t>(stream);
-  const size_t bytes = tasks_.size() * sizeof(ReleaseTask);
-  WEIR_ASSIGN(const Feeder::Part table, feeder_.Take(bytes, cuda_stream));
+  const size_t bytes = tasks_.size() * sizeof(CompressTask);
+  WEIR_ASSIGN(const UploadStream::Part table, upload_stream_.Take(bytes, cuda_stream));
   std::memcpy(table.host, tasks_.data(), bytes);
-  feeder_.Copy(table.device, table.host, bytes, cuda_stream);
+  upload_stream_.Copy(table.device, table.host, bytes, cuda_stream);
 
   Stopwatch watch;
-  Check(cudaEventRecord(release_began_.get(), cuda_stream));
-  LaunchRelease(reinterpret_cast<const ReleaseTask*>(table.device),
-                static_cast<uint32_t>(blocks.size()), most_tiles, step, sums_.memory.get(),
-                cuda_stream);
+  Check(cudaEventRecord(compress_began_.get(), cuda_stream));
+  LaunchCompress(reinterpret_cast<const CompressTask*>(table.device),
+                 static_cast<uint32_t>(blocks.size()), most_tiles, step, sums_.memory.get(),
+                 cuda_stream);
   if (step.guard.gradient_squares != nullptr)
     Check(cudaMemsetAsync(step.guard.gradient_squares, 0, sizeof(double), cuda_stream));
-  Check(cudaEventRecord(release_ended_.get(), cuda_stream));
+  Check(cudaEventRecord(compress_ended_.get(), cuda_stream));
   WEIR_TRY(WaitFor(cuda_stream));
 
   StepSums sums = *sums_.memory;
   float own_ms = 0;
-  Check(cudaEventElapsedTime(&own_ms, release_began_.get(), release_ended_.get()));
+  Check(cudaEventElapsedTime(&own_ms, compress_began_.get(), compress_ended_.get()));
   sums.queued_seconds = std::max(watch.Lap() - 1e-3 * own_ms, 0.0);
   for (size_t i = 0; i < blocks.size() && sums.finite(); ++i) {
     Collect(tasks_[i], deltas[i]);
@@ -199,8 +200,8 @@ void CudaDevice::Apply(std::span<const Addition> additions, Stream stream) {
   if (words == 0 || !ok()) return;
   auto* cuda_stream = static_cast<cudaStream_t>(stream);
   const size_t table_at = words * sizeof(uint32_t);
-  const StatusOr<Feeder::Part> part =
-      feeder_.Take(table_at + additions.size() * sizeof(ApplyTask), cuda_stream);
+  const StatusOr<UploadStream::Part> part =
+      upload_stream_.Take(table_at + additions.size() * sizeof(ApplyTask), cuda_stream);
   if (!part.ok()) return Fail(part.status());
 
   size_t first = 0;
@@ -218,7 +219,7 @@ void CudaDevice::Apply(std::span<const Addition> additions, Stream stream) {
     first += WholeQuads(count);
     longest = std::max(longest, count);
   }
-  feeder_.Copy(part->device, part->host, table_at + tasks * sizeof(ApplyTask), cuda_stream);
+  upload_stream_.Copy(part->device, part->host, table_at + tasks * sizeof(ApplyTask), cuda_stream);
   LaunchApply(reinterpret_cast<const ApplyTask*>(part->device + table_at), tasks,
               reinterpret_cast<const uint32_t*>(part->device), longest, cuda_stream);
 }
@@ -233,11 +234,11 @@ void CudaDevice::AddSquares(const float* values, size_t count, double* total, St
 void CudaDevice::StartSquares() {
   if (squares_.empty()) return;
   const size_t bytes = squares_.size() * sizeof(SquaresTask);
-  const StatusOr<Feeder::Part> table = feeder_.Take(bytes, squares_stream_);
+  const StatusOr<UploadStream::Part> table = upload_stream_.Take(bytes, squares_stream_);
   Fail(table.status());
   if (ok()) {
     std::memcpy(table->host, squares_.data(), bytes);
-    feeder_.Copy(table->device, table->host, bytes, squares_stream_);
+    upload_stream_.Copy(table->device, table->host, bytes, squares_stream_);
     LaunchAddSquares(reinterpret_cast<const SquaresTask*>(table->device),
                      static_cast<uint32_t>(squares_.size()),
                      std::ranges::max(squares_, {}, &SquaresTask::count).count,

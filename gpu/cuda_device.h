@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "common/params/device/device.h"
-#include "gpu/feeder.h"
 #include "gpu/kernels.h"
+#include "gpu/upload_stream.h"
 
 namespace weir {
 
@@ -22,7 +22,7 @@ class CudaDevice final : public Device, private DeltaKernels {
   void StartUpload(void* device, const void* host, size_t bytes) override;
   void StartDownload(void* host, const void* device, size_t bytes) override;
   void Copy(void* to, const void* from, size_t bytes) override;
-  std::unique_ptr<Lane> OpenLane() override;
+  std::unique_ptr<CommStream> OpenCommStream() override;
   Status Wait() override;
 
   // After the first failure, which Wait reports, no more work is started.
@@ -48,18 +48,18 @@ class CudaDevice final : public Device, private DeltaKernels {
   Status WaitFor(cudaStream_t stream);
 
   Status Reserve(std::span<const BlockArrays> blocks) override;
-  StatusOr<StepSums> Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-                             std::span<Delta> deltas, std::span<BlockStats> stats,
-                             Stream stream) override;
+  StatusOr<StepSums> Compress(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+                              std::span<Delta> deltas, std::span<BlockStats> stats,
+                              Stream stream) override;
   void Apply(std::span<const Addition> additions, Stream stream) override;
   void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
 
   std::string name_;
   Status failure_;
-  Feeder feeder_;
-  CudaEvent release_began_ = MakeEvent(cudaEventDefault);
-  CudaEvent release_ended_ = MakeEvent(cudaEventDefault);
-  std::vector<ReleaseTask> tasks_;
+  UploadStream upload_stream_;
+  CudaEvent compress_began_ = MakeEvent(cudaEventDefault);
+  CudaEvent compress_ended_ = MakeEvent(cudaEventDefault);
+  std::vector<CompressTask> tasks_;
   // Put off, so that one launch serves all tensors.
   std::vector<SquaresTask> squares_;
   double* squares_total_ = nullptr;
@@ -69,8 +69,8 @@ class CudaDevice final : public Device, private DeltaKernels {
   Scratch<uint32_t> listed_;
   Scratch<double> tile_squares_;
   Scratch<double> partial_sums_;
-  Scratch<uint32_t> released_{Place::kPinned};
-  Scratch<ReleaseResult> results_{Place::kPinned};
+  Scratch<uint32_t> compressed_{Place::kPinned};
+  Scratch<CompressResult> results_{Place::kPinned};
   Scratch<StepSums> sums_{Place::kPinned};
 };
 

@@ -37,7 +37,7 @@ __device__ Quad Accumulate(const BlockArrays& block, const OptimizerStep& step, 
   Quad residual = Load(block.residual, at, block.size);
   if (block.gradient == nullptr) return residual;
   const bool decays = step.coupled_decay != 0 || step.decoupled_decay != 0;
-  const float* point = block.lookahead != nullptr ? block.lookahead : block.weights;
+  const float* point = block.local_weights != nullptr ? block.local_weights : block.weights;
   const Quad w = Load(decays ? point : nullptr, at, block.size);
   const Quad gradient = Load(block.gradient, at, block.size);
   Quad momentum = Load(block.momentum, at, block.size);
@@ -68,8 +68,8 @@ __device__ void StoreMarks(uint32_t marks, uint32_t at, uint32_t* words) {
 }
 
 // Grid: tiles x blocks.
-__global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
-  const ReleaseTask task = tasks[blockIdx.y];
+__global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
+  const CompressTask task = tasks[blockIdx.y];
   const BlockArrays& block = task.block;
   const uint32_t begin = blockIdx.x * kTileSize;
   const StepSums sums = step.guard.Read();
@@ -81,8 +81,8 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
   for (uint32_t at = begin + Quad::kSize * threadIdx.x; at < begin + kTileSize;
        at += Quad::kSize * kThreads) {
     // Every load comes before the first store, so that all are in flight at once.
-    Quad ahead = Load(block.lookahead != nullptr ? block.weights : nullptr, at, block.size);
-    const Quad moved = Load(moved_share != 0 ? block.lookahead : nullptr, at, block.size);
+    Quad ahead = Load(block.local_weights != nullptr ? block.weights : nullptr, at, block.size);
+    const Quad moved = Load(moved_share != 0 ? block.local_weights : nullptr, at, block.size);
     Quad residual = Accumulate(block, step, at);
     Quad sent{};
     uint32_t marks = 0;
@@ -97,7 +97,7 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
       }
       squares += residual[i] * residual[i];
     }
-    Store(ahead, block.lookahead, at, block.size);
+    Store(ahead, block.local_weights, at, block.size);
     if (dense) Store(sent, reinterpret_cast<float*>(task.out), at, block.size);
     if (dense || block.gradient != nullptr || moved_share != 0)
       Store(residual, block.residual, at, block.size);
@@ -111,7 +111,7 @@ __global__ void DensePass(const ReleaseTask* tasks, OptimizerStep step) {
 // threads gives an entry's place in the delta.
 class Stretch {
  public:
-  __device__ explicit Stretch(const ReleaseTask& task)
+  __device__ explicit Stretch(const CompressTask& task)
       : residual_(task.block.residual), marks_(task.marks) {
     const uint32_t words = (task.block.size + kWarp - 1) / kWarp;
     const uint32_t each = (words + kSelectThreads - 1) / kSelectThreads;
@@ -197,7 +197,7 @@ __device__ Cut FindCut(const Stretch& stretch, uint32_t count) {
 }
 
 // After a guess that was too high, or none: lowers it ever faster until enough entries are marked.
-__device__ uint32_t MarkEnough(const ReleaseTask& task, const Stretch& stretch, double squares) {
+__device__ uint32_t MarkEnough(const CompressTask& task, const Stretch& stretch, double squares) {
   static_assert(kSelectThreads * Quad::kSize == kTileSize);
   const BlockArrays& block = task.block;
   float least = fminf(task.guess, 4 * static_cast<float>(sqrt(squares / block.size)));
@@ -221,10 +221,10 @@ __device__ uint32_t MarkEnough(const ReleaseTask& task, const Stretch& stretch, 
 
 // Grid: one thread block for each block.
 __global__ void __launch_bounds__(kSelectThreads)
-    SelectEntries(const ReleaseTask* tasks, StepGuard guard, StepSums* sums) {
+    SelectEntries(const CompressTask* tasks, StepGuard guard, StepSums* sums) {
   if (blockIdx.x == 0 && threadIdx.x == 0) *sums = guard.Read();
   if (!guard.Read().finite()) return;
-  const ReleaseTask& task = tasks[blockIdx.x];
+  const CompressTask& task = tasks[blockIdx.x];
   const Rule rule = task.block.rule;
   const bool has_tile = threadIdx.x * kTileSize < task.block.size;
   const double squares = BlockSums(has_tile ? task.tile_squares[threadIdx.x] : 0.0).total;
@@ -309,8 +309,8 @@ __global__ void AddPartialSums(const double* partial_sums, uint32_t count, doubl
 
 }  // namespace
 
-void LaunchRelease(const ReleaseTask* tasks, uint32_t count, uint32_t most_tiles,
-                   const OptimizerStep& step, StepSums* sums, cudaStream_t stream) {
+void LaunchCompress(const CompressTask* tasks, uint32_t count, uint32_t most_tiles,
+                    const OptimizerStep& step, StepSums* sums, cudaStream_t stream) {
   Launch(DensePass, {most_tiles, count}, kThreads, stream, tasks, step);
   Launch(SelectEntries, count, kSelectThreads, stream, tasks, step.guard, sums);
 }

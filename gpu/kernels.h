@@ -16,28 +16,28 @@ inline constexpr uint32_t TilesOf(uint32_t size) { return (size + kTileSize - 1)
 // The selection lists the marked entries' magnitudes if there are at most this many.
 WEIR_ANY_DEVICE constexpr uint32_t ListedOf(uint32_t size) { return size / 4; }
 
-struct ReleaseResult {
+struct CompressResult {
   uint32_t count;  // of sparse entries
   float magnitude;
   BlockStats stats;
 };
 
 // One block's part in a release.
-struct ReleaseTask {
+struct CompressTask {
   BlockArrays block;
-  float guess;            // the dense pass marks the entries at or above this
-  uint32_t* marks;        // scratch: a bit for each weight of each tile
-  uint32_t* selected;     // scratch: as long as `out`, for a sparse rule
-  uint32_t* listed;       // scratch: ListedOf(size) magnitudes of marked entries
-  double* tile_squares;   // scratch: one for each tile
-  uint32_t* out;          // pinned: the entries, or a dense delta's values
-  ReleaseResult* result;  // pinned
+  float guess;             // the dense pass marks the entries at or above this
+  uint32_t* marks;         // scratch: a bit for each weight of each tile
+  uint32_t* selected;      // scratch: as long as `out`, for a sparse rule
+  uint32_t* listed;        // scratch: ListedOf(size) magnitudes of marked entries
+  double* tile_squares;    // scratch: one for each tile
+  uint32_t* out;           // pinned: the entries, or a dense delta's values
+  CompressResult* result;  // pinned
 };
 
 // Two launches for all blocks: the dense pass, then the selection. `tasks` is on the device,
 // and `sums` is pinned.
-void LaunchRelease(const ReleaseTask* tasks, uint32_t count, uint32_t most_tiles,
-                   const OptimizerStep& step, StepSums* sums, cudaStream_t stream);
+void LaunchCompress(const CompressTask* tasks, uint32_t count, uint32_t most_tiles,
+                    const OptimizerStep& step, StepSums* sums, cudaStream_t stream);
 
 struct ApplyTask {
   float* target;

@@ -1,10 +1,10 @@
 weir_library(collective
-  SOURCES all_reduce.cc fabric.cc gradient_sum.cc nccl.cc team.cc watchdog.cc
+  SOURCES all_reduce.cc communicator.cc gradient_sum.cc nccl.cc process_group.cc watchdog.cc
   USES weir_device weir_rpc)
 
 weir_library(peer
-  SOURCES all_gather_steps.cc all_reduce_steps.cc peer_exchange.cc rank.cc secretary.cc
-          secretary_saving.cc
+  SOURCES all_gather_steps.cc all_reduce_steps.cc peer_exchange.cc rank.cc rank_coordinator.cc
+          rank_coordinator_saving.cc
   USES weir_collective weir_server weir_worker)
 
 # A wheel could not carry the MPI of the machines that it goes to.
@@ -17,6 +17,6 @@ if(NOT MPI_FOUND)
   message(STATUS "No MPI: building without the exchanges that have no server")
   return()
 endif()
-add_library(weir_mpi MODULE mpi_fabric.cc)
+add_library(weir_mpi MODULE mpi_communicator.cc)
 target_link_libraries(weir_mpi PRIVATE weir_flags absl::statusor fmt::fmt MPI::MPI_CXX)
 target_link_options(weir_mpi PRIVATE LINKER:--no-undefined)

@@ -19,22 +19,22 @@ class AllGatherSteps final : public Steps {
   std::string name() const override { return "allgather"; }
   TensorView tensor(size_t index) override { return replica_.tensor(index); }
   BlockStore& store() override { return replica_.store(); }
-  ReleaseStats stats() const override { return replica_.stats(); }
+  CompressStats stats() const override { return replica_.stats(); }
   std::vector<ArrayKind> shared_arrays() const override { return {ArrayKind::kWeights}; }
   int64_t optimizer_steps() const override { return 0; }
 
-  Status Resume(const Charter& charter, bool altered) override {
-    const bool whole = charter.checkpoint != 0 && state_.Load(charter.checkpoint, replica_);
+  Status Resume(const RunInfo& run_info, bool altered) override {
+    const bool whole = run_info.checkpoint != 0 && state_.Load(run_info.checkpoint, replica_);
     Warn();
-    if (charter.checkpoint != 0) replica_.NoteResumed();
-    replica_.TrustLookahead();
+    if (run_info.checkpoint != 0) replica_.NoteResumed();
+    replica_.TrustLocalWeights();
     return whole && !altered ? OkStatus() : store().Rebase();
   }
 
-  void Save(const Mark& mark) override {
-    state_.Save(mark, rank_, replica_);
+  void Save(const Barrier& barrier) override {
+    state_.Save(barrier, rank_, replica_);
     Warn();
-    if (mark.final && rank_ == 0) replica_.WarnIfMostlyHeldBack(job_.compression);
+    if (barrier.final && rank_ == 0) replica_.WarnIfMostlyHeldBack(job_.compression);
   }
 
   void Begin(const Lease& lease, double rate) override { lease_ = lease, rate_ = rate; }
@@ -43,12 +43,12 @@ class AllGatherSteps final : public Steps {
   }
 
   StatusOr<Push> Offer(const double* loss) override {
-    if (lease_.count == 0) return Push{.payload = replica_.ReleaseNothing()[0]};
+    if (lease_.count == 0) return Push{.payload = replica_.CompressNothing()[0]};
     Stopwatch watch;
-    WEIR_ASSIGN(const std::vector<Payload> payloads, replica_.Release(loss, lease_.share, rate_));
+    WEIR_ASSIGN(const std::vector<Payload> payloads, replica_.Compress(loss, lease_.share, rate_));
     const StepSums& sums = replica_.stats().sums;
     spend_(Activity::kCompute, sums.queued_seconds);
-    spend_(Activity::kRelease, watch.Lap() - sums.queued_seconds);
+    spend_(Activity::kCompress, watch.Lap() - sums.queued_seconds);
     Push push = PushOf(lease_, sums);
     push.payload = payloads[0];
     return push;

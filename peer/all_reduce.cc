@@ -15,21 +15,23 @@ std::span<char> BytesAt(T* values, size_t count) {
 
 }  // namespace
 
-AllReduce::AllReduce(Algorithm algorithm, bool bf16, Team& team, Device& device, Lane& lane)
+AllReduce::AllReduce(Algorithm algorithm, bool bf16, ProcessGroup& group, Device& device,
+                     CommStream& comm)
     : algorithm_(algorithm),
       bf16_(bf16),
-      team_(team),
-      lane_(lane),
-      staged_(lane.on_gpu() && !team.fabric().reaches_gpus()),
-      stage_(lane.on_gpu() ? kPieceSize : 0, device.host_memory()) {}
+      group_(group),
+      comm_(comm),
+      staged_(comm.on_gpu() && !group.communicator().reaches_gpus()),
+      stage_(comm.on_gpu() ? kPieceSize : 0, device.host_memory()) {}
 
-StatusOr<std::unique_ptr<AllReduce>> AllReduce::Create(Algorithm algorithm, bool bf16, Team& team,
-                                                       Device& device, Lane& lane) {
-  std::unique_ptr<AllReduce> made(new AllReduce(algorithm, bf16, team, device, lane));
+StatusOr<std::unique_ptr<AllReduce>> AllReduce::Create(Algorithm algorithm, bool bf16,
+                                                       ProcessGroup& group, Device& device,
+                                                       CommStream& comm) {
+  std::unique_ptr<AllReduce> made(new AllReduce(algorithm, bf16, group, device, comm));
   WEIR_ASSIGN(made->incoming_, device.Allocate<float>(kPieceSize));
   WEIR_ASSIGN(made->narrowed_, device.Allocate<uint16_t>(bf16 ? kPieceSize : 0));
   if (algorithm != Algorithm::kAuto && algorithm != Algorithm::kNccl) return made;
-  StatusOr<std::unique_ptr<Nccl>> nccl = Nccl::Open(team, lane.on_gpu());
+  StatusOr<std::unique_ptr<Nccl>> nccl = Nccl::Open(group, comm.on_gpu());
   if (nccl.ok()) {
     made->nccl_ = *std::move(nccl);
   } else if (!absl::IsUnavailable(nccl.status())) {
@@ -50,22 +52,23 @@ Status AllReduce::Sum(float* values, size_t count, float weight) {
   for (size_t begin = 0; begin < count; begin += kPieceSize) {
     const size_t size = std::min(kPieceSize, count - begin);
     if (bf16_) {
-      lane_.Narrow(narrowed_.get(), values + begin, size, weight);
+      comm_.Narrow(narrowed_.get(), values + begin, size, weight);
       WEIR_TRY(SumPiece(narrowed_.get(), size));
-      lane_.Widen(values + begin, narrowed_.get(), size);
+      comm_.Widen(values + begin, narrowed_.get(), size);
     } else {
-      if (weight != 1) lane_.Scale(values + begin, size, weight);
+      if (weight != 1) comm_.Scale(values + begin, size, weight);
       WEIR_TRY(SumPiece(values + begin, size));
     }
   }
-  return team_.Guard([this] { return lane_.Wait(); });
+  return group_.Guard([this] { return comm_.Wait(); });
 }
 
 Algorithm AllReduce::Choose(size_t bytes) const {
   if (algorithm_ != Algorithm::kAuto) return algorithm_;
   if (bytes < kLeastHalvedBytes) return Algorithm::kLibrary;
-  const Fabric::Seat& seat = team_.seat();
-  const bool streams = seat.local_ranks < seat.ranks && bytes / seat.ranks >= kLeastRingPartBytes;
+  const Communicator::RankInfo& rank_info = group_.rank_info();
+  const bool streams =
+      rank_info.local_ranks < rank_info.ranks && bytes / rank_info.ranks >= kLeastRingPartBytes;
   return streams ? Algorithm::kRing : Algorithm::kHalving;
 }
 
@@ -73,10 +76,10 @@ Algorithm AllReduce::Choose(size_t bytes) const {
 template <typename T>
 Status AllReduce::SumPiece(T* values, size_t count) {
   const auto bytes = static_cast<int64_t>(count * sizeof(T));
-  const int64_t each_way = 2 * bytes * (team_.size() - 1) / team_.size();
-  team_.Count(each_way, each_way);
-  return team_.Guard([&] {
-    if (nccl_) return nccl_->Sum(values, count, lane_.stream());
+  const int64_t each_way = 2 * bytes * (group_.size() - 1) / group_.size();
+  group_.Count(each_way, each_way);
+  return group_.Guard([&] {
+    if (nccl_) return nccl_->Sum(values, count, comm_.stream());
     const Algorithm algorithm = Choose(count * sizeof(T));
     if (algorithm == Algorithm::kLibrary) return SumByLibrary(values, count);
     return algorithm == Algorithm::kRing ? SumByRing(values, count) : SumByHalving(values, count);
@@ -86,12 +89,12 @@ Status AllReduce::SumPiece(T* values, size_t count) {
 // MPI adds bf16 with a function of ours, which runs on the host.
 template <typename T>
 Status AllReduce::SumByLibrary(T* values, size_t count) {
-  const bool staged = staged_ || (bf16_ && lane_.on_gpu());
+  const bool staged = staged_ || (bf16_ && comm_.on_gpu());
   T* reached = staged ? reinterpret_cast<T*>(stage_.data()) : values;
-  if (staged) lane_.StartDownload(reached, values, count * sizeof(T));
-  WEIR_TRY(lane_.Wait());
-  WEIR_TRY(team_.fabric().Sum(reached, count));
-  if (staged) lane_.StartUpload(values, reached, count * sizeof(T));
+  if (staged) comm_.StartDownload(reached, values, count * sizeof(T));
+  WEIR_TRY(comm_.Wait());
+  WEIR_TRY(group_.communicator().Sum(reached, count));
+  if (staged) comm_.StartUpload(values, reached, count * sizeof(T));
   return OkStatus();
 }
 
@@ -101,8 +104,8 @@ Status AllReduce::SumByLibrary(T* values, size_t count) {
 // spread the sums.
 template <typename T>
 Status AllReduce::SumByHalving(T* values, size_t count) {
-  const int ranks = team_.size();
-  const auto ahead = [&](int distance) { return (team_.rank() + distance) % ranks; };
+  const int ranks = group_.size();
+  const auto ahead = [&](int distance) { return (group_.rank() + distance) % ranks; };
   T* incoming = reinterpret_cast<T*>(incoming_.get());
   std::vector<int> rounds;  // the parts held before each
   for (int held = ranks; held > 1; held = (held + 1) / 2) rounds.push_back(held);
@@ -111,7 +114,7 @@ Status AllReduce::SumByHalving(T* values, size_t count) {
     const Ranges near = Stretch(count, 0, held - kept);
     WEIR_TRY(
         Swap(ahead(kept), values, Stretch(count, kept, held), ahead(ranks - kept), incoming, near));
-    for (const auto [begin, size] : near) lane_.Add(values + begin, incoming + begin, size);
+    for (const auto [begin, size] : near) comm_.Add(values + begin, incoming + begin, size);
   }
   for (; !rounds.empty(); rounds.pop_back()) {
     const int held = rounds.back();
@@ -125,9 +128,9 @@ Status AllReduce::SumByHalving(T* values, size_t count) {
 // Each part goes round once to collect its sum, and once more to spread it.
 template <typename T>
 Status AllReduce::SumByRing(T* values, size_t count) {
-  const int ranks = team_.size();
-  const int next = (team_.rank() + 1) % ranks;
-  const int previous = (team_.rank() + ranks - 1) % ranks;
+  const int ranks = group_.size();
+  const int next = (group_.rank() + 1) % ranks;
+  const int previous = (group_.rank() + ranks - 1) % ranks;
   const auto behind = [&](int distance) {
     const int part = (2 * ranks - distance) % ranks;
     return Stretch(count, part, part + 1);
@@ -138,7 +141,7 @@ Status AllReduce::SumByRing(T* values, size_t count) {
     const Ranges received = behind(round + 1);
     WEIR_TRY(Swap(next, values, behind(round), previous, adds ? incoming : values, received));
     for (const auto [begin, size] : received) {
-      if (adds) lane_.Add(values + begin, incoming + begin, size);
+      if (adds) comm_.Add(values + begin, incoming + begin, size);
     }
   }
   return OkStatus();
@@ -146,11 +149,11 @@ Status AllReduce::SumByRing(T* values, size_t count) {
 
 // The parts from `first` to before `end`, which may wrap around.
 AllReduce::Ranges AllReduce::Stretch(size_t count, int first, int end) const {
-  const int ranks = team_.size();
+  const int ranks = group_.size();
   Ranges ranges;
   for (const int turn : {0, ranks}) {
     const auto edge = [&](int part) {
-      return count * std::clamp(team_.rank() + part - turn, 0, ranks) / ranks;
+      return count * std::clamp(group_.rank() + part - turn, 0, ranks) / ranks;
     };
     if (edge(end) > edge(first)) ranges.push_back({edge(first), edge(end) - edge(first)});
   }
@@ -162,18 +165,18 @@ template <typename T>
 Status AllReduce::Swap(int to, T* source, const Ranges& sent, int from, T* target,
                        const Ranges& received) {
   T* stage = reinterpret_cast<T*>(stage_.data());
-  Fabric::Pieces out;
-  Fabric::Pieces in;
+  Communicator::Pieces out;
+  Communicator::Pieces in;
   for (const auto [begin, size] : sent) {
-    if (staged_) lane_.StartDownload(stage + begin, source + begin, size * sizeof(T));
+    if (staged_) comm_.StartDownload(stage + begin, source + begin, size * sizeof(T));
     out.push_back(BytesAt((staged_ ? stage : source) + begin, size));
   }
   for (const auto [begin, size] : received)
     in.push_back(BytesAt((staged_ ? stage : target) + begin, size));
-  WEIR_TRY(lane_.Wait());
-  WEIR_TRY(team_.fabric().Swap(to, out, from, in));
+  WEIR_TRY(comm_.Wait());
+  WEIR_TRY(group_.communicator().Swap(to, out, from, in));
   for (const auto [begin, size] : received) {
-    if (staged_) lane_.StartUpload(target + begin, stage + begin, size * sizeof(T));
+    if (staged_) comm_.StartUpload(target + begin, stage + begin, size * sizeof(T));
   }
   return OkStatus();
 }

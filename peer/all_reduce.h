@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/params/device/lane.h"
+#include "common/params/device/comm_stream.h"
 #include "peer/nccl.h"
 
 namespace weir {
@@ -12,8 +12,9 @@ class AllReduce {
   static constexpr size_t kPieceSize = size_t{1} << 20;
 
   // Every rank calls it, with the same first two. The others must outlive the result.
-  static StatusOr<std::unique_ptr<AllReduce>> Create(Algorithm algorithm, bool bf16, Team& team,
-                                                     Device& device, Lane& lane);
+  static StatusOr<std::unique_ptr<AllReduce>> Create(Algorithm algorithm, bool bf16,
+                                                     ProcessGroup& group, Device& device,
+                                                     CommStream& comm);
 
   // For people.
   std::string name() const;
@@ -29,7 +30,7 @@ class AllReduce {
   };
   using Ranges = std::vector<Range>;
 
-  AllReduce(Algorithm algorithm, bool bf16, Team& team, Device& device, Lane& lane);
+  AllReduce(Algorithm algorithm, bool bf16, ProcessGroup& group, Device& device, CommStream& comm);
 
   Algorithm Choose(size_t bytes) const;
   template <typename T>
@@ -46,8 +47,8 @@ class AllReduce {
 
   Algorithm algorithm_;
   bool bf16_;
-  Team& team_;
-  Lane& lane_;
+  ProcessGroup& group_;
+  CommStream& comm_;
   bool staged_;  // MPI cannot reach the device's memory
   std::unique_ptr<Nccl> nccl_;
   DeviceArray<float> incoming_;

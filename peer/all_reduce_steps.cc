@@ -11,15 +11,15 @@ class AllReduceSteps final : public Steps {
   AllReduceSteps(const Job& job, Device& device, int ranks, Spend spend)
       : job_(job), device_(device), ranks_(ranks), spend_(std::move(spend)) {}
 
-  Status Open(const Manifest& manifest, Team& team) {
+  Status Open(const Manifest& manifest, ProcessGroup& group) {
     WEIR_ASSIGN(store_, BlockStore::Create(job_, manifest, BlockStore::kAllShards, device_));
     WEIR_ASSIGN(squares_, device_.Allocate<double>(1));
     for (size_t i = 0; i < manifest.tensors.size(); ++i)
       gradients_.emplace_back(tensor(i).gradient, manifest.tensors[i].size());
     WEIR_ASSIGN(reduce_, AllReduce::Create(job_.cluster.algorithm,
-                                           job_.compression.type == CompressionType::kBf16, team,
-                                           device_, *lane_));
-    sum_ = std::make_unique<GradientSum>(gradients_, /*overlap=*/!clips(), *reduce_, *lane_);
+                                           job_.compression.type == CompressionType::kBf16, group,
+                                           device_, *comm_));
+    sum_ = std::make_unique<GradientSum>(gradients_, /*overlap=*/!clips(), *reduce_, *comm_);
     return OkStatus();
   }
 
@@ -30,17 +30,17 @@ class AllReduceSteps final : public Steps {
     return {arrays.weights, arrays.weights, arrays.gradient};
   }
   BlockStore& store() override { return *store_; }
-  ReleaseStats stats() const override { return {.density = 1}; }
+  CompressStats stats() const override { return {.density = 1}; }
 
   std::vector<ArrayKind> shared_arrays() const override {
     return BlockStore::SavedArrays(job_, /*worker=*/false);
   }
   int64_t optimizer_steps() const override { return optimizer_steps_; }
-  Status Resume(const Charter& charter, bool /*altered*/) override {
-    optimizer_steps_ = charter.optimizer_steps;
+  Status Resume(const RunInfo& run_info, bool /*altered*/) override {
+    optimizer_steps_ = run_info.optimizer_steps;
     return OkStatus();
   }
-  void Save(const Mark& /*mark*/) override {}
+  void Save(const Barrier& /*mark*/) override {}
 
   // Equal batches get a weight of exactly 1, which saves a pass; the optimizer then divides.
   void Begin(const Lease& lease, double rate) override {
@@ -75,7 +75,7 @@ class AllReduceSteps final : public Steps {
       OptimizerStep step = MakeOptimizerStep(job_.training.optimizer, optimizer_steps_ + 1, rate_);
       step.gradient_scale = 1 / static_cast<float>(ranks_);
       step.guard.gradient_squares = SumSquares();
-      WEIR_ASSIGN(const ReleaseStats stats, store_->Release(step));
+      WEIR_ASSIGN(const CompressStats stats, store_->Compress(step));
       taken = stats.sums.finite();
       spend_(Activity::kApply, watch.Lap());
     }
@@ -110,7 +110,7 @@ class AllReduceSteps final : public Steps {
   std::unique_ptr<BlockStore> store_;
   DeviceArray<double> squares_;
   std::vector<std::span<float>> gradients_;
-  std::unique_ptr<Lane> lane_ = device_.OpenLane();
+  std::unique_ptr<CommStream> comm_ = device_.OpenCommStream();
   std::unique_ptr<AllReduce> reduce_;
   std::unique_ptr<GradientSum> sum_;
   int64_t optimizer_steps_ = 0;
@@ -122,10 +122,10 @@ class AllReduceSteps final : public Steps {
 }  // namespace
 
 StatusOr<std::unique_ptr<Steps>> MakeAllReduceSteps(const Job& job, const Manifest& manifest,
-                                                    Device& device, Team& team,
+                                                    Device& device, ProcessGroup& group,
                                                     Steps::Spend spend) {
-  auto steps = std::make_unique<AllReduceSteps>(job, device, team.size(), std::move(spend));
-  WEIR_TRY(steps->Open(manifest, team));
+  auto steps = std::make_unique<AllReduceSteps>(job, device, group.size(), std::move(spend));
+  WEIR_TRY(steps->Open(manifest, group));
   return steps;
 }
 

@@ -3,8 +3,8 @@
 namespace weir {
 
 GradientSum::GradientSum(std::span<const std::span<float>> tensors, bool overlap, AllReduce& reduce,
-                         Lane& lane)
-    : reduce_(reduce), lane_(lane) {
+                         CommStream& comm)
+    : reduce_(reduce), comm_(comm) {
   float* end = tensors.back().data() + tensors.back().size();
   for (size_t tensor = tensors.size(); tensor-- > 0;) {
     const std::span<float> values(tensors[tensor].data(), end);
@@ -12,7 +12,7 @@ GradientSum::GradientSum(std::span<const std::span<float>> tensors, bool overlap
     buckets_.push_back({tensor, values});
     end = values.data();
   }
-  lane.MakeMarks(buckets_.size());
+  comm.CreateEvents(buckets_.size());
   if (overlap && buckets_.size() > 1) courier_ = std::thread(&GradientSum::Carry, this);
 }
 
@@ -34,7 +34,7 @@ void GradientSum::Begin(float weight) {
 void GradientSum::Ready(size_t tensor) {
   const absl::MutexLock lock(&mutex_);
   while (ready_ < buckets_.size() && buckets_[ready_].first_tensor >= tensor)
-    lane_.SetMark(ready_++);
+    comm_.RecordEvent(ready_++);
 }
 
 Status GradientSum::Finish() {
@@ -49,12 +49,12 @@ Status GradientSum::Finish() {
 }
 
 Status GradientSum::Send(size_t bucket, float weight) {
-  lane_.Follow(bucket);
+  comm_.Follow(bucket);
   return reduce_.Sum(buckets_[bucket].values.data(), buckets_[bucket].values.size(), weight);
 }
 
 void GradientSum::Carry() {
-  lane_.Attach();
+  comm_.Attach();
   const absl::MutexLock lock(&mutex_);
   const auto called = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return sent_ < ready_ || stopping_;

@@ -17,7 +17,7 @@ class GradientSum {
   // The tensors lie in order in one array on the device, and any gaps hold zeros. Without
   // `overlap`, or with one bucket, there is no thread and all is done in Finish.
   GradientSum(std::span<const std::span<float>> tensors, bool overlap, AllReduce& reduce,
-              Lane& lane);
+              CommStream& comm);
   ~GradientSum();
 
   // In each step: Begin, Ready for any of the tensors from the last one down, then Finish. Until
@@ -36,7 +36,7 @@ class GradientSum {
   void Carry();
 
   AllReduce& reduce_;
-  Lane& lane_;
+  CommStream& comm_;
   std::vector<Bucket> buckets_;  // from the last tensor's
 
   absl::Mutex mutex_;

@@ -22,10 +22,10 @@ bool Bind(void* library, const char* name, Function*& function) {
 }
 
 // Returns rank 0's `word`, unless a rank has a hindrance.
-StatusOr<std::string> Agree(Team& team, const Status& hindrance, std::string word = "") {
-  Parcel own = {BlockData{.payload = MakePayload(std::move(word))}};
+StatusOr<std::string> Agree(ProcessGroup& group, const Status& hindrance, std::string word = "") {
+  MessageBatch own = {BlockData{.payload = MakePayload(std::move(word))}};
   if (!hindrance.ok()) own.emplace_back(End{End::Kind::kUnfit, Reason(hindrance)});
-  WEIR_ASSIGN(const std::vector<Parcel> all, team.Meet(own));
+  WEIR_ASSIGN(const std::vector<MessageBatch> all, group.Meet(own));
   for (size_t rank = 0; rank < all.size(); ++rank) {
     if (const End* end = Find<End>(all[rank]))
       return absl::UnavailableError(fmt::format("rank {}: {}", rank, end->reason));
@@ -64,18 +64,18 @@ Status Nccl::Check(int result) const {
   return result == 0 ? OkStatus() : Failed("NCCL failed: {}", library_->error_string(result));
 }
 
-StatusOr<std::unique_ptr<Nccl>> Nccl::Open(Team& team, bool on_gpu) {
+StatusOr<std::unique_ptr<Nccl>> Nccl::Open(ProcessGroup& group, bool on_gpu) {
   std::unique_ptr<Nccl> nccl(new Nccl);
   Library& library = *nccl->library_;
   Status ready = on_gpu ? library.Load() : Failed("it has no GPU");
   UniqueId id{};
-  if (ready.ok() && team.rank() == 0) ready = nccl->Check(library.get_unique_id(&id));
-  WEIR_ASSIGN(const std::string word, Agree(team, ready, {id.bytes.begin(), id.bytes.end()}));
+  if (ready.ok() && group.rank() == 0) ready = nccl->Check(library.get_unique_id(&id));
+  WEIR_ASSIGN(const std::string word, Agree(group, ready, {id.bytes.begin(), id.bytes.end()}));
   word.copy(id.bytes.data(), id.bytes.size());
-  ready = nccl->Check(team.Guard(
-      [&] { return library.init_rank(&nccl->communicator_, team.size(), id, team.rank()); }));
+  ready = nccl->Check(group.Guard(
+      [&] { return library.init_rank(&nccl->communicator_, group.size(), id, group.rank()); }));
   if (!ready.ok()) nccl->communicator_ = nullptr;
-  WEIR_TRY(Agree(team, ready).status());
+  WEIR_TRY(Agree(group, ready).status());
   return nccl;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/params/device/delta_kernels.h"
-#include "peer/team.h"
+#include "peer/process_group.h"
 
 namespace weir {
 
@@ -10,7 +10,7 @@ class Nccl {
  public:
   // Every rank calls it, with its GPU selected, and all get the same answer: Unavailable, with the
   // reason, unless all of them can use it.
-  static StatusOr<std::unique_ptr<Nccl>> Open(Team& team, bool on_gpu);
+  static StatusOr<std::unique_ptr<Nccl>> Open(ProcessGroup& group, bool on_gpu);
   Nccl(const Nccl&) = delete;
   ~Nccl();
 

@@ -32,24 +32,25 @@ bool AddResidual(std::string_view residual, std::string& weights) {
 PeerExchange::PeerExchange(const Job& job, const Manifest& manifest, Parts parts)
     : job_(job),
       manifest_(manifest),
-      plan_(job.training, manifest.samples, parts.team.size()),
-      team_(parts.team),
+      plan_(job.training, manifest.samples, parts.group.size()),
+      group_(parts.group),
       steps_(parts.steps),
-      timesheet_(parts.timesheet),
-      secretary_(parts.secretary),
+      phase_timer_(parts.phase_timer),
+      coordinator_(parts.coordinator),
       observer_(std::move(parts.observer)) {}
 
 Status PeerExchange::Begin(const Identity& identity,
                            std::span<const std::vector<float>> first_weights) {
-  WEIR_ASSIGN(std::vector<Parcel> all,
-              team_.Meet({Hello{
+  WEIR_ASSIGN(std::vector<MessageBatch> all,
+              group_.Meet({Hello{
                   .settings = AgreedSettings(job_), .manifest = manifest_, .identity = identity}}));
-  WEIR_ASSIGN(const Parcel founding, secretary_ != nullptr ? secretary_->Found(all) : Parcel());
-  WEIR_ASSIGN(all, team_.Meet(founding));
-  const auto& charter = std::get<Charter>(all[0].at(0));
+  WEIR_ASSIGN(const MessageBatch founding,
+              coordinator_ != nullptr ? coordinator_->StartGeneration(all) : MessageBatch());
+  WEIR_ASSIGN(all, group_.Meet(founding));
+  const auto& run_info = std::get<RunInfo>(all[0].at(0));
   position_ = std::get<Update>(all[0].at(1)).position;
   bool altered = false;
-  if (charter.origin == Charter::Origin::kCheckpoint) {
+  if (run_info.origin == RunInfo::Origin::kCheckpoint) {
     WEIR_ASSIGN(altered, Restore());
   } else if (!first_weights.empty()) {
     for (size_t id = 0; const Block& block : steps_.store().blocks()) {
@@ -57,11 +58,11 @@ Status PeerExchange::Begin(const Identity& identity,
       WEIR_TRY(steps_.store().Write(id++, ArrayKind::kWeights, BytesOf(values)));
     }
   }
-  WEIR_TRY(steps_.Resume(charter, altered));
-  WEIR_TRY(team_.Meet({}).status());
-  team_.Begin();
-  timesheet_.BeginSteps();
-  if (secretary_ != nullptr) secretary_->Begin();
+  WEIR_TRY(steps_.Resume(run_info, altered));
+  WEIR_TRY(group_.Meet({}).status());
+  group_.Begin();
+  phase_timer_.BeginSteps();
+  if (coordinator_ != nullptr) coordinator_->Begin();
   // A checkpoint comes before the evaluation of its step.
   const bool due = position_ > 0 && plan_.StepAt(position_) % plan_.eval_every() == 0;
   pausing_ = position_ >= plan_.total_samples() || (due && manifest_.evaluates());
@@ -74,11 +75,11 @@ StatusOr<bool> PeerExchange::Restore() {
   arrays.push_back(ArrayKind::kResidual);
   bool altered = false;
   for (size_t id = 0; id < steps_.store().blocks().size(); ++id) {
-    Parcel own;
-    for (size_t i = 0; secretary_ != nullptr && i < arrays.size(); ++i) {
-      WEIR_ASSIGN(own.emplace_back(), secretary_->Read(id, arrays[i]));
+    MessageBatch own;
+    for (size_t i = 0; coordinator_ != nullptr && i < arrays.size(); ++i) {
+      WEIR_ASSIGN(own.emplace_back(), coordinator_->Read(id, arrays[i]));
     }
-    WEIR_ASSIGN(const std::vector<Parcel> all, team_.Meet(own));
+    WEIR_ASSIGN(const std::vector<MessageBatch> all, group_.Meet(own));
     const auto bytes_at = [&](size_t i) {
       return Bytes(std::get<BlockData>(all[0].at(i)).payload);
     };
@@ -93,13 +94,13 @@ StatusOr<bool> PeerExchange::Restore() {
 
 // As a server deals them: a step stays within its epoch.
 int64_t PeerExchange::RoundEnd(int64_t position) const {
-  return std::min({position + job_.training.batch_size * team_.size(),
+  return std::min({position + job_.training.batch_size * group_.size(),
                    (position / plan_.samples() + 1) * plan_.samples(), plan_.total_samples()});
 }
 
 Lease PeerExchange::LeaseAt(int64_t position) const {
   const int64_t batch = job_.training.batch_size;
-  const int64_t begin = position + batch * team_.rank();
+  const int64_t begin = position + batch * group_.rank();
   const int64_t count = std::clamp<int64_t>(RoundEnd(position) - begin, 0, batch);
   if (count == 0) return {};
   return {begin, count,
@@ -109,7 +110,7 @@ Lease PeerExchange::LeaseAt(int64_t position) const {
 StatusOr<std::optional<Lease>> PeerExchange::BeginStep() {
   if (ended_) return std::nullopt;
   // A launcher leaves little time after its signal.
-  if (pausing_) return Lease{.evaluate = team_.rank() == 0 && manifest_.evaluates() && !leaving_};
+  if (pausing_) return Lease{.evaluate = group_.rank() == 0 && manifest_.evaluates() && !leaving_};
   const Lease lease = LeaseAt(position_);
   steps_.Begin(lease, plan_.RateAt(position_));
   return lease;
@@ -120,11 +121,11 @@ std::optional<Lease> PeerExchange::NextLease() const {
   return next.count > 0 ? std::optional(next) : std::nullopt;
 }
 
-StatusOr<std::vector<Parcel>> PeerExchange::Meet(const Parcel& own) {
+StatusOr<std::vector<MessageBatch>> PeerExchange::Meet(const MessageBatch& own) {
   Stopwatch watch;
-  StatusOr<std::vector<Parcel>> all = team_.Meet(own);
+  StatusOr<std::vector<MessageBatch>> all = group_.Meet(own);
   Spend(Activity::kWait, watch.Lap());
-  const Traffic traffic = team_.traffic();
+  const Traffic traffic = group_.traffic();
   report_.bytes_pushed = traffic.sent;
   report_.bytes_pulled = traffic.received;
   return all;
@@ -136,46 +137,47 @@ Report PeerExchange::Reported() {
 }
 
 // What a rank says in a step that ends at `next`. A Roster carries rank 0's order.
-Parcel PeerExchange::Words(Push push, int64_t next) {
-  Parcel own = {std::move(push)};
+MessageBatch PeerExchange::Words(Push push, int64_t next) {
+  MessageBatch own = {std::move(push)};
   if (Now() >= next_report_) own.emplace_back(Reported());
-  if (must_leave_) own.emplace_back(Farewell(ToldToLeave()));
+  if (must_leave_) own.emplace_back(LeaveMessage(ToldToLeave()));
   if (steps_taken_ % kStepsPerCheck == 0) {
     const size_t block = steps_taken_ / kStepsPerCheck % steps_.store().blocks().size();
     own.emplace_back(Update{.checksums = {{block, steps_.store().Checksum(block)}}});
   }
-  if (const std::optional<Mark> mark =
-          secretary_ != nullptr ? secretary_->Order(next) : std::nullopt)
-    own.emplace_back(Roster{.mark = *mark});
+  if (const std::optional<Barrier> barrier =
+          coordinator_ != nullptr ? coordinator_->Order(next) : std::nullopt)
+    own.emplace_back(Membership{.barrier = *barrier});
   return own;
 }
 
 Status PeerExchange::TakeStep(const double* loss) {
   const int64_t next = RoundEnd(position_);
   WEIR_ASSIGN(Push push, steps_.Offer(loss));
-  WEIR_ASSIGN(const std::vector<Parcel> all, Meet(Words(std::move(push), next)));
+  WEIR_ASSIGN(const std::vector<MessageBatch> all, Meet(Words(std::move(push), next)));
   WEIR_TRY(CompareWeights(all));
   std::vector<Push> pushes;
-  for (const Parcel& parcel : all) {
-    pushes.push_back(std::get<Push>(parcel.at(0)));
-    leaving_ = leaving_ || Find<End>(parcel) != nullptr;
+  for (const MessageBatch& batch : all) {
+    pushes.push_back(std::get<Push>(batch.at(0)));
+    leaving_ = leaving_ || Find<End>(batch) != nullptr;
   }
   WEIR_TRY(steps_.Apply(pushes));
-  if (secretary_ != nullptr) secretary_->Record(all, pushes, next);
+  if (coordinator_ != nullptr) coordinator_->Record(all, pushes, next);
   WEIR_TRY(Count(pushes));
 
   const auto evaluations = [&](int64_t at) { return plan_.StepAt(at) / plan_.eval_every(); };
-  const auto* order = Find<Roster>(all[0]);
-  pausing_ = leaving_ || next >= plan_.total_samples() || (order != nullptr && order->mark.final) ||
+  const auto* order = Find<Membership>(all[0]);
+  pausing_ = leaving_ || next >= plan_.total_samples() ||
+             (order != nullptr && order->barrier.final) ||
              (manifest_.evaluates() && evaluations(next) > evaluations(position_));
   position_ = next;
-  if (order == nullptr || order->mark.final) return OkStatus();
-  steps_.Save(order->mark);
-  return secretary_ != nullptr ? secretary_->Save(order->mark, steps_) : OkStatus();
+  if (order == nullptr || order->barrier.final) return OkStatus();
+  steps_.Save(order->barrier);
+  return coordinator_ != nullptr ? coordinator_->Save(order->barrier, steps_) : OkStatus();
 }
 
 Status PeerExchange::Count(std::span<const Push> pushes) {
-  const Push& own = pushes[team_.rank()];
+  const Push& own = pushes[group_.rank()];
   ++steps_taken_;
   if (own.samples > 0) {
     ++report_.steps;
@@ -187,20 +189,20 @@ Status PeerExchange::Count(std::span<const Push> pushes) {
                             report_.bytes_pulled, steps_.stats(), 0, report_.seconds},
                            skipped_steps_);
   skips_in_a_row_ = std::ranges::any_of(pushes, &Push::skipped) ? skips_in_a_row_ + 1 : 0;
-  if (skips_in_a_row_ == 1 && team_.rank() == 0)
+  if (skips_in_a_row_ == 1 && group_.rank() == 0)
     LogWarning("skipped samples of the step from position {}: a loss or a gradient is not finite",
                position_);
   return CheckSkips(skips_in_a_row_, /*scripted=*/false);
 }
 
 // Nothing but a fault of the hardware, or another model.init_from, makes them differ.
-Status PeerExchange::CompareWeights(const std::vector<Parcel>& parcels) const {
-  if (Find<Update>(parcels[0]) == nullptr) return OkStatus();
+Status PeerExchange::CompareWeights(const std::vector<MessageBatch>& batches) const {
+  if (Find<Update>(batches[0]) == nullptr) return OkStatus();
   const auto checksum = [&](int rank) {
-    const auto* update = Find<Update>(parcels[rank]);
+    const auto* update = Find<Update>(batches[rank]);
     return update != nullptr ? update->checksums.at(0) : Checksum();
   };
-  for (int rank = 1; rank < team_.size(); ++rank) {
+  for (int rank = 1; rank < group_.size(); ++rank) {
     if (checksum(rank).value != checksum(0).value)
       return Failed("the weights of rank {} differ from those of rank 0, in block {}", rank,
                     checksum(0).block);
@@ -210,22 +212,24 @@ Status PeerExchange::CompareWeights(const std::vector<Parcel>& parcels) const {
 
 Status PeerExchange::FinishPause() {
   pausing_ = false;
-  WEIR_ASSIGN(std::vector<Parcel> all, Meet({Reported()}));
-  Parcel word;
-  if (secretary_ != nullptr) {
-    secretary_->Record(all, {}, position_);
-    WEIR_ASSIGN(const std::optional<Mark> mark,
-                secretary_->Judge(std::exchange(scores_, std::nullopt), leaving_, steps_));
-    if (mark) word.emplace_back(Roster{.mark = *mark});
+  WEIR_ASSIGN(std::vector<MessageBatch> all, Meet({Reported()}));
+  MessageBatch word;
+  if (coordinator_ != nullptr) {
+    coordinator_->Record(all, {}, position_);
+    WEIR_ASSIGN(const std::optional<Barrier> barrier,
+                coordinator_->Judge(std::exchange(scores_, std::nullopt), leaving_, steps_));
+    if (barrier) word.emplace_back(Membership{.barrier = *barrier});
   }
   WEIR_ASSIGN(all, Meet(word));
-  const auto* order = Find<Roster>(all[0]);
+  const auto* order = Find<Membership>(all[0]);
   if (order == nullptr) return OkStatus();
 
-  steps_.Save(order->mark);
-  WEIR_ASSIGN(const bool ends,
-              secretary_ != nullptr ? secretary_->Conclude(order->mark, leaving_, steps_) : false);
-  WEIR_ASSIGN(const std::vector<Parcel> last, Meet(ends ? Parcel{JobEnd(OkStatus())} : Parcel()));
+  steps_.Save(order->barrier);
+  WEIR_ASSIGN(const bool ends, coordinator_ != nullptr
+                                   ? coordinator_->Conclude(order->barrier, leaving_, steps_)
+                                   : false);
+  WEIR_ASSIGN(const std::vector<MessageBatch> last,
+              Meet(ends ? MessageBatch{JobEnd(OkStatus())} : MessageBatch()));
   if (Find<End>(last[0]) != nullptr)
     ended_ = leaving_ && position_ < plan_.total_samples() ? ToldToLeave() : OkStatus();
   return OkStatus();

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "peer/secretary.h"
-#include "worker/client/timesheet.h"
+#include "peer/rank_coordinator.h"
+#include "worker/client/phase_timer.h"
 
 namespace weir {
 
@@ -14,10 +14,10 @@ class PeerExchange final : public Exchange {
 
   // Only rank 0 has a secretary. What these refer to must outlive the exchange.
   struct Parts {
-    Team& team;
+    ProcessGroup& group;
     Steps& steps;
-    Timesheet& timesheet;
-    Secretary* secretary;
+    PhaseTimer& phase_timer;
+    RankCoordinator* coordinator;
     Observer observer;
   };
   PeerExchange(const Job& job, const Manifest& manifest, Parts parts);
@@ -34,11 +34,11 @@ class PeerExchange final : public Exchange {
   Status FinishStep(const double* loss) override {
     return pausing_ ? FinishPause() : TakeStep(loss);
   }
-  Status StillWorking() override { return team_.StillWorking(); }
+  Status StillWorking() override { return group_.StillWorking(); }
   void ReportScores(const Scores& scores) override { scores_ = scores; }
   Status Close(const Status& outcome) override { return outcome.ok() ? ended_.value() : outcome; }
   void Spend(Activity activity, double seconds) override {
-    timesheet_.Spend(activity, seconds, report_);
+    phase_timer_.Spend(activity, seconds, report_);
   }
 
  private:
@@ -46,22 +46,22 @@ class PeerExchange final : public Exchange {
   StatusOr<bool> Restore();
   int64_t RoundEnd(int64_t position) const;
   Lease LeaseAt(int64_t position) const;
-  StatusOr<std::vector<Parcel>> Meet(const Parcel& own);
+  StatusOr<std::vector<MessageBatch>> Meet(const MessageBatch& own);
   Report Reported();
 
   Status TakeStep(const double* loss);
-  Parcel Words(Push push, int64_t next);
+  MessageBatch Words(Push push, int64_t next);
   Status Count(std::span<const Push> pushes);
-  Status CompareWeights(const std::vector<Parcel>& parcels) const;
+  Status CompareWeights(const std::vector<MessageBatch>& batches) const;
   Status FinishPause();
 
   const Job& job_;
   const Manifest& manifest_;
   Plan plan_;
-  Team& team_;
+  ProcessGroup& group_;
   Steps& steps_;
-  Timesheet& timesheet_;
-  Secretary* secretary_;
+  PhaseTimer& phase_timer_;
+  RankCoordinator* coordinator_;
   Observer observer_;
 
   int64_t position_ = 0;  // where the present step begins

@@ -1,17 +1,17 @@
 // One process of a job without servers.
 #pragma once
 
-#include "peer/team.h"
-#include "worker/service/station.h"
+#include "peer/process_group.h"
+#include "worker/service/worker_runtime.h"
 #include "worker/train/open_device.h"
 
 namespace weir {
 
 struct RankOptions {
   DeviceChoice device;
-  StationOptions station;  // those of all ranks; each derives its own
+  WorkerOptions worker;  // those of all ranks; each derives its own
   bool restart = false;
-  Team::Quit quit;
+  ProcessGroup::Quit quit;
 };
 
 // The job for a number of workers.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/params/block_store.h"
-#include "peer/team.h"
+#include "peer/process_group.h"
 #include "worker/client/exchange.h"
 #include "worker/client/state_dir.h"
 
@@ -19,15 +19,15 @@ class Steps {
   virtual std::string name() const = 0;
   virtual TensorView tensor(size_t index) = 0;
   virtual BlockStore& store() = 0;
-  virtual ReleaseStats stats() const = 0;
+  virtual CompressStats stats() const = 0;
 
   // What the job's checkpoint holds, which is the same on all ranks.
   virtual std::vector<ArrayKind> shared_arrays() const = 0;
   virtual int64_t optimizer_steps() const = 0;
   // Once those are in the store. `altered` weights are not the ones that its workers had.
-  virtual Status Resume(const Charter& charter, bool altered) = 0;
+  virtual Status Resume(const RunInfo& run_info, bool altered) = 0;
   // Its own part of a checkpoint.
-  virtual void Save(const Mark& mark) = 0;
+  virtual void Save(const Barrier& barrier) = 0;
 
   virtual void Begin(const Lease& lease, double rate) = 0;
   virtual void GradientReady(size_t tensor, std::optional<double> squares) = 0;
@@ -39,7 +39,8 @@ class Steps {
 
 // Every rank calls the same one. All arguments must outlive the result.
 StatusOr<std::unique_ptr<Steps>> MakeAllReduceSteps(const Job& job, const Manifest& manifest,
-                                                    Device& device, Team& team, Steps::Spend spend);
+                                                    Device& device, ProcessGroup& group,
+                                                    Steps::Spend spend);
 StatusOr<std::unique_ptr<Steps>> MakeAllGatherSteps(const Job& job, const Manifest& manifest,
                                                     Device& device, int rank, StateDir& state,
                                                     Steps::Spend spend);

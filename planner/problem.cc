@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "common/params/block_store.h"
 #include "common/job/sections.h"
+#include "common/params/block_store.h"
 
 namespace weir {
 namespace {
@@ -24,11 +24,12 @@ double BatchOf(const Job& job, const Job& base, const Profile& profile, int work
 
 }  // namespace
 
-StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base, const Subject& subject,
-                                       const Profile& profile, const std::optional<Length>& length,
-                                       int most) {
+StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base,
+                                       const ModelSummary& model_summary, const Profile& profile,
+                                       const std::optional<Length>& length, int most) {
   const TrainingSpec& training = base.training;
-  const double samples = Real(job.scripted ? profile.total_samples : subject.manifest.samples);
+  const double samples =
+      Real(job.scripted ? profile.total_samples : model_summary.manifest.samples);
   if (!length && samples == 0 && (job.scripted || training.steps == 0))
     return Invalid("the job's length is not known without {}; give --steps",
                    job.scripted ? "Weir's sampler" : "its data");
@@ -52,7 +53,7 @@ StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base, const Su
 }
 
 StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, ExchangeType exchange,
-                            const Subject& subject, const Profile& profile) {
+                            const ModelSummary& model_summary, const Profile& profile) {
   const int written_bytes = BlockStore::BytesPerWeight(job, /*worker=*/true);
   job.cluster.exchange = exchange;
   if (!job.scripted && compression.type != job.compression.type) {
@@ -61,13 +62,13 @@ StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, Exchang
   }
   job.compression = compression;
   WEIR_ASSIGN(const ExchangeCost cost, profile.CostOf(compression));
-  Scheme scheme{cost, SizesOf(job, subject), exchange};
+  Scheme scheme{cost, SizesOf(job, model_summary), exchange};
   // Nothing is encoded, and what is left is the optimizer's pass.
   if (exchange == ExchangeType::kAllReduce)
     scheme.cost.encode_seconds = profile.Floor().encode_seconds;
-  if (subject.workload)
+  if (model_summary.workload)
     scheme.sizes.device_bytes.fixed +=
-        Real(subject.manifest.parameters()) *
+        Real(model_summary.manifest.parameters()) *
         (BlockStore::BytesPerWeight(job, /*worker=*/true) - written_bytes);
   if (job.scripted) {  // its process has been measured whole
     const double on_device =

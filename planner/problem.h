@@ -62,11 +62,11 @@ struct Length {
 
 // For up to `most` workers. Without training.scaling, they share the job's whole batch, so that it
 // learns the same. `base` is the job as it is for one worker.
-StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base, const Subject& subject,
-                                       const Profile& profile, const std::optional<Length>& length,
-                                       int most);
+StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base,
+                                       const ModelSummary& model_summary, const Profile& profile,
+                                       const std::optional<Length>& length, int most);
 
 StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, ExchangeType exchange,
-                            const Subject& subject, const Profile& profile);
+                            const ModelSummary& model_summary, const Profile& profile);
 
 }  // namespace weir

@@ -14,10 +14,10 @@ struct ExchangeCost {
   CompressionSpec compression;
   double push_bytes = 0;
   double pull_bytes = 0;
-  double encode_seconds = 0;   // on the worker: optimizer, threshold, coding, applying the update
-  double fold_seconds = 0;     // on the shard: one push
-  double publish_seconds = 0;  // and one update
-  double message_seconds = 0;  // the rest of the shard's CPU time: receiving and sending
+  double encode_seconds = 0;     // on the worker: optimizer, threshold, coding, applying the update
+  double aggregate_seconds = 0;  // on the shard: one push
+  double publish_seconds = 0;    // and one update
+  double message_seconds = 0;    // the rest of the shard's CPU time: receiving and sending
   double transit_seconds = 0;  // the rest of the worker's wait: the way there and back on loopback
 };
 
@@ -25,7 +25,7 @@ inline constexpr std::array<std::pair<const char*, double ExchangeCost::*>, 7> k
     {"push_bytes", &ExchangeCost::push_bytes},
     {"pull_bytes", &ExchangeCost::pull_bytes},
     {"encode_seconds", &ExchangeCost::encode_seconds},
-    {"fold_seconds", &ExchangeCost::fold_seconds},
+    {"fold_seconds", &ExchangeCost::aggregate_seconds},
     {"publish_seconds", &ExchangeCost::publish_seconds},
     {"message_seconds", &ExchangeCost::message_seconds},
     {"transit_seconds", &ExchangeCost::transit_seconds},

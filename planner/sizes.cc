@@ -16,12 +16,13 @@ constexpr double kBatchCopies = 4;
 
 }  // namespace
 
-StatusOr<Subject> SubjectOfSize(double parameters) {
+StatusOr<ModelSummary> SummaryOfSize(double parameters) {
   if (!(parameters >= 1 && parameters <= 1e15)) return Invalid("expected a number of weights");
-  Subject subject{{.tensors = {{"weights", {static_cast<int64_t>(parameters)}}}, .samples = 1}};
-  WEIR_TRY(Validate(subject.manifest));
-  subject.manifest.samples = 0;
-  return subject;
+  ModelSummary model_summary{
+      {.tensors = {{"weights", {static_cast<int64_t>(parameters)}}}, .samples = 1}};
+  WEIR_TRY(Validate(model_summary.manifest));
+  model_summary.manifest.samples = 0;
+  return model_summary;
 }
 
 double Sizes::ShardPeak(double shards, double workers, double window) const {
@@ -30,8 +31,8 @@ double Sizes::ShardPeak(double shards, double workers, double window) const {
   return kShardProgramBytes + (2 * shard_bytes + messages) / shards;
 }
 
-Sizes SizesOf(const Job& job, const Subject& subject) {
-  const Manifest& manifest = subject.manifest;
+Sizes SizesOf(const Job& job, const ModelSummary& model_summary) {
+  const Manifest& manifest = model_summary.manifest;
   const auto parameters = static_cast<double>(manifest.parameters());
   const std::vector<Block> blocks = CutIntoBlocks(manifest, 1);
   const auto payload = [&](Direction direction) {
@@ -41,15 +42,15 @@ Sizes SizesOf(const Job& job, const Subject& subject) {
   Sizes sizes{.pull_bytes = payload(Direction::kUpdate)};
   // A fixed threshold has no bound but the model's size, and is meant to send about as much.
   sizes.push_bytes = job.compression.threshold > 0 ? sizes.pull_bytes : payload(Direction::kPush);
-  sizes.device_bytes = subject.workload
-                           ? subject.workload->Total().memory
+  sizes.device_bytes = model_summary.workload
+                           ? model_summary.workload->Total().memory
                            : Affine{parameters * BlockStore::BytesPerWeight(job, /*worker=*/true)};
   const bool logs =
       job.compression.type == CompressionType::kThreshold && !job.cluster.serverless();
   const double log = logs ? parameters : 0;
   sizes.host_bytes = {
       kWorkerProgramBytes + log + kMessageCopies * (sizes.push_bytes + sizes.pull_bytes),
-      kBatchCopies * subject.batch_bytes};
+      kBatchCopies * model_summary.batch_bytes};
   sizes.checkpoint_bytes =
       parameters *
       static_cast<double>(sizeof(float) * BlockStore::SavedArrays(job, /*worker=*/true).size());

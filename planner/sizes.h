@@ -7,7 +7,7 @@
 namespace weir {
 
 // What is known of a model and its data without training it.
-struct Subject {
+struct ModelSummary {
   Manifest manifest;                 // its samples are 0 if there is no data
   std::optional<Workload> workload;  // empty if only the number of weights is known
   double data_bytes = 0;
@@ -17,7 +17,7 @@ struct Subject {
 };
 
 // One tensor of that size. Fails if no job could have it.
-StatusOr<Subject> SubjectOfSize(double parameters);
+StatusOr<ModelSummary> SummaryOfSize(double parameters);
 
 struct Sizes {
   // The most payload of one worker's step.
@@ -33,6 +33,6 @@ struct Sizes {
   double ShardPeak(double shards, double workers, double window) const;
 };
 
-Sizes SizesOf(const Job& job, const Subject& subject);
+Sizes SizesOf(const Job& job, const ModelSummary& model_summary);
 
 }  // namespace weir

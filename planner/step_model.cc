@@ -34,7 +34,7 @@ struct Round {
     shard_in = push * by_shard_link;
     shard_out = pull * by_shard_link;
     const double each = 1 / (shards * topology.shard_speed);
-    folding = workers * cost.fold_seconds * each;
+    folding = workers * cost.aggregate_seconds * each;
     publishing = cost.publish_seconds * each;
     const double per_message = std::min(floor.message_seconds, cost.message_seconds);
     messages = workers * (cost.message_seconds + (shards - 1) * per_message) * each;
@@ -128,7 +128,8 @@ StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& to
   const double hops = reduces ? 2 * (workers - 1) * pieces : cost.push_bytes > kEagerBytes ? 3 : 1;
   const double delay = remote > 0 ? hops * topology.round_trip / 2 : 0;
   // A push goes into two arrays. A sum costs about as much as folding the same bytes at a shard.
-  const double adding = MessagesSent(exchange, workers) * (reduces ? 1 : 2) * cost.fold_seconds;
+  const double adding =
+      MessagesSent(exchange, workers) * (reduces ? 1 : 2) * cost.aggregate_seconds;
   const double hidden = reduces && pieces > 1 ? kHiddenShare * own : 0;
   const double waiting = std::max(on_link + delay - hidden, 0.0);
   const bool uneven = own > 1.2 * groups.front().seconds;

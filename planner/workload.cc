@@ -1,8 +1,8 @@
 #include "planner/workload.h"
 
-#include "common/params/blocks/manifest.h"
-#include "common/params/block_store.h"
 #include "common/job/extent.h"
+#include "common/params/block_store.h"
+#include "common/params/blocks/manifest.h"
 #include "planner/json_file.h"
 
 namespace weir {

@@ -11,7 +11,7 @@ if(NOT pybind11_FOUND)
 endif()
 
 Python_add_library(_core MODULE WITH_SOABI core.cc)
-target_link_libraries(_core PRIVATE weir_station pybind11::headers)
+target_link_libraries(_core PRIVATE weir_runtime pybind11::headers)
 # Nothing but the module's entry is exported, so nothing meets another library's symbols.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/weir)

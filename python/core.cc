@@ -7,9 +7,9 @@
 
 #include "common/base/log.h"
 #include "common/base/shuffle.h"
+#include "common/job/load.h"
 #include "common/params/device/cpu_device.h"
 #include "common/params/device/cuda_plugin.h"
-#include "common/job/load.h"
 #include "common/protocol/ending.h"
 #include "worker/service/session.h"
 
@@ -89,12 +89,12 @@ class Binding {
     }
     std::unique_ptr<Device> device = OpenExchangeDevice(gpu, threads, libraries);
     device->set_stream(AtAddress<void>(stream));
-    const StationOptions station{
+    const WorkerOptions runtime{
         Field<std::string>(options, "name"),
         {Field<std::string>(options, "metrics_host"), Field<int>(options, "metrics_port")},
         Field<std::string>(options, "state_dir"),
         Field<std::string>(options, "trace")};
-    session_ = Take(Session::Open(std::move(job), station, manifest, std::move(device), addresses,
+    session_ = Take(Session::Open(std::move(job), runtime, manifest, std::move(device), addresses,
                                   [this] { return Interrupted(); }));
   }
 
@@ -115,7 +115,7 @@ class Binding {
     Session& own = session();
     Status outcome;
     {
-      const py::gil_scoped_release release;
+      const py::gil_scoped_release compress;
       outcome = request(own);
     }
     if (interruption_) throw std::exchange(interruption_, std::nullopt).value();
@@ -159,7 +159,7 @@ void DefineRequests(py::class_<Binding>& type) {
 
 void DefineBatches(py::class_<Binding>& type) {
   type.def("begin_pass", [](Binding& self, int64_t samples, int64_t batch_size, int64_t end) {
-    self.session().client().borrower().BeginPass(samples, batch_size, end);
+    self.session().client().prefetcher().BeginPass(samples, batch_size, end);
   });
   type.def("try_fetch", [](Binding& self, bool holds_batches) {
     return Take(self.session().TryFetch(holds_batches));
@@ -170,10 +170,10 @@ void DefineBatches(py::class_<Binding>& type) {
     return batch ? std::optional(Range(batch->begin, batch->count)) : std::nullopt;
   });
   type.def("put_back", [](Binding& self, const Range& batch) {
-    self.session().client().borrower().PutBack(ToLease(batch));
+    self.session().client().prefetcher().PutBack(ToLease(batch));
   });
   type.def("spend", [](Binding& self, const Range& batch) {
-    self.session().client().borrower().Spend(ToLease(batch));
+    self.session().client().prefetcher().Spend(ToLease(batch));
   });
   type.def("rows", [](Binding& self, int64_t samples, const Range& batch) {
     const uint64_t seed = self.session().job().seed;
@@ -189,16 +189,16 @@ void DefineState(py::class_<Binding>& type) {
     type.def_property_readonly(name, [get](Binding& self) { return get(self.session().client()); });
   };
   of_client("rank", [](const Client& client) {
-    const std::vector<uint64_t>& workers = client.roster().workers;
+    const std::vector<uint64_t>& workers = client.membership().workers;
     return std::ranges::find(workers, client.id()) - workers.begin();
   });
-  of_client("world_size", [](const Client& client) { return client.roster().workers.size(); });
+  of_client("world_size", [](const Client& client) { return client.membership().workers.size(); });
   of_client("is_leader",
-            [](const Client& client) { return client.roster().leader == client.id(); });
+            [](const Client& client) { return client.membership().leader == client.id(); });
   of_client("share", [](const Client& client) { return client.NextShare(); });
-  of_client("steps", [](const Client& client) { return client.course().whole_steps(); });
-  of_client("samples_done", [](const Client& client) { return client.course().done; });
-  of_client("samples_wanted", [](const Client& client) { return client.course().end; });
+  of_client("steps", [](const Client& client) { return client.progress().whole_steps(); });
+  of_client("samples_done", [](const Client& client) { return client.progress().done; });
+  of_client("samples_wanted", [](const Client& client) { return client.progress().end; });
   of_client("loaded_checkpoint", [](const Client& client) { return client.loaded_checkpoint(); });
   of_client("final_checkpoint", [](const Client& client) { return client.final_checkpoint(); });
   type.def_property_readonly("over", [](Binding& self) { return self.session().over(); });
@@ -212,7 +212,7 @@ void DefineState(py::class_<Binding>& type) {
 }  // namespace weir
 
 PYBIND11_MODULE(_core, module) {
-  module.attr("MOST_BORROWED") = weir::kMostBorrowed;
+  module.attr("MOST_BORROWED") = weir::kMostPrefetched;
   module.def("log", [](bool warning, const std::string& text) {
     weir::LogLine(warning ? weir::LogLevel::kWarning : weir::LogLevel::kInfo, text);
   });

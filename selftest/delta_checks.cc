@@ -67,12 +67,12 @@ std::vector<double> PlainRule(const std::vector<float>& values, Rule rule) {
 
 }  // namespace
 
-Released ReleaseFrom(Device& device, const std::vector<float>& residual, Rule rule, float hint) {
+Compressed CompressFrom(Device& device, const std::vector<float>& residual, Rule rule, float hint) {
   const OnDevice held(device, residual);
   const BlockArrays block{
       .size = static_cast<uint32_t>(residual.size()), .rule = rule, .residual = held.get()};
-  Released out{.stats = {.threshold = hint}};
-  Must(device.delta_kernels().Release({&block, 1}, {}, {&out.delta, 1}, {&out.stats, 1}, nullptr));
+  Compressed out{.stats = {.threshold = hint}};
+  Must(device.delta_kernels().Compress({&block, 1}, {}, {&out.delta, 1}, {&out.stats, 1}, nullptr));
   out.residual = held.Read();
   return out;
 }
@@ -103,7 +103,7 @@ double OptimizerError(Device& device, const OptimizerSpec& spec) {
   const std::vector<float> start = RandomFloats(kSize, 1);
   const std::vector<float> zeros(kSize);
   const OnDevice weights(device, start);
-  const OnDevice lookahead(device, start);
+  const OnDevice local_weights(device, start);
   const OnDevice residual(device, zeros);
   const OnDevice momentum(device, zeros);
   const OnDevice squares(device, zeros);
@@ -116,7 +116,7 @@ double OptimizerError(Device& device, const OptimizerSpec& spec) {
                           gradient.get(),
                           spec.keeps_momentum() ? momentum.get() : nullptr,
                           spec.keeps_squares() ? squares.get() : nullptr,
-                          lookahead.get()};
+                          local_weights.get()};
 
   std::vector<double> expected(start.begin(), start.end());
   std::vector references(kSize, PlainOptimizer(spec));
@@ -128,12 +128,12 @@ double OptimizerError(Device& device, const OptimizerSpec& spec) {
     step.clear_gradient = true;
     Delta delta;
     BlockStats stats;
-    Must(device.delta_kernels().Release({&block, 1}, step, {&delta, 1}, {&stats, 1}, nullptr));
+    Must(device.delta_kernels().Compress({&block, 1}, step, {&delta, 1}, {&stats, 1}, nullptr));
     for (size_t i = 0; i < kSize; ++i)
       expected[i] = references[i].Step(expected[i], 0.5 * values[i]);
   }
   if (weights.Read() != start || gradient.Read() != zeros) return HUGE_VAL;
-  return Difference(lookahead.Read(), expected);
+  return Difference(local_weights.Read(), expected);
 }
 
 double ClipError(Device& device, double clip_norm) {
@@ -145,7 +145,7 @@ double ClipError(Device& device, double clip_norm) {
   const OptimizerStep step{.rate = -1, .guard = {nullptr, squares.get(), clip_norm}};
   Delta delta;
   BlockStats stats;
-  Must(device.delta_kernels().Release({&block, 1}, step, {&delta, 1}, {&stats, 1}, nullptr));
+  Must(device.delta_kernels().Compress({&block, 1}, step, {&delta, 1}, {&stats, 1}, nullptr));
   std::vector<double> expected(values.begin(), values.end());
   for (double& value : expected) value *= std::min(clip_norm / std::sqrt(Squares(values)), 1.0);
   return Difference(delta.values, expected);
@@ -153,7 +153,7 @@ double ClipError(Device& device, double clip_norm) {
 
 double RuleError(Device& device, size_t size, Rule rule) {
   const std::vector<float> values = RandomFloats(size, size);
-  const Released out = ReleaseFrom(device, values, rule);
+  const Compressed out = CompressFrom(device, values, rule);
   std::vector<float> sent = out.delta.values;
   sent.resize(size);
   for (const uint32_t entry : out.delta.entries)

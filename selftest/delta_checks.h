@@ -7,13 +7,14 @@
 
 namespace weir {
 
-struct Released {
+struct Compressed {
   Delta delta;
   BlockStats stats;
   std::vector<float> residual;
 };
 
-Released ReleaseFrom(Device& device, const std::vector<float>& residual, Rule rule, float hint = 0);
+Compressed CompressFrom(Device& device, const std::vector<float>& residual, Rule rule,
+                        float hint = 0);
 
 // The naive twin of the selection: sort everything.
 Delta Largest(const std::vector<float>& values, size_t count);

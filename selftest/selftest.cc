@@ -1,8 +1,8 @@
 #include "selftest/selftest.h"
 
 #include "common/base/text.h"
-#include "common/params/blocks/layout.h"
 #include "common/job/load.h"
+#include "common/params/blocks/layout.h"
 #include "selftest/delta_checks.h"
 #include "selftest/generated_data.h"
 #include "selftest/layer_checks.h"

@@ -13,7 +13,7 @@ constexpr PeerId kFirstWorker = 2 * kFirstCaller;
 
 Servers::Servers(const Job& job) : device_(std::max(job.training.threads, 1)) {
   for (int shard = 0; shard < job.cluster.shards; ++shard)
-    nodes_.emplace_back(job, shard, Terms(~uint64_t{0} - shard, 0), device_);
+    nodes_.emplace_back(job, shard, IdGenerator(~uint64_t{0} - shard, 0), device_);
   Tick(0);
 }
 

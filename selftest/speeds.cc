@@ -38,7 +38,7 @@ std::vector<BlockArrays> FusedPassBlocks(std::span<float* const, 5> arrays, int6
                       .residual = arrays[1] + at,
                       .gradient = arrays[2] + at,
                       .momentum = arrays[3] + at,
-                      .lookahead = arrays[4] + at});
+                      .local_weights = arrays[4] + at});
   }
   return blocks;
 }
@@ -87,12 +87,12 @@ Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes) {
   };
   measure("copy", 8, [&] { device.Copy(a[4], a[0], count * sizeof(float)); });
   measure("fused pass", 28, [&] {
-    Must(kernels.Release(blocks, {.rate = 1e-3F, .momentum_decay = 0.5F}, deltas, stats, nullptr));
+    Must(kernels.Compress(blocks, {.rate = 1e-3F, .momentum_decay = 0.5F}, deltas, stats, nullptr));
   });
   // As at ratio 1,000.
   for (BlockArrays& block : blocks) block.rule = {Select::kLargest, block.size / 340 + 1};
   measure("fused pass and selection", 28, [&] {
-    Must(kernels.Release(blocks, {.rate = 1e-3F, .momentum_decay = 0.5F}, deltas, stats, nullptr));
+    Must(kernels.Compress(blocks, {.rate = 1e-3F, .momentum_decay = 0.5F}, deltas, stats, nullptr));
   });
   measure("gradient norm", 4, [&] { kernels.AddSquares(a[0], count, total.get(), nullptr); });
   measure("activation", 8, [&] { layers.Activate(Activation::kRelu, count, a[0], a[4]); });
@@ -137,7 +137,7 @@ Json StepSpeed(TrainingDevice& opened, const SpeedSizes& sizes, Precision precis
   const double step = MedianSeconds(device, 4 * sizes.seconds, [&] {
     const double* loss = network.Train(batch, 0, weights, gradients,
                                        std::bind_front(&Replica::GradientReady, &replica));
-    Must(replica.Apply(0, Must(replica.Release(loss, 1, job.training.optimizer.lr))[0]));
+    Must(replica.Apply(0, Must(replica.Compress(loss, 1, job.training.optimizer.lr))[0]));
     Must(replica.Acknowledge(0, 1));
     if (!replica.stats().sums.finite()) Must(Failed("the timed model's loss is not finite"));
   });

@@ -2,8 +2,8 @@
 // of the device throws.
 #pragma once
 
-#include "common/params/device/device.h"
 #include "common/base/json.h"
+#include "common/params/device/device.h"
 
 namespace weir {
 

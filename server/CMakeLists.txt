@@ -1,8 +1,8 @@
 weir_library(server_core
   SOURCES coordinator/coordinator.cc coordinator/coordinator_saving.cc coordinator/coordinator_scripts.cc
-          coordinator/coordinator_status.cc coordinator/coordinator_stopping.cc coordinator/crew.cc coordinator/dealer.cc
-          control/energy_book.cc coordinator/fleet.cc control/founder.cc
-          coordinator/gatherer.cc coordinator/governor.cc control/ledger.cc coordinator/lender.cc node/node.cc shard/pacer.cc
+          coordinator/coordinator_status.cc coordinator/coordinator_stopping.cc coordinator/worker_registry.cc coordinator/step_scheduler.cc
+          control/energy_totals.cc coordinator/shard_registry.cc control/run_bootstrap.cc
+          coordinator/checkpoint_fetch.cc coordinator/ratio_controller.cc control/job_stats.cc coordinator/batch_assigner.cc node/node.cc shard/consistency_gate.cc
           shard/publisher.cc shard/recovery.cc shard/shard.cc shard/shard_node.cc
   USES weir_checkpoint weir_device weir_report)
 

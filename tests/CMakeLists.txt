@@ -12,7 +12,7 @@ target_compile_options(weir_device_suite PUBLIC -O1)  # the tests' own code; it 
 add_executable(weir_tests
   sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc support/memory_disk.cc support/test_device.cc
   common/blocks_test.cc sim/chaos_test.cc common/checkpoint_test.cc common/codec_test.cc worker/data_test.cc
-  server/early_stopping_test.cc common/energy_test.cc server/governor_test.cc common/instruction_sets_test.cc common/job_test.cc
+  server/early_stopping_test.cc common/energy_test.cc server/ratio_controller_test.cc common/instruction_sets_test.cc common/job_test.cc
   server/membership_test.cc worker/number_test.cc planner/planner_test.cc worker/products_test.cc server/protocol_test.cc
   server/script_test.cc planner/search_test.cc worker/training_test.cc)
 target_link_libraries(weir_tests PRIVATE weir_device_suite weir_planner)
@@ -26,7 +26,7 @@ add_dependencies(weir_tests fake_nvml)
 set_source_files_properties(common/energy_test.cc PROPERTIES
   COMPILE_DEFINITIONS FAKE_NVML="${CMAKE_CURRENT_BINARY_DIR}/fake_nvml/libnvidia-ml.so.1")
 
-foreach(tag blocks chaos checkpoint codec data device early_stopping energy governor instruction_sets job membership planner products protocol script search training)
+foreach(tag blocks chaos checkpoint codec data device early_stopping energy ratio_controller instruction_sets job membership planner products protocol script search training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
   set_tests_properties(${tag} PROPERTIES TIMEOUT 600)
 endforeach()

@@ -1,7 +1,7 @@
 weir_library(client
-  SOURCES client/borrower.cc client/client.cc client/client_steps.cc client/replica.cc
+  SOURCES client/batch_prefetcher.cc client/client.cc client/client_steps.cc client/replica.cc
           client/script.cc client/shard_exchange.cc client/state_dir.cc client/subscription.cc
-          client/timesheet.cc
+          client/phase_timer.cc
   USES weir_checkpoint weir_device weir_energy weir_report)
 
 weir_library(data
@@ -21,8 +21,8 @@ weir_library(train
   SOURCES train/evaluate.cc train/network.cc train/open_device.cc train/trainer.cc
   USES weir_cpu weir_data)
 
-weir_library(station
-  SOURCES service/session.cc service/station.cc
+weir_library(runtime
+  SOURCES service/session.cc service/worker_runtime.cc
   USES weir_client weir_metrics weir_rpc)
 
-weir_library(worker SOURCES service/worker.cc USES weir_station weir_train)
+weir_library(worker SOURCES service/worker.cc USES weir_runtime weir_train)

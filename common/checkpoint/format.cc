@@ -45,7 +45,7 @@ template <typename Info, typename Visit>
 void InfoFields(Info& info, Visit visit) {
   visit("id", info.id);
   visit("run_id", info.run_id);
-  visit("era", info.era);
+  visit("era", info.generation);
   visit("numbers", info.numbers);
 
   visit("position", info.position);
@@ -77,9 +77,9 @@ void TensorFields(Tensor& tensor, Visit visit) {
 // Only the checkpoints of scripts have these two sets.
 template <typename Info, typename Visit>
 void ScriptFields(Info& info, Visit visit) {
-  visit("sampler_samples", info.course.samples);
-  visit("sampler_end", info.course.end);
-  visit("steps", info.course.steps);
+  visit("sampler_samples", info.progress.samples);
+  visit("sampler_end", info.progress.end);
+  visit("steps", info.progress.steps);
 }
 
 template <typename Tensor, typename Visit>
@@ -224,7 +224,7 @@ Status CheckpointReader::ReadInfo() {
   const Totals& totals = info_.totals;
   for (const int64_t count :
        {info_.position, info_.slot, info_.optimizer_steps, totals.steps, totals.skipped_steps,
-        totals.bytes_pushed, totals.bytes_pulled, info_.course.samples, info_.course.end}) {
+        totals.bytes_pushed, totals.bytes_pulled, info_.progress.samples, info_.progress.end}) {
     if (count < 0 || count > kMaxCount) return Failed("its description has the count {}", count);
   }
   const Status valid = Validate(info_.manifest);

@@ -11,7 +11,7 @@ namespace weir {
 struct CheckpointInfo {
   uint64_t id = 0;  // shared by the coordinator's file and the workers'
   uint64_t run_id = 0;
-  uint64_t era = 0;
+  uint64_t generation = 0;
   std::vector<uint64_t> numbers;  // of each shard's version
 
   int64_t position = 0;  // every sample before it is in the weights or the residuals
@@ -19,7 +19,7 @@ struct CheckpointInfo {
   std::string optimizer;
   int64_t optimizer_steps = 0;
   Totals totals;
-  Course course;                  // of a job of scripts
+  Progress progress;              // of a job of scripts
   std::vector<ArrayKind> arrays;  // that the file has for every block
   Manifest manifest;
 };

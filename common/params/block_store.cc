@@ -13,12 +13,12 @@ namespace weir {
 namespace {
 
 // Where more than one entry in this many is sent, reading them all in order is faster than a watch.
-constexpr uint32_t kWatchedRarity = 128;
+constexpr uint32_t kCandidateSetRarity = 128;
 
 // An all-reduce holds nothing back. Its residual is the weights themselves, so that the optimizer
 // changes those, and no rule releases any of it.
 bool InPlace(const Job& job) { return job.cluster.exchange == ExchangeType::kAllReduce; }
-constexpr Rule kReleaseNothing{.select = Select::kFixed, .threshold = HUGE_VALF};
+constexpr Rule kCompressNothing{.select = Select::kFixed, .threshold = HUGE_VALF};
 
 std::vector<BlockStore::Array> ArraysNeeded(const Job& job, bool worker) {
   const OptimizerSpec& optimizer = job.training.optimizer;
@@ -29,14 +29,14 @@ std::vector<BlockStore::Array> ArraysNeeded(const Job& job, bool worker) {
   if (worker || optimizes) arrays.push_back(&BlockArrays::gradient);
   if (optimizes && optimizer.keeps_momentum()) arrays.push_back(&BlockArrays::momentum);
   if (optimizes && optimizer.keeps_squares()) arrays.push_back(&BlockArrays::squares);
-  if (optimizes && worker && !InPlace(job)) arrays.push_back(&BlockArrays::lookahead);
+  if (optimizes && worker && !InPlace(job)) arrays.push_back(&BlockArrays::local_weights);
   return arrays;
 }
 
 BlockStore::Array Member(ArrayKind array) {
   constexpr std::array kMembers = {&BlockArrays::weights, &BlockArrays::residual,
                                    &BlockArrays::momentum, &BlockArrays::squares,
-                                   &BlockArrays::lookahead};
+                                   &BlockArrays::local_weights};
   return kMembers.at(static_cast<size_t>(array));
 }
 
@@ -72,12 +72,12 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
   }
   store->deltas_.resize(store->arrays_.size());
   store->stats_.resize(store->arrays_.size());
-  store->watches_.resize(store->arrays_.size());
+  store->candidate_sets_.resize(store->arrays_.size());
   WEIR_TRY(store->Allocate(ArraysNeeded(job, worker)));
   // Room for the longest messages that the job may come to.
   store->SetRules(job.compression.automatic ? kLeastAutoRatio : job.compression.ratio);
   for (BlockArrays& block : store->arrays_) {
-    if (InPlace(job)) block.residual = block.weights, block.rule = kReleaseNothing;
+    if (InPlace(job)) block.residual = block.weights, block.rule = kCompressNothing;
   }
   WEIR_TRY(device.delta_kernels().Reserve(store->arrays_));
   if (job.compression.automatic) store->SetRules(job.compression.ratio);
@@ -93,12 +93,12 @@ void BlockStore::SetRules(double ratio) {
     if (!holds(id)) continue;
     BlockArrays& block = arrays_[place_[id]];
     block.rule = rules[id];
-    const bool watched = direction_ == Direction::kUpdate && block.gradient == nullptr &&
+    const bool tracked = direction_ == Direction::kUpdate && block.gradient == nullptr &&
                          block.rule.select == Select::kLargest &&
-                         block.rule.count < block.size / kWatchedRarity;
-    Watch& watch = watches_[place_[id]];
-    watch.Forget();
-    block.watch = watched ? &watch : nullptr;
+                         block.rule.count < block.size / kCandidateSetRarity;
+    CandidateSet& candidate_set = candidate_sets_[place_[id]];
+    candidate_set.Forget();
+    block.candidate_set = tracked ? &candidate_set : nullptr;
   }
 }
 
@@ -117,12 +117,12 @@ void BlockStore::SetFirstWeights(const Job& job, const Manifest& manifest,
     BlockArrays& own = arrays_[place_[id]];
     const size_t bytes = block.size * sizeof(float);
     if (!tensors.empty()) {
-      own.lookahead = tensors[block.tensor] + block.offset;
-      device_.Copy(own.weights, own.lookahead, bytes);
+      own.local_weights = tensors[block.tensor] + block.offset;
+      device_.Copy(own.weights, own.local_weights, bytes);
     } else if (!job.scripted) {
       values.resize(block.size);
       DrawFirstWeights(manifest, block, job.seed, values);
-      for (float* target : {own.weights, own.lookahead}) {
+      for (float* target : {own.weights, own.local_weights}) {
         if (target != nullptr) device_.Upload(target, values.data(), bytes);
       }
     }
@@ -136,7 +136,7 @@ int BlockStore::BytesPerWeight(const Job& job, bool worker) {
 std::vector<ArrayKind> BlockStore::SavedArrays(const Job& job, bool worker) {
   const std::vector<Array> needed = ArraysNeeded(job, worker);
   std::vector<ArrayKind> saved = {ArrayKind::kWeights, ArrayKind::kResidual, ArrayKind::kMomentum,
-                                  ArrayKind::kSquares, ArrayKind::kLookahead};
+                                  ArrayKind::kSquares, ArrayKind::kLocalWeights};
   std::erase_if(saved, [&](ArrayKind array) {
     return (worker && array == ArrayKind::kWeights) ||
            std::ranges::count(needed, Member(array)) == 0;
@@ -164,10 +164,10 @@ Status BlockStore::Allocate(std::span<const Array> arrays) {
   return OkStatus();
 }
 
-StatusOr<ReleaseStats> BlockStore::Release(const OptimizerStep& step) {
+StatusOr<CompressStats> BlockStore::Compress(const OptimizerStep& step) {
   WEIR_ASSIGN(const StepSums sums,
-              device_.delta_kernels().Release(arrays_, step, deltas_, stats_, device_.stream()));
-  if (!sums.finite()) return ReleaseStats{.sums = sums};
+              device_.delta_kernels().Compress(arrays_, step, deltas_, stats_, device_.stream()));
+  if (!sums.finite()) return CompressStats{.sums = sums};
   double weights = 0;
   double sent = 0;
   double thresholds = 0;
@@ -186,11 +186,11 @@ StatusOr<ReleaseStats> BlockStore::Release(const OptimizerStep& step) {
     sparse_squares += entries * deltas_[i].magnitude * deltas_[i].magnitude;
   }
   if (!std::isfinite(squares)) return Diverged("the weight changes are not finite", scripted_);
-  return ReleaseStats{.threshold = thresholds / std::max(sent, 1.0),
-                      .density = sent / std::max(weights, 1.0),
-                      .residual_norm = std::sqrt(squares),
-                      .sparse_squares = sparse_squares,
-                      .sums = sums};
+  return CompressStats{.threshold = thresholds / std::max(sent, 1.0),
+                       .density = sent / std::max(weights, 1.0),
+                       .residual_norm = std::sqrt(squares),
+                       .sparse_squares = sparse_squares,
+                       .sums = sums};
 }
 
 Status BlockStore::Decode(int shard, std::string_view payload) {
@@ -219,7 +219,7 @@ void BlockStore::Apply(int shard, Array array, float sign) {
   additions_.clear();
   for (size_t i = group.first; i < group.first + group.ids.size(); ++i) {
     additions_.push_back({arrays_[i].*array, &deltas_[i], sign,
-                          array == &BlockArrays::residual ? arrays_[i].watch : nullptr});
+                          array == &BlockArrays::residual ? arrays_[i].candidate_set : nullptr});
   }
   device_.delta_kernels().Apply(additions_, device_.stream());
 }
@@ -228,15 +228,15 @@ Status BlockStore::Rebase(const OptimizerStep& step) {
   std::vector<BlockArrays> blocks = arrays_;
   for (BlockArrays& block : blocks) {
     block.gradient = nullptr;
-    block.rule = kReleaseNothing;
+    block.rule = kCompressNothing;
   }
   std::vector<BlockStats> stats(blocks.size());
-  return device_.delta_kernels().Release(blocks, step, deltas_, stats, device_.stream()).status();
+  return device_.delta_kernels().Compress(blocks, step, deltas_, stats, device_.stream()).status();
 }
 
 void BlockStore::ShowWeights() {
   for (const BlockArrays& block : arrays_)
-    device_.Copy(block.lookahead, block.weights, block.size * sizeof(float));
+    device_.Copy(block.local_weights, block.weights, block.size * sizeof(float));
 }
 
 bool BlockStore::has(ArrayKind array) const {
@@ -255,7 +255,7 @@ Status BlockStore::Write(size_t id, ArrayKind array, std::string_view bytes) {
   }
   if (array != ArrayKind::kSquares && !AllFinite(bytes))
     return Failed("block {} is not finite", id);
-  if (arrays(id).watch != nullptr) arrays(id).watch->Forget();
+  if (arrays(id).candidate_set != nullptr) arrays(id).candidate_set->Forget();
   device_.Upload(arrays(id).*Member(array), bytes.data(), bytes.size());
   return OkStatus();
 }

@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "common/params/blocks/budget.h"
-#include "common/params/device/device.h"
-#include "common/params/device/watch.h"
 #include "common/job/job.h"
+#include "common/params/blocks/budget.h"
+#include "common/params/device/candidate_set.h"
+#include "common/params/device/device.h"
 
 namespace weir {
 
 // What the last release did, over all blocks.
-struct ReleaseStats {
+struct CompressStats {
   double threshold = 0;  // the blocks' thresholds, averaged by entries sent
   double density = 0;    // entries sent over weights
   double residual_norm = 0;
@@ -54,9 +54,9 @@ class BlockStore {
   Status SetRatio(double ratio);
 
   // Runs the optimizer and the rules over every block. Fails if the residual is no longer finite.
-  StatusOr<ReleaseStats> Release(const OptimizerStep& step);
+  StatusOr<CompressStats> Compress(const OptimizerStep& step);
 
-  // Replaces one shard's deltas, which Release also does, with those in `payload`.
+  // Replaces one shard's deltas, which Compress also does, with those in `payload`.
   Status Decode(int shard, std::string_view payload);
   std::string Encode(int shard) const;
   // array += sign x one shard's deltas.
@@ -98,7 +98,7 @@ class BlockStore {
   std::vector<BlockArrays> arrays_;
   std::vector<Delta> deltas_;
   std::vector<BlockStats> stats_;
-  std::vector<Watch> watches_;
+  std::vector<CandidateSet> candidate_sets_;
   std::vector<Group> groups_;
   DeviceArray<float> memory_;
   std::vector<Addition> additions_;

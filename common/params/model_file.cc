@@ -10,9 +10,9 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "common/params/blocks/element.h"
-#include "common/job/load.h"
 #include "common/job/extent.h"
+#include "common/job/load.h"
+#include "common/params/blocks/element.h"
 
 namespace weir {
 namespace {

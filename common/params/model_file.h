@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "common/params/blocks/layout.h"
 #include "common/job/description.h"
 #include "common/job/schema.h"
+#include "common/params/blocks/layout.h"
 
 namespace weir {
 

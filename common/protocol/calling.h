@@ -9,7 +9,7 @@
 namespace weir {
 
 // Paces the calls to a shard whose link keeps closing.
-class Redial {
+class ReconnectTimer {
  public:
   bool linked() const { return linked_; }
   void Lose() { linked_ = false; }
@@ -28,7 +28,7 @@ class Redial {
 };
 
 // A wait for missing peers: says for whom now and then, and ends at a deadline.
-class Patience {
+class PeerDeadline {
  public:
   void Reset() {
     timer_.Reset();

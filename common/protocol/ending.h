@@ -30,7 +30,7 @@ inline Status CheckSkips(int in_a_row, bool scripted) {
 inline constexpr const char* kOfAnotherRun = "it holds the state of another run";
 
 // What a process tells the coordinator as it goes, while the job may go on.
-inline End Farewell(const Status& outcome) {
+inline End LeaveMessage(const Status& outcome) {
   return {IsDivergence(outcome) ? End::Kind::kDiverged : End::Kind::kLeaving, Reason(outcome)};
 }
 

@@ -21,14 +21,14 @@ void Fields(Is<Manifest> auto& m, auto f) {
   f("samples", m.samples); f("test_samples", m.test_samples); f("data_digest", m.data_digest);
   f("validation_samples", m.validation_samples);
 }
-void Fields(Is<Version> auto& m, auto f) { f("era", m.era); f("term", m.term); f("number", m.number); }
-void Fields(Is<Seat> auto& m, auto f) { f("worker", m.worker); f("ticket", m.ticket); f("first", m.first); }
-void Fields(Is<Mark> auto& m, auto f) {
+void Fields(Is<Version> auto& m, auto f) { f("era", m.generation); f("term", m.term); f("number", m.number); }
+void Fields(Is<Participant> auto& m, auto f) { f("worker", m.worker); f("ticket", m.incarnation); f("first", m.first); }
+void Fields(Is<Barrier> auto& m, auto f) {
   f("id", m.id); f("step", m.step); f("final", m.final); f("unsaved", m.unsaved);
 }
-void Fields(Is<Roster> auto& m, auto f) {
-  f("version", m.version); f("workers", m.workers); f("seats", m.seats); f("terms", m.terms);
-  f("saved", m.saved); f("mark", m.mark); f("evaluator", m.evaluator); f("leader", m.leader);
+void Fields(Is<Membership> auto& m, auto f) {
+  f("version", m.version); f("workers", m.workers); f("seats", m.participants); f("terms", m.terms);
+  f("saved", m.saved); f("mark", m.barrier); f("evaluator", m.evaluator); f("leader", m.leader);
 }
 void Fields(Is<PhaseSplit> auto& m, auto f) {
   f("loading", m.loading); f("computing", m.computing); f("waiting", m.waiting);
@@ -47,54 +47,54 @@ void Fields(Is<Totals> auto& m, auto f) {
   f("bytes_pushed", m.bytes_pushed); f("bytes_pulled", m.bytes_pulled);
   f("max_staleness", m.max_staleness); f("energy", m.energy);
 }
-void Fields(Is<Course> auto& m, auto f) {
+void Fields(Is<Progress> auto& m, auto f) {
   f("samples", m.samples); f("end", m.end); f("done", m.done); f("steps", m.steps);
 }
-void Fields(Is<Memory> auto& m, auto f) {
-  f("era", m.era); f("roster", m.roster); f("position", m.position); f("totals", m.totals);
-  f("report", m.report); f("course", m.course);
+void Fields(Is<RecoveryState> auto& m, auto f) {
+  f("era", m.generation); f("roster", m.membership); f("position", m.position); f("totals", m.totals);
+  f("report", m.report); f("course", m.progress);
 }
 void Fields(Is<Hello> auto& m, auto f) {
   f("protocol", m.protocol); f("run_id", m.run_id); f("id", m.id); f("from_shard", m.from_shard);
   f("probe", m.probe); f("shard", m.shard); f("settings", m.settings); f("manifest", m.manifest);
   f("name", m.identity.name); f("host", m.identity.host); f("device", m.identity.device);
   f("metrics_address", m.identity.metrics_address); f("version", m.version); f("whole", m.whole);
-  f("memory", m.memory);
+  f("memory", m.recovery_state);
 }
-void Fields(Is<Charter> auto& m, auto f) {
-  f("run_id", m.run_id); f("era", m.era); f("planned_workers", m.planned_workers);
+void Fields(Is<RunInfo> auto& m, auto f) {
+  f("run_id", m.run_id); f("era", m.generation); f("planned_workers", m.planned_workers);
   f("origin", m.origin); f("checkpoint", m.checkpoint); f("optimizer_steps", m.optimizer_steps);
   f("manifest", m.manifest);
 }
-void Fields(Is<Welcome> auto& m, auto f) { f("version", m.version); f("download", m.download); }
+void Fields(Is<SubscribeReply> auto& m, auto f) { f("version", m.version); f("download", m.download); }
 void Fields(Is<Replay> auto& m, auto f) { f("from", m.from); f("to", m.to); }
-void Fields(Is<Standby> auto& m, auto f) {
-  f("ticket", m.ticket); f("terms", m.terms); f("done", m.done); f("slot", m.slot);
+void Fields(Is<JoinRequest> auto& m, auto f) {
+  f("ticket", m.incarnation); f("terms", m.terms); f("done", m.done); f("slot", m.slot);
   f("step_seconds", m.step_seconds); f("train_seconds", m.train_seconds);
-  f("rests", m.rests); f("closed", m.closed);
+  f("rests", m.idle); f("closed", m.closed);
 }
-void Fields(Is<Standing> auto& m, auto f) {
-  f("era", m.era); f("term", m.term); f("stranded", m.stranded); f("mark", m.mark);
+void Fields(Is<ShardState> auto& m, auto f) {
+  f("era", m.generation); f("term", m.term); f("stranded", m.unrecoverable); f("mark", m.barrier);
   f("number", m.number); f("optimizer_steps", m.optimizer_steps); f("leaving", m.leaving);
 }
 void Fields(Is<Lease> auto& m, auto f) {
   f("begin", m.begin); f("count", m.count); f("share", m.share); f("evaluate", m.evaluate);
 }
 void Fields(Is<Push> auto& m, auto f) {
-  f("ticket", m.ticket); f("step", m.step); f("samples", m.samples); f("skipped", m.skipped);
+  f("ticket", m.incarnation); f("step", m.step); f("samples", m.samples); f("skipped", m.skipped);
   f("loss", m.loss); f("staleness", m.staleness); f("seconds", m.seconds); f("share", m.share);
   f("rate", m.rate); f("used", m.used); f("ratio", m.ratio); f("overhead", m.overhead);
 }
-void Fields(Is<Ask> auto& m, auto f) {
-  f("era", m.era); f("samples", m.samples); f("batch_size", m.batch_size); f("end", m.end);
+void Fields(Is<BatchRequest> auto& m, auto f) {
+  f("era", m.generation); f("samples", m.samples); f("batch_size", m.batch_size); f("end", m.end);
   f("wanted", m.wanted); f("spent", m.spent);
 }
-void Fields(Is<Batches> auto& m, auto f) { f("leases", m.leases); f("lent", m.lent); f("used", m.used); }
+void Fields(Is<BatchGrant> auto& m, auto f) { f("leases", m.leases); f("lent", m.assigned); f("used", m.used); }
 void Fields(Is<Checksum> auto& m, auto f) { f("block", m.block); f("value", m.value); }
 void Fields(Is<Update> auto& m, auto f) {
-  f("number", m.number); f("ticket", m.ticket); f("acked", m.acked); f("clock", m.clock);
+  f("number", m.number); f("ticket", m.incarnation); f("acked", m.acked); f("clock", m.clock);
   f("final", m.final); f("checksums", m.checksums); f("leases", m.leases);
-  f("position", m.position); f("totals", m.totals); f("course", m.course); f("ratio", m.ratio);
+  f("position", m.position); f("totals", m.totals); f("course", m.progress); f("ratio", m.ratio);
 }
 void Fields(Is<Applied> auto& m, auto f) { f("bytes", m.bytes); }
 void Fields(Is<Fetch> auto& m, auto f) { f("block", m.block); f("array", m.array); f("tag", m.tag); }
@@ -105,7 +105,7 @@ void Fields(Is<Scores> auto& m, auto f) {
   f("validation_accuracy", m.validation_accuracy);
 }
 void Fields(Is<Evaluation> auto& m, auto f) {
-  f("position", m.position); Fields(m.scores, f); f("mark", m.mark);
+  f("position", m.position); Fields(m.scores, f); f("mark", m.barrier);
 }
 void Fields(Is<Wait> auto& m, auto f) { f("whom", m.whom); f("advancing", m.advancing); }
 void Fields(Is<End> auto& m, auto f) { f("kind", m.kind); f("reason", m.reason); }

@@ -5,14 +5,14 @@
 #include <array>
 #include <compare>
 #include <cstdint>
-#include <memory>
 #include <optional>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
-#include "common/params/blocks/layout.h"
 #include "common/job/job.h"
+#include "common/params/blocks/layout.h"
 
 namespace weir {
 
@@ -38,13 +38,13 @@ inline int64_t BacklogBytes(const Payload& payload) { return 512 + std::ssize(By
 inline constexpr size_t kFetchWindow = 8;
 
 // The batches that a script's loader may hold without a step, and the end of the longest job.
-inline constexpr size_t kMostBorrowed = 4096;
+inline constexpr size_t kMostPrefetched = 4096;
 inline constexpr int64_t kMaxPosition = int64_t{1} << 60;
 
 // All zero is the first weights, which everyone draws from the seed. A script's own first weights
 // have their checksum as the term of era 0.
 struct Version {
-  uint64_t era = 0;
+  uint64_t generation = 0;
   uint64_t term = 0;
   uint64_t number = 0;
   auto operator<=>(const Version&) const = default;  // NOLINT(modernize-use-nullptr)
@@ -58,31 +58,31 @@ struct Identity {
   std::string metrics_address;
 };
 
-struct Seat {
+struct Participant {
   uint64_t worker = 0;
-  uint64_t ticket = 0;
+  uint64_t incarnation = 0;
   int64_t first = 0;
-  bool operator==(const Seat&) const = default;
+  bool operator==(const Participant&) const = default;
 };
 
-struct Mark {
+struct Barrier {
   uint64_t id = 0;
   int64_t step = 0;
   bool final = false;
   bool unsaved = false;
-  bool operator==(const Mark&) const = default;
+  bool operator==(const Barrier&) const = default;
 };
 
-struct Roster {
+struct Membership {
   Version version;
   std::vector<uint64_t> workers;
-  std::vector<Seat> seats;
+  std::vector<Participant> participants;
   std::vector<uint64_t> terms;
   std::vector<uint64_t> saved;
-  Mark mark;
+  Barrier barrier;
   uint64_t evaluator = 0;
   uint64_t leader = 0;
-  bool operator==(const Roster&) const = default;
+  bool operator==(const Membership&) const = default;
 };
 
 // Where a worker's time has gone, in seconds.
@@ -139,7 +139,7 @@ struct Totals {
   std::optional<Energy> energy;
 };
 
-struct Course {
+struct Progress {
   int64_t samples = 0;
   int64_t end = 0;
   int64_t done = 0;
@@ -149,13 +149,13 @@ struct Course {
   int64_t whole_steps() const { return static_cast<int64_t>(std::clamp(steps + 1e-6, 0.0, 1e18)); }
 };
 
-struct Memory {
-  uint64_t era = 0;
-  Roster roster;
+struct RecoveryState {
+  uint64_t generation = 0;
+  Membership membership;
   int64_t position = 0;
   Totals totals;
   Report report;
-  Course course;
+  Progress progress;
 };
 
 struct Hello {
@@ -170,13 +170,13 @@ struct Hello {
   Identity identity;
   Version version;
   bool whole = false;
-  Memory memory;
+  RecoveryState recovery_state;
 };
 
-struct Charter {
+struct RunInfo {
   enum class Origin : uint8_t { kReplicas, kSeed, kCheckpoint };
   uint64_t run_id = 0;
-  uint64_t era = 0;
+  uint64_t generation = 0;
   int planned_workers = 0;
   Origin origin = Origin::kReplicas;
   uint64_t checkpoint = 0;
@@ -184,7 +184,7 @@ struct Charter {
   std::optional<Manifest> manifest;
 };
 
-struct Welcome {
+struct SubscribeReply {
   Version version;
   bool download = false;
 };
@@ -195,22 +195,22 @@ struct Replay {
   Payload payload;
 };
 
-struct Standby {
-  uint64_t ticket = 0;
+struct JoinRequest {
+  uint64_t incarnation = 0;
   std::vector<uint64_t> terms;
   int64_t done = 0;
   std::optional<int64_t> slot;
   float step_seconds = 0;
   double train_seconds = 0;
-  bool rests = false;
+  bool idle = false;
   bool closed = false;
 };
 
-struct Standing {
-  uint64_t era = 0;
+struct ShardState {
+  uint64_t generation = 0;
   uint64_t term = 0;
-  std::optional<Version> stranded;
-  uint64_t mark = 0;
+  std::optional<Version> unrecoverable;
+  uint64_t barrier = 0;
   uint64_t number = 0;
   int64_t optimizer_steps = 0;
   bool leaving = false;
@@ -225,7 +225,7 @@ struct Lease {
 };
 
 struct Push {
-  uint64_t ticket = 0;
+  uint64_t incarnation = 0;
   int64_t step = 0;
   int64_t samples = 0;
   bool skipped = false;
@@ -242,8 +242,8 @@ struct Push {
   bool trained() const { return samples > 0 || share > 0; }
 };
 
-struct Ask {
-  uint64_t era = 0;
+struct BatchRequest {
+  uint64_t generation = 0;
   int64_t samples = 0;
   int64_t batch_size = 0;
   int64_t end = 0;
@@ -251,9 +251,9 @@ struct Ask {
   std::vector<Lease> spent;
 };
 
-struct Batches {
+struct BatchGrant {
   std::vector<Lease> leases;
-  int64_t lent = 0;
+  int64_t assigned = 0;
   int64_t used = 0;
 };
 
@@ -264,7 +264,7 @@ struct Checksum {
 
 struct Update {
   uint64_t number = 0;
-  uint64_t ticket = 0;
+  uint64_t incarnation = 0;
   int64_t acked = 0;
   int64_t clock = 0;
   uint64_t final = 0;
@@ -272,7 +272,7 @@ struct Update {
   std::vector<Lease> leases;
   int64_t position = 0;
   std::optional<Totals> totals;
-  std::optional<Course> course;
+  std::optional<Progress> progress;
   float ratio = 0;
   Payload payload;
 };
@@ -308,7 +308,7 @@ struct Scores {
 struct Evaluation {
   int64_t position = 0;
   Scores scores;
-  uint64_t mark = 0;
+  uint64_t barrier = 0;
 };
 
 struct Wait {
@@ -327,9 +327,9 @@ struct Lost {
   std::string reason;
 };
 
-using Message =
-    std::variant<Hello, Charter, Roster, Welcome, Replay, Standby, Standing, Push, Update, Applied,
-                 Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End, Ask, Batches, Lost>;
+using Message = std::variant<Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest,
+                             ShardState, Push, Update, Applied, Fetch, FetchLog, BlockData,
+                             Evaluation, Report, Wait, End, BatchRequest, BatchGrant, Lost>;
 
 // A shard that is called has its number as its id, and callers count from kFirstCaller. Within
 // shard 0, the coordinator and the shard are 0 to each other.

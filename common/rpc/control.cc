@@ -3,8 +3,8 @@
 #include "common/base/text.h"
 #include "common/params/model_file.h"
 #include "common/rpc/channel.h"
-#include "common/rpc/wire.h"
 #include "common/rpc/tls/diagnosis.h"
+#include "common/rpc/wire.h"
 #include "proto/weir.grpc.pb.h"
 
 namespace weir {

@@ -48,8 +48,9 @@ void Link::Send(Message message) {
     closing_ = std::holds_alternative<End>(message);
     queued_bytes_ += SizeOf(message);
     queue_.push_back(std::move(message));
-    overfull = queued_bytes_ > 4 * kMaxBacklogBytes +
-                                   kMostQueuedPayloads * static_cast<int64_t>(hub_.payload_limit_);
+    overfull =
+        queued_bytes_ > 4 * kMaxBacklogBytes +
+                            kMostQueuedPayloads * static_cast<int64_t>(transport_.payload_limit_);
   }
   overfull ? Cut("it does not read what is sent to it") : Pump();
 }
@@ -75,7 +76,7 @@ void Link::Cut(const std::string& reason) {
 void Link::Refuse(const std::string& reason) {
   {
     const absl::MutexLock lock(&mutex_);
-    if (!lost_) hub_.Deliver({peer_, End{End::Kind::kRefused, reason}});
+    if (!lost_) transport_.Deliver({peer_, End{End::Kind::kRefused, reason}});
   }
   Cut(reason);
 }
@@ -131,7 +132,7 @@ bool Link::FillFrame() {
     queue_.pop_front();
     sent_of_front_.reset();
   }
-  hub_.sent_ += BytesOnStream(out_);
+  transport_.sent_ += BytesOnStream(out_);
   return true;
 }
 
@@ -160,8 +161,8 @@ void Link::ReadDone(bool ok) {
 
 Status Link::Assemble() {
   if (IsHeartbeat(in_) && !continues_) return OkStatus();
-  hub_.received_ += BytesOnStream(in_);
-  if (partial_payload_.size() + in_.payload().size() > hub_.payload_limit_) {
+  transport_.received_ += BytesOnStream(in_);
+  if (partial_payload_.size() + in_.payload().size() > transport_.payload_limit_) {
     return Failed("it sent a message larger than the model");
   }
   if (continues_) {
@@ -180,12 +181,12 @@ Status Link::Assemble() {
     *payload = MakePayload(std::exchange(partial_payload_, {}));
   partial_payload_.clear();
   const absl::MutexLock lock(&mutex_);
-  if (lost_ || hub_.Deliver({peer_, std::move(*partial_)})) return OkStatus();
+  if (lost_ || transport_.Deliver({peer_, std::move(*partial_)})) return OkStatus();
   return Failed("it sends faster than its messages can be handled");
 }
 
 void Link::ReportLoss(const std::string& reason) {
-  if (!std::exchange(lost_, true)) hub_.Deliver({peer_, Lost{reason}});
+  if (!std::exchange(lost_, true)) transport_.Deliver({peer_, Lost{reason}});
 }
 
 void Link::Done(const std::string& reason) {
@@ -194,7 +195,7 @@ void Link::Done(const std::string& reason) {
     done_ = true;
     ReportLoss(reason);
   }
-  hub_.Forget(this);
+  transport_.Forget(this);
 }
 
 }  // namespace weir

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "common/base/time.h"
-#include "common/rpc/hub.h"
+#include "common/rpc/grpc_transport.h"
 #include "common/rpc/wire.h"
 
 namespace weir {
@@ -16,8 +16,8 @@ namespace weir {
 // reactor. Nothing here blocks, and gRPC's stream calls are made without the lock.
 class Link {
  public:
-  Link(Hub& hub, PeerId peer, bool dialled)
-      : hub_(hub), peer_(peer), dialled_(dialled), reached_(!dialled) {}
+  Link(GrpcTransport& transport, PeerId peer, bool dialled)
+      : transport_(transport), peer_(peer), dialled_(dialled), reached_(!dialled) {}
   virtual ~Link() = default;
 
   PeerId peer() const { return peer_; }
@@ -55,7 +55,7 @@ class Link {
   Status Assemble();
   void ReportLoss(const std::string& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  Hub& hub_;
+  GrpcTransport& transport_;
   const PeerId peer_;
   const bool dialled_;
   std::atomic<bool> reached_;

@@ -21,8 +21,8 @@ grpc::Status ToGrpc(const Status& status) {
 
 class AcceptedLink final : public ReactorLink<StreamReactor> {
  public:
-  AcceptedLink(Hub& hub, PeerId peer, grpc::CallbackServerContext* context)
-      : ReactorLink(hub, peer, /*dialled=*/false), context_(context) {}
+  AcceptedLink(GrpcTransport& transport, PeerId peer, grpc::CallbackServerContext* context)
+      : ReactorLink(transport, peer, /*dialled=*/false), context_(context) {}
   using Link::Open;
 
  private:
@@ -41,10 +41,11 @@ class TurnedAway final : public StreamReactor {
 
 class GrpcListener final : public Listener, private v1::Shard::CallbackService {
  public:
-  GrpcListener(Hub& hub, Queries& queries) : hub_(hub), queries_(queries) {}
+  GrpcListener(GrpcTransport& transport, Queries& queries)
+      : transport_(transport), queries_(queries) {}
 
   ~GrpcListener() override {
-    hub_.Close(0);
+    transport_.Close(0);
     if (server_) server_->Shutdown(DeadlineIn(kShutdownSeconds));
   }
 
@@ -61,8 +62,9 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
  private:
   StreamReactor* Exchange(grpc::CallbackServerContext* context) override {
     std::shared_ptr<AcceptedLink> link;
-    const bool accepted = hub_.Accept(
-        [&](PeerId peer) { return link = std::make_shared<AcceptedLink>(hub_, peer, context); });
+    const bool accepted = transport_.Accept([&](PeerId peer) {
+      return link = std::make_shared<AcceptedLink>(transport_, peer, context);
+    });
     if (!accepted) return new TurnedAway;
     link->Open();
     return link.get();
@@ -102,7 +104,7 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
   grpc::ServerUnaryReactor* Stop(grpc::CallbackServerContext* context,
                                  const v1::StopRequest* request, v1::StatusReply* reply) override {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    hub_.Post([=, this](bool running) {
+    transport_.Post([=, this](bool running) {
       if (!running) return reactor->Finish(Closing());
       queries_.Stop(request->reason(), [=](const StatusOr<JobStatus>& summary) {
         if (summary.ok()) reply->set_json(ToJson(*summary));
@@ -116,14 +118,14 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
   grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext* context,
                                    std::function<Status()> fill) {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    hub_.Post([reactor, fill = std::move(fill)](bool running) {
+    transport_.Post([reactor, fill = std::move(fill)](bool running) {
       if (!running) return reactor->Finish(Closing());
       reactor->Finish(ToGrpc(fill()));
     });
     return reactor;
   }
 
-  Hub& hub_;
+  GrpcTransport& transport_;
   Queries& queries_;
   std::unique_ptr<grpc::Server> server_;
 };
@@ -131,8 +133,8 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
 }  // namespace
 
 StatusOr<std::unique_ptr<Listener>> Listener::Start(const Job& job, const Address& address,
-                                                    Hub& hub, Queries& queries) {
-  auto listener = std::make_unique<GrpcListener>(hub, queries);
+                                                    GrpcTransport& transport, Queries& queries) {
+  auto listener = std::make_unique<GrpcListener>(transport, queries);
   WEIR_TRY(listener->Listen(job, address));
   return listener;
 }

@@ -2,12 +2,12 @@
 
 #include <memory>
 
+#include "common/rpc/grpc_transport.h"
 #include "common/telemetry/report/job_status.h"
-#include "common/rpc/hub.h"
 
 namespace weir {
 
-// The calls other than the stream. They are made on the thread that calls Hub::Receive.
+// The calls other than the stream. They are made on the thread that calls GrpcTransport::Receive.
 class Queries {
  public:
   virtual ~Queries() = default;
@@ -27,9 +27,9 @@ class Queries {
 // A shard's gRPC server. Callers' streams become links of the hub; destruction closes the hub.
 class Listener {
  public:
-  // `hub` and `queries` must outlive the listener.
-  static StatusOr<std::unique_ptr<Listener>> Start(const Job& job, const Address& address, Hub& hub,
-                                                   Queries& queries);
+  // `transport` and `queries` must outlive the listener.
+  static StatusOr<std::unique_ptr<Listener>> Start(const Job& job, const Address& address,
+                                                   GrpcTransport& transport, Queries& queries);
   virtual ~Listener() = default;
 };
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "deploy/local/program.h"
 #include "common/base/files.h"
+#include "deploy/local/program.h"
 
 namespace weir {
 

@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <future>
 
+#include "common/base/time.h"
+#include "common/rpc/control.h"
+#include "common/telemetry/report/job_status.h"
 #include "deploy/local/children.h"
 #include "deploy/local/progress.h"
-#include "common/base/time.h"
-#include "common/telemetry/report/job_status.h"
-#include "common/rpc/control.h"
 
 namespace weir {
 

@@ -3,14 +3,14 @@
 #include <set>
 
 #include "common/protocol/calling.h"
-#include "server/coordinator/fleet.h"
-#include "server/control/founder.h"
-#include "server/coordinator/gatherer.h"
-#include "server/coordinator/governor.h"
-#include "server/control/ledger.h"
-#include "server/coordinator/lender.h"
-#include "server/control/referee.h"
-#include "server/control/tally.h"
+#include "server/control/early_stopping.h"
+#include "server/control/job_stats.h"
+#include "server/control/run_bootstrap.h"
+#include "server/control/shard_stats.h"
+#include "server/coordinator/batch_assigner.h"
+#include "server/coordinator/checkpoint_fetch.h"
+#include "server/coordinator/ratio_controller.h"
+#include "server/coordinator/shard_registry.h"
 
 namespace weir {
 
@@ -21,7 +21,7 @@ namespace weir {
 class Coordinator {
  public:
   // `job`, `terms` and `outbox` must outlive the coordinator. `own` describes its own shard's work.
-  Coordinator(const Job& job, Past past, Terms& terms, Outbox& outbox,
+  Coordinator(const Job& job, OutputState output_state, IdGenerator& terms, Outbox& outbox,
               std::function<TrainingMeasures()> own);
 
   // Returns whether the caller is in. If not, it has been told, or the failure is the reason.
@@ -53,59 +53,59 @@ class Coordinator {
   bool job_ended() const { return job_ended_; }
   void EndJob(const Status& outcome);
 
-  const Founder& founder() const { return founder_; }
+  const RunBootstrap& bootstrap() const { return bootstrap_; }
   bool started() const { return started_; }
   JobStatus status() const;
   JobStatus Summary(const Status& outcome) const;
-  const TimeSplit& seconds() const { return ledger_.seconds(); }
+  const TimeSplit& seconds() const { return job_stats_.seconds(); }
 
  private:
   static constexpr double kRetrySeconds = 5;
 
   struct Ending {
-    Mark mark;
-    bool pause = false;       // for early stopping, which decides whether the job goes on
-    std::vector<Seat> seats;  // before a pause
-    bool complete = false;    // and not only stopped
+    Barrier barrier;
+    bool pause = false;  // for early stopping, which decides whether the job goes on
+    std::vector<Participant> participants;  // before a pause
+    bool complete = false;                  // and not only stopped
     std::optional<StatusOr<std::string>> checkpoint;
     bool evaluated = false;
     std::optional<Evaluation> new_best;  // not yet written
     double next_try = 0;                 // for the model
   };
 
-  void OnWorker(PeerId peer, Crew::Worker& worker, const Message& message, double now);
-  void Govern(Governor& governor, const Push& push, double now);
+  void OnWorker(PeerId peer, WorkerRegistry::Worker& worker, const Message& message, double now);
+  void AdjustRatio(RatioController& ratio_controller, const Push& push, double now);
   void OnShard(int shard, PeerId peer, const Message& message);
   Status Begin(double now);
-  void SendCharter(PeerId peer, bool shard, Charter::Origin origin);
-  void StartDealing(double now);
-  int64_t LeastSeats() const;
+  void SendRunInfo(PeerId peer, bool shard, RunInfo::Origin origin);
+  void StartScheduling(double now);
+  int64_t LeastParticipants() const;
   std::vector<uint64_t> Members() const;
-  void PublishRoster(double now);
-  void Progress() { patience_.Reset(), waited_ = 0, advanced_ = true; }
+  void PublishMembership(double now);
+  void NoteActivity() { deadline_.Reset(), waited_ = 0, advanced_ = true; }
 
-  void AdvanceEnding(Dealer& dealer, double now);
-  void AdvanceCheckpoint(Dealer& dealer, double now);
-  void AdvanceFarewells(double now);
+  void AdvanceEnding(StepScheduler& scheduler, double now);
+  void AdvanceCheckpoint(StepScheduler& scheduler, double now);
+  void AdvanceLeaves(double now);
   void WatchDisk(double now);
-  bool AllDone(const Dealer& dealer) const;
-  int64_t StepReached(const Dealer& dealer) const;
-  bool StepsDue(const Dealer& dealer) const;
-  bool CheckpointDue(const Dealer& dealer, double now) const;
-  void StartCheckpoint(Dealer& dealer, Mark mark, double now);
-  std::vector<const Crew::Worker*> Unfinished() const;
+  bool AllDone(const StepScheduler& scheduler) const;
+  int64_t StepReached(const StepScheduler& scheduler) const;
+  bool StepsDue(const StepScheduler& scheduler) const;
+  bool CheckpointDue(const StepScheduler& scheduler, double now) const;
+  void StartCheckpoint(StepScheduler& scheduler, Barrier barrier, double now);
+  std::vector<const WorkerRegistry::Worker*> Unfinished() const;
   uint64_t Evaluator() const;
 
   bool MayPause() const;
-  void BeginPause(Dealer& dealer, double now);
-  void AdvancePause(Dealer& dealer, const Referee& referee);
+  void BeginPause(StepScheduler& scheduler, double now);
+  void AdvancePause(StepScheduler& scheduler, const EarlyStopping& early_stopping);
   void Judge(Ending& ending, const Scores& scores);
   void OnBest(Ending& ending, const Status& written, double now);
 
-  void OnScript(Lender& lender, PeerId peer, Crew::Worker& worker, const Message& message,
-                bool counted);
-  void Lend(Lender& lender);
-  void Recall(Lender& lender, double now);
+  void OnScript(BatchAssigner& assigner, PeerId peer, WorkerRegistry::Worker& worker,
+                const Message& message, bool counted);
+  void Assign(BatchAssigner& assigner);
+  void Recall(BatchAssigner& assigner, double now);
   bool AllClosed() const;
   uint64_t Leader(const std::vector<uint64_t>& members) const;
   bool NobodyWaits() const;
@@ -116,47 +116,48 @@ class Coordinator {
   void KeepTime(double now);
 
   const Job& job_;
-  Terms& terms_;
+  IdGenerator& ids_;
   Outbox& outbox_;
   std::function<TrainingMeasures()> own_;
   std::optional<Status> outcome_;
   bool job_ended_ = false;
   bool changed_ = true;  // in more than a push since the last Advance
 
-  Founder founder_;
-  Fleet fleet_;
-  Crew crew_;
-  Roster roster_;
+  RunBootstrap bootstrap_;
+  ShardRegistry shard_registry_;
+  WorkerRegistry worker_registry_;
+  Membership membership_;
   std::set<uint64_t> called_;  // of the workers that callers remember
   WaitTimer age_;              // since the start of the process, then since the run was adopted
   bool awaits_callers_ = true;
 
-  std::optional<Dealer> dealer_;  // once shard 0 has weights
-  std::optional<Lender> lender_;  // with it, for scripts; the dealer then deals steps alone
+  std::optional<StepScheduler> scheduler_;  // once shard 0 has weights
+  std::optional<BatchAssigner>
+      assigner_;  // with it, for scripts; the dealer then deals steps alone
   bool one_has_closed_ = false;
-  Ledger ledger_;
-  std::optional<Governor> governor_;  // with compression.ratio: auto
+  JobStats job_stats_;
+  std::optional<RatioController> ratio_controller_;  // with compression.ratio: auto
   bool told_overwhelmed_ = false;
   bool started_ = false;
-  bool first_seats_ = false;  // of a new era are still to be given, all at once
+  bool first_participants_ = false;  // of a new era are still to be given, all at once
   double totals_sent_ = -1;
 
-  std::optional<Gatherer> gatherer_;
+  std::optional<CheckpointFetch> checkpoint_fetch_;
   bool unsaved_ = false;
   double next_checkpoint_ = 0;  // its time; with a count of steps, the earliest
   int64_t checkpoint_step_ = 0;
   std::optional<int64_t> saved_position_;
   int64_t failed_checkpoints_ = 0;
-  bool saved_for_farewell_ = false;
+  bool saved_for_leave_ = false;
   WaitTimer disk_silence_;
 
   std::optional<std::string> stop_;
   std::optional<Status> stop_failure_;
   std::optional<Ending> ending_;
-  std::optional<Referee> referee_;  // with early stopping, once there is a dealer
+  std::optional<EarlyStopping> early_stopping_;  // with early stopping, once there is a dealer
   bool out_of_patience_ = false;
 
-  Patience patience_;  // since the job last moved
+  PeerDeadline deadline_;  // since the job last moved
   double waited_ = 0;
   bool advanced_ = false;
   double next_word_ = 0;

@@ -11,8 +11,9 @@ constexpr size_t kMostRefused = 4096;
 Status NotStarted() { return absl::FailedPreconditionError("the job has not started yet"); }
 
 bool ForCoordinatorAlone(const Message& message) {
-  return std::holds_alternative<Standby>(message) || std::holds_alternative<Report>(message) ||
-         std::holds_alternative<Evaluation>(message) || std::holds_alternative<Ask>(message);
+  return std::holds_alternative<JoinRequest>(message) || std::holds_alternative<Report>(message) ||
+         std::holds_alternative<Evaluation>(message) ||
+         std::holds_alternative<BatchRequest>(message);
 }
 
 // How a link ends, if this message ends it.
@@ -24,14 +25,14 @@ std::optional<End> Parting(const Message& message) {
 
 }  // namespace
 
-Node::Node(const Job& job, int shard, Terms terms, Device& device, Past past)
+Node::Node(const Job& job, int shard, IdGenerator terms, Device& device, OutputState output_state)
     : job_(job),
       index_(shard),
       settings_(AgreedSettings(job)),
-      terms_(terms),
-      shard_(job, shard, device, terms_, from_shard_) {
+      ids_(terms),
+      shard_(job, shard, device, ids_, from_shard_) {
   if (shard == 0)
-    coordinator_.emplace(job, std::move(past), terms_, from_coordinator_,
+    coordinator_.emplace(job, std::move(output_state), ids_, from_coordinator_,
                          [this] { return shard_.Measures(); });
 }
 
@@ -43,8 +44,8 @@ void Node::Handle(const Envelope& envelope, double now) {
     if (outcome_) return;
   } else if (peer == kCoordinator) {
     shard_.OnCoordinator(message);
-  } else if (guests_.contains(peer)) {
-    OnGuest(peer, message, now);
+  } else if (connections_.contains(peer)) {
+    OnConnection(peer, message, now);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     OnHello(peer, *hello);
     if (outcome_) return Finish(*outcome_, /*job_ended=*/false);
@@ -61,7 +62,7 @@ void Node::Probe(double now) {
   if (probing_ || now < probed_ + pause || std::ssize(job_.cluster.servers) <= index_) return;
   probing_ = true;
   probed_ = now;
-  outbox_.Send(index_, Hello{.id = terms_.id(),
+  outbox_.Send(index_, Hello{.id = ids_.id(),
                              .from_shard = true,
                              .probe = true,
                              .shard = index_,
@@ -92,8 +93,8 @@ Status Node::Vet(const Hello& hello) const {
     return Invalid("it called shard {} for shard {}; check the order of cluster.servers", index_,
                    hello.shard);
   }
-  const std::optional<Charter>& charter = shard_.charter();
-  if (hello.run_id != 0 && charter && hello.run_id != charter->run_id)
+  const std::optional<RunInfo>& run_info = shard_.run_info();
+  if (hello.run_id != 0 && run_info && hello.run_id != run_info->run_id)
     return Invalid(kOfAnotherRun);
   return OkStatus();
 }
@@ -101,14 +102,14 @@ Status Node::Vet(const Hello& hello) const {
 void Node::OnHello(PeerId peer, const Hello& hello) {
   if (hello.probe) {
     const bool other =
-        hello.id != terms_.id() && hello.shard == index_ && hello.settings == settings_;
+        hello.id != ids_.id() && hello.shard == index_ && hello.settings == settings_;
     return outbox_.Send(peer, End{other ? End::Kind::kLeaving : End::Kind::kBusy});
   }
   StatusOr<bool> admitted = true;
   if (const Status fits = Vet(hello); !fits.ok()) admitted = fits;
   const auto earlier =
-      std::ranges::find(guests_, hello.id, [](const auto& entry) { return entry.second.id; });
-  if (admitted.ok() && earlier != guests_.end()) {
+      std::ranges::find(connections_, hello.id, [](const auto& entry) { return entry.second.id; });
+  if (admitted.ok() && earlier != connections_.end()) {
     outbox_.Cut(earlier->first, "it has called again");
     Drop(earlier->first, {End::Kind::kFailed, "it has called again"});
   }
@@ -119,7 +120,7 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
     if (refused_.size() > kMostRefused) refused_.clear();
     if (refused_.insert(hello.id).second)
       outbox_.Warn(fmt::format("refused {}: {}", who, Reason(admitted.status())));
-    if (coordinator_ && coordinator_->founder().MustYieldTo(hello)) {
+    if (coordinator_ && coordinator_->bootstrap().MustYieldTo(hello)) {
       outcome_ = Invalid(
           "{} has the state of a run that this shard 0 does not fit: {}; start it with that run's "
           "job, or end that run's daemons",
@@ -127,14 +128,14 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
     }
     outbox_.Send(peer, End{End::Kind::kRefused, Reason(admitted.status())});
   } else if (*admitted) {
-    guests_[peer] = {hello.id, hello.from_shard};
+    connections_[peer] = {hello.id, hello.from_shard};
     if (!hello.from_shard) shard_.OnWorker(peer, hello);
   }
 }
 
-void Node::OnGuest(PeerId peer, const Message& message, double now) {
+void Node::OnConnection(PeerId peer, const Message& message, double now) {
   if (const std::optional<End> end = Parting(message)) return Drop(peer, *end);
-  if (!guests_.at(peer).shard && !ForCoordinatorAlone(message)) {
+  if (!connections_.at(peer).shard && !ForCoordinatorAlone(message)) {
     if (const Status handled = shard_.Handle(peer, message); !handled.ok()) {
       return from_shard_.Send(peer,
                               End{End::Kind::kFailed, "it broke the protocol: " + Reason(handled)});
@@ -144,7 +145,7 @@ void Node::OnGuest(PeerId peer, const Message& message, double now) {
 }
 
 void Node::Drop(PeerId peer, const End& how) {
-  if (guests_.erase(peer) == 0) return;
+  if (connections_.erase(peer) == 0) return;
   shard_.OnGone(peer);
   if (coordinator_) coordinator_->OnGone(peer, how);
 }
@@ -198,8 +199,8 @@ bool Node::Route(Outbox& from, double now) {
 void Node::Finish(Status outcome, bool job_ended) {
   if (coordinator_ && coordinator_->started() && !IsReplacement(outcome))
     outbox_.history.push_back(HistoryLine("end", coordinator_->Summary(outcome)));
-  if (!coordinator_) outbox_.Send(kCoordinator, Farewell(outcome));
-  for (const auto& [peer, guest] : guests_)
+  if (!coordinator_) outbox_.Send(kCoordinator, LeaveMessage(outcome));
+  for (const auto& [peer, connection] : connections_)
     outbox_.Send(peer, job_ended ? JobEnd(outcome) : End{End::Kind::kBusy, ""});
   outcome_ = std::move(outcome);
 }
@@ -213,7 +214,7 @@ JobStatus Node::status() const {
                                               .mode = std::string(NameOf(job_.consistency.mode)),
                                               .shard = index_};
   if (publisher != nullptr) {
-    status.fold_seconds = publisher->shard().fold_seconds();
+    status.aggregate_seconds = publisher->shard().aggregate_seconds();
     status.publish_seconds = publisher->shard().publish_seconds();
   }
   return status;
@@ -226,14 +227,14 @@ TrainingMeasures Node::Measures() const {
 }
 
 StatusOr<Description> Node::Describe() const {
-  const std::optional<Charter>& charter = shard_.charter();
-  if (!charter) return NotStarted();
-  return Description{charter->run_id, charter->manifest.value(), job_.cluster.servers, index_};
+  const std::optional<RunInfo>& run_info = shard_.run_info();
+  if (!run_info) return NotStarted();
+  return Description{run_info->run_id, run_info->manifest.value(), job_.cluster.servers, index_};
 }
 
 StatusOr<Payload> Node::ReadBlock(uint64_t run_id, size_t block) {
-  if (!shard_.charter()) return NotStarted();
-  if (run_id != shard_.charter()->run_id) return Failed("shard {} serves another run", index_);
+  if (!shard_.run_info()) return NotStarted();
+  if (run_id != shard_.run_info()->run_id) return Failed("shard {} serves another run", index_);
   return shard_.ReadWeights(block);
 }
 

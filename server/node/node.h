@@ -14,7 +14,7 @@ namespace weir {
 class Node {
  public:
   // `job` and `device` must outlive the node. Only shard 0 has a past.
-  Node(const Job& job, int shard, Terms terms, Device& device, Past past = {});
+  Node(const Job& job, int shard, IdGenerator terms, Device& device, OutputState output_state = {});
   Node(const Node&) = delete;
 
   void Handle(const Envelope& envelope, double now);
@@ -40,7 +40,7 @@ class Node {
   StatusOr<Payload> ReadBlock(uint64_t run_id, size_t block);
 
  private:
-  struct Guest {
+  struct Connection {
     uint64_t id;
     bool shard;
   };
@@ -49,7 +49,7 @@ class Node {
   void OnProbeAnswer(const Message& message);
   void OnHello(PeerId peer, const Hello& hello);
   Status Vet(const Hello& hello) const;
-  void OnGuest(PeerId peer, const Message& message, double now);
+  void OnConnection(PeerId peer, const Message& message, double now);
   void Drop(PeerId peer, const End& how);
   void Settle(double now);
   bool Route(Outbox& from, double now);
@@ -58,9 +58,9 @@ class Node {
   const Job& job_;
   int index_;
   Settings settings_;
-  Terms terms_;
+  IdGenerator ids_;
   std::optional<Status> outcome_;
-  std::map<PeerId, Guest> guests_;
+  std::map<PeerId, Connection> connections_;
   std::set<uint64_t> refused_;  // callers that try again are logged once
   bool probing_ = false;
   double probed_ = -HUGE_VAL;

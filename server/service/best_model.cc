@@ -1,8 +1,8 @@
 #include "server/service/best_model.h"
 
+#include "common/base/json.h"
 #include "common/params/model_file.h"
 #include "common/protocol/fields.h"
-#include "common/base/json.h"
 
 namespace weir {
 namespace {

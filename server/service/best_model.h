@@ -1,7 +1,7 @@
 // best.safetensors: a model file whose metadata also says which run it is of, and how it scored.
 #pragma once
 
-#include "server/control/founder.h"
+#include "server/control/run_bootstrap.h"
 
 namespace weir {
 

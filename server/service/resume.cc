@@ -6,7 +6,7 @@
 #include "common/params/model_file.h"
 #include "common/protocol/ending.h"
 #include "common/telemetry/report/output_folder.h"
-#include "server/control/referee.h"
+#include "server/control/early_stopping.h"
 #include "server/service/best_model.h"
 
 namespace weir {
@@ -41,41 +41,42 @@ bool SameModel(const Job& job, const Manifest& saved) {
 
 bool JobHasEnded(const JobStatus& summary) { return summary.stop_reason != Reason(ToldToLeave()); }
 
-StatusOr<Past> ReadPast(const Job& job, bool restart) {
-  Past past{.restart = restart};
+StatusOr<OutputState> ReadOutputState(const Job& job, bool restart) {
+  OutputState output_state{.restart = restart};
   const StatusOr<JobStatus> summary = OutputFolder::ReadSummary(job.output);
   const bool job_ended = summary.ok() && JobHasEnded(*summary);
-  past.interrupted = !job_ended && Exists(OutputFolder::HistoryPath(job.output));
-  past.survivors = past.interrupted && !restart;
+  output_state.interrupted = !job_ended && Exists(OutputFolder::HistoryPath(job.output));
+  output_state.survivors = output_state.interrupted && !restart;
 
   const StatusOr<NewestCheckpoint> newest =
       FindNewest(OpenFolder(OutputFolder::CheckpointsPath(job.output)), /*verify=*/false);
-  if (newest.ok() && newest->reader) past.checkpoint = newest->reader->info();
-  past.best = ReadBest(OutputFolder::BestPath(job.output));
-  if (restart) return past;
+  if (newest.ok() && newest->reader) output_state.checkpoint = newest->reader->info();
+  output_state.best = ReadBest(OutputFolder::BestPath(job.output));
+  if (restart) return output_state;
   WEIR_TRY(newest.status());
-  if (!past.checkpoint) {
+  if (!output_state.checkpoint) {
     const bool has_model = newest->damaged.empty() && Exists(OutputFolder::ModelPath(job.output));
-    return has_model ? Occupied(job, "a model and no checkpoint") : StatusOr<Past>(past);
+    return has_model ? Occupied(job, "a model and no checkpoint")
+                     : StatusOr<OutputState>(output_state);
   }
-  const Manifest& manifest = past.checkpoint->manifest;
+  const Manifest& manifest = output_state.checkpoint->manifest;
   if (!SameModel(job, manifest)) return Occupied(job, "the checkpoints of another model");
   if (job.scripted)
     return summary.ok() && summary->state == "finished" ? Occupied(job, "a finished job")
-                                                        : StatusOr<Past>(past);
+                                                        : StatusOr<OutputState>(output_state);
   const Plan plan(job.training, manifest.samples, job.cluster.workers);
-  if (!summary.ok() || summary->state != "finished") return past;
-  if (job.training.early_stopping && summary->stop_reason == kEarlyStopping && !past.best)
+  if (!summary.ok() || summary->state != "finished") return output_state;
+  if (job.training.early_stopping && summary->stop_reason == kEarlyStopping && !output_state.best)
     return Occupied(job, "a job that has stopped early, and no best.safetensors to go on with");
   if (const std::optional<EarlyStoppingSpec>& stopping = job.training.early_stopping;
-      stopping && past.best && summary->stop_reason == kEarlyStopping &&
-      Referee(*stopping, past.best->evaluation).OutOfPatience(plan, summary->samples))
+      stopping && output_state.best && summary->stop_reason == kEarlyStopping &&
+      EarlyStopping(*stopping, output_state.best->evaluation).OutOfPatience(plan, summary->samples))
     return Occupied(job, "a job that has stopped early", "raise its patience to go on, ");
   if (summary->samples >= plan.total_samples())
     return Occupied(job, "a finished job",
                     job.training.steps > 0 ? "raise training.steps to go on, "
                                            : "raise training.epochs to go on, ");
-  return past;
+  return output_state;
 }
 
 Status WriteModelOf(const CheckpointReader& checkpoint, const std::string& path) {

@@ -1,15 +1,15 @@
 // What an earlier run has left in `output`.
 #pragma once
 
-#include "common/checkpoint/shelf.h"
+#include "common/checkpoint/checkpoint_store.h"
 #include "common/telemetry/report/job_status.h"
-#include "server/control/founder.h"
+#include "server/control/run_bootstrap.h"
 
 namespace weir {
 
 // All but the shelf. Without `restart`, fails as bad input if the job would overwrite a finished
 // job or another model. Reads no weights.
-StatusOr<Past> ReadPast(const Job& job, bool restart);
+StatusOr<OutputState> ReadOutputState(const Job& job, bool restart);
 
 // For a job that differs from its checkpoint.
 Status CannotResume(const Job& job, const std::string& difference);

@@ -5,15 +5,15 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/params/device/cpu_device.h"
-#include "common/telemetry/metrics/metrics_server.h"
 #include "common/params/model_file.h"
 #include "common/protocol/ending.h"
-#include "common/telemetry/report/output_folder.h"
-#include "common/telemetry/report/status_text.h"
-#include "common/telemetry/report/trace.h"
 #include "common/rpc/control.h"
 #include "common/rpc/listener.h"
 #include "common/rpc/tls/credentials.h"
+#include "common/telemetry/metrics/metrics_server.h"
+#include "common/telemetry/report/output_folder.h"
+#include "common/telemetry/report/status_text.h"
+#include "common/telemetry/report/trace.h"
 #include "server/node/node.h"
 #include "server/service/best_model.h"
 #include "server/service/job_watch.h"
@@ -24,16 +24,16 @@ namespace {
 
 constexpr double kTickSeconds = 0.05;
 constexpr double kLogSeconds = 10;
-constexpr double kFailureFarewellSeconds = 2;
+constexpr double kCloseAfterFailureSeconds = 2;
 
 // A machine's own name may enter the DNS only after its daemons have started.
 Status AwaitName(const Job& job, const Address& address) {
-  for (Patience patience; !Resolves(address); absl::SleepFor(absl::Milliseconds(250))) {
+  for (PeerDeadline deadline; !Resolves(address); absl::SleepFor(absl::Milliseconds(250))) {
     if (LeaveRequested()) return ToldToLeave();
     const std::string whom = fmt::format("the name {} to resolve", address.host);
-    patience.Advance(Now());
-    if (const std::optional<std::string> note = patience.Note(whom)) LogInfo("{}", *note);
-    WEIR_TRY(patience.Check(job.cluster.start_timeout_seconds, whom));
+    deadline.Advance(Now());
+    if (const std::optional<std::string> note = deadline.Note(whom)) LogInfo("{}", *note);
+    WEIR_TRY(deadline.Check(job.cluster.start_timeout_seconds, whom));
   }
   return OkStatus();
 }
@@ -45,30 +45,31 @@ class Server final : private Queries {
       : job_(job),
         options_(options),
         device_(options.threads),
-        hub_(job, job.cluster.step_timeout_seconds),
-        errands_([this] { hub_.Post([](bool /*running*/) {}); }),
-        shelf_(
-            OpenFolder(OutputFolder::CheckpointsPath(job.output), [this] { hub_.StillWorking(); }),
-            job.checkpoint.keep, errands_.executor()) {}
+        transport_(job, job.cluster.step_timeout_seconds),
+        disk_thread_([this] { transport_.Post([](bool /*running*/) {}); }),
+        checkpoints_(OpenFolder(OutputFolder::CheckpointsPath(job.output),
+                                [this] { transport_.StillWorking(); }),
+                     job.checkpoint.keep, disk_thread_.executor()) {}
 
   Status Open() {
     const Address listen = options_.listen.value_or(job_.cluster.servers[options_.shard]);
     WEIR_TRY(CheckSecurity(job_, Role::kServer, listen));
     trace_ = Trace::Open(options_.trace, fmt::format("shard {}", options_.shard));
     WEIR_TRY(AwaitName(job_, listen));
-    WEIR_ASSIGN(listener_, Listener::Start(job_, listen, hub_, *this));
+    WEIR_ASSIGN(listener_, Listener::Start(job_, listen, transport_, *this));
     WEIR_ASSIGN(metrics_, MetricsServer::Start(options_.metrics));
-    Past past;
+    OutputState output_state;
     if (options_.shard == 0) {
       WEIR_ASSIGN(OutputFolder output, OutputFolder::Claim(job_.output));
       output_.emplace(std::move(output));
-      WEIR_ASSIGN(past, ReadPast(job_, options_.restart));
-      past.shelf = &shelf_;
-      past.survivors = past.survivors && !options_.cold;
+      WEIR_ASSIGN(output_state, ReadOutputState(job_, options_.restart));
+      output_state.checkpoints = &checkpoints_;
+      output_state.survivors = output_state.survivors && !options_.cold;
       WarnOf(output_->WriteEndpoints(job_.cluster.servers, metrics_->address().ToString()));
     }
-    const Terms terms(UniqueId(), absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now());
-    node_ = std::make_unique<Node>(job_, options_.shard, terms, device_, std::move(past));
+    const IdGenerator terms(UniqueId(),
+                            absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now());
+    node_ = std::make_unique<Node>(job_, options_.shard, terms, device_, std::move(output_state));
     LogInfo("shard {} of {} listens on {}; metrics at http://{}/metrics", options_.shard,
             job_.cluster.shards, listen.ToString(), metrics_->address().ToString());
     return OkStatus();
@@ -77,7 +78,7 @@ class Server final : private Queries {
   Status Serve() {
     node_->Tick(Now());
     for (double next_tick = 0; !node_->outcome();) {
-      const std::optional<Envelope> envelope = hub_.Receive(kTickSeconds);
+      const std::optional<Envelope> envelope = transport_.Receive(kTickSeconds);
       const double now = Now();
       if (LeaveRequested()) node_->Leave();
       if (envelope) node_->Handle(*envelope, now);
@@ -93,7 +94,8 @@ class Server final : private Queries {
       Observe(now);
     }
     Status outcome = node_->outcome().value();
-    hub_.Close(outcome.ok() ? job_.cluster.worker_timeout_seconds : kFailureFarewellSeconds);
+    transport_.Close(outcome.ok() ? job_.cluster.worker_timeout_seconds
+                                  : kCloseAfterFailureSeconds);
     // Whoever stopped the job may start it again at once, so the folder has to be free.
     output_.reset();
     if (!stoppers_.empty())
@@ -107,10 +109,10 @@ class Server final : private Queries {
   // summary is there. Returns whether it has sent an update.
   bool Act() {
     const Outbox outbox = node_->TakeOutbox();
-    if (!begun_ && node_->shard().charter()) {
+    if (!begun_ && node_->shard().run_info()) {
       begun_ = true;
-      hub_.AllowPayloads(node_->Describe()->manifest);
-      if (output_) WarnOf(output_->Begin(node_->coordinator()->founder().continues()));
+      transport_.AllowPayloads(node_->Describe()->manifest);
+      if (output_) WarnOf(output_->Begin(node_->coordinator()->bootstrap().continues()));
       LogInfo("the job has started");
     }
     for (const Outbox::Note& note : outbox.notes) {
@@ -121,7 +123,7 @@ class Server final : private Queries {
     const std::optional<Status>& outcome = node_->outcome();
     if (outcome && output_ && node_->coordinator()->started() && !IsReplacement(*outcome))
       WarnOf(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
-    for (const Envelope& envelope : outbox.messages) hub_.Send(envelope);
+    for (const Envelope& envelope : outbox.messages) transport_.Send(envelope);
     return std::ranges::any_of(outbox.messages, [](const Envelope& sent) {
       return std::holds_alternative<Update>(sent.message);
     });
@@ -146,7 +148,7 @@ class Server final : private Queries {
       return CopyModelFile(OutputFolder::BestPath(job_.output), path, description.manifest);
     if (const std::string& checkpoint = order.checkpoint; !checkpoint.empty()) {
       const auto reader =
-          CheckpointReader::Open(shelf_.disk(), checkpoint.substr(checkpoint.rfind('/') + 1));
+          CheckpointReader::Open(checkpoints_.disk(), checkpoint.substr(checkpoint.rfind('/') + 1));
       if (reader.ok() && WriteModelOf(*reader, path).ok()) return OkStatus();
     }
     if (order.new_best)
@@ -155,7 +157,7 @@ class Server final : private Queries {
     return GatherModel(
         job_, description, path,
         [&](size_t id) { return node_->ReadBlock(description.run_id, id); },
-        [this] { hub_.StillWorking(); });
+        [this] { transport_.StillWorking(); });
   }
 
   void AnswerStoppers(const StatusOr<JobStatus>& answer) {
@@ -164,7 +166,7 @@ class Server final : private Queries {
 
   void Observe(double now) {
     TrainingMeasures measures = node_->Measures();
-    const Traffic traffic = hub_.traffic();
+    const Traffic traffic = transport_.traffic();
     measures.bytes_pushed = traffic.received;
     measures.bytes_pulled = traffic.sent;
     std::vector<Metric> metrics = ToMetrics(measures);
@@ -198,9 +200,9 @@ class Server final : private Queries {
   const Job& job_;
   const ServerOptions& options_;
   CpuDevice device_;
-  Hub hub_;
-  Errands errands_;
-  Shelf shelf_;
+  GrpcTransport transport_;
+  SerialExecutor disk_thread_;
+  CheckpointStore checkpoints_;
   std::unique_ptr<Trace> trace_;
   std::unique_ptr<Node> node_;
   std::unique_ptr<Listener> listener_;

@@ -4,15 +4,15 @@
 
 namespace weir {
 
-Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log, Tally& tally,
-                     Outbox& outbox)
+Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log,
+                     ShardStats& shard_stats, Outbox& outbox)
     : job_(job),
       shard_(std::move(shard)),
       version_(version),
       log_(std::move(log)),
-      tally_(tally),
+      shard_stats_(shard_stats),
       outbox_(outbox),
-      pacer_(job.consistency) {}
+      gate_(job.consistency) {}
 
 // A download needs no log: each block goes into the stream of updates as it is at that point.
 void Publisher::Subscribe(PeerId peer, const Hello& hello) {
@@ -20,21 +20,21 @@ void Publisher::Subscribe(PeerId peer, const Hello& hello) {
   const std::vector<Replay> missed =
       hello.whole ? log_.After(hello.version) : std::vector<Replay>();
   const bool download = !hello.whole || (hello.version != version_ && missed.empty());
-  outbox_.Send(peer, Welcome{version_, download});
+  outbox_.Send(peer, SubscribeReply{version_, download});
   for (const Replay& replay : missed) Send(peer, replay.payload, replay);
   Update notice = Notice();
-  pacer_.Address(hello.id, notice);
+  gate_.Address(hello.id, notice);
   Send(peer, nullptr, std::move(notice));
 }
 
-void Publisher::Follow(const Roster& roster) {
-  if (roster.seats != seats_) {
-    pacer_.Follow(seats_ = roster.seats);
+void Publisher::Follow(const Membership& membership) {
+  if (membership.participants != participants_) {
+    gate_.Follow(participants_ = membership.participants);
     news_ = true;
   }
-  if (roster.mark != mark_) {
-    news_ = news_ || mark_.final || roster.mark.final;
-    mark_ = roster.mark;
+  if (membership.barrier != barrier_) {
+    news_ = news_ || barrier_.final || membership.barrier.final;
+    barrier_ = membership.barrier;
     held_.reset();
   }
 }
@@ -48,8 +48,8 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
         push->samples > (job_.scripted ? kMaxSamples : job_.training.batch_size) ||
         !std::isfinite(push->loss))
       return Failed("it pushed {} samples with loss {}", push->samples, push->loss);
-    WEIR_ASSIGN(const bool fresh, pacer_.Accept(subscriber.worker, *push));
-    if (fresh) tally_.Record(*push, pacer_.seats());
+    WEIR_ASSIGN(const bool fresh, gate_.Accept(subscriber.worker, *push));
+    if (fresh) shard_stats_.Record(*push, gate_.participants());
   } else if (const auto* applied = std::get_if<Applied>(&message)) {
     subscriber.backlog -= std::clamp<int64_t>(applied->bytes, 0, subscriber.backlog);
     subscriber.holding.Reset();
@@ -65,25 +65,25 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
 
 Status Publisher::Advance() {
   Hold();  // before a push from beyond the mark is folded
-  while (const std::optional<Pacer::Turn> turn = pacer_.NextToFold()) {
-    const Status folded = shard_.Fold(turn->push);
-    if (folded.ok()) continue;
+  while (const std::optional<ConsistencyGate::Turn> turn = gate_.NextToAggregate()) {
+    const Status aggregated = shard_.Aggregate(turn->push);
+    if (aggregated.ok()) continue;
     const auto sender = std::ranges::find(subscribers_, turn->worker,
                                           [](const auto& entry) { return entry.second.worker; });
     if (sender == subscribers_.end()) continue;
     outbox_.Send(sender->first,
-                 End{End::Kind::kFailed, Reason(Within("its push was bad", folded))});
+                 End{End::Kind::kFailed, Reason(Within("its push was bad", aggregated))});
     subscribers_.erase(sender);
   }
   const auto holds_up = [this](const auto& entry) { return HoldsUp(entry.second); };
-  if (pacer_.UpdateDue() && std::ranges::none_of(subscribers_, holds_up)) return Publish();
+  if (gate_.UpdateDue() && std::ranges::none_of(subscribers_, holds_up)) return Publish();
   if (news_) Broadcast(Notice());
   return OkStatus();
 }
 
 Status Publisher::Publish() {
-  WEIR_ASSIGN(const Payload payload, shard_.Release());
-  pacer_.Publish();
+  WEIR_ASSIGN(const Payload payload, shard_.Compress());
+  gate_.Publish();
   if (!Bytes(payload).empty()) {
     const Version before = version_;
     ++version_.number;
@@ -91,22 +91,22 @@ Status Publisher::Publish() {
   }
   Update update = Notice();
   update.payload = payload;
-  if (payload && !mark_.final) update.checksums = shard_.ChecksumDue(version_.number);
+  if (payload && !barrier_.final) update.checksums = shard_.ChecksumDue(version_.number);
   Broadcast(std::move(update));
   Hold();
   return OkStatus();
 }
 
 Update Publisher::Notice() {
-  if (!mark_.final || pacer_.UpdateDue()) return {.number = version_.number};
-  return {.number = version_.number, .final = mark_.id, .checksums = shard_.AllChecksums()};
+  if (!barrier_.final || gate_.UpdateDue()) return {.number = version_.number};
+  return {.number = version_.number, .final = barrier_.id, .checksums = shard_.AllChecksums()};
 }
 
 void Publisher::Broadcast(Update update) {
   news_ = false;
   for (auto next = subscribers_.begin(); next != subscribers_.end();) {
     const auto& [peer, subscriber] = *next++;
-    pacer_.Address(subscriber.worker, update);
+    gate_.Address(subscriber.worker, update);
     Send(peer, update.payload, update);
   }
 }
@@ -125,7 +125,7 @@ void Publisher::Send(PeerId peer, const Payload& payload, Message message) {
 }
 
 bool Publisher::HoldsUp(const Subscriber& subscriber) const {
-  return subscriber.backlog >= kMaxBacklogBytes && pacer_.seated(subscriber.worker);
+  return subscriber.backlog >= kMaxBacklogBytes && gate_.participating(subscriber.worker);
 }
 
 void Publisher::Tick(double now) {
@@ -137,11 +137,11 @@ void Publisher::Tick(double now) {
 }
 
 void Publisher::Hold() {
-  if (mark_.id == 0 || held_) return;
-  if (pacer_.seats() > 0 ? pacer_.clock() < mark_.step : pacer_.UpdateDue()) return;
+  if (barrier_.id == 0 || held_) return;
+  if (gate_.participants() > 0 ? gate_.clock() < barrier_.step : gate_.UpdateDue()) return;
   held_.emplace();
   held_number_ = version_.number;
-  if (mark_.final) return;
+  if (barrier_.final) return;
   for (const size_t id : shard_.ids()) {
     for (const ArrayKind array : BlockStore::SavedArrays(job_, /*worker=*/false))
       (*held_)[{id, array}] = *shard_.Read(id, array);
@@ -150,7 +150,7 @@ void Publisher::Hold() {
 
 StatusOr<BlockData> Publisher::TakeHeld(const Fetch& fetch) {
   BlockData data{fetch.block, fetch.array, fetch.tag};
-  if (!held_ || mark_.final) {
+  if (!held_ || barrier_.final) {
     WEIR_ASSIGN(data.payload, shard_.Read(fetch.block, fetch.array));
   } else if (auto entry = held_->extract({fetch.block, fetch.array})) {
     data.payload = std::move(entry.mapped());

@@ -5,9 +5,9 @@
 #include "common/base/time.h"
 #include "common/protocol/update_log.h"
 #include "server/control/outbox.h"
-#include "server/shard/pacer.h"
+#include "server/control/shard_stats.h"
+#include "server/shard/consistency_gate.h"
 #include "server/shard/shard.h"
-#include "server/control/tally.h"
 
 namespace weir {
 
@@ -15,13 +15,13 @@ namespace weir {
 // brings late ones up to date, and holds its state for a checkpoint.
 class Publisher {
  public:
-  // `log` ends at `version`. `job`, `tally` and `outbox` must outlive the publisher.
-  Publisher(const Job& job, Shard shard, Version version, UpdateLog log, Tally& tally,
+  // `log` ends at `version`. `job`, `shard_stats` and `outbox` must outlive the publisher.
+  Publisher(const Job& job, Shard shard, Version version, UpdateLog log, ShardStats& shard_stats,
             Outbox& outbox);
 
   void Subscribe(PeerId peer, const Hello& hello);
   void Unsubscribe(PeerId peer) { subscribers_.erase(peer); }
-  void Follow(const Roster& roster);
+  void Follow(const Membership& membership);
 
   // Takes what a worker may send. The failure says which rule it broke.
   Status Handle(PeerId peer, const Message& message);
@@ -31,7 +31,7 @@ class Publisher {
   void Tick(double now);
 
   // The mark whose state can be fetched, or 0. Each array can be fetched once.
-  uint64_t held_mark() const { return held_ ? mark_.id : 0; }
+  uint64_t held_barrier() const { return held_ ? barrier_.id : 0; }
   uint64_t held_number() const { return held_number_; }
   StatusOr<BlockData> TakeHeld(const Fetch& fetch);
 
@@ -57,14 +57,14 @@ class Publisher {
   Shard shard_;
   Version version_;
   UpdateLog log_;
-  Tally& tally_;
+  ShardStats& shard_stats_;
   Outbox& outbox_;
-  Pacer pacer_;
+  ConsistencyGate gate_;
   std::map<PeerId, Subscriber> subscribers_;
-  std::vector<Seat> seats_;
+  std::vector<Participant> participants_;
   bool news_ = false;  // seats or mark have changed, and the workers have not heard
 
-  Mark mark_;
+  Barrier barrier_;
   uint64_t held_number_ = 0;
   // Copies of the state at the mark. Nothing is copied for a final one, as nothing changes.
   std::optional<std::map<std::pair<size_t, ArrayKind>, Payload>> held_;

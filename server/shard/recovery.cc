@@ -4,53 +4,54 @@
 
 namespace weir {
 
-Recovery::Recovery(const Job& job, Shard shard, const Charter& charter, Terms& terms,
+Recovery::Recovery(const Job& job, Shard shard, const RunInfo& run_info, IdGenerator& terms,
                    Outbox& outbox)
     : job_(job),
-      era_(charter.era),
-      terms_(terms),
+      generation_(run_info.generation),
+      ids_(terms),
       outbox_(outbox),
       result_{.shard = std::move(shard), .log = UpdateLog(0)} {
   result_.log = UpdateLog(result_.shard.weights());
-  result_.first = charter.origin == Charter::Origin::kSeed;
-  if (charter.origin != Charter::Origin::kCheckpoint) return;
-  result_.shard.set_optimizer_steps(charter.optimizer_steps);
+  result_.first = run_info.origin == RunInfo::Origin::kSeed;
+  if (run_info.origin != RunInfo::Origin::kCheckpoint) return;
+  result_.shard.set_optimizer_steps(run_info.optimizer_steps);
   waiting_for_ = "the checkpoint";
-  Ask(kCoordinator, BlockStore::SavedArrays(job, /*worker=*/false));
+  FetchFrom(kCoordinator, BlockStore::SavedArrays(job, /*worker=*/false));
 }
 
-void Recovery::Advance(const Callers& callers, const Roster& roster) {
+void Recovery::Advance(const Callers& callers, const Membership& membership) {
   if (source_ == kCoordinator) return;
-  if (result_.first) return ChooseFirstWeights(callers, roster);
+  if (result_.first) return ChooseFirstWeights(callers, membership);
   const Callers::value_type* best = nullptr;
   std::set<uint64_t> present;
   uint64_t oldest = ~uint64_t{0};
   const auto index = static_cast<size_t>(result_.shard.index());
-  const uint64_t saved = index < roster.saved.size() ? roster.saved[index] : 0;
+  const uint64_t saved = index < membership.saved.size() ? membership.saved[index] : 0;
   for (const auto& caller : callers) {
     const Hello& hello = caller.second;
     present.insert(hello.id);
-    if (!hello.whole || hello.version.era != era_ || hello.version.number < saved) continue;
+    if (!hello.whole || hello.version.generation != generation_ || hello.version.number < saved)
+      continue;
     if (best == nullptr || hello.version > best->second.version) best = &caller;
     oldest = std::min(oldest, hello.version.number);
   }
   std::vector<uint64_t> absent;
-  for (const uint64_t worker : roster.workers) {
+  for (const uint64_t worker : membership.workers) {
     if (present.contains(worker)) continue;
     absent.push_back(worker);
     if (std::ranges::count(absent_, worker) == 0 && !source_) timer_.Reset(), waited_ = 0;
   }
   absent_ = std::move(absent);
 
-  stranded_ = false;
+  unrecoverable_ = false;
   if (source_ && (best == nullptr || best->second.version <= result_.version)) return;
   // The coordinator drops the dead, so those absent are in a long step or cannot reach this shard.
   if (!source_ && !absent_.empty() &&
       (best == nullptr || waited_ < job_.cluster.step_timeout_seconds)) {
     waiting_for_ = fmt::format("{} of {} workers to offer their replicas", absent_.size(),
-                               roster.workers.size());
+                               membership.workers.size());
   } else if (best == nullptr) {
-    stranded_ = true;
+    unrecoverable_ = true;
     waiting_for_ = "a worker that has its weights";
   } else {
     result_.version = best->second.version;
@@ -58,30 +59,30 @@ void Recovery::Advance(const Callers& callers, const Roster& roster) {
     waiting_for_ = "its weights from worker " + result_.donor;
     result_.log.Clear();
     outbox_.Send(best->first, FetchLog{oldest});
-    Ask(best->first, {ArrayKind::kWeights});
+    FetchFrom(best->first, {ArrayKind::kWeights});
   }
 }
 
 // Every shard asks the same worker, unless that one goes or does not call.
-void Recovery::ChooseFirstWeights(const Callers& callers, const Roster& roster) {
+void Recovery::ChooseFirstWeights(const Callers& callers, const Membership& membership) {
   if (source_) return;
   waiting_for_ = "a worker's first weights";
-  for (const uint64_t worker : roster.workers) {
+  for (const uint64_t worker : membership.workers) {
     const auto caller =
         std::ranges::find(callers, worker, [](const auto& entry) { return entry.second.id; });
     if (caller == callers.end() && waited_ < job_.cluster.step_timeout_seconds) return;
     if (caller == callers.end() || !caller->second.whole) continue;
     result_.version = caller->second.version;
-    return Ask(caller->first, {ArrayKind::kWeights});
+    return FetchFrom(caller->first, {ArrayKind::kWeights});
   }
 }
 
-void Recovery::Ask(PeerId source, const std::vector<ArrayKind>& arrays) {
+void Recovery::FetchFrom(PeerId source, const std::vector<ArrayKind>& arrays) {
   source_ = source;
   wanted_.clear();
   asked_ = received_ = 0;
   timer_.Reset();
-  const uint64_t tag = source == kCoordinator ? era_ : terms_.NewId();
+  const uint64_t tag = source == kCoordinator ? generation_ : ids_.NewId();
   for (const size_t id : result_.shard.ids()) {
     for (const ArrayKind array : arrays) wanted_.push_back({id, array, tag});
   }

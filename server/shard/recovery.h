@@ -5,9 +5,9 @@
 
 #include "common/base/time.h"
 #include "common/protocol/update_log.h"
+#include "server/control/id_generator.h"
 #include "server/control/outbox.h"
 #include "server/shard/shard.h"
-#include "server/control/terms.h"
 
 namespace weir {
 
@@ -19,10 +19,11 @@ class Recovery {
   using Callers = std::map<PeerId, Hello>;
 
   // `job` and `outbox` must outlive the recovery.
-  Recovery(const Job& job, Shard shard, const Charter& charter, Terms& terms, Outbox& outbox);
+  Recovery(const Job& job, Shard shard, const RunInfo& run_info, IdGenerator& terms,
+           Outbox& outbox);
 
   // Chooses whom to ask, once all of the roster's workers have called or had their time.
-  void Advance(const Callers& callers, const Roster& roster);
+  void Advance(const Callers& callers, const Membership& membership);
   void Tick(double now);
   void OnGone(PeerId peer);
 
@@ -31,7 +32,7 @@ class Recovery {
 
   bool done() const { return source_ && received_ == wanted_.size(); }
   // Everyone has had their say, and nobody has the weights.
-  bool stranded() const { return stranded_; }
+  bool unrecoverable() const { return unrecoverable_; }
   std::string WaitingFor() const { return waiting_for_; }
 
   // Once done: the weights, whose they were, and the updates that led to them.
@@ -45,20 +46,20 @@ class Recovery {
   Result& result() { return result_; }
 
  private:
-  void Ask(PeerId source, const std::vector<ArrayKind>& arrays);
+  void FetchFrom(PeerId source, const std::vector<ArrayKind>& arrays);
   void AskMore();
-  void ChooseFirstWeights(const Callers& callers, const Roster& roster);
+  void ChooseFirstWeights(const Callers& callers, const Membership& membership);
 
   const Job& job_;
-  uint64_t era_;
-  Terms& terms_;
+  uint64_t generation_;
+  IdGenerator& ids_;
   Outbox& outbox_;
   Result result_;
 
   std::vector<uint64_t> absent_;  // of the roster
   WaitTimer timer_;               // for them, or for the source
   double waited_ = 0;
-  bool stranded_ = false;
+  bool unrecoverable_ = false;
   std::string waiting_for_;
 
   std::optional<PeerId> source_;

@@ -14,7 +14,7 @@ StatusOr<Shard> Shard::Create(const Job& job, const Manifest& manifest, int inde
   return Shard(job.training.optimizer, index, std::move(store));
 }
 
-Status Shard::Fold(const Push& push) {
+Status Shard::Aggregate(const Push& push) {
   if (!push.trained()) return OkStatus();
   const bool gradients = optimizer_.placement == Placement::kShard;
   if (gradients && !(push.share > 0 && push.share <= 1 && push.rate >= 0)) {
@@ -24,15 +24,15 @@ Status Shard::Fold(const Push& push) {
   WEIR_TRY(store_->Decode(index_, Bytes(push.payload)));
   if (push.ratio != 0) WEIR_TRY(store_->SetRatio(push.ratio));
   store_->Apply(index_, gradients ? &BlockArrays::gradient : &BlockArrays::residual);
-  folded_ = true;
+  aggregated_ = true;
   share_ += push.share;
   rate_ += double{push.share} * push.rate;
-  fold_seconds_ += watch.Lap();
+  aggregate_seconds_ += watch.Lap();
   return OkStatus();
 }
 
-StatusOr<Payload> Shard::Release() {
-  if (!folded_) return Payload();
+StatusOr<Payload> Shard::Compress() {
+  if (!aggregated_) return Payload();
   Stopwatch watch;
   OptimizerStep step;
   if (optimizer_.placement == Placement::kShard) {
@@ -41,9 +41,9 @@ StatusOr<Payload> Shard::Release() {
     step.gradient_scale = static_cast<float>(1 / share_);
     step.clear_gradient = true;
   }
-  folded_ = false;
+  aggregated_ = false;
   share_ = rate_ = 0;
-  WEIR_ASSIGN(stats_, store_->Release(step));
+  WEIR_ASSIGN(stats_, store_->Compress(step));
   store_->Apply(index_, &BlockArrays::weights);
   Payload update = MakePayload(store_->Encode(index_));
   publish_seconds_ += watch.Lap();

@@ -15,11 +15,11 @@ class Shard {
                                 Device& device);
 
   // Takes time in proportion to the push's entries. A malformed push changes nothing.
-  Status Fold(const Push& push);
+  Status Aggregate(const Push& push);
 
   // Moves what has crossed the threshold from the residual to the weights, and returns it encoded.
   // With nothing folded since the last call, nothing moves.
-  StatusOr<Payload> Release();
+  StatusOr<Payload> Compress();
 
   // Now and then one block's, for the update of this number.
   std::vector<Checksum> ChecksumDue(uint64_t number);
@@ -35,9 +35,9 @@ class Shard {
   int64_t bytes() const { return weights_ * int64_t{sizeof(float)}; }
   int64_t optimizer_steps() const { return optimizer_steps_; }
   void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
-  const ReleaseStats& stats() const { return stats_; }
-  // Spent in Fold and in Release. They are only reported.
-  double fold_seconds() const { return fold_seconds_; }
+  const CompressStats& stats() const { return stats_; }
+  // Spent in Aggregate and in Compress. They are only reported.
+  double aggregate_seconds() const { return aggregate_seconds_; }
   double publish_seconds() const { return publish_seconds_; }
 
  private:
@@ -52,13 +52,13 @@ class Shard {
   int index_;
   std::unique_ptr<BlockStore> store_;
   int64_t weights_;
-  ReleaseStats stats_;
+  CompressStats stats_;
   int64_t optimizer_steps_ = 0;
-  double fold_seconds_ = 0;
+  double aggregate_seconds_ = 0;
   double publish_seconds_ = 0;
 
   // Since the last release.
-  bool folded_ = false;
+  bool aggregated_ = false;
   double share_ = 0;
   double rate_ = 0;  // the sum of share x rate
 };

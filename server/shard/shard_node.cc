@@ -5,33 +5,33 @@
 
 namespace weir {
 
-ShardNode::ShardNode(const Job& job, int index, Device& device, Terms& terms, Outbox& outbox)
-    : job_(job), index_(index), device_(device), terms_(terms), outbox_(outbox) {}
+ShardNode::ShardNode(const Job& job, int index, Device& device, IdGenerator& terms, Outbox& outbox)
+    : job_(job), index_(index), device_(device), ids_(terms), outbox_(outbox) {}
 
 void ShardNode::OnCoordinator(const Message& message) {
   if (const Status handled = Dispatch(message); !handled.ok()) outcome_ = handled;
 }
 
 Status ShardNode::Dispatch(const Message& message) {
-  if (const auto* charter = std::get_if<Charter>(&message)) return OnCharter(*charter);
-  if (const auto* roster = std::get_if<Roster>(&message)) {
-    Follow(*roster);
+  if (const auto* run_info = std::get_if<RunInfo>(&message)) return OnRunInfo(*run_info);
+  if (const auto* membership = std::get_if<Membership>(&message)) {
+    Follow(*membership);
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
     coordinator_says_ = wait->whom;
-    if (wait->advancing) patience_.Reset();
-    if (charter_) patience_.Postpone();  // the coordinator has a deadline, and the cause
+    if (wait->advancing) deadline_.Reset();
+    if (run_info_) deadline_.Postpone();  // the coordinator has a deadline, and the cause
   } else if (const auto* end = std::get_if<End>(&message)) {
     OnEnd(*end);
   } else if (const auto* lost = std::get_if<Lost>(&message)) {
-    if (chartered_) {
+    if (has_run_info_) {
       outbox_.Warn(fmt::format("lost {}: {}", job_.cluster.DescribeShard(0), lost->reason));
       coordinator_says_.clear();
     }
-    redial_.Lose();
-    chartered_ = false;
+    reconnect_.Lose();
+    has_run_info_ = false;
     recovery_.reset();  // without the roster it could not tell whom to wait for
   } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
-    if (!publisher_ || publisher_->held_mark() != fetch->tag) return OkStatus();
+    if (!publisher_ || publisher_->held_barrier() != fetch->tag) return OkStatus();
     WEIR_ASSIGN(BlockData data, publisher_->TakeHeld(*fetch));
     outbox_.Send(kCoordinator, std::move(data));
   } else if (recovery_) {
@@ -43,11 +43,10 @@ Status ShardNode::Dispatch(const Message& message) {
 
 void ShardNode::OnEnd(const End& end) {
   // With weights to lose, it outwaits a shard 0 that was restarted with the wrong job.
-  const bool outwaits =
-      end.kind == End::Kind::kRefused && publisher_ && end.reason != kOfAnotherRun;
-  if (outwaits || end.kind == End::Kind::kBusy) {
+  const bool retries = end.kind == End::Kind::kRefused && publisher_ && end.reason != kOfAnotherRun;
+  if (retries || end.kind == End::Kind::kBusy) {
     coordinator_says_ =
-        outwaits ? job_.cluster.DescribeShard(0) + ", which refuses it: " + end.reason : end.reason;
+        retries ? job_.cluster.DescribeShard(0) + ", which refuses it: " + end.reason : end.reason;
     outbox_.Cut(kCoordinator, "it has left");
   } else if (end.kind == End::Kind::kLeaving) {  // this process alone is to go
     outcome_ = leaving_ ? ToldToLeave() : Failed("{}", end.reason);
@@ -57,31 +56,31 @@ void ShardNode::OnEnd(const End& end) {
   }
 }
 
-Status ShardNode::OnCharter(const Charter& charter) {
-  if (!charter.manifest || charter.planned_workers < 1)
+Status ShardNode::OnRunInfo(const RunInfo& run_info) {
+  if (!run_info.manifest || run_info.planned_workers < 1)
     return Failed("the coordinator named no model");
-  WEIR_TRY(Validate(*charter.manifest));
-  charter_ = charter;
-  chartered_ = true;
+  WEIR_TRY(Validate(*run_info.manifest));
+  run_info_ = run_info;
+  has_run_info_ = true;
   told_.reset();
   coordinator_says_.clear();
-  const Plan plan(job_.training, charter.manifest->samples, charter.planned_workers);
-  tally_.set_total_steps(plan.total_steps());
-  if (publisher_ && publisher_->version().era == charter.era) return OkStatus();
+  const Plan plan(job_.training, run_info.manifest->samples, run_info.planned_workers);
+  shard_stats_.set_total_steps(plan.total_steps());
+  if (publisher_ && publisher_->version().generation == run_info.generation) return OkStatus();
 
   recovery_.reset();
-  if (publisher_ && job_.workers_bring_weights() && charter.origin == Charter::Origin::kSeed) {
+  if (publisher_ && job_.workers_bring_weights() && run_info.origin == RunInfo::Origin::kSeed) {
     ServeFirstWeights(std::move(publisher_->shard()), publisher_->version());  // it has them still
     return OkStatus();
   }
   // Its workers may now hold the only first weights, and a new Hello says which of them do.
-  if (publisher_ && job_.workers_bring_weights() && charter.origin == Charter::Origin::kReplicas) {
+  if (publisher_ && job_.workers_bring_weights() && run_info.origin == RunInfo::Origin::kReplicas) {
     for (const auto& [peer, hello] : callers_) outbox_.Cut(peer, "the job has begun a new era");
   }
   publisher_.reset();
-  WEIR_ASSIGN(Shard shard, Shard::Create(job_, *charter.manifest, index_, device_));
-  if (job_.workers_bring_weights() || charter.origin != Charter::Origin::kSeed) {
-    recovery_.emplace(job_, std::move(shard), charter, terms_, outbox_);
+  WEIR_ASSIGN(Shard shard, Shard::Create(job_, *run_info.manifest, index_, device_));
+  if (job_.workers_bring_weights() || run_info.origin != RunInfo::Origin::kSeed) {
+    recovery_.emplace(job_, std::move(shard), run_info, ids_, outbox_);
   } else {
     ServeFirstWeights(std::move(shard), Version());
   }
@@ -90,22 +89,22 @@ Status ShardNode::OnCharter(const Charter& charter) {
 
 // A worker whose replica is at `from` has them already.
 void ShardNode::ServeFirstWeights(Shard shard, const Version& from) {
-  const Version first{charter_.value().era, charter_.value().era, 0};
+  const Version first{run_info_.value().generation, run_info_.value().generation, 0};
   UpdateLog log(shard.weights());
   log.Append({from, first});
   Serve(std::move(shard), first, std::move(log));
 }
 
 // Rosters come from the coordinator and, ahead of any push that depends on one, from the workers.
-void ShardNode::Follow(const Roster& roster) {
-  if (roster.version <= roster_.version) return;
-  roster_ = roster;
-  if (publisher_) publisher_->Follow(roster);
+void ShardNode::Follow(const Membership& membership) {
+  if (membership.version <= membership_.version) return;
+  membership_ = membership;
+  if (publisher_) publisher_->Follow(membership);
 }
 
 void ShardNode::Serve(Shard shard, Version version, UpdateLog log) {
-  publisher_.emplace(job_, std::move(shard), version, std::move(log), tally_, outbox_);
-  publisher_->Follow(roster_);
+  publisher_.emplace(job_, std::move(shard), version, std::move(log), shard_stats_, outbox_);
+  publisher_->Follow(membership_);
   for (auto& [peer, hello] : callers_) Subscribe(peer, hello);
 }
 
@@ -117,7 +116,8 @@ void ShardNode::OnWorker(PeerId peer, const Hello& hello) {
 
 void ShardNode::Subscribe(PeerId peer, Hello& hello) {
   const Version& own = publisher_.value().version();
-  if (std::pair(hello.version.era, hello.version.term) > std::pair(own.era, own.term)) {
+  if (std::pair(hello.version.generation, hello.version.term) >
+      std::pair(own.generation, own.term)) {
     outcome_ = Replaced(index_);
     return;
   }
@@ -126,8 +126,8 @@ void ShardNode::Subscribe(PeerId peer, Hello& hello) {
 }
 
 Status ShardNode::Handle(PeerId peer, const Message& message) {
-  if (const auto* roster = std::get_if<Roster>(&message)) {
-    Follow(*roster);
+  if (const auto* membership = std::get_if<Membership>(&message)) {
+    Follow(*membership);
     return OkStatus();
   }
   if (publisher_) return publisher_->Handle(peer, message);
@@ -142,38 +142,41 @@ void ShardNode::OnGone(PeerId peer) {
 }
 
 void ShardNode::Advance(double now) {
-  if (leaving_ && !chartered_ && !outcome_) outcome_ = ToldToLeave();
+  if (leaving_ && !has_run_info_ && !outcome_) outcome_ = ToldToLeave();
   if (outcome_) return;
-  if (redial_.Due(now)) {
+  if (reconnect_.Due(now)) {
     outbox_.Send(kCoordinator,
-                 Hello{.run_id = charter_ ? charter_->run_id : 0,
-                       .id = terms_.id(),
+                 Hello{.run_id = run_info_ ? run_info_->run_id : 0,
+                       .id = ids_.id(),
                        .from_shard = true,
                        .shard = index_,
                        .settings = AgreedSettings(job_),
                        .version = publisher_ ? publisher_->version() : Version(),
-                       .memory = {.era = charter_ ? charter_->era : 0, .roster = roster_}});
+                       .recovery_state = {.generation = run_info_ ? run_info_->generation : 0,
+                                          .membership = membership_}});
   }
-  if (recovery_) recovery_->Advance(callers_, roster_);
+  if (recovery_) recovery_->Advance(callers_, membership_);
   if (recovery_ && recovery_->done()) FinishRecovery(now);
   if (publisher_ && !outcome_) {
     if (const Status advanced = publisher_->Advance(); !advanced.ok()) outcome_ = advanced;
   }
-  if (!outcome_) TellStanding();
+  if (!outcome_) TellShardState();
 }
 
 void ShardNode::FinishRecovery(double now) {
   Recovery::Result result = std::move(recovery_.value().result());
   recovery_.reset();
   if (result.first) return ServeFirstWeights(std::move(result.shard), result.version.value());
-  const uint64_t era = charter_.value().era;
-  Version version{era, era, 1};  // a checkpoint's: its number says that it has been trained
+  const uint64_t generation = run_info_.value().generation;
+  Version version{generation, generation,
+                  1};  // a checkpoint's: its number says that it has been trained
   if (result.version) {
-    uint64_t highest = std::cmp_less(index_, roster_.terms.size()) ? roster_.terms[index_] : 0;
+    uint64_t highest =
+        std::cmp_less(index_, membership_.terms.size()) ? membership_.terms[index_] : 0;
     for (const auto& [peer, hello] : callers_) {
-      if (hello.version.era != 0) highest = std::max(highest, hello.version.term);
+      if (hello.version.generation != 0) highest = std::max(highest, hello.version.term);
     }
-    version = {era, terms_.Above(highest, now), result.version->number};
+    version = {generation, ids_.Above(highest, now), result.version->number};
     result.log.Append({*result.version, version});
     outbox_.Warn(fmt::format("{} has recovered its weights at update {} from worker {}", name(),
                              version.number, result.donor));
@@ -181,21 +184,22 @@ void ShardNode::FinishRecovery(double now) {
   Serve(std::move(result.shard), version, std::move(result.log));
 }
 
-void ShardNode::TellStanding() {
-  if (!chartered_) return;
-  Standing standing{.era = charter_.value().era, .leaving = leaving_.has_value()};
-  if (recovery_ && recovery_->stranded()) standing.stranded = roster_.version;
+void ShardNode::TellShardState() {
+  if (!has_run_info_) return;
+  ShardState shard_state{.generation = run_info_.value().generation,
+                         .leaving = leaving_.has_value()};
+  if (recovery_ && recovery_->unrecoverable()) shard_state.unrecoverable = membership_.version;
   if (publisher_) {
-    standing.term = publisher_->version().term;
-    standing.mark = publisher_->held_mark();
-    standing.number = publisher_->held_number();
-    standing.optimizer_steps = publisher_->shard().optimizer_steps();
+    shard_state.term = publisher_->version().term;
+    shard_state.barrier = publisher_->held_barrier();
+    shard_state.number = publisher_->held_number();
+    shard_state.optimizer_steps = publisher_->shard().optimizer_steps();
   }
-  const auto key = [](const Standing& s) {
-    return std::tuple(s.term, s.stranded, s.mark, s.leaving);
+  const auto key = [](const ShardState& s) {
+    return std::tuple(s.term, s.unrecoverable, s.barrier, s.leaving);
   };
-  if (told_ && key(*told_) == key(standing)) return;
-  outbox_.Send(kCoordinator, *(told_ = standing));
+  if (told_ && key(*told_) == key(shard_state)) return;
+  outbox_.Send(kCoordinator, *(told_ = shard_state));
 }
 
 void ShardNode::Tick(double now) {
@@ -208,12 +212,12 @@ void ShardNode::Tick(double now) {
     outbox_.Send(kCoordinator, Wait{.advancing = true});
   }
   // Once it has named the run, the coordinator keeps the time.
-  if (chartered_ || index_ == 0) patience_.Reset();
-  patience_.Advance(now);
-  if (chartered_ || index_ == 0) return;
+  if (has_run_info_ || index_ == 0) deadline_.Reset();
+  deadline_.Advance(now);
+  if (has_run_info_ || index_ == 0) return;
   const std::string whom = WaitingFor();
-  if (const std::optional<std::string> note = patience_.Note(whom)) outbox_.Tell(*note);
-  if (const Status in_time = patience_.Check(job_.cluster.start_timeout_seconds, whom);
+  if (const std::optional<std::string> note = deadline_.Note(whom)) outbox_.Tell(*note);
+  if (const Status in_time = deadline_.Check(job_.cluster.start_timeout_seconds, whom);
       !in_time.ok())
     outcome_ = in_time;
 }
@@ -223,7 +227,7 @@ void ShardNode::Leave() {
 }
 
 std::string ShardNode::WaitingFor() const {
-  if (chartered_) return recovery_ ? recovery_->WaitingFor() : "";
+  if (has_run_info_) return recovery_ ? recovery_->WaitingFor() : "";
   return coordinator_says_.empty() ? job_.cluster.DescribeShard(0) : coordinator_says_;
 }
 
@@ -233,9 +237,9 @@ StatusOr<Payload> ShardNode::ReadWeights(size_t block) {
 }
 
 TrainingMeasures ShardNode::Measures() const {
-  TrainingMeasures measures = tally_.Measures();
+  TrainingMeasures measures = shard_stats_.Measures();
   if (job_.scripted) measures.loss.reset();  // a script keeps it to itself
-  if (publisher_) measures.release = publisher_->shard().stats();
+  if (publisher_) measures.compression = publisher_->shard().stats();
   return measures;
 }
 

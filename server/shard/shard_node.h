@@ -11,7 +11,7 @@ namespace weir {
 class ShardNode {
  public:
   // `job`, `device`, `terms` and `outbox` must outlive it.
-  ShardNode(const Job& job, int index, Device& device, Terms& terms, Outbox& outbox);
+  ShardNode(const Job& job, int index, Device& device, IdGenerator& terms, Outbox& outbox);
 
   void OnCoordinator(const Message& message);
   void OnWorker(PeerId peer, const Hello& hello);
@@ -31,49 +31,51 @@ class ShardNode {
   bool job_ended() const { return job_ended_; }
 
   // Set once the coordinator has named the run.
-  const std::optional<Charter>& charter() const { return charter_; }
+  const std::optional<RunInfo>& run_info() const { return run_info_; }
   const Publisher* publisher() const { return publisher_ ? &*publisher_ : nullptr; }
   StatusOr<Payload> ReadWeights(size_t block);
   // Empty while it serves.
   std::string WaitingFor() const;
   // Whether it knows that somebody trains.
-  bool in_use() const { return chartered_ && (!roster_.seats.empty() || roster_.mark.final); }
+  bool in_use() const {
+    return has_run_info_ && (!membership_.participants.empty() || membership_.barrier.final);
+  }
   size_t workers() const { return callers_.size(); }
   TrainingMeasures Measures() const;
 
  private:
   Status Dispatch(const Message& message);
-  Status OnCharter(const Charter& charter);
+  Status OnRunInfo(const RunInfo& run_info);
   void OnEnd(const End& end);
-  void Follow(const Roster& roster);
+  void Follow(const Membership& membership);
   void Serve(Shard shard, Version version, UpdateLog log);
   void ServeFirstWeights(Shard shard, const Version& from);
   void Subscribe(PeerId peer, Hello& hello);
   void FinishRecovery(double now);
-  void TellStanding();
+  void TellShardState();
   std::string name() const { return fmt::format("shard {}", index_); }
 
   const Job& job_;
   int index_;
   Device& device_;
-  Terms& terms_;
+  IdGenerator& ids_;
   Outbox& outbox_;
   std::optional<Status> outcome_;
   bool job_ended_ = false;
 
-  Redial redial_;
-  bool chartered_ = false;  // on the present link
-  Patience patience_;       // for that
+  ReconnectTimer reconnect_;
+  bool has_run_info_ = false;  // on the present link
+  PeerDeadline deadline_;      // for that
   std::string coordinator_says_;
-  std::optional<Charter> charter_;
-  Roster roster_;
-  std::optional<Standing> told_;
+  std::optional<RunInfo> run_info_;
+  Membership membership_;
+  std::optional<ShardState> told_;
   bool advanced_ = false;  // the recovery, since the coordinator and the workers last heard
   double next_word_ = 0;
   std::optional<WaitTimer> leaving_;
 
   Recovery::Callers callers_;
-  Tally tally_;
+  ShardStats shard_stats_;
   std::optional<Recovery> recovery_;  // at most one of these two
   std::optional<Publisher> publisher_;
 };

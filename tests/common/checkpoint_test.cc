@@ -1,4 +1,4 @@
-#include "common/checkpoint/shelf.h"
+#include "common/checkpoint/checkpoint_store.h"
 #include "tests/support/simulated_jobs.h"
 
 namespace weir {
@@ -9,13 +9,13 @@ std::string Block(uint64_t id, size_t block, size_t size) {
   return {reinterpret_cast<const char*>(values.data()), size * sizeof(float)};
 }
 
-void Save(Shelf& shelf, uint64_t id) {
+void Save(CheckpointStore& checkpoints, uint64_t id) {
   const Manifest manifest{
       .tensors = {{"a", {5}}, {"b", {2, 3}}}, .constants = {{"c", {1, 2}}}, .samples = 9};
-  shelf.Begin();
-  shelf.Append({1, ArrayKind::kWeights, 0, MakePayload(Block(id, 1, 6))});
-  shelf.Append({0, ArrayKind::kWeights, 0, MakePayload(Block(id, 0, 5))});
-  shelf.Commit({.id = id, .arrays = {ArrayKind::kWeights}, .manifest = manifest});
+  checkpoints.Begin();
+  checkpoints.Append({1, ArrayKind::kWeights, 0, MakePayload(Block(id, 1, 6))});
+  checkpoints.Append({0, ArrayKind::kWeights, 0, MakePayload(Block(id, 0, 5))});
+  checkpoints.Commit({.id = id, .arrays = {ArrayKind::kWeights}, .manifest = manifest});
 }
 
 // The id of the checkpoint that a job would resume from, whose content has to be that id's; or 0.
@@ -35,16 +35,16 @@ TEST_CASE("a kill or a power loss at any point of a save leaves a checkpoint tha
   for (int changes = 0; !finished; ++changes) {
     for (int trial = 0; trial < 50; ++trial) {
       const auto disk = std::make_shared<MemoryDisk>();
-      Shelf shelf(disk, /*keep=*/1, RunNow);
-      Save(shelf, 1);
+      CheckpointStore checkpoints(disk, /*keep=*/1, RunNow);
+      Save(checkpoints, 1);
       disk->changes_left = changes;
-      Save(shelf, 2);
+      Save(checkpoints, 2);
       finished = disk->changes_left > 0;
       trial == 0 ? void(disk->changes_left = -1) : disk->LosePower(random);
       CAPTURE(changes, trial);
-      REQUIRE(Newest(disk) >= (shelf.Result(2).value().ok() ? 2 : 1));
+      REQUIRE(Newest(disk) >= (checkpoints.Result(2).value().ok() ? 2 : 1));
       REQUIRE(Must(FindNewest(disk, /*verify=*/true)).damaged.empty());
-      Save(shelf, 3);
+      Save(checkpoints, 3);
       REQUIRE(Newest(disk) == 3);
     }
   }
@@ -53,8 +53,8 @@ TEST_CASE("a kill or a power loss at any point of a save leaves a checkpoint tha
 TEST_CASE("any flipped bit or missing end is found, and the checkpoint before is used",
           "[checkpoint]") {
   const auto disk = std::make_shared<MemoryDisk>();
-  Shelf shelf(disk, 2, RunNow);
-  for (const uint64_t id : {1, 2, 3}) Save(shelf, id);
+  CheckpointStore checkpoints(disk, 2, RunNow);
+  for (const uint64_t id : {1, 2, 3}) Save(checkpoints, id);
   REQUIRE(Must(disk->List()) == std::vector<std::string>{"00000002.ckpt", "00000003.ckpt"});
   std::string& file = disk->bytes("00000003.ckpt");
   const std::string whole = file;
@@ -70,8 +70,8 @@ TEST_CASE("any flipped bit or missing end is found, and the checkpoint before is
 
 TEST_CASE("a checkpoint from a later version is not taken for damage", "[checkpoint]") {
   const auto disk = std::make_shared<MemoryDisk>();
-  Shelf shelf(disk, 2, RunNow);
-  for (const uint64_t id : {1, 2}) Save(shelf, id);
+  CheckpointStore checkpoints(disk, 2, RunNow);
+  for (const uint64_t id : {1, 2}) Save(checkpoints, id);
   disk->bytes("00000002.ckpt").replace(8, 8, std::string("\x02\0\0\0\xfd\xff\xff\xff", 8));
   CHECK(Reason(FindNewest(disk, /*verify=*/false).status()) ==
         "disk/00000002.ckpt: its format, 2, is from a later version of Weir");
@@ -169,7 +169,7 @@ TEST_CASE("a full disk is reported, fails a stop, and does not end training", "[
 
 TEST_CASE("a disk that hangs is reported", "[checkpoint]") {
   Simulation simulation = Simulate({"checkpoint.every=4", "cluster.step_timeout=5s"}, 500);
-  simulation.after_server = [](sim::Server& server) { server.errands.clear(); };
+  simulation.after_server = [](sim::Server& server) { server.disk_tasks.clear(); };
   simulation.Run([&] { return simulation.network.now() > 20; });
   CHECK(simulation.Said("a checkpoint is overdue: the disk of runs/small has not answered for 5s"));
   CHECK(simulation.coordinator().status().steps > 15);

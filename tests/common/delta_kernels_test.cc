@@ -36,7 +36,7 @@ TEST_CASE("the largest entries are selected exactly, whatever the last threshold
     const Delta expected = Largest(values, count);
     for (const float hint : {0.0F, 0.99F, 50.0F}) {
       CAPTURE(size, ties, count, hint);
-      const Released out = ReleaseFrom(*opened.device, values, {Select::kLargest, count}, hint);
+      const Compressed out = CompressFrom(*opened.device, values, {Select::kLargest, count}, hint);
       CHECK((out.delta.entries == expected.entries));
       CHECK(std::abs(out.delta.magnitude - expected.magnitude) <= 1e-7 * expected.magnitude);
       CHECK(std::abs(out.stats.residual_squares - Squares(out.residual)) <= 1e-3 * Squares(values));
@@ -48,12 +48,15 @@ TEST_CASE("a watched residual releases what a dense pass would", "[device]") {
   constexpr uint32_t kSize = 20'001;
   CpuDevice device(1);
   std::mt19937 random(GENERATE(1, 2, 3));
-  Watch watch;
+  CandidateSet candidate_set;
   std::array residuals = {std::vector<float>(kSize), std::vector<float>(kSize)};
   const Rule rule{Select::kLargest, 60};
   const std::array<BlockArrays, 2> blocks = {
       {{.size = kSize, .rule = rule, .residual = residuals[0].data()},
-       {.size = kSize, .rule = rule, .residual = residuals[1].data(), .watch = &watch}}};
+       {.size = kSize,
+        .rule = rule,
+        .residual = residuals[1].data(),
+        .candidate_set = &candidate_set}}};
   std::array<Delta, 2> deltas;
   std::array<BlockStats, 2> stats;
   for (int step = 0; step < 300; ++step) {
@@ -64,29 +67,29 @@ TEST_CASE("a watched residual releases what a dense pass would", "[device]") {
       push.entries.push_back(2 * at + static_cast<uint32_t>(random() % 2));
     if (step % 100 == 99) push = {.values = RandomFloats(kSize, step)};
     const std::array<Addition, 2> additions = {
-        {{residuals[0].data(), &push, 1}, {residuals[1].data(), &push, 1, &watch}}};
+        {{residuals[0].data(), &push, 1}, {residuals[1].data(), &push, 1, &candidate_set}}};
     device.delta_kernels().Apply(additions, nullptr);
-    Must(device.delta_kernels().Release(blocks, {}, deltas, stats, nullptr));
+    Must(device.delta_kernels().Compress(blocks, {}, deltas, stats, nullptr));
     REQUIRE((deltas[0] == deltas[1]));
     REQUIRE(std::abs(stats[0].residual_squares - stats[1].residual_squares) <=
             1e-3 * stats[0].residual_squares + 1e-3);
   }
-  CHECK(watch.valid());
+  CHECK(candidate_set.valid());
 }
 
 TEST_CASE("a fixed threshold sends plus or minus itself, once, for each entry that reaches it",
           "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
-  const Released out = ReleaseFrom(*opened.device, {0.25F, -0.5F, 0.49F, 2},
-                                   {.select = Select::kFixed, .threshold = 0.5F});
+  const Compressed out = CompressFrom(*opened.device, {0.25F, -0.5F, 0.49F, 2},
+                                      {.select = Select::kFixed, .threshold = 0.5F});
   CHECK(out.delta == Delta{.entries = {2 * 1 + 1, 2 * 3}, .magnitude = 0.5F});
   CHECK(out.residual == std::vector{0.25F, 0.0F, 0.49F, 1.5F});
 }
 
 TEST_CASE("bf16 rounds to nearest, ties to even, and keeps the rest", "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
-  const Released out =
-      ReleaseFrom(*opened.device, {0x1.01p0F, 0x1.03p0F, -0x1.018p0F}, {Select::kBf16});
+  const Compressed out =
+      CompressFrom(*opened.device, {0x1.01p0F, 0x1.03p0F, -0x1.018p0F}, {Select::kBf16});
   CHECK(out.delta.values == std::vector{1.0F, 0x1.04p0F, -0x1.02p0F});
   CHECK(out.residual == std::vector{0x1p-8F, -0x1p-8F, 0x1p-9F});
 }
@@ -96,9 +99,9 @@ TEST_CASE("tiny values stay at home, and a NaN or an infinity shows in the stats
   const Rule rule = GENERATE(Rule{Select::kLargest, 40}, Rule{Select::kFixed, 0, kLeastSent},
                              Rule{Select::kBf16}, Rule{Select::kFloat32});
   std::vector<float> values(40, kLeastSent / 2);
-  CHECK(ReleaseFrom(*opened.device, values, rule).residual == values);
+  CHECK(CompressFrom(*opened.device, values, rule).residual == values);
   values[GENERATE(3, 39)] = GENERATE(NAN, INFINITY);
-  CHECK_FALSE(std::isfinite(ReleaseFrom(*opened.device, values, rule).stats.residual_squares));
+  CHECK_FALSE(std::isfinite(CompressFrom(*opened.device, values, rule).stats.residual_squares));
 }
 
 TEST_CASE("sent plus residual equals what went in", "[device]") {
@@ -132,7 +135,7 @@ TEST_CASE("sent plus residual equals what went in", "[device]") {
       const std::vector<float> values = RandomFloats(total, random());
       for (size_t i = 0; i < total; ++i) went_in[i] += values[i];
       gradient.Write(values);
-      Must(device.delta_kernels().Release(blocks, PassGradient(1), deltas, stats, nullptr));
+      Must(device.delta_kernels().Compress(blocks, PassGradient(1), deltas, stats, nullptr));
       device.delta_kernels().Apply(additions, nullptr);
     }
     std::vector<float> accounted = sent.Read();
@@ -159,8 +162,8 @@ TEST_CASE("a step whose loss or gradient is not finite touches nothing", "[devic
       .rate = 1, .momentum_decay = 0.5F, .guard = {sums.get(), sums.get() + 1}};
   Delta delta;
   BlockStats stats;
-  CHECK_FALSE(Must(opened.device->delta_kernels().Release({&block, 1}, step, {&delta, 1},
-                                                          {&stats, 1}, nullptr))
+  CHECK_FALSE(Must(opened.device->delta_kernels().Compress({&block, 1}, step, {&delta, 1},
+                                                           {&stats, 1}, nullptr))
                   .finite());
   CHECK(residual.Read() == start);
   CHECK(momentum.Read() == start);

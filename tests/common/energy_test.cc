@@ -2,7 +2,7 @@
 
 #include "common/base/files.h"
 #include "common/telemetry/energy/meter.h"
-#include "server/control/energy_book.h"
+#include "server/control/energy_totals.h"
 #include "tests/support/catch.h"
 #include "tests/support/fixtures.h"
 
@@ -115,7 +115,7 @@ TEST_CASE("a meter divides readings by time, and leaves out a counter that stand
 
 TEST_CASE("a machine counts once, however many workers it has and whichever of them goes",
           "[energy]") {
-  EnergyBook book;
+  EnergyTotals totals;
   std::optional<Energy> total;
   std::map<uint64_t, Report> reports;
   // Machine M draws M hundred watts, and the worker has run since `start`.
@@ -123,7 +123,7 @@ TEST_CASE("a machine counts once, however many workers it has and whichever of t
     const double joules = 100 * static_cast<double>(machine) * (now - start);
     const Report after{.meters = {{machine, false, {.computing = joules}}},
                        .metered_seconds = {.computing = now - start}};
-    book.Record(worker, std::exchange(reports[worker], after), after, now, total);
+    totals.Record(worker, std::exchange(reports[worker], after), after, now, total);
   };
   for (int second = 1; second <= 10; ++second) {
     report(1, 1, 0, second);
@@ -131,7 +131,7 @@ TEST_CASE("a machine counts once, however many workers it has and whichever of t
     report(3, 2, 0, second);
   }
   CHECK(total.value().joules.computing == 3000);
-  book.Forget(1);
+  totals.Forget(1);
   report(4, 1, 5, 11);  // most of its time has been counted
   report(4, 1, 5, 12);
   report(2, 1, 0, 12);

@@ -79,10 +79,10 @@ TEST_CASE("a lookahead written past the cache is right at any alignment", "[inst
     const BlockArrays block{.size = kSize,
                             .weights = weights.data(),
                             .residual = residual.data(),
-                            .lookahead = &memory[offset]};
+                            .local_weights = &memory[offset]};
     DensePass(block, {}, /*threshold=*/2, {}, /*bypass_cache=*/true);
     std::ranges::transform(weights, residual, weights.begin(), std::plus());
-    CHECK(std::equal(weights.begin(), weights.end(), block.lookahead));
+    CHECK(std::equal(weights.begin(), weights.end(), block.local_weights));
     return std::vector(memory.begin(), memory.end());
   };
   AgainstScalar(compute, Same);

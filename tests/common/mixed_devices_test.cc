@@ -41,8 +41,8 @@ TEST_CASE("rebasing makes the lookahead weights plus residual, and sends nothing
   std::vector<float> doubled(weights.size() / sizeof(float));
   std::memcpy(doubled.data(), weights.data(), weights.size());
   for (float& value : doubled) value *= 2;
-  CHECK(std::memcmp(store->Read(0, ArrayKind::kLookahead).data(), doubled.data(), weights.size()) ==
-        0);
+  CHECK(std::memcmp(store->Read(0, ArrayKind::kLocalWeights).data(), doubled.data(),
+                    weights.size()) == 0);
 }
 
 TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "[device]") {
@@ -61,7 +61,7 @@ TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "
         device.Upload(store->arrays(id).gradient, gradient.data(), gradient.size() * sizeof(float));
       }
       if (job.compression.automatic) Must(store->SetRatio(step % 2 == 0 ? 20 : 900));
-      Must(store->Release(MakeOptimizerStep(job.training.optimizer, step, 0.01)));
+      Must(store->Compress(MakeOptimizerStep(job.training.optimizer, step, 0.01)));
       bytes += store->Encode(0);
     }
     return bytes;

@@ -42,9 +42,9 @@ void CheckAllSet(const google::protobuf::Message& proto) {  // NOLINT(misc-no-re
 }
 
 TEMPLATE_TEST_CASE("a message fills every field of its wire form, and comes back the same",
-                   "[wire]", Hello, Charter, Roster, Welcome, Replay, Standby, Standing, Push,
-                   Update, Applied, Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End, Ask,
-                   Batches) {
+                   "[wire]", Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest,
+                   ShardState, Push, Update, Applied, Fetch, FetchLog, BlockData, Evaluation,
+                   Report, Wait, End, BatchRequest, BatchGrant) {
   TestType body;
   int next = 0;
   Fill(body, next);

@@ -3,8 +3,8 @@
 find_package(Boost REQUIRED COMPONENTS context)
 
 set(gpu ${PROJECT_SOURCE_DIR}/gpu)
-set(backend conv_kernels.cu cuda_device.cc cuda_lane.cc cuda_layers.cc delta_kernels.cu feeder.cc
-  lane_kernels.cu layer_kernels.cu memory.cc open_gpu.cc plugin.cc)
+set(backend conv_kernels.cu cuda_device.cc cuda_comm_stream.cc cuda_layers.cc delta_kernels.cu upload_stream.cc
+  comm_kernels.cu layer_kernels.cu memory.cc open_gpu.cc plugin.cc)
 
 weir_library(cuda_host SOURCES blas.cc grid.cc memory.cc streams.cc USES weir_base Boost::context)
 target_include_directories(weir_cuda_host BEFORE PUBLIC include)
@@ -67,7 +67,7 @@ planted_fault(wrong_leading_dimension cuda_layers.cc "op_b == CUBLAS_OP_N ? k : 
   "FAILED:.*CUBLAS_STATUS_INVALID_VALUE" "a dense layer's products*")
 planted_fault(missing_stream_wait cuda_device.cc "WaitFor(cuda_stream)" "failure_"
   "FAILED:.*device not ready" "bf16 rounds*")
-planted_fault(missing_event_wait feeder.cc "cudaStreamWaitEvent(user, copied_.get(), 0)" "(void)user"
+planted_fault(missing_event_wait upload_stream.cc "cudaStreamWaitEvent(user, copied_.get(), 0)" "(void)user"
   "FAILED:.*target.Read" "an upload that has only started*")
 planted_fault(write_out_of_bounds layer_kernels.cu " || column >= width" ""
   "AddressSanitizer.*WRITE of size 4" "a dense layer's products*")

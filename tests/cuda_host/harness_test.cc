@@ -55,7 +55,7 @@ TEST_CASE("delta kernels work on the caller's stream, and on no other", "[harnes
   delta.Clear();  // the caller may reuse it at once
   CHECK(residual.Read() == std::vector<float>{1, 2});
   BlockStats stats;
-  Must(kernels.Release({&block, 1}, {}, {&delta, 1}, {&stats, 1}, stream));
+  Must(kernels.Compress({&block, 1}, {}, {&delta, 1}, {&stats, 1}, stream));
   CHECK(delta.values == std::vector<float>{11, 22});
   cudaStreamDestroy(stream);
 }
@@ -107,7 +107,7 @@ TEST_CASE("a falling ratio allocates nothing", "[harness]") {
       BlockStore::Create(job, SmallData(job, 10).manifest, BlockStore::kAllShards, *opened.device));
   const auto before = cuda_host::TheCounts().allocations;
   Must(store->SetRatio(kLeastAutoRatio));
-  Must(store->Release({}));
+  Must(store->Compress({}));
   CHECK(cuda_host::TheCounts().allocations == before);
 }
 

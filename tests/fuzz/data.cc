@@ -17,14 +17,13 @@ void Fuzz(std::string_view input) {
   selections[1].keep_ids = selections[1].classes = true;
   selections[2].known_inputs = {"a", "b"};
   for (const weir::Selection& selection : selections) {
-    const weir::StatusOr<weir::Sheet> sheet =
-        weir::ReadSheet(fmt::format("/proc/self/fd/{}", file.get()), selection, {.enabled = false});
-    if (!sheet.ok()) continue;
-    const weir::Array& array = sheet->values;
-    weir::Require(std::ssize(sheet->labels) == array.rows * sheet->label_width,
+    const weir::StatusOr<weir::RawData> raw = weir::ReadRawData(
+        fmt::format("/proc/self/fd/{}", file.get()), selection, {.enabled = false});
+    if (!raw.ok()) continue;
+    const weir::Array& array = raw->values;
+    weir::Require(std::ssize(raw->labels) == array.rows * raw->label_width,
                   "each row has its labels");
-    weir::Require(sheet->ids.empty() || std::ssize(sheet->ids) == array.rows,
-                  "each row has its id");
+    weir::Require(raw->ids.empty() || std::ssize(raw->ids) == array.rows, "each row has its id");
     std::vector<float> values(array.width);
     for (int64_t row = 0; row < array.rows; ++row) {
       array.ReadRow(row, values.data());

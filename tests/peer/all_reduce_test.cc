@@ -14,13 +14,13 @@ namespace {
 
 constexpr size_t kPiece = AllReduce::kPieceSize;
 
-Team& TheTeam() {
-  static const std::unique_ptr<Team> kTeam =
-      Must(Team::Join(OpenPeerFabric, {}, [](const Status& why) {
+ProcessGroup& TheGroup() {
+  static const std::unique_ptr<ProcessGroup> kGroup =
+      Must(ProcessGroup::Join(OpenPeerCommunicator, {}, [](const Status& why) {
         std::cerr << why << '\n';
         std::_Exit(1);
       }));
-  return *kTeam;
+  return *kGroup;
 }
 
 // A rank's values, between -1 and 1.
@@ -33,7 +33,7 @@ std::vector<float> ValuesOf(int rank, size_t count) {
 
 std::vector<double> TrueSum(size_t count, const std::function<double(int)>& weight_of) {
   std::vector<double> sum(count);
-  for (int rank = 0; rank < TheTeam().size(); ++rank) {
+  for (int rank = 0; rank < TheGroup().size(); ++rank) {
     const double weight = weight_of(rank);
     for (size_t i = 0; const float value : ValuesOf(rank, count)) sum[i++] += weight * value;
   }
@@ -42,31 +42,31 @@ std::vector<double> TrueSum(size_t count, const std::function<double(int)>& weig
 
 // Each addition is rounded once, to 24 or 8 bits, and no partial sum is larger than the ranks.
 void CheckSum(const std::vector<float>& got, const std::vector<double>& sum, bool bf16) {
-  const double ranks = TheTeam().size();
+  const double ranks = TheGroup().size();
   const double most = (ranks * (ranks + 1) / 2 + ranks) * (bf16 ? 0x1p-8 : 0x1p-24);
   size_t wrong = 0;
   for (size_t i = 0; i < sum.size(); ++i) wrong += std::abs(got[i] - sum[i]) <= most ? 0 : 1;
   CHECK(wrong == 0);
   const uint64_t bits = ChecksumOf({reinterpret_cast<const char*>(got.data()), 4 * got.size()});
-  for (const Parcel& other : Must(TheTeam().Meet({Fetch{.tag = bits}})))
+  for (const MessageBatch& other : Must(TheGroup().Meet({Fetch{.tag = bits}})))
     CHECK(std::get<Fetch>(other.at(0)).tag == bits);
 }
 
 struct Reducer {
   Reducer(const Way& way, bool bf16) {
-    Prepare(way, TheTeam());
-    reduce = Must(AllReduce::Create(way.algorithm, bf16, TheTeam(), *device, *lane));
+    Prepare(way, TheGroup());
+    reduce = Must(AllReduce::Create(way.algorithm, bf16, TheGroup(), *device, *comm));
   }
 
   std::unique_ptr<Device> device = OpenPeerDevice();
-  std::unique_ptr<Lane> lane = device->OpenLane();
+  std::unique_ptr<CommStream> comm = device->OpenCommStream();
   std::unique_ptr<AllReduce> reduce;
 };
 
 TEST_CASE("every way gives all ranks the float64 sum, from one element to 64 MB") {
   for (const size_t count :
        std::array<size_t, 10>{1, 2, 3, 6, 7, 8, 1000, 65537, kPiece + 1, 16 * kPiece}) {
-    const std::vector<float> own = ValuesOf(TheTeam().rank(), count);
+    const std::vector<float> own = ValuesOf(TheGroup().rank(), count);
     const std::vector<double> sum = TrueSum(count, [](int /*rank*/) { return 1; });
     for (const Way& way : WaysToTest()) {
       for (const bool bf16 : {false, true}) {
@@ -86,7 +86,7 @@ TEST_CASE("a weight of zero hides anything, and any other passes a NaN on") {
   for (const bool bf16 : {false, true}) {
     const Reducer reducer({Algorithm::kHalving}, bf16);
     const auto weight_of = [](int rank) { return static_cast<float>(rank) / 8; };
-    const int rank = TheTeam().rank();
+    const int rank = TheGroup().rank();
     const std::vector<float> spoilt(100, std::nanf("0x7fffff"));
     OnDevice<float> values(*reducer.device, rank == 0 ? spoilt : ValuesOf(rank, 100));
     Must(reducer.reduce->Sum(values.get(), 100, weight_of(rank)));
@@ -101,13 +101,13 @@ TEST_CASE("a weight of zero hides anything, and any other passes a NaN on") {
 TEST_CASE("buckets wait for the kernels that make them") {
   const Reducer reducer({Algorithm::kHalving}, /*bf16=*/false);
   constexpr std::array<size_t, 6> kEdges = {0, 16, 300'000, 300'032, 700'000, 700'010};
-  const OnDevice<float> made(*reducer.device, ValuesOf(TheTeam().rank(), kEdges.back()));
+  const OnDevice<float> made(*reducer.device, ValuesOf(TheGroup().rank(), kEdges.back()));
   const OnDevice<float> gradient(*reducer.device, std::vector<float>(kEdges.back()));
   std::vector<std::span<float>> tensors;
   for (size_t i = 1; i < kEdges.size(); ++i)
     tensors.emplace_back(gradient.get() + kEdges[i - 1], kEdges[i] - kEdges[i - 1]);
   // The harness is for one thread.
-  GradientSum sum(tensors, /*overlap=*/!reducer.lane->on_gpu(), *reducer.reduce, *reducer.lane);
+  GradientSum sum(tensors, /*overlap=*/!reducer.comm->on_gpu(), *reducer.reduce, *reducer.comm);
   for (const float weight : {1.0F, 0.5F}) {
     sum.Begin(weight);
     for (size_t i = tensors.size(); i-- > 0;) {
@@ -120,15 +120,15 @@ TEST_CASE("buckets wait for the kernels that make them") {
 }
 
 TEST_CASE("a meeting waits for a rank that is still working, and carries any size") {
-  Team& team = TheTeam();
-  for (const double end = Now() + 0.6; team.rank() == 0 && Now() < end;) {
+  ProcessGroup& group = TheGroup();
+  for (const double end = Now() + 0.6; group.rank() == 0 && Now() < end;) {
     absl::SleepFor(absl::Milliseconds(10));
-    Must(team.StillWorking());
+    Must(group.StillWorking());
   }
   const auto bytes_of = [](int rank) { return std::string(size_t{100'000} * rank, 'x'); };
-  const std::vector<Parcel> all =
-      Must(team.Meet({Push{.payload = MakePayload(bytes_of(team.rank()))}, Applied{team.rank()}}));
-  for (int rank = 0; rank < team.size(); ++rank) {
+  const std::vector<MessageBatch> all = Must(
+      group.Meet({Push{.payload = MakePayload(bytes_of(group.rank()))}, Applied{group.rank()}}));
+  for (int rank = 0; rank < group.size(); ++rank) {
     CHECK(Bytes(std::get<Push>(all.at(rank).at(0)).payload) == bytes_of(rank));
     CHECK(std::get<Applied>(all.at(rank).at(1)).bytes == rank);
   }
@@ -139,6 +139,6 @@ TEST_CASE("a meeting waits for a rank that is still working, and carries any siz
 
 int main(int count, char** words) {
   const int failures = Catch::Session().run(count, words);
-  if (failures == 0) weir::TheTeam().Leave(weir::OkStatus());
+  if (failures == 0) weir::TheGroup().Leave(weir::OkStatus());
   return failures;
 }

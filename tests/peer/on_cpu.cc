@@ -5,11 +5,13 @@
 namespace weir {
 
 std::unique_ptr<Device> OpenPeerDevice() { return std::make_unique<CpuDevice>(1); }
-StatusOr<std::unique_ptr<Fabric>> OpenPeerFabric() { return Must(LoadFabric())(); }
+StatusOr<std::unique_ptr<Communicator>> OpenPeerCommunicator() {
+  return Must(LoadCommunicator())();
+}
 
 std::vector<Way> WaysToTest() {
   return {{Algorithm::kHalving}, {Algorithm::kLibrary}, {Algorithm::kRing}, {Algorithm::kAuto}};
 }
-void Prepare(const Way& /*way*/, Team& /*team*/) {}
+void Prepare(const Way& /*way*/, ProcessGroup& /*team*/) {}
 
 }  // namespace weir

@@ -9,13 +9,13 @@
 namespace weir {
 namespace {
 
-class HostFabric final : public Fabric {
+class HostCommunicator final : public Communicator {
  public:
-  Fabric& real() { return *real_; }
+  Communicator& real() { return *real_; }
   void set_direct(bool direct) { direct_ = direct; }
 
  private:
-  Seat seat() const override { return real_->seat(); }
+  RankInfo rank_info() const override { return real_->rank_info(); }
   bool reaches_gpus() const override { return direct_; }
 
   Status Swap(int to, const Pieces& sent, int from, const Pieces& received) override {
@@ -48,24 +48,27 @@ class HostFabric final : public Fabric {
     return status;
   }
 
-  std::unique_ptr<Fabric> real_ = Must(Must(LoadFabric())());
+  std::unique_ptr<Communicator> real_ = Must(Must(LoadCommunicator())());
   bool direct_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<Device> OpenPeerDevice() { return Must(OpenGpu(0)).device; }
-StatusOr<std::unique_ptr<Fabric>> OpenPeerFabric() { return std::make_unique<HostFabric>(); }
+StatusOr<std::unique_ptr<Communicator>> OpenPeerCommunicator() {
+  return std::make_unique<HostCommunicator>();
+}
 
 std::vector<Way> WaysToTest() {
   return {{Algorithm::kHalving},       {Algorithm::kHalving, true}, {Algorithm::kLibrary},
           {Algorithm::kLibrary, true}, {Algorithm::kRing},          {Algorithm::kNccl}};
 }
 
-void Prepare(const Way& way, Team& team) {
-  auto& fabric = dynamic_cast<HostFabric&>(team.fabric());
-  fabric.set_direct(way.direct);
-  FakeNcclSum() = [&real = fabric.real()](void* values, size_t count, bool bf16, void* stream) {
+void Prepare(const Way& way, ProcessGroup& group) {
+  auto& communicator = dynamic_cast<HostCommunicator&>(group.communicator());
+  communicator.set_direct(way.direct);
+  FakeNcclSum() = [&real = communicator.real()](void* values, size_t count, bool bf16,
+                                                void* stream) {
     cuda_host::Enqueue(static_cast<cudaStream_t>(stream), [=, &real] {
       Must(bf16 ? real.Sum(static_cast<uint16_t*>(values), count)
                 : real.Sum(static_cast<float*>(values), count));

@@ -130,7 +130,7 @@ TEST_CASE("more shards relieve a server that is short of bandwidth or CPU", "[pl
   CHECK(cluster.In(Mode::kSync).seconds == Approx(0.1 + 0.8 + 0.8));
   CHECK(cluster.In(Mode::kAsync).seconds == Approx(0.8));
   CHECK(cluster.In(Mode::kAsync).bottleneck == Bottleneck::kServerLinks);
-  cluster.cost.fold_seconds = 0.5;
+  cluster.cost.aggregate_seconds = 0.5;
   CHECK(cluster.In(Mode::kAsync).bottleneck == Bottleneck::kServerCpu);
   cluster.topology.shards = 4;
   CHECK(cluster.In(Mode::kAsync).seconds == Approx(0.5));

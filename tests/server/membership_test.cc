@@ -165,9 +165,9 @@ TEST_CASE("a worker whose steps are never finite is dropped after ten", "[member
 
 TEST_CASE("a worker that breaks the rules is sent away, and the job goes on", "[membership]") {
   const auto [message, cause] = GENERATE(table<Message, std::string>({
-      {Push{.ticket = 1, .step = 9}, "it broke the protocol: it pushed step 9 out of turn"},
-      {Push{.ticket = 1, .step = 3, .samples = 9}, "it pushed 9 samples"},
-      {Push{.ticket = 1, .step = 3, .samples = 8, .payload = MakePayload("\xff")},
+      {Push{.incarnation = 1, .step = 9}, "it broke the protocol: it pushed step 9 out of turn"},
+      {Push{.incarnation = 1, .step = 3, .samples = 9}, "it pushed 9 samples"},
+      {Push{.incarnation = 1, .step = 3, .samples = 8, .payload = MakePayload("\xff")},
        "its push was bad"},
       {Fetch{99}, "does not hold block 99"},
       {Update{}, "a worker may not send"},
@@ -190,13 +190,13 @@ TEST_CASE("a reader that stalls is cut off, and one with a seat only holds publi
   const Job job =
       SmallJob({"cluster.servers=1", "consistency.mode=async", "model.layers.0.dense.units=9000"});
   CpuDevice device(1);
-  Tally tally;
+  ShardStats shard_stats;
   Outbox outbox;
   Publisher publisher(job, Must(Shard::Create(job, SmallData(job, 10).manifest, 0, device)),
-                      {1, 1, 0}, UpdateLog(0), tally, outbox);
+                      {1, 1, 0}, UpdateLog(0), shard_stats, outbox);
   publisher.Subscribe(7, {.id = 7});
   publisher.Subscribe(8, {.id = 8});
-  publisher.Follow({.seats = {{7, 1, 1}, {8, 1, 1}}});
+  publisher.Follow({.participants = {{7, 1, 1}, {8, 1, 1}}});
   Must(publisher.Advance());
   // Returns the bytes sent to worker 7 for that many requests, and whether it was then cut off.
   const auto fetch = [&](int requests) {
@@ -212,7 +212,7 @@ TEST_CASE("a reader that stalls is cut off, and one with a seat only holds publi
     return sent;
   };
   CHECK(fetch(320).first > kMaxBacklogBytes);
-  for (const int64_t step : {1, 2}) Must(publisher.Handle(8, Push{.ticket = 1, .step = step}));
+  for (const int64_t step : {1, 2}) Must(publisher.Handle(8, Push{.incarnation = 1, .step = step}));
   Must(publisher.Advance());
   CHECK(outbox.messages.empty());
 

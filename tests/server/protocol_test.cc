@@ -159,7 +159,7 @@ TEST_CASE("a job that cannot start says who is missing, and a server's own pause
           "[protocol]") {
   const Job job = SmallJob();
   CpuDevice device(1);
-  Node node(job, 0, Terms(1, 0), device);
+  Node node(job, 0, IdGenerator(1, 0), device);
   node.Tick(0);
   node.Tick(1000);
   CHECK_FALSE(node.outcome().has_value());

@@ -1,8 +1,8 @@
 // Jobs of scripts, in the simulation.
 #include <cstring>
 
-#include "common/params/blocks/element.h"
 #include "common/job/load.h"
+#include "common/params/blocks/element.h"
 #include "tests/support/simulated_jobs.h"
 
 namespace weir {
@@ -122,19 +122,19 @@ TEST_CASE("the leader stays through the loss of shard 0, and is replaced when it
   const auto leaders = [&] {
     std::vector<sim::Worker*> found;
     for (sim::Worker& worker : simulation.workers) {
-      if (worker.alive && worker.client->roster().leader == worker.id) found.push_back(&worker);
+      if (worker.alive && worker.client->membership().leader == worker.id) found.push_back(&worker);
     }
     return found;
   };
   run_for(3);
   const std::vector<sim::Worker*> first = leaders();
-  const std::vector<uint64_t> ranks = first.at(0)->client->roster().workers;
+  const std::vector<uint64_t> ranks = first.at(0)->client->membership().workers;
   REQUIRE(first.size() == 1);
   simulation.Kill(simulation.server(0));
   simulation.StartServer(0);
   run_for(5);
   CHECK(leaders() == first);
-  CHECK(first[0]->client->roster().workers == ranks);
+  CHECK(first[0]->client->membership().workers == ranks);
   simulation.Kill(*first[0]);
   run_for(3);
   CHECK(leaders().size() == 1);

@@ -34,25 +34,25 @@ class Audit {
   std::set<std::string> paths;
 
  private:
-  using Folded = std::bitset<kMostPushes>;
+  using Aggregated = std::bitset<kMostPushes>;
   using StepKey = std::tuple<uint64_t, uint64_t, int64_t>;  // worker, ticket, step
 
   void OnPush(Worker& worker, PeerId shard, Push& push);
   void CheckStaleness(const Worker& worker, const Push& push);
   // Of what workers hold from that era.
-  void CheckNothingLost(const Server& server, const Version& version, uint64_t era);
+  void CheckNothingLost(const Server& server, const Version& version, uint64_t generation);
   void Record(int shard, const Version& version, std::string_view weights);
   void NotePath(const Process& from, const Message& message);
 
   Simulation& simulation_;
   std::vector<Lease> leases_;                        // by position in the block
   std::map<StepKey, std::optional<size_t>> pushes_;  // that position, or nothing for an empty push
-  std::map<std::pair<int, Version>, Folded> states_;
+  std::map<std::pair<int, Version>, Aggregated> states_;
   std::map<std::pair<const Process*, int>, Version> checked_;
-  std::vector<Folded> ever_folded_;
+  std::vector<Aggregated> ever_aggregated_;
   std::vector<bool> recovered_;
   std::vector<Version> newest_;
-  Roster roster_;
+  Membership membership_;
   double excused_until_ = -100;
 };
 

@@ -87,9 +87,9 @@ class Chaos {
     audit_.OnSend(from, envelope);
     const Message& message = envelope.message;
     const bool repeatable =
-        std::holds_alternative<Push>(message) || std::holds_alternative<Roster>(message) ||
-        std::holds_alternative<Standby>(message) || std::holds_alternative<Standing>(message) ||
-        std::holds_alternative<BlockData>(message);
+        std::holds_alternative<Push>(message) || std::holds_alternative<Membership>(message) ||
+        std::holds_alternative<JoinRequest>(message) ||
+        std::holds_alternative<ShardState>(message) || std::holds_alternative<BlockData>(message);
     return repeatable && Chance(20) ? 2 : 1;
   }
 

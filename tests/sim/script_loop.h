@@ -13,7 +13,7 @@ class ScriptLoop {
   // `client` must outlive the loop.
   ScriptLoop(Client& client, int64_t samples, int64_t batch_size, int64_t epochs)
       : script_(client) {
-    client.borrower().BeginPass(samples, batch_size, samples * epochs);
+    client.prefetcher().BeginPass(samples, batch_size, samples * epochs);
   }
 
   // Returns a batch once there is one to train on. Until FinishStep, the client gets no message.

@@ -29,19 +29,19 @@ Server& Simulation::StartServer(int shard) {
   server.index = shard;
   server.started = network.now();
   server.wake = [this, &server] { Wake(server, /*tick=*/false); };
-  Past past;
+  OutputState output_state;
   if (shard == 0) {
     server.disk = disks.output;
     // The disk does a little of its work at each tick.
-    server.shelf = std::make_unique<Shelf>(
+    server.checkpoints = std::make_unique<CheckpointStore>(
         server.disk, job.checkpoint.keep,
-        [&server](std::function<void()> task) { server.errands.push_back(std::move(task)); });
-    past = {.shelf = server.shelf.get(), .survivors = network.now() > 0};
+        [&server](std::function<void()> task) { server.disk_tasks.push_back(std::move(task)); });
+    output_state = {.checkpoints = server.checkpoints.get(), .survivors = network.now() > 0};
     if (const auto newest = Must(FindNewest(server.disk, /*verify=*/false)); newest.reader)
-      past.checkpoint = newest.reader->info();
+      output_state.checkpoint = newest.reader->info();
   }
-  const Terms terms(network.random(), 1e9 + network.Uniform(-0.1, 0.1));
-  server.node = std::make_unique<Node>(job, shard, terms, device, std::move(past));
+  const IdGenerator terms(network.random(), 1e9 + network.Uniform(-0.1, 0.1));
+  server.node = std::make_unique<Node>(job, shard, terms, device, std::move(output_state));
   network.addresses[shard] = &server;
   return server;
 }
@@ -116,10 +116,10 @@ void Simulation::Wake(Server& server, bool tick) {
   Node& node = *server.node;
   const double now = network.now();
   if (server.told_to_leave) node.Leave();
-  for (size_t tasks = tick ? network.random() % 12 : 0; tasks > 0 && !server.errands.empty();
+  for (size_t tasks = tick ? network.random() % 12 : 0; tasks > 0 && !server.disk_tasks.empty();
        --tasks) {
-    server.errands.front()();
-    server.errands.pop_front();
+    server.disk_tasks.front()();
+    server.disk_tasks.pop_front();
   }
   if (tick) {
     Coordinator* coordinator = node.coordinator();

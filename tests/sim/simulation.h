@@ -18,9 +18,9 @@ struct Process : Host {
 };
 
 struct Server : Process {
-  std::unique_ptr<Shelf> shelf;
+  std::unique_ptr<CheckpointStore> checkpoints;
   std::unique_ptr<Node> node;
-  std::deque<std::function<void()>> errands;
+  std::deque<std::function<void()>> disk_tasks;
 };
 
 struct Worker : Process {

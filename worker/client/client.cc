@@ -37,7 +37,7 @@ Hello Client::MakeHello(int shard) const {
               .identity = hello_.identity};
   if (shard != 0) return hello;
   hello.manifest = hello_.manifest;
-  hello.memory = memory_;
+  hello.recovery_state = recovery_state_;
   return hello;
 }
 
@@ -56,11 +56,11 @@ Status Client::Handle(const Envelope& envelope, double now) {
 
 Status Client::OnEnd(int shard, const End& end) {
   // With a replica to lose, it outwaits a shard that was restarted with the wrong job.
-  const bool outwaits = end.kind == End::Kind::kRefused && hello_.run_id != 0;
-  if (outwaits && std::exchange(refusal_, end.reason) != end.reason)
+  const bool retries = end.kind == End::Kind::kRefused && hello_.run_id != 0;
+  if (retries && std::exchange(refusal_, end.reason) != end.reason)
     notes_.warnings.push_back(fmt::format("{} refuses this worker, which keeps calling: {}",
                                           job_.cluster.DescribeShard(shard), end.reason));
-  if (outwaits || end.kind == End::Kind::kBusy || end.kind == End::Kind::kLeaving) {
+  if (retries || end.kind == End::Kind::kBusy || end.kind == End::Kind::kLeaving) {
     outbox_.push_back({static_cast<PeerId>(shard), Lost{"it has left"}});
     return OkStatus();
   }
@@ -74,30 +74,30 @@ Status Client::Dispatch(int shard, const Message& message, double now) {
   if (const auto* replay = std::get_if<Replay>(&message)) return subscription.OnReplay(*replay);
   if (const auto* data = std::get_if<BlockData>(&message)) return subscription.OnBlockData(*data);
   if (const auto* fetch = std::get_if<Fetch>(&message)) return subscription.OnFetch(*fetch);
-  if (const auto* charter = std::get_if<Charter>(&message)) return OnCharter(*charter);
-  if (const auto* batches = std::get_if<Batches>(&message)) return borrower_.OnBatches(*batches);
+  if (const auto* run_info = std::get_if<RunInfo>(&message)) return OnRunInfo(*run_info);
+  if (const auto* batches = std::get_if<BatchGrant>(&message)) return prefetcher_.OnGrant(*batches);
   if (const auto* fetch = std::get_if<FetchLog>(&message)) {
     subscription.OnFetchLog(*fetch);
-  } else if (const auto* roster = std::get_if<Roster>(&message)) {
-    OnRoster(*roster);
-  } else if (const auto* welcome = std::get_if<Welcome>(&message)) {
-    if (subscription.welcomed()) GiveUpSeat();
-    subscription.OnWelcome(*welcome);
+  } else if (const auto* membership = std::get_if<Membership>(&message)) {
+    OnMembership(*membership);
+  } else if (const auto* subscribe_reply = std::get_if<SubscribeReply>(&message)) {
+    if (subscription.subscribed()) EndParticipation();
+    subscription.OnSubscribeReply(*subscribe_reply);
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
     coordinator_waits_for_ = wait->whom;
-    if (wait->advancing) patience_.Reset();
-    if (hello_.run_id != 0) patience_.Postpone();  // the coordinator has a deadline, and the cause
+    if (wait->advancing) deadline_.Reset();
+    if (hello_.run_id != 0) deadline_.Postpone();  // the coordinator has a deadline, and the cause
   } else if (const auto* lost = std::get_if<Lost>(&message)) {
-    if (subscription.welcomed()) {
+    if (subscription.subscribed()) {
       notes_.news.push_back(
           fmt::format("lost {}: {}", job_.cluster.DescribeShard(shard), lost->reason));
-      GiveUpSeat();
+      EndParticipation();
     }
     subscription.OnLost();
     if (shard != 0) return OkStatus();
-    chartered_ = false;
+    has_run_info_ = false;
     told_.reset();
-    borrower_.Reset(0);
+    prefetcher_.Reset(0);
     report_.done = 0;
     coordinator_waits_for_.clear();
   } else {
@@ -106,47 +106,51 @@ Status Client::Dispatch(int shard, const Message& message, double now) {
   return OkStatus();
 }
 
-Status Client::OnCharter(const Charter& charter) {
-  if (charter.planned_workers < 1) return Failed("a plan for {} workers", charter.planned_workers);
-  if (charter.era != memory_.era) {
-    if (memory_.era != 0) replica_.ForgetOwnState();  // the job has gone back
-    memory_ = {.era = charter.era, .roster = memory_.roster, .report = memory_.report};
-    resume_from_ = charter.checkpoint;
+Status Client::OnRunInfo(const RunInfo& run_info) {
+  if (run_info.planned_workers < 1)
+    return Failed("a plan for {} workers", run_info.planned_workers);
+  if (run_info.generation != recovery_state_.generation) {
+    if (recovery_state_.generation != 0) replica_.ForgetOwnState();  // the job has gone back
+    recovery_state_ = {.generation = run_info.generation,
+                       .membership = recovery_state_.membership,
+                       .report = recovery_state_.report};
+    resume_from_ = run_info.checkpoint;
     saved_slot_.reset();
     to_save_ = {};
   }
-  hello_.run_id = charter.run_id;
-  plan_.emplace(job_.training, hello_.manifest.value().samples, charter.planned_workers);
-  chartered_ = true;
-  borrower_.Reset(charter.era);
+  hello_.run_id = run_info.run_id;
+  plan_.emplace(job_.training, hello_.manifest.value().samples, run_info.planned_workers);
+  has_run_info_ = true;
+  prefetcher_.Reset(run_info.generation);
   return OkStatus();
 }
 
-void Client::OnRoster(const Roster& roster) {
-  const bool new_mark = roster.mark != memory_.roster.mark;
-  memory_.roster = roster;
-  const auto seat = std::ranges::find_if(roster.seats, [&](const Seat& each) {
-    return each.worker == hello_.id && each.ticket == ticket_;
-  });
-  if (seat == roster.seats.end()) {
-    if (seated_) GiveUpSeat();
+void Client::OnMembership(const Membership& membership) {
+  const bool new_barrier = membership.barrier != recovery_state_.membership.barrier;
+  recovery_state_.membership = membership;
+  const auto participant =
+      std::ranges::find_if(membership.participants, [&](const Participant& each) {
+        return each.worker == hello_.id && each.incarnation == incarnation_;
+      });
+  if (participant == membership.participants.end()) {
+    if (participating_) EndParticipation();
     return;
   }
-  if (!std::exchange(seated_, true)) last_with_samples_ = step_ = seat->first - 1;
-  slot_ = seat - roster.seats.begin();
-  if (new_mark && roster.mark.id != 0) to_save_ = roster.mark;
+  if (!std::exchange(participating_, true)) last_with_samples_ = step_ = participant->first - 1;
+  slot_ = participant - membership.participants.begin();
+  if (new_barrier && membership.barrier.id != 0) to_save_ = membership.barrier;
 }
 
 Status Client::OnUpdate(int shard, const Update& update, double now) {
   WEIR_TRY(subscriptions_[shard].OnUpdate(update));
-  if (update.ticket != 0) coordinator_waits_for_.clear();
-  if (shard == 0 && subscriptions_[0].version().era == memory_.era) {
-    memory_.position = std::max(memory_.position, update.position);
-    if (update.course) memory_.course = *update.course;
+  if (update.incarnation != 0) coordinator_waits_for_.clear();
+  if (shard == 0 && subscriptions_[0].version().generation == recovery_state_.generation) {
+    recovery_state_.position = std::max(recovery_state_.position, update.position);
+    if (update.progress) recovery_state_.progress = *update.progress;
     if (update.ratio != 0) WEIR_TRY(replica_.store().SetRatio(ratio_ = update.ratio));
-    if (update.totals) memory_.totals = *update.totals, totals_time_ = now;
+    if (update.totals) recovery_state_.totals = *update.totals, totals_time_ = now;
   }
-  if (update.ticket != ticket_ || !plan_) return OkStatus();
+  if (update.incarnation != incarnation_ || !plan_) return OkStatus();
   Pace& pace = paces_[shard];
   if (pace.clock) WEIR_TRY(replica_.Acknowledge(shard, update.acked - pace.acked));
   pace = {update.clock, update.acked};
@@ -162,10 +166,10 @@ Status Client::OnUpdate(int shard, const Update& update, double now) {
   return OkStatus();
 }
 
-void Client::GiveUpSeat() {
-  done_ = seated_ ? Acked() : 0;
-  ++ticket_;
-  seated_ = false;
+void Client::EndParticipation() {
+  done_ = participating_ ? Acked() : 0;
+  ++incarnation_;
+  participating_ = false;
   leases_.clear();
   to_save_ = {};
   paces_.assign(paces_.size(), {});
@@ -184,56 +188,58 @@ void Client::Advance(double now) {
                     "far); this machine's memory may be faulty",
                     ++checksum_mismatches_));
   }
-  if (!chartered_) return;
-  StandBy(now);
-  const Mark& mark = memory_.roster.mark;
-  if (!AtFinalMark() || report_.done == mark.id) return;
-  if (state_dir_ != nullptr && !closed_ && !mark.unsaved)
-    state_dir_->Save(mark, saved_slot_.value_or(slot_), replica_);
-  report_.done = mark.id;
+  if (!has_run_info_) return;
+  RequestJoin(now);
+  const Barrier& barrier = recovery_state_.membership.barrier;
+  if (!AtFinalBarrier() || report_.done == barrier.id) return;
+  if (state_dir_ != nullptr && !closed_ && !barrier.unsaved)
+    state_dir_->Save(barrier, saved_slot_.value_or(slot_), replica_);
+  report_.done = barrier.id;
   TellReport();
 }
 
-void Client::StandBy(double now) {
-  const auto in_era = [&](const Subscription& each) { return each.version().era == memory_.era; };
-  const bool ready = current() && std::ranges::all_of(subscriptions_, in_era);
-  if (std::optional<Ask> ask = ready ? borrower_.TakeAsk() : std::nullopt)
-    outbox_.push_back({kCoordinator, *std::move(ask)});
-  if (told_ && told_->ticket == ticket_ && told_->terms.empty() != ready &&
-      told_->rests == rests_ && told_->closed == closed_)
+void Client::RequestJoin(double now) {
+  const auto in_generation = [&](const Subscription& each) {
+    return each.version().generation == recovery_state_.generation;
+  };
+  const bool ready = current() && std::ranges::all_of(subscriptions_, in_generation);
+  if (std::optional<BatchRequest> request = ready ? prefetcher_.TakeRequest() : std::nullopt)
+    outbox_.push_back({kCoordinator, *std::move(request)});
+  if (told_ && told_->incarnation == incarnation_ && told_->terms.empty() != ready &&
+      told_->idle == idle_ && told_->closed == closed_)
     return;
   if (ready && resume_from_ != 0 && state_dir_ != nullptr) {
     saved_slot_ = state_dir_->Load(loaded_ = resume_from_, replica_);
     // The saved lookahead fits the weights only if they are still the checkpoint's.
     const auto untrained = [](const Subscription& each) { return each.version().number == 1; };
-    if (saved_slot_ && std::ranges::all_of(subscriptions_, untrained)) replica_.TrustLookahead();
+    if (saved_slot_ && std::ranges::all_of(subscriptions_, untrained)) replica_.TrustLocalWeights();
   }
   if (ready) resume_from_ = 0;
-  Standby standby{.ticket = ticket_,
-                  .done = done_,
-                  .slot = saved_slot_,
-                  .step_seconds = step_seconds_,
-                  .rests = rests_,
-                  .closed = closed_};
-  if (memory_.totals.train_seconds > 0)
-    standby.train_seconds = memory_.totals.train_seconds + now - totals_time_;
+  JoinRequest join_request{.incarnation = incarnation_,
+                           .done = done_,
+                           .slot = saved_slot_,
+                           .step_seconds = step_seconds_,
+                           .idle = idle_,
+                           .closed = closed_};
+  if (recovery_state_.totals.train_seconds > 0)
+    join_request.train_seconds = recovery_state_.totals.train_seconds + now - totals_time_;
   for (size_t shard = 0; ready && shard < subscriptions_.size(); ++shard)
-    standby.terms.push_back(subscriptions_[shard].version().term);
-  outbox_.push_back({kCoordinator, *(told_ = standby)});
+    join_request.terms.push_back(subscriptions_[shard].version().term);
+  outbox_.push_back({kCoordinator, *(told_ = join_request)});
 }
 
-bool Client::AtFinalMark() const {
-  const Mark& mark = memory_.roster.mark;
-  return chartered_ && mark.final &&
+bool Client::AtFinalBarrier() const {
+  const Barrier& barrier = recovery_state_.membership.barrier;
+  return has_run_info_ && barrier.final &&
          std::ranges::all_of(subscriptions_, [&](const Subscription& each) {
-           return each.current() && each.whole() && each.final_mark() == mark.id;
+           return each.current() && each.whole() && each.final_barrier() == barrier.id;
          });
 }
 
 std::string Client::Unreached() const {
   std::vector<std::string> names;
-  for (int shard = 0; shard < (chartered_ ? job_.cluster.shards : 1); ++shard) {
-    if (!subscriptions_[shard].welcomed()) names.push_back(job_.cluster.DescribeShard(shard));
+  for (int shard = 0; shard < (has_run_info_ ? job_.cluster.shards : 1); ++shard) {
+    if (!subscriptions_[shard].subscribed()) names.push_back(job_.cluster.DescribeShard(shard));
   }
   return Join(names);
 }
@@ -244,29 +250,29 @@ Status Client::Tick(double now) {
   Advance(now);
   const std::string unreached = Unreached();
   std::string whom = coordinator_waits_for_.empty() ? unreached : coordinator_waits_for_;
-  if (chartered_ && !unreached.empty() && !whom.starts_with(unreached))
+  if (has_run_info_ && !unreached.empty() && !whom.starts_with(unreached))
     whom = fmt::format("{}, while the job waits for {}", unreached, whom);
-  if (whom.empty()) patience_.Reset();
-  patience_.Advance(now);
-  if (const std::optional<std::string> note = patience_.Note(whom)) notes_.news.push_back(*note);
-  if (unreached.empty()) patience_.Postpone(), refusal_.clear();
+  if (whom.empty()) deadline_.Reset();
+  deadline_.Advance(now);
+  if (const std::optional<std::string> note = deadline_.Note(whom)) notes_.news.push_back(*note);
+  if (unreached.empty()) deadline_.Postpone(), refusal_.clear();
   if (!refusal_.empty()) whom += ", which refuses it: " + refusal_;
-  return patience_.Check(job_.cluster.start_timeout_seconds, whom);
+  return deadline_.Check(job_.cluster.start_timeout_seconds, whom);
 }
 
-void Client::TellReport() { outbox_.push_back({kCoordinator, memory_.report = report_}); }
+void Client::TellReport() { outbox_.push_back({kCoordinator, recovery_state_.report = report_}); }
 
 void Client::Leave(const Status& cause) {
-  if (!std::exchange(ended_, true) && chartered_) {
+  if (!std::exchange(ended_, true) && has_run_info_) {
     TellReport();
-    outbox_.push_back({kCoordinator, Standby{.ticket = ticket_ + 1,
-                                             .done = seated_ ? Acked() : done_,
-                                             .rests = true,
-                                             .closed = closed_}});
+    outbox_.push_back({kCoordinator, JoinRequest{.incarnation = incarnation_ + 1,
+                                                 .done = participating_ ? Acked() : done_,
+                                                 .idle = true,
+                                                 .closed = closed_}});
   }
   current_.reset();
   for (PeerId shard = 0; shard < subscriptions_.size(); ++shard)
-    outbox_.push_back({shard, Farewell(cause)});
+    outbox_.push_back({shard, LeaveMessage(cause)});
 }
 
 Client::Notes Client::TakeNotes() {

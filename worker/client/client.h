@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "common/job/plan.h"
-#include "worker/client/borrower.h"
+#include "worker/client/batch_prefetcher.h"
 #include "worker/client/state_dir.h"
 #include "worker/client/subscription.h"
 
@@ -59,14 +59,14 @@ class Client {
   void KeepMove() { replica_.KeepMove(NextShare(), slot_ == 0); }
   float NextShare() const;
   // Gives up its seat until Rejoin or, once closed, for good.
-  void Rest(bool closed);
-  void Rejoin() { rests_ = closed_; }
+  void GoIdle(bool closed);
+  void Rejoin() { idle_ = closed_; }
   // Sends what those, or the borrower, have made due.
   void Advance(double now);
-  Borrower& borrower() { return borrower_; }
+  BatchPrefetcher& prefetcher() { return prefetcher_; }
   int64_t Staleness() const { return std::max<int64_t>(step_ - Clock(), 0); }
-  const Course& course() const { return memory_.course; }
-  const Roster& roster() const { return memory_.roster; }
+  const Progress& progress() const { return recovery_state_.progress; }
+  const Membership& membership() const { return recovery_state_.membership; }
   // The checkpoint whose state it has loaded from its state directory, or 0.
   uint64_t loaded_checkpoint() const { return saved_slot_ ? loaded_ : 0; }
   uint64_t id() const { return hello_.id; }
@@ -109,20 +109,20 @@ class Client {
   Client(const Job& job, Replica replica, StateDir* state_dir);
   Status Dispatch(int shard, const Message& message, double now);
   Status OnEnd(int shard, const End& end);
-  Status OnCharter(const Charter& charter);
-  void OnRoster(const Roster& roster);
+  Status OnRunInfo(const RunInfo& run_info);
+  void OnMembership(const Membership& membership);
   Status OnUpdate(int shard, const Update& update, double now);
-  void GiveUpSeat();
-  void StandBy(double now);
+  void EndParticipation();
+  void RequestJoin(double now);
   Hello MakeHello(int shard) const;
   std::string Unreached() const;
 
-  bool AtFinalMark() const;
+  bool AtFinalBarrier() const;
   bool MayStep() const;
   int64_t Acked() const;
   int64_t Clock() const;
-  Status Release(const Lease& lease, const double* loss, Push& push,
-                 std::vector<Payload>& payloads);
+  Status Compress(const Lease& lease, const double* loss, Push& push,
+                  std::vector<Payload>& payloads);
   void NoteSkip(Push& push, const std::string& warning);
   float Overhead();
   Status Send(Push push, std::vector<Payload> payloads, double now);
@@ -137,22 +137,22 @@ class Client {
   bool ended_ = false;
 
   // From the coordinator. All but the plan go back to the next one.
-  Memory memory_;
+  RecoveryState recovery_state_;
   double totals_time_ = 0;
   std::optional<Plan> plan_;
-  bool chartered_ = false;  // on the present link
+  bool has_run_info_ = false;  // on the present link
   uint64_t resume_from_ = 0;
   uint64_t loaded_ = 0;
   std::optional<int64_t> saved_slot_;
   std::string coordinator_waits_for_;
   std::string refusal_;
-  Patience patience_;
+  PeerDeadline deadline_;
 
   // The seat. A new ticket ends it, and with it all that is unacknowledged.
-  uint64_t ticket_ = 1;
-  std::optional<Standby> told_;
+  uint64_t incarnation_ = 1;
+  std::optional<JoinRequest> told_;
   int64_t done_ = 0;  // under the ticket before
-  bool seated_ = false;
+  bool participating_ = false;
   int64_t slot_ = 0;
   int64_t step_ = 0;  // the last one pushed
   int64_t last_with_samples_ = 0;
@@ -160,8 +160,8 @@ class Client {
   std::deque<Lease> leases_;
   Version forwarded_;  // the last roster passed on to the other shards
 
-  Borrower borrower_;
-  bool rests_ = false;
+  BatchPrefetcher prefetcher_;
+  bool idle_ = false;
   bool closed_ = false;
   float share_ = 1;  // of its last step
   float ratio_ = 0;  // the coordinator's choice, if it makes one
@@ -170,7 +170,7 @@ class Client {
   std::optional<Lease> current_;
   bool evaluating_ = false;  // for the final mark
   uint64_t evaluated_ = 0;
-  Mark to_save_;
+  Barrier to_save_;
   double step_began_ = 0;
   float step_seconds_ = 0;
   int skips_in_a_row_ = 0;

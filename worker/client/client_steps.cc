@@ -10,14 +10,14 @@ namespace weir {
 Client::State Client::state() const {
   if (ended_) return State::kEnded;
   if (current_) return State::kStepping;
-  const Roster& roster = memory_.roster;
+  const Membership& membership = recovery_state_.membership;
   const bool evaluates =
-      roster.evaluator == hello_.id && evaluated_ != roster.mark.id && AtFinalMark();
+      membership.evaluator == hello_.id && evaluated_ != membership.barrier.id && AtFinalBarrier();
   return evaluates || MayStep() ? State::kReady : State::kWaiting;
 }
 
 bool Client::MayStep() const {
-  if (!seated_ || leases_.empty() ||
+  if (!participating_ || leases_.empty() ||
       !std::ranges::all_of(paces_, [](const Pace& pace) { return pace.clock.has_value(); }))
     return false;
   return step_ - Acked() < job_.consistency.window() && job_.consistency.Allows(step_ + 1, Clock());
@@ -29,7 +29,7 @@ int64_t Client::Clock() const {
 }
 
 bool Client::settled() const {
-  return !seated_ || std::ranges::all_of(paces_, [&](const Pace& pace) {
+  return !participating_ || std::ranges::all_of(paces_, [&](const Pace& pace) {
     return !pace.clock || pace.acked >= last_with_samples_;
   });
 }
@@ -39,7 +39,7 @@ StatusOr<Lease> Client::BeginStep(double now) {
   step_began_ = now;
   evaluating_ = !MayStep();
   if (evaluating_) {
-    evaluated_ = memory_.roster.mark.id;
+    evaluated_ = recovery_state_.membership.barrier.id;
     return current_.emplace(Lease{.evaluate = true});
   }
   WEIR_TRY(replica_.Refresh());
@@ -69,13 +69,14 @@ Status Client::FinishStep(const double* loss, double now) {
     TellReport();
     return OkStatus();
   }
-  Push push{.ticket = ticket_, .step = step_ + 1, .staleness = staleness_};
+  Push push{.incarnation = incarnation_, .step = step_ + 1, .staleness = staleness_};
   std::vector<Payload> payloads;
   if (lease.count == 0) {
-    if (report_.steps != memory_.report.steps) TellReport();  // a last checkpoint may be near
-    payloads = replica_.ReleaseNothing();
+    if (report_.steps != recovery_state_.report.steps)
+      TellReport();  // a last checkpoint may be near
+    payloads = replica_.CompressNothing();
   } else {
-    WEIR_TRY(Release(lease, loss, push, payloads));
+    WEIR_TRY(Compress(lease, loss, push, payloads));
     push.seconds = step_seconds_ = static_cast<float>(now - step_began_);
     last_with_samples_ = push.step;
   }
@@ -88,7 +89,7 @@ float Client::NextShare() const {
 
 Status Client::FinishStep(const Move& move, double now) {
   const Lease lease = std::exchange(current_, std::nullopt).value();
-  Push push{.ticket = ticket_, .step = step_ + 1, .used = move.used};
+  Push push{.incarnation = incarnation_, .step = step_ + 1, .used = move.used};
   if (move.kind != Move::Kind::kNone) {
     push.staleness = staleness_ = move.staleness;
     push.seconds = step_seconds_ = move.seconds;
@@ -96,8 +97,9 @@ Status Client::FinishStep(const Move& move, double now) {
   }
   if (move.kind == Move::Kind::kSkipped)
     NoteSkip(push, "skipped a step: a gradient or a buffer is not finite");
-  if (move.kind != Move::Kind::kTaken) return Send(std::move(push), replica_.ReleaseNothing(), now);
-  WEIR_ASSIGN(std::vector<Payload> payloads, replica_.ReleaseMove(lease.share, slot_ == 0));
+  if (move.kind != Move::Kind::kTaken)
+    return Send(std::move(push), replica_.CompressNothing(), now);
+  WEIR_ASSIGN(std::vector<Payload> payloads, replica_.CompressMove(lease.share, slot_ == 0));
   skips_in_a_row_ = 0;
   push.share = share_ = lease.share;
   for (const Lease& batch : move.used) push.samples += batch.count;
@@ -107,10 +109,10 @@ Status Client::FinishStep(const Move& move, double now) {
 }
 
 // The ticket goes even if no seat has come yet, since one may be on its way.
-void Client::Rest(bool closed) {
+void Client::GoIdle(bool closed) {
   if (closed && !closed_ && report_.steps > 0) TellReport();
   closed_ = closed_ || closed;
-  if (!std::exchange(rests_, true)) GiveUpSeat();
+  if (!std::exchange(idle_, true)) EndParticipation();
 }
 
 void Client::NoteSkip(Push& push, const std::string& warning) {
@@ -132,9 +134,10 @@ Status Client::Send(Push push, std::vector<Payload> payloads, double now) {
   push.ratio = ratio_;
   if (ratio_ != 0) push.overhead = Overhead();
   // The other shards must know of every seat that this step depends on before they fold it.
-  const bool forward = std::exchange(forwarded_, memory_.roster.version) != memory_.roster.version;
+  const bool forward = std::exchange(forwarded_, recovery_state_.membership.version) !=
+                       recovery_state_.membership.version;
   for (PeerId shard = 0; shard < payloads.size(); ++shard) {
-    if (forward && shard != 0) outbox_.push_back({shard, memory_.roster});
+    if (forward && shard != 0) outbox_.push_back({shard, recovery_state_.membership});
     push.payload = std::move(payloads[shard]);
     outbox_.push_back({shard, push});
     push.seconds = push.overhead = 0;
@@ -145,10 +148,10 @@ Status Client::Send(Push push, std::vector<Payload> payloads, double now) {
   return OkStatus();
 }
 
-Status Client::Release(const Lease& lease, const double* loss, Push& push,
-                       std::vector<Payload>& payloads) {
+Status Client::Compress(const Lease& lease, const double* loss, Push& push,
+                        std::vector<Payload>& payloads) {
   const double rate = plan_.value().RateAt(lease.begin);
-  WEIR_ASSIGN(payloads, replica_.Release(loss, lease.share, rate));
+  WEIR_ASSIGN(payloads, replica_.Compress(loss, lease.share, rate));
   const StepSums& sums = replica_.stats().sums;
   if (!sums.finite()) {
     NoteSkip(push,

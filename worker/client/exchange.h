@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "common/telemetry/metrics/metrics.h"
 #include "common/protocol/messages.h"
+#include "common/telemetry/metrics/metrics.h"
 
 namespace weir {
 
@@ -15,7 +15,7 @@ struct TensorView {
   float* gradient;
 };
 
-enum class Activity : uint8_t { kData, kCompute, kEvaluate, kRelease, kApply, kWait };
+enum class Activity : uint8_t { kData, kCompute, kEvaluate, kCompress, kApply, kWait };
 
 // The order of calls is (BeginStep, GradientReady for each tensor, FinishStep) until BeginStep
 // returns no lease, then Close. After any failure, only Close. One thread makes all of them.

@@ -39,7 +39,7 @@ Status Replica::Load(std::span<const std::vector<float>> tensors) {
 TensorView Replica::tensor(size_t index) const {
   if (tensor_sizes_[index] == 0) return {};
   const BlockArrays& arrays = store_->arrays(first_blocks_[index]);
-  return {optimizes() ? arrays.lookahead : arrays.weights, arrays.weights, arrays.gradient};
+  return {optimizes() ? arrays.local_weights : arrays.weights, arrays.weights, arrays.gradient};
 }
 
 // Summed now, while the gradient is still in cache.
@@ -50,25 +50,25 @@ void Replica::GradientReady(size_t tensor, std::optional<double> squares) {
                                       gradient_squares_.get(), nullptr);
 }
 
-StatusOr<std::vector<Payload>> Replica::Release(const double* loss, float share, double rate) {
+StatusOr<std::vector<Payload>> Replica::Compress(const double* loss, float share, double rate) {
   OptimizerStep step =
       optimizes() ? MakeOptimizerStep(training_.optimizer, optimizer_steps_ + 1, rate * share)
                   : PassGradient(share);
   step.guard = {loss, gradient_squares_.get(), training_.clip_norm,
                 std::exchange(known_squares_, 0)};
-  return Release(step);
+  return Compress(step);
 }
 
-StatusOr<std::vector<Payload>> Replica::ReleaseMove(float share, bool leads) {
+StatusOr<std::vector<Payload>> Replica::CompressMove(float share, bool leads) {
   move_.reset();
   WEIR_TRY(AddInFlight(-1));
-  return Release(MoveStep(share, leads));
+  return Compress(MoveStep(share, leads));
 }
 
-StatusOr<std::vector<Payload>> Replica::Release(const OptimizerStep& step) {
-  WEIR_ASSIGN(stats_, store_->Release(step));
+StatusOr<std::vector<Payload>> Replica::Compress(const OptimizerStep& step) {
+  WEIR_ASSIGN(stats_, store_->Compress(step));
   Compare();
-  if (!stats_.sums.finite()) return ReleaseNothing();
+  if (!stats_.sums.finite()) return CompressNothing();
   ++optimizer_steps_;
   pushed_squares_ += stats_.sparse_squares;
 
@@ -84,7 +84,7 @@ StatusOr<std::vector<Payload>> Replica::Release(const OptimizerStep& step) {
 
 Status Replica::AddInFlight(float sign) {
   for (int shard = 0; shard < std::ssize(in_flight_); ++shard) {
-    for (const Payload& push : in_flight_[shard]) WEIR_TRY(AddToLookahead(shard, push, sign));
+    for (const Payload& push : in_flight_[shard]) WEIR_TRY(AddToLocalWeights(shard, push, sign));
   }
   return OkStatus();
 }
@@ -105,7 +105,7 @@ Status Replica::ShowWeights() {
   return device_->Wait();
 }
 
-std::vector<Payload> Replica::ReleaseNothing() {
+std::vector<Payload> Replica::CompressNothing() {
   for (std::deque<Payload>& pushes : in_flight_) pushes.emplace_back();
   return std::vector<Payload>(in_flight_.size());
 }
@@ -113,7 +113,7 @@ std::vector<Payload> Replica::ReleaseNothing() {
 Status Replica::Apply(int shard, const Payload& update) {
   WEIR_TRY(store_->Decode(shard, Bytes(update)));
   store_->Apply(shard, &BlockArrays::weights);
-  if (optimizes()) store_->Apply(shard, &BlockArrays::lookahead);
+  if (optimizes()) store_->Apply(shard, &BlockArrays::local_weights);
   return OkStatus();
 }
 
@@ -122,7 +122,7 @@ Status Replica::Acknowledge(int shard, int64_t pushes) {
   if (pushes < 0 || pushes > std::ssize(waiting))
     return Failed("it acknowledges {} pushes of {}", pushes, waiting.size());
   for (; pushes > 0; --pushes) {
-    WEIR_TRY(AddToLookahead(shard, waiting.front(), -1));
+    WEIR_TRY(AddToLocalWeights(shard, waiting.front(), -1));
     waiting.pop_front();
   }
   return OkStatus();
@@ -154,10 +154,10 @@ Status Replica::Refresh() {
   return AddInFlight(1);
 }
 
-Status Replica::AddToLookahead(int shard, const Payload& push, float sign) {
+Status Replica::AddToLocalWeights(int shard, const Payload& push, float sign) {
   if (!optimizes()) return OkStatus();
   WEIR_TRY(store_->Decode(shard, Bytes(push)));
-  store_->Apply(shard, &BlockArrays::lookahead, sign);
+  store_->Apply(shard, &BlockArrays::local_weights, sign);
   return OkStatus();
 }
 

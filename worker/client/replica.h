@@ -29,9 +29,9 @@ class Replica {
 
   // Turns the step's gradient into one payload for each shard. `loss` is on the device. If
   // stats().sums is then not finite, no state was touched and the payloads are empty.
-  StatusOr<std::vector<Payload>> Release(const double* loss, float share, double rate);
+  StatusOr<std::vector<Payload>> Compress(const double* loss, float share, double rate);
   // The same for a script's move. Exact tensors' changes count only if it `leads`.
-  StatusOr<std::vector<Payload>> ReleaseMove(float share, bool leads);
+  StatusOr<std::vector<Payload>> CompressMove(float share, bool leads);
   // Until then, the move goes into the residual if the lookahead has to be made afresh.
   void KeepMove(float share, bool leads) { move_ = MoveStep(share, leads); }
   void ForgetMove() { stale_ = true; }
@@ -39,7 +39,7 @@ class Replica {
   Status ShowWeights();
 
   // The same for a step without samples.
-  std::vector<Payload> ReleaseNothing();
+  std::vector<Payload> CompressNothing();
 
   Status Apply(int shard, const Payload& update);
   // The oldest `pushes` to that shard are now part of the replica, or of the shard's residual.
@@ -50,7 +50,7 @@ class Replica {
 
   // Before a step: makes the lookahead right again if one of those, or a download, has spoilt it.
   Status Refresh();
-  void TrustLookahead() { stale_ = scripted_; }
+  void TrustLocalWeights() { stale_ = scripted_; }
 
   // Compares a block as it is now. The answer comes with the next release, so that it costs no wait
   // for the device, or with FinishChecks.
@@ -66,7 +66,7 @@ class Replica {
   int64_t optimizer_steps() const { return optimizer_steps_; }
   void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
 
-  const ReleaseStats& stats() const { return stats_; }
+  const CompressStats& stats() const { return stats_; }
   // Whether thresholding has held back more than it has let through, by sums of squares.
   bool MostlyHeldBack() const {
     return stats_.density < 1 && !resumed_ &&
@@ -84,12 +84,12 @@ class Replica {
   Replica(const Job& job, Device& device)
       : training_(job.training), scripted_(job.scripted), device_(&device) {}
   bool optimizes() const { return training_.optimizer.placement == Placement::kWorker; }
-  Status AddToLookahead(int shard, const Payload& push, float sign);
+  Status AddToLocalWeights(int shard, const Payload& push, float sign);
   Status AddInFlight(float sign);
   static OptimizerStep MoveStep(float share, bool leads) {
     return {.moved_share = share, .exact_share = leads ? 1.0F : 0.0F};
   }
-  StatusOr<std::vector<Payload>> Release(const OptimizerStep& step);
+  StatusOr<std::vector<Payload>> Compress(const OptimizerStep& step);
   // Before the lookahead stops being the sum above.
   void Spoil();
   void Compare();
@@ -108,7 +108,7 @@ class Replica {
   int64_t optimizer_steps_ = 0;
   bool stale_ = false;  // the lookahead
   std::optional<OptimizerStep> move_;
-  ReleaseStats stats_;
+  CompressStats stats_;
   double pushed_squares_ = 0;
   bool resumed_ = false;  // it has not seen the whole job
 };

@@ -3,12 +3,12 @@
 namespace weir {
 
 void Script::Step(Client::Move move) {
-  request_ = Request::kSeat;
+  request_ = Request::kStep;
   if (move.kind == Client::Move::Kind::kTaken) client_.KeepMove();
   if (move.kind == Client::Move::Kind::kSkipped) client_.replica().ForgetMove();
   move.staleness = staleness_;
   move_ = std::move(move);
-  client_.borrower().NoteStep();
+  client_.prefetcher().NoteStep();
 }
 
 void Script::Fetch(bool holds_batches) {
@@ -32,7 +32,7 @@ StatusOr<bool> Script::Advance(double now) {
 StatusOr<bool> Script::Serve(double now) {
   if (request_ == Request::kBatch) return ServeBatch(now);
   if (request_ == Request::kClose) {
-    WEIR_TRY(Rest(now));
+    WEIR_TRY(GoIdle(now));
     return false;
   }
   client_.Rejoin();
@@ -48,17 +48,17 @@ StatusOr<bool> Script::Serve(double now) {
 }
 
 StatusOr<bool> Script::ServeBatch(double now) {
-  Borrower& borrower = client_.borrower();
+  BatchPrefetcher& prefetcher = client_.prefetcher();
   if (!client_.current()) return false;
-  if (borrower.has_batch()) {
+  if (prefetcher.has_batch()) {
     client_.Rejoin();
     if (!ready() || client_.NextLease().value().count == 0) return false;
-    batch_ = borrower.Take();
+    batch_ = prefetcher.Take();
     return true;
   }
-  if (!borrower.all_lent()) return false;
-  if (holds_batches_ || borrower.all_used()) return true;
-  WEIR_TRY(Rest(now));
+  if (!prefetcher.all_assigned()) return false;
+  if (holds_batches_ || prefetcher.all_used()) return true;
+  WEIR_TRY(GoIdle(now));
   return false;
 }
 
@@ -68,9 +68,9 @@ Status Script::Push(const Client::Move& move, double now) {
 }
 
 // Empty steps make the shards publish, and so acknowledge the earlier ones.
-Status Script::Rest(double now) {
+Status Script::GoIdle(double now) {
   while (!client_.settled() && ready()) WEIR_TRY(Push({}, now));
-  if (client_.settled()) client_.Rest(/*closed=*/request_ == Request::kClose);
+  if (client_.settled()) client_.GoIdle(/*closed=*/request_ == Request::kClose);
   step_began_.reset();
   return OkStatus();
 }

@@ -27,16 +27,16 @@ class Script {
   StatusOr<bool> Advance(double now);
 
  private:
-  enum class Request : uint8_t { kSeat, kBatch, kClose };
+  enum class Request : uint8_t { kStep, kBatch, kClose };
 
   bool ready() const { return client_.state() == Client::State::kReady; }
   StatusOr<bool> Serve(double now);
   StatusOr<bool> ServeBatch(double now);
   Status Push(const Client::Move& move, double now);
-  Status Rest(double now);
+  Status GoIdle(double now);
 
   Client& client_;
-  Request request_ = Request::kSeat;
+  Request request_ = Request::kStep;
   std::optional<Client::Move> move_;
   bool holds_batches_ = false;
   std::optional<Lease> batch_;

@@ -23,7 +23,7 @@ StatusOr<std::optional<Lease>> ShardExchange::BeginStep() {
 }
 
 void ShardExchange::NoteStep() {
-  timesheet_.BeginSteps();
+  phase_timer_.BeginSteps();
   ReportIfDue();  // now, when the bytes each way cover the same steps
 }
 
@@ -38,7 +38,7 @@ Status ShardExchange::Await(const std::function<StatusOr<bool>()>& advance) {
     Stopwatch watch;
     const StatusOr<bool> done = advance();
     Flush();
-    Spend(Activity::kRelease, watch.Lap());
+    Spend(Activity::kCompress, watch.Lap());
     if (!done.ok()) return done.status();
     if (client_.state() == State::kEnded) Observe().IgnoreError();  // it is too late to leave
     if (*done) return OkStatus();
@@ -71,9 +71,9 @@ Status ShardExchange::FinishStep(const double* loss) {
   WEIR_TRY(client_.FinishStep(loss, Now()));
   Flush();
   const double computing = loss != nullptr ? client_.replica().stats().sums.queued_seconds : 0;
-  const double releasing = watch.Lap() - computing;
-  timesheet_.Spend(Activity::kCompute, computing, client_.report(), releasing);
-  Spend(Activity::kRelease, releasing);
+  const double compressing = watch.Lap() - computing;
+  phase_timer_.Spend(Activity::kCompute, computing, client_.report(), compressing);
+  Spend(Activity::kCompress, compressing);
   return Observe();
 }
 

@@ -4,7 +4,7 @@
 
 #include "common/protocol/transport.h"
 #include "worker/client/client.h"
-#include "worker/client/timesheet.h"
+#include "worker/client/phase_timer.h"
 
 namespace weir {
 
@@ -23,7 +23,7 @@ class ShardExchange final : public Exchange {
         client_(client),
         transport_(transport),
         observer_(std::move(observer)),
-        timesheet_(trace, energy) {}
+        phase_timer_(trace, energy) {}
 
   TensorView tensor(size_t index) override { return client_.replica().tensor(index); }
   StatusOr<std::optional<Lease>> BeginStep() override;
@@ -36,7 +36,7 @@ class ShardExchange final : public Exchange {
   void ReportScores(const Scores& scores) override;
   Status Close(const Status& outcome) override;
   void Spend(Activity activity, double seconds) override {
-    timesheet_.Spend(activity, seconds, client_.report());
+    phase_timer_.Spend(activity, seconds, client_.report());
   }
 
   // For an owner that drives the client itself. Await handles messages until `advance`, which is
@@ -55,7 +55,7 @@ class ShardExchange final : public Exchange {
   Client& client_;
   Transport& transport_;
   Observer observer_;
-  Timesheet timesheet_;
+  PhaseTimer phase_timer_;
 
   double next_tick_ = 0;
   double next_report_ = 0;

@@ -6,38 +6,38 @@ namespace weir {
 StateDir::StateDir(const Job& job, Manifest manifest, std::shared_ptr<Disk> disk, Executor executor)
     : job_(job),
       manifest_(std::move(manifest)),
-      shelf_(std::move(disk), job.checkpoint.keep + 1, std::move(executor)) {}
+      checkpoints_(std::move(disk), job.checkpoint.keep + 1, std::move(executor)) {}
 
 bool StateDir::AwaitDisk(size_t most_queued) {
-  if (shelf_.Await(most_queued, job_.cluster.step_timeout_seconds)) return true;
+  if (checkpoints_.Await(most_queued, job_.cluster.step_timeout_seconds)) return true;
   warnings_.emplace_back("this worker's state was not saved: its disk does not answer");
   return false;
 }
 
-void StateDir::Save(const Mark& mark, int64_t slot, Replica& replica) {
-  if (!mark.final && shelf_.queued() > 0) return;  // one copy in memory is the bound
-  const CheckpointInfo info{.id = mark.id,
+void StateDir::Save(const Barrier& barrier, int64_t slot, Replica& replica) {
+  if (!barrier.final && checkpoints_.queued() > 0) return;  // one copy in memory is the bound
+  const CheckpointInfo info{.id = barrier.id,
                             .slot = slot,
                             .optimizer = OptimizerKind(job_),
                             .optimizer_steps = replica.optimizer_steps(),
                             .arrays = BlockStore::SavedArrays(job_, /*worker=*/true),
                             .manifest = manifest_};
-  shelf_.Begin();
+  checkpoints_.Begin();
   for (size_t id = 0; id < replica.store().blocks().size(); ++id) {
-    if (mark.final && !AwaitDisk(kFetchWindow)) return;
+    if (barrier.final && !AwaitDisk(kFetchWindow)) return;
     for (const ArrayKind array : info.arrays)
-      shelf_.Append({id, array, 0, MakePayload(replica.store().Read(id, array))});
+      checkpoints_.Append({id, array, 0, MakePayload(replica.store().Read(id, array))});
   }
-  shelf_.Commit(info);
-  writing_ = mark.id;
-  if (mark.final) AwaitDisk(0);
+  checkpoints_.Commit(info);
+  writing_ = barrier.id;
+  if (barrier.final) AwaitDisk(0);
 }
 
 std::optional<int64_t> StateDir::Load(uint64_t checkpoint, Replica& replica) {
   std::string cause = "none is of the job's checkpoint";
   for (const std::string& name :
-       CheckpointNames(*shelf_.disk()).value_or(std::vector<std::string>())) {
-    const StatusOr<CheckpointReader> reader = CheckpointReader::Open(shelf_.disk(), name);
+       CheckpointNames(*checkpoints_.disk()).value_or(std::vector<std::string>())) {
+    const StatusOr<CheckpointReader> reader = CheckpointReader::Open(checkpoints_.disk(), name);
     if (reader.ok() && reader->info().id != checkpoint) continue;
     const StatusOr<int64_t> slot = reader.ok() ? Load(*reader, replica) : reader.status();
     if (slot.ok()) return *slot;
@@ -46,7 +46,7 @@ std::optional<int64_t> StateDir::Load(uint64_t checkpoint, Replica& replica) {
   }
   warnings_.push_back(fmt::format(
       "this worker resumes with an empty residual and optimizer; of the files in {}, {}",
-      shelf_.disk()->PathOf(""), cause));
+      checkpoints_.disk()->PathOf(""), cause));
   return std::nullopt;
 }
 
@@ -64,7 +64,7 @@ StatusOr<int64_t> StateDir::Load(const CheckpointReader& reader, Replica& replic
 }
 
 std::vector<std::string> StateDir::TakeWarnings() {
-  if (const auto result = writing_ != 0 ? shelf_.Result(writing_) : std::nullopt) {
+  if (const auto result = writing_ != 0 ? checkpoints_.Result(writing_) : std::nullopt) {
     if (!result->ok())
       warnings_.push_back("this worker's state was not saved: " + Reason(result->status()));
     writing_ = 0;

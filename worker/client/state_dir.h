@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/checkpoint/shelf.h"
+#include "common/checkpoint/checkpoint_store.h"
 #include "worker/client/replica.h"
 
 namespace weir {
@@ -12,7 +12,7 @@ class StateDir {
   StateDir(const Job& job, Manifest manifest, std::shared_ptr<Disk> disk, Executor executor);
 
   // Returns once the state is copied or, for a final mark, written.
-  void Save(const Mark& mark, int64_t slot, Replica& replica);
+  void Save(const Barrier& barrier, int64_t slot, Replica& replica);
 
   // Returns the slot that the worker had at that checkpoint, or nothing if its state is not here.
   std::optional<int64_t> Load(uint64_t checkpoint, Replica& replica);
@@ -25,7 +25,7 @@ class StateDir {
 
   const Job& job_;
   Manifest manifest_;
-  Shelf shelf_;
+  CheckpointStore checkpoints_;
 
   uint64_t writing_ = 0;
   std::vector<std::string> warnings_;

@@ -17,7 +17,7 @@ void Subscription::NameFirstWeights() {
 }
 
 void Subscription::Call(const std::function<Hello()>& hello, double now) {
-  if (!redial_.Due(now)) return;
+  if (!reconnect_.Due(now)) return;
   Hello message = hello();
   message.shard = shard_;
   message.version = version_;
@@ -26,18 +26,18 @@ void Subscription::Call(const std::function<Hello()>& hello, double now) {
 }
 
 void Subscription::OnLost() {
-  redial_.Lose();
+  reconnect_.Lose();
   target_.reset();
-  final_mark_ = 0;
+  final_barrier_ = 0;
   unreported_bytes_ = 0;
 }
 
-void Subscription::OnWelcome(const Welcome& welcome) {
-  target_ = welcome.version;
-  final_mark_ = 0;
+void Subscription::OnSubscribeReply(const SubscribeReply& subscribe_reply) {
+  target_ = subscribe_reply.version;
+  final_barrier_ = 0;
   asked_.clear();
-  if (!welcome.download) return;
-  version_ = welcome.version;
+  if (!subscribe_reply.download) return;
+  version_ = subscribe_reply.version;
   log_.Clear();
   const std::vector<size_t>& ids = replica_->store().ids_of(shard_);
   missing_ = {ids.begin(), ids.end()};
@@ -59,7 +59,7 @@ Status Subscription::OnUpdate(const Update& update) {
     return Failed("update {} came after {}", update.number, version_.number);
   if (next != version_) WEIR_TRY(Apply({version_, next, update.payload}));
   Count(update.payload);
-  final_mark_ = update.final;
+  final_barrier_ = update.final;
   for (const Checksum& checksum : update.checksums) {
     if (!missing_.contains(checksum.block)) WEIR_TRY(replica_->StartCheck(shard_, checksum));
   }

@@ -23,7 +23,7 @@ class Subscription {
   void OnLost();
 
   // The failure says which rule the shard broke.
-  void OnWelcome(const Welcome& welcome);
+  void OnSubscribeReply(const SubscribeReply& subscribe_reply);
   Status OnReplay(const Replay& replay);
   Status OnUpdate(const Update& update);
   Status OnBlockData(const BlockData& data);
@@ -33,14 +33,14 @@ class Subscription {
   // Fetches a block that did not match its checksum. Returns false if it is on its way already.
   bool Mend(size_t block);
 
-  bool linked() const { return redial_.linked(); }
-  bool welcomed() const { return target_.has_value(); }
+  bool linked() const { return reconnect_.linked(); }
+  bool subscribed() const { return target_.has_value(); }
   // Every block is at version(), and updates arrive.
   bool current() const { return target_ && version_ >= *target_ && !downloading_; }
   bool whole() const { return missing_.empty(); }
   const Version& version() const { return version_; }
   // The final mark that the last update named, or 0.
-  uint64_t final_mark() const { return final_mark_; }
+  uint64_t final_barrier() const { return final_barrier_; }
 
  private:
   Status Apply(const Replay& step);
@@ -53,11 +53,11 @@ class Subscription {
   int shard_;
   Replica* replica_;
   std::vector<Envelope>* outbox_;
-  Redial redial_;
-  std::optional<Version> target_;  // the Welcome's, on the present link
+  ReconnectTimer reconnect_;
+  std::optional<Version> target_;  // the SubscribeReply's, on the present link
   Version version_;
   UpdateLog log_;
-  uint64_t final_mark_ = 0;
+  uint64_t final_barrier_ = 0;
   int64_t unreported_bytes_ = 0;  // applied since the last Applied
 
   // Updates are added to these too, which does no harm: a block that arrives replaces it all.

@@ -196,10 +196,10 @@ bool IsArrayFile(std::string_view start) {
   return start.starts_with(std::string_view("\0\0", 2)) || start.starts_with("\x93NUM");
 }
 
-Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, Sheet& sheet) {
+Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, RawData& raw) {
   WEIR_ASSIGN(const Header header, ReadHeader(input));
   WEIR_ASSIGN(const Array array, Shape(header, spool.Room()));
-  Array& all = sheet.values;
+  Array& all = raw.values;
   if (all.rows == 0) all = {.type = array.type, .width = array.width};
   if (array.type != all.type || array.width != all.width)
     return Invalid("its type or the length of its rows differs from the first file's");
@@ -211,7 +211,7 @@ Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, Sheet
                      .width = array.width,
                      .data = {std::shared_ptr<void>(), piece.data()}};
     WEIR_ASSIGN(const std::vector<int64_t> gaps, FindGaps(part, all.rows - before, allow_missing));
-    for (const int64_t row : gaps) sheet.gaps.push_back(all.rows + row);
+    for (const int64_t row : gaps) raw.gaps.push_back(all.rows + row);
     all.rows += part.rows;
     return spool.Write(spool.size(), piece);
   };

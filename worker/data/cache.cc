@@ -81,24 +81,24 @@ void Sweep(const std::string& folder) {
   }
 }
 
-StatusOr<Made> Make(int file, const Maker& make,
-                    const std::function<Status(Spool&, Made&)>& finish = nullptr) {
+StatusOr<CacheValue> Make(int file, const Maker& make,
+                          const std::function<Status(Spool&, CacheValue&)>& finish = nullptr) {
   Spool spool(file);
   WEIR_ASSIGN(std::string description, make(spool));
   WEIR_ASSIGN(std::shared_ptr<const char> values, spool.Finish());
-  Made made = Seal(std::move(values), spool.size(), std::move(description));
+  CacheValue made = Seal(std::move(values), spool.size(), std::move(description));
   if (finish) WEIR_TRY(finish(spool, made));
   return made;
 }
 
-StatusOr<Made> Build(const Claim& claim, const std::string& entry,
-                     const std::vector<std::string>& sources, const Stamp& stamp,
-                     const Maker& make) {
+StatusOr<CacheValue> Build(const Claim& claim, const std::string& entry,
+                           const std::vector<std::string>& sources, const Stamp& stamp,
+                           const Maker& make) {
   Sweep(fs::path(entry).parent_path());
   unlink(entry.c_str());
   if (ftruncate(claim.file.get(), 0) != 0) return Trouble(SystemError());
   absl::SleepFor(absl::Seconds(stamp.unsettled_seconds));
-  return Make(claim.file.get(), make, [&](Spool& spool, Made& made) -> Status {
+  return Make(claim.file.get(), make, [&](Spool& spool, CacheValue& made) -> Status {
     if (Stamp::Of(sources).value_or(Stamp()).hash != stamp.hash)
       return Invalid("{}: it changed while it was being read", sources[0]);
     made.mapped = true;
@@ -107,8 +107,8 @@ StatusOr<Made> Build(const Claim& claim, const std::string& entry,
   });
 }
 
-StatusOr<Made> FindOrBuild(const CacheSpec& spec, std::vector<std::string> sources,
-                           std::string request, const Stamp& stamp, const Maker& make) {
+StatusOr<CacheValue> FindOrBuild(const CacheSpec& spec, std::vector<std::string> sources,
+                                 std::string request, const Stamp& stamp, const Maker& make) {
   WEIR_ASSIGN(const std::string folder, MakeFolder(spec));
   std::error_code unused;
   for (std::string& source : sources) {
@@ -120,7 +120,7 @@ StatusOr<Made> FindOrBuild(const CacheSpec& spec, std::vector<std::string> sourc
   Claim claim{stem + kUnfinished};
   WaitTimer stall;
   for (uintmax_t size = 0;;) {
-    if (std::optional<Made> made = OpenEntry(stem + kEntry, stamp)) return *std::move(made);
+    if (std::optional<CacheValue> made = OpenEntry(stem + kEntry, stamp)) return *std::move(made);
     if (claim.file.valid()) return Build(claim, stem + kEntry, sources, stamp, make);
     WEIR_ASSIGN(const bool claimed, claim.Try());
     if (claimed) continue;
@@ -135,11 +135,11 @@ StatusOr<Made> FindOrBuild(const CacheSpec& spec, std::vector<std::string> sourc
 
 }  // namespace
 
-StatusOr<Made> Cached(const CacheSpec& spec, const std::vector<std::string>& sources,
-                      const std::string& request, const Maker& make) {
+StatusOr<CacheValue> Cached(const CacheSpec& spec, const std::vector<std::string>& sources,
+                            const std::string& request, const Maker& make) {
   const std::optional<Stamp> stamp = Stamp::Of(sources);
   if (spec.enabled && stamp && stamp->bytes >= kLeastSourceBytes) {
-    StatusOr<Made> made = FindOrBuild(spec, sources, request, *stamp, make);
+    StatusOr<CacheValue> made = FindOrBuild(spec, sources, request, *stamp, make);
     if (!absl::IsResourceExhausted(made.status())) return made;
     LogWarning("the data cache cannot be used, so the data is kept in memory: {}",
                Reason(made.status()));

@@ -9,7 +9,7 @@
 
 namespace weir {
 
-struct Made {
+struct CacheValue {
   std::shared_ptr<const char> values;
   std::string description;
   uint64_t checksum = 0;  // of both
@@ -22,7 +22,7 @@ using Maker = std::function<StatusOr<std::string>(Spool&)>;
 // Returns what `make` makes from the files in `sources`; `request` is all else that it depends on.
 // Of processes that ask at once, one makes it and the others wait. Small files and pipes are not
 // cached. If the cache fails, that is a warning, and `make` is called again to fill memory.
-StatusOr<Made> Cached(const CacheSpec& spec, const std::vector<std::string>& sources,
-                      const std::string& request, const Maker& make);
+StatusOr<CacheValue> Cached(const CacheSpec& spec, const std::vector<std::string>& sources,
+                            const std::string& request, const Maker& make);
 
 }  // namespace weir

@@ -86,12 +86,13 @@ std::optional<Stamp> Stamp::Of(const std::vector<std::string>& paths) {
   return stamp;
 }
 
-Made Seal(std::shared_ptr<const char> values, size_t bytes, std::string description) {
+CacheValue Seal(std::shared_ptr<const char> values, size_t bytes, std::string description) {
   const uint64_t checksum = Hash({values.get(), bytes}, Hash(description));
   return {std::move(values), std::move(description), checksum};
 }
 
-Status FinishEntry(Spool& spool, const Made& made, const std::string& source, const Stamp& stamp) {
+Status FinishEntry(Spool& spool, const CacheValue& made, const std::string& source,
+                   const Stamp& stamp) {
   const Trailer trailer{.value_bytes = spool.size(),
                         .description_bytes = made.description.size(),
                         .source_bytes = source.size(),
@@ -104,14 +105,15 @@ Status FinishEntry(Spool& spool, const Made& made, const std::string& source, co
   return spool.Write(spool.size(), source + std::string(BytesOf(trailer)));
 }
 
-std::optional<Made> OpenEntry(const std::string& path, const Stamp& stamp) {
+std::optional<CacheValue> OpenEntry(const std::string& path, const Stamp& stamp) {
   Entry entry;
   if (!entry.Open(path) || entry.trailer.stamp != stamp.hash) return std::nullopt;
   Trailer& trailer = entry.trailer;
   const auto mapped = MapFile(entry.file.get(), entry.facts.st_size);
   if (!mapped.ok()) return std::nullopt;
-  Made made{*mapped, std::string(mapped->get() + trailer.value_bytes, trailer.description_bytes),
-            trailer.checksum, /*mapped=*/true};
+  CacheValue made{*mapped,
+                  std::string(mapped->get() + trailer.value_bytes, trailer.description_bytes),
+                  trailer.checksum, /*mapped=*/true};
   if (Hash(made.description) != trailer.description_checksum) return std::nullopt;
   if (trailer.boot != BootId() || trailer.boot == 0) {
     if (Seal(made.values, trailer.value_bytes, made.description).checksum != trailer.checksum)

@@ -17,13 +17,14 @@ struct Stamp {
 };
 
 // Sets the checksum.
-Made Seal(std::shared_ptr<const char> values, size_t bytes, std::string description);
+CacheValue Seal(std::shared_ptr<const char> values, size_t bytes, std::string description);
 
 // Appends all but the values, which the spool has.
-Status FinishEntry(Spool& spool, const Made& made, const std::string& source, const Stamp& stamp);
+Status FinishEntry(Spool& spool, const CacheValue& made, const std::string& source,
+                   const Stamp& stamp);
 
 // Empty unless the entry is there, whole, and made from files with this stamp.
-std::optional<Made> OpenEntry(const std::string& path, const Stamp& stamp);
+std::optional<CacheValue> OpenEntry(const std::string& path, const Stamp& stamp);
 
 // Its first source has changed or gone, or it has not been used for a month.
 bool IsStale(const std::string& path);

@@ -82,7 +82,7 @@ StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& sc
     return Pack(digest, found.means, found.scaling.shift, found.scaling.scale);
   };
   const CacheSpec cache{sets[0].data.inputs.mapped, job.data.cache.folder};
-  WEIR_ASSIGN(const Made made, Cached(cache, sets[0].files, request, survey));
+  WEIR_ASSIGN(const CacheValue made, Cached(cache, sets[0].files, request, survey));
   uint64_t digest = 0;
   Unpack(made.description, digest, schema.means, schema.scaling.shift, schema.scaling.scale);
   for (Samples& set : sets) set.Follow(schema);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/params/blocks/manifest.h"
 #include "common/job/job.h"
+#include "common/params/blocks/manifest.h"
 #include "worker/data/dataset.h"
 
 namespace weir {

@@ -55,7 +55,7 @@ Status CheckClassNumbers(const Array& labels, int64_t units) {
 }
 
 // For each of the sheet's texts; negative if the model does not have it.
-std::vector<float> ClassNumbers(const Sheet& sheet, int64_t units,
+std::vector<float> ClassNumbers(const RawData& raw, int64_t units,
                                 const std::vector<std::string>& classes) {
   std::map<std::string, float> written;
   std::map<ClassKey, float> exact;
@@ -67,7 +67,7 @@ std::vector<float> ClassNumbers(const Sheet& sheet, int64_t units,
     if (!added) entry->second = -1;
   }
   std::vector<float> numbers;
-  for (const std::string& text : sheet.texts) {
+  for (const std::string& text : raw.texts) {
     const ClassKey key(text);
     if (classes.empty()) {
       numbers.push_back(IsUnit(key, units) ? static_cast<float>(key.number) : -1);
@@ -84,12 +84,12 @@ std::vector<float> ClassNumbers(const Sheet& sheet, int64_t units,
 
 }  // namespace
 
-StatusOr<std::vector<std::string>> LearnClasses(const Sheet& sheet, const ModelSpec& model) {
+StatusOr<std::vector<std::string>> LearnClasses(const RawData& raw, const ModelSpec& model) {
   std::vector<std::string> classes;
-  if (!sheet.table || model.loss != Loss::kCrossEntropy) return classes;
-  WEIR_TRY(Within(sheet.values.path, CheckWidth(sheet.label_width, model)));
+  if (!raw.table || model.loss != Loss::kCrossEntropy) return classes;
+  WEIR_TRY(Within(raw.values.path, CheckWidth(raw.label_width, model)));
   std::map<ClassKey, std::string> names;
-  for (const std::string& text : sheet.texts) {
+  for (const std::string& text : raw.texts) {
     std::string& name = names.try_emplace(ClassKey(text), text).first->second;
     name = std::min(name, text);
   }
@@ -98,40 +98,40 @@ StatusOr<std::vector<std::string>> LearnClasses(const Sheet& sheet, const ModelS
     return classes;
   for (const auto& [key, name] : names) classes.push_back(name);
   if (std::ssize(classes) == units) return classes;
-  if (std::ssize(sheet.texts) == units) {  // codes such as 250.1 and 250.10
-    classes = sheet.texts;
+  if (std::ssize(raw.texts) == units) {  // codes such as 250.1 and 250.10
+    classes = raw.texts;
     std::ranges::sort(classes, {},
                       [](const std::string& text) { return std::pair(ClassKey(text), text); });
     return classes;
   }
   return Invalid("{}: the last layer has {} units, but the labels are of {} class{}: {}{}",
-                 sheet.values.path, units, classes.size(), classes.size() == 1 ? "" : "es",
+                 raw.values.path, units, classes.size(), classes.size() == 1 ? "" : "es",
                  SomeOf(classes),
-                 sheet.label_columns.empty() && std::ssize(classes) == units + 1
+                 raw.label_columns.empty() && std::ssize(classes) == units + 1
                      ? "; if one is the header, say `data.header: true`"
                      : "");
 }
 
-StatusOr<Array> MakeTargets(const Sheet& sheet, const ModelSpec& model,
+StatusOr<Array> MakeTargets(const RawData& raw, const ModelSpec& model,
                             const std::vector<std::string>& classes) {
-  const std::string& path = sheet.values.path;
-  WEIR_TRY(Within(path, CheckWidth(sheet.table ? sheet.label_width : sheet.values.width, model)));
+  const std::string& path = raw.values.path;
+  WEIR_TRY(Within(path, CheckWidth(raw.table ? raw.label_width : raw.values.width, model)));
   if (model.loss != Loss::kCrossEntropy)
-    return sheet.table ? FloatArray(sheet.labels, sheet.label_width) : sheet.values;
-  if (!sheet.table) {
+    return raw.table ? FloatArray(raw.labels, raw.label_width) : raw.values;
+  if (!raw.table) {
     if (!classes.empty())
       return Invalid("{}: the model's classes have names, so the labels must be in a table", path);
-    WEIR_TRY(Within(path, CheckClassNumbers(sheet.values, model.outputs())));
-    return sheet.values;
+    WEIR_TRY(Within(path, CheckClassNumbers(raw.values, model.outputs())));
+    return raw.values;
   }
-  const std::vector<float> numbers = ClassNumbers(sheet, model.outputs(), classes);
-  std::vector<float> targets = sheet.labels;
+  const std::vector<float> numbers = ClassNumbers(raw, model.outputs(), classes);
+  std::vector<float> targets = raw.labels;
   for (float& target : targets) {
     if (std::isnan(target)) continue;
     const auto code = static_cast<size_t>(target);
     if ((target = numbers[code]) >= 0) continue;
     return Invalid("{}: the model has not seen the class {}; its classes are {}",
-                   sheet.text_places[code], Quote(sheet.texts[code]),
+                   raw.text_places[code], Quote(raw.texts[code]),
                    classes.empty() ? fmt::format("0 to {}", model.outputs() - 1) : SomeOf(classes));
   }
   return FloatArray(targets, 1);

@@ -41,10 +41,10 @@ StatusOr<std::vector<std::string>> Expand(const std::string& pattern) {
 }
 
 template <typename S, typename Visit>
-void SheetFields(S& sheet, Visit visit) {
-  visit(sheet.values.type, sheet.values.rows, sheet.values.width, sheet.gaps, sheet.notes,
-        sheet.table, sheet.columns, sheet.label_columns, sheet.label_width, sheet.labels,
-        sheet.texts, sheet.text_places, sheet.id_name, sheet.ids, sheet.hollow);
+void RawDataFields(S& raw, Visit visit) {
+  visit(raw.values.type, raw.values.rows, raw.values.width, raw.gaps, raw.notes, raw.table,
+        raw.columns, raw.label_columns, raw.label_width, raw.labels, raw.texts, raw.text_places,
+        raw.id_name, raw.ids, raw.hollow);
 }
 
 std::string Request(const Selection& wanted) {
@@ -58,19 +58,19 @@ std::string Request(const Selection& wanted) {
 
 StatusOr<std::string> ReadFiles(const std::vector<std::string>& paths, const Selection& selection,
                                 Spool& spool) {
-  Sheet sheet;
-  TableReader tables(selection, spool, sheet);
+  RawData raw;
+  TableReader tables(selection, spool, raw);
   const auto append = [&](const std::string& path) -> Status {
     WEIR_ASSIGN(InputFile input, InputFile::Open(path));
     const bool table = !IsArrayFile(input.start());
-    if (std::exchange(sheet.table, table) != table && sheet.values.rows > 0)
+    if (std::exchange(raw.table, table) != table && raw.values.rows > 0)
       return Invalid("tables and arrays cannot be mixed, and {} is the other kind", paths[0]);
     return table ? tables.Append(path, std::move(input))
-                 : AppendArrayFile(input, selection.allow_missing, spool, sheet);
+                 : AppendArrayFile(input, selection.allow_missing, spool, raw);
   };
   for (const std::string& path : paths) WEIR_TRY(Within(path, append(path)));
   std::string description;
-  SheetFields(sheet, [&](const auto&... fields) { description = Pack(fields...); });
+  RawDataFields(raw, [&](const auto&... fields) { description = Pack(fields...); });
   return description;
 }
 
@@ -81,19 +81,19 @@ bool NamesAFile(const std::string& pattern) {
   return paths.ok() && Exists(paths->front());
 }
 
-StatusOr<Sheet> ReadSheet(const std::string& pattern, const Selection& selection,
-                          const CacheSpec& cache) {
-  Sheet sheet;
-  WEIR_ASSIGN(sheet.files, Expand(pattern));
-  WEIR_ASSIGN(Made made, Cached(cache, sheet.files, Request(selection), [&](Spool& spool) {
-                return ReadFiles(sheet.files, selection, spool);
+StatusOr<RawData> ReadRawData(const std::string& pattern, const Selection& selection,
+                              const CacheSpec& cache) {
+  RawData raw;
+  WEIR_ASSIGN(raw.files, Expand(pattern));
+  WEIR_ASSIGN(CacheValue made, Cached(cache, raw.files, Request(selection), [&](Spool& spool) {
+                return ReadFiles(raw.files, selection, spool);
               }));
-  SheetFields(sheet, [&](auto&... fields) { Unpack(made.description, fields...); });
-  sheet.values.path = pattern;
-  sheet.values.data = std::move(made.values);
-  sheet.values.mapped = made.mapped;
-  sheet.checksum = made.checksum;
-  return sheet;
+  RawDataFields(raw, [&](auto&... fields) { Unpack(made.description, fields...); });
+  raw.values.path = pattern;
+  raw.values.data = std::move(made.values);
+  raw.values.mapped = made.mapped;
+  raw.checksum = made.checksum;
+  return raw;
 }
 
 }  // namespace weir

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/io/sheet.h"
+#include "worker/io/raw_data.h"
 
 namespace weir {
 
@@ -9,7 +9,7 @@ bool NamesAFile(const std::string& pattern);
 
 // Reads the files that `pattern` names, one after another: tables, or IDX and .npy arrays. The
 // content decides, not the name. Failures begin with a path.
-StatusOr<Sheet> ReadSheet(const std::string& pattern, const Selection& selection,
-                          const CacheSpec& cache);
+StatusOr<RawData> ReadRawData(const std::string& pattern, const Selection& selection,
+                              const CacheSpec& cache);
 
 }  // namespace weir

@@ -12,7 +12,7 @@
 namespace weir {
 namespace {
 
-Status CheckAligned(const Sheet& labels, const Sheet& inputs, const TableFormat& format,
+Status CheckAligned(const RawData& labels, const RawData& inputs, const TableFormat& format,
                     std::vector<std::string>& notes) {
   const int64_t count = labels.values.rows;
   const int64_t rows = inputs.values.rows;
@@ -39,7 +39,7 @@ Status CheckAligned(const Sheet& labels, const Sheet& inputs, const TableFormat&
 }
 
 // A row without its label is of no use, whatever is done about inputs.
-Status DropRows(const Sheet& sheet, Missing missing, Samples& samples) {
+Status DropRows(const RawData& raw, Missing missing, Samples& samples) {
   Dataset& data = samples.data;
   if (missing == Missing::kError) return OkStatus();
   std::vector<int64_t> kept;
@@ -47,7 +47,7 @@ Status DropRows(const Sheet& sheet, Missing missing, Samples& samples) {
   for (int64_t row = 0; row < data.inputs.rows; ++row) {
     if (data.labels) data.labels->ReadRow(row, labels.data());
     if (std::ranges::none_of(labels, [](float label) { return std::isnan(label); }) &&
-        !(missing == Missing::kDrop && std::ranges::binary_search(sheet.gaps, row)))
+        !(missing == Missing::kDrop && std::ranges::binary_search(raw.gaps, row)))
       kept.push_back(row);
   }
   const int64_t dropped = data.inputs.rows - std::ssize(kept);
@@ -61,18 +61,18 @@ Status DropRows(const Sheet& sheet, Missing missing, Samples& samples) {
   return OkStatus();
 }
 
-Status CheckInputs(const Sheet& sheet, const DataFiles& files, const Schema& schema) {
-  if (sheet.values.width != schema.inputs) {
+Status CheckInputs(const RawData& raw, const DataFiles& files, const Schema& schema) {
+  if (raw.values.width != schema.inputs) {
     return Invalid(
-        "{} values a row, but the model has {} inputs{}", sheet.values.width, schema.inputs,
-        sheet.table && sheet.values.width > schema.inputs
+        "{} values a row, but the model has {} inputs{}", raw.values.width, schema.inputs,
+        raw.table && raw.values.width > schema.inputs
             ? fmt::format("; list the others in `{}`", files.format.Key("ignore_columns"))
             : "");
   }
   const bool labels_here = files.labels.empty() && !files.label_columns.empty();
-  if (!sheet.table && (labels_here || !files.ignore_columns.empty()) && schema.columns.empty())
+  if (!raw.table && (labels_here || !files.ignore_columns.empty()) && schema.columns.empty())
     return Invalid("columns can only be chosen in a table, and it is an array");
-  if (!sheet.table && labels_here) return Invalid("it is an array, so its labels need a file");
+  if (!raw.table && labels_here) return Invalid("it is an array, so its labels need a file");
   return OkStatus();
 }
 
@@ -98,38 +98,38 @@ StatusOr<Samples> LoadSamples(const DataFiles& files, const ModelSpec& model, Sc
                       .allow_missing = schema.missing != Missing::kError,
                       .known_inputs = schema.columns,
                       .known_labels = schema.label_columns};
-  WEIR_ASSIGN(Sheet sheet, ReadSheet(files.inputs, selection, cache));
-  if (learns) schema.inputs = sheet.values.width, schema.columns = sheet.columns;
-  WEIR_TRY(Within(files.inputs, CheckInputs(sheet, files, schema)));
-  if (keep_ids && !files.id_column.empty() && !sheet.table)
+  WEIR_ASSIGN(RawData raw, ReadRawData(files.inputs, selection, cache));
+  if (learns) schema.inputs = raw.values.width, schema.columns = raw.columns;
+  WEIR_TRY(Within(files.inputs, CheckInputs(raw, files, schema)));
+  if (keep_ids && !files.id_column.empty() && !raw.table)
     return Invalid("{}: it is an array, so it has no id column", files.inputs);
-  Samples samples{.data = {.inputs = sheet.values, .reconstructs = files.reconstructs},
-                  .has_gaps = !sheet.gaps.empty(),
-                  .id_name = sheet.id_name,
-                  .notes = sheet.notes,
-                  .files = sheet.files,
-                  .checksum = sheet.checksum};
+  Samples samples{.data = {.inputs = raw.values, .reconstructs = files.reconstructs},
+                  .has_gaps = !raw.gaps.empty(),
+                  .id_name = raw.id_name,
+                  .notes = raw.notes,
+                  .files = raw.files,
+                  .checksum = raw.checksum};
 
-  Sheet own_labels;
+  RawData own_labels;
   if (apart) {
     selection.labels_only = true;
     selection.needs_id = false;
     selection.label_columns = files.label_columns;
     selection.known_inputs.clear();
-    WEIR_ASSIGN(own_labels, ReadSheet(files.labels, selection, cache));
-    WEIR_TRY(Within(files.labels, CheckAligned(own_labels, sheet, files.format, samples.notes)));
+    WEIR_ASSIGN(own_labels, ReadRawData(files.labels, selection, cache));
+    WEIR_TRY(Within(files.labels, CheckAligned(own_labels, raw, files.format, samples.notes)));
     std::ranges::copy(own_labels.notes, std::back_inserter(samples.notes));
     samples.checksum = RandomBits(samples.checksum, own_labels.checksum);
   }
-  if (const Sheet& labels = apart ? own_labels : sheet; apart || !files.label_columns.empty()) {
+  if (const RawData& labels = apart ? own_labels : raw; apart || !files.label_columns.empty()) {
     if (learns) {
       WEIR_ASSIGN(schema.classes, LearnClasses(labels, model));
       schema.label_columns = labels.label_columns;
     }
     WEIR_ASSIGN(samples.data.labels, MakeTargets(labels, model, schema.classes));
   }
-  WEIR_TRY(DropRows(sheet, schema.missing, samples));
-  samples.ids = std::move(sheet.ids);
+  WEIR_TRY(DropRows(raw, schema.missing, samples));
+  samples.ids = std::move(raw.ids);
   return samples;
 }
 

@@ -4,16 +4,16 @@
 
 namespace weir {
 
-StatusOr<std::unique_ptr<Session>> Session::Open(Job job, const StationOptions& options,
+StatusOr<std::unique_ptr<Session>> Session::Open(Job job, const WorkerOptions& options,
                                                  const Manifest& manifest,
                                                  std::unique_ptr<Device> device,
                                                  std::span<float* const> tensors,
                                                  std::function<bool()> interrupted) {
   WEIR_TRY(Validate(manifest));
   std::unique_ptr<Session> session(new Session(std::move(job), std::move(device)));
-  WEIR_ASSIGN(session->station_, Station::Open(session->job_, options));
+  WEIR_ASSIGN(session->runtime_, WorkerRuntime::Open(session->job_, options));
   WEIR_TRY(
-      session->station_->Connect(manifest, *session->device_, tensors, std::move(interrupted)));
+      session->runtime_->Connect(manifest, *session->device_, tensors, std::move(interrupted)));
   session->script_.emplace(session->client());
   return session;
 }
@@ -23,7 +23,7 @@ Status Session::Join() { return Await(); }
 Status Session::Step(Client::Move move) {
   if (outcome_) return *outcome_;
   if (!outside_) outside_.emplace();
-  station_->exchange().NoteStep();
+  runtime_->exchange().NoteStep();
   script_.value().Step(std::move(move));
   return Await();
 }
@@ -33,7 +33,7 @@ StatusOr<bool> Session::TryFetch(bool holds_batches) {
   script.Fetch(holds_batches);
   if (outcome_) return false;
   StatusOr<bool> complete = script.Advance(Now());
-  station_->exchange().Flush();
+  runtime_->exchange().Flush();
   if (!complete.ok()) Leave(complete.status());
   return complete;
 }
@@ -47,7 +47,7 @@ Status Session::Close() {
 
 Status Session::Await() {
   if (outcome_) return *outcome_;
-  ShardExchange& exchange = station_->exchange();
+  ShardExchange& exchange = runtime_->exchange();
   if (outside_) exchange.Spend(Activity::kCompute, outside_->Lap());
   Status outcome = exchange.Await([this] { return script_.value().Advance(Now()); });
   if (outside_) outside_->Lap();
@@ -64,8 +64,8 @@ Status Session::Await() {
 
 void Session::Leave(const Status& cause) {
   if (outcome_ || !script_) return;
-  outcome_ = station_->exchange().Close(cause);
-  station_->Disconnect();
+  outcome_ = runtime_->exchange().Close(cause);
+  runtime_->Disconnect();
 }
 
 Status Session::ShowReplica(bool keep_move) {

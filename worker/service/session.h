@@ -1,7 +1,7 @@
 #pragma once
 
 #include "worker/client/script.h"
-#include "worker/service/station.h"
+#include "worker/service/worker_runtime.h"
 
 namespace weir {
 
@@ -13,7 +13,7 @@ class Session {
  public:
   // `tensors` are the script's float32 weights on `device`, which must outlive the session. While a
   // request waits, `interrupted` is asked several times a second.
-  static StatusOr<std::unique_ptr<Session>> Open(Job job, const StationOptions& options,
+  static StatusOr<std::unique_ptr<Session>> Open(Job job, const WorkerOptions& options,
                                                  const Manifest& manifest,
                                                  std::unique_ptr<Device> device,
                                                  std::span<float* const> tensors,
@@ -44,7 +44,7 @@ class Session {
   // The job has ended, or this worker has left it.
   bool over() const { return outcome_.has_value(); }
   const Job& job() const { return job_; }
-  Client& client() { return station_->client(); }
+  Client& client() { return runtime_->client(); }
 
  private:
   Session(Job job, std::unique_ptr<Device> device)
@@ -53,7 +53,7 @@ class Session {
 
   Job job_;
   std::unique_ptr<Device> device_;
-  std::unique_ptr<Station> station_;
+  std::unique_ptr<WorkerRuntime> runtime_;
   std::optional<Script> script_;
   std::optional<Status> outcome_;
   std::optional<Stopwatch> outside_;  // since the last wait, from the first step on

@@ -6,17 +6,17 @@
 
 namespace weir {
 
-Status RunWorker(const Job& job, const DeviceChoice& device, const StationOptions& options) {
+Status RunWorker(const Job& job, const DeviceChoice& device, const WorkerOptions& options) {
   TrainingDevice opened;  // outlives the station
-  WEIR_ASSIGN(const std::unique_ptr<Station> station, Station::Open(job, options));
+  WEIR_ASSIGN(const std::unique_ptr<WorkerRuntime> runtime, WorkerRuntime::Open(job, options));
   WEIR_ASSIGN(opened, OpenDevice(device, job.training.threads));
   WEIR_ASSIGN(JobData data, LoadJobData(job));
   for (const std::string& note : data.notes) LogInfo("{}", note);
-  WEIR_TRY(station->Connect(data.manifest, *opened.device, {}, LeaveRequested));
+  WEIR_TRY(runtime->Connect(data.manifest, *opened.device, {}, LeaveRequested));
   if (!job.init_from.empty())
-    WEIR_TRY(station->client().BringWeights(std::exchange(data.first_weights, {})));
-  Status outcome = Train(job, data, opened, station->exchange());
-  station->Disconnect();
+    WEIR_TRY(runtime->client().BringWeights(std::exchange(data.first_weights, {})));
+  Status outcome = Train(job, data, opened, runtime->exchange());
+  runtime->Disconnect();
   if (outcome.ok()) LogInfo("the job has ended");
   return outcome;
 }

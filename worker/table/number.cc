@@ -84,21 +84,21 @@ bool IsMissingClass(std::string_view text, bool quoted) {
   return text.empty() || (!quoted && std::ranges::count(kWords, text) > 0);
 }
 
-void MarkWitness::See(const Number& number, std::string_view text, int64_t line) {
+void DecimalDetector::See(const Number& number, std::string_view text, int64_t line) {
   if (number.mark == 0) return;
   Sighting& sighting = sightings_[number.mark == ',' ? 1 : 0];
   sighting.sure = sighting.sure || number.sure;
   if (line < sighting.line) sighting = {line, std::string(text), sighting.sure};
 }
 
-void MarkWitness::Merge(const MarkWitness& other) {
+void DecimalDetector::Merge(const DecimalDetector& other) {
   for (const size_t i : {0, 1}) {
     const Sighting& theirs = other.sightings_[i];
     See({.mark = i == 0 ? '.' : ',', .sure = theirs.sure}, theirs.text, theirs.line);
   }
 }
 
-Status MarkWitness::Verdict(char delimiter, const TableFormat& format) const {
+Status DecimalDetector::Verdict(char delimiter, const TableFormat& format) const {
   const auto& [point, comma] = sightings_;
   const std::string remedy =
       fmt::format("say which is the decimal mark, with `{}` or `{}`",

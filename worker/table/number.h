@@ -25,10 +25,10 @@ bool IsMissing(std::string_view text);
 bool IsMissingClass(std::string_view text, bool quoted);
 
 // The decimal marks that a file's numbers were read with.
-class MarkWitness {
+class DecimalDetector {
  public:
   void See(const Number& number, std::string_view text, int64_t line);
-  void Merge(const MarkWitness& other);
+  void Merge(const DecimalDetector& other);
 
   // Fails if the marks differ, or if every one may be a thousands separator.
   Status Verdict(char delimiter, const TableFormat& format) const;

@@ -7,7 +7,8 @@
 
 namespace weir {
 
-// The rows of one chunk. The members mean what they do in a Sheet, and rows count from the chunk's.
+// The rows of one chunk. The members mean what they do in a RawData, and rows count from the
+// chunk's.
 struct ParsedRows {
   std::vector<float> values;  // may be longer than the rows
   std::vector<int64_t> gaps;
@@ -15,7 +16,7 @@ struct ParsedRows {
   std::vector<std::string> texts;
   std::vector<int64_t> text_lines;
   std::vector<std::string> ids;
-  MarkWitness marks;
+  DecimalDetector marks;
   int64_t swallowing_line = INT64_MAX;  // the first with a quote that may have swallowed a row
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "worker/io/sheet.h"
+#include "worker/io/raw_data.h"
 #include "worker/table/text_file.h"
 
 namespace weir {

@@ -30,26 +30,26 @@ Status TableReader::Append(const std::string& path, InputFile input) {
   WEIR_ASSIGN(const TableLayout layout, ReadLayout(file, selection_));
   WEIR_ASSIGN(const Columns columns, AssignColumns(layout, selection_));
   WEIR_TRY(Adopt(path, layout, columns));
-  const int64_t before = sheet_.values.rows;
+  const int64_t before = raw_.values.rows;
   marks_ = {};
   swallowing_line_ = INT64_MAX;
-  const size_t hollow_before = sheet_.hollow.size();
+  const size_t hollow_before = raw_.hollow.size();
   WEIR_TRY(ReadRows(file, layout, columns));
-  if (sheet_.values.rows == before) return Invalid("it has a header and no rows");
-  std::ranges::sort(sheet_.gaps);
-  if (const size_t count = sheet_.hollow.size() - hollow_before; count > 0)
+  if (raw_.values.rows == before) return Invalid("it has a header and no rows");
+  std::ranges::sort(raw_.gaps);
+  if (const size_t count = raw_.hollow.size() - hollow_before; count > 0)
     Note(
         fmt::format("skipped {} row{} of empty cells among the data", count, count > 1 ? "s" : ""));
   if (swallowing_line_ != INT64_MAX)
     Note(fmt::format("a cell in quotes on line {} goes on over what looks like more rows",
                      swallowing_line_));
-  if (selection_.known_inputs.empty()) selection_.known_inputs = sheet_.columns;
-  if (selection_.known_labels.empty()) selection_.known_labels = sheet_.label_columns;
+  if (selection_.known_inputs.empty()) selection_.known_inputs = raw_.columns;
+  if (selection_.known_labels.empty()) selection_.known_labels = raw_.label_columns;
   return marks_.Verdict(layout.delimiter, format);
 }
 
 void TableReader::Note(const std::string& text) {
-  if (sheet_.notes.size() < kMostNotes) sheet_.notes.push_back(path_ + ": " + text);
+  if (raw_.notes.size() < kMostNotes) raw_.notes.push_back(path_ + ": " + text);
 }
 
 Status TableReader::Adopt(const std::string& path, const TableLayout& layout,
@@ -61,18 +61,18 @@ Status TableReader::Adopt(const std::string& path, const TableLayout& layout,
   if (!columns.unknown.empty()) Note("the model has no use for " + SomeOf(columns.unknown));
   if (first_path_.empty()) {
     first_path_ = path;
-    sheet_.values = {.type = ElementType::kF32, .width = columns.inputs};
-    sheet_.label_width = columns.labels;
-    sheet_.columns = columns.input_names;
-    sheet_.label_columns = columns.label_names;
-    sheet_.id_name = columns.id_name.value_or("");
+    raw_.values = {.type = ElementType::kF32, .width = columns.inputs};
+    raw_.label_width = columns.labels;
+    raw_.columns = columns.input_names;
+    raw_.label_columns = columns.label_names;
+    raw_.id_name = columns.id_name.value_or("");
   }
-  if (columns.inputs != sheet_.values.width || columns.labels != sheet_.label_width) {
+  if (columns.inputs != raw_.values.width || columns.labels != raw_.label_width) {
     return Invalid("it has {} columns in use, but {} has {}", columns.inputs + columns.labels,
-                   first_path_, sheet_.values.width + sheet_.label_width);
+                   first_path_, raw_.values.width + raw_.label_width);
   }
   if (!selection_.id_column.empty() && selection_.keep_ids &&
-      columns.id_name.has_value() == sheet_.id_name.empty())
+      columns.id_name.has_value() == raw_.id_name.empty())
     return Invalid("only one of it and {} has the id column", first_path_);
   return OkStatus();
 }
@@ -94,12 +94,12 @@ Status TableReader::ReadRows(TextFile& file, const TableLayout& layout, const Co
       {
         const absl::MutexLock lock(&reading);
         fail(status, first);
-        first = sheet_.values.rows;
+        first = raw_.values.rows;
         if (failure.ok()) fail(file.Next(layout.delimiter, chunk), first);
         if (!failure.ok() || chunk.records.empty()) return;
         for (const size_t next : chunk.hollow)
-          sheet_.hollow.push_back(first + static_cast<int64_t>(next));
-        sheet_.values.rows += std::ssize(chunk.records);
+          raw_.hollow.push_back(first + static_cast<int64_t>(next));
+        raw_.values.rows += std::ssize(chunk.records);
       }
       status = parser.Parse(chunk);
       if (status.ok()) status = Keep(parser.rows(), first, std::ssize(chunk.records));
@@ -119,7 +119,7 @@ Status TableReader::ReadRows(TextFile& file, const TableLayout& layout, const Co
 }
 
 Status TableReader::Keep(ParsedRows& rows, int64_t first, int64_t count) {
-  const size_t row_bytes = sheet_.values.width * sizeof(float);
+  const size_t row_bytes = raw_.values.width * sizeof(float);
   WEIR_TRY(spool_.Write(first * row_bytes,
                         {reinterpret_cast<const char*>(rows.values.data()), count * row_bytes}));
   const absl::MutexLock lock(&mutex_);
@@ -129,13 +129,13 @@ Status TableReader::Keep(ParsedRows& rows, int64_t first, int64_t count) {
   for (size_t i = 0; i < rows.texts.size(); ++i) {
     const auto [entry, added] = codes_.try_emplace(rows.texts[i], codes_.size());
     if (added) {
-      sheet_.texts.push_back(rows.texts[i]);
-      sheet_.text_places.emplace_back();
+      raw_.texts.push_back(rows.texts[i]);
+      raw_.text_places.emplace_back();
       text_rows_.push_back(INT64_MAX);
     }
     if (const size_t code = entry->second; first < text_rows_[code]) {
       text_rows_[code] = first;
-      sheet_.text_places[code] = fmt::format("{}: line {}", path_, rows.text_lines[i]);
+      raw_.text_places[code] = fmt::format("{}: line {}", path_, rows.text_lines[i]);
     }
     codes.push_back(static_cast<float>(entry->second));
   }
@@ -144,9 +144,9 @@ Status TableReader::Keep(ParsedRows& rows, int64_t first, int64_t count) {
   for (float& label : rows.labels) {
     if (selection_.classes && !std::isnan(label)) label = codes[static_cast<size_t>(label)];
   }
-  MoveInto(rows.labels, first * sheet_.label_width, sheet_.labels);
-  MoveInto(rows.ids, first, sheet_.ids);
-  for (const int64_t row : rows.gaps) sheet_.gaps.push_back(first + row);
+  MoveInto(rows.labels, first * raw_.label_width, raw_.labels);
+  MoveInto(rows.ids, first, raw_.ids);
+  for (const int64_t row : rows.gaps) raw_.gaps.push_back(first + row);
   return OkStatus();
 }
 

@@ -8,9 +8,9 @@ namespace weir {
 // Reads CSV and TSV files into one sheet, on all cores. The first file's columns decide.
 class TableReader {
  public:
-  // `spool` and `sheet` must outlive the reader.
-  TableReader(Selection selection, Spool& spool, Sheet& sheet)
-      : selection_(std::move(selection)), spool_(spool), sheet_(sheet) {}
+  // `spool` and `raw` must outlive the reader.
+  TableReader(Selection selection, Spool& spool, RawData& raw)
+      : selection_(std::move(selection)), spool_(spool), raw_(raw) {}
 
   // Of several faults, the one on the earliest line is returned, without the path.
   Status Append(const std::string& path, InputFile input);
@@ -23,12 +23,12 @@ class TableReader {
 
   Selection selection_;
   Spool& spool_;
-  Sheet& sheet_;
+  RawData& raw_;
   std::string path_;
   std::string first_path_;
 
   absl::Mutex mutex_;  // while rows are read, guards the sheet's lists and these
-  MarkWitness marks_;
+  DecimalDetector marks_;
   int64_t swallowing_line_ = INT64_MAX;
   std::unordered_map<std::string, size_t> codes_;
   std::vector<int64_t> text_rows_;  // the chunk in which each text's place was found

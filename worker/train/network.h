@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "common/params/device/device.h"
 #include "common/job/extent.h"
+#include "common/params/device/device.h"
 #include "worker/data/dataset.h"
 
 namespace weir {

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
+#include "common/job/job.h"
 #include "common/params/blocks/layout.h"
 #include "common/params/codec/delta.h"
-#include "common/job/job.h"
 
 namespace weir {
 

@@ -12,7 +12,7 @@ namespace {
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Largest first, each to the shard that has least so far.
-void DealToShards(std::vector<Block>& blocks, int shards) {
+void AssignToShards(std::vector<Block>& blocks, int shards) {
   std::vector<size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order,
@@ -38,7 +38,7 @@ std::vector<Block> CutIntoBlocks(const Manifest& manifest, int shards) {
       blocks.push_back({tensor, offset, static_cast<uint32_t>(std::min(piece, size - offset))});
     }
   }
-  DealToShards(blocks, shards);
+  AssignToShards(blocks, shards);
   return blocks;
 }
 

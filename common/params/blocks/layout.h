@@ -16,7 +16,7 @@ inline constexpr uint32_t kBlockAlignment = 16;
 
 // The arrays that travel or are saved, block by block. The values are part of the checkpoint
 // format.
-enum class ArrayKind : uint8_t { kWeights, kResidual, kMomentum, kSquares, kLookahead };
+enum class ArrayKind : uint8_t { kWeights, kResidual, kMomentum, kSquares, kLocalWeights };
 
 struct Block {
   size_t tensor = 0;

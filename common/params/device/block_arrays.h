@@ -7,7 +7,7 @@
 
 namespace weir {
 
-struct Watch;
+struct CandidateSet;
 
 // One block's arrays on the device, each of `size` floats. Only `weights` and `residual` must
 // exist.
@@ -21,9 +21,10 @@ struct BlockArrays {
   float* squares = nullptr;
   // Where the gradient was taken, and so the w of weight decay; null means `weights`. Release
   // sets it to weights + residual, as the residual is before the delta leaves it.
-  float* lookahead = nullptr;
-  bool exact = false;      // it takes OptimizerStep's exact_share
-  Watch* watch = nullptr;  // of the residual; on the host, and other devices ignore it
+  float* local_weights = nullptr;
+  bool exact = false;  // it takes OptimizerStep's exact_share
+  CandidateSet* candidate_set =
+      nullptr;  // of the residual; on the host, and other devices ignore it
 };
 
 struct BlockStats {

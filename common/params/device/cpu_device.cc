@@ -26,8 +26,10 @@ Status OutOfMemory(size_t bytes) {
 
 void AddOne(const Addition& addition) {
   const Delta& delta = *addition.delta;
-  if (addition.watch != nullptr && !delta.values.empty()) addition.watch->Forget();
-  Watch* watch = addition.watch != nullptr && addition.watch->valid() ? addition.watch : nullptr;
+  if (addition.candidate_set != nullptr && !delta.values.empty()) addition.candidate_set->Forget();
+  CandidateSet* candidate_set = addition.candidate_set != nullptr && addition.candidate_set->valid()
+                                    ? addition.candidate_set
+                                    : nullptr;
   if (!delta.values.empty()) return AddValues(delta.values, addition.sign, addition.target);
   const float magnitude = addition.sign * delta.magnitude;
   const std::array signed_magnitude = {magnitude, -magnitude};
@@ -40,11 +42,11 @@ void AddOne(const Addition& addition) {
       __builtin_prefetch(addition.target + entries[i + kAhead] / 2, 1);
     float& value = addition.target[entries[i] / 2];
     const float before = std::exchange(value, value + signed_magnitude[entries[i] % 2]);
-    if (watch == nullptr) continue;
-    watch->Mark(entries[i] / 2, value);
+    if (candidate_set == nullptr) continue;
+    candidate_set->Mark(entries[i] / 2, value);
     rise += value * value - before * before;
   }
-  if (watch != nullptr) watch->squares += rise;
+  if (candidate_set != nullptr) candidate_set->squares += rise;
 }
 
 }  // namespace
@@ -101,9 +103,9 @@ void CpuDevice::Copy(void* to, const void* from, size_t bytes) {
   });
 }
 
-StatusOr<StepSums> CpuDevice::Release(std::span<const BlockArrays> blocks,
-                                      const OptimizerStep& step, std::span<Delta> deltas,
-                                      std::span<BlockStats> stats, Stream /*stream*/) {
+StatusOr<StepSums> CpuDevice::Compress(std::span<const BlockArrays> blocks,
+                                       const OptimizerStep& step, std::span<Delta> deltas,
+                                       std::span<BlockStats> stats, Stream /*stream*/) {
   const StepSums sums = step.guard.Read();
   if (step.guard.gradient_squares != nullptr) *step.guard.gradient_squares = 0;
   if (!sums.finite()) return sums;
@@ -114,7 +116,7 @@ StatusOr<StepSums> CpuDevice::Release(std::span<const BlockArrays> blocks,
   // A lookahead that the pass has just read is in the cache already.
   const bool bypass_cache = weights > kMostCachedWeights && step.moved_share == 0;
   pool_.ForEach(blocks.size(), [&](size_t i, size_t thread) {
-    selectors_[thread].Release(blocks[i], clipped, bypass_cache, deltas[i], stats[i]);
+    selectors_[thread].Compress(blocks[i], clipped, bypass_cache, deltas[i], stats[i]);
   });
   return sums;
 }

@@ -31,16 +31,16 @@ class CpuDevice final : public Device, private DeltaKernels {
     Download(host, device, bytes);
   }
   void Copy(void* to, const void* from, size_t bytes) override;
-  std::unique_ptr<Lane> OpenLane() override;
+  std::unique_ptr<CommStream> OpenCommStream() override;
   Status Wait() override { return OkStatus(); }
 
  private:
   StatusOr<std::shared_ptr<void>> AllocateBytes(size_t bytes) override;
 
   Status Reserve(std::span<const BlockArrays> /*blocks*/) override { return OkStatus(); }
-  StatusOr<StepSums> Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-                             std::span<Delta> deltas, std::span<BlockStats> stats,
-                             Stream stream) override;
+  StatusOr<StepSums> Compress(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+                              std::span<Delta> deltas, std::span<BlockStats> stats,
+                              Stream stream) override;
   void Apply(std::span<const Addition> additions, Stream stream) override;
   void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
 

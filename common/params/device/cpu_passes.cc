@@ -26,7 +26,7 @@ HWY_INLINE hn::Vec<D> Optimize(D d, const BlockArrays& block, const OptimizerSte
   using hn::Add, hn::Mul, hn::Set;
   auto g = Mul(hn::LoadU(d, block.gradient + i), Set(d, step.gradient_scale));
   if (step.clear_gradient) hn::StoreU(hn::Zero(d), d, block.gradient + i);
-  const float* w = (block.lookahead != nullptr ? block.lookahead : block.weights) + i;
+  const float* w = (block.local_weights != nullptr ? block.local_weights : block.weights) + i;
   if (step.coupled_decay != 0) g = Add(g, Mul(Set(d, step.coupled_decay), hn::LoadU(d, w)));
 
   auto direction = g;
@@ -66,16 +66,16 @@ HWY_INLINE hn::Vec<D> Accumulate(D d, const BlockArrays& block, const OptimizerS
     residual = hn::Sub(residual, Optimize(d, block, step, i));
     hn::StoreU(residual, d, block.residual + i);
   }
-  if (block.lookahead == nullptr) return residual;
+  if (block.local_weights == nullptr) return residual;
   const auto weights = hn::LoadU(d, block.weights + i);
   if (const float share = block.exact ? step.exact_share : step.moved_share; share != 0) {
-    const auto moved = hn::Sub(hn::LoadU(d, block.lookahead + i), hn::Add(weights, residual));
+    const auto moved = hn::Sub(hn::LoadU(d, block.local_weights + i), hn::Add(weights, residual));
     residual = hn::Add(residual, hn::Mul(hn::Set(d, share), moved));
     hn::StoreU(residual, d, block.residual + i);
   }
   const auto ahead = hn::Add(weights, residual);
-  bypass_cache ? hn::Stream(ahead, d, block.lookahead + i)
-               : hn::StoreU(ahead, d, block.lookahead + i);
+  bypass_cache ? hn::Stream(ahead, d, block.local_weights + i)
+               : hn::StoreU(ahead, d, block.local_weights + i);
   return residual;
 }
 
@@ -150,7 +150,7 @@ size_t StreamLength(size_t count, size_t streams) { return WholeVectors(count / 
 PassResult DensePassFor(const BlockArrays& block, const OptimizerStep& step, float threshold,
                         Candidates out, bool bypass_cache) {
   const bool aligned =
-      reinterpret_cast<uintptr_t>(block.lookahead) % (hn::Lanes(Wide()) * sizeof(float)) == 0;
+      reinterpret_cast<uintptr_t>(block.local_weights) % (hn::Lanes(Wide()) * sizeof(float)) == 0;
   PassResult result{};
   const size_t length = StreamLength(block.size, kPassStreams);
   const size_t whole = WholeVectors(block.size);

@@ -26,8 +26,8 @@ float MeanMagnitude(std::span<const float> values) {
 
 }  // namespace
 
-void Selector::Release(const BlockArrays& block, const OptimizerStep& step, bool bypass_cache,
-                       Delta& delta, BlockStats& stats) {
+void Selector::Compress(const BlockArrays& block, const OptimizerStep& step, bool bypass_cache,
+                        Delta& delta, BlockStats& stats) {
   if (positions_.size() < block.size + kCandidateSlack) {
     positions_.resize(block.size + kCandidateSlack);
     values_.resize(block.size + kCandidateSlack);
@@ -50,11 +50,12 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, bool
   const bool fixed = rule.select == Select::kFixed;
   const float guess =
       stats.threshold > 0 ? std::max(kGuess * stats.threshold, kLeastSent) : kNoCandidates;
-  const bool watchable = block.watch != nullptr && !fixed;
-  const std::optional<PassResult> watched = watchable ? Watched(block, guess) : std::nullopt;
+  const bool watchable = block.candidate_set != nullptr && !fixed;
+  const std::optional<PassResult> tracked =
+      watchable ? HasCandidateSet(block, guess) : std::nullopt;
   float floor = fixed ? rule.threshold : guess;
   const PassResult pass =
-      watched ? *watched : DensePass(block, step, floor, candidates, bypass_cache);
+      tracked ? *tracked : DensePass(block, step, floor, candidates, bypass_cache);
   delta.Clear();
   stats.residual_squares = pass.residual_squares;
   if (!std::isfinite(pass.residual_squares)) return;
@@ -65,13 +66,13 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, bool
   } else {
     const BlockArrays only_residual{.size = block.size, .residual = block.residual};
     size_t found = pass.candidates;
-    if (found < rule.count && !watched) {
+    if (found < rule.count && !tracked) {
       floor = EstimateThreshold(block);
       found = DensePass(only_residual, step, floor, candidates).candidates;
       if (found < rule.count && floor > kLeastSent)
         found = DensePass(only_residual, step, floor = kLeastSent, candidates).candidates;
     }
-    if (watchable && !watched) StartWatch(block, found, floor);
+    if (watchable && !tracked) StartCandidateSet(block, found, floor);
     count = std::min<size_t>(found, rule.count);
     stats.threshold = count > 0 ? KeepLargest(found, count) : 0;
   }
@@ -81,16 +82,17 @@ void Selector::Release(const BlockArrays& block, const OptimizerStep& step, bool
         std::max(pass.residual_squares - Emit(count, magnitude, block.residual, delta), 0.0);
   }
   // What was sent is still marked, whatever is left of it.
-  if (watchable) block.watch->squares = stats.residual_squares;
+  if (watchable) block.candidate_set->squares = stats.residual_squares;
 }
 
-std::optional<PassResult> Selector::Watched(const BlockArrays& block, float guess) {
-  Watch& watch = *block.watch;
-  if (!watch.valid() || !std::isfinite(watch.squares)) return std::nullopt;
-  if (guess < kNoCandidates) watch.floor = std::max(watch.floor, guess);
+std::optional<PassResult> Selector::HasCandidateSet(const BlockArrays& block, float guess) {
+  CandidateSet& candidate_set = *block.candidate_set;
+  if (!candidate_set.valid() || !std::isfinite(candidate_set.squares)) return std::nullopt;
+  if (guess < kNoCandidates) candidate_set.floor = std::max(candidate_set.floor, guess);
   size_t marked = 0;
-  for (size_t word = 0; word < watch.marks.size(); ++word) {
-    for (uint64_t marks = std::exchange(watch.marks[word], 0); marks != 0; marks &= marks - 1) {
+  for (size_t word = 0; word < candidate_set.marks.size(); ++word) {
+    for (uint64_t marks = std::exchange(candidate_set.marks[word], 0); marks != 0;
+         marks &= marks - 1) {
       positions_[marked] = 64 * word + std::countr_zero(marks);
       __builtin_prefetch(block.residual + positions_[marked++]);
     }
@@ -99,18 +101,18 @@ std::optional<PassResult> Selector::Watched(const BlockArrays& block, float gues
   for (size_t i = 0; i < marked; ++i) {
     const uint32_t position = positions_[found] = positions_[i];
     const float value = values_[found] = block.residual[position];
-    watch.Mark(position, value);
-    found += std::abs(value) >= watch.floor ? 1 : 0;
+    candidate_set.Mark(position, value);
+    found += std::abs(value) >= candidate_set.floor ? 1 : 0;
   }
-  if (found < block.rule.count && watch.floor > kLeastSent) return std::nullopt;
-  return PassResult{found, watch.squares};
+  if (found < block.rule.count && candidate_set.floor > kLeastSent) return std::nullopt;
+  return PassResult{found, candidate_set.squares};
 }
 
-void Selector::StartWatch(const BlockArrays& block, size_t found, float floor) const {
-  Watch& watch = *block.watch;
-  watch.marks.assign((block.size + 63) / 64, 0);
-  watch.floor = floor;
-  for (size_t i = 0; i < found; ++i) watch.Mark(positions_[i], values_[i]);
+void Selector::StartCandidateSet(const BlockArrays& block, size_t found, float floor) const {
+  CandidateSet& candidate_set = *block.candidate_set;
+  candidate_set.marks.assign((block.size + 63) / 64, 0);
+  candidate_set.floor = floor;
+  for (size_t i = 0; i < found; ++i) candidate_set.Mark(positions_[i], values_[i]);
 }
 
 float Selector::EstimateThreshold(const BlockArrays& block) {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
+#include "common/params/device/candidate_set.h"
 #include "common/params/device/cpu_passes.h"
-#include "common/params/device/watch.h"
 
 namespace weir {
 
@@ -15,14 +15,14 @@ namespace weir {
 // too high, a sample of the residual, now in cache, gives a new one for a second scan.
 class Selector {
  public:
-  void Release(const BlockArrays& block, const OptimizerStep& step, bool bypass_cache, Delta& delta,
-               BlockStats& stats);
+  void Compress(const BlockArrays& block, const OptimizerStep& step, bool bypass_cache,
+                Delta& delta, BlockStats& stats);
 
  private:
   // As the dense pass, but from the block's watch, unless that finds too few.
-  std::optional<PassResult> Watched(const BlockArrays& block, float guess);
+  std::optional<PassResult> HasCandidateSet(const BlockArrays& block, float guess);
   // The first `found` candidates are all the entries from `floor` up.
-  void StartWatch(const BlockArrays& block, size_t found, float floor) const;
+  void StartCandidateSet(const BlockArrays& block, size_t found, float floor) const;
 
   // A threshold that the rule's count of entries very likely reach.
   float EstimateThreshold(const BlockArrays& block);

@@ -17,9 +17,9 @@ using Stream = void*;
 // target += sign x delta, by one float32 addition an entry on every device.
 struct Addition {
   float* target;
-  const Delta* delta;      // on the host
-  float sign;              // 1 or -1
-  Watch* watch = nullptr;  // the block's, if the target is its residual
+  const Delta* delta;                     // on the host
+  float sign;                             // 1 or -1
+  CandidateSet* candidate_set = nullptr;  // the block's, if the target is its residual
 };
 
 // Calls come from one thread at a time. Device::Wait reports their failures.
@@ -33,9 +33,9 @@ class DeltaKernels {
   // For each block: runs the optimizer into the residual, moves what the rule selects from the
   // residual to the block's delta, and updates its stats. Returns when those are on the host,
   // and all earlier work on the stream is done. Sums that are not finite mean that nothing changed.
-  virtual StatusOr<StepSums> Release(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-                                     std::span<Delta> deltas, std::span<BlockStats> stats,
-                                     Stream stream) = 0;
+  virtual StatusOr<StepSums> Compress(std::span<const BlockArrays> blocks,
+                                      const OptimizerStep& step, std::span<Delta> deltas,
+                                      std::span<BlockStats> stats, Stream stream) = 0;
 
   // The targets must not overlap. The deltas may be reused as soon as this returns.
   virtual void Apply(std::span<const Addition> additions, Stream stream) = 0;

@@ -12,7 +12,7 @@
 
 namespace weir {
 
-class Lane;
+class CommStream;
 
 // Owns device memory, which host code reaches only through Upload and Download.
 template <typename T>
@@ -55,7 +55,7 @@ class Device {
   virtual void Copy(void* to, const void* from, size_t bytes) = 0;
 
   // It must not outlive the device.
-  virtual std::unique_ptr<Lane> OpenLane() = 0;
+  virtual std::unique_ptr<CommStream> OpenCommStream() = 0;
 
   // Waits for the work so far and returns the first failure of any copy or kernel.
   virtual Status Wait() = 0;

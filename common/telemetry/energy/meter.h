@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "common/base/time.h"
-#include "common/telemetry/energy/counters.h"
 #include "common/protocol/messages.h"
+#include "common/telemetry/energy/counters.h"
 
 namespace weir {
 

@@ -12,10 +12,10 @@ std::vector<Metric> ToMetrics(const TrainingMeasures& measures) {
       {"weir_pulled_bytes_total", "Message bytes from shards to workers.",
        real(measures.bytes_pulled)},
       {"weir_threshold", "Least magnitude sent in the last message, averaged over its entries.",
-       measures.release.threshold},
+       measures.compression.threshold},
       {"weir_density_ratio", "Fraction of the weights in the last message.",
-       measures.release.density},
-      {"weir_residual_norm", "Euclidean norm of the residual.", measures.release.residual_norm},
+       measures.compression.density},
+      {"weir_residual_norm", "Euclidean norm of the residual.", measures.compression.residual_norm},
       {"weir_staleness_steps", "Staleness of the latest step.", real(measures.staleness)},
   };
   if (measures.loss) metrics.push_back({"weir_loss", "Recent training loss.", *measures.loss});

@@ -26,7 +26,7 @@ struct TrainingMeasures {
   std::optional<double> loss;
   int64_t bytes_pushed = 0;
   int64_t bytes_pulled = 0;
-  ReleaseStats release;
+  CompressStats compression;
   int64_t staleness = 0;
   std::optional<TimeSplit> seconds;
 };

@@ -79,7 +79,7 @@ void JobFields(S& job, Visit visit) {
   visit("seconds_left", job.seconds_left);
   visit("bottleneck", job.bottleneck);
   visit("best_step", job.best_step);
-  visit("fold_seconds", job.fold_seconds);
+  visit("fold_seconds", job.aggregate_seconds);
   visit("publish_seconds", job.publish_seconds);
   visit("energy", job.energy);
   visit("energy_watts", job.used.watts);

@@ -73,7 +73,7 @@ struct JobStatus {
   int64_t skipped_steps = 0;
   std::optional<int64_t> checkpoint_samples;
   int64_t failed_checkpoints = 0;
-  std::optional<double> fold_seconds;
+  std::optional<double> aggregate_seconds;
   std::optional<double> publish_seconds;
   std::string energy;  // where the figures come from
   EnergyUse used;

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "common/telemetry/report/job_status.h"
 #include "common/base/json.h"
+#include "common/telemetry/report/job_status.h"
 
 namespace weir {
 

@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/base/time.h"
-#include "common/base/json.h"
 
 namespace weir {
 namespace {

@@ -1,0 +1,132 @@
+#include "common/checkpoint/checkpoint_store.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace weir {
+namespace {
+
+constexpr const char* kPartial = "partial.tmp";
+
+std::string NameOf(uint64_t number) { return fmt::format("{:08}.ckpt", number); }
+
+// 0 for another kind of file.
+uint64_t NumberOf(const std::string& name) {
+  uint64_t number = 0;
+  std::from_chars(name.data(), name.data() + name.size(), number);
+  return name == NameOf(number) ? number : 0;
+}
+
+}  // namespace
+
+StatusOr<std::vector<std::string>> CheckpointNames(Disk& disk) {
+  WEIR_ASSIGN(std::vector<std::string> names, disk.List());
+  std::erase_if(names, [](const std::string& name) { return NumberOf(name) == 0; });
+  std::ranges::sort(names, std::greater(), NumberOf);
+  return names;
+}
+
+StatusOr<NewestCheckpoint> FindNewest(const std::shared_ptr<Disk>& disk, bool verify) {
+  WEIR_ASSIGN(const std::vector<std::string> names, CheckpointNames(*disk));
+  NewestCheckpoint newest;
+  for (const std::string& name : names) {
+    StatusOr<CheckpointReader> reader = CheckpointReader::Open(disk, name);
+    const Status whole = reader.ok() && verify ? reader->Verify() : reader.status();
+    if (absl::IsInvalidArgument(whole)) return Within(disk->PathOf(name), whole);
+    if (whole.ok()) {
+      newest.reader = *std::move(reader);
+      break;
+    }
+    newest.damaged.push_back(name);
+    newest.complaints.push_back(
+        fmt::format("{} is damaged: {}", disk->PathOf(name), Reason(whole)));
+  }
+  return newest;
+}
+
+CheckpointStore::CheckpointStore(std::shared_ptr<Disk> disk, int keep, Executor executor)
+    : state_(std::make_shared<State>()), executor_(std::move(executor)) {
+  state_->disk = std::move(disk);
+  state_->keep = keep;
+}
+
+void CheckpointStore::Run(std::function<void(State&)> task) {
+  {
+    const std::lock_guard lock(state_->mutex);
+    ++state_->queued;
+  }
+  executor_([state = state_, task = std::move(task)] {
+    task(*state);
+    const std::lock_guard lock(state->mutex);
+    --state->queued;
+    state->shrunk.notify_all();
+  });
+}
+
+// A file that cannot be finished goes at once, so that it does not keep the disk full.
+void CheckpointStore::Write(State& state, std::string_view bytes) {
+  if (!state.failure.ok()) return;
+  state.failure = state.disk->Append(kPartial, bytes);
+  if (!state.failure.ok()) state.disk->Remove(kPartial);
+}
+
+void CheckpointStore::Begin() {
+  Run([](State& state) {
+    state.disk->Remove(kPartial);
+    state.failure = OkStatus();
+    Write(state, CheckpointOpening());
+  });
+}
+
+void CheckpointStore::Append(BlockData data) {
+  Run([data = std::move(data)](State& state) {
+    Write(state, RecordHead(data));
+    Write(state, Bytes(data.payload));
+  });
+}
+
+void CheckpointStore::Commit(CheckpointInfo info) {
+  Run([info = std::move(info)](State& state) {
+    Write(state, CheckpointClosing(info));
+    StatusOr<std::string> result = Publish(state);
+    if (!result.ok()) state.disk->Remove(kPartial);
+    const std::lock_guard lock(state.mutex);
+    state.id = info.id;
+    state.result = std::move(result);
+  });
+}
+
+StatusOr<std::string> CheckpointStore::Publish(State& state) {
+  WEIR_TRY(state.failure);
+  Disk& disk = *state.disk;
+  WEIR_ASSIGN(const std::vector<std::string> older, CheckpointNames(disk));
+  const std::string name = NameOf(older.empty() ? 1 : NumberOf(older[0]) + 1);
+  WEIR_TRY(disk.Sync(kPartial));
+  WEIR_TRY(disk.Rename(kPartial, name));
+  WEIR_TRY(disk.SyncFolder());
+  for (size_t i = state.keep - 1; i < older.size(); ++i) disk.Remove(older[i]);
+  return disk.PathOf(name);
+}
+
+size_t CheckpointStore::queued() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->queued;
+}
+
+bool CheckpointStore::Await(size_t most_queued, double seconds) const {
+  std::unique_lock lock(state_->mutex);
+  return state_->shrunk.wait_for(lock, std::chrono::duration<double>(seconds),
+                                 [&] { return state_->queued <= most_queued; });
+}
+
+std::optional<StatusOr<std::string>> CheckpointStore::Result(uint64_t id) const {
+  const std::lock_guard lock(state_->mutex);
+  if (state_->id != id) return std::nullopt;
+  return state_->result;
+}
+
+void CheckpointStore::SetAside(const std::string& name) {
+  Run([name](State& state) { state.disk->Rename(name, name + ".damaged").IgnoreError(); });
+}
+
+}  // namespace weir

@@ -1,0 +1,143 @@
+#include "server/control/job_stats.h"
+
+#include <algorithm>
+
+namespace weir {
+namespace {
+
+double Busy(const WorkerStatus& worker) {
+  return worker.data_seconds + worker.compute_seconds + worker.encode_seconds;
+}
+
+double WaitFraction(const WorkerStatus& worker) {
+  return worker.wait_seconds / std::max(Busy(worker) + worker.wait_seconds, 1e-9);
+}
+
+double Real(int64_t count) { return static_cast<double>(count); }
+
+// The worker that waits least sets the pace. If even that one mostly waits, the exchange does.
+std::string Bottleneck(std::vector<WorkerStatus> workers) {
+  std::erase_if(workers, [](const WorkerStatus& worker) { return worker.steps == 0; });
+  if (workers.empty()) return "";
+  const auto [least, most] = std::ranges::minmax_element(workers, {}, WaitFraction);
+  if (WaitFraction(*least) > 0.5) return "the network or the shards";
+  const double longest =
+      std::max({least->data_seconds, least->compute_seconds, least->encode_seconds});
+  std::string phase = longest == least->compute_seconds  ? "compute"
+                      : longest == least->encode_seconds ? "encode"
+                                                         : "data";
+  const bool straggler = WaitFraction(*most) - WaitFraction(*least) > 0.25;
+  return straggler ? fmt::format("{} on worker {}", phase, least->name) : phase;
+}
+
+}  // namespace
+
+WorkerStatus ToWorkerStatus(const WorkerRegistry::Worker& worker, const char* state) {
+  const auto& [name, host, device, metrics_address] = worker.identity;
+  const Report& report = worker.report;
+  return {name,
+          host,
+          device,
+          metrics_address,
+          state,
+          report.steps,
+          report.samples,
+          report.bytes_pushed,
+          report.bytes_pulled,
+          report.seconds.data,
+          report.seconds.compute,
+          report.seconds.encode,
+          report.seconds.wait,
+          EnergySources(report)};
+}
+
+void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status) {
+  status.samples = samples;
+  status.steps = plan.StepAt(samples);
+  status.epoch = Real(samples) / Real(plan.samples());
+}
+
+void DescribeProgress(const Plan& plan, int64_t samples, JobStatus& status) {
+  DescribePosition(plan, samples, status);
+  status.total_steps = plan.total_steps();
+  status.total_samples = plan.total_samples();
+  status.epochs = Real(plan.total_samples()) / Real(plan.samples());
+}
+
+void DescribeProgress(const Progress& progress, JobStatus& status) {
+  status.steps = progress.whole_steps();
+  if (progress.samples == 0) return;
+  status.samples = progress.done;
+  status.total_samples = progress.end;
+  status.epoch = Real(progress.done) / Real(progress.samples);
+  status.epochs = Real(progress.end) / Real(progress.samples);
+}
+
+void DescribeEnd(const Status& outcome, bool complete, bool out_of_patience,
+                 const std::string& stop, JobStatus& summary) {
+  summary.state = outcome.ok() && complete                     ? "finished"
+                  : outcome.ok() || absl::IsCancelled(outcome) ? "stopped"
+                                                               : "failed";
+  summary.stop_reason = !outcome.ok() ? Reason(outcome)
+                        : complete    ? (out_of_patience ? kEarlyStopping : "completed")
+                                      : stop;
+  summary.waiting_for.clear();
+  summary.seconds_left.reset();
+  summary.paused_seconds.reset();
+  for (WorkerStatus& worker : summary.workers) worker.state.clear();
+}
+
+void JobStats::Record(const Push& push, double now) {
+  if (!push.trained() && !push.skipped) return;
+  ++(push.skipped ? skipped_ : taken_);
+  totals_.skipped_steps += push.skipped ? 1 : 0;
+  totals_.max_staleness = std::max(totals_.max_staleness, push.staleness);
+  staleness_ = std::max(staleness_.value_or(0), push.staleness);
+  if (origin_) totals_.train_seconds = now - *origin_;
+}
+
+// A worker reports as it begins its first step.
+void JobStats::Record(uint64_t worker, const Report& before, const Report& after, double now) {
+  energy_.Record(worker, before, after, now, totals_.energy);
+  if (!origin_) origin_ = now - totals_.train_seconds;
+  totals_.steps += after.steps - before.steps;
+  totals_.bytes_pushed += after.bytes_pushed - before.bytes_pushed;
+  totals_.bytes_pulled += after.bytes_pulled - before.bytes_pulled;
+  for (const auto phase :
+       {&TimeSplit::data, &TimeSplit::compute, &TimeSplit::encode, &TimeSplit::wait})
+    seconds_.*phase += std::max(after.seconds.*phase - before.seconds.*phase, 0.0);
+}
+
+void JobStats::RecordSeconds(double train_seconds, double now) {
+  if (!origin_ && train_seconds > totals_.train_seconds) origin_ = now - train_seconds;
+}
+
+void JobStats::Describe(JobStatus& status, double now) const {
+  constexpr double kShortestPause = 0.5;
+  status.train_seconds = totals_.train_seconds;
+  if (const double paused = now - origin_.value_or(now) - status.train_seconds;
+      paused > kShortestPause)
+    status.paused_seconds = paused;
+  if (status.train_seconds > 0 && status.samples > 0) {
+    status.samples_per_second = Real(status.samples) / status.train_seconds;
+    status.seconds_left = Real(std::max<int64_t>(status.total_samples - status.samples, 0)) /
+                          status.samples_per_second;
+  }
+  status.test_loss = scores_.test_loss;
+  status.test_accuracy = scores_.test_accuracy;
+  status.validation_loss = scores_.validation_loss;
+  status.validation_accuracy = scores_.validation_accuracy;
+  DescribeEnergy(totals_.energy, status);
+  status.skipped_steps = totals_.skipped_steps;
+  status.max_staleness = totals_.max_staleness;
+  status.bytes_pushed = totals_.bytes_pushed;
+  status.bytes_pulled = totals_.bytes_pulled;
+  const double dense_bytes = 4 * Real(status.parameters) * Real(totals_.steps);
+  if (dense_bytes > 0 && status.bytes_pushed > 0 && status.bytes_pulled > 0) {
+    status.push_ratio = dense_bytes / Real(status.bytes_pushed);
+    status.pull_ratio = dense_bytes / Real(status.bytes_pulled);
+  }
+  status.bottleneck = Bottleneck(status.workers);
+}
+
+}  // namespace weir

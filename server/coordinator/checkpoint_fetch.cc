@@ -1,0 +1,74 @@
+#include "server/coordinator/checkpoint_fetch.h"
+
+#include "common/params/block_store.h"
+
+namespace weir {
+
+CheckpointFetch::CheckpointFetch(const Job& job, Barrier barrier, CheckpointInfo info,
+                                 CheckpointStore* checkpoints, Outbox& outbox)
+    : barrier_(barrier),
+      info_(std::move(info)),
+      checkpoints_(checkpoints),
+      outbox_(outbox),
+      blocks_(CutIntoBlocks(info_.manifest, job.cluster.shards)),
+      sources_(job.cluster.shards) {
+  info_.numbers.resize(sources_.size());
+  if (checkpoints_ == nullptr) return;
+  info_.id = barrier.id;
+
+  info_.optimizer = OptimizerKind(job);
+  info_.arrays = BlockStore::SavedArrays(job, /*worker=*/false);
+  for (size_t id = 0; id < blocks_.size(); ++id) {
+    for (const ArrayKind array : info_.arrays)
+      sources_[blocks_[id].shard].wanted.push_back({id, array, barrier.id});
+  }
+  checkpoints_->Begin();
+}
+
+// A shard that has recovered has taken fewer steps, and too low a count only makes Adam careful.
+void CheckpointFetch::OnHeld(int shard, PeerId peer, const ShardState& shard_state) {
+  if (std::exchange(sources_[shard].peer, peer) || sources_[shard].wanted.empty()) return;
+  info_.numbers[shard] = shard_state.number;
+  const int64_t optimizer_steps = shard_state.optimizer_steps;
+  info_.optimizer_steps = std::exchange(counted_steps_, true)
+                              ? std::min(info_.optimizer_steps, optimizer_steps)
+                              : optimizer_steps;
+}
+
+bool CheckpointFetch::OnData(int shard, const BlockData& data) {
+  Source& source = sources_[shard];
+  if (source.received == source.asked) return false;
+  const Fetch& next = source.wanted[source.received];
+  if (data.tag != next.tag || data.block != next.block || data.array != next.array ||
+      Bytes(data.payload).size() != blocks_[next.block].size * sizeof(float)) {
+    return false;
+  }
+  ++source.received;
+  checkpoints_->Append(data);
+  return true;
+}
+
+std::optional<StatusOr<std::string>> CheckpointFetch::Advance() {
+  if (checkpoints_ == nullptr) return std::string();
+  for (Source& source : sources_) {
+    // Half of the usual window, to leave shard 0's link to the pushes.
+    while (source.peer &&
+           source.asked < std::min(source.received + kFetchWindow / 2, source.wanted.size()) &&
+           checkpoints_->queued() < kFetchWindow)
+      outbox_.Send(*source.peer, source.wanted[source.asked++]);
+  }
+  if (gathered() && !std::exchange(committed_, true)) checkpoints_->Commit(info_);
+  return committed_ ? checkpoints_->Result(barrier_.id) : std::nullopt;
+}
+
+bool CheckpointFetch::gathered() const { return MissingShards().empty(); }
+
+std::vector<int> CheckpointFetch::MissingShards() const {
+  std::vector<int> shards;
+  for (int shard = 0; shard < std::ssize(sources_); ++shard) {
+    if (sources_[shard].received < sources_[shard].wanted.size()) shards.push_back(shard);
+  }
+  return shards;
+}
+
+}  // namespace weir

@@ -1,0 +1,176 @@
+#include "server/coordinator/step_scheduler.h"
+
+#include <algorithm>
+
+namespace weir {
+
+StepScheduler::StepScheduler(const Job& job, const Manifest& manifest, int64_t position)
+    : plan_(job.training, manifest.samples, job.cluster.workers),
+      consistency_(job.consistency),
+      batch_size_(job.training.batch_size),
+      pauses_(job.training.early_stopping.has_value()),
+      evaluates_in_leases_(manifest.evaluates() && !pauses_),
+      next_evaluation_(
+          std::max<int64_t>((plan_.StepAt(position) + plan_.eval_every() - 1) / plan_.eval_every(),
+                            1) *
+          plan_.eval_every()),
+      cursor_(position) {}
+
+int64_t StepScheduler::limit() const {
+  return pauses_ && next_evaluation_ < plan_.total_steps() ? plan_.PositionOf(next_evaluation_)
+                                                           : plan_.total_samples();
+}
+
+void StepScheduler::PassLimit() {
+  next_evaluation_ = (plan_.StepAt(cursor_) / plan_.eval_every() + 1) * plan_.eval_every();
+}
+
+void StepScheduler::Add(uint64_t worker, uint64_t incarnation) {
+  assignments_.push_back({{worker, incarnation, last_step_ + 1}, last_step_, last_step_});
+}
+
+void StepScheduler::Remove(uint64_t worker, int64_t done) {
+  Assignment* assignment = AssignmentOf(worker);
+  if (assignment == nullptr) return;
+  Finish(*assignment, std::min(done, assignment->pushed));
+  for (const Lease& lease : assignment->leases) {
+    if (lease.count > 0) returned_[lease.begin] = lease.count;
+    outstanding_ -= lease.count;
+  }
+  assignments_.erase(assignments_.begin() + (assignment - assignments_.data()));
+}
+
+void StepScheduler::RemoveAll() {
+  while (!assignments_.empty()) Remove(assignments_.back().participant.worker);
+}
+
+StepScheduler::Assignment* StepScheduler::AssignmentOf(uint64_t worker) {
+  const auto found = std::ranges::find(assignments_, worker, [](const Assignment& assignment) {
+    return assignment.participant.worker;
+  });
+  return found == assignments_.end() ? nullptr : &*found;
+}
+
+const Participant* StepScheduler::Find(uint64_t worker) const {
+  const Assignment* assignment = const_cast<StepScheduler*>(this)->AssignmentOf(worker);
+  return assignment != nullptr ? &assignment->participant : nullptr;
+}
+
+std::vector<Participant> StepScheduler::participants() const {
+  std::vector<Participant> participants;
+  participants.reserve(assignments_.size());
+  for (const Assignment& assignment : assignments_) participants.push_back(assignment.participant);
+  return participants;
+}
+
+// A worker begins a step only when every shard has acknowledged the one a window before.
+bool StepScheduler::Record(uint64_t worker, const Push& push) {
+  Assignment* assignment = AssignmentOf(worker);
+  if (assignment == nullptr || push.incarnation != assignment->participant.incarnation ||
+      push.step != assignment->pushed + 1 || push.step > assignment->assigned())
+    return false;
+  Finish(*assignment, ++assignment->pushed - consistency_.window());
+  return true;
+}
+
+void StepScheduler::Finish(Assignment& assignment, int64_t done) {
+  for (; assignment.done < done; ++assignment.done) {
+    outstanding_ -= assignment.leases.front().count;
+    assignment.leases.pop_front();
+  }
+}
+
+bool StepScheduler::HasSamples() const {
+  return !held_ && (cursor_ < limit() || !returned_.empty());
+}
+
+// When the samples run out, empty steps keep the clock moving and show which steps are done.
+std::vector<Lease> StepScheduler::Assign(uint64_t worker, const Update& update) {
+  Assignment* assignment = AssignmentOf(worker);
+  if (assignment == nullptr || update.incarnation != assignment->participant.incarnation) return {};
+  const int64_t stock = consistency_.window() + 1;
+  if (consistency_.mode == Mode::kSync) {
+    while (last_step_ - update.clock < stock && (HasSamples() || !settled())) AssignRound();
+    return std::exchange(assignment->unsent, {});
+  }
+  const auto needed = [&] {
+    if (consistency_.mode == Mode::kSsp) return !settled();
+    const auto recent =
+        assignment->leases.end() - std::min(consistency_.window(), std::ssize(assignment->leases));
+    return std::any_of(recent, assignment->leases.end(),
+                       [](const Lease& lease) { return lease.count > 0; });
+  };
+  while (assignment->assigned() - update.acked < stock && (HasSamples() || needed())) {
+    Lease lease = Take(EpochEnd());
+    lease.share = static_cast<float>(lease.count) /
+                  static_cast<float>(batch_size_ * std::ssize(assignments_));
+    Give(*assignment, lease);
+  }
+  return std::exchange(assignment->unsent, {});
+}
+
+// A slot past the end of the epoch gets an empty lease.
+void StepScheduler::AssignRound() {
+  const int64_t end = EpochEnd();
+  std::vector<Lease> round(assignments_.size());
+  int64_t samples = 0;
+  for (Lease& lease : round) samples += (lease = Take(end)).count;
+  for (size_t slot = 0; slot < round.size(); ++slot) {
+    round[slot].share =
+        static_cast<float>(round[slot].count) / static_cast<float>(std::max<int64_t>(samples, 1));
+    Give(assignments_[slot], round[slot]);
+  }
+}
+
+void StepScheduler::Give(Assignment& assignment, const Lease& lease) {
+  assignment.leases.push_back(lease);
+  assignment.unsent.push_back(lease);
+  outstanding_ += lease.count;
+  last_step_ = std::max(last_step_, assignment.assigned());
+}
+
+int64_t StepScheduler::EpochEnd() const {
+  return std::min((cursor_ / plan_.samples() + 1) * plan_.samples(), limit());
+}
+
+Lease StepScheduler::Take(int64_t end) {
+  if (held_) return {};
+  if (!returned_.empty()) {
+    const auto again = returned_.extract(returned_.begin());
+    return {.begin = again.key(), .count = again.mapped()};
+  }
+  if (cursor_ >= end) return {};
+  Lease lease{.begin = cursor_, .count = std::min(batch_size_, end - cursor_)};
+  lease.evaluate = evaluates_in_leases_ && plan_.StepAt(cursor_) >= next_evaluation_;
+  if (lease.evaluate) PassLimit();
+  cursor_ += lease.count;
+  return lease;
+}
+
+std::vector<uint64_t> StepScheduler::Laggards() const {
+  std::vector<uint64_t> workers;
+  for (const Assignment& assignment : assignments_) {
+    const auto ahead_of = [&](const Assignment& other) { return assignment.pushed > other.pushed; };
+    if (assignment.pushed < assignment.assigned() &&
+        (consistency_.mode == Mode::kAsync || std::ranges::none_of(assignments_, ahead_of)))
+      workers.push_back(assignment.participant.worker);
+  }
+  return workers;
+}
+
+int64_t StepScheduler::done_samples() const {
+  int64_t done = cursor_ - outstanding_;
+  for (const auto& [begin, count] : returned_) done -= count;
+  return done;
+}
+
+int64_t StepScheduler::position() const {
+  int64_t position = promised();
+  for (const Assignment& assignment : assignments_) {
+    for (const Lease& lease : assignment.leases)
+      position = lease.count > 0 ? std::min(position, lease.begin) : position;
+  }
+  return position;
+}
+
+}  // namespace weir
