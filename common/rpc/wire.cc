@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "common/protocol/fields.h"
-
 namespace weir {
 namespace {
 
@@ -12,7 +10,7 @@ using Proto = google::protobuf::Message;
 
 const Field* FieldOf(const Proto& proto, const char* name) {
   const Field* field = proto.GetDescriptor()->FindFieldByName(name);
-  Require(field != nullptr, "fields.h names the fields of weir.proto");
+  Require(field != nullptr, "each Fields function names fields of weir.proto");
   return field;
 }
 

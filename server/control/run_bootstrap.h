@@ -1,8 +1,8 @@
 #pragma once
 
 #include "common/checkpoint/checkpoint_store.h"
+#include "common/protocol/outbox.h"
 #include "server/control/id_generator.h"
-#include "server/control/outbox.h"
 
 namespace weir {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/checkpoint/checkpoint_store.h"
-#include "server/control/outbox.h"
+#include "common/protocol/outbox.h"
 
 namespace weir {
 

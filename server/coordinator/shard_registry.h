@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "server/control/outbox.h"
+#include "common/protocol/outbox.h"
 
 namespace weir {
 

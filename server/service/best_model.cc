@@ -2,7 +2,6 @@
 
 #include "common/base/json.h"
 #include "common/params/model_file.h"
-#include "common/protocol/fields.h"
 
 namespace weir {
 namespace {

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "common/base/time.h"
+#include "common/protocol/outbox.h"
 #include "common/protocol/update_log.h"
-#include "server/control/outbox.h"
 #include "server/control/shard_stats.h"
 #include "server/shard/consistency_gate.h"
 #include "server/shard/shard.h"

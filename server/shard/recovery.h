@@ -4,9 +4,9 @@
 #include <set>
 
 #include "common/base/time.h"
+#include "common/protocol/outbox.h"
 #include "common/protocol/update_log.h"
 #include "server/control/id_generator.h"
-#include "server/control/outbox.h"
 #include "server/shard/shard.h"
 
 namespace weir {

@@ -2,7 +2,6 @@
 
 #include "common/rpc/wire.h"
 
-#include "common/protocol/fields.h"
 #include "tests/support/catch.h"
 
 namespace weir {
