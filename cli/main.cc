@@ -370,7 +370,9 @@ Status RunProgram(int count, char** words) {
 }  // namespace weir
 
 int main(int count, char** words) {
+  const weir::CausePipe cause_pipe;
   const weir::Status outcome = weir::RunProgram(count, words);
+  cause_pipe.Write(outcome);
   if (!outcome.ok())
     weir::LogLastWords(weir::Reason(outcome), absl::IsCancelled(outcome) ? weir::LogLevel::kWarning
                                                                          : weir::LogLevel::kError);

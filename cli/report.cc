@@ -24,6 +24,7 @@ StatusOr<RunRecord> ReadOutput(const std::string& folder) {
   run.status = ParseJobStatus(Dump(latest)).value_or(JobStatus());
   run.status.workers = gone;
   run.status.stop_reason.clear();
+  run.status.stop_cause = Cause::kOther;
   run.status.state = "unfinished";
   return run;
 }

@@ -1,7 +1,7 @@
 weir_library(base
-  SOURCES base/address.cc base/disk.cc base/encoding.cc base/serial_executor.cc base/exit_status.cc
+  SOURCES base/address.cc base/cause.cc base/status.cc base/disk.cc base/encoding.cc base/serial_executor.cc base/exit_status.cc
           base/files.cc base/log.cc base/process.cc base/text.cc base/thread_pool.cc
-  USES absl::statusor absl::synchronization fmt::fmt spdlog::spdlog Threads::Threads
+  USES absl::cord absl::statusor absl::synchronization fmt::fmt spdlog::spdlog Threads::Threads
        PkgConfig::utf8proc absl::time nlohmann_json::nlohmann_json)
 
 weir_library(job
@@ -28,7 +28,7 @@ weir_library(checkpoint
   USES weir_blocks nlohmann_json::nlohmann_json PkgConfig::xxhash)
 
 weir_library(report
-  SOURCES telemetry/report/job_status.cc telemetry/report/output_folder.cc telemetry/report/run_report.cc telemetry/report/status_text.cc
+  SOURCES telemetry/report/bottleneck.cc telemetry/report/job_status.cc telemetry/report/output_folder.cc telemetry/report/run_report.cc telemetry/report/status_text.cc
           telemetry/report/trace.cc
   USES weir_base nlohmann_json::nlohmann_json)
 weir_embed(weir_report ReportFile telemetry/report telemetry/report/page.css telemetry/report/page.html telemetry/report/page.js)

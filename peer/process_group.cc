@@ -10,17 +10,19 @@ namespace {
 constexpr double kWordSeconds = 0.25;  // well within the shortest cluster.step_timeout
 
 End Verdict(const Status& failure) {
-  return {absl::IsInvalidArgument(failure) ? End::Kind::kRefused : End::Kind::kFailed,
-          Reason(failure)};
+  return MakeEnd(absl::IsInvalidArgument(failure) ? End::Kind::kRefused : End::Kind::kFailed,
+                 failure);
 }
 
 // A failure that every rank has is the job's, and any other is said with its rank.
 Status FailureIn(const std::vector<MessageBatch>& batches) {
   const auto failure = [](const MessageBatch& batch) {
     const End* end = Find<End>(batch);
-    if (end != nullptr && end->kind == End::Kind::kRefused) return Invalid("{}", end->reason);
-    return end != nullptr && end->kind == End::Kind::kFailed ? Failed("{}", end->reason)
-                                                             : OkStatus();
+    if (end != nullptr && end->kind == End::Kind::kRefused)
+      return WithCause(end->cause, Invalid("{}", end->reason));
+    return end != nullptr && end->kind == End::Kind::kFailed
+               ? WithCause(end->cause, Failed("{}", end->reason))
+               : OkStatus();
   };
   for (size_t rank = 0; rank < batches.size(); ++rank) {
     Status first = failure(batches[rank]);

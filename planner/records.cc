@@ -87,8 +87,7 @@ Status Records::CheckOptional(std::span<const std::string_view> columns) const {
         return FoldName(std::string(known)) == name;
       };
       if (count == 0 && std::ranges::none_of(columns, is_it) &&
-          Suggest(name, std::array{std::string_view(folded)}).find("did you mean") !=
-              std::string::npos)
+          NearestWord(name, std::array{std::string_view(folded)}))
         LogWarning("{}: the column {} is ignored; did you mean '{}'?", path_, Quote(name), column);
     }
   }

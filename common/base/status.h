@@ -31,10 +31,8 @@ Status Failed(fmt::format_string<Args...> format, Args&&... args) {
 
 inline std::string Reason(const Status& status) { return std::string(status.message()); }
 
-// The same failure as "context: reason".
-inline Status Within(const std::string& context, const Status& status) {
-  return status.ok() ? status : Status(status.code(), context + ": " + Reason(status));
-}
+// Returns the same failure and cause, with the reason "context: reason". OK stays OK.
+Status Within(const std::string& context, const Status& status);
 
 inline void Require(bool holds, const char* promise) {
   if (holds) return;

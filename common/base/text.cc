@@ -36,20 +36,29 @@ size_t Distance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-std::string Suggest(std::string_view word, std::span<const std::string_view> known) {
-  std::string_view nearest;
+std::optional<std::string_view> NearestWord(std::string_view word,
+                                            std::span<const std::string_view> known) {
+  std::optional<std::string_view> nearest;
   size_t least = word.size() / 3 + 2;
-  std::string all;
   for (const std::string_view candidate : known) {
     if (const size_t distance = Distance(word, candidate);
         distance < least && distance < candidate.size()) {
       least = distance;
       nearest = candidate;
     }
+  }
+  return nearest;
+}
+
+std::string Suggest(std::string_view word, std::span<const std::string_view> known) {
+  if (const auto nearest = NearestWord(word, known))
+    return fmt::format("; did you mean '{}'?", *nearest);
+  std::string all;
+  for (const std::string_view candidate : known) {
     if (!all.empty()) all += candidate == known.back() ? " or " : ", ";
     all += candidate;
   }
-  return nearest.empty() ? "; expected " + all : fmt::format("; did you mean '{}'?", nearest);
+  return "; expected " + all;
 }
 
 std::string Join(const std::vector<std::string>& parts, std::string_view separator) {

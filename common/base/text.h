@@ -3,12 +3,17 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace weir {
+
+// The entry of `known` that `word` is most likely a misspelling of, if any is close.
+std::optional<std::string_view> NearestWord(std::string_view word,
+                                            std::span<const std::string_view> known);
 
 // "; did you mean 'x'?" if one of `known` is close to `word`, otherwise "; expected a, b or c".
 std::string Suggest(std::string_view word, std::span<const std::string_view> known);

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/job/divergence.h"
 #include "common/params/codec/codec.h"
 
 namespace weir {
@@ -263,15 +264,5 @@ Status BlockStore::Write(size_t id, ArrayKind array, std::string_view bytes) {
 uint64_t BlockStore::Checksum(size_t id) { return ChecksumOf(Read(id, ArrayKind::kWeights)); }
 
 uint64_t ChecksumOf(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
-
-Status Diverged(const std::string& symptom, bool scripted) {
-  if (scripted)
-    return Failed("training diverged: {}; lower the learning rate, or clip the gradients", symptom);
-  return Failed(
-      "training diverged: {}; lower training.optimizer.lr, or set data.normalize, "
-      "training.schedule.warmup_steps or training.clip_norm, and pass --restart if a checkpoint "
-      "has diverged too",
-      symptom);
-}
 
 }  // namespace weir

@@ -106,10 +106,4 @@ class BlockStore {
 
 uint64_t ChecksumOf(std::string_view bytes);
 
-// The error for a loss, gradient or residual that is no longer finite, with advice.
-Status Diverged(const std::string& symptom, bool scripted = false);
-inline bool IsDivergence(const Status& status) {
-  return Reason(status).starts_with("training diverged");
-}
-
 }  // namespace weir

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "common/base/cause.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/job/extent.h"
@@ -236,7 +237,9 @@ Status WriteModelFile(const std::string& path, const Manifest& manifest, int sha
       WEIR_ASSIGN(std::string bytes, read_block(id, block));
       if (bytes.size() != block.size * sizeof(float))
         return Failed("shard {} sent a block of the wrong size for {}", block.shard, tensor.name);
-      if (!AllFinite(bytes)) return Failed("training diverged: {} is not finite", tensor.name);
+      if (!AllFinite(bytes))
+        return WithCause(Cause::kDiverged,
+                         Failed("training diverged: {} is not finite", tensor.name));
       bytes = ToElements(std::move(bytes), tensor.type, tensor.exact);
       WEIR_TRY(file.Append(bytes));
       if (!tensor.aliases.empty()) whole += bytes;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "common/base/cause.h"
 #include "common/base/text.h"
 #include "common/base/time.h"
 #include "common/job/job.h"
@@ -44,7 +45,8 @@ class PeerDeadline {
   Status Check(double limit, const std::string& whom,
                const char* keys = "cluster.start_timeout") const {
     if (waited_ - excused_ < limit) return OkStatus();
-    return Failed("gave up after waiting {} for {} ({})", HumanSeconds(limit), whom, keys);
+    return WithCause(Cause::kTimedOut, Failed("gave up after waiting {} for {} ({})",
+                                              HumanSeconds(limit), whom, keys));
   }
 
   std::optional<std::string> Note(const std::string& whom) {

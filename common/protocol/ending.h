@@ -1,50 +1,56 @@
-// How the outcome of one process becomes that of its peers.
+// Converts between the outcome of a process and the End message that tells its peers.
 #pragma once
 
-#include "common/params/block_store.h"
+#include "common/base/cause.h"
+#include "common/job/divergence.h"
 #include "common/protocol/messages.h"
 
 namespace weir {
 
 // The outcome of a process that got SIGTERM or SIGINT.
 inline Status ToldToLeave() {
-  return absl::CancelledError("told to leave before the job finished");
+  return WithCause(Cause::kToldToLeave,
+                   absl::CancelledError("told to leave before the job finished"));
 }
 
-// The outcome of a shard's process that has learnt of another in its place. It writes nothing more.
+// The outcome of a shard's process that has learnt of a newer process for the same shard. It must
+// write no more files. Released peers recognise this sentence and the next by their words.
 inline Status Replaced(int shard) {
-  return Failed("another process has the place of shard {}", shard);
+  return WithCause(Cause::kReplaced, Failed("another process has the place of shard {}", shard));
 }
-inline bool IsReplacement(const Status& outcome) {
-  return Reason(outcome).starts_with("another process has the place");
-}
+inline bool IsReplacement(const Status& outcome) { return CauseOf(outcome) == Cause::kReplaced; }
 
-inline Status CheckSkips(int in_a_row, bool scripted) {
-  constexpr int kMostSkipsInARow = 10;
-  if (in_a_row < kMostSkipsInARow) return OkStatus();
-  return Diverged(
-      fmt::format("the loss or the gradient was not finite in {} steps in a row", in_a_row),
-      scripted);
+// The reason to refuse a caller whose run id is not the job's.
+inline Status OfAnotherRun() {
+  return WithCause(Cause::kOtherRun, Invalid("it holds the state of another run"));
 }
 
-inline constexpr const char* kOfAnotherRun = "it holds the state of another run";
+// An End that carries the reason and the cause of `outcome`.
+inline End MakeEnd(End::Kind kind, const Status& outcome) {
+  return {kind, Reason(outcome), CauseOf(outcome)};
+}
 
-// What a process tells the coordinator as it goes, while the job may go on.
+// What a process sends when it goes and the job may continue.
 inline End LeaveMessage(const Status& outcome) {
-  return {IsDivergence(outcome) ? End::Kind::kDiverged : End::Kind::kLeaving, Reason(outcome)};
+  return MakeEnd(IsDivergence(outcome) ? End::Kind::kDiverged : End::Kind::kLeaving, outcome);
 }
 
-// The job's end. A failure's reason is passed on as it is, so that every process names the cause.
+// What the coordinator sends when the job ends. Every process then exits with the same reason.
 inline End JobEnd(const Status& outcome) {
-  return {outcome.ok() ? End::Kind::kFinished : End::Kind::kFailed, Reason(outcome)};
+  return MakeEnd(outcome.ok() ? End::Kind::kFinished : End::Kind::kFailed, outcome);
 }
 
-// For an End of kind kFinished, kFailed, kRefused or kUnfit.
+// The failure that an End carries.
+inline Status FailureOf(const End& end) {
+  return WithCause(end.cause == Cause::kOther ? Cause::kEndedByPeer : end.cause,
+                   Failed("{}", end.reason));
+}
+
+// The receiver's outcome after an End of kind kFinished, kFailed, kRefused or kUnfit.
 inline Status OutcomeOf(const End& end, const std::string& sender, const std::string& receiver) {
   if (end.kind == End::Kind::kFinished) return OkStatus();
-  if (end.kind != End::Kind::kRefused && end.kind != End::Kind::kUnfit)
-    return Failed("{}", end.reason);
-  return Invalid("{} refused {}: {}", sender, receiver, end.reason);
+  if (end.kind != End::Kind::kRefused && end.kind != End::Kind::kUnfit) return FailureOf(end);
+  return WithCause(end.cause, Invalid("{} refused {}: {}", sender, receiver, end.reason));
 }
 
 }  // namespace weir

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/cause.h"
 #include "common/job/job.h"
 #include "common/protocol/membership.h"
 #include "common/protocol/statistics.h"
@@ -146,10 +147,12 @@ void Fields(Is<ShardState> auto& m, auto f) {
 struct Wait {
   std::string whom;        // what the job waits for, in words for people
   bool advancing = false;  // weights are being transferred, so the receiver restarts its deadline
+  std::vector<int64_t> shards;  // the shards with which `whom` begins
 };
 void Fields(Is<Wait> auto& m, auto f) {
   f("whom", m.whom);
   f("advancing", m.advancing);
+  f("shards", m.shards);
 }
 
 // The sender's last message on a link.
@@ -164,11 +167,13 @@ struct End {
     kUnfit,     // the same as kRefused, and calling again cannot help
   };
   Kind kind = Kind::kFailed;
-  std::string reason;
+  std::string reason;  // for people
+  Cause cause = Cause::kOther;
 };
 void Fields(Is<End> auto& m, auto f) {
   f("kind", m.kind);
   f("reason", m.reason);
+  f("cause", m.cause);
 }
 
 // Never sent on the wire. A transport delivers it when a link has closed, and cuts a link when it

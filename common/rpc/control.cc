@@ -1,5 +1,6 @@
 #include "common/rpc/control.h"
 
+#include "common/base/cause.h"
 #include "common/base/text.h"
 #include "common/params/model_file.h"
 #include "common/rpc/channel.h"
@@ -69,7 +70,8 @@ class GrpcControl final : public Control {
       case grpc::StatusCode::DEADLINE_EXCEEDED:
         return Failed("the server at {} did not answer within {}", server_, HumanSeconds(seconds));
       default:
-        return Failed("the server at {} says: {}", server_, status.error_message());
+        return WithCause(Cause::kServerError,
+                         Failed("the server at {} says: {}", server_, status.error_message()));
     }
   }
 

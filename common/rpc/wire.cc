@@ -27,7 +27,9 @@ template <typename T>
 void Put(const T& value, const Field* field, Proto& out) {
   const google::protobuf::Reflection& r = *out.GetReflection();
   const bool add = field->is_repeated();
-  if constexpr (std::is_enum_v<T>) {
+  if constexpr (std::is_same_v<T, Cause>) {
+    r.SetString(&out, field, std::string(NameOf(value)));
+  } else if constexpr (std::is_enum_v<T>) {
     r.SetEnumValue(&out, field, static_cast<int>(value));
   } else if constexpr (std::is_same_v<T, bool>) {
     r.SetBool(&out, field, value);
@@ -55,7 +57,10 @@ template <typename T>
 void Get(const Proto& in, const Field* field, int i, T& value) {
   const google::protobuf::Reflection& r = *in.GetReflection();
   const bool item = field->is_repeated();
-  if constexpr (std::is_enum_v<T>) {
+  if constexpr (std::is_same_v<T, Cause>) {
+    const auto name = r.HasField(in, field) ? std::optional(r.GetString(in, field)) : std::nullopt;
+    value = ReadCause(name, r.GetString(in, FieldOf(in, "reason")));
+  } else if constexpr (std::is_enum_v<T>) {
     const int number = r.GetEnumValue(in, field);  // one from a later version becomes the default
     value = static_cast<T>(field->enum_type()->FindValueByNumber(number) != nullptr ? number : 0);
   } else if constexpr (std::is_same_v<T, bool>) {

@@ -20,19 +20,39 @@ namespace {
 constexpr size_t kMaxLineBytes = 16384;
 constexpr int kMostLastPieces = 256;  // more than a pipe holds
 
+// The parent's end never blocks. Both ends are closed by exec.
+struct Pipe {
+  Descriptor reading;
+  Descriptor writing;
+};
+
+StatusOr<Pipe> OpenPipe(const std::string& child) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0)
+    return Failed("cannot start {}: {}", child, SystemError());
+  fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return Pipe{Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+Cause CauseIn(const Descriptor& pipe) {
+  std::array<char, 64> name{};
+  const ssize_t got = read(pipe.get(), name.data(), name.size());
+  return FromName<Cause>({name.data(), static_cast<size_t>(std::max<ssize_t>(got, 0))})
+      .value_or(Cause::kOther);
+}
+
 }  // namespace
 
 Children::~Children() {
   for (const auto& [id, child] : children_) Collect(child);
 }
 
-Status Children::Start(size_t id, const std::string& name, const Program& program) {
+Status Children::Start(size_t id, const std::string& name, Program program) {
+  WEIR_ASSIGN(Pipe log, OpenPipe(name));
+  WEIR_ASSIGN(Pipe cause, OpenPipe(name));
+  if (!program.script)
+    program.environment[kCausePipeVariable] = std::to_string(cause.writing.get());
   WEIR_ASSIGN(const Invocation invocation, Invocation::Prepare(program));
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return Failed("cannot start {}: {}", name, SystemError());
-  Descriptor reading(ends[0]);
-  const Descriptor writing(ends[1]);
-  fcntl(reading.get(), F_SETFL, O_NONBLOCK);
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) return Failed("cannot start {}: {}", name, SystemError());
@@ -43,13 +63,14 @@ Status Children::Start(size_t id, const std::string& name, const Program& progra
     sigaddset(&blocked, SIGINT);
     sigaddset(&blocked, SIGHUP);
     program.script ? setsid() : sigprocmask(SIG_BLOCK, &blocked, nullptr);
-    if (program.output_to_log) dup2(writing.get(), STDOUT_FILENO);
+    if (!program.script) fcntl(cause.writing.get(), F_SETFD, 0);
+    if (program.output_to_log) dup2(log.writing.get(), STDOUT_FILENO);
     // The parent may have died before that took effect.
-    if (getppid() == parent && dup2(writing.get(), STDERR_FILENO) >= 0) invocation.Execute();
+    if (getppid() == parent && dup2(log.writing.get(), STDERR_FILENO) >= 0) invocation.Execute();
     WriteAll(STDERR_FILENO, "the system cannot run this command\n");
     _exit(1);
   }
-  children_[id] = {name, pid, program.script, std::move(reading)};
+  children_[id] = {name, pid, program.script, std::move(log.reading), std::move(cause.reading)};
   return OkStatus();
 }
 
@@ -136,7 +157,7 @@ Children::Exit Children::Reap(size_t id, Child& child, std::vector<Line>& lines)
     reason = fmt::format("{} exited with status {}", child.name, WEXITSTATUS(how));
   if (WEXITSTATUS(how) == ExitStatusOf(absl::CancelledError()))
     reason = child.name + " was told to leave";
-  return {id, false, OutcomeOfExit(WEXITSTATUS(how), reason)};
+  return {id, false, OutcomeOfExit(WEXITSTATUS(how), reason, CauseIn(child.cause))};
 }
 
 bool Children::Frozen(size_t id) const {

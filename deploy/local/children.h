@@ -35,7 +35,7 @@ class Children {
   ~Children();
 
   // No running child may have this id.
-  Status Start(size_t id, const std::string& name, const Program& program);
+  Status Start(size_t id, const std::string& name, Program program);
 
   // Waits up to `seconds` for any.
   News Poll(double seconds);
@@ -55,6 +55,7 @@ class Children {
     pid_t pid = 0;
     bool script = false;  // it leads a process group, which ends with it
     Descriptor errors;
+    Descriptor cause;  // the pipe of kCausePipeVariable
     std::string partial_line;
     std::string last_words;
   };

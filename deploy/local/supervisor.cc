@@ -66,7 +66,7 @@ Status Supervisor::Start(size_t id) {
   const Daemon& daemon = daemons_[id];
   Program program = daemon.program;
   if (!started_) std::ranges::copy(daemon.first_words, std::back_inserter(program.words));
-  return children_.Start(id, daemon.name, program);
+  return children_.Start(id, daemon.name, std::move(program));
 }
 
 void Supervisor::Poll() {
@@ -79,9 +79,10 @@ void Supervisor::Poll() {
     } else if (!outcome_) {
       OnExit(exit);
     }
-    // The others pass shard 0's reason on, but not its exit status.
-    if (exit.id == 0 && outcome_ && Reason(*outcome_) == Reason(exit.outcome))
-      outcome_ = outcome_->ok() ? OkStatus() : exit.outcome;
+    // Other daemons repeat shard 0's failure, but only shard 0 has the right exit status for it.
+    if (exit.id == 0 && outcome_ && CauseOf(*outcome_) == Cause::kEndedByPeer && !exit.killed &&
+        !exit.outcome.ok() && !absl::IsCancelled(exit.outcome))
+      outcome_ = exit.outcome;
   }
 }
 
@@ -145,7 +146,7 @@ void Supervisor::AskToStop() {
 
 // Shard 0 may be coming back. If it cannot checkpoint, the model so far is all that can be kept.
 void Supervisor::OnStopFailure(const Status& failure) {
-  const bool answered = Reason(failure).find(" says: ") != std::string::npos;
+  const bool answered = CauseOf(failure) == Cause::kServerError;
   if (started_ && !answered && Now() < stop_by_) return AskToStop();
   if (started_) {
     const StatusOr<Description> description = answered ? coordinator_->Describe() : failure;

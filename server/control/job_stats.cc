@@ -2,33 +2,12 @@
 
 #include <algorithm>
 
+#include "common/telemetry/report/bottleneck.h"
+
 namespace weir {
 namespace {
 
-double Busy(const WorkerStatus& worker) {
-  return worker.data_seconds + worker.compute_seconds + worker.encode_seconds;
-}
-
-double WaitFraction(const WorkerStatus& worker) {
-  return worker.wait_seconds / std::max(Busy(worker) + worker.wait_seconds, 1e-9);
-}
-
 double Real(int64_t count) { return static_cast<double>(count); }
-
-// The worker that waits least sets the pace. If even that one mostly waits, the exchange does.
-std::string Bottleneck(std::vector<WorkerStatus> workers) {
-  std::erase_if(workers, [](const WorkerStatus& worker) { return worker.steps == 0; });
-  if (workers.empty()) return "";
-  const auto [least, most] = std::ranges::minmax_element(workers, {}, WaitFraction);
-  if (WaitFraction(*least) > 0.5) return "the network or the shards";
-  const double longest =
-      std::max({least->data_seconds, least->compute_seconds, least->encode_seconds});
-  std::string phase = longest == least->compute_seconds  ? "compute"
-                      : longest == least->encode_seconds ? "encode"
-                                                         : "data";
-  const bool straggler = WaitFraction(*most) - WaitFraction(*least) > 0.25;
-  return straggler ? fmt::format("{} on worker {}", phase, least->name) : phase;
-}
 
 }  // namespace
 
@@ -79,8 +58,11 @@ void DescribeEnd(const Status& outcome, bool complete, bool out_of_patience,
                   : outcome.ok() || absl::IsCancelled(outcome) ? "stopped"
                                                                : "failed";
   summary.stop_reason = !outcome.ok() ? Reason(outcome)
-                        : complete    ? (out_of_patience ? kEarlyStopping : "completed")
+                        : complete    ? (out_of_patience ? "early_stopping" : "completed")
                                       : stop;
+  summary.stop_cause = !outcome.ok() ? CauseOf(outcome)
+                       : complete    ? (out_of_patience ? Cause::kEarlyStopping : Cause::kCompleted)
+                                     : Cause::kOther;
   summary.waiting_for.clear();
   summary.seconds_left.reset();
   summary.paused_seconds.reset();
@@ -137,7 +119,7 @@ void JobStats::Describe(JobStatus& status, double now) const {
     status.push_ratio = dense_bytes / Real(status.bytes_pushed);
     status.pull_ratio = dense_bytes / Real(status.bytes_pulled);
   }
-  status.bottleneck = Bottleneck(status.workers);
+  status.bottleneck = FindSpeedLimit(status.workers).description;
 }
 
 }  // namespace weir

@@ -33,7 +33,7 @@ StatusOr<bool> RunBootstrap::Vet(const Hello& hello) {
   const uint64_t run_id = run_info_.run_id != 0    ? run_info_.run_id
                           : saved_generation_ != 0 ? output_state_.checkpoint.value().run_id
                                                    : 0;
-  if (hello.run_id != 0 && run_id != 0 && hello.run_id != run_id) return Invalid(kOfAnotherRun);
+  if (hello.run_id != 0 && run_id != 0 && hello.run_id != run_id) return OfAnotherRun();
   if (hello.from_shard) return false;
   if (!hello.manifest) return Invalid("it sent no manifest");
   WEIR_TRY(Validate(*hello.manifest));

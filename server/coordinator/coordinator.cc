@@ -72,7 +72,7 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
   if (const std::optional<int> shard = shard_registry_.Remove(peer)) {
     announce(job_.cluster.DescribeShard(*shard));
     if (scheduler_) scheduler_->RemoveAll();
-    if (diverged) EndJob(Failed("{}", how.reason));
+    if (diverged) EndJob(FailureOf(how));
   } else if (const WorkerRegistry::Worker* worker = worker_registry_.Find(peer)) {
     if (scheduler_) scheduler_->Remove(worker->id);
     if (assigner_) assigner_->Remove(worker->id);
@@ -81,7 +81,7 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
     announce(Describe(worker->identity), &gone);
     worker_registry_.Remove(peer);
     if (worker_registry_.size() == 0) bootstrap_.ForgetManifest();
-    if (worker_registry_.size() == 0 && diverged) EndJob(Failed("{}", how.reason));
+    if (worker_registry_.size() == 0 && diverged) EndJob(FailureOf(how));
   }
 }
 

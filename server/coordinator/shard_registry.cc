@@ -16,7 +16,8 @@ bool ShardRegistry::Admit(PeerId peer, const Hello& hello, uint64_t generation, 
   }
   if (place.peer && term == 0) {
     outbox.Send(peer, End{End::Kind::kBusy,
-                          fmt::format("the process that runs shard {} now to end", hello.shard)});
+                          fmt::format("the process that runs shard {} now to end", hello.shard),
+                          Cause::kShardTaken});
     return false;
   }
   if (place.peer)

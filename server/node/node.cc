@@ -94,8 +94,7 @@ Status Node::Vet(const Hello& hello) const {
                    hello.shard);
   }
   const std::optional<RunInfo>& run_info = shard_.run_info();
-  if (hello.run_id != 0 && run_info && hello.run_id != run_info->run_id)
-    return Invalid(kOfAnotherRun);
+  if (hello.run_id != 0 && run_info && hello.run_id != run_info->run_id) return OfAnotherRun();
   return OkStatus();
 }
 
@@ -126,7 +125,7 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
           "job, or end that run's daemons",
           who, Reason(admitted.status()));
     }
-    outbox_.Send(peer, End{End::Kind::kRefused, Reason(admitted.status())});
+    outbox_.Send(peer, MakeEnd(End::Kind::kRefused, admitted.status()));
   } else if (*admitted) {
     connections_[peer] = {hello.id, hello.from_shard};
     if (!hello.from_shard) shard_.OnWorker(peer, hello);

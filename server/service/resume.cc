@@ -4,7 +4,6 @@
 
 #include "common/job/plan.h"
 #include "common/params/model_file.h"
-#include "common/protocol/ending.h"
 #include "common/telemetry/report/output_folder.h"
 #include "server/control/early_stopping.h"
 #include "server/service/best_model.h"
@@ -39,7 +38,7 @@ bool SameModel(const Job& job, const Manifest& saved) {
   return has("layers", ToJson(job.model.layers)) && has("loss", NameOf(job.model.loss));
 }
 
-bool JobHasEnded(const JobStatus& summary) { return summary.stop_reason != Reason(ToldToLeave()); }
+bool JobHasEnded(const JobStatus& summary) { return summary.stop_cause != Cause::kToldToLeave; }
 
 StatusOr<OutputState> ReadOutputState(const Job& job, bool restart) {
   OutputState output_state{.restart = restart};
@@ -66,10 +65,11 @@ StatusOr<OutputState> ReadOutputState(const Job& job, bool restart) {
                                                         : StatusOr<OutputState>(output_state);
   const Plan plan(job.training, manifest.samples, job.cluster.workers);
   if (!summary.ok() || summary->state != "finished") return output_state;
-  if (job.training.early_stopping && summary->stop_reason == kEarlyStopping && !output_state.best)
+  if (job.training.early_stopping && summary->stop_cause == Cause::kEarlyStopping &&
+      !output_state.best)
     return Occupied(job, "a job that has stopped early, and no best.safetensors to go on with");
   if (const std::optional<EarlyStoppingSpec>& stopping = job.training.early_stopping;
-      stopping && output_state.best && summary->stop_reason == kEarlyStopping &&
+      stopping && output_state.best && summary->stop_cause == Cause::kEarlyStopping &&
       EarlyStopping(*stopping, output_state.best->evaluation).OutOfPatience(plan, summary->samples))
     return Occupied(job, "a job that has stopped early", "raise its patience to go on, ");
   if (summary->samples >= plan.total_samples())

@@ -43,13 +43,14 @@ Status ShardNode::Dispatch(const Message& message) {
 
 void ShardNode::OnEnd(const End& end) {
   // With weights to lose, it outwaits a shard 0 that was restarted with the wrong job.
-  const bool retries = end.kind == End::Kind::kRefused && publisher_ && end.reason != kOfAnotherRun;
+  const bool retries =
+      end.kind == End::Kind::kRefused && publisher_ && end.cause != Cause::kOtherRun;
   if (retries || end.kind == End::Kind::kBusy) {
     coordinator_says_ =
         retries ? job_.cluster.DescribeShard(0) + ", which refuses it: " + end.reason : end.reason;
     outbox_.Cut(kCoordinator, "it has left");
   } else if (end.kind == End::Kind::kLeaving) {  // this process alone is to go
-    outcome_ = leaving_ ? ToldToLeave() : Failed("{}", end.reason);
+    outcome_ = leaving_ ? ToldToLeave() : FailureOf(end);
   } else {
     outcome_ = OutcomeOf(end, job_.cluster.DescribeShard(0), name());
     job_ended_ = end.kind != End::Kind::kRefused;

@@ -128,9 +128,9 @@ class Assigner {
     for (const std::string& each : layout_.names) {
       if (!each.empty() && each.size() < 100) names.push_back(each);
     }
-    const std::string suggestion = Suggest(name.substr(0, 100), names);
-    return suggestion.starts_with("; did") ? suggestion
-                                           : "; it has " + SomeOf(layout_.names) + IfMisjudged();
+    name = name.substr(0, 100);
+    return NearestWord(name, names) ? Suggest(name, names)
+                                    : "; it has " + SomeOf(layout_.names) + IfMisjudged();
   }
 
   Status AssignId(bool required, bool by_name) {

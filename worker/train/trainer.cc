@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "common/base/time.h"
+#include "common/job/divergence.h"
 #include "worker/data/batch_source.h"
 #include "worker/train/evaluate.h"
 

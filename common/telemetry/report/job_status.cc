@@ -55,6 +55,7 @@ template <typename S, typename Visit>
 void StateFields(S& job, Visit visit) {
   visit("state", job.state);
   visit("stop_reason", job.stop_reason);
+  visit("stop_cause", job.stop_cause, job.stop_reason);
 }
 
 template <typename S, typename Visit>
@@ -102,6 +103,9 @@ struct Writer {
   void operator()(const char* key, const std::string& value) const {
     if (!value.empty()) json[key] = value;
   }
+  void operator()(const char* key, Cause cause, const std::string& reason) const {
+    if (!reason.empty()) json[key] = NameOf(cause);
+  }
   template <typename T>
   void operator()(const char* key, const std::optional<T>& value) const {
     if (value) json[key] = *value;
@@ -113,6 +117,10 @@ struct Reader {
   template <typename T>
   void operator()(const char* key, T& value) const {
     value = json.value(key, T{});
+  }
+  void operator()(const char* key, Cause& cause, const std::string& reason) const {
+    cause = ReadCause(
+        json.contains(key) ? std::optional(json[key].get<std::string>()) : std::nullopt, reason);
   }
   template <typename T>
   void operator()(const char* key, std::optional<T>& value) const {

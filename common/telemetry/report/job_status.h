@@ -7,11 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "common/base/status.h"
+#include "common/base/cause.h"
 
 namespace weir {
 
-inline constexpr const char* kEarlyStopping = "early_stopping";  // as a stop_reason
 inline constexpr const char* kNotAvailable = "not available";
 
 struct EnergyUse {
@@ -41,6 +40,7 @@ struct JobStatus {
   std::string name;
   std::string state;  // waiting, running, finished, stopped, failed
   std::string stop_reason;
+  Cause stop_cause = Cause::kOther;  // written only together with stop_reason
   std::string waiting_for;
   std::string bottleneck;
   std::string mode;

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "common/base/text.h"
+#include "common/telemetry/report/bottleneck.h"
 #include "common/telemetry/report/output_folder.h"
 
 namespace weir {
@@ -128,12 +129,13 @@ std::string Verdict(const RunRecord& run) {
   const auto part = [](double percent) {
     return fmt::format("{:.0f}% of the workers' time", percent);
   };
-  if (const size_t at = status.bottleneck.find(" on worker "); at != std::string::npos)
-    return fmt::format("One slow machine, {}, limited the run: waiting took {}{}.",
-                       status.bottleneck.substr(at + 4), part(waiting),
-                       status.mode == "async" || status.exchange.starts_with("all")
-                           ? ""
-                           : ", which async would avoid");
+  // The record of an unfinished run has no bottleneck, and only the workers that left.
+  if (const auto slow = FindSpeedLimit(status.workers).slow_worker;
+      slow && !status.bottleneck.empty())
+    return fmt::format(
+        "One slow machine, worker {}, limited the run: waiting took {}{}.", *slow, part(waiting),
+        status.mode == "async" || status.exchange.starts_with("all") ? ""
+                                                                     : ", which async would avoid");
   if (waiting > 50)
     return fmt::format(
         "The network or the shards limited the run, unless workers shared cores: waiting took {}.",

@@ -39,7 +39,7 @@ std::string ScoreAndTraffic(const JobStatus& status) {
                      ScoreLine("test", status.test_loss, status.test_accuracy);
   if (status.best_step) {
     text += fmt::format("{}the best weights are from step {}\n",
-                        status.stop_reason == kEarlyStopping ? "stopped early; " : "",
+                        status.stop_cause == Cause::kEarlyStopping ? "stopped early; " : "",
                         Count(*status.best_step));
   }
   if (status.skipped_steps > 0)
