@@ -5,7 +5,7 @@ weir_library(base
        PkgConfig::utf8proc absl::time nlohmann_json::nlohmann_json)
 
 weir_library(job
-  SOURCES job/job.cc job/load.cc job/plan.cc job/read_data.cc job/read_model.cc
+  SOURCES job/agreed_settings.cc job/features.cc job/job.cc job/load.cc job/plan.cc job/read_data.cc job/read_model.cc
           job/read_training.cc job/yaml_value.cc job/description.cc job/extent.cc
   USES weir_base PkgConfig::yaml)
 
@@ -23,9 +23,11 @@ weir_library(device
           params/device/cuda_plugin.cc params/device/optimizer_step.cc
   USES weir_blocks PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
 
+weir_library(protocol SOURCES protocol/negotiation.cc USES weir_blocks)
+
 weir_library(checkpoint
   SOURCES checkpoint/format.cc checkpoint/checkpoint_store.cc
-  USES weir_blocks nlohmann_json::nlohmann_json PkgConfig::xxhash)
+  USES weir_protocol nlohmann_json::nlohmann_json PkgConfig::xxhash)
 
 weir_library(report
   SOURCES telemetry/report/bottleneck.cc telemetry/report/job_status.cc telemetry/report/output_folder.cc telemetry/report/run_report.cc telemetry/report/status_text.cc
@@ -50,5 +52,5 @@ weir_library(tls
 weir_library(rpc
   SOURCES rpc/channel.cc rpc/control.cc rpc/grpc_transport.cc rpc/link.cc rpc/listener.cc rpc/message_batch.cc
           rpc/wire.cc
-  USES weir_model weir_report weir_tls)
+  USES weir_model weir_protocol weir_report weir_tls)
 target_link_libraries(weir_rpc PRIVATE weir_proto)

@@ -2,6 +2,7 @@
 
 #include "common/base/log.h"
 #include "common/protocol/ending.h"
+#include "common/protocol/negotiation.h"
 
 namespace weir {
 namespace {
@@ -41,13 +42,15 @@ PeerExchange::PeerExchange(const Job& job, const Manifest& manifest, Parts parts
 
 Status PeerExchange::Begin(const Identity& identity,
                            std::span<const std::vector<float>> first_weights) {
-  WEIR_ASSIGN(std::vector<MessageBatch> all,
-              group_.Meet({Hello{
-                  .settings = AgreedSettings(job_), .manifest = manifest_, .identity = identity}}));
+  WEIR_ASSIGN(std::vector<MessageBatch> all, group_.Meet({Hello{.settings = AgreedSettings(job_),
+                                                                .manifest = manifest_,
+                                                                .identity = identity,
+                                                                .features = job_.features}}));
   WEIR_ASSIGN(const MessageBatch founding,
               coordinator_ != nullptr ? coordinator_->StartGeneration(all) : MessageBatch());
   WEIR_ASSIGN(all, group_.Meet(founding));
   const auto& run_info = std::get<RunInfo>(all[0].at(0));
+  WEIR_TRY(CheckAnswer(job_.features, run_info.features, "rank 0"));
   position_ = std::get<Update>(all[0].at(1)).position;
   bool altered = false;
   if (run_info.origin == RunInfo::Origin::kCheckpoint) {

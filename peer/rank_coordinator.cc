@@ -5,6 +5,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/protocol/ending.h"
+#include "common/protocol/negotiation.h"
 #include "common/rpc/tls/credentials.h"
 #include "common/telemetry/report/status_text.h"
 
@@ -16,10 +17,9 @@ constexpr double kHistorySeconds = 1;
 constexpr double kLogSeconds = 10;
 constexpr double kLongStepSeconds = 5;
 
-Status Vet(const Hello& hello, const Hello& first) {
-  if (hello.protocol != kProtocolVersion) return Invalid("it runs another version of Weir");
-  const std::optional<std::string> difference =
-      FirstDifference(hello.settings, first.settings, "rank 0");
+Status CheckRank(const Hello& hello, const Hello& first) {
+  WEIR_TRY(CheckSupport(hello, first, "rank 0"));
+  const std::optional<std::string> difference = FirstDifference(hello, first, "rank 0");
   return difference ? Invalid("{}", *difference) : OkStatus();
 }
 
@@ -62,7 +62,7 @@ RankCoordinator::~RankCoordinator() {
 StatusOr<MessageBatch> RankCoordinator::StartGeneration(const std::vector<MessageBatch>& hellos) {
   for (size_t rank = 0; rank < hellos.size(); ++rank) {
     const auto& hello = std::get<Hello>(hellos[rank].at(0));
-    Status fits = Vet(hello, std::get<Hello>(hellos[0].at(0)));
+    Status fits = CheckRank(hello, std::get<Hello>(hellos[0].at(0)));
     if (fits.ok()) fits = bootstrap_->Vet(hello).status();
     if (rank == 0 && !fits.ok()) return CannotResume(job_, Reason(fits));
     WEIR_TRY(Within(fmt::format("rank {} does not fit the job", rank), fits));

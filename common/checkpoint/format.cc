@@ -115,6 +115,7 @@ auto ReadFrom(const Json& json) {
 
 }  // namespace
 
+// Checkpoints hold this text and released readers compare it, so its wording is frozen.
 std::string OptimizerKind(const Job& job) {
   if (job.scripted) return "a script's optimizer";
   const OptimizerSpec& spec = job.training.optimizer;

@@ -11,6 +11,7 @@
 #include "common/base/names.h"
 #include "common/job/data_spec.h"
 #include "common/job/description.h"
+#include "common/job/features.h"
 
 namespace weir {
 
@@ -179,19 +180,12 @@ struct Job {
   CheckpointSpec checkpoint;
   SecuritySpec security;
   std::string output;
+  FeatureSpec features;
 
   std::vector<std::string> notes;  // keys that were ignored and values that were adjusted
 
   // The shards get their first weights from a worker.
   bool workers_bring_weights() const { return scripted || !init_from.empty(); }
 };
-
-// The keys on which all peers of a job must agree, and their values as text.
-using Settings = std::map<std::string, std::string>;
-Settings AgreedSettings(const Job& job);
-
-// Names the first key whose values differ, or returns nothing.
-std::optional<std::string> FirstDifference(const Settings& peer, const Settings& own,
-                                           const char* owner = "the server");
 
 }  // namespace weir

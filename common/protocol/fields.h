@@ -7,6 +7,7 @@
 
 #include <concepts>
 
+#include "common/job/features.h"
 #include "common/params/blocks/manifest.h"
 
 namespace weir {
@@ -14,7 +15,13 @@ namespace weir {
 template <typename M, typename T>
 concept Is = std::same_as<std::remove_const_t<M>, T>;
 
-// These two structs belong to a lower layer, which knows nothing of the wire.
+// These structs belong to lower layers, which know nothing of the wire.
+void Fields(Is<TypedValue> auto& m, auto f) {
+  f("flag", m.flag);
+  f("integer", m.integer);
+  f("real", m.real);
+  f("text", m.text);
+}
 void Fields(Is<TensorInfo> auto& m, auto f) {
   f("name", m.name);
   f("shape", m.shape);

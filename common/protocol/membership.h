@@ -63,7 +63,7 @@ void Fields(Is<Barrier> auto& m, auto f) {
 
 // The coordinator's list of the job's workers. Workers forward it to the other shards, and a
 // released worker drops the fields that it does not know. A new field therefore needs a required
-// feature (features.h).
+// feature (negotiation.h).
 struct Membership {
   Version version;                        // the coordinator's term, and its count of changes
   std::vector<uint64_t> workers;          // all whose replicas a recovering shard waits for

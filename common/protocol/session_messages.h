@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "common/base/cause.h"
-#include "common/job/job.h"
+#include "common/job/agreed_settings.h"
 #include "common/protocol/membership.h"
 #include "common/protocol/statistics.h"
 
 namespace weir {
 
+// Released daemons refuse any other version, so the protocol grows by features (negotiation.h).
 inline constexpr uint32_t kProtocolVersion = 2;
 
 // What a daemon last heard from a coordinator. A restarted coordinator rebuilds its state from
@@ -47,6 +48,7 @@ struct Hello {
   Version version;     // of the worker's replica of this shard, or of a calling shard's weights
   bool whole = false;  // the replica has every block at that version
   RecoveryState recovery_state;  // to shard 0
+  FeatureSpec features;
 };
 void Fields(Is<Hello> auto& m, auto f) {
   f("protocol", m.protocol);
@@ -64,6 +66,9 @@ void Fields(Is<Hello> auto& m, auto f) {
   f("version", m.version);
   f("whole", m.whole);
   f("memory", m.recovery_state);
+  f("features", m.features.supported);
+  f("required_features", m.features.required);
+  f("typed_settings", m.features.settings);
 }
 
 // Names the run and its generation. The coordinator sends it to each caller, and to all again with
@@ -79,6 +84,7 @@ struct RunInfo {
   uint64_t checkpoint = 0;  // the checkpoint whose saved state a worker loads, or 0
   int64_t optimizer_steps = 0;
   std::optional<Manifest> manifest;  // to shards
+  Features features;                 // that the job requires
 };
 void Fields(Is<RunInfo> auto& m, auto f) {
   f("run_id", m.run_id);
@@ -88,6 +94,7 @@ void Fields(Is<RunInfo> auto& m, auto f) {
   f("checkpoint", m.checkpoint);
   f("optimizer_steps", m.optimizer_steps);
   f("manifest", m.manifest);
+  f("features", m.features);
 }
 
 // A shard's answer to a worker's Hello. Replays then bring the replica to `version`. With
@@ -95,10 +102,12 @@ void Fields(Is<RunInfo> auto& m, auto f) {
 struct SubscribeReply {
   Version version;
   bool download = false;
+  Features features;  // that both ends of this link support
 };
 void Fields(Is<SubscribeReply> auto& m, auto f) {
   f("version", m.version);
   f("download", m.download);
+  f("features", m.features);
 }
 
 // A worker asks to take part under this incarnation, and stops taking part under any lower one.

@@ -24,11 +24,6 @@ int64_t SizeOf(Message& message) {
   return BacklogBytes(payload != nullptr ? *payload : nullptr);
 }
 
-// Waiting is not traffic of the job.
-bool IsHeartbeat(const v1::Frame& frame) {
-  return frame.body_case() == v1::Frame::BODY_NOT_SET && frame.payload().empty();
-}
-
 }  // namespace
 
 void Link::Open() {
@@ -168,7 +163,7 @@ Status Link::Assemble() {
   if (continues_) {
     partial_payload_ += in_.payload();
   } else {
-    partial_ = ReadBody(in_);
+    WEIR_ASSIGN(partial_, ReadBody(in_));
     partial_payload_ = std::move(*in_.mutable_payload());
     // Messages of one link are alike in size, and growing by doubling would copy each twice.
     if (in_.more()) partial_payload_.reserve(longest_payload_);

@@ -42,13 +42,13 @@ StatusOr<MessageBatch> Unpack(std::string_view bytes) {
   while (stream.CurrentPosition() < std::ssize(bytes)) {
     std::string part;
     v1::Frame frame;
-    std::optional<Message> message =
-        ReadPart(stream, part) && frame.ParseFromString(part) ? ReadBody(frame) : std::nullopt;
-    Payload* payload = message ? PayloadOf(*message) : nullptr;
-    if (!message || (payload != nullptr && !ReadPart(stream, part)))
+    if (!ReadPart(stream, part) || !frame.ParseFromString(part))
       return Failed("a message cannot be read");
+    WEIR_ASSIGN(Message message, ReadBody(frame));
+    Payload* payload = PayloadOf(message);
+    if (payload != nullptr && !ReadPart(stream, part)) return Failed("a message cannot be read");
     if (payload != nullptr) *payload = MakePayload(std::move(part));
-    batch.push_back(*std::move(message));
+    batch.push_back(std::move(message));
   }
   return batch;
 }

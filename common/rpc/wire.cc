@@ -61,8 +61,7 @@ void Get(const Proto& in, const Field* field, int i, T& value) {
     const auto name = r.HasField(in, field) ? std::optional(r.GetString(in, field)) : std::nullopt;
     value = ReadCause(name, r.GetString(in, FieldOf(in, "reason")));
   } else if constexpr (std::is_enum_v<T>) {
-    const int number = r.GetEnumValue(in, field);  // one from a later version becomes the default
-    value = static_cast<T>(field->enum_type()->FindValueByNumber(number) != nullptr ? number : 0);
+    value = static_cast<T>(r.GetEnumValue(in, field));
   } else if constexpr (std::is_same_v<T, bool>) {
     value = r.GetBool(in, field);
   } else if constexpr (std::is_same_v<T, int>) {
@@ -95,7 +94,7 @@ void WriteStruct(const M& value, Proto& out) {
     const Field* field = FieldOf(out, name);
     if constexpr (kIsA<T, std::optional>) {
       if (member) Put(*member, field, out);
-    } else if constexpr (kIsA<T, std::vector>) {
+    } else if constexpr (kIsA<T, std::vector> || kIsA<T, std::set>) {
       for (const auto& item : member) Put(item, field, out);
     } else if constexpr (kIsA<T, std::map>) {
       for (const auto& [key, item] : member) {
@@ -118,6 +117,10 @@ void ReadStruct(const Proto& in, M& value) {
       if (r.HasField(in, field)) Get(in, field, 0, member.emplace());
     } else if constexpr (kIsA<T, std::vector>) {
       for (int i = 0; i < r.FieldSize(in, field); ++i) Get(in, field, i, member.emplace_back());
+    } else if constexpr (kIsA<T, std::set>) {
+      member.clear();  // a peer that sends no list has none, whatever this build's default is
+      for (int i = 0; i < r.FieldSize(in, field); ++i)
+        member.insert(r.GetRepeatedString(in, field, i));
     } else if constexpr (kIsA<T, std::map>) {
       for (int i = 0; i < r.FieldSize(in, field); ++i) {
         const Proto& entry = r.GetRepeatedMessage(in, field, i);
@@ -138,15 +141,27 @@ constexpr std::array kBodies = {"hello",   "charter",   "roster",     "welcome",
                                 "wait",    "end",       "ask",        "batches"};
 static_assert(kBodies.size() + 1 == std::variant_size_v<Message>);
 
-template <size_t kIndex = 0>
-std::optional<Message> ReadKind(const v1::Frame& frame, const Field* body) {
-  if constexpr (kIndex < kBodies.size()) {
-    if (body->name() != kBodies[kIndex]) return ReadKind<kIndex + 1>(frame, body);
-    std::variant_alternative_t<kIndex, Message> value;
-    Get(frame, body, 0, value);
-    return value;
+// Enums occur only as direct fields of a frame's body.
+Status CheckEnums(const Proto& body) {
+  for (int i = 0; i < body.GetDescriptor()->field_count(); ++i) {
+    const Field* field = body.GetDescriptor()->field(i);
+    if (field->enum_type() == nullptr) continue;
+    const int number = body.GetReflection()->GetEnumValue(body, field);
+    if (field->enum_type()->FindValueByNumber(number) == nullptr)
+      return Failed("it sent {} {}, which this version of Weir does not know", field->full_name(),
+                    number);
   }
-  return std::nullopt;
+  return OkStatus();
+}
+
+template <size_t kIndex = 0>
+Message ReadKind(const v1::Frame& frame, const Field* body) {
+  if constexpr (kIndex + 1 < kBodies.size()) {
+    if (body->name() != kBodies[kIndex]) return ReadKind<kIndex + 1>(frame, body);
+  }
+  std::variant_alternative_t<kIndex, Message> value;
+  Get(frame, body, 0, value);
+  return value;
 }
 
 }  // namespace
@@ -169,9 +184,16 @@ void WriteBody(const Message& message, v1::Frame& frame) {
       message);
 }
 
-std::optional<Message> ReadBody(const v1::Frame& frame) {
+StatusOr<Message> ReadBody(const v1::Frame& frame) {
   const Field* body = v1::Frame::descriptor()->FindFieldByNumber(frame.body_case());
-  return body != nullptr ? ReadKind(frame, body) : std::nullopt;
+  if (body == nullptr) return Failed("it sent a message that this version of Weir does not know");
+  WEIR_TRY(CheckEnums(v1::Frame::GetReflection()->GetMessage(frame, body)));
+  return ReadKind(frame, body);
+}
+
+bool IsHeartbeat(const v1::Frame& frame) {
+  return frame.body_case() == v1::Frame::BODY_NOT_SET && frame.payload().empty() &&
+         v1::Frame::GetReflection()->GetUnknownFields(frame).empty();
 }
 
 Payload* PayloadOf(Message& message) {

@@ -14,8 +14,12 @@ std::string AsUtf8(std::string text);
 // Sets the frame's body. The payload is left to the caller, who cuts it into pieces.
 void WriteBody(const Message& message, v1::Frame& frame);
 
-// Nothing for a frame without a body, or with one from a later version.
-std::optional<Message> ReadBody(const v1::Frame& frame);
+// Fails for a message or an enum value that this build does not know. A newer peer sends those only
+// after negotiating a feature, so receiving one is an error. Unknown fields are ignored.
+StatusOr<Message> ReadBody(const v1::Frame& frame);
+
+// Whether the frame is empty. Such a frame only shows that its sender is alive.
+bool IsHeartbeat(const v1::Frame& frame);
 
 // Null for a kind of message that has no payload.
 Payload* PayloadOf(Message& message);

@@ -9,6 +9,7 @@ RunBootstrap::RunBootstrap(const Job& job, OutputState output_state, IdGenerator
                            Outbox& outbox)
     : job_(job), output_state_(std::move(output_state)), ids_(terms), outbox_(outbox) {
   run_info_.planned_workers = job.cluster.workers;
+  run_info_.features = job.features.required;
   if (!output_state_.checkpoint || output_state_.restart) return;
   run_info_.manifest = output_state_.checkpoint->manifest;
   confirmed_ = true;

@@ -55,7 +55,7 @@ void Coordinator::SendRunInfo(PeerId peer, bool shard, RunInfo::Origin origin) {
   const RunInfo& own = bootstrap_.run_info();
   outbox_.Send(peer, RunInfo{own.run_id, own.generation, own.planned_workers, origin,
                              first_participants_ ? own.checkpoint : 0, own.optimizer_steps,
-                             shard ? own.manifest : std::nullopt});
+                             shard ? own.manifest : std::nullopt, own.features});
 }
 
 void Coordinator::OnGone(PeerId peer, const End& how) {

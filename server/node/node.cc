@@ -1,6 +1,7 @@
 #include "server/node/node.h"
 
 #include "common/protocol/ending.h"
+#include "common/protocol/negotiation.h"
 
 namespace weir {
 namespace {
@@ -16,6 +17,14 @@ bool ForCoordinatorAlone(const Message& message) {
          std::holds_alternative<BatchRequest>(message);
 }
 
+// A worker exits at kUnfit. One that has joined a run may hold the only copy of the weights, and
+// this server may be the one with the wrong job, so that worker gets kRefused and keeps calling.
+End Refusal(const Hello& hello, const Status& reason) {
+  const bool unfit =
+      CauseOf(reason) == Cause::kMissingFeature && !hello.from_shard && hello.run_id == 0;
+  return MakeEnd(unfit ? End::Kind::kUnfit : End::Kind::kRefused, reason);
+}
+
 // How a link ends, if this message ends it.
 std::optional<End> Parting(const Message& message) {
   if (const auto* lost = std::get_if<Lost>(&message)) return End{End::Kind::kFailed, lost->reason};
@@ -28,7 +37,7 @@ std::optional<End> Parting(const Message& message) {
 Node::Node(const Job& job, int shard, IdGenerator terms, Device& device, OutputState output_state)
     : job_(job),
       index_(shard),
-      settings_(AgreedSettings(job)),
+      own_hello_(HelloFor(job)),
       ids_(terms),
       shard_(job, shard, device, ids_, from_shard_) {
   if (shard == 0)
@@ -66,7 +75,7 @@ void Node::Probe(double now) {
                              .from_shard = true,
                              .probe = true,
                              .shard = index_,
-                             .settings = settings_});
+                             .settings = own_hello_.settings});
 }
 
 void Node::OnProbeAnswer(const Message& message) {
@@ -78,11 +87,8 @@ void Node::OnProbeAnswer(const Message& message) {
 }
 
 Status Node::Vet(const Hello& hello) const {
-  if (hello.protocol != kProtocolVersion) {
-    return Invalid("it speaks protocol {} and the server {}; run one version of Weir everywhere",
-                   hello.protocol, kProtocolVersion);
-  }
-  if (const auto difference = FirstDifference(hello.settings, settings_))
+  WEIR_TRY(CheckSupport(hello, own_hello_));
+  if (const auto difference = FirstDifference(hello, own_hello_))
     return Invalid("its job differs: {}", *difference);
   if (hello.from_shard) {
     if (index_ != 0)
@@ -101,7 +107,7 @@ Status Node::Vet(const Hello& hello) const {
 void Node::OnHello(PeerId peer, const Hello& hello) {
   if (hello.probe) {
     const bool other =
-        hello.id != ids_.id() && hello.shard == index_ && hello.settings == settings_;
+        hello.id != ids_.id() && hello.shard == index_ && hello.settings == own_hello_.settings;
     return outbox_.Send(peer, End{other ? End::Kind::kLeaving : End::Kind::kBusy});
   }
   StatusOr<bool> admitted = true;
@@ -125,7 +131,7 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
           "job, or end that run's daemons",
           who, Reason(admitted.status()));
     }
-    outbox_.Send(peer, MakeEnd(End::Kind::kRefused, admitted.status()));
+    outbox_.Send(peer, Refusal(hello, admitted.status()));
   } else if (*admitted) {
     connections_[peer] = {hello.id, hello.from_shard};
     if (!hello.from_shard) shard_.OnWorker(peer, hello);

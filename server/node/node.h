@@ -57,7 +57,7 @@ class Node {
 
   const Job& job_;
   int index_;
-  Settings settings_;
+  Hello own_hello_;  // the settings and features with which callers must agree
   IdGenerator ids_;
   std::optional<Status> outcome_;
   std::map<PeerId, Connection> connections_;

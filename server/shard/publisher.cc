@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/protocol/negotiation.h"
+
 namespace weir {
 
 Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log,
@@ -20,7 +22,9 @@ void Publisher::Subscribe(PeerId peer, const Hello& hello) {
   const std::vector<Replay> missed =
       hello.whole ? log_.After(hello.version) : std::vector<Replay>();
   const bool download = !hello.whole || (hello.version != version_ && missed.empty());
-  outbox_.Send(peer, SubscribeReply{version_, download});
+  outbox_.Send(peer,
+               SubscribeReply{version_, download,
+                              CommonFeatures(job_.features.supported, hello.features.supported)});
   for (const Replay& replay : missed) Send(peer, replay.payload, replay);
   Update notice = Notice();
   gate_.Address(hello.id, notice);

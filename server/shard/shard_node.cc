@@ -2,6 +2,7 @@
 
 #include "common/job/plan.h"
 #include "common/protocol/ending.h"
+#include "common/protocol/negotiation.h"
 
 namespace weir {
 
@@ -60,6 +61,7 @@ void ShardNode::OnEnd(const End& end) {
 Status ShardNode::OnRunInfo(const RunInfo& run_info) {
   if (!run_info.manifest || run_info.planned_workers < 1)
     return Failed("the coordinator named no model");
+  WEIR_TRY(CheckAnswer(job_.features, run_info.features, job_.cluster.DescribeShard(0)));
   WEIR_TRY(Validate(*run_info.manifest));
   run_info_ = run_info;
   has_run_info_ = true;
@@ -110,8 +112,11 @@ void ShardNode::Serve(Shard shard, Version version, UpdateLog log) {
 }
 
 void ShardNode::OnWorker(PeerId peer, const Hello& hello) {
-  Hello& kept = callers_[peer] = {
-      .id = hello.id, .identity = hello.identity, .version = hello.version, .whole = hello.whole};
+  Hello& kept = callers_[peer] = {.id = hello.id,
+                                  .identity = hello.identity,
+                                  .version = hello.version,
+                                  .whole = hello.whole,
+                                  .features = hello.features};
   if (publisher_) Subscribe(peer, kept);
 }
 
@@ -154,7 +159,8 @@ void ShardNode::Advance(double now) {
                        .settings = AgreedSettings(job_),
                        .version = publisher_ ? publisher_->version() : Version(),
                        .recovery_state = {.generation = run_info_ ? run_info_->generation : 0,
-                                          .membership = membership_}});
+                                          .membership = membership_},
+                       .features = job_.features});
   }
   if (recovery_) recovery_->Advance(callers_, membership_);
   if (recovery_ && recovery_->done()) FinishRecovery(now);

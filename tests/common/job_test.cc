@@ -1,3 +1,4 @@
+#include "common/job/agreed_settings.h"
 #include "common/job/load.h"
 #include "common/job/plan.h"
 #include "tests/support/catch.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/protocol/ending.h"
+#include "common/protocol/negotiation.h"
 
 namespace weir {
 
@@ -34,7 +35,8 @@ Hello Client::MakeHello(int shard) const {
   Hello hello{.run_id = hello_.run_id,
               .id = hello_.id,
               .settings = hello_.settings,
-              .identity = hello_.identity};
+              .identity = hello_.identity,
+              .features = job_.features};
   if (shard != 0) return hello;
   hello.manifest = hello_.manifest;
   hello.recovery_state = recovery_state_;
@@ -48,6 +50,8 @@ Status Client::Handle(const Envelope& envelope, double now) {
   if (ended_) return OkStatus();
   const auto shard = static_cast<int>(envelope.peer);
   if (const auto* end = std::get_if<End>(&envelope.message)) return OnEnd(shard, *end);
+  if (const auto* run_info = std::get_if<RunInfo>(&envelope.message))
+    WEIR_TRY(CheckAnswer(job_.features, run_info->features, job_.cluster.DescribeShard(shard)));
   if (const Status handled = Dispatch(shard, envelope.message, now); !handled.ok())
     return Within("from " + job_.cluster.DescribeShard(shard), handled);
   Advance(now);

@@ -1,0 +1,47 @@
+// Protocol features: named additions to protocol 2 that a daemon may or may not support.
+// CONTRIBUTING.md says how to add one, and docs/protocol.md how daemons negotiate them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+namespace weir {
+
+// Features are names and not numbers, so that a daemon can name one that it does not know.
+using Features = std::set<std::string>;
+
+// The features that this build implements. Protocol 2 as first released is the empty set.
+inline Features SupportedFeatures() { return {}; }
+
+// The value of a job key on which all daemons must agree. Exactly one member is set.
+struct TypedValue {
+  std::optional<bool> flag;
+  std::optional<int64_t> integer;
+  std::optional<double> real;
+  std::optional<std::string> text;
+
+  std::string ToString() const;
+  bool operator==(const TypedValue&) const = default;
+};
+
+// Holds only the keys that are not at their defaults. A daemon that has never heard of a key
+// therefore agrees with a daemon that leaves it at its default.
+using TypedSettings = std::map<std::string, TypedValue>;
+
+// What a job needs beyond protocol 2. Every daemon has the job's and sends it in its Hello.
+struct FeatureSpec {
+  Features supported = SupportedFeatures();
+  Features required;  // every daemon of the job must support these
+  TypedSettings settings;
+
+  // Records a job key that is not at its default, and the feature that the key needs.
+  void Use(const std::string& feature, const std::string& key, TypedValue value) {
+    required.insert(feature);
+    settings[key] = std::move(value);
+  }
+};
+
+}  // namespace weir
