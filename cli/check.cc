@@ -5,7 +5,7 @@
 #include "common/job/extent.h"
 #include "common/job/load.h"
 #include "common/job/plan.h"
-#include "common/params/block_store.h"
+#include "common/params/group_spec.h"
 #include "common/rpc/tls/credentials.h"
 #include "planner/step_model.h"
 #include "worker/table/columns.h"
@@ -41,26 +41,26 @@ Json DescribeModelSizes(const Job& job, const Manifest& manifest, int64_t inputs
         job.cluster.serverless() ? MessagesSent(job.cluster.exchange, job.cluster.workers) : 1;
     return std::llround(copies * message);
   };
-  Json report = {{"name", job.name},
-                 {"inputs", inputs},
-                 {"layers", DescribeLayers(job.model, inputs)},
-                 {"parameters", manifest.parameters()},
-                 {"blocks", blocks.size()},
-                 {"batch_size", job.training.batch_size},
-                 {"learning_rate", job.training.optimizer.lr},
-                 {"exchange", NameOf(job.cluster.exchange)},
-                 {"shards", job.cluster.shards},
-                 {"workers", job.cluster.workers},
-                 {"worker_model_bytes",
-                  manifest.parameters() * BlockStore::BytesPerWeight(job, /*worker=*/true)},
-                 {"worker_activation_bytes",
-                  Network::ActivationBytes(job.model, inputs, NetworkCapacity(job, inputs))},
-                 {"shard_model_bytes", std::ranges::max(shard_weights) *
-                                           BlockStore::BytesPerWeight(job, /*worker=*/false)},
-                 {"push_bytes_per_step", step_bytes(Direction::kPush)},
-                 {"pull_bytes_per_step", step_bytes(Direction::kUpdate)},
-                 {"dense_bytes_per_step", manifest.parameters() * sizeof(float)},
-                 {"notes", job.notes}};
+  Json report = {
+      {"name", job.name},
+      {"inputs", inputs},
+      {"layers", DescribeLayers(job.model, inputs)},
+      {"parameters", manifest.parameters()},
+      {"blocks", blocks.size()},
+      {"batch_size", job.training.batch_size},
+      {"learning_rate", job.training.optimizer.lr},
+      {"exchange", NameOf(job.cluster.exchange)},
+      {"shards", job.cluster.shards},
+      {"workers", job.cluster.workers},
+      {"worker_model_bytes", manifest.parameters() * BytesPerWeight(job, StoreRole::kWorker)},
+      {"worker_activation_bytes",
+       Network::ActivationBytes(job.model, inputs, NetworkCapacity(job, inputs))},
+      {"shard_model_bytes",
+       std::ranges::max(shard_weights) * BytesPerWeight(job, StoreRole::kShard)},
+      {"push_bytes_per_step", step_bytes(Direction::kPush)},
+      {"pull_bytes_per_step", step_bytes(Direction::kUpdate)},
+      {"dense_bytes_per_step", manifest.parameters() * sizeof(float)},
+      {"notes", job.notes}};
   if (job.cluster.serverless()) report["shards"] = report["shard_model_bytes"] = 0;
   if (job.training.epochs > 0) report["epochs"] = job.training.epochs;
   if (const std::optional<ScalingSpec>& scaling = job.training.scaling) {

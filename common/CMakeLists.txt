@@ -18,7 +18,7 @@ weir_library(blocks
 weir_library(model SOURCES params/model_file.cc USES weir_blocks nlohmann_json::nlohmann_json)
 
 weir_library(device
-  SOURCES params/block_store.cc params/device/cpu_device.cc params/device/cpu_comm_stream.cc params/device/cpu_passes.cc
+  SOURCES params/block_store.cc params/delta_set.cc params/group_spec.cc params/device/cpu_device.cc params/device/cpu_comm_stream.cc params/device/cpu_passes.cc
           params/device/cpu_select.cc
           params/device/cuda_plugin.cc params/device/optimizer_step.cc
   USES weir_blocks PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})

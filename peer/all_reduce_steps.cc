@@ -33,7 +33,7 @@ class AllReduceSteps final : public Steps {
   CompressStats stats() const override { return {.density = 1}; }
 
   std::vector<ArrayKind> shared_arrays() const override {
-    return BlockStore::SavedArrays(job_, /*worker=*/false);
+    return SavedArrays(job_, StoreRole::kShard);
   }
   int64_t optimizer_steps() const override { return optimizer_steps_; }
   Status Resume(const RunInfo& run_info, bool /*altered*/) override {
@@ -75,7 +75,8 @@ class AllReduceSteps final : public Steps {
       OptimizerStep step = MakeOptimizerStep(job_.training.optimizer, optimizer_steps_ + 1, rate_);
       step.gradient_scale = 1 / static_cast<float>(ranks_);
       step.guard.gradient_squares = SumSquares();
-      WEIR_ASSIGN(const CompressStats stats, store_->Compress(step));
+      WEIR_ASSIGN(const CompressedStep compressed, store_->Compress(step));
+      const CompressStats& stats = compressed.stats;
       taken = stats.sums.finite();
       spend_(Activity::kApply, watch.Lap());
     }

@@ -10,10 +10,6 @@ namespace {
 constexpr double kReportSeconds = 0.4;
 constexpr int64_t kStepsPerCheck = 32;
 
-std::string_view BytesOf(std::span<const float> values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
-}
-
 // Returns whether any of the residual was not zero.
 bool AddResidual(std::string_view residual, std::string& weights) {
   bool altered = false;
@@ -56,10 +52,7 @@ Status PeerExchange::Begin(const Identity& identity,
   if (run_info.origin == RunInfo::Origin::kCheckpoint) {
     WEIR_ASSIGN(altered, Restore());
   } else if (!first_weights.empty()) {
-    for (size_t id = 0; const Block& block : steps_.store().blocks()) {
-      const auto values = std::span(first_weights[block.tensor]).subspan(block.offset, block.size);
-      WEIR_TRY(steps_.store().Write(id++, ArrayKind::kWeights, BytesOf(values)));
-    }
+    WEIR_TRY(steps_.store().WriteWeights(first_weights));
   }
   WEIR_TRY(steps_.Resume(run_info, altered));
   WEIR_TRY(group_.Meet({}).status());

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "common/job/sections.h"
-#include "common/params/block_store.h"
+#include "common/params/group_spec.h"
 
 namespace weir {
 namespace {
@@ -54,7 +54,7 @@ StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base,
 
 StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, ExchangeType exchange,
                             const ModelSummary& model_summary, const Profile& profile) {
-  const int written_bytes = BlockStore::BytesPerWeight(job, /*worker=*/true);
+  const int written_bytes = BytesPerWeight(job, StoreRole::kWorker);
   job.cluster.exchange = exchange;
   if (!job.scripted && compression.type != job.compression.type) {
     job.training.optimizer.placement =
@@ -67,9 +67,8 @@ StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, Exchang
   if (exchange == ExchangeType::kAllReduce)
     scheme.cost.encode_seconds = profile.Floor().encode_seconds;
   if (model_summary.workload)
-    scheme.sizes.device_bytes.fixed +=
-        Real(model_summary.manifest.parameters()) *
-        (BlockStore::BytesPerWeight(job, /*worker=*/true) - written_bytes);
+    scheme.sizes.device_bytes.fixed += Real(model_summary.manifest.parameters()) *
+                                       (BytesPerWeight(job, StoreRole::kWorker) - written_bytes);
   if (job.scripted) {  // its process has been measured whole
     const double on_device =
         profile.on_gpu() ? 0 : scheme.sizes.device_bytes.At(Real(profile.batch_size));

@@ -1,6 +1,6 @@
 #include "planner/sizes.h"
 
-#include "common/params/block_store.h"
+#include "common/params/group_spec.h"
 #include "common/protocol/messages.h"
 
 namespace weir {
@@ -44,7 +44,7 @@ Sizes SizesOf(const Job& job, const ModelSummary& model_summary) {
   sizes.push_bytes = job.compression.threshold > 0 ? sizes.pull_bytes : payload(Direction::kPush);
   sizes.device_bytes = model_summary.workload
                            ? model_summary.workload->Total().memory
-                           : Affine{parameters * BlockStore::BytesPerWeight(job, /*worker=*/true)};
+                           : Affine{parameters * BytesPerWeight(job, StoreRole::kWorker)};
   const bool logs =
       job.compression.type == CompressionType::kThreshold && !job.cluster.serverless();
   const double log = logs ? parameters : 0;
@@ -52,9 +52,8 @@ Sizes SizesOf(const Job& job, const ModelSummary& model_summary) {
       kWorkerProgramBytes + log + kMessageCopies * (sizes.push_bytes + sizes.pull_bytes),
       kBatchCopies * model_summary.batch_bytes};
   sizes.checkpoint_bytes =
-      parameters *
-      static_cast<double>(sizeof(float) * BlockStore::SavedArrays(job, /*worker=*/true).size());
-  sizes.shard_bytes = parameters * BlockStore::BytesPerWeight(job, /*worker=*/false);
+      parameters * static_cast<double>(sizeof(float) * SavedArrays(job, StoreRole::kWorker).size());
+  sizes.shard_bytes = parameters * BytesPerWeight(job, StoreRole::kShard);
   // Rank 0 also copies the weights.
   if (job.cluster.serverless()) sizes.checkpoint_bytes += parameters * sizeof(float);
   if (job.cluster.exchange == ExchangeType::kAllReduce)

@@ -1,8 +1,8 @@
 #include "planner/workload.h"
 
 #include "common/job/extent.h"
-#include "common/params/block_store.h"
 #include "common/params/blocks/manifest.h"
+#include "common/params/group_spec.h"
 #include "planner/json_file.h"
 
 namespace weir {
@@ -48,7 +48,7 @@ LayerLoad DescribeOptimizer(const Job& job, double parameters) {
   }
   return {.name = "optimizer and threshold",
           .bytes = {kFloat * floats * parameters},
-          .memory = {(BlockStore::BytesPerWeight(job, /*worker=*/true) - 2 * kFloat) * parameters}};
+          .memory = {(BytesPerWeight(job, StoreRole::kWorker) - 2 * kFloat) * parameters}};
 }
 
 Affine ReadAffine(const Json& layer, const std::string& stem) {

@@ -1,6 +1,6 @@
 #include "server/coordinator/checkpoint_fetch.h"
 
-#include "common/params/block_store.h"
+#include "common/params/group_spec.h"
 
 namespace weir {
 
@@ -17,7 +17,7 @@ CheckpointFetch::CheckpointFetch(const Job& job, Barrier barrier, CheckpointInfo
   info_.id = barrier.id;
 
   info_.optimizer = OptimizerKind(job);
-  info_.arrays = BlockStore::SavedArrays(job, /*worker=*/false);
+  info_.arrays = SavedArrays(job, StoreRole::kShard);
   for (size_t id = 0; id < blocks_.size(); ++id) {
     for (const ArrayKind array : info_.arrays)
       sources_[blocks_[id].shard].wanted.push_back({id, array, barrier.id});

@@ -147,7 +147,7 @@ void Publisher::Hold() {
   held_number_ = version_.number;
   if (barrier_.final) return;
   for (const size_t id : shard_.ids()) {
-    for (const ArrayKind array : BlockStore::SavedArrays(job_, /*worker=*/false))
+    for (const ArrayKind array : SavedArrays(job_, StoreRole::kShard))
       (*held_)[{id, array}] = *shard_.Read(id, array);
   }
 }

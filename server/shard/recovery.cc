@@ -16,7 +16,7 @@ Recovery::Recovery(const Job& job, Shard shard, const RunInfo& run_info, IdGener
   if (run_info.origin != RunInfo::Origin::kCheckpoint) return;
   result_.shard.set_optimizer_steps(run_info.optimizer_steps);
   waiting_for_ = "the checkpoint";
-  FetchFrom(kCoordinator, BlockStore::SavedArrays(job, /*worker=*/false));
+  FetchFrom(kCoordinator, SavedArrays(job, StoreRole::kShard));
 }
 
 void Recovery::Advance(const Callers& callers, const Membership& membership) {

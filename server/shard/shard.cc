@@ -21,9 +21,9 @@ Status Shard::Aggregate(const Push& push) {
     return Failed("it pushed with share {} and rate {}", push.share, push.rate);
   }
   Stopwatch watch;
-  WEIR_TRY(store_->Decode(index_, Bytes(push.payload)));
+  WEIR_ASSIGN(deltas_, Decode(Bytes(push.payload), store_->blocks_of(index_), std::move(deltas_)));
   if (push.ratio != 0) WEIR_TRY(store_->SetRatio(push.ratio));
-  store_->Apply(index_, gradients ? &BlockArrays::gradient : &BlockArrays::residual);
+  store_->Apply(deltas_, index_, gradients ? &BlockArrays::gradient : &BlockArrays::residual);
   aggregated_ = true;
   share_ += push.share;
   rate_ += double{push.share} * push.rate;
@@ -43,9 +43,11 @@ StatusOr<Payload> Shard::Compress() {
   }
   aggregated_ = false;
   share_ = rate_ = 0;
-  WEIR_ASSIGN(stats_, store_->Compress(step));
-  store_->Apply(index_, &BlockArrays::weights);
-  Payload update = MakePayload(store_->Encode(index_));
+  WEIR_ASSIGN(CompressedStep compressed, store_->Compress(step, std::move(deltas_)));
+  deltas_ = std::move(compressed.deltas);
+  stats_ = compressed.stats;
+  store_->Apply(deltas_, index_, &BlockArrays::weights);
+  Payload update = MakePayload(Encode(deltas_, store_->blocks_of(index_)));
   publish_seconds_ += watch.Lap();
   return update;
 }

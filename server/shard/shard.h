@@ -52,6 +52,7 @@ class Shard {
   int index_;
   std::unique_ptr<BlockStore> store_;
   int64_t weights_;
+  DeltaSet deltas_;  // kept between calls only for its memory
   CompressStats stats_;
   int64_t optimizer_steps_ = 0;
   double aggregate_seconds_ = 0;

@@ -27,11 +27,7 @@ StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Devi
 }
 
 Status Replica::Load(std::span<const std::vector<float>> tensors) {
-  for (size_t id = 0; id < store_->blocks().size(); ++id) {
-    const Block& block = store_->blocks()[id];
-    const auto* bytes = reinterpret_cast<const char*>(&tensors[block.tensor][block.offset]);
-    WEIR_TRY(store_->Write(id, ArrayKind::kWeights, {bytes, block.size * sizeof(float)}));
-  }
+  WEIR_TRY(store_->WriteWeights(tensors));
   stale_ = true;
   return OkStatus();
 }
@@ -66,7 +62,9 @@ StatusOr<std::vector<Payload>> Replica::CompressMove(float share, bool leads) {
 }
 
 StatusOr<std::vector<Payload>> Replica::Compress(const OptimizerStep& step) {
-  WEIR_ASSIGN(stats_, store_->Compress(step));
+  WEIR_ASSIGN(CompressedStep compressed, store_->Compress(step, std::move(deltas_)));
+  deltas_ = std::move(compressed.deltas);
+  stats_ = compressed.stats;
   Compare();
   if (!stats_.sums.finite()) return CompressNothing();
   ++optimizer_steps_;
@@ -75,7 +73,7 @@ StatusOr<std::vector<Payload>> Replica::Compress(const OptimizerStep& step) {
   std::vector<Payload> pushes;
   pushes.reserve(in_flight_.size());
   for (int shard = 0; shard < std::ssize(in_flight_); ++shard)
-    pushes.push_back(MakePayload(store_->Encode(shard)));
+    pushes.push_back(MakePayload(Encode(deltas_, store_->blocks_of(shard))));
   // The new lookahead has the residual, and so this push, but not the earlier ones.
   WEIR_TRY(AddInFlight(1));
   for (size_t shard = 0; shard < pushes.size(); ++shard) in_flight_[shard].push_back(pushes[shard]);
@@ -111,9 +109,9 @@ std::vector<Payload> Replica::CompressNothing() {
 }
 
 Status Replica::Apply(int shard, const Payload& update) {
-  WEIR_TRY(store_->Decode(shard, Bytes(update)));
-  store_->Apply(shard, &BlockArrays::weights);
-  if (optimizes()) store_->Apply(shard, &BlockArrays::local_weights);
+  WEIR_ASSIGN(deltas_, Decode(Bytes(update), store_->blocks_of(shard), std::move(deltas_)));
+  store_->Apply(deltas_, shard, &BlockArrays::weights);
+  if (optimizes()) store_->Apply(deltas_, shard, &BlockArrays::local_weights);
   return OkStatus();
 }
 
@@ -156,8 +154,8 @@ Status Replica::Refresh() {
 
 Status Replica::AddToLocalWeights(int shard, const Payload& push, float sign) {
   if (!optimizes()) return OkStatus();
-  WEIR_TRY(store_->Decode(shard, Bytes(push)));
-  store_->Apply(shard, &BlockArrays::local_weights, sign);
+  WEIR_ASSIGN(deltas_, Decode(Bytes(push), store_->blocks_of(shard), std::move(deltas_)));
+  store_->Apply(deltas_, shard, &BlockArrays::local_weights, sign);
   return OkStatus();
 }
 

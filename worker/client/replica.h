@@ -98,6 +98,7 @@ class Replica {
   bool scripted_;
   Device* device_;
   std::unique_ptr<BlockStore> store_;
+  DeltaSet deltas_;                   // kept between calls only for its memory
   std::vector<size_t> first_blocks_;  // by tensor
   std::vector<size_t> tensor_sizes_;
   DeviceArray<double> gradient_squares_;

@@ -20,7 +20,7 @@ void StateDir::Save(const Barrier& barrier, int64_t slot, Replica& replica) {
                             .slot = slot,
                             .optimizer = OptimizerKind(job_),
                             .optimizer_steps = replica.optimizer_steps(),
-                            .arrays = BlockStore::SavedArrays(job_, /*worker=*/true),
+                            .arrays = SavedArrays(job_, StoreRole::kWorker),
                             .manifest = manifest_};
   checkpoints_.Begin();
   for (size_t id = 0; id < replica.store().blocks().size(); ++id) {
@@ -54,7 +54,7 @@ StatusOr<int64_t> StateDir::Load(const CheckpointReader& reader, Replica& replic
   const CheckpointInfo& info = reader.info();
   if (info.optimizer != OptimizerKind(job_)) return Failed("it is of {}", info.optimizer);
   for (size_t id = 0; id < replica.store().blocks().size(); ++id) {
-    for (const ArrayKind array : BlockStore::SavedArrays(job_, /*worker=*/true)) {
+    for (const ArrayKind array : SavedArrays(job_, StoreRole::kWorker)) {
       WEIR_ASSIGN(const std::string bytes, reader.Read(id, array));
       WEIR_TRY(replica.store().Write(id, array, bytes));
     }
