@@ -11,7 +11,7 @@ bool Coordinator::AllDone(const StepScheduler& scheduler) const {
 
 int64_t Coordinator::StepReached(const StepScheduler& scheduler) const {
   return assigner_ ? assigner_->progress().whole_steps()
-                   : scheduler.plan().StepAt(scheduler.promised());
+                   : scheduler.plan().StepAt(scheduler.first_unassigned());
 }
 
 bool Coordinator::StepsDue(const StepScheduler& scheduler) const {
@@ -33,7 +33,7 @@ void Coordinator::StartCheckpoint(StepScheduler& scheduler, Barrier barrier, dou
       CheckpointInfo{.run_id = run_info.run_id,
                      .generation = run_info.generation,
                      .position = assigner_          ? assigner_->position()
-                                 : barrier.step > 0 ? scheduler.promised()
+                                 : barrier.step > 0 ? scheduler.first_unassigned()
                                                     : scheduler.position(),
                      .progress = assigner_ ? assigner_->progress() : Progress(),
                      .manifest = run_info.manifest.value()},
@@ -53,7 +53,7 @@ void Coordinator::AdvanceCheckpoint(StepScheduler& scheduler, double now) {
     // Not at once: they may have gone to another shard 0, which the probe of its address shows.
     const bool deserted = worker_registry_.size() < job_.cluster.min_workers && waited_ >= 1;
     const bool all_assigned =
-        scheduler.promised() >= scheduler.limit();  // the end, or a pause, is near
+        scheduler.first_unassigned() >= scheduler.limit();  // the end, or a pause, is near
     if (!shard_registry_.serving() || ending_ || stop_ || !unsaved_ ||
         !(deserted || (!all_assigned && CheckpointDue(scheduler, now))))
       return;
@@ -62,7 +62,8 @@ void Coordinator::AdvanceCheckpoint(StepScheduler& scheduler, double now) {
   }
   CheckpointInfo& info = checkpoint_fetch_.value().info();
   if (!assigner_)
-    info.position = std::min(info.position, scheduler.promised());  // leases may have come back
+    info.position =
+        std::min(info.position, scheduler.first_unassigned());  // leases may have come back
   info.totals = job_stats_.totals();
   const std::optional<StatusOr<std::string>> result = checkpoint_fetch_.value().Advance();
   if (!result) return;

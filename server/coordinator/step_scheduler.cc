@@ -22,7 +22,7 @@ int64_t StepScheduler::limit() const {
 }
 
 void StepScheduler::PassLimit() {
-  next_evaluation_ = (plan_.StepAt(cursor_) / plan_.eval_every() + 1) * plan_.eval_every();
+  next_evaluation_ = (plan_.StepAt(cursor_.next()) / plan_.eval_every() + 1) * plan_.eval_every();
 }
 
 void StepScheduler::Add(uint64_t worker, uint64_t incarnation) {
@@ -34,7 +34,7 @@ void StepScheduler::Remove(uint64_t worker, int64_t done) {
   if (assignment == nullptr) return;
   Finish(*assignment, std::min(done, assignment->pushed));
   for (const Lease& lease : assignment->leases) {
-    if (lease.count > 0) returned_[lease.begin] = lease.count;
+    cursor_.Return(lease);
     outstanding_ -= lease.count;
   }
   assignments_.erase(assignments_.begin() + (assignment - assignments_.data()));
@@ -63,7 +63,8 @@ std::vector<Participant> StepScheduler::participants() const {
   return participants;
 }
 
-// A worker begins a step only when every shard has acknowledged the one a window before.
+// A worker pushes step n + window only after all shards have acknowledged step n, so that push
+// marks the samples of step n as done.
 bool StepScheduler::Record(uint64_t worker, const Push& push) {
   Assignment* assignment = AssignmentOf(worker);
   if (assignment == nullptr || push.incarnation != assignment->participant.incarnation ||
@@ -81,10 +82,11 @@ void StepScheduler::Finish(Assignment& assignment, int64_t done) {
 }
 
 bool StepScheduler::HasSamples() const {
-  return !held_ && (cursor_ < limit() || !returned_.empty());
+  return !held_ && (cursor_.next() < limit() || cursor_.has_returned());
 }
 
-// When the samples run out, empty steps keep the clock moving and show which steps are done.
+// When the samples run out, workers still get empty leases. Their empty pushes let the other
+// workers go on, and show the coordinator that the earlier steps are done.
 std::vector<Lease> StepScheduler::Assign(uint64_t worker, const Update& update) {
   Assignment* assignment = AssignmentOf(worker);
   if (assignment == nullptr || update.incarnation != assignment->participant.incarnation) return {};
@@ -109,7 +111,7 @@ std::vector<Lease> StepScheduler::Assign(uint64_t worker, const Update& update) 
   return std::exchange(assignment->unsent, {});
 }
 
-// A slot past the end of the epoch gets an empty lease.
+// Assigns one sync step to every slot. A slot past the end of the epoch gets an empty lease.
 void StepScheduler::AssignRound() {
   const int64_t end = EpochEnd();
   std::vector<Lease> round(assignments_.size());
@@ -130,20 +132,17 @@ void StepScheduler::Give(Assignment& assignment, const Lease& lease) {
 }
 
 int64_t StepScheduler::EpochEnd() const {
-  return std::min((cursor_ / plan_.samples() + 1) * plan_.samples(), limit());
+  return std::min((cursor_.next() / plan_.samples() + 1) * plan_.samples(), limit());
 }
 
 Lease StepScheduler::Take(int64_t end) {
   if (held_) return {};
-  if (!returned_.empty()) {
-    const auto again = returned_.extract(returned_.begin());
-    return {.begin = again.key(), .count = again.mapped()};
-  }
-  if (cursor_ >= end) return {};
-  Lease lease{.begin = cursor_, .count = std::min(batch_size_, end - cursor_)};
-  lease.evaluate = evaluates_in_leases_ && plan_.StepAt(cursor_) >= next_evaluation_;
-  if (lease.evaluate) PassLimit();
-  cursor_ += lease.count;
+  if (cursor_.has_returned()) return cursor_.TakeReturned();
+  if (cursor_.next() >= end) return {};
+  const bool evaluate = evaluates_in_leases_ && plan_.StepAt(cursor_.next()) >= next_evaluation_;
+  if (evaluate) PassLimit();
+  Lease lease = cursor_.TakeNew(std::min(batch_size_, end - cursor_.next()));
+  lease.evaluate = evaluate;
   return lease;
 }
 
@@ -159,13 +158,11 @@ std::vector<uint64_t> StepScheduler::Laggards() const {
 }
 
 int64_t StepScheduler::done_samples() const {
-  int64_t done = cursor_ - outstanding_;
-  for (const auto& [begin, count] : returned_) done -= count;
-  return done;
+  return cursor_.next() - outstanding_ - cursor_.returned_samples();
 }
 
 int64_t StepScheduler::position() const {
-  int64_t position = promised();
+  int64_t position = first_unassigned();
   for (const Assignment& assignment : assignments_) {
     for (const Lease& lease : assignment.leases)
       position = lease.count > 0 ? std::min(position, lease.begin) : position;

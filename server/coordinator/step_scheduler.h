@@ -1,25 +1,28 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <vector>
 
 #include "common/job/plan.h"
-#include "common/protocol/messages.h"
+#include "server/coordinator/sample_cursor.h"
 
 namespace weir {
 
-// The coordinator's seats and data cursor. It keeps every seat stocked with leases for all the
-// steps that it may take unacknowledged, and one more to prepare. A position is dealt again only if
-// its seat goes before every shard has acknowledged it.
+// Keeps the list of participants and grants them steps, as leases. Each participant is kept
+// supplied with leases for all the steps that it may have unacknowledged, and one more, so that it
+// can prepare its next batch. A lease's samples are assigned again only if its participant is
+// removed before every shard has acknowledged that step.
+//
+// In a job of scripts a lease has a count of 1 and stands for no sample (SamplesOnRequest).
 class StepScheduler {
  public:
+  // Every sample before `position` is done.
   StepScheduler(const Job& job, const Manifest& manifest, int64_t position);
 
-  // The seat's first step is later than any that has been dealt, so nobody can take that step
-  // before hearing of the seat.
+  // The new participant's first step is later than any that has been assigned. Every worker
+  // therefore hears of the participant before it can take that step.
   void Add(uint64_t worker, uint64_t incarnation);
-  // Its steps up to `done` are acknowledged by every shard.
+  // Every shard has acknowledged the worker's steps up to `done`. Its later leases are returned.
   void Remove(uint64_t worker, int64_t done = 0);
   void RemoveAll();
   const Participant* Find(uint64_t worker) const;
@@ -27,37 +30,39 @@ class StepScheduler {
   size_t size() const { return assignments_.size(); }
   bool empty() const { return assignments_.empty(); }
 
-  // Returns whether the push is the next of its seat.
+  // Returns false, and records nothing, unless the push is its participant's next one.
   bool Record(uint64_t worker, const Push& push);
 
-  // The worker's new leases, given an update to it from shard 0.
+  // Returns the worker's new leases, to be sent with this update from shard 0.
   std::vector<Lease> Assign(uint64_t worker, const Update& update);
-  // While it is held, the seats only get the empty leases that they need to finish.
+  // While held, participants get only the empty leases that show their earlier steps to be done.
   void set_held(bool held) { held_ = held; }
 
-  // Nothing is dealt from here on: it is the job's end or, with early stopping, the next
-  // evaluation.
+  // No sample at or after this position is assigned. It is the end of the job or, with early
+  // stopping, the next evaluation.
   int64_t limit() const;
+  // Moves the limit to the following evaluation.
   void PassLimit();
 
-  // The workers whose next push the job waits for.
+  // The workers whose next push the job is waiting for.
   std::vector<uint64_t> Laggards() const;
 
-  // No dealt samples are unfinished.
+  // Whether all assigned samples are done.
   bool settled() const { return outstanding_ == 0; }
   int64_t done_samples() const;
-  // Every position before this one is done.
+  // Every sample before this position is done.
   int64_t position() const;
-  // The same, if all the leases dealt so far get done.
-  int64_t promised() const { return returned_.empty() ? cursor_ : returned_.begin()->first; }
+  // What position() will be once all assigned leases are done.
+  int64_t first_unassigned() const { return cursor_.first_unassigned(); }
+  // The highest step that has been assigned.
   int64_t last_step() const { return last_step_; }
   const Plan& plan() const { return plan_; }
 
  private:
   struct Assignment {
     Participant participant;
-    int64_t pushed;
-    int64_t done;
+    int64_t pushed;            // its last step that shard 0 has received
+    int64_t done;              // its last step that every shard has acknowledged
     std::deque<Lease> leases;  // of the steps after `done`
     std::vector<Lease> unsent;
 
@@ -75,16 +80,15 @@ class StepScheduler {
   Plan plan_;
   ConsistencySpec consistency_;
   int64_t batch_size_;
-  bool pauses_;  // for evaluations
-  bool evaluates_in_leases_;
-  int64_t next_evaluation_;  // a step
+  bool pauses_;               // the job pauses for each evaluation
+  bool evaluates_in_leases_;  // a lease asks for each evaluation instead
+  int64_t next_evaluation_;   // as a step
   bool held_ = false;
 
   std::vector<Assignment> assignments_;  // by slot
-  int64_t cursor_;
-  std::map<int64_t, int64_t> returned_;  // begin and count
-  int64_t outstanding_ = 0;              // samples in hands
-  int64_t last_step_ = 0;                // the highest dealt
+  SampleCursor cursor_;
+  int64_t outstanding_ = 0;  // samples that are assigned and not done
+  int64_t last_step_ = 0;
 };
 
 }  // namespace weir
