@@ -31,6 +31,7 @@ RankCoordinator::RankCoordinator(const Job& job, ProcessGroup& group)
       ids_(UniqueId(), absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now()),
       checkpoints_(OpenFolder(OutputFolder::CheckpointsPath(job.output)), job.checkpoint.keep,
                    disk_thread_.executor()),
+      control_(job, outbox_, [this] { return CurrentStatus(); }),
       transport_(job) {}
 
 StatusOr<std::unique_ptr<RankCoordinator>> RankCoordinator::Open(const Job& job,
@@ -67,10 +68,13 @@ StatusOr<MessageBatch> RankCoordinator::StartGeneration(const std::vector<Messag
     if (rank == 0 && !fits.ok()) return CannotResume(job_, Reason(fits));
     WEIR_TRY(Within(fmt::format("rank {} does not fit the job", rank), fits));
     const std::lock_guard lock(mutex_);
-    ranks_.push_back({rank + 1, hello.identity});
+    ranks_.push_back({hello.identity});
   }
+  // Reading a checkpoint can take long, so the lock is not held. Until Begin, the other thread
+  // leaves the outbox alone.
   WEIR_TRY(bootstrap_->StartGeneration(0, Now()).status());
-  for (const Outbox::Note& note : outbox_.notes) LogWarning("{}", note.text);
+  const std::lock_guard lock(mutex_);
+  Flush();
   return MessageBatch{bootstrap_->run_info(),
                       Update{.position = bootstrap_->recovery_state().position}};
 }
@@ -83,21 +87,13 @@ void RankCoordinator::Begin() {
   const std::lock_guard lock(mutex_);
   plan_ = std::make_unique<Plan>(job_.training, manifest().samples, group_.size());
   position_ = bootstrap_->recovery_state().position;
-  job_stats_ = JobStats(bootstrap_->recovery_state().totals);
-  shard_stats_.set_total_steps(plan_->total_steps());
-  if (bootstrap_->continues()) saved_position_ = position_;
-  if (const std::optional<EarlyStoppingSpec>& stopping = job_.training.early_stopping) {
-    const std::optional<KeptModel>& best = bootstrap_->output_state().best;
-    const bool own = best && best->run_id == bootstrap_->run_info().run_id;
-    early_stopping_.emplace(*stopping, own ? std::optional(best->evaluation) : std::nullopt);
-  }
-  checkpoint_step_ = plan_->StepAt(position_);
+  step_stats_.set_total_steps(plan_->total_steps());
   last_step_ = Now();
-  next_checkpoint_ = last_step_ + job_.checkpoint.every_seconds;
-  job_stats_.Record(0, {}, {}, last_step_);  // starts its clock
+  control_.Begin(*bootstrap_, plan_->StepAt(position_), last_step_);
+  control_.stats().Record(0, {}, {}, last_step_);  // starts the job's clock
   WarnOf(output_->Begin(bootstrap_->continues()));
-  begun_ = true;
-  Event(bootstrap_->continues() ? "resume" : "start");
+  control_.Event(bootstrap_->continues() ? "resume" : "start");
+  Flush();
   LogInfo("the job has started");
 }
 
@@ -107,14 +103,22 @@ void RankCoordinator::Record(const std::vector<MessageBatch>& batches, std::span
   last_step_ = Now();
   position_ = position;
   for (size_t rank = 0; rank < batches.size(); ++rank) {
-    WorkerRegistry::Worker& worker = ranks_[rank];
+    RankState& state = ranks_[rank];
     if (const auto* report = Find<Report>(batches[rank]))
-      job_stats_.Record(worker.id, std::exchange(worker.report, *report), *report, last_step_);
+      control_.stats().Record(rank + 1, std::exchange(state.report, *report), *report, last_step_);
     if (pushes.empty()) continue;
-    job_stats_.Record(pushes[rank], last_step_);
-    shard_stats_.Record(pushes[rank], pushes.size());
-    if (pushes[rank].skipped) Event("skip", weir::Describe(worker.identity));
+    step_stats_.Record(pushes[rank], pushes.size());
+    control_.RecordPush(state.identity, pushes[rank], last_step_);
   }
+  Flush();
+}
+
+void RankCoordinator::Flush() {
+  const Outbox taken = std::exchange(outbox_, {});
+  for (const Outbox::Note& note : taken.notes)
+    LogLine(note.warning ? LogLevel::kWarning : LogLevel::kInfo, note.text);
+  if (!output_) return;
+  for (const Outbox::Event& event : taken.history) WarnOf(output_->AppendHistory(event.line));
 }
 
 void RankCoordinator::Serve() {
@@ -128,25 +132,26 @@ void RankCoordinator::Serve() {
 
 void RankCoordinator::Observe(double now) {
   CollectCheckpoint();
-  JobStatus status = Describe(std::nullopt);
-  if (begun_ && now >= next_line_) {
-    next_line_ = now + kHistorySeconds;
-    status.staleness = job_stats_.TakeStaleness();
-    WarnOf(output_->AppendHistory(HistoryLine("progress", status)));
+  JobStatus status = CurrentStatus();
+  if (control_.begun() && now >= next_progress_) {
+    next_progress_ = now + kHistorySeconds;
+    control_.RecordProgress();
+    Flush();
   }
-  if (begun_ && now >= next_log_) {
+  if (control_.begun() && now >= next_log_) {
     next_log_ = now + kLogSeconds;
     LogInfo("{}", ProgressLine(status));
   }
-  // The launcher signals the ranks when one is lost, and kills them soon after. A stop that does
-  // come about replaces this summary.
-  if (begun_ && LeaveRequested() && !std::exchange(signalled_, true))
-    WarnOf(
-        output_->WriteSummary(Describe(Failed("a rank was lost, or the launcher ended the job"))));
-  TrainingMeasures measures = shard_stats_.Measures();
+  // When a rank is lost, the launcher signals the others and kills them soon after. If there is
+  // time for an orderly stop, that replaces this summary.
+  if (control_.begun() && LeaveRequested() && !std::exchange(signalled_, true)) {
+    WarnOf(output_->WriteSummary(
+        control_.Summary(Failed("a rank was lost, or the launcher ended the job"), Complete())));
+  }
+  TrainingMeasures measures = step_stats_.Measures();
   measures.bytes_pushed = status.bytes_pushed;
   measures.bytes_pulled = status.bytes_pulled;
-  measures.seconds = job_stats_.seconds();
+  measures.seconds = control_.stats().seconds();
   std::vector<Metric> metrics = ToMetrics(measures);
   metrics.push_back({"weir_workers", "Workers in the job.", static_cast<double>(ranks_.size())});
   MetricsServer::Pages pages;
@@ -155,48 +160,34 @@ void RankCoordinator::Observe(double now) {
 }
 
 bool RankCoordinator::Complete() const {
-  return out_of_patience_ || position_ >= plan_->total_samples();
+  return control_.begun() && (control_.out_of_patience() || position_ >= plan_->total_samples());
 }
 
-// With an outcome, it is the summary.
-JobStatus RankCoordinator::Describe(const std::optional<Status>& outcome) const {
-  JobStatus status{.name = job_.name, .state = begun_ ? "running" : "waiting"};
-  status.mode = NameOf(job_.consistency.mode);
-  status.exchange = NameOf(job_.cluster.exchange);
-  for (const WorkerRegistry::Worker& worker : ranks_)
-    status.workers.push_back(ToWorkerStatus(worker, begun_ ? "training" : "joining"));
-  if (!begun_) {
+JobStatus RankCoordinator::CurrentStatus() const {
+  JobStatus status = control_.EmptyStatus();
+  for (const RankState& rank : ranks_)
+    status.workers.push_back(
+        ToWorkerStatus(rank.identity, rank.report, control_.begun() ? "training" : "joining"));
+  if (!control_.begun()) {
     status.waiting_for = "the ranks to load their data and weights";
     return status;
   }
   status.parameters = manifest().parameters();
-  status.train_loss = shard_stats_.Measures().loss;
-  status.checkpoint_samples = saved_position_;
-  status.failed_checkpoints = failed_checkpoints_;
+  status.train_loss = step_stats_.Measures().loss;
   DescribeProgress(*plan_, position_, status);
-  if (const std::optional<Evaluation> best =
-          early_stopping_ ? early_stopping_->kept() : std::nullopt)
-    status.best_step = plan_->StepAt(best->position);
-  job_stats_.Describe(status, Now());
-  if (outcome) {
-    DescribeEnd(*outcome, Complete(), out_of_patience_, stop_.value_or(""), status);
-  } else if (const int rank = group_.communicator().awaited;
-             rank >= 0 && Now() > last_step_ + kLongStepSeconds) {
+  control_.Describe(*plan_, Now(), status);
+  if (const int rank = group_.communicator().awaited;
+      rank >= 0 && Now() > last_step_ + kLongStepSeconds)
     status.waiting_for = weir::Describe(ranks_[rank].identity);
-  }
   return status;
 }
 
-void RankCoordinator::Event(const char* event, const std::string& detail) {
-  if (output_) WarnOf(output_->AppendHistory(HistoryLine(event, Describe(std::nullopt), detail)));
-}
-
-// Whoever stopped the job may start it again at once, so the folder has to be free.
+// Whoever stopped the job may start it again at once, so the folder is unlocked before the answer.
 void RankCoordinator::End(const Status& outcome) {
   const std::lock_guard lock(mutex_);
   if (!output_) return;
-  const JobStatus summary = Describe(outcome);
-  if (begun_) {
+  const JobStatus summary = control_.Summary(outcome, Complete());
+  if (control_.begun()) {
     WarnOf(output_->AppendHistory(HistoryLine("end", summary)));
     WarnOf(output_->WriteSummary(summary));
   }
@@ -210,7 +201,7 @@ void RankCoordinator::AnswerStoppers(const StatusOr<JobStatus>& answer) {
 
 JobStatus RankCoordinator::GetStatus() {
   const std::lock_guard lock(mutex_);
-  return Describe(std::nullopt);
+  return CurrentStatus();
 }
 
 StatusOr<Description> RankCoordinator::Describe() {
@@ -225,7 +216,7 @@ void RankCoordinator::Stop(const std::string& reason, Stopper answer) {
   const std::lock_guard lock(mutex_);
   if (!output_ || stoppers_.size() == kMaxStoppers)
     return answer(Failed("the job is already being stopped"));
-  if (!stop_) stop_ = reason;
+  control_.RequestStop(reason);
   stoppers_.push_back(std::move(answer));
 }
 

@@ -1,20 +1,26 @@
-// The secretary's checkpoints and models, and the end of the job.
+// The functions of RankCoordinator that write checkpoints and models.
+#include <absl/synchronization/notification.h>
+#include <absl/time/clock.h>
+
+#include <future>
+
 #include "common/base/log.h"
+#include "common/base/process.h"
 #include "common/base/text.h"
+#include "common/job/divergence.h"
 #include "common/params/model_file.h"
 #include "peer/rank_coordinator.h"
 #include "server/service/best_model.h"
 
 namespace weir {
 
-// One copy in memory is the bound, so a slow disk makes checkpoints rarer.
+// At most one checkpoint is held in memory, so a slow disk makes checkpoints rarer.
 std::optional<Barrier> RankCoordinator::Order(int64_t position) {
   const std::lock_guard lock(mutex_);
-  if (stop_) return Barrier{.final = true};
-  const int64_t every = job_.checkpoint.every_steps;
-  const bool due = every > 0 ? plan_->StepAt(position) / every > checkpoint_step_ / every
-                             : Now() >= next_checkpoint_;
-  if (!due || position >= plan_->total_samples() || checkpoints_.queued() > 0) return std::nullopt;
+  if (control_.stopping()) return Barrier{.final = true};
+  if (!control_.CheckpointDue(plan_->StepAt(position), Now()) ||
+      position >= plan_->total_samples() || checkpoints_.queued() > 0)
+    return std::nullopt;
   return Barrier{.id = ids_.NewId()};
 }
 
@@ -32,11 +38,10 @@ Status RankCoordinator::Save(const Barrier& barrier, Steps& steps) {
     const std::lock_guard lock(mutex_);
     CollectCheckpoint();
     info.position = position_;
-    info.totals = job_stats_.totals();
+    info.totals = control_.stats().totals();
     writing_ = {barrier.id, position_};
+    control_.NoteCheckpointBegun(plan_->StepAt(position_), Now());
   }
-  checkpoint_step_ = plan_->StepAt(info.position);
-  next_checkpoint_ = Now() + job_.checkpoint.every_seconds;
   checkpoints_.Begin();
   for (size_t id = 0; id < steps.store().blocks().size(); ++id) {
     if (barrier.final) WEIR_TRY(AwaitDisk(kFetchWindow));
@@ -67,18 +72,13 @@ void RankCoordinator::CollectCheckpoint() {
   if (!result) return;
   writing_.reset();
   last_checkpoint_ = result->status();
-  if (result->ok()) {
-    saved_position_ = position;
-    LogInfo("wrote {}", **result);
-    return Event("checkpoint", **result);
-  }
-  ++failed_checkpoints_;
-  LogWarning("no checkpoint was written: {}", Reason(last_checkpoint_));
-  Event("checkpoint_failure", Reason(last_checkpoint_));
+  control_.RecordCheckpoint(position, *result);
+  Flush();
 }
 
-// Keeps the other ranks waiting for as long as a model takes on the slowest disk that works.
-Status RankCoordinator::Patiently(const std::function<Status()>& write) {
+// Renews the other ranks' deadline while `write` runs, for as long as the slowest working disk
+// needs.
+Status RankCoordinator::WhileRanksWait(const std::function<Status()>& write) {
   constexpr double kSlowestWeightsPerSecond = 250e3;
   const double end =
       Now() + static_cast<double>(manifest().parameters()) / kSlowestWeightsPerSecond;
@@ -99,7 +99,7 @@ Status RankCoordinator::WriteModel(const std::string& path, const Manifest& mani
   const auto read = [&](size_t id, const Block& /*block*/) {
     return steps.store().Read(id, ArrayKind::kWeights);
   };
-  WEIR_TRY(Patiently([&] { return WriteModelFile(path, manifest, 1, read); }));
+  WEIR_TRY(WhileRanksWait([&] { return WriteModelFile(path, manifest, 1, read); }));
   LogInfo("wrote {}", path);
   return OkStatus();
 }
@@ -108,28 +108,28 @@ StatusOr<std::optional<Barrier>> RankCoordinator::Judge(const std::optional<Scor
                                                         bool leaving, Steps& steps) {
   std::unique_lock lock(mutex_);
   if (scores) {
-    job_stats_.Record(*scores);
-    Event("evaluation");
+    control_.stats().Record(*scores);
+    control_.Event("evaluation");
+    Flush();
   }
-  // The weights at a stop are no candidate, so that it does not change the job's result.
+  // The weights at a stop cannot be the best, so that stopping does not change the job's result.
   const bool judged =
-      scores && (Complete() || plan_->StepAt(position_) % plan_->eval_every() == 0 || !stop_);
-  if (early_stopping_ && scores && judged && early_stopping_->Improves(*scores)) {
+      scores &&
+      (Complete() || plan_->StepAt(position_) % plan_->eval_every() == 0 || !control_.stopping());
+  if (scores && judged && control_.IsNewBest(*scores)) {
     const Evaluation best{position_, *scores};
     lock.unlock();
-    const Status kept =
+    const Status written =
         WriteModel(OutputFolder::BestPath(job_.output),
                    DescribeBest(manifest(), {bootstrap_->run_info().run_id, best}), steps);
-    if (IsDivergence(kept)) return kept;
-    WarnOf(Within("the best weights so far are not kept", kept));
+    if (IsDivergence(written)) return written;
     lock.lock();
-    early_stopping_->Record(best, kept.ok());
+    control_.RecordBest(best, written);
+    Flush();
   }
-  if (early_stopping_ && judged && !Complete())
-    out_of_patience_ = early_stopping_->OutOfPatience(*plan_, position_);
-  if (!Complete() && !stop_ && !leaving) return std::nullopt;
-  if (Complete() && job_stats_.MostlySkipped())
-    return Diverged("the loss or the gradient of most steps was not finite");
+  if (judged && !Complete()) control_.CheckPatience(*plan_, position_);
+  if (!Complete() && !control_.stopping() && !leaving) return std::nullopt;
+  if (Complete()) WEIR_TRY(control_.CheckTrained());
   return Barrier{.id = ids_.NewId(), .final = true};
 }
 
@@ -140,28 +140,44 @@ StatusOr<bool> RankCoordinator::Conclude(const Barrier& barrier, bool leaving, S
   const bool complete = Complete();
   const bool saved = last_checkpoint_.ok();
   if (!saved && !complete && !leaving) {
-    stop_.reset();
-    AnswerStoppers(
-        Failed("the job goes on, because its checkpoint failed: {}", Reason(last_checkpoint_)));
+    AnswerStoppers(control_.CancelStop(last_checkpoint_));
     return false;
   }
-  const std::optional<Evaluation> best = early_stopping_ ? early_stopping_->kept() : std::nullopt;
   lock.unlock();
+  WEIR_TRY(WriteFinalModel(complete, saved, steps));
+  return true;
+}
+
+// Retries have the same deadline as on shard 0. `saved` is whether the last checkpoint was written.
+Status RankCoordinator::WriteFinalModel(bool complete, bool saved, Steps& steps) {
+  using AfterModel = JobControl::AfterModel;
   const std::string path = OutputFolder::ModelPath(job_.output);
   const auto copy_best = [&] {
     return CopyModelFile(OutputFolder::BestPath(job_.output), path, manifest());
   };
-  Status written = best ? Patiently(copy_best) : WriteModel(path, manifest(), steps);
-  if (best && absl::IsNotFound(written)) {
-    LogWarning("{}, so the model has the last weights and not the best", Reason(written));
-    written = WriteModel(path, manifest(), steps);
-  } else if (best && written.ok()) {
+  const double deadline =
+      Now() + job_.cluster.step_timeout_seconds + job_.cluster.start_timeout_seconds;
+  while (true) {
+    std::unique_lock lock(mutex_);
+    const bool from_best = control_.kept_best().has_value();
+    lock.unlock();
+    Status written = from_best ? WhileRanksWait(copy_best) : WriteModel(path, manifest(), steps);
     lock.lock();
-    job_stats_.Record(best->scores);
+    const AfterModel next = control_.OnFinalModel(written, complete);
+    Flush();
+    lock.unlock();
+    if (next == AfterModel::kEnd) return written;
+    if (next == AfterModel::kWriteLastWeights) continue;
+    if (next == AfterModel::kEndWithoutModel || Now() > deadline || LeaveRequested())
+      return saved ? Failed("{}; `weir export` can write the model from the checkpoint",
+                            Reason(written))
+                   : written;
+    for (const double retry = Now() + JobControl::kRetrySeconds;
+         Now() < retry && !LeaveRequested();) {
+      WEIR_TRY(group_.StillWorking());
+      absl::SleepFor(absl::Milliseconds(100));
+    }
   }
-  if (written.ok()) return true;
-  if (!saved || IsDivergence(written)) return written;
-  return Failed("{}; `weir export` can write the model from the checkpoint", Reason(written));
 }
 
 }  // namespace weir

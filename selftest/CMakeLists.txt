@@ -2,4 +2,4 @@
 weir_library(selftest
   SOURCES delta_checks.cc generated_data.cc layer_checks.cc local_cluster.cc selftest.cc servers.cc
           speeds.cc
-  USES weir_client weir_server_core weir_train)
+  USES weir_client weir_node weir_train)

@@ -1,11 +1,24 @@
-weir_library(server_core
-  SOURCES coordinator/coordinator.cc coordinator/coordinator_saving.cc coordinator/coordinator_scripts.cc
-          coordinator/coordinator_status.cc coordinator/coordinator_stopping.cc coordinator/worker_registry.cc coordinator/step_scheduler.cc
-          control/energy_totals.cc coordinator/shard_registry.cc control/run_bootstrap.cc
-          coordinator/checkpoint_fetch.cc coordinator/ratio_controller.cc control/job_stats.cc coordinator/batch_assigner.cc node/node.cc shard/consistency_gate.cc
-          shard/publisher.cc shard/recovery.cc shard/shard.cc shard/shard_node.cc
-  USES weir_checkpoint weir_device weir_report)
+weir_library(control
+  SOURCES control/energy_totals.cc control/job_control.cc control/job_stats.cc
+          control/run_bootstrap.cc
+  USES weir_checkpoint weir_report)
+
+weir_library(shard
+  SOURCES shard/consistency_gate.cc shard/publisher.cc shard/recovery.cc shard/shard.cc
+          shard/shard_node.cc
+  USES weir_control weir_device)
+
+weir_library(coordinator
+  SOURCES coordinator/batch_assigner.cc coordinator/checkpoint_fetch.cc coordinator/checkpointer.cc
+          coordinator/coordinator.cc coordinator/final_barrier.cc coordinator/generation.cc
+          coordinator/membership_tracker.cc coordinator/ratio_controller.cc
+          coordinator/sample_policy.cc coordinator/shard_registry.cc coordinator/step_scheduler.cc
+          coordinator/waiting_for.cc coordinator/worker_registry.cc
+  USES weir_control weir_device)
+
+weir_library(node SOURCES node/node.cc USES weir_coordinator weir_shard)
 
 weir_library(server
-  SOURCES service/best_model.cc service/job_metrics.cc service/job_watch.cc service/resume.cc service/server.cc
-  USES weir_server_core weir_metrics weir_rpc)
+  SOURCES service/best_model.cc service/job_metrics.cc service/job_watch.cc service/resume.cc
+          service/server.cc
+  USES weir_node weir_metrics weir_rpc)

@@ -11,9 +11,12 @@ double Real(int64_t count) { return static_cast<double>(count); }
 
 }  // namespace
 
-WorkerStatus ToWorkerStatus(const WorkerRegistry::Worker& worker, const char* state) {
-  const auto& [name, host, device, metrics_address] = worker.identity;
-  const Report& report = worker.report;
+std::string Describe(const Identity& worker) {
+  return fmt::format("worker {} on {}", worker.name, worker.host);
+}
+
+WorkerStatus ToWorkerStatus(const Identity& worker, const Report& report, const char* state) {
+  const auto& [name, host, device, metrics_address] = worker;
   return {name,
           host,
           device,
@@ -52,23 +55,6 @@ void DescribeProgress(const Progress& progress, JobStatus& status) {
   status.epochs = Real(progress.end) / Real(progress.samples);
 }
 
-void DescribeEnd(const Status& outcome, bool complete, bool out_of_patience,
-                 const std::string& stop, JobStatus& summary) {
-  summary.state = outcome.ok() && complete                     ? "finished"
-                  : outcome.ok() || absl::IsCancelled(outcome) ? "stopped"
-                                                               : "failed";
-  summary.stop_reason = !outcome.ok() ? Reason(outcome)
-                        : complete    ? (out_of_patience ? "early_stopping" : "completed")
-                                      : stop;
-  summary.stop_cause = !outcome.ok() ? CauseOf(outcome)
-                       : complete    ? (out_of_patience ? Cause::kEarlyStopping : Cause::kCompleted)
-                                     : Cause::kOther;
-  summary.waiting_for.clear();
-  summary.seconds_left.reset();
-  summary.paused_seconds.reset();
-  for (WorkerStatus& worker : summary.workers) worker.state.clear();
-}
-
 void JobStats::Record(const Push& push, double now) {
   if (!push.trained() && !push.skipped) return;
   ++(push.skipped ? skipped_ : taken_);
@@ -78,7 +64,7 @@ void JobStats::Record(const Push& push, double now) {
   if (origin_) totals_.train_seconds = now - *origin_;
 }
 
-// A worker reports as it begins its first step.
+// A worker sends a report as it begins its first step, which starts the clock.
 void JobStats::Record(uint64_t worker, const Report& before, const Report& after, double now) {
   energy_.Record(worker, before, after, now, totals_.energy);
   if (!origin_) origin_ = now - totals_.train_seconds;

@@ -1,39 +1,40 @@
 #pragma once
 
+#include "common/job/plan.h"
 #include "common/telemetry/report/job_status.h"
 #include "server/control/energy_totals.h"
-#include "server/coordinator/worker_registry.h"
 
 namespace weir {
 
-// The job's totals and scores, as the coordinator reports them.
+// Adds up the workers' pushes and reports into the job's totals, and keeps its latest scores.
 class JobStats {
  public:
   explicit JobStats(const Totals& totals = {}) : totals_(totals) {}
 
   void Record(const Push& push, double now);
+  // Adds the difference between two successive reports of one worker.
   void Record(uint64_t worker, const Report& before, const Report& after, double now);
   void Record(const Scores& scores) { scores_ = scores; }
   void Forget(uint64_t worker) { energy_.Forget(worker); }
-  // A worker's count of the job's seconds includes the time for which there was no coordinator.
+  // Takes the training time from a worker's clock, which kept running while no coordinator did.
   void RecordSeconds(double train_seconds, double now);
 
-  // The greatest since the last call, if there has been a step.
+  // The greatest staleness since the last call, or nothing if there has been no step.
   std::optional<int64_t> TakeStaleness() { return std::exchange(staleness_, std::nullopt); }
 
   const Totals& totals() const { return totals_; }
   const TimeSplit& seconds() const { return seconds_; }
-  // Most of the steps that this process has heard of were not finite.
+  // Whether most of the steps recorded here were not finite.
   bool MostlySkipped() const { return skipped_ > taken_; }
 
-  // Fills in the speed, the scores, the traffic, the energy and the bottleneck. Needs the progress,
-  // `parameters` and `workers`.
+  // Fills in the speed, the scores, the traffic, the energy and the bottleneck. `status` must
+  // already have the progress, `parameters` and `workers`.
   void Describe(JobStatus& status, double now) const;
 
  private:
   Totals totals_;
   TimeSplit seconds_;
-  std::optional<double> origin_;  // when train_seconds was 0
+  std::optional<double> origin_;  // the time at which train_seconds was 0
   std::optional<int64_t> staleness_;
   int64_t taken_ = 0;
   int64_t skipped_ = 0;
@@ -41,16 +42,15 @@ class JobStats {
   EnergyTotals energy_;
 };
 
-WorkerStatus ToWorkerStatus(const WorkerRegistry::Worker& worker, const char* state);
+// "worker NAME on HOST"
+std::string Describe(const Identity& worker);
 
-// Sets the samples, steps and epoch.
+WorkerStatus ToWorkerStatus(const Identity& worker, const Report& report, const char* state);
+
+// Sets the status's samples, steps and epoch.
 void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status);
-// Those and their totals, as far as they are known.
+// These also set the totals of those three, as far as they are known.
 void DescribeProgress(const Plan& plan, int64_t samples, JobStatus& status);
 void DescribeProgress(const Progress& progress, JobStatus& status);
-
-// Turns a status into the summary. `stop` is why a job that is not complete was stopped.
-void DescribeEnd(const Status& outcome, bool complete, bool out_of_patience,
-                 const std::string& stop, JobStatus& summary);
 
 }  // namespace weir

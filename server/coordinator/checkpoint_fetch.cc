@@ -57,11 +57,11 @@ std::optional<StatusOr<std::string>> CheckpointFetch::Advance() {
            checkpoints_->queued() < kFetchWindow)
       outbox_.Send(*source.peer, source.wanted[source.asked++]);
   }
-  if (gathered() && !std::exchange(committed_, true)) checkpoints_->Commit(info_);
+  if (fetched() && !std::exchange(committed_, true)) checkpoints_->Commit(info_);
   return committed_ ? checkpoints_->Result(barrier_.id) : std::nullopt;
 }
 
-bool CheckpointFetch::gathered() const { return MissingShards().empty(); }
+bool CheckpointFetch::fetched() const { return MissingShards().empty(); }
 
 std::vector<int> CheckpointFetch::MissingShards() const {
   std::vector<int> shards;

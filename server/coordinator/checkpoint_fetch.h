@@ -25,7 +25,7 @@ class CheckpointFetch {
   std::optional<StatusOr<std::string>> Advance();
 
   // All arrays have come, so the shards are no longer needed.
-  bool gathered() const;
+  bool fetched() const;
   std::vector<int> MissingShards() const;
 
  private:

@@ -1,61 +1,56 @@
 #include "server/coordinator/coordinator.h"
 
 #include "common/protocol/ending.h"
+#include "server/coordinator/waiting_for.h"
 
 namespace weir {
 namespace {
 
-constexpr int64_t kNamedSkips = 20;  // after which only the count grows
+constexpr double kProgressSeconds = 1;
+// A job with participants is said to be waiting only after this long without a push.
+constexpr double kLongStepSeconds = 5;
 
 }  // namespace
 
-Coordinator::Coordinator(const Job& job, OutputState output_state, IdGenerator& terms,
-                         Outbox& outbox, std::function<TrainingMeasures()> own)
-    : job_(job),
-      ids_(terms),
-      outbox_(outbox),
-      own_(std::move(own)),
-      bootstrap_(job, std::move(output_state), terms, outbox),
-      shard_registry_(job),
-      worker_registry_(job) {
+Coordinator::Coordinator(const Job& job, OutputState output, IdGenerator& ids, Outbox& outbox,
+                         std::function<TrainingMeasures()> own_shard)
+    : context_(job, std::move(output), ids, outbox, [this] { return status(); }),
+      checkpointer_(context_),
+      own_shard_(std::move(own_shard)) {
   if (job.compression.automatic) ratio_controller_.emplace(job);
 }
 
 StatusOr<bool> Coordinator::Admit(PeerId peer, const Hello& hello) {
-  WEIR_ASSIGN(const bool other_manifest, bootstrap_.Vet(hello));
-  for (const auto& [earlier, worker] : worker_registry_.workers()) {
-    if (other_manifest)
-      outbox_.Send(earlier,
-                   End{End::Kind::kRefused, "its model or data differs from the running job's"});
+  RunBootstrap& bootstrap = context_.bootstrap;
+  MembershipTracker& members = context_.members;
+  WEIR_ASSIGN(const bool manifest_replaced, bootstrap.Vet(hello));
+  if (manifest_replaced) {
+    for (const auto& [earlier, worker] : members.workers().all())
+      context_.outbox.Send(
+          earlier, End{End::Kind::kRefused, "its model or data differs from the running job's"});
   }
   changed_ = true;
-  if (scheduler_ && (hello.recovery_state.membership.version.term > membership_.version.term ||
-                     hello.recovery_state.generation > bootstrap_.run_info().generation)) {
-    outcome_ = Replaced(0);
+  const RecoveryState& remembered = hello.recovery_state;
+  if (generation_ && (remembered.membership.version.term > members.published().version.term ||
+                      remembered.generation > bootstrap.run_info().generation)) {
+    outcome_ = Replaced(0);  // the caller has heard from a newer coordinator
     return false;
   }
-  bootstrap_.Learn(hello);
-  shard_registry_.LearnTerms(hello.recovery_state.membership.terms);
+  bootstrap.Learn(hello);
+  members.shards().LearnTerms(remembered.membership.terms);
   if (hello.from_shard) {
-    if (!shard_registry_.Admit(peer, hello, bootstrap_.recovery_state().generation, outbox_))
+    if (!members.shards().Admit(peer, hello, bootstrap.recovery_state().generation,
+                                context_.outbox))
       return false;
-    if (scheduler_) scheduler_->RemoveAll();  // in case it has taken another's place
+    // It may have replaced another process, which took the pushes in flight with it.
+    if (generation_) generation_->scheduler().RemoveAll();
   } else {
-    worker_registry_.Add(peer, hello);
-    if (awaits_callers_ || !scheduler_) called_.insert(hello.id);
-    if (scheduler_ && !first_participants_) Event("join", Describe(hello.identity));
+    members.AddWorker(peer, hello, generation_.has_value());
+    if (generation_ && !members.first_admission_pending())
+      context_.control.Event("join", Describe(hello.identity));
   }
-  if (bootstrap_.run_info().generation == 0) return true;
-  outbox_.Send(peer, membership_);
-  SendRunInfo(peer, hello.from_shard, RunInfo::Origin::kReplicas);
+  members.Introduce(peer, hello.from_shard);
   return true;
-}
-
-void Coordinator::SendRunInfo(PeerId peer, bool shard, RunInfo::Origin origin) {
-  const RunInfo& own = bootstrap_.run_info();
-  outbox_.Send(peer, RunInfo{own.run_id, own.generation, own.planned_workers, origin,
-                             first_participants_ ? own.checkpoint : 0, own.optimizer_steps,
-                             shard ? own.manifest : std::nullopt, own.features});
 }
 
 void Coordinator::OnGone(PeerId peer, const End& how) {
@@ -66,284 +61,319 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
         how.kind == End::Kind::kFailed
             ? fmt::format("lost {}: {}", who, how.reason)
             : fmt::format("{} left: {}", who, diverged ? "its numbers are not finite" : how.reason);
-    outbox_.Warn(text);
-    Event("leave", text, gone);
+    context_.outbox.Warn(text, how.cause);
+    context_.control.Event("leave", text, gone);
   };
-  if (const std::optional<int> shard = shard_registry_.Remove(peer)) {
-    announce(job_.cluster.DescribeShard(*shard));
-    if (scheduler_) scheduler_->RemoveAll();
+  WorkerRegistry& workers = context_.members.workers();
+  if (const std::optional<int> shard = context_.members.shards().Remove(peer)) {
+    announce(context_.job.cluster.DescribeShard(*shard));
+    if (generation_) generation_->scheduler().RemoveAll();
     if (diverged) EndJob(FailureOf(how));
-  } else if (const WorkerRegistry::Worker* worker = worker_registry_.Find(peer)) {
-    if (scheduler_) scheduler_->Remove(worker->id);
-    if (assigner_) assigner_->Remove(worker->id);
-    job_stats_.Forget(worker->id);
-    const WorkerStatus gone = ToWorkerStatus(*worker, "");
+  } else if (const Worker* worker = workers.Find(peer)) {
+    if (generation_) {
+      generation_->scheduler().Remove(worker->id);
+      generation_->samples().OnWorkerGone(worker->id);
+    }
+    context_.control.stats().Forget(worker->id);
+    const WorkerStatus gone = ToWorkerStatus(worker->identity, worker->report, "");
     announce(Describe(worker->identity), &gone);
-    worker_registry_.Remove(peer);
-    if (worker_registry_.size() == 0) bootstrap_.ForgetManifest();
-    if (worker_registry_.size() == 0 && diverged) EndJob(FailureOf(how));
+    workers.Remove(peer);
+    if (workers.size() > 0) return;
+    context_.bootstrap.ForgetManifest();
+    if (diverged) EndJob(FailureOf(how));
   }
 }
 
 void Coordinator::Handle(PeerId peer, const Message& message, double now) {
-  changed_ = changed_ || !(std::holds_alternative<Push>(message) ||
-                           std::holds_alternative<BatchRequest>(message));
-  if (std::holds_alternative<Fetch>(message) || std::holds_alternative<BlockData>(message)) {
-    if (!scheduler_ || scheduler_->empty()) NoteActivity();
-  }
-  if (WorkerRegistry::Worker* worker = worker_registry_.Find(peer)) {
+  if (!std::holds_alternative<Push>(message) && !std::holds_alternative<BatchRequest>(message))
+    changed_ = true;
+  // While nobody trains, the transfer of weights counts as progress.
+  const bool transfer =
+      std::holds_alternative<Fetch>(message) || std::holds_alternative<BlockData>(message);
+  if (transfer && (!generation_ || generation_->scheduler().empty())) context_.stall.NoteActivity();
+  if (Worker* worker = context_.members.workers().Find(peer)) {
     OnWorker(peer, *worker, message, now);
-  } else if (const std::optional<int> shard = shard_registry_.ShardOf(peer)) {
+  } else if (const std::optional<int> shard = context_.members.shards().ShardOf(peer)) {
     OnShard(*shard, peer, message);
   }
 }
 
-void Coordinator::OnWorker(PeerId peer, WorkerRegistry::Worker& worker, const Message& message,
-                           double now) {
-  if (const auto* join_request = std::get_if<JoinRequest>(&message)) {
-    if (scheduler_ && join_request->incarnation > worker.spent)
-      scheduler_->Remove(worker.id, join_request->done);
-    worker.join_request = *join_request;
-    one_has_closed_ = one_has_closed_ || join_request->closed;
-    worker.step_seconds = join_request->step_seconds;
-    if (scheduler_ && !first_participants_)
-      job_stats_.RecordSeconds(join_request->train_seconds, now);
+void Coordinator::OnWorker(PeerId peer, Worker& worker, const Message& message, double now) {
+  JobStats& stats = context_.control.stats();
+  if (const auto* request = std::get_if<JoinRequest>(&message)) {
+    if (generation_ && request->incarnation > worker.admitted)
+      generation_->scheduler().Remove(worker.id, request->done);
+    worker.join_request = *request;
+    worker.step_seconds = request->step_seconds;
+    if (request->closed) context_.members.NoteClosed();
+    if (generation_ && !context_.members.first_admission_pending())
+      stats.RecordSeconds(request->train_seconds, now);
   }
-  if (!scheduler_) return;
+  if (!generation_) return;
+  Generation& generation = *generation_;
   const auto* push = std::get_if<Push>(&message);
-  const bool counted = push != nullptr && scheduler_->Record(worker.id, *push);
-  if (assigner_) OnScript(*assigner_, peer, worker, message, counted);
-  if (counted) {
-    NoteActivity();
-    worker.timer.Reset();
-    job_stats_.Record(*push, now);
-    if (ratio_controller_) AdjustRatio(*ratio_controller_, *push, now);
-    if (push->trained()) {
-      worker.step_seconds = push->seconds;
-      bootstrap_.NoteTraining();
-      unsaved_ = true;
-    }
-    if (push->skipped && job_stats_.totals().skipped_steps <= kNamedSkips) {
-      outbox_.Warn(Describe(worker.identity) +
-                   " skipped a step whose loss or gradient is not finite");
-      Event("skip", Describe(worker.identity));
-    }
+  const bool recorded = push != nullptr && generation.scheduler().Record(worker.id, *push);
+  generation.samples().OnMessage(peer, worker, message, recorded);
+  if (recorded) {
+    OnPush(worker, *push, now);
   } else if (const auto* report = std::get_if<Report>(&message)) {
-    if (scheduler_->Find(worker.id) != nullptr || ending_) NoteActivity();
+    if (generation.scheduler().Find(worker.id) != nullptr || final_barrier() != nullptr)
+      context_.stall.NoteActivity();
     worker.timer.Reset();
-    job_stats_.Record(worker.id, std::exchange(worker.report, *report), *report, now);
+    stats.Record(worker.id, std::exchange(worker.report, *report), *report, now);
   } else if (const auto* evaluation = std::get_if<Evaluation>(&message)) {
-    job_stats_.Record(evaluation->scores);
-    if (ending_ && evaluation->barrier == ending_->barrier.id) Judge(*ending_, evaluation->scores);
-    JobStatus evaluated = status();
-    if (evaluation->barrier == 0)
-      DescribePosition(scheduler_->plan(), std::max<int64_t>(evaluation->position, 0), evaluated);
-    outbox_.history.push_back(HistoryLine("evaluation", evaluated));
+    OnEvaluation(generation, *evaluation);
   }
 }
 
-void Coordinator::AdjustRatio(RatioController& ratio_controller, const Push& push, double now) {
-  ratio_controller.Record(push, scheduler_.value().size(), now);
-  if (!ratio_controller.overwhelmed() || std::exchange(told_overwhelmed_, true)) return;
-  outbox_.Warn(
-      fmt::format("sending and coding slow the job even at compression.max_ratio, {:g}; raise that "
-                  "or the batch size",
-                  job_.compression.max_ratio));
+void Coordinator::OnPush(Worker& worker, const Push& push, double now) {
+  context_.stall.NoteActivity();
+  worker.timer.Reset();
+  context_.control.RecordPush(worker.identity, push, now);
+  if (push.trained()) {
+    worker.step_seconds = push.seconds;
+    context_.bootstrap.NoteTraining();
+    checkpointer_.set_unsaved(true);
+  }
+  if (!ratio_controller_) return;
+  ratio_controller_->Record(push, generation()->scheduler().size(), now);
+  if (ratio_controller_->overwhelmed() && !std::exchange(warned_of_ratio_, true)) {
+    context_.outbox.Warn(fmt::format(
+        "sending and coding slow the job even at compression.max_ratio, {:g}; raise that "
+        "or the batch size",
+        context_.job.compression.max_ratio));
+  }
+}
+
+void Coordinator::OnEvaluation(Generation& generation, const Evaluation& evaluation) {
+  context_.control.stats().Record(evaluation.scores);
+  if (FinalBarrier* barrier = generation.final_barrier();
+      barrier != nullptr && evaluation.barrier == barrier->barrier().id)
+    barrier->OnEvaluation(evaluation.scores, generation.scheduler().position());
+  JobStatus evaluated = status();
+  if (evaluation.barrier == 0)
+    DescribePosition(generation.scheduler().plan(), std::max<int64_t>(evaluation.position, 0),
+                     evaluated);
+  context_.outbox.history.push_back({"evaluation", HistoryLine("evaluation", evaluated)});
 }
 
 void Coordinator::OnShard(int shard, PeerId peer, const Message& message) {
-  if (const auto* shard_state = std::get_if<ShardState>(&message)) {
-    if (shard_state->generation != bootstrap_.run_info().generation) return;
-    const bool recovered = scheduler_ &&
-                           shard_state->term > shard_registry_.places()[shard].highest_term &&
-                           shard_state->term != shard_state->generation;
-    shard_registry_.Record(shard, *shard_state);
-    if (recovered) Event("recovery", job_.cluster.DescribeShard(shard));
-    if (checkpoint_fetch_ && shard_state->barrier == checkpoint_fetch_->barrier().id)
-      checkpoint_fetch_->OnHeld(shard, peer, *shard_state);
+  const uint64_t generation = context_.bootstrap.run_info().generation;
+  ShardRegistry& shards = context_.members.shards();
+  if (const auto* state = std::get_if<ShardState>(&message)) {
+    if (state->generation != generation) return;
+    // A shard's first term in a generation is the generation's own number.
+    const bool recovered =
+        generation_ && state->term > shards.all()[shard].highest_term && state->term != generation;
+    shards.Record(shard, *state);
+    if (recovered) context_.control.Event("recovery", context_.job.cluster.DescribeShard(shard));
+    checkpointer_.OnShardState(shard, peer, *state);
   } else if (const auto* data = std::get_if<BlockData>(&message)) {
-    if (checkpoint_fetch_ && checkpoint_fetch_->OnData(shard, *data)) disk_silence_.Reset();
+    checkpointer_.OnBlockData(shard, *data);
   } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
-    StatusOr<BlockData> read = bootstrap_.Read(*fetch);
+    StatusOr<BlockData> read = context_.bootstrap.Read(*fetch);
     if (!read.ok()) return EndJob(read.status());
-    if (fetch->tag == bootstrap_.run_info().generation) outbox_.Send(peer, *std::move(read));
+    if (fetch->tag == generation) context_.outbox.Send(peer, *std::move(read));
   } else if (std::holds_alternative<Wait>(message)) {
-    NoteActivity();
+    context_.stall.NoteActivity();  // the shard is receiving its weights
   }
 }
 
 void Coordinator::Complete(PeerId peer, Update& update, double now) {
-  const WorkerRegistry::Worker* worker = worker_registry_.Find(peer);
-  if (!scheduler_ || worker == nullptr) return;
-  update.leases = scheduler_->Assign(worker->id, update);
-  update.position = assigner_ ? assigner_->position() : scheduler_->position();
-  if (assigner_) update.progress = assigner_->progress();
+  const Worker* worker = context_.members.workers().Find(peer);
+  if (!generation_ || worker == nullptr) return;
+  SamplePolicy& samples = generation_->samples();
+  update.leases = samples.scheduler().Assign(worker->id, update);
+  update.position = samples.position();
+  update.progress = samples.progress();
   if (ratio_controller_) update.ratio = ratio_controller_->ratio();
-  if (now >= totals_sent_ + 1 && job_stats_.totals().train_seconds > 0) totals_sent_ = now;
-  if (now == totals_sent_) update.totals = job_stats_.totals();
+  // About once a second, all workers' copies of one update carry the totals.
+  const Totals& totals = context_.control.stats().totals();
+  if (now >= totals_sent_at_ + 1 && totals.train_seconds > 0) totals_sent_at_ = now;
+  if (now == totals_sent_at_) update.totals = totals;
 }
 
 void Coordinator::Advance(double now) {
-  if (outcome_ || !(std::exchange(changed_, false) ||
-                    (scheduler_ && (scheduler_->settled() || StepsDue(*scheduler_)))))
-    return;
-  if (const Status begun = Begin(now); !begun.ok()) return EndJob(begun);
-  if (bootstrap_.run_info().generation == 0) {
-    // Daemons with the state of a run must not be told that it is over.
-    if (stop_ && !bootstrap_.heard_of_run() &&
-        !(bootstrap_.output_state().survivors && awaits_callers_))
-      EndJob(OkStatus());
+  if (outcome_) return;
+  if (!std::exchange(changed_, false) && !(generation_ && generation_->DueAfterPushes())) return;
+  if (const Status chosen = ChooseGeneration(now); !chosen.ok()) return EndJob(chosen);
+  const RunBootstrap& bootstrap = context_.bootstrap;
+  if (bootstrap.run_info().generation == 0) {
+    // A stop ends a job that has not begun, unless daemons may still hold the state of a run.
+    const bool survivors = bootstrap.heard_of_run() || (bootstrap.output_state().survivors &&
+                                                        context_.members.awaits_callers());
+    if (context_.control.stopping() && !survivors) EndJob(OkStatus());
     return;
   }
-  if (!scheduler_ && shard_registry_.places()[0].shard_state.term != 0) StartScheduling(now);
-  if (scheduler_) {
-    AdvanceCheckpoint(*scheduler_, now);
-    AdvanceEnding(*scheduler_, now);
-    if (shard_registry_.serving() && !ending_ && !stop_)
-      worker_registry_.AddWaiting(*scheduler_, shard_registry_.HighestTerms(), LeastParticipants());
-    if (first_participants_ && !scheduler_->empty()) first_participants_ = false;
-    if (assigner_) Assign(*assigner_);
+  if (!generation_ && context_.members.shards().all()[0].state.term != 0) StartTraining(now);
+  if (generation_) {
+    if (const Status advanced = generation_->Advance(now); !advanced.ok()) return EndJob(advanced);
   }
-  AdvanceLeaves(now);
-  if (!outcome_) PublishMembership(now);
+  checkpointer_.AdvanceLeavingShards(generation_ ? &generation_->samples() : nullptr,
+                                     context_.control.stopping() || final_barrier() != nullptr,
+                                     now);
+  PublishMembership(now);
 }
 
-// Every shard has its say first, because any of them may know of a later era.
-Status Coordinator::Begin(double now) {
-  const RunInfo& run_info = bootstrap_.run_info();
-  if (!shard_registry_.linked() || !run_info.manifest) return OkStatus();
-  if (bootstrap_.heard_of_run()) {
-    if (!bootstrap_.knows_model()) return OkStatus();
-    bootstrap_.Adopt();
-    age_.Reset();
-    awaits_callers_ = true;
+// Adopts the generation that callers remember, or starts a new one from a checkpoint or the seed.
+// It waits for every shard to call first, because any of them may know of a later generation.
+Status Coordinator::ChooseGeneration(double now) {
+  RunBootstrap& bootstrap = context_.bootstrap;
+  MembershipTracker& members = context_.members;
+  if (!members.shards().linked() || !bootstrap.run_info().manifest) return OkStatus();
+  if (bootstrap.heard_of_run()) {
+    if (!bootstrap.knows_model()) return OkStatus();
+    bootstrap.Adopt();
+    members.AwaitCallersAgain();
   } else {
-    if (run_info.generation != 0)
-      PublishMembership(now);  // a worker that has just come may have the weights
-    const auto unrecoverable = [&](const ShardRegistry::Place& place) {
-      return place.shard_state.unrecoverable == membership_.version;
-    };
-    const bool may_call = bootstrap_.output_state().survivors && awaits_callers_;
-    const bool due = run_info.generation == 0
-                         ? worker_registry_.size() >= job_.cluster.workers && !may_call && !stop_
-                         : std::ranges::any_of(shard_registry_.places(), unrecoverable) &&
-                               (stop_ || worker_registry_.size() >= job_.cluster.min_workers);
-    if (!due) return OkStatus();
+    // A worker that has just called may have the missing weights. Listing it in a new membership
+    // makes the shards' earlier `unrecoverable` reports out of date.
+    if (bootstrap.run_info().generation != 0) PublishMembership(now);
+    if (!NewGenerationDue()) return OkStatus();
     WEIR_ASSIGN(const bool started,
-                bootstrap_.StartGeneration(std::ranges::max(shard_registry_.HighestTerms()), now));
+                bootstrap.StartGeneration(std::ranges::max(members.shards().HighestTerms()), now));
     if (!started) return OkStatus();
   }
-  first_participants_ = run_info.origin != RunInfo::Origin::kReplicas;
-  scheduler_.reset();
-  assigner_.reset();
-  checkpoint_fetch_.reset();
-  ending_.reset();
-  out_of_patience_ = false;
-  shard_registry_.BeginGeneration();
-  PublishMembership(now);
-  for (const ShardRegistry::Place& place : shard_registry_.places())
-    SendRunInfo(place.peer.value_or(0), /*shard=*/true, run_info.origin);
-  for (const auto& [peer, worker] : worker_registry_.workers())
-    SendRunInfo(peer, /*shard=*/false, run_info.origin);
+  generation_.reset();
+  checkpointer_.Cancel();
+  members.BeginGeneration(now);
   return OkStatus();
 }
 
-void Coordinator::StartScheduling(double now) {
-  const RecoveryState& recovery_state = bootstrap_.recovery_state();
-  const RunInfo::Origin origin = bootstrap_.run_info().origin;
-  const StepScheduler& scheduler = scheduler_.emplace(job_, bootstrap_.run_info().manifest.value(),
-                                                      job_.scripted ? 0 : recovery_state.position);
-  if (job_.scripted) assigner_.emplace(job_, recovery_state.position, recovery_state.progress);
-  if (job_.training.early_stopping && !early_stopping_) {
-    const std::optional<KeptModel>& best = bootstrap_.output_state().best;
-    const bool own = best && bootstrap_.continues() && best->run_id == bootstrap_.run_info().run_id;
-    early_stopping_.emplace(*job_.training.early_stopping,
-                            own ? std::optional(best->evaluation) : std::nullopt);
+// The first generation is due when all workers are there. A later one is due when a shard can get
+// its weights from no worker.
+bool Coordinator::NewGenerationDue() const {
+  const MembershipTracker& members = context_.members;
+  const ClusterSpec& cluster = context_.job.cluster;
+  const bool stopping = context_.control.stopping();
+  if (context_.bootstrap.run_info().generation == 0) {
+    const bool survivors = context_.bootstrap.output_state().survivors && members.awaits_callers();
+    return members.workers().size() >= cluster.workers && !survivors && !stopping;
   }
-  job_stats_ = JobStats(recovery_state.totals);
-  started_ = true;
-  unsaved_ = origin == RunInfo::Origin::kReplicas;
-  if (origin == RunInfo::Origin::kCheckpoint) saved_position_ = recovery_state.position;
-  next_checkpoint_ = now + job_.checkpoint.every_seconds;
-  checkpoint_step_ = StepReached(scheduler);
-  if (origin == RunInfo::Origin::kReplicas) return Event("recovery", job_.cluster.DescribeShard(0));
-  Event(origin == RunInfo::Origin::kSeed ? "start" : "resume");
+  const auto unrecoverable = [&](const ShardRegistry::Entry& shard) {
+    return shard.state.unrecoverable == members.published().version;
+  };
+  return std::ranges::any_of(members.shards().all(), unrecoverable) &&
+         (stopping || members.workers().size() >= cluster.min_workers);
 }
 
-// The first workers of an era begin together, so that a sync job is the same in every run.
-int64_t Coordinator::LeastParticipants() const {
-  const ClusterSpec& cluster = job_.cluster;
-  if (!first_participants_ || waited_ > cluster.step_timeout_seconds) return cluster.min_workers;
-  return std::clamp<int64_t>(worker_registry_.size(), cluster.min_workers, cluster.workers);
-}
-
-// In the order of their first arrival, so that a script's rank outlives a link. Shards that recover
-// also wait for the last coordinator's workers, until those have had their time.
-std::vector<uint64_t> Coordinator::Members() const {
-  std::vector<uint64_t> members;
-  std::set<uint64_t> unplaced;
-  for (const auto& [peer, worker] : worker_registry_.workers()) unplaced.insert(worker.id);
-  const bool awaits = awaits_callers_ && bootstrap_.run_info().origin == RunInfo::Origin::kReplicas;
-  for (const uint64_t worker : bootstrap_.recovery_state().membership.workers) {
-    if (unplaced.erase(worker) > 0 || (awaits && !called_.contains(worker)))
-      members.push_back(worker);
-  }
-  for (const auto& [peer, worker] : worker_registry_.workers()) {
-    if (unplaced.contains(worker.id)) members.push_back(worker.id);
-  }
-  return members;
+void Coordinator::StartTraining(double now) {
+  const Generation& generation = generation_.emplace(context_, checkpointer_);
+  JobControl& control = context_.control;
+  control.Begin(context_.bootstrap, generation.samples().step(), now);
+  const RunInfo::Origin origin = context_.bootstrap.run_info().origin;
+  checkpointer_.set_unsaved(origin == RunInfo::Origin::kReplicas);
+  if (origin == RunInfo::Origin::kReplicas)
+    return control.Event("recovery", context_.job.cluster.DescribeShard(0));
+  control.Event(origin == RunInfo::Origin::kSeed ? "start" : "resume");
 }
 
 void Coordinator::PublishMembership(double now) {
-  Membership next{.version = membership_.version,
-                  .workers = Members(),
-                  .terms = shard_registry_.HighestTerms(),
-                  .saved = bootstrap_.saved(),
-                  .evaluator = Evaluator()};
-  if (job_.scripted) next.leader = Leader(next.workers);
-  const Membership& remembered = bootstrap_.recovery_state().membership;
-  if (scheduler_) next.participants = scheduler_->participants();
-  if (checkpoint_fetch_) next.barrier = checkpoint_fetch_->barrier();
-  if (ending_) next.barrier = ending_->barrier;
-  if (next.version.term == 0 || next.version.term < remembered.version.term)
-    next.version.term = ids_.Above(remembered.version.term, now);
-  if (next == membership_) return;
-  ++next.version.number;
-  membership_ = std::move(next);
-  for (const auto& [peer, worker] : worker_registry_.workers()) outbox_.Send(peer, membership_);
-  for (const ShardRegistry::Place& place : shard_registry_.places()) {
-    if (place.peer) outbox_.Send(*place.peer, membership_);
-  }
+  const FinalBarrier* last = final_barrier();
+  context_.members.Publish(
+      generation_ ? generation_->scheduler().participants() : std::vector<Participant>(),
+      last != nullptr ? last->barrier() : checkpointer_.barrier(),
+      last != nullptr ? last->Evaluator() : 0, now);
 }
 
 void Coordinator::Tick(double now) {
   if (outcome_) return;
   changed_ = true;
-  // The first caller may need one timeout to notice the loss, and a worker calls only between
-  // steps.
-  const double timeouts = bootstrap_.run_info().generation == 0 ? 2 : 1;
-  const double limit =
-      timeouts * job_.cluster.worker_timeout_seconds + worker_registry_.LongestStep();
-  awaits_callers_ = awaits_callers_ &&
-                    age_.Advance(now) < std::min(limit, job_.cluster.start_timeout_seconds / 2);
-  if (scheduler_) {
-    for (const WorkerRegistry::Worker* worker : worker_registry_.RemoveSlow(*scheduler_, now)) {
-      const std::string text = fmt::format(
-          "going on without {}, which has held the job up for {} (cluster.step_timeout)",
-          Describe(worker->identity), HumanSeconds(job_.cluster.step_timeout_seconds));
-      outbox_.Warn(text);
-      Event("idle", text);
+  context_.members.Tick(now);
+  if (generation_) generation_->Tick(now);
+  checkpointer_.Tick(now);
+  WatchProgress(now);
+}
+
+bool Coordinator::underway() const {
+  return generation_ && (!generation_->scheduler().empty() || final_barrier() != nullptr);
+}
+
+// Records progress, tells everyone what the job waits for, and ends a job that has waited too long.
+void Coordinator::WatchProgress(double now) {
+  StallTimer& stall = context_.stall;
+  const ClusterSpec& cluster = context_.job.cluster;
+  last_tick_ = now;
+  stall.Tick(now);
+  if (generation_ && AllInUserCode(context_, *generation_)) stall.deadline().Postpone();
+  if (now >= next_progress_at_) {
+    next_progress_at_ = now + kProgressSeconds;
+    if (generation_) context_.control.RecordProgress();
+    const bool advancing = stall.TakeActivity();
+    if (!underway() || stall.seconds() > kLongStepSeconds) {
+      const WaitingFor wait = ExplainWait(context_, generation());
+      context_.members.Broadcast(Wait{wait.whom, advancing, wait.shards});
     }
   }
-  if (assigner_) Recall(*assigner_, now);
-  WatchDisk(now);
-  KeepTime(now);
+  if (stall.seconds() < (underway() ? std::min(kLongStepSeconds, cluster.step_timeout_seconds) : 1))
+    return;
+
+  const WaitingFor wait = ExplainWait(context_, generation());
+  if (const std::optional<std::string> note = stall.deadline().Note(wait.whom))
+    context_.outbox.Tell(*note);
+  const Status in_time =
+      underway()
+          ? stall.deadline().Check(cluster.step_timeout_seconds + cluster.start_timeout_seconds,
+                                   wait.whom, "cluster.step_timeout and start_timeout")
+          : stall.deadline().Check(cluster.start_timeout_seconds, wait.whom);
+  if (in_time.ok()) return;
+  if (!context_.members.any_closed() || context_.control.stopping() || final_barrier() != nullptr ||
+      !context_.members.shards().serving())
+    return EndJob(wait.weights_lost ? WithCause(Cause::kWeightsLost, in_time) : in_time);
+  // Stopping gives the scripts that have closed their model, and lets the others resume later.
+  context_.outbox.Warn(Reason(in_time));
+  Stop(Reason(in_time));
+  stall.deadline().Postpone();
+}
+
+void Coordinator::Stop(const std::string& reason) {
+  context_.control.RequestStop(reason);
+  changed_ = true;
+}
+
+std::optional<ModelOrder> Coordinator::ModelDue(double now) const {
+  return outcome_ || final_barrier() == nullptr ? std::nullopt : final_barrier()->ModelDue(now);
+}
+
+void Coordinator::OnModel(const Status& written, double now) {
+  Require(final_barrier() != nullptr, "a model is written only when one is due");
+  changed_ = true;
+  if (const std::optional<Status> outcome =
+          generation_.value().final_barrier()->OnModel(written, now))
+    EndJob(*outcome);
 }
 
 void Coordinator::EndJob(const Status& outcome) {
   if (outcome_) return;
   outcome_ = outcome;
   job_ended_ = true;
+}
+
+JobStatus Coordinator::status() const {
+  JobStatus status = context_.control.EmptyStatus();
+  const std::vector<uint64_t> terms = context_.members.shards().HighestTerms();
+  for (const auto& [peer, worker] : context_.members.workers().all()) {
+    const bool participates = generation_ && generation_->scheduler().Find(worker.id) != nullptr;
+    const char* state = participates                         ? "training"
+                        : worker.join_request.closed         ? "closed"
+                        : worker.join_request.terms == terms ? "idle"
+                                                             : "joining";
+    status.workers.push_back(ToWorkerStatus(worker.identity, worker.report, state));
+  }
+  if (!underway() || context_.stall.seconds() > kLongStepSeconds)
+    status.waiting_for = ExplainWait(context_, generation()).whom;
+  if (!generation_) return status;
+  status.parameters = context_.bootstrap.run_info().manifest.value().parameters();
+  status.train_loss = own_shard_().loss;
+  if (ratio_controller_) status.auto_ratio = ratio_controller_->settled_ratio();
+  generation_->samples().Describe(status);
+  context_.control.Describe(generation_->scheduler().plan(), last_tick_, status);
+  return status;
+}
+
+JobStatus Coordinator::Summary(const Status& outcome) const {
+  return context_.control.Summary(outcome,
+                                  final_barrier() != nullptr && final_barrier()->complete());
 }
 
 }  // namespace weir

@@ -7,45 +7,46 @@
 
 namespace weir {
 
-// The shards, as the coordinator knows them: at most one process for each.
+// The coordinator's view of the shards. It admits at most one process for each shard.
 class ShardRegistry {
  public:
-  struct Place {
-    std::optional<PeerId> peer;
-    ShardState shard_state;
+  struct Entry {
+    std::optional<PeerId> peer;  // nothing while the shard has no link
+    ShardState state;
     uint64_t highest_term = 0;
   };
 
-  // `job` must outlive the fleet.
-  explicit ShardRegistry(const Job& job) : job_(job), places_(job.cluster.shards) {}
+  explicit ShardRegistry(int shards) : entries_(shards) {}
 
-  // Returns whether the caller has the place. Of two processes, the older is told to go; one
-  // without weights waits until the place is free.
+  // Returns whether the caller now runs its shard. If two processes have weights, the older one is
+  // told to exit. A caller without weights is told to call again while another process is linked.
   bool Admit(PeerId peer, const Hello& hello, uint64_t generation, Outbox& outbox);
-  // Returns the shard that this peer was.
+  // Returns the number of the shard that this peer ran, if any.
   std::optional<int> Remove(PeerId peer);
   std::optional<int> ShardOf(PeerId peer) const;
 
-  void Record(int shard, const ShardState& shard_state);
+  void Record(int shard, const ShardState& state);
+  // Takes in the terms that a caller remembers.
   void LearnTerms(const std::vector<uint64_t>& terms);
+  // Forgets every shard's state, because none has weights of the new generation yet.
   void BeginGeneration();
 
-  const std::vector<Place>& places() const { return places_; }
+  const std::vector<Entry>& all() const { return entries_; }
   bool linked() const {
-    return std::ranges::all_of(places_, [](const Place& place) { return place.peer.has_value(); });
+    return std::ranges::all_of(entries_, [](const Entry& entry) { return entry.peer.has_value(); });
   }
+  // Whether every shard has its weights.
   bool serving() const {
-    return std::ranges::all_of(places_,
-                               [](const Place& place) { return place.shard_state.term != 0; });
+    return std::ranges::all_of(entries_, [](const Entry& entry) { return entry.state.term != 0; });
+  }
+  // Whether any shard has been told to leave.
+  bool any_leaving() const {
+    return std::ranges::any_of(entries_, [](const Entry& entry) { return entry.state.leaving; });
   }
   std::vector<uint64_t> HighestTerms() const;
 
-  // The shards without a link.
-  std::vector<std::string> Missing() const;
-
  private:
-  const Job& job_;
-  std::vector<Place> places_;
+  std::vector<Entry> entries_;  // by shard
 };
 
 }  // namespace weir

@@ -4,10 +4,6 @@
 
 namespace weir {
 
-std::string Describe(const Identity& identity) {
-  return fmt::format("worker {} on {}", identity.name, identity.host);
-}
-
 WorkerRegistry::Worker& WorkerRegistry::Add(PeerId peer, const Hello& hello) {
   return workers_[peer] = {hello.id, hello.identity, hello.recovery_state.report};
 }
@@ -48,14 +44,14 @@ void WorkerRegistry::AddWaiting(StepScheduler& scheduler, const std::vector<uint
   least -= static_cast<int64_t>(
       std::erase_if(waiting, [](const Worker* worker) { return worker->join_request.idle; }));
   std::erase_if(waiting, [](const Worker* worker) {
-    return worker->join_request.incarnation <= worker->spent;
+    return worker->join_request.incarnation <= worker->admitted;
   });
   if (std::ssize(scheduler.participants()) + std::ssize(waiting) < least)
     return scheduler.RemoveAll();
   for (const Worker* chosen : waiting) {
     auto& worker = const_cast<Worker&>(*chosen);
     worker.slot = static_cast<int64_t>(scheduler.size());
-    scheduler.Add(worker.id, worker.spent = worker.join_request.incarnation);
+    scheduler.Add(worker.id, worker.admitted = worker.join_request.incarnation);
     worker.timer.Reset();
   }
 }

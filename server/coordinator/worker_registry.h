@@ -3,11 +3,12 @@
 #include <map>
 
 #include "common/base/time.h"
+#include "common/protocol/messages.h"
 #include "server/coordinator/step_scheduler.h"
 
 namespace weir {
 
-// The workers that have a link to the coordinator, and which of them get a seat.
+// The workers that have a link to the coordinator. It decides which of them become participants.
 class WorkerRegistry {
  public:
   struct Worker {
@@ -15,42 +16,40 @@ class WorkerRegistry {
     Identity identity;
     Report report;
     JoinRequest join_request;  // its latest
-    uint64_t spent = 0;        // the last ticket that had a seat
+    uint64_t admitted = 0;     // its last incarnation that was made a participant
     float step_seconds = 0;    // of its last step with samples
-    int64_t slot = INT64_MAX;  // of its last seat
+    int64_t slot = INT64_MAX;  // that it last had
     WaitTimer timer;
-    double lagged = 0;  // for how long the job has waited for its next push
+    double lagged = 0;  // the seconds for which the job has waited for its next push
   };
 
-  // `job` must outlive the crew.
+  // `job` must outlive the registry.
   explicit WorkerRegistry(const Job& job) : job_(job) {}
 
   Worker& Add(PeerId peer, const Hello& hello);
   void Remove(PeerId peer) { workers_.erase(peer); }
   Worker* Find(PeerId peer);
   std::optional<PeerId> PeerOf(uint64_t id) const;
-  const std::map<PeerId, Worker>& workers() const { return workers_; }
+  const std::map<PeerId, Worker>& all() const { return workers_; }
   int64_t size() const { return std::ssize(workers_); }
 
   double LongestStep() const;
 
-  // The workers whose replicas follow the shards of these terms: by their slots, then by arrival.
+  // The workers whose replicas follow the shards of these terms, ordered by slot and then arrival.
   std::vector<const Worker*> Current(const std::vector<uint64_t>& terms) const;
 
-  // Seats those that stand by, if that makes at least `least` seats; with fewer, nobody has one.
-  // Those that rest count as seats.
+  // Makes participants of the current workers that have asked to join. If that would give fewer
+  // than `least` participants, it removes all participants instead. Idle scripts count towards
+  // `least`.
   void AddWaiting(StepScheduler& scheduler, const std::vector<uint64_t>& terms, int64_t least);
 
-  // Call several times a second. Takes the seat from a worker that has held the job up for
-  // cluster.step_timeout, unless the others are as slow, and returns those workers.
+  // Call several times a second. Removes and returns the participants that have held the job up for
+  // cluster.step_timeout. It removes none if all are that slow.
   std::vector<const Worker*> RemoveSlow(StepScheduler& scheduler, double now);
 
  private:
   const Job& job_;
   std::map<PeerId, Worker> workers_;
 };
-
-// "worker NAME on HOST"
-std::string Describe(const Identity& identity);
 
 }  // namespace weir

@@ -203,7 +203,7 @@ bool Node::Route(Outbox& from, double now) {
 
 void Node::Finish(Status outcome, bool job_ended) {
   if (coordinator_ && coordinator_->started() && !IsReplacement(outcome))
-    outbox_.history.push_back(HistoryLine("end", coordinator_->Summary(outcome)));
+    outbox_.history.push_back({"end", HistoryLine("end", coordinator_->Summary(outcome))});
   if (!coordinator_) outbox_.Send(kCoordinator, LeaveMessage(outcome));
   for (const auto& [peer, connection] : connections_)
     outbox_.Send(peer, job_ended ? JobEnd(outcome) : End{End::Kind::kBusy, ""});

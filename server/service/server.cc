@@ -119,7 +119,8 @@ class Server final : private Queries {
       LogLine(note.warning ? LogLevel::kWarning : LogLevel::kInfo, note.text);
       if (trace_) trace_->Mark(note.text);
     }
-    for (const std::string& line : outbox.history) WarnOf(output_.value().AppendHistory(line));
+    for (const Outbox::Event& event : outbox.history)
+      WarnOf(output_.value().AppendHistory(event.line));
     const std::optional<Status>& outcome = node_->outcome();
     if (outcome && output_ && node_->coordinator()->started() && !IsReplacement(*outcome))
       WarnOf(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
@@ -132,7 +133,7 @@ class Server final : private Queries {
   void Direct(Coordinator& coordinator, double now) {
     if (const std::optional<Status> failure = coordinator.TakeStopFailure())
       AnswerStoppers(*failure);
-    const std::optional<Coordinator::ModelOrder> order = coordinator.ModelDue(now);
+    const std::optional<ModelOrder> order = coordinator.ModelDue(now);
     if (!order) return;
     const std::string path = order->new_best ? OutputFolder::BestPath(job_.output)
                                              : OutputFolder::ModelPath(job_.output);
@@ -142,7 +143,7 @@ class Server final : private Queries {
     node_->Tick(Now());
   }
 
-  Status WriteModel(const Coordinator::ModelOrder& order, const std::string& path) {
+  Status WriteModel(const ModelOrder& order, const std::string& path) {
     WEIR_ASSIGN(Description description, node_->Describe());
     if (order.from_best)
       return CopyModelFile(OutputFolder::BestPath(job_.output), path, description.manifest);

@@ -20,7 +20,7 @@ struct Race {
       const double loss = losses.at(samples / kEpoch - 1);
       return Scores{.validation_loss = loss, .validation_accuracy = loss / 10};
     };
-    simulation.write_model = [this](const Coordinator::ModelOrder& order) {
+    simulation.write_model = [this](const ModelOrder& order) {
       if (order.new_best && !disk_works) return Failed("the disk is full");
       if (order.new_best) kept.push_back(order.new_best->position / kEpoch);
       from_best = order.from_best;

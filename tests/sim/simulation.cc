@@ -140,9 +140,8 @@ void Simulation::Flush(Server& server) {
   Outbox outbox = server.node->TakeOutbox();
   for (const Outbox::Note& note : outbox.notes)
     Note(fmt::format("shard {}", server.index), note.text);
-  for (const std::string& line : outbox.history) {
-    if (!line.starts_with(R"({"event":"progress")"))
-      Note("history", line.substr(0, line.size() - 1));
+  for (const auto& [name, line] : outbox.history) {
+    if (name != "progress") Note("history", line.substr(0, line.size() - 1));
   }
   if (after_server) after_server(server);
   Send(server, std::move(outbox.messages));

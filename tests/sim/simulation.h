@@ -93,7 +93,7 @@ class Simulation {
   std::function<void(Server& server)> after_server;
   std::function<void(Worker& worker)> after_worker;
   std::function<void(Process& process)> on_exit;
-  std::function<Status(const Coordinator::ModelOrder& order)> write_model = [](const auto&) {
+  std::function<Status(const ModelOrder& order)> write_model = [](const auto&) {
     return OkStatus();
   };
   std::function<Scores()> scores = [] { return Scores{.test_loss = 1}; };

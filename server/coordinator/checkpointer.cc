@@ -1,0 +1,77 @@
+#include "server/coordinator/checkpointer.h"
+
+#include "common/protocol/ending.h"
+
+namespace weir {
+
+void Checkpointer::Start(const Barrier& barrier, const SamplePolicy& samples, double now) {
+  const RunInfo& run = context_.bootstrap.run_info();
+  fetch_.emplace(context_.job, barrier,
+                 CheckpointInfo{.run_id = run.run_id,
+                                .generation = run.generation,
+                                .position = samples.PositionAt(barrier),
+                                .progress = samples.progress().value_or(Progress()),
+                                .manifest = run.manifest.value()},
+                 context_.bootstrap.output_state().checkpoints, context_.outbox);
+  unsaved_ = false;
+  context_.control.NoteCheckpointBegun(samples.step(), now);
+}
+
+void Checkpointer::CancelIfShardLost(double now) {
+  if (!fetch_ || fetch_->fetched() || context_.members.shards().serving()) return;
+  fetch_.reset();
+  unsaved_ = true;
+  context_.control.NoteCheckpointAbandoned(now);
+}
+
+void Checkpointer::OnShardState(int shard, PeerId peer, const ShardState& state) {
+  if (fetch_ && state.barrier == fetch_->barrier().id) fetch_->OnHeld(shard, peer, state);
+}
+
+void Checkpointer::OnBlockData(int shard, const BlockData& data) {
+  if (fetch_ && fetch_->OnData(shard, data)) disk_silence_.Reset();
+}
+
+std::optional<Checkpointer::Result> Checkpointer::Advance(const SamplePolicy& samples) {
+  if (!fetch_) return std::nullopt;
+  CheckpointInfo& info = fetch_->info();
+  info.position = std::min(info.position, samples.PositionLimit());
+  info.totals = context_.control.stats().totals();
+  const std::optional<StatusOr<std::string>> path = fetch_->Advance();
+  if (!path) return std::nullopt;
+  if (path->ok()) context_.bootstrap.NoteSaved(info);
+  context_.control.RecordCheckpoint(info.position, *path);
+  Result result{barrier(), *path};
+  fetch_.reset();
+  return result;
+}
+
+void Checkpointer::AdvanceLeavingShards(const SamplePolicy* samples, bool job_pausing, double now) {
+  const ShardRegistry& shards = context_.members.shards();
+  if (!shards.any_leaving()) return;
+  if (samples != nullptr && shards.serving()) {
+    if (job_pausing) return;
+    if (!active() && unsaved_ && !std::exchange(saved_for_leaving_, true))
+      Start({context_.ids.NewId()}, *samples, now);
+    if (active()) return;
+  }
+  saved_for_leaving_ = false;
+  for (const ShardRegistry::Entry& shard : shards.all()) {
+    if (shard.peer && shard.state.leaving)
+      context_.outbox.Send(*shard.peer, LeaveMessage(ToldToLeave()));
+  }
+}
+
+// A disk that hangs keeps later checkpoints from starting, so each timeout counts as a failure.
+void Checkpointer::Tick(double now) {
+  const Job& job = context_.job;
+  const CheckpointStore* store = context_.bootstrap.output_state().checkpoints;
+  if (store == nullptr || store->queued() == 0) disk_silence_.Reset();
+  if (disk_silence_.Advance(now) <= job.cluster.step_timeout_seconds) return;
+  disk_silence_.Reset();
+  context_.control.RecordCheckpointFailure(
+      "a checkpoint is overdue", fmt::format("the disk of {} has not answered for {}", job.output,
+                                             HumanSeconds(job.cluster.step_timeout_seconds)));
+}
+
+}  // namespace weir

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "server/coordinator/checkpoint_fetch.h"
+#include "server/coordinator/sample_policy.h"
+
+namespace weir {
+
+// Takes the job's checkpoints, one at a time. A checkpoint begins with a barrier, which the
+// coordinator puts in the membership. Each shard then keeps a copy of its state, and a
+// CheckpointFetch moves the copies to the disk.
+class Checkpointer {
+ public:
+  struct Result {
+    Barrier barrier;
+    StatusOr<std::string> path;  // as for JobControl::RecordCheckpoint
+  };
+
+  // `context` must outlive the checkpointer.
+  explicit Checkpointer(CoordinatorContext& context) : context_(context) {}
+
+  // Whether the weights have changed since the last checkpoint began.
+  bool unsaved() const { return unsaved_; }
+  void set_unsaved(bool unsaved) { unsaved_ = unsaved; }
+
+  // Whether a checkpoint is under way.
+  bool active() const { return fetch_.has_value(); }
+  // That checkpoint's barrier, or one with id 0.
+  Barrier barrier() const { return fetch_ ? fetch_->barrier() : Barrier(); }
+
+  // Begins a checkpoint, in place of any that is under way.
+  void Start(const Barrier& barrier, const SamplePolicy& samples, double now);
+  void Cancel() { fetch_.reset(); }
+  // Cancels a checkpoint that still needs a shard which has gone. The next one is then due at once.
+  void CancelIfShardLost(double now);
+
+  void OnShardState(int shard, PeerId peer, const ShardState& state);
+  void OnBlockData(int shard, const BlockData& data);
+
+  // Fetches more. Returns the result once, when the checkpoint is written or has failed.
+  std::optional<Result> Advance(const SamplePolicy& samples);
+
+  // Lets shards go that got SIGTERM, after one checkpoint in case all other daemons are going too.
+  // `samples` is null while the job cannot take a checkpoint. While `job_pausing`, shards stay.
+  void AdvanceLeavingShards(const SamplePolicy* samples, bool job_pausing, double now);
+
+  // Call several times a second.
+  void Tick(double now);
+
+ private:
+  CoordinatorContext& context_;
+  std::optional<CheckpointFetch> fetch_;
+  bool unsaved_ = false;
+  bool saved_for_leaving_ = false;
+  WaitTimer disk_silence_;
+};
+
+}  // namespace weir
