@@ -137,7 +137,7 @@ class Binding {
 void DefineRequests(py::class_<Binding>& type) {
   type.def("join", [](Binding& self) { self.Wait(std::mem_fn(&Session::Join)); });
   type.def("step", [](Binding& self, bool taken, const std::vector<Range>& used) {
-    Client::Move move{taken ? Client::Move::Kind::kTaken : Client::Move::Kind::kSkipped};
+    ScriptMove move{taken ? ScriptMove::Kind::kTaken : ScriptMove::Kind::kSkipped};
     std::ranges::transform(used, std::back_inserter(move.used), ToLease);
     self.Wait([&](Session& session) { return session.Step(move); });
   });

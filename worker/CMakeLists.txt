@@ -1,5 +1,5 @@
 weir_library(client
-  SOURCES client/batch_prefetcher.cc client/client.cc client/client_steps.cc client/replica.cc
+  SOURCES client/batch_prefetcher.cc client/client.cc client/job_connection.cc client/participation.cc client/saved_state.cc client/stepper.cc client/replica.cc
           client/script.cc client/shard_exchange.cc client/state_dir.cc client/subscription.cc
           client/phase_timer.cc
   USES weir_checkpoint weir_device weir_energy weir_report)

@@ -40,7 +40,7 @@ class ScriptLoop {
   }
 
   void FinishStep() {
-    script_.Step({Client::Move::Kind::kTaken, {held_.front()}});
+    script_.Step({ScriptMove::Kind::kTaken, {held_.front()}});
     held_.pop_front();
     --requests_;
     computing_ = false;

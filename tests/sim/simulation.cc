@@ -152,8 +152,9 @@ void Simulation::Check(Worker& worker, const Status& status) {
   Client& client = *worker.client;
   const bool ends = !status.ok() || client.state() == Client::State::kEnded;
   if (ends) client.Leave(status);
-  const Client::Notes notes = client.TakeNotes();
-  for (const std::string& line : notes.warnings) Note(fmt::format("worker {}", worker.index), line);
+  for (const Outbox::Note& note : client.TakeNotes()) {
+    if (note.warning) Note(fmt::format("worker {}", worker.index), note.text);
+  }
   if (after_worker) after_worker(worker);
   Send(worker, client.TakeOutbox());
   if (ends) Exit(worker, status);

@@ -35,7 +35,7 @@ inline std::vector<std::vector<float>> RunLoneScript(Device& device, const std::
     const Delta move{.values = RandomFloats(kSize, 2 + step)};
     const Addition addition{tensor.get(), &move, 1};
     device.delta_kernels().Apply({&addition, 1}, device.stream());
-    script.Step({Client::Move::Kind::kTaken});
+    script.Step({ScriptMove::Kind::kTaken});
     await();
     seen.push_back(tensor.Read());
   }

@@ -1,55 +1,55 @@
 #include "worker/client/client.h"
 
-#include <algorithm>
-
 #include "common/protocol/ending.h"
 #include "common/protocol/negotiation.h"
 
 namespace weir {
 
-Client::Client(const Job& job, Replica replica, StateDir* state_dir)
-    : job_(job), replica_(std::move(replica)), state_dir_(state_dir), paces_(job.cluster.shards) {
-  for (int shard = 0; shard < job.cluster.shards; ++shard)
-    subscriptions_.emplace_back(shard, replica_, outbox_);
-}
+Client::Client(const Job& job, Hello hello, Replica replica, StateDir* state_dir)
+    : job_(job),
+      replica_(std::move(replica)),
+      connection_(job, std::move(hello), replica_, outbox_),
+      participation_(job),
+      stepper_(job, replica_, outbox_),
+      saved_state_(state_dir, replica_) {}
 
 StatusOr<std::unique_ptr<Client>> Client::Create(const Job& job, const Manifest& manifest,
                                                  uint64_t worker_id, const Identity& identity,
                                                  Device& device, StateDir* state_dir,
                                                  std::span<float* const> tensors) {
   WEIR_ASSIGN(Replica replica, Replica::Create(job, manifest, device, tensors));
-  std::unique_ptr<Client> client(new Client(job, std::move(replica), state_dir));
-  client->hello_ = {
-      .id = worker_id, .settings = AgreedSettings(job), .manifest = manifest, .identity = identity};
-  if (job.scripted) std::ranges::for_each(client->subscriptions_, &Subscription::NameFirstWeights);
+  Hello hello = HelloFor(job);
+  hello.id = worker_id;
+  hello.manifest = manifest;
+  hello.identity = identity;
+  std::unique_ptr<Client> client(new Client(job, std::move(hello), std::move(replica), state_dir));
+  if (job.scripted) client->connection_.NameFirstWeights();
   return client;
 }
 
 Status Client::BringWeights(std::span<const std::vector<float>> tensors) {
   WEIR_TRY(replica_.Load(tensors));
-  std::ranges::for_each(subscriptions_, &Subscription::NameFirstWeights);
+  connection_.NameFirstWeights();
   return OkStatus();
 }
 
-Hello Client::MakeHello(int shard) const {
-  Hello hello{.run_id = hello_.run_id,
-              .id = hello_.id,
-              .settings = hello_.settings,
-              .identity = hello_.identity,
-              .features = job_.features};
-  if (shard != 0) return hello;
-  hello.manifest = hello_.manifest;
-  hello.recovery_state = recovery_state_;
-  return hello;
+Client::State Client::state() const {
+  if (ended_) return State::kEnded;
+  if (stepper_.lease()) return State::kStepping;
+  const bool evaluates = membership().evaluator == id() && evaluated_ != membership().barrier.id &&
+                         connection_.AtFinalBarrier();
+  return evaluates || participation_.MayStep() ? State::kReady : State::kWaiting;
 }
 
-bool Client::current() const { return std::ranges::all_of(subscriptions_, &Subscription::current); }
-
 Status Client::Handle(const Envelope& envelope, double now) {
-  Require(!current_, "no message is handled during a step");
+  Require(!stepper_.lease(), "no message is handled during a step");
   if (ended_) return OkStatus();
   const auto shard = static_cast<int>(envelope.peer);
-  if (const auto* end = std::get_if<End>(&envelope.message)) return OnEnd(shard, *end);
+  if (const auto* end = std::get_if<End>(&envelope.message)) {
+    const std::optional<Status> outcome = connection_.OnEnd(shard, *end);
+    ended_ = outcome.has_value();
+    return outcome.value_or(OkStatus());
+  }
   if (const auto* run_info = std::get_if<RunInfo>(&envelope.message))
     WEIR_TRY(CheckAnswer(job_.features, run_info->features, job_.cluster.DescribeShard(shard)));
   if (const Status handled = Dispatch(shard, envelope.message, now); !handled.ok())
@@ -58,52 +58,26 @@ Status Client::Handle(const Envelope& envelope, double now) {
   return OkStatus();
 }
 
-Status Client::OnEnd(int shard, const End& end) {
-  // With a replica to lose, it outwaits a shard that was restarted with the wrong job.
-  const bool retries = end.kind == End::Kind::kRefused && hello_.run_id != 0;
-  if (retries && std::exchange(refusal_, end.reason) != end.reason)
-    notes_.warnings.push_back(fmt::format("{} refuses this worker, which keeps calling: {}",
-                                          job_.cluster.DescribeShard(shard), end.reason));
-  if (retries || end.kind == End::Kind::kBusy || end.kind == End::Kind::kLeaving) {
-    outbox_.push_back({static_cast<PeerId>(shard), Lost{"it has left"}});
-    return OkStatus();
-  }
-  ended_ = true;
-  return OutcomeOf(end, job_.cluster.DescribeShard(shard), "worker " + hello_.identity.name);
-}
-
 Status Client::Dispatch(int shard, const Message& message, double now) {
-  Subscription& subscription = subscriptions_[shard];
+  Subscription& subscription = connection_.subscription(shard);
   if (const auto* update = std::get_if<Update>(&message)) return OnUpdate(shard, *update, now);
   if (const auto* replay = std::get_if<Replay>(&message)) return subscription.OnReplay(*replay);
   if (const auto* data = std::get_if<BlockData>(&message)) return subscription.OnBlockData(*data);
   if (const auto* fetch = std::get_if<Fetch>(&message)) return subscription.OnFetch(*fetch);
   if (const auto* run_info = std::get_if<RunInfo>(&message)) return OnRunInfo(*run_info);
-  if (const auto* batches = std::get_if<BatchGrant>(&message)) return prefetcher_.OnGrant(*batches);
+  if (const auto* grant = std::get_if<BatchGrant>(&message)) return prefetcher_.OnGrant(*grant);
   if (const auto* fetch = std::get_if<FetchLog>(&message)) {
     subscription.OnFetchLog(*fetch);
-  } else if (const auto* membership = std::get_if<Membership>(&message)) {
-    OnMembership(*membership);
-  } else if (const auto* subscribe_reply = std::get_if<SubscribeReply>(&message)) {
+  } else if (const auto* next = std::get_if<Membership>(&message)) {
+    OnMembership(*next);
+  } else if (const auto* reply = std::get_if<SubscribeReply>(&message)) {
+    // A second reply on one link means that the shard has started again from other weights.
     if (subscription.subscribed()) EndParticipation();
-    subscription.OnSubscribeReply(*subscribe_reply);
+    subscription.OnSubscribeReply(*reply);
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
-    coordinator_waits_for_ = wait->whom;
-    if (wait->advancing) deadline_.Reset();
-    if (hello_.run_id != 0) deadline_.Postpone();  // the coordinator has a deadline, and the cause
+    connection_.OnWait(*wait);
   } else if (const auto* lost = std::get_if<Lost>(&message)) {
-    if (subscription.subscribed()) {
-      notes_.news.push_back(
-          fmt::format("lost {}: {}", job_.cluster.DescribeShard(shard), lost->reason));
-      EndParticipation();
-    }
-    subscription.OnLost();
-    if (shard != 0) return OkStatus();
-    has_run_info_ = false;
-    told_.reset();
-    prefetcher_.Reset(0);
-    report_.done = 0;
-    coordinator_waits_for_.clear();
+    OnLost(shard, *lost);
   } else {
     return Failed("a message that a shard may not send");
   }
@@ -113,181 +87,182 @@ Status Client::Dispatch(int shard, const Message& message, double now) {
 Status Client::OnRunInfo(const RunInfo& run_info) {
   if (run_info.planned_workers < 1)
     return Failed("a plan for {} workers", run_info.planned_workers);
-  if (run_info.generation != recovery_state_.generation) {
-    if (recovery_state_.generation != 0) replica_.ForgetOwnState();  // the job has gone back
-    recovery_state_ = {.generation = run_info.generation,
-                       .membership = recovery_state_.membership,
-                       .report = recovery_state_.report};
-    resume_from_ = run_info.checkpoint;
-    saved_slot_.reset();
-    to_save_ = {};
+  if (const uint64_t generation = connection_.job_state().generation;
+      run_info.generation != generation) {
+    if (generation != 0) replica_.ForgetOwnState();  // the job has returned to a checkpoint
+    saved_state_.BeginGeneration(run_info.checkpoint);
   }
-  hello_.run_id = run_info.run_id;
-  plan_.emplace(job_.training, hello_.manifest.value().samples, run_info.planned_workers);
-  has_run_info_ = true;
+  connection_.OnRunInfo(run_info);
+  stepper_.set_plan(Plan(job_.training, connection_.manifest().samples, run_info.planned_workers));
   prefetcher_.Reset(run_info.generation);
   return OkStatus();
 }
 
-void Client::OnMembership(const Membership& membership) {
-  const bool new_barrier = membership.barrier != recovery_state_.membership.barrier;
-  recovery_state_.membership = membership;
-  const auto participant =
-      std::ranges::find_if(membership.participants, [&](const Participant& each) {
-        return each.worker == hello_.id && each.incarnation == incarnation_;
-      });
-  if (participant == membership.participants.end()) {
-    if (participating_) EndParticipation();
-    return;
+void Client::OnMembership(const Membership& next) {
+  const bool new_barrier = next.barrier.id != 0 && next.barrier != membership().barrier;
+  connection_.OnMembership(next);
+  if (participation_.Follow(next, id())) {
+    if (new_barrier) saved_state_.SaveAt(next.barrier);
+  } else if (participation_.admitted()) {
+    EndParticipation();
   }
-  if (!std::exchange(participating_, true)) last_with_samples_ = step_ = participant->first - 1;
-  slot_ = participant - membership.participants.begin();
-  if (new_barrier && membership.barrier.id != 0) to_save_ = membership.barrier;
 }
 
 Status Client::OnUpdate(int shard, const Update& update, double now) {
-  WEIR_TRY(subscriptions_[shard].OnUpdate(update));
-  if (update.incarnation != 0) coordinator_waits_for_.clear();
-  if (shard == 0 && subscriptions_[0].version().generation == recovery_state_.generation) {
-    recovery_state_.position = std::max(recovery_state_.position, update.position);
-    if (update.progress) recovery_state_.progress = *update.progress;
-    if (update.ratio != 0) WEIR_TRY(replica_.store().SetRatio(ratio_ = update.ratio));
-    if (update.totals) recovery_state_.totals = *update.totals, totals_time_ = now;
-  }
-  if (update.incarnation != incarnation_ || !plan_) return OkStatus();
-  Pace& pace = paces_[shard];
-  if (pace.clock) WEIR_TRY(replica_.Acknowledge(shard, update.acked - pace.acked));
-  pace = {update.clock, update.acked};
-  const int64_t samples = plan_.value().samples();
-  for (const Lease& lease : update.leases) {
-    if (lease.begin < 0 || lease.count < 0 || lease.count > job_.training.batch_size ||
-        lease.begin % samples + lease.count > samples ||
-        std::ssize(leases_) > job_.consistency.window()) {
-      return Failed("a lease of {} samples from position {}", lease.count, lease.begin);
-    }
-    leases_.push_back(lease);
-  }
-  return OkStatus();
+  WEIR_ASSIGN(const bool from_coordinator, connection_.OnUpdate(shard, update, now));
+  if (from_coordinator && update.ratio != 0) WEIR_TRY(stepper_.SetRatio(update.ratio));
+  const std::optional<Plan>& plan = stepper_.plan();
+  if (update.incarnation != participation_.incarnation() || !plan) return OkStatus();
+  return participation_.OnUpdate(shard, update, plan->samples(), replica_);
+}
+
+void Client::OnLost(int shard, const Lost& lost) {
+  if (connection_.subscription(shard).subscribed()) EndParticipation();
+  connection_.OnLost(shard, lost);
+  if (shard != 0) return;
+  // The coordinator forgets all of this with the link, so it has to be sent again.
+  last_request_.reset();
+  prefetcher_.Reset(0);
+  stepper_.report().done = 0;
 }
 
 void Client::EndParticipation() {
-  done_ = participating_ ? Acked() : 0;
-  ++incarnation_;
-  participating_ = false;
-  leases_.clear();
-  to_save_ = {};
-  paces_.assign(paces_.size(), {});
+  participation_ = participation_.Next();
+  saved_state_.SaveAt({});
   replica_.DropPushes();
 }
 
 void Client::Advance(double now) {
-  // The other shards are called only once shard 0 has named the run, so that one which comes and
-  // goes before the start disturbs no worker.
-  for (int shard = 0; shard < (hello_.run_id != 0 ? job_.cluster.shards : 1); ++shard)
-    subscriptions_[shard].Call([&] { return MakeHello(shard); }, now);
-  for (const auto& [shard, block] : replica_.TakeMismatches()) {
-    if (!subscriptions_[shard].Mend(block)) continue;
-    notes_.warnings.push_back(
-        fmt::format("a block of the replica did not match its checksum and is fetched again ({} so "
-                    "far); this machine's memory may be faulty",
-                    ++checksum_mismatches_));
-  }
-  if (!has_run_info_) return;
+  connection_.Advance(now);
+  if (!connection_.has_run_info()) return;
   RequestJoin(now);
-  const Barrier& barrier = recovery_state_.membership.barrier;
-  if (!AtFinalBarrier() || report_.done == barrier.id) return;
-  if (state_dir_ != nullptr && !closed_ && !barrier.unsaved)
-    state_dir_->Save(barrier, saved_slot_.value_or(slot_), replica_);
-  report_.done = barrier.id;
+  const Barrier& barrier = membership().barrier;
+  if (!connection_.AtFinalBarrier() || report().done == barrier.id) return;
+  if (!closed_ && !barrier.unsaved) saved_state_.SaveFinal(barrier, slot());
+  report().done = barrier.id;
   TellReport();
 }
 
+// Sends a JoinRequest whenever its contents have changed. The coordinator admits the worker once
+// the request lists every shard's term.
 void Client::RequestJoin(double now) {
-  const auto in_generation = [&](const Subscription& each) {
-    return each.version().generation == recovery_state_.generation;
-  };
-  const bool ready = current() && std::ranges::all_of(subscriptions_, in_generation);
-  if (std::optional<BatchRequest> request = ready ? prefetcher_.TakeRequest() : std::nullopt)
-    outbox_.push_back({kCoordinator, *std::move(request)});
-  if (told_ && told_->incarnation == incarnation_ && told_->terms.empty() != ready &&
-      told_->idle == idle_ && told_->closed == closed_)
+  const bool ready = connection_.ready();
+  if (std::optional<BatchRequest> batches = ready ? prefetcher_.TakeRequest() : std::nullopt)
+    outbox_.Send(kCoordinator, *std::move(batches));
+  if (last_request_ && last_request_->incarnation == participation_.incarnation() &&
+      last_request_->terms.empty() != ready && last_request_->idle == idle_ &&
+      last_request_->closed == closed_)
     return;
-  if (ready && resume_from_ != 0 && state_dir_ != nullptr) {
-    saved_slot_ = state_dir_->Load(loaded_ = resume_from_, replica_);
-    // The saved lookahead fits the weights only if they are still the checkpoint's.
-    const auto untrained = [](const Subscription& each) { return each.version().number == 1; };
-    if (saved_slot_ && std::ranges::all_of(subscriptions_, untrained)) replica_.TrustLocalWeights();
+  if (ready) saved_state_.LoadIfDue(connection_);
+  JoinRequest request{.incarnation = participation_.incarnation(),
+                      .done = participation_.done_before(),
+                      .slot = saved_state_.loaded_slot(),
+                      .step_seconds = stepper_.last_seconds(),
+                      .train_seconds = connection_.TrainSeconds(now),
+                      .idle = idle_,
+                      .closed = closed_};
+  if (ready) {
+    for (const Subscription& each : connection_.subscriptions())
+      request.terms.push_back(each.version().term);
   }
-  if (ready) resume_from_ = 0;
-  JoinRequest join_request{.incarnation = incarnation_,
-                           .done = done_,
-                           .slot = saved_slot_,
-                           .step_seconds = step_seconds_,
-                           .idle = idle_,
-                           .closed = closed_};
-  if (recovery_state_.totals.train_seconds > 0)
-    join_request.train_seconds = recovery_state_.totals.train_seconds + now - totals_time_;
-  for (size_t shard = 0; ready && shard < subscriptions_.size(); ++shard)
-    join_request.terms.push_back(subscriptions_[shard].version().term);
-  outbox_.push_back({kCoordinator, *(told_ = join_request)});
+  last_request_ = request;
+  outbox_.Send(kCoordinator, std::move(request));
 }
 
-bool Client::AtFinalBarrier() const {
-  const Barrier& barrier = recovery_state_.membership.barrier;
-  return has_run_info_ && barrier.final &&
-         std::ranges::all_of(subscriptions_, [&](const Subscription& each) {
-           return each.current() && each.whole() && each.final_barrier() == barrier.id;
-         });
-}
-
-std::string Client::Unreached() const {
-  std::vector<std::string> names;
-  for (int shard = 0; shard < (has_run_info_ ? job_.cluster.shards : 1); ++shard) {
-    if (!subscriptions_[shard].subscribed()) names.push_back(job_.cluster.DescribeShard(shard));
-  }
-  return Join(names);
-}
-
-// With every shard at hand, the coordinator keeps the time.
 Status Client::Tick(double now) {
   if (ended_) return OkStatus();
   Advance(now);
-  const std::string unreached = Unreached();
-  std::string whom = coordinator_waits_for_.empty() ? unreached : coordinator_waits_for_;
-  if (has_run_info_ && !unreached.empty() && !whom.starts_with(unreached))
-    whom = fmt::format("{}, while the job waits for {}", unreached, whom);
-  if (whom.empty()) deadline_.Reset();
-  deadline_.Advance(now);
-  if (const std::optional<std::string> note = deadline_.Note(whom)) notes_.news.push_back(*note);
-  if (unreached.empty()) deadline_.Postpone(), refusal_.clear();
-  if (!refusal_.empty()) whom += ", which refuses it: " + refusal_;
-  return deadline_.Check(job_.cluster.start_timeout_seconds, whom);
+  return connection_.CheckDeadline(now);
 }
 
-void Client::TellReport() { outbox_.push_back({kCoordinator, recovery_state_.report = report_}); }
-
-void Client::Leave(const Status& cause) {
-  if (!std::exchange(ended_, true) && has_run_info_) {
-    TellReport();
-    outbox_.push_back({kCoordinator, JoinRequest{.incarnation = incarnation_ + 1,
-                                                 .done = participating_ ? Acked() : done_,
-                                                 .idle = true,
-                                                 .closed = closed_}});
+StatusOr<Lease> Client::BeginStep(double now) {
+  Require(state() == State::kReady, "a step begins only when it is allowed");
+  evaluating_ = !participation_.MayStep();
+  if (evaluating_) {
+    evaluated_ = membership().barrier.id;
+    stepper_.Begin({.evaluate = true}, Measures().staleness, now);
+  } else {
+    WEIR_TRY(replica_.Refresh());
+    saved_state_.BeforeStep(participation_.step(), slot());
+    stepper_.Begin(participation_.TakeLease(), Staleness(), now);
   }
-  current_.reset();
-  for (PeerId shard = 0; shard < subscriptions_.size(); ++shard)
-    outbox_.push_back({shard, LeaveMessage(cause)});
+  return stepper_.lease().value();
 }
 
-Client::Notes Client::TakeNotes() {
-  if (state_dir_ != nullptr)
-    std::ranges::move(state_dir_->TakeWarnings(), std::back_inserter(notes_.warnings));
-  return std::exchange(notes_, {});
+void Client::TellScores(const Scores& scores) {
+  outbox_.Send(kCoordinator,
+               Evaluation{stepper_.lease().value().begin, scores, evaluating_ ? evaluated_ : 0});
 }
 
-TrainingMeasures Client::Measures() const {
-  return {report_.steps,        report_.samples,  loss_,      report_.bytes_pushed,
-          report_.bytes_pulled, replica_.stats(), staleness_, report_.seconds};
+Status Client::FinishStep(const double* loss, double now) {
+  if (evaluating_) {
+    stepper_.Cancel();
+    TellReport();
+    return OkStatus();
+  }
+  const bool has_work = stepper_.lease().value().count > 0;
+  // Empty leases come before the last checkpoint, whose totals should include every step.
+  if (!has_work && report().steps != connection_.job_state().report.steps) TellReport();
+  WEIR_ASSIGN(Stepper::Result result, stepper_.Finish(loss, now));
+  return Send(std::move(result), has_work, now);
+}
+
+Status Client::FinishStep(const ScriptMove& move, double now) {
+  WEIR_ASSIGN(Stepper::Result result, stepper_.Finish(move, /*leads=*/slot() == 0));
+  return Send(std::move(result), move.kind != ScriptMove::Kind::kNone, now);
+}
+
+Status Client::Send(Stepper::Result result, bool has_work, double now) {
+  participation_.NotePush(has_work);
+  Push& push = result.push;
+  push.incarnation = participation_.incarnation();
+  push.step = participation_.step();
+  // The other shards must know of every participant in this step before they aggregate it, so a
+  // new membership goes ahead of the push.
+  const bool forward = std::exchange(forwarded_, membership().version) != membership().version;
+  for (PeerId shard = 0; shard < result.payloads.size(); ++shard) {
+    if (forward && shard != 0) outbox_.Send(shard, membership());
+    push.payload = std::move(result.payloads[shard]);
+    outbox_.Send(shard, push);
+    // Only the coordinator reads these.
+    push.seconds = push.overhead = 0;
+    push.used.clear();
+  }
+  WEIR_TRY(stepper_.CheckSkips());
+  Advance(now);
+  return OkStatus();
+}
+
+float Client::NextShare() const {
+  const std::optional<Lease> next = NextLease();
+  return next && next->count > 0 ? next->share : stepper_.last_share();
+}
+
+// The incarnation ends even if it has not been admitted, because its admission may be on the way.
+void Client::GoIdle(bool closed) {
+  if (closed && !closed_ && report().steps > 0) TellReport();
+  closed_ = closed_ || closed;
+  if (!std::exchange(idle_, true)) EndParticipation();
+}
+
+void Client::Leave(const Status& outcome) {
+  if (!std::exchange(ended_, true) && connection_.has_run_info()) {
+    TellReport();
+    const int64_t done =
+        participation_.admitted() ? participation_.Acked() : participation_.done_before();
+    outbox_.Send(kCoordinator, JoinRequest{.incarnation = participation_.incarnation() + 1,
+                                           .done = done,
+                                           .idle = true,
+                                           .closed = closed_});
+  }
+  stepper_.Cancel();
+  for (int shard = 0; shard < job_.cluster.shards; ++shard)
+    outbox_.Send(shard, LeaveMessage(outcome));
+}
+
+std::vector<Outbox::Note> Client::TakeNotes() {
+  for (std::string& warning : saved_state_.TakeWarnings()) outbox_.Warn(std::move(warning));
+  return std::exchange(outbox_.notes, {});
 }
 
 }  // namespace weir

@@ -2,10 +2,10 @@
 
 namespace weir {
 
-void Script::Step(Client::Move move) {
+void Script::Step(ScriptMove move) {
   request_ = Request::kStep;
-  if (move.kind == Client::Move::Kind::kTaken) client_.KeepMove();
-  if (move.kind == Client::Move::Kind::kSkipped) client_.replica().ForgetMove();
+  if (move.kind == ScriptMove::Kind::kTaken) client_.KeepMove();
+  if (move.kind == ScriptMove::Kind::kSkipped) client_.replica().ForgetMove();
   move.staleness = staleness_;
   move_ = std::move(move);
   client_.prefetcher().NoteStep();
@@ -62,7 +62,7 @@ StatusOr<bool> Script::ServeBatch(double now) {
   return false;
 }
 
-Status Script::Push(const Client::Move& move, double now) {
+Status Script::Push(const ScriptMove& move, double now) {
   WEIR_TRY(client_.BeginStep(now).status());
   return client_.FinishStep(move, now);
 }

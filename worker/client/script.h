@@ -15,7 +15,7 @@ class Script {
   explicit Script(Client& client) : client_(client) {}
 
   // Complete when the next step is allowed.
-  void Step(Client::Move move);
+  void Step(ScriptMove move);
 
   // Complete when batch() has the next one, or the pass is over. A script that `holds_batches`
   // cannot wait for the other workers to use theirs, since they may be waiting for its own.
@@ -32,12 +32,12 @@ class Script {
   bool ready() const { return client_.state() == Client::State::kReady; }
   StatusOr<bool> Serve(double now);
   StatusOr<bool> ServeBatch(double now);
-  Status Push(const Client::Move& move, double now);
+  Status Push(const ScriptMove& move, double now);
   Status GoIdle(double now);
 
   Client& client_;
   Request request_ = Request::kStep;
-  std::optional<Client::Move> move_;
+  std::optional<ScriptMove> move_;
   bool holds_batches_ = false;
   std::optional<Lease> batch_;
 

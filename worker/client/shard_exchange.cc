@@ -104,9 +104,8 @@ Status ShardExchange::Close(const Status& outcome) {
 }
 
 Status ShardExchange::Observe() {
-  const Client::Notes notes = client_.TakeNotes();
-  for (const std::string& line : notes.news) LogInfo("{}", line);
-  for (const std::string& line : notes.warnings) LogWarning("{}", line);
+  for (const Outbox::Note& note : client_.TakeNotes())
+    LogLine(note.warning ? LogLevel::kWarning : LogLevel::kInfo, note.text);
   return !observer_ || observer_(client_, client_.Measures()) ? OkStatus() : ToldToLeave();
 }
 

@@ -88,7 +88,7 @@ Status Subscription::OnBlockData(const BlockData& data) {
   return OkStatus();
 }
 
-bool Subscription::Mend(size_t block) {
+bool Subscription::Refetch(size_t block) {
   if (!missing_.insert(block).second) return false;
   AskMore();
   return true;

@@ -31,7 +31,7 @@ class Subscription {
   void OnFetchLog(const FetchLog& fetch);
 
   // Fetches a block that did not match its checksum. Returns false if it is on its way already.
-  bool Mend(size_t block);
+  bool Refetch(size_t block);
 
   bool linked() const { return reconnect_.linked(); }
   bool subscribed() const { return target_.has_value(); }

@@ -20,7 +20,7 @@ StatusOr<std::unique_ptr<Session>> Session::Open(Job job, const WorkerOptions& o
 
 Status Session::Join() { return Await(); }
 
-Status Session::Step(Client::Move move) {
+Status Session::Step(ScriptMove move) {
   if (outcome_) return *outcome_;
   if (!outside_) outside_.emplace();
   runtime_->exchange().NoteStep();

@@ -25,7 +25,7 @@ class Session {
 
   // Returns when the tensors hold the job's weights and a step is allowed.
   Status Join();
-  Status Step(Client::Move move);
+  Status Step(ScriptMove move);
 
   // Fetch may change the weights. TryFetch does not, and returns false if Fetch is needed.
   StatusOr<bool> TryFetch(bool holds_batches);
