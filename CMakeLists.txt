@@ -10,6 +10,10 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Each target's sources are compiled as one file. Most of the compiler's time goes to templates that
+# every source needs, such as the message variant and JSON, and this way it expands them only once.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile each target's sources as one file")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
@@ -37,8 +41,9 @@ add_subdirectory(cli)
 add_subdirectory(gpu)
 add_subdirectory(bench)
 
-# What users need: the program and its plug-ins.
-add_custom_target(program DEPENDS weir $<TARGET_NAME_IF_EXISTS:weir_cuda> $<TARGET_NAME_IF_EXISTS:weir_mpi>)
+# What users need: the program and its plug-ins. A machine without a GPU needs only cpu_program.
+add_custom_target(cpu_program DEPENDS weir $<TARGET_NAME_IF_EXISTS:weir_mpi>)
+add_custom_target(program DEPENDS cpu_program $<TARGET_NAME_IF_EXISTS:weir_cuda>)
 
 add_subdirectory(python)
 if(NOT SKBUILD)

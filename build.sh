@@ -1,12 +1,15 @@
 #!/usr/bin/env bash
 # Installs what is missing and builds build/bin/weir, on Debian 12.
 #
-#   ./build.sh               build
-#   ./build.sh run [ARG...]  build, then train examples/fashion.yaml; ARGs go to `weir run`
-#   ./build.sh test          build, then run all tests
-#   ./build.sh test-deploy   build, then check packages and schedulers; slow, and needs root
-#   ./build.sh package       build, then make a .deb in dist
-#   ./build.sh lint          build, then run the formatters' checks and the linters
+#   ./build.sh               build the program and its plug-ins
+#   ./build.sh run [ARG...]  build what this machine needs, then train examples/fashion.yaml;
+#                            the ARGs go to `weir run`
+#   ./build.sh quick         run the C++ tests that need no other process; for use after each edit
+#   ./build.sh test          run the C++, system and PyTorch tests
+#   ./build.sh lint          run the formatters' checks and the linters
+#   ./build.sh test-release  run jobs that mix this build with the last release; slow
+#   ./build.sh test-deploy   check packages and schedulers; slow, and needs root
+#   ./build.sh package       make a .deb in dist
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
@@ -16,10 +19,10 @@ readonly packages=(
   libabsl-dev libcli11-dev libcpp-httplib-dev libdnnl-dev libfast-float-dev libfmt-dev
   libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
   libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
-  zlib1g-dev libopenmpi-dev openmpi-bin
-  pybind11-dev python3-dev
-  catch2 libboost-context-dev librapidcheck-dev dataset-fashion-mnist
+  zlib1g-dev libopenmpi-dev openmpi-bin dataset-fashion-mnist
 )
+readonly python_packages=(pybind11-dev python3-dev)
+readonly test_packages=(catch2 libboost-context-dev librapidcheck-dev)
 
 apt_get() {
   local as_root=()
@@ -70,29 +73,58 @@ use_promtool() {
   )
 }
 
+# Builds these targets, if any. The tests are configured only when they are first needed, so that
+# the program builds without their packages.
 build() {
   install_missing "${packages[@]}"
   if [[ ! -f build/build.ninja ]]; then
-    cmake --preset release -DWEIR_WERROR="${CI:-OFF}" >&2
+    cmake --preset release -DWEIR_WERROR="${CI:-OFF}" -DBUILD_TESTING=OFF >&2
   fi
-  CCACHE_BASEDIR="$PWD" cmake --build --preset release --parallel "$(nproc)" --target "$1" >&2
+  if (($# > 0)); then
+    CCACHE_BASEDIR="$PWD" cmake --build --preset release --parallel "$(nproc)" --target "$@" >&2
+  fi
+}
+
+build_with_tests() {
+  install_missing "${packages[@]}" "${python_packages[@]}" "${test_packages[@]}"
+  if ! grep -qs '^BUILD_TESTING:BOOL=ON' build/CMakeCache.txt; then
+    build
+    cmake --preset release -DBUILD_TESTING=ON >&2
+  fi
+  build "$@"
+}
+
+has_nvidia_driver() {
+  [[ -e /dev/nvidiactl ]] || command -v nvidia-smi >/dev/null
 }
 
 case "${1:-build}" in
   build)
+    install_missing "${packages[@]}" "${python_packages[@]}"
     build program
     ;;
   run)
-    build program
+    if has_nvidia_driver; then build program; else build cpu_program; fi
     exec build/bin/weir run examples/fashion.yaml --restart "${@:2}"
     ;;
+  quick)
+    build_with_tests weir_tests weir_wire_tests
+    python3 .ci/layers.py
+    WEIR_SEEDS="0 200" ctest --test-dir build --output-on-failure --parallel "$(nproc)" -L quick
+    ;;
   test)
-    build all
+    build_with_tests all
     install_missing chromium iproute2 openssl shellcheck
     use_python_tools
     use_promtool
     ctest --test-dir build --output-on-failure --parallel "$(nproc)"
-    pytest -q
+    pytest -q "${@:2}"
+    ;;
+  test-release)
+    build_with_tests all
+    install_missing git
+    use_python_tools
+    pytest -q tests/release "${@:2}"
     ;;
   package)
     build program
@@ -106,18 +138,19 @@ case "${1:-build}" in
     pytest -q tests/deploy "${@:2}"
     ;;
   lint)
-    build all
+    build_with_tests all
     install_missing clang-format clang-tidy git shellcheck
     use_python_tools
     git ls-files -z '*.cc' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
     git ls-files -z "*.sh" "*.bash" .ci/run ":!deploy/templates" | xargs -0 shellcheck
+    python .ci/layers.py
     ruff format --check --quiet
     ruff check --quiet
     mypy
     python .ci/tidy.py "$cache/tidy"
     ;;
   *)
-    echo "usage: ./build.sh [run [ARG...] | test | test-deploy | package | lint]" >&2
+    echo "usage: ./build.sh [run [ARG...] | quick | test | lint | test-release | test-deploy | package]" >&2
     exit 2
     ;;
 esac

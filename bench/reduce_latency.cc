@@ -30,12 +30,12 @@ Status Run(const std::vector<std::string>& words) {
                 std::_Exit(1);
               }));
   CpuDevice device(1);
-  const std::unique_ptr<Lane> lane = device.OpenLane();
+  const std::unique_ptr<CommStream> comm = device.OpenCommStream();
   for (const std::string& word : words) {
     const size_t bytes = std::stoull(word);
     WEIR_ASSIGN(const DeviceArray<float> values, device.Allocate<float>(bytes / sizeof(float)));
     for (const Algorithm algorithm : {Algorithm::kLibrary, Algorithm::kHalving, Algorithm::kRing}) {
-      WEIR_ASSIGN(const auto reduce, AllReduce::Create(algorithm, false, *group, device, *lane));
+      WEIR_ASSIGN(const auto reduce, AllReduce::Create(algorithm, false, *group, device, *comm));
       WEIR_ASSIGN(const double seconds, Time(*group, *reduce, values.get(), bytes));
       if (group->rank() == 0) fmt::print("{} {} {}\n", NameOf(algorithm), bytes, seconds);
     }

@@ -7,3 +7,4 @@ target_link_libraries(weir PRIVATE weir_deploy weir_local weir_peer weir_planner
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS WEIR_VERSION="${PROJECT_VERSION}"
   COMPILE_OPTIONS -O1)  # CLI11 is slow to optimise and runs once
+weir_compile_alone(main.cc)

@@ -82,18 +82,18 @@ StatusOr<Goal> GoalOf(const PlannerArguments& options) {
 }
 
 // The job as written, all of it on demand, on the kind of machine on which that is quickest.
-std::optional<std::pair<Quote, Json>> NaiveQuote(const PlanInputs& inputs) {
+std::optional<std::pair<PricedPlan, Json>> NaiveQuote(const PlanInputs& inputs) {
   Problem problem = inputs.problem;
   problem.modes = {inputs.job.consistency};
   problem.schemes = {inputs.own_scheme};
   const Pricer pricer(problem);
   const Goal quickest{.quickest = true};
-  std::optional<Quote> best;
+  std::optional<PricedPlan> best;
   for (size_t machine = 0; machine < problem.machines.size(); ++machine) {
     Choice choice{.machine = machine,
                   .workers = inputs.job.cluster.workers,
                   .shards = inputs.job.cluster.serverless() ? 0 : inputs.job.cluster.shards};
-    std::optional<Quote> quote = pricer.Price(choice);
+    std::optional<PricedPlan> quote = pricer.Price(choice);
     choice.server = machine;
     if (!quote) quote = pricer.Price(choice);
     if (quote && (!best || quickest.Score(*quote) < quickest.Score(*best))) best = quote;
@@ -103,15 +103,15 @@ std::optional<std::pair<Quote, Json>> NaiveQuote(const PlanInputs& inputs) {
 }
 
 // Why no plan meets the goal, and the plans that come nearest.
-StatusOr<std::pair<std::string, std::vector<Quote>>> Nearest(const Problem& problem,
-                                                             const Goal& goal) {
-  const std::vector<Quote> quickest = Search(problem, {.quickest = true}, 1);
+StatusOr<std::pair<std::string, std::vector<PricedPlan>>> Nearest(const Problem& problem,
+                                                                  const Goal& goal) {
+  const std::vector<PricedPlan> quickest = Search(problem, {.quickest = true}, 1);
   if (quickest.empty())
     return Invalid(
         "no machine of the catalog has both the memory for this job and a device whose speed is "
         "known");
   const bool late = quickest[0].seconds > goal.deadline_seconds;
-  std::vector<Quote> nearest;
+  std::vector<PricedPlan> nearest;
   if (!late) nearest = Search(problem, {.deadline_seconds = goal.deadline_seconds}, 1);
   if (late && quickest[0].usd > goal.budget_usd)
     nearest = Search(problem, {.budget_usd = goal.budget_usd, .quickest = true}, 1);
@@ -159,10 +159,10 @@ Status Choose(const Arguments& arguments, const Goal& goal, Catalog catalog, Pla
   const PlannerArguments& options = arguments.planner;
   std::vector<std::string> notes;
   AddMachines(std::move(catalog), options, inputs, notes);
-  const std::optional<std::pair<Quote, Json>> naive = NaiveQuote(inputs);
+  const std::optional<std::pair<PricedPlan, Json>> naive = NaiveQuote(inputs);
   Problem& problem = inputs.problem;
   problem.work.resize(options.max_workers + 1);
-  std::vector<Quote> quotes = Search(problem, goal, kQuotes);
+  std::vector<PricedPlan> quotes = Search(problem, goal, kQuotes);
   std::string reason;
   if (quotes.empty()) {
     const auto nearest = Nearest(problem, goal);
@@ -173,7 +173,7 @@ Status Choose(const Arguments& arguments, const Goal& goal, Catalog catalog, Pla
     std::tie(reason, quotes) = *nearest;
   }
   const bool possible = reason.empty();
-  const Quote& first = quotes[0];
+  const PricedPlan& first = quotes[0];
   NoteSources(problem, first, inputs.provenance);
   if (possible && !options.write_job.empty()) WEIR_TRY(WritePlannedJob(arguments, inputs, first));
 
@@ -181,7 +181,7 @@ Status Choose(const Arguments& arguments, const Goal& goal, Catalog catalog, Pla
   if (!possible) report["reason"] = reason;
   if (possible) report.update({{"plan", Describe(problem, first)}, {"runners_up", Json::array()}});
   std::vector<std::pair<std::string, Json>> rows;
-  for (const Quote& quote : quotes) {
+  for (const PricedPlan& quote : quotes) {
     const bool chosen = possible && rows.empty();
     rows.emplace_back(chosen     ? "plan"
                       : possible ? "runner-up"
@@ -198,7 +198,7 @@ Status Choose(const Arguments& arguments, const Goal& goal, Catalog catalog, Pla
     summary += fmt::format("; {} of the cost is traffic", Dollars(first.traffic_usd));
   summary += "\n";
   if (naive) {
-    const Quote& plain = naive->first;
+    const PricedPlan& plain = naive->first;
     rows.emplace_back("naive", report["naive"] = naive->second);
     report["saving_usd"] = plain.usd - first.usd;
     summary += fmt::format(

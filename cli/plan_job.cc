@@ -11,7 +11,8 @@ namespace weir {
 
 namespace fs = std::filesystem;
 
-Status WritePlannedJob(const Arguments& arguments, const PlanInputs& inputs, const Quote& quote) {
+Status WritePlannedJob(const Arguments& arguments, const PlanInputs& inputs,
+                       const PricedPlan& quote) {
   const PlannerArguments& options = arguments.planner;
   const Job& job = inputs.job;
   const Problem& problem = inputs.problem;

@@ -45,7 +45,7 @@ std::string Dollars(double usd) {
   return usd < 0.1 ? fmt::format("${:.4f}", usd) : fmt::format("${:.2f}", usd);
 }
 
-Json Describe(const Problem& problem, const Quote& quote) {
+Json Describe(const Problem& problem, const PricedPlan& quote) {
   const Choice& choice = quote.choice;
   const CompressionSpec& compression = problem.schemes[choice.scheme].cost.compression;
   Json json = {{"machine", problem.machines[choice.machine].name},
@@ -89,7 +89,7 @@ std::string QuoteTable(const std::vector<std::pair<std::string, Json>>& quotes) 
   return Table(rows);
 }
 
-void NoteSources(const Problem& problem, const Quote& quote, Provenance& provenance) {
+void NoteSources(const Problem& problem, const PricedPlan& quote, Provenance& provenance) {
   const Choice& choice = quote.choice;
   const Machine& machine = problem.machines[choice.machine];
   const Market& market = problem.market;

@@ -6,7 +6,7 @@
 
 namespace weir {
 
-Json Describe(const Problem& problem, const Quote& quote);
+Json Describe(const Problem& problem, const PricedPlan& quote);
 
 // Of quotes as Describe gives them, each with the label of its row.
 std::string QuoteTable(const std::vector<std::pair<std::string, Json>>& quotes);
@@ -19,7 +19,7 @@ void NoteExtrapolations(const Problem& problem, int workers, const CompressionSp
                         Provenance& provenance);
 
 // Adds what this choice rests on.
-void NoteSources(const Problem& problem, const Quote& quote, Provenance& provenance);
+void NoteSources(const Problem& problem, const PricedPlan& quote, Provenance& provenance);
 
 Json Describe(const Provenance& provenance);
 std::string ProvenanceText(const Provenance& provenance);

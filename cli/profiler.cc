@@ -21,7 +21,7 @@ constexpr size_t kShard = 0;
 constexpr size_t kWorker = 1;
 constexpr int64_t kWarmSteps = 3;
 constexpr int64_t kLeastSteps = 3;
-constexpr double kPollSeconds = 0.2;
+constexpr double kReadingSeconds = 0.2;
 
 struct Reading {
   JobStatus status;
@@ -86,7 +86,7 @@ StatusOr<Interval> ObserveInterval(Children& children, Control& control, double 
   for (double next = 0; steps() < kLeastSteps ||
                         interval.value().last.time < interval.value().first.time + seconds;) {
     if (LeaveRequested()) return ToldToLeave();
-    const Children::News news = children.Poll(kPollSeconds);
+    const Children::News news = children.Poll(kReadingSeconds);
     for (const auto& [child, text] : news.lines) LogRelayed(child, text);
     for (const Children::Exit& exit : news.exits) WEIR_TRY(exit.outcome);
     if (!news.exits.empty()) {
@@ -94,7 +94,7 @@ StatusOr<Interval> ObserveInterval(Children& children, Control& control, double 
       return Invalid("the script has ended too soon to be measured; let it train for some seconds");
     }
     if (Now() < next) continue;
-    next = Now() + kPollSeconds / 2;
+    next = Now() + kReadingSeconds / 2;
     const StatusOr<JobStatus> status = control.GetStatus(/*seconds=*/2);
     if (!status.ok() || status->workers.empty() || status->workers[0].steps < kWarmSteps ||
         status->workers[0].state != "training")

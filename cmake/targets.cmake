@@ -5,6 +5,8 @@ target_compile_options(weir_flags INTERFACE $<$<COMPILE_LANGUAGE:CXX>:
   -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${WEIR_WERROR}>:-Werror>
   # GCC 12 reports overlaps that cannot happen in std::string concatenation (its bug 105329).
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+  # In a unity build, GCC takes every source for a header.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
   # Stored values must not depend on whether the compiler fuses a multiply and an add.
   -ffp-contract=off -fno-semantic-interposition>)
 target_link_options(weir_flags INTERFACE $<HOST_LINK:LINKER:--as-needed>)
@@ -14,6 +16,12 @@ function(weir_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
   add_library(weir_${name} STATIC ${ARG_SOURCES})
   target_link_libraries(weir_${name} PUBLIC weir_flags ${ARG_USES})
+endfunction()
+
+# Keeps these sources out of the unity build. Sources with flags of their own need that, and so do
+# Highway's, which include themselves once for each instruction set.
+function(weir_compile_alone)
+  set_source_files_properties(${ARGN} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
 # weir_embed(TARGET FUNCTION FOLDER files...) defines `std::string_view FUNCTION(std::string_view)`,

@@ -8,7 +8,7 @@ namespace weir {
 namespace {
 
 // From nccl.h, of version 2.10 or later.
-struct UniqueId {
+struct NcclId {
   std::array<char, 128> bytes;
 };
 constexpr int kSum = 0;
@@ -36,8 +36,8 @@ StatusOr<std::string> Agree(ProcessGroup& group, const Status& hindrance, std::s
 }  // namespace
 
 struct Nccl::Library {
-  int (*get_unique_id)(UniqueId*) = nullptr;
-  int (*init_rank)(void**, int, UniqueId, int) = nullptr;
+  int (*get_unique_id)(NcclId*) = nullptr;
+  int (*init_rank)(void**, int, NcclId, int) = nullptr;
   int (*all_reduce)(const void*, void*, size_t, int, int, void*, Stream) = nullptr;
   int (*abort)(void*) = nullptr;
   const char* (*error_string)(int) = nullptr;
@@ -68,7 +68,7 @@ StatusOr<std::unique_ptr<Nccl>> Nccl::Open(ProcessGroup& group, bool on_gpu) {
   std::unique_ptr<Nccl> nccl(new Nccl);
   Library& library = *nccl->library_;
   Status ready = on_gpu ? library.Load() : Failed("it has no GPU");
-  UniqueId id{};
+  NcclId id{};
   if (ready.ok() && group.rank() == 0) ready = nccl->Check(library.get_unique_id(&id));
   WEIR_ASSIGN(const std::string word, Agree(group, ready, {id.bytes.begin(), id.bytes.end()}));
   word.copy(id.bytes.data(), id.bytes.size());

@@ -126,14 +126,14 @@ Pricer::Regime Pricer::RegimeOf(const Choice& choice) const {
   return {mode, mode.mode, StepsIn(problem_, problem_.work[choice.workers], mode, choice.workers)};
 }
 
-std::optional<Quote> Pricer::Add(const Choice& choice, const Regime& regime,
-                                 const ExchangeCost& cost, const Servers& servers,
-                                 ExchangeType exchange) const {
+std::optional<PricedPlan> Pricer::Add(const Choice& choice, const Regime& regime,
+                                      const ExchangeCost& cost, const Servers& servers,
+                                      ExchangeType exchange) const {
   const Market& market = problem_.market;
   const Machine& machine = problem_.machines[choice.machine];
   const Work& work = problem_.work[choice.workers];
   const double workers = choice.workers;
-  Quote quote{choice, MachinesFor(choice), regime.steps};
+  PricedPlan quote{choice, MachinesFor(choice), regime.steps};
   const double device = DeviceSeconds(choice.machine, work.batch);
   const WorkerGroup all{
       workers, device + std::max(cost.encode_seconds - floor_.encode_seconds, 0.0) / machine.speed};
@@ -172,7 +172,7 @@ std::optional<Quote> Pricer::Add(const Choice& choice, const Regime& regime,
 
 // Shard 0 has the checkpoints, so no shard is on a spot machine. Nor is a rank, whose loss ends the
 // job.
-std::optional<Quote> Pricer::Price(const Choice& choice) const {
+std::optional<PricedPlan> Pricer::Price(const Choice& choice) const {
   const Scheme& scheme = problem_.schemes[choice.scheme];
   if (scheme.serverless() != (choice.shards == 0) ||
       (scheme.serverless() && (choice.server || problem_.modes[choice.mode].mode != Mode::kSync)))
@@ -185,9 +185,9 @@ std::optional<Quote> Pricer::Price(const Choice& choice) const {
              scheme.exchange);
 }
 
-std::optional<Quote> Pricer::Bound(const Choice& choice, Open open) const {
+std::optional<PricedPlan> Pricer::Bound(const Choice& choice, Open open) const {
   if (!OnOffer(choice)) return std::nullopt;
-  std::optional<Quote> bound =
+  std::optional<PricedPlan> bound =
       least_.contains(ExchangeType::kServer) ? BoundWithServers(choice, open) : std::nullopt;
   if (open != Open::kMode || choice.spot) return bound;
   Choice peers = choice;
@@ -195,7 +195,7 @@ std::optional<Quote> Pricer::Bound(const Choice& choice, Open open) const {
   const Regime sync{{}, Mode::kSync, problem_.work[choice.workers].steps};
   for (const auto& [exchange, cost] : least_) {
     if (exchange == ExchangeType::kServer) continue;
-    const Quote quote = Add(peers, sync, cost, ServersOf(peers, nullptr), exchange).value();
+    const PricedPlan quote = Add(peers, sync, cost, ServersOf(peers, nullptr), exchange).value();
     if (!bound) bound = quote;
     bound->seconds = std::min(bound->seconds, quote.seconds);
     bound->usd = std::min(bound->usd, quote.usd);
@@ -203,7 +203,7 @@ std::optional<Quote> Pricer::Bound(const Choice& choice, Open open) const {
   return bound;
 }
 
-std::optional<Quote> Pricer::BoundWithServers(const Choice& choice, Open open) const {
+std::optional<PricedPlan> Pricer::BoundWithServers(const Choice& choice, Open open) const {
   Choice alone = choice;
   alone.shards = 0;
   if (open == Open::kShards && !Fits(alone)) return std::nullopt;

@@ -17,7 +17,7 @@ struct Choice {
       server;  // on demand, one for each shard; empty: they are on the workers' machines
 };
 
-struct Quote {
+struct PricedPlan {
   Choice choice;
   int machines = 0;  // for the workers
   double steps = 0;
@@ -42,12 +42,12 @@ class Pricer {
   // Whether there are figures for workers on this kind of machine.
   bool Knows(size_t machine) const { return paces_[machine].known; }
   // Empty if the choice is not on offer, or does not fit in memory.
-  std::optional<Quote> Price(const Choice& choice) const;
+  std::optional<PricedPlan> Price(const Choice& choice) const;
 
   // No choice is quicker or cheaper that agrees with this one in all before the part named. Empty
   // if there is none. Only kMode covers the schemes without servers.
   enum class Open : uint8_t { kMode, kShards, kServer };
-  std::optional<Quote> Bound(const Choice& choice, Open open) const;
+  std::optional<PricedPlan> Bound(const Choice& choice, Open open) const;
 
   double LinkOf(const Machine& machine) const {
     return machine.link.value_or(problem_.market.link);
@@ -75,16 +75,16 @@ class Pricer {
   };
 
   Regime RegimeOf(const Choice& choice) const;
-  std::optional<Quote> BoundWithServers(const Choice& choice, Open open) const;
+  std::optional<PricedPlan> BoundWithServers(const Choice& choice, Open open) const;
   Pace PaceOf(const Machine& machine) const;
   double DeviceSeconds(size_t machine, double batch) const;
   int MachinesFor(const Choice& choice) const;
   bool OnOffer(const Choice& choice) const;
   bool Fits(const Choice& choice) const;
   Servers ServersOf(const Choice& choice, const Machine* server) const;
-  std::optional<Quote> Add(const Choice& choice, const Regime& regime, const ExchangeCost& cost,
-                           const Servers& servers,
-                           ExchangeType exchange = ExchangeType::kServer) const;
+  std::optional<PricedPlan> Add(const Choice& choice, const Regime& regime,
+                                const ExchangeCost& cost, const Servers& servers,
+                                ExchangeType exchange = ExchangeType::kServer) const;
 
   const Problem& problem_;
   LayerLoad load_;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "common/base/numbers.h"
 #include "common/job/sections.h"
 #include "common/params/group_spec.h"
 
@@ -9,8 +10,6 @@ namespace weir {
 namespace {
 
 constexpr double kBatchTolerance = 0.05;
-
-double Real(int64_t count) { return static_cast<double>(count); }
 
 // 0 if the whole batch would change.
 double BatchOf(const Job& job, const Job& base, const Profile& profile, int workers) {

@@ -20,7 +20,7 @@ double Quantile(size_t freedom) {
 }
 
 // Least squares of log y on log samples.
-struct Line {
+struct FittedLine {
   double count = 0;
   double mean_x = 0;
   double mean_y = 0;
@@ -28,7 +28,7 @@ struct Line {
   double slope = 0;
   std::optional<double> margin;  // t times the residuals' deviation
 
-  Line(const std::vector<SizedRun>& runs, double SizedRun::*y)
+  FittedLine(const std::vector<SizedRun>& runs, double SizedRun::*y)
       : count(static_cast<double>(runs.size())) {
     for (const SizedRun& run : runs)
       mean_x += std::log(run.samples) / count, mean_y += std::log(run.*y) / count;
@@ -56,7 +56,7 @@ struct Line {
 };
 
 // Fieller's interval: every x at which the line's confidence band holds y.
-Estimate SamplesFor(const Line& line, double y) {
+Estimate SamplesFor(const FittedLine& line, double y) {
   const double offset = (y - line.mean_y) / line.slope;
   Estimate samples{std::exp(line.mean_x + offset)};
   if (!line.margin) return samples;
@@ -69,7 +69,7 @@ Estimate SamplesFor(const Line& line, double y) {
   return samples;
 }
 
-Estimate ParametersFor(const Line& line, const Estimate& samples) {
+Estimate ParametersFor(const FittedLine& line, const Estimate& samples) {
   Estimate parameters{std::exp(line.At(std::log(samples.value)))};
   if (!samples.interval) return parameters;
   if (std::isinf(samples.interval->second)) return {parameters.value, samples.interval};
@@ -125,8 +125,8 @@ StatusOr<Projection> Project(const std::vector<SizedRun>& runs, double target_er
   if (const double worst = std::ranges::max(runs, {}, &SizedRun::error).error; target_error > worst)
     return Invalid("--target-error: {:g} is above every run's error, at most {:.3g}; 10% is 0.1",
                    target_error, worst);
-  const Line error(runs, &SizedRun::error);
-  const Line size(runs, &SizedRun::parameters);
+  const FittedLine error(runs, &SizedRun::error);
+  const FittedLine size(runs, &SizedRun::parameters);
   if (error.slope > -1e-6)
     return Invalid("the error does not fall with more data in these runs (b = {:.3g})",
                    error.slope);

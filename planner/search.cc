@@ -15,7 +15,7 @@ class Searcher {
     FindServers();
   }
 
-  std::vector<Quote> Run() {
+  std::vector<PricedPlan> Run() {
     std::vector<std::pair<double, Choice>> kinds;  // each with its most promising number of workers
     for (size_t machine = 0; machine < problem_.machines.size(); ++machine) {
       for (const bool spot : {false, true}) {
@@ -56,7 +56,7 @@ class Searcher {
   }
 
   // Rounding may leave a bound a hair above what it bounds.
-  bool Promising(std::optional<Quote> bound) const {
+  bool Promising(std::optional<PricedPlan> bound) const {
     if (!bound) return false;
     bound->seconds *= 1 - 1e-12;
     bound->usd *= 1 - 1e-12;
@@ -67,7 +67,7 @@ class Searcher {
   std::vector<std::pair<double, Choice>> Sizes(Choice choice) const {
     std::vector<std::pair<double, Choice>> sizes;
     for (choice.workers = 1; choice.workers < std::ssize(problem_.work); ++choice.workers) {
-      const std::optional<Quote> bound = pricer_.Bound(choice, Open::kMode);
+      const std::optional<PricedPlan> bound = pricer_.Bound(choice, Open::kMode);
       if (bound && Promising(bound)) sizes.emplace_back(goal_.Score(*bound), choice);
     }
     return sizes;
@@ -91,12 +91,12 @@ class Searcher {
       choice.shards = shards;
       choice.server.reset();
       Try(choice);
-      const std::optional<Quote> bound = pricer_.Bound(choice, Open::kServer);
+      const std::optional<PricedPlan> bound = pricer_.Bound(choice, Open::kServer);
       if (!bound) continue;
       // They come by rising price, and none is quicker than the bound.
       const double least_price = problem_.machines[servers_[0]].usd_per_hour;
       for (const size_t server : servers_) {
-        Quote dearer = *bound;
+        PricedPlan dearer = *bound;
         dearer.usd +=
             bound->seconds / 3600 * shards * (problem_.machines[server].usd_per_hour - least_price);
         if (!Promising(dearer)) break;
@@ -107,16 +107,17 @@ class Searcher {
   }
 
   void Try(const Choice& choice) {
-    const std::optional<Quote> quote = pricer_.Price(choice);
+    const std::optional<PricedPlan> quote = pricer_.Price(choice);
     if (!quote || !goal_.Allows(*quote) || goal_.Score(*quote) >= limit_) return;
     best_ = quote;
     limit_ = goal_.Score(*quote);
   }
 
-  void Keep(const Quote& quote) {
-    found_.insert(std::ranges::upper_bound(found_, goal_.Score(quote), {},
-                                           [&](const Quote& each) { return goal_.Score(each); }),
-                  quote);
+  void Keep(const PricedPlan& quote) {
+    found_.insert(
+        std::ranges::upper_bound(found_, goal_.Score(quote), {},
+                                 [&](const PricedPlan& each) { return goal_.Score(each); }),
+        quote);
     if (found_.size() > count_) found_.pop_back();
   }
 
@@ -125,14 +126,14 @@ class Searcher {
   const Goal& goal_;
   const size_t count_;
   std::vector<size_t> servers_;
-  std::vector<Quote> found_;
-  std::optional<Quote> best_;  // of the kind of machine in hand
-  double limit_ = HUGE_VAL;    // the score to beat
+  std::vector<PricedPlan> found_;
+  std::optional<PricedPlan> best_;  // of the kind of machine in hand
+  double limit_ = HUGE_VAL;         // the score to beat
 };
 
 }  // namespace
 
-std::vector<Quote> Search(const Problem& problem, const Goal& goal, size_t count) {
+std::vector<PricedPlan> Search(const Problem& problem, const Goal& goal, size_t count) {
   return Searcher(problem, goal, count).Run();
 }
 

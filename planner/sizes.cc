@@ -1,5 +1,6 @@
 #include "planner/sizes.h"
 
+#include "common/params/blocks/budget.h"
 #include "common/params/group_spec.h"
 #include "common/protocol/messages.h"
 

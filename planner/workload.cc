@@ -1,5 +1,6 @@
 #include "planner/workload.h"
 
+#include "common/base/numbers.h"
 #include "common/job/extent.h"
 #include "common/params/blocks/manifest.h"
 #include "common/params/group_spec.h"
@@ -9,8 +10,6 @@ namespace weir {
 namespace {
 
 constexpr double kFloat = sizeof(float);
-
-double Real(int64_t count) { return static_cast<double>(count); }
 
 // Each kernel reads its operands and writes its result once. `passes_on` is whether a layer below
 // needs the gradient of this one's input.

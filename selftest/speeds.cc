@@ -1,5 +1,6 @@
 #include "selftest/speeds.h"
 
+#include "common/base/numbers.h"
 #include "common/base/time.h"
 #include "common/job/load.h"
 #include "selftest/generated_data.h"
@@ -12,8 +13,6 @@ namespace {
 
 constexpr int64_t kInputs = 784;
 constexpr size_t kLeastRuns = 3;
-
-double Real(int64_t count) { return static_cast<double>(count); }
 
 // The median, after one run that is not counted. Each run ends with a wait for the device.
 double MedianSeconds(Device& device, double budget, const std::function<void()>& work) {

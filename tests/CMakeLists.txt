@@ -1,21 +1,45 @@
 find_package(Catch2 REQUIRED)
 find_package(rapidcheck REQUIRED)
 
-# The tests that every device must pass, and what they stand on.
-add_library(weir_device_suite OBJECT
-  support/main.cc support/fixtures.cc
-  common/delta_kernels_test.cc worker/layer_kernels_test.cc common/mixed_devices_test.cc)
-target_link_libraries(weir_device_suite PUBLIC
-  weir_selftest Catch2::Catch2 rapidcheck)
-target_compile_options(weir_device_suite PUBLIC -O1)  # the tests' own code; it compiles much faster
+add_library(weir_catch STATIC support/catch.cc)
+target_link_libraries(weir_catch PUBLIC weir_flags Catch2::Catch2)
+target_compile_options(weir_catch PRIVATE -O0)
 
-add_executable(weir_tests
-  sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc support/memory_disk.cc support/test_device.cc
-  common/blocks_test.cc sim/chaos_test.cc common/checkpoint_test.cc common/codec_test.cc worker/data_test.cc
-  server/early_stopping_test.cc common/energy_test.cc server/ratio_controller_test.cc common/instruction_sets_test.cc common/job_test.cc
-  server/membership_test.cc worker/number_test.cc planner/planner_test.cc worker/products_test.cc server/protocol_test.cc
-  server/script_test.cc planner/search_test.cc worker/training_test.cc)
-target_link_libraries(weir_tests PRIVATE weir_device_suite weir_planner)
+# weir_suite(NAME SOURCES files... USES targets...) makes weir_NAME_suite, a group of test cases
+# that a test program links. They are barely optimised, which compiles several times as fast.
+function(weir_suite name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_library(weir_${name}_suite OBJECT ${ARG_SOURCES})
+  target_link_libraries(weir_${name}_suite PUBLIC weir_catch rapidcheck ${ARG_USES})
+  target_compile_options(weir_${name}_suite PRIVATE -Og)
+endfunction()
+
+weir_library(sim
+  SOURCES sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc support/fixtures.cc
+          support/memory_disk.cc
+  USES weir_selftest)
+
+# The tests that every device must pass, and the main function of the programs that run them.
+weir_suite(device
+  SOURCES common/delta_kernels_test.cc common/mixed_devices_test.cc support/main.cc
+          worker/layer_kernels_test.cc
+  USES weir_sim)
+weir_suite(common
+  SOURCES common/blocks_test.cc common/checkpoint_test.cc common/codec_test.cc common/energy_test.cc
+          common/instruction_sets_test.cc common/job_test.cc
+  USES weir_sim)
+weir_suite(server
+  SOURCES server/early_stopping_test.cc server/membership_test.cc server/protocol_test.cc
+          server/ratio_controller_test.cc server/script_test.cc sim/chaos_test.cc
+  USES weir_sim)
+weir_suite(worker
+  SOURCES worker/data_test.cc worker/number_test.cc worker/products_test.cc worker/training_test.cc
+  USES weir_sim)
+weir_suite(planner SOURCES planner/planner_test.cc planner/search_test.cc USES weir_planner weir_sim)
+
+add_executable(weir_tests support/test_device.cc)
+target_link_libraries(weir_tests PRIVATE
+  weir_common_suite weir_device_suite weir_planner_suite weir_server_suite weir_worker_suite)
 
 # Stands in for the driver's library, under its name.
 add_library(fake_nvml MODULE support/fake_nvml.cc)
@@ -23,12 +47,12 @@ target_link_libraries(fake_nvml PRIVATE weir_flags)
 set_target_properties(fake_nvml PROPERTIES
   OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_nvml)
 add_dependencies(weir_tests fake_nvml)
-set_source_files_properties(common/energy_test.cc PROPERTIES
-  COMPILE_DEFINITIONS FAKE_NVML="${CMAKE_CURRENT_BINARY_DIR}/fake_nvml/libnvidia-ml.so.1")
+target_compile_definitions(weir_common_suite PRIVATE
+  FAKE_NVML="${CMAKE_CURRENT_BINARY_DIR}/fake_nvml/libnvidia-ml.so.1")
 
 foreach(tag blocks chaos checkpoint codec data device early_stopping energy ratio_controller instruction_sets job membership planner products protocol script search training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
-  set_tests_properties(${tag} PROPERTIES TIMEOUT 600)
+  set_tests_properties(${tag} PROPERTIES LABELS quick TIMEOUT 600 SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 endforeach()
 
 # The same suite on a GPU. CTest lists it as skipped where there is none.
@@ -38,9 +62,10 @@ set_tests_properties(device_on_gpu PROPERTIES
 
 # Apart, because the others must run where there is no gRPC.
 add_executable(weir_wire_tests common/wire_test.cc)
-target_link_libraries(weir_wire_tests PRIVATE weir_rpc weir_proto Catch2::Catch2)
+target_link_libraries(weir_wire_tests PRIVATE weir_rpc weir_catch weir_proto)
 target_compile_options(weir_wire_tests PRIVATE -O0)
 add_test(NAME wire COMMAND weir_wire_tests)
+set_tests_properties(wire PROPERTIES LABELS quick TIMEOUT 600)
 
 add_subdirectory(fuzz)
 if(WEIR_TSAN)

@@ -1,21 +1,28 @@
-weir_library(client
-  SOURCES client/batch_prefetcher.cc client/client.cc client/job_connection.cc client/participation.cc client/saved_state.cc client/stepper.cc client/replica.cc
-          client/script.cc client/shard_exchange.cc client/state_dir.cc client/subscription.cc
-          client/phase_timer.cc
-  USES weir_checkpoint weir_device weir_energy weir_report)
+weir_library(io SOURCES io/array.cc io/input_file.cc io/spool.cc USES weir_base ZLIB::ZLIB)
+
+weir_library(table
+  SOURCES table/cells.cc table/columns.cc table/number.cc table/row_parser.cc table/sample.cc
+          table/table_layout.cc table/table_reader.cc table/text_file.cc
+  USES weir_io weir_job absl::strings FastFloat::fast_float PkgConfig::xxhash)
 
 weir_library(data
-  SOURCES io/array.cc data/array_file.cc data/batch_source.cc data/cache.cc data/cache_entry.cc
-          data/dataset.cc io/input_file.cc data/job_data.cc data/labels.cc data/samples.cc
-          data/scaling.cc data/read_files.cc data/split.cc io/spool.cc
-          table/cells.cc table/columns.cc table/number.cc table/row_parser.cc table/sample.cc
-          table/table_layout.cc table/table_reader.cc table/text_file.cc
-  USES weir_model absl::strings FastFloat::fast_float PkgConfig::xxhash ZLIB::ZLIB)
+  SOURCES data/array_file.cc data/batch_source.cc data/cache.cc data/cache_entry.cc data/dataset.cc
+          data/job_data.cc data/labels.cc data/read_files.cc data/samples.cc data/scaling.cc
+          data/split.cc
+  USES weir_model weir_table)
 
 weir_library(cpu
   SOURCES cpu/bf16_products.cc cpu/convolution.cc cpu/cpu_layers.cc cpu/dense_products.cc
           cpu/layer_passes.cc cpu/sparse_passes.cc cpu/sparse_products.cc
   USES weir_device ${DNNL_LIBRARY} ${OpenMP_CXX_LIBRARIES})
+weir_compile_alone(cpu/layer_passes.cc cpu/sparse_passes.cc)
+
+weir_library(client
+  SOURCES client/batch_prefetcher.cc client/client.cc client/job_connection.cc
+          client/participation.cc client/phase_timer.cc client/replica.cc client/saved_state.cc
+          client/script.cc client/shard_exchange.cc client/state_dir.cc client/stepper.cc
+          client/subscription.cc
+  USES weir_checkpoint weir_device weir_energy weir_report)
 
 weir_library(train
   SOURCES train/evaluate.cc train/network.cc train/open_device.cc train/trainer.cc

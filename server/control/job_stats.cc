@@ -2,14 +2,10 @@
 
 #include <algorithm>
 
+#include "common/base/numbers.h"
 #include "common/telemetry/report/bottleneck.h"
 
 namespace weir {
-namespace {
-
-double Real(int64_t count) { return static_cast<double>(count); }
-
-}  // namespace
 
 std::string Describe(const Identity& worker) {
   return fmt::format("worker {} on {}", worker.name, worker.host);

@@ -126,10 +126,11 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
     if (refused_.insert(hello.id).second)
       outbox_.Warn(fmt::format("refused {}: {}", who, Reason(admitted.status())));
     if (coordinator_ && coordinator_->bootstrap().MustYieldTo(hello)) {
-      outcome_ = Invalid(
-          "{} has the state of a run that this shard 0 does not fit: {}; start it with that run's "
-          "job, or end that run's daemons",
-          who, Reason(admitted.status()));
+      outcome_ = WithCause(CauseOf(admitted.status()),
+                           Invalid("{} has the state of a run that this shard 0 does not fit: {}; "
+                                   "start it with that run's "
+                                   "job, or end that run's daemons",
+                                   who, Reason(admitted.status())));
     }
     outbox_.Send(peer, Refusal(hello, admitted.status()));
   } else if (*admitted) {

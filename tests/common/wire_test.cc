@@ -1,5 +1,3 @@
-#define CATCH_CONFIG_RUNNER
-
 #include "common/rpc/wire.h"
 
 #include "tests/support/catch.h"
@@ -16,6 +14,8 @@ void Fill(T& value, int& next) {
     value = static_cast<T>(++next);
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = std::to_string(++next);
+  } else if constexpr (std::is_same_v<T, Features>) {
+    value = {std::to_string(++next)};
   } else if constexpr (requires { value.emplace_back(); }) {
     Fill(value.emplace_back(), next);
     Fill(value.emplace_back(), next);
@@ -59,4 +59,4 @@ TEMPLATE_TEST_CASE("a message fills every field of its wire form, and comes back
 }  // namespace
 }  // namespace weir
 
-int main(int count, char** words) { return Catch::Session().run(count, words); }
+int main(int count, char** words) { return weir::RunTests(count, words); }

@@ -6,7 +6,7 @@ if(NOT TARGET weir_mpi)
 endif()
 
 add_library(weir_peer_suite OBJECT all_reduce_test.cc)
-target_link_libraries(weir_peer_suite PUBLIC weir_collective Catch2::Catch2)
+target_link_libraries(weir_peer_suite PUBLIC weir_collective weir_catch)
 target_compile_options(weir_peer_suite PRIVATE -O2)
 add_dependencies(weir_peer_suite weir_mpi)
 

@@ -1,4 +1,4 @@
-#define CATCH_CONFIG_RUNNER
+
 #include <iostream>
 
 #include "common/base/random.h"
@@ -138,7 +138,7 @@ TEST_CASE("a meeting waits for a rank that is still working, and carries any siz
 }  // namespace weir
 
 int main(int count, char** words) {
-  const int failures = Catch::Session().run(count, words);
+  const int failures = weir::RunTests(count, words);
   if (failures == 0) weir::TheGroup().Leave(weir::OkStatus());
   return failures;
 }

@@ -77,7 +77,8 @@ std::vector<double> TryEverything(const Problem& problem, const Goal& goal) {
     Choice choice{kind / 2, kind % 2 == 1};
     const auto price = [&](int shards, std::optional<size_t> server) {
       choice.shards = shards, choice.server = server;
-      if (const std::optional<Quote> quote = pricer.Price(choice); quote && goal.Allows(*quote))
+      if (const std::optional<PricedPlan> quote = pricer.Price(choice);
+          quote && goal.Allows(*quote))
         best = std::min(best, goal.Score(*quote));
     };
     for (choice.workers = 1; choice.workers < std::ssize(problem.work); ++choice.workers) {
@@ -104,7 +105,7 @@ TEST_CASE("the search finds what trying every choice finds", "[search]") {
     CAPTURE(seed);
     Dice dice{seed};
     const Problem problem = RandomProblem(dice);
-    const std::vector<Quote> quickest = Search(problem, {.quickest = true}, 1);
+    const std::vector<PricedPlan> quickest = Search(problem, {.quickest = true}, 1);
     Goal goal{.quickest = dice.Chance(0.3)};
     if (!quickest.empty() && dice.Chance(0.8))
       goal.deadline_seconds = quickest[0].seconds * dice.Between(0.9, 10);
@@ -113,7 +114,7 @@ TEST_CASE("the search finds what trying every choice finds", "[search]") {
     std::vector<double> expected = TryEverything(problem, goal);
     expected.resize(std::min<size_t>(expected.size(), 3));
     std::vector<double> found;
-    for (const Quote& quote : Search(problem, goal, 3)) found.push_back(goal.Score(quote));
+    for (const PricedPlan& quote : Search(problem, goal, 3)) found.push_back(goal.Score(quote));
     REQUIRE_THAT(found, Catch::Approx(expected).epsilon(1e-10));
     possible += found.empty() ? 0 : 1;
   }
@@ -135,8 +136,8 @@ Problem PlainProblem() {
   return problem;
 }
 
-Quote PriceOf(const Problem& problem, const Choice& choice) {
-  return Pricer(problem).Price(choice).value_or(Quote());
+PricedPlan PriceOf(const Problem& problem, const Choice& choice) {
+  return Pricer(problem).Price(choice).value_or(PricedPlan());
 }
 
 TEST_CASE("a price has the start, the server, interruptions and traffic in it", "[search]") {
@@ -145,7 +146,7 @@ TEST_CASE("a price has the start, the server, interruptions and traffic in it", 
   CHECK(PriceOf(problem, {.workers = 2, .server = 0}).usd == Approx(3 * 1.1));
 
   problem.market.interruptions_per_hour = 2;
-  const Quote spot = PriceOf(problem, {.spot = true, .workers = 2, .server = 0});
+  const PricedPlan spot = PriceOf(problem, {.spot = true, .workers = 2, .server = 0});
   const double hours = 1 / (1 - 2 * (360.0 + 2 * 10) / 3600);
   CHECK(spot.usd == Approx((0.1 + hours) * 1.5));
   CHECK(spot.interruptions == Approx(2 * 2 * hours));

@@ -1,5 +1,3 @@
-#define CATCH_CONFIG_RUNNER
-
 #include <cstdlib>
 
 #include "tests/support/catch.h"
@@ -12,5 +10,5 @@ int main(int count, char** words) {
     std::printf("SKIPPED: %s\n", weir::Reason(device.status()).c_str());
     return kSkipped;
   }
-  return Catch::Session().run(count, words);
+  return weir::RunTests(count, words);
 }

@@ -7,6 +7,7 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "worker/data/labels.h"
+#include "worker/data/read_files.h"
 #include "worker/table/cells.h"
 
 namespace weir {

@@ -14,7 +14,7 @@
 namespace weir {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
+constexpr size_t kNowhere = std::string_view::npos;
 
 std::optional<double> ParsePlain(std::string_view text, char mark) {
   double value = 0;
@@ -40,7 +40,7 @@ char Other(char mark) { return mark == '.' ? ',' : '.'; }
 
 std::optional<Number> ParseTrimmed(std::string_view text, char decimal) {
   Number number;
-  if (const size_t last = text.find_last_of(".,"); decimal == 0 && last != kNone) {
+  if (const size_t last = text.find_last_of(".,"); decimal == 0 && last != kNowhere) {
     const bool repeated = text.find(text[last]) != last;
     number.mark = decimal = repeated ? Other(text[last]) : text[last];
     number.sure = !IsGrouped(text, decimal);
