@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(weir VERSION 0.1.0 LANGUAGES C CXX)
+project(weir VERSION 0.2.0 LANGUAGES C CXX)
 
 option(WEIR_CUDA "Build the CUDA plug-in if nvcc is found" ON)
 option(WEIR_MPI "Build the MPI plug-in if MPI is found" ON)
