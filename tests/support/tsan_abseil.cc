@@ -35,7 +35,7 @@ void absl::Mutex::Unlock() {
   kNext(this);
 }
 
-void absl::ReleasableMutexLock::Compress() { std::exchange(mu_, nullptr)->Unlock(); }
+void absl::ReleasableMutexLock::Release() { std::exchange(mu_, nullptr)->Unlock(); }
 
 // Abseil has a condition evaluated by whichever thread unlocks, after that one has told the
 // sanitizer. Here the waiter looks for itself.
