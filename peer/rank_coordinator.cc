@@ -64,7 +64,7 @@ StatusOr<MessageBatch> RankCoordinator::StartGeneration(const std::vector<Messag
   for (size_t rank = 0; rank < hellos.size(); ++rank) {
     const auto& hello = std::get<Hello>(hellos[rank].at(0));
     Status fits = CheckRank(hello, std::get<Hello>(hellos[0].at(0)));
-    if (fits.ok()) fits = bootstrap_->Vet(hello).status();
+    if (fits.ok()) fits = bootstrap_->CheckCaller(hello).status();
     if (rank == 0 && !fits.ok()) return CannotResume(job_, Reason(fits));
     WEIR_TRY(Within(fmt::format("rank {} does not fit the job", rank), fits));
     const std::lock_guard lock(mutex_);
@@ -155,7 +155,7 @@ void RankCoordinator::Observe(double now) {
   std::vector<Metric> metrics = ToMetrics(measures);
   metrics.push_back({"weir_workers", "Workers in the job.", static_cast<double>(ranks_.size())});
   MetricsServer::Pages pages;
-  watch_.Observe(std::move(status), now, metrics, pages);
+  monitor_.Observe(std::move(status), now, metrics, pages);
   metrics_->Publish(std::move(metrics), /*ready=*/true, std::move(pages));
 }
 

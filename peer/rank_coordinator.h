@@ -7,7 +7,7 @@
 #include "peer/steps.h"
 #include "server/control/job_control.h"
 #include "server/control/shard_stats.h"
-#include "server/service/job_watch.h"
+#include "server/service/job_monitor.h"
 #include "server/service/resume.h"
 
 namespace weir {
@@ -101,7 +101,7 @@ class RankCoordinator final : private Queries {
   std::optional<std::pair<uint64_t, int64_t>> writing_;  // a checkpoint's id and position
   Status last_checkpoint_;
   std::vector<Stopper> stoppers_;
-  JobWatch watch_{job_};
+  JobMonitor monitor_{job_};
   double last_step_ = 0;
   double next_progress_ = 0;
   double next_log_ = 0;

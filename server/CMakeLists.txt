@@ -19,6 +19,6 @@ weir_library(coordinator
 weir_library(node SOURCES node/node.cc USES weir_coordinator weir_shard)
 
 weir_library(server
-  SOURCES service/best_model.cc service/job_metrics.cc service/job_watch.cc service/resume.cc
+  SOURCES service/best_model.cc service/job_metrics.cc service/job_monitor.cc service/resume.cc
           service/server.cc
   USES weir_node weir_metrics weir_rpc)

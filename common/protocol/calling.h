@@ -34,17 +34,17 @@ class PeerDeadline {
   void Reset() {
     timer_.Reset();
     next_note_ = kFirstNoteSeconds;
-    excused_ = waited_ = 0;
+    uncounted_ = waited_ = 0;
   }
   // The wait so far does not count towards the deadline.
-  void Postpone() { excused_ = waited_; }
+  void Postpone() { uncounted_ = waited_; }
 
   // Call several times a second while waiting.
   double Advance(double now) { return waited_ = timer_.Advance(now); }
 
   Status Check(double limit, const std::string& whom,
                const char* keys = "cluster.start_timeout") const {
-    if (waited_ - excused_ < limit) return OkStatus();
+    if (waited_ - uncounted_ < limit) return OkStatus();
     return WithCause(Cause::kTimedOut, Failed("gave up after waiting {} for {} ({})",
                                               HumanSeconds(limit), whom, keys));
   }
@@ -60,7 +60,7 @@ class PeerDeadline {
   static constexpr double kNoteSeconds = 10;
   WaitTimer timer_;
   double waited_ = 0;
-  double excused_ = 0;
+  double uncounted_ = 0;
   double next_note_ = kFirstNoteSeconds;
 };
 

@@ -13,7 +13,7 @@ namespace weir {
 class UpdateLog {
  public:
   // Holds a quarter of the bytes of that many weights, and at most 32 MiB.
-  explicit UpdateLog(int64_t weights) : room_(std::min(weights, int64_t{32} << 20)) {}
+  explicit UpdateLog(int64_t weights) : capacity_(std::min(weights, int64_t{32} << 20)) {}
 
   // An entry that does not follow the last one starts the log afresh.
   void Append(Replay entry) {
@@ -21,7 +21,7 @@ class UpdateLog {
     bytes_ += SizeOf(entry);
     entries_.push_back(std::move(entry));
     // The newest stays if it is only a change of term.
-    while (bytes_ > std::max(room_, kEntryBytes)) {
+    while (bytes_ > std::max(capacity_, kEntryBytes)) {
       bytes_ -= SizeOf(entries_.front());
       entries_.pop_front();
     }
@@ -48,7 +48,7 @@ class UpdateLog {
     return kEntryBytes + std::ssize(Bytes(entry.payload));
   }
 
-  int64_t room_;
+  int64_t capacity_;
   int64_t bytes_ = 0;
   std::deque<Replay> entries_;
 };

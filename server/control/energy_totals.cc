@@ -8,7 +8,7 @@ namespace weir {
 namespace {
 
 constexpr uint64_t kClock = 0;  // the seconds are taken from one worker of all
-constexpr size_t kMostAccounts = 16384;
+constexpr size_t kMostCounters = 16384;
 
 void AddGrowth(const PhaseSplit& before, const PhaseSplit& after, PhaseSplit& total) {
   for (const auto& [name, phase] : kPhases) {
@@ -25,12 +25,12 @@ std::string Sources(bool rapl, bool nvml) {
 
 // A successor's first report is left out if its predecessor has covered some of that time.
 bool EnergyTotals::Counts(uint64_t counter, uint64_t worker, double began, double now) {
-  if (accounts_.size() >= kMostAccounts)
-    std::erase_if(accounts_, [](const auto& entry) { return entry.second.vacant; });
-  Account& account = accounts_[counter];
-  if (account.worker != worker && !account.vacant) return false;
-  const bool counts = account.worker == worker || began >= account.until;
-  account = {worker, false, now};
+  if (readers_.size() >= kMostCounters)
+    std::erase_if(readers_, [](const auto& entry) { return entry.second.gone; });
+  CounterReader& reader = readers_[counter];
+  if (reader.worker != worker && !reader.gone) return false;
+  const bool counts = reader.worker == worker || began >= reader.until;
+  reader = {worker, false, now};
   return counts;
 }
 
@@ -50,8 +50,7 @@ void EnergyTotals::Record(uint64_t worker, const Report& before, const Report& a
 }
 
 void EnergyTotals::Forget(uint64_t worker) {
-  for (auto& [counter, account] : accounts_)
-    account.vacant = account.vacant || account.worker == worker;
+  for (auto& [counter, reader] : readers_) reader.gone = reader.gone || reader.worker == worker;
 }
 
 std::string EnergySources(const Report& report) {

@@ -17,16 +17,16 @@ class EnergyTotals {
   void Forget(uint64_t worker);
 
  private:
-  struct Account {
+  struct CounterReader {
     uint64_t worker = 0;
-    bool vacant = true;
+    bool gone = true;
     double until = -HUGE_VAL;  // what came before has been counted
   };
 
   // Whether to count what the worker reports of this counter for the time since `began`.
   bool Counts(uint64_t counter, uint64_t worker, double began, double now);
 
-  std::map<uint64_t, Account> accounts_;  // by counter
+  std::map<uint64_t, CounterReader> readers_;  // by counter
 };
 
 // "RAPL", "NVML", both, or "not available".

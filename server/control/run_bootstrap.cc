@@ -5,9 +5,9 @@
 
 namespace weir {
 
-RunBootstrap::RunBootstrap(const Job& job, OutputState output_state, IdGenerator& terms,
+RunBootstrap::RunBootstrap(const Job& job, OutputState output_state, IdGenerator& ids,
                            Outbox& outbox)
-    : job_(job), output_state_(std::move(output_state)), ids_(terms), outbox_(outbox) {
+    : job_(job), output_state_(std::move(output_state)), ids_(ids), outbox_(outbox) {
   run_info_.planned_workers = job.cluster.workers;
   run_info_.features = job.features.required;
   if (!output_state_.checkpoint || output_state_.restart) return;
@@ -30,7 +30,7 @@ bool RunBootstrap::heard_of_run() const {
          recovery_state_.generation >= saved_generation_;
 }
 
-StatusOr<bool> RunBootstrap::Vet(const Hello& hello) {
+StatusOr<bool> RunBootstrap::CheckCaller(const Hello& hello) {
   const uint64_t run_id = run_info_.run_id != 0    ? run_info_.run_id
                           : saved_generation_ != 0 ? output_state_.checkpoint.value().run_id
                                                    : 0;
@@ -39,10 +39,10 @@ StatusOr<bool> RunBootstrap::Vet(const Hello& hello) {
   if (!hello.manifest) return Invalid("it sent no manifest");
   WEIR_TRY(Validate(*hello.manifest));
   if (hello.manifest->scripted() != job_.scripted) return Invalid("its model is of another kind");
-  const bool outranks =
+  const bool overrides =
       hello.run_id != 0 && !std::exchange(confirmed_, true) && run_info_.generation == 0;
-  if (outranks || !run_info_.manifest)
-    return std::exchange(run_info_.manifest, hello.manifest) != hello.manifest && outranks;
+  if (overrides || !run_info_.manifest)
+    return std::exchange(run_info_.manifest, hello.manifest) != hello.manifest && overrides;
   const bool saved = output_state_.checkpoint && !output_state_.restart;
   const auto difference = FirstDifference(*hello.manifest, *run_info_.manifest,
                                           saved ? "the checkpoint" : "the first worker");

@@ -26,12 +26,12 @@ struct OutputState {
 // newest checkpoint, else the seed.
 class RunBootstrap {
  public:
-  // `job`, `terms` and `outbox` must outlive the founder.
-  RunBootstrap(const Job& job, OutputState output_state, IdGenerator& terms, Outbox& outbox);
+  // `job`, `ids` and `outbox` must outlive the founder.
+  RunBootstrap(const Job& job, OutputState output_state, IdGenerator& ids, Outbox& outbox);
 
   // Fails with the reason to refuse the caller. The first worker's manifest is registered, until
   // one comes from a worker of a live run. Returns whether that has just changed it.
-  StatusOr<bool> Vet(const Hello& hello);
+  StatusOr<bool> CheckCaller(const Hello& hello);
   // Whether the manifest is known to be the run's, or nothing has been trained.
   bool knows_model() const { return confirmed_ || !trained_; }
   // Whether a caller that is refused shows that this process is the one that does not fit.

@@ -26,7 +26,7 @@ CheckpointFetch::CheckpointFetch(const Job& job, Barrier barrier, CheckpointInfo
 }
 
 // A shard that has recovered has taken fewer steps, and too low a count only makes Adam careful.
-void CheckpointFetch::OnHeld(int shard, PeerId peer, const ShardState& shard_state) {
+void CheckpointFetch::OnSnapshot(int shard, PeerId peer, const ShardState& shard_state) {
   if (std::exchange(sources_[shard].peer, peer) || sources_[shard].wanted.empty()) return;
   info_.numbers[shard] = shard_state.number;
   const int64_t optimizer_steps = shard_state.optimizer_steps;

@@ -17,7 +17,7 @@ class CheckpointFetch {
   CheckpointInfo& info() { return info_; }
 
   // The shard at `peer` has its state at the mark.
-  void OnHeld(int shard, PeerId peer, const ShardState& shard_state);
+  void OnSnapshot(int shard, PeerId peer, const ShardState& shard_state);
   // Returns whether it was one that is wanted.
   bool OnData(int shard, const BlockData& data);
 

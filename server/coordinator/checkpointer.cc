@@ -25,7 +25,7 @@ void Checkpointer::CancelIfShardLost(double now) {
 }
 
 void Checkpointer::OnShardState(int shard, PeerId peer, const ShardState& state) {
-  if (fetch_ && state.barrier == fetch_->barrier().id) fetch_->OnHeld(shard, peer, state);
+  if (fetch_ && state.barrier == fetch_->barrier().id) fetch_->OnSnapshot(shard, peer, state);
 }
 
 void Checkpointer::OnBlockData(int shard, const BlockData& data) {

@@ -23,7 +23,7 @@ Coordinator::Coordinator(const Job& job, OutputState output, IdGenerator& ids, O
 StatusOr<bool> Coordinator::Admit(PeerId peer, const Hello& hello) {
   RunBootstrap& bootstrap = context_.bootstrap;
   MembershipTracker& members = context_.members;
-  WEIR_ASSIGN(const bool manifest_replaced, bootstrap.Vet(hello));
+  WEIR_ASSIGN(const bool manifest_replaced, bootstrap.CheckCaller(hello));
   if (manifest_replaced) {
     for (const auto& [earlier, worker] : members.workers().all())
       context_.outbox.Send(
@@ -137,7 +137,7 @@ void Coordinator::OnPush(Worker& worker, const Push& push, double now) {
   }
   if (!ratio_controller_) return;
   ratio_controller_->Record(push, generation()->scheduler().size(), now);
-  if (ratio_controller_->overwhelmed() && !std::exchange(warned_of_ratio_, true)) {
+  if (ratio_controller_->max_ratio_too_low() && !std::exchange(warned_of_ratio_, true)) {
     context_.outbox.Warn(fmt::format(
         "sending and coding slow the job even at compression.max_ratio, {:g}; raise that "
         "or the batch size",

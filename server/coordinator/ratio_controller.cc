@@ -11,9 +11,9 @@ constexpr double kLeastSeconds = 0.5;
 constexpr size_t kMostPushes = 65536;
 constexpr int kIntervalsPerProbe = 8;
 constexpr double kProbeFactor = 8;
-constexpr double kJump = 1.4;  // budgets
-constexpr double kFarOff = 3;
-constexpr double kPlainFall = 2.5;
+constexpr double kJumpBudgets = 1.4;  // budgets
+constexpr double kTooLowFactor = 3;
+constexpr double kClearDrop = 2.5;
 constexpr double kNoiseWeight = 0.25;  // of a new measurement
 constexpr double kDeadBand = 1.1;      // a smaller change is noise
 
@@ -26,8 +26,8 @@ void RatioController::Record(const Push& push, size_t participants, double now) 
   if (!push.trained() || push.ratio != ratio() || !(push.overhead >= 0 && push.overhead < 1e30F))
     return;
   // A push tells of the wait before its step, which was for a message of a window ago.
-  if (unsettled_ < job_.consistency.window() * static_cast<int64_t>(participants)) {
-    ++unsettled_;
+  if (ignored_pushes_ < job_.consistency.window() * static_cast<int64_t>(participants)) {
+    ++ignored_pushes_;
     return;
   }
   if (overheads_.empty()) began_ = now;
@@ -39,7 +39,7 @@ void RatioController::Record(const Push& push, size_t participants, double now) 
   overheads_.clear();
   const std::optional<Probe> probe = std::exchange(probe_, std::nullopt);
   probe ? AfterProbe(*probe, overhead) : AfterInterval(overhead);
-  if (ratio() != push.ratio) unsettled_ = 0;
+  if (ratio() != push.ratio) ignored_pushes_ = 0;
 }
 
 // Unless the mode is async, workers also wait for the slowest, so only a round's least counts.
@@ -63,7 +63,7 @@ void RatioController::AfterInterval(double overhead) {
   const bool has_room = 2 * ratio_ <= most;
   const double cost = overhead - floor_.value_or(0);
   // A jump may be the round trip's as well as the bandwidth's.
-  const bool jumped = has_room && cost > kJump * Budget() && Significant(cost);
+  const bool jumped = has_room && cost > kJumpBudgets * Budget() && Significant(cost);
   if (!floor_ || ++intervals_ >= kIntervalsPerProbe || jumped) {
     const double other = has_room ? std::min(kProbeFactor * ratio_, most) : ratio_ / 2;
     probe_ = {static_cast<float>(other), overhead};
@@ -78,7 +78,7 @@ void RatioController::AfterInterval(double overhead) {
 void RatioController::AfterProbe(Probe probe, double overhead) {
   if (probe.during) {
     NoteNoise(probe.before, overhead);
-  } else if (probe.during = overhead; overhead * kPlainFall > probe.before) {
+  } else if (probe.during = overhead; overhead * kClearDrop > probe.before) {
     probe_ = probe;
     return;
   } else {
@@ -91,7 +91,7 @@ void RatioController::AfterProbe(Probe probe, double overhead) {
   floor_ = (probe.before + overhead) / 2 - cost;
   intervals_ = 0;
   if (cost > Budget() && !Significant(cost)) return;
-  overwhelmed_ = ratio_ * cost / Budget() > kFarOff * job_.compression.max_ratio;
+  max_ratio_too_low_ = ratio_ * cost / Budget() > kTooLowFactor * job_.compression.max_ratio;
   Scale(cost / Budget());
 }
 

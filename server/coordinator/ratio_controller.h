@@ -26,7 +26,7 @@ class RatioController {
   // The same without the stretches that only measure.
   double settled_ratio() const { return ratio_; }
   // compression.max_ratio is far too low for the link.
-  bool overwhelmed() const { return overwhelmed_; }
+  bool max_ratio_too_low() const { return max_ratio_too_low_; }
 
   void Record(const Push& push, size_t participants, double now);
 
@@ -52,10 +52,10 @@ class RatioController {
   std::optional<double> floor_;
   std::optional<double> noise_;  // between two stretches at one ratio
   int intervals_ = 0;            // since the last probe
-  bool overwhelmed_ = false;
+  bool max_ratio_too_low_ = false;
 
   // The present stretch.
-  int64_t unsettled_ = 0;  // pushes whose overhead is still that of an earlier ratio
+  int64_t ignored_pushes_ = 0;  // pushes whose overhead is still that of an earlier ratio
   double began_ = 0;
   std::vector<float> overheads_;
 };

@@ -90,9 +90,9 @@ bool StepScheduler::HasSamples() const {
 std::vector<Lease> StepScheduler::Assign(uint64_t worker, const Update& update) {
   Assignment* assignment = AssignmentOf(worker);
   if (assignment == nullptr || update.incarnation != assignment->participant.incarnation) return {};
-  const int64_t stock = consistency_.window() + 1;
+  const int64_t most_leases = consistency_.window() + 1;
   if (consistency_.mode == Mode::kSync) {
-    while (last_step_ - update.clock < stock && (HasSamples() || !settled())) AssignRound();
+    while (last_step_ - update.clock < most_leases && (HasSamples() || !settled())) AssignRound();
     return std::exchange(assignment->unsent, {});
   }
   const auto needed = [&] {
@@ -102,7 +102,7 @@ std::vector<Lease> StepScheduler::Assign(uint64_t worker, const Update& update) 
     return std::any_of(recent, assignment->leases.end(),
                        [](const Lease& lease) { return lease.count > 0; });
   };
-  while (assignment->assigned() - update.acked < stock && (HasSamples() || needed())) {
+  while (assignment->assigned() - update.acked < most_leases && (HasSamples() || needed())) {
     Lease lease = Take(EpochEnd());
     lease.share = static_cast<float>(lease.count) /
                   static_cast<float>(batch_size_ * std::ssize(assignments_));

@@ -26,7 +26,7 @@ End Refusal(const Hello& hello, const Status& reason) {
 }
 
 // How a link ends, if this message ends it.
-std::optional<End> Parting(const Message& message) {
+std::optional<End> LinkEnd(const Message& message) {
   if (const auto* lost = std::get_if<Lost>(&message)) return End{End::Kind::kFailed, lost->reason};
   const auto* end = std::get_if<End>(&message);
   return end != nullptr ? std::optional(*end) : std::nullopt;
@@ -34,11 +34,11 @@ std::optional<End> Parting(const Message& message) {
 
 }  // namespace
 
-Node::Node(const Job& job, int shard, IdGenerator terms, Device& device, OutputState output_state)
+Node::Node(const Job& job, int shard, IdGenerator ids, Device& device, OutputState output_state)
     : job_(job),
       index_(shard),
       own_hello_(HelloFor(job)),
-      ids_(terms),
+      ids_(ids),
       shard_(job, shard, device, ids_, from_shard_) {
   if (shard == 0)
     coordinator_.emplace(job, std::move(output_state), ids_, from_coordinator_,
@@ -58,10 +58,10 @@ void Node::Handle(const Envelope& envelope, double now) {
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     OnHello(peer, *hello);
     if (outcome_) return Finish(*outcome_, /*job_ended=*/false);
-  } else if (!Parting(message)) {
+  } else if (!LinkEnd(message)) {
     outbox_.Send(peer, End{End::Kind::kBusy, "it did not begin with Hello"});
   }
-  Settle(now);
+  RunUntilIdle(now);
 }
 
 // Peers keep their links to a process whose address has passed to another, and that one waits for
@@ -86,7 +86,7 @@ void Node::OnProbeAnswer(const Message& message) {
   probing_ = probing_ && !std::holds_alternative<Lost>(message);
 }
 
-Status Node::Vet(const Hello& hello) const {
+Status Node::CheckCaller(const Hello& hello) const {
   WEIR_TRY(CheckSupport(hello, own_hello_));
   if (const auto difference = FirstDifference(hello, own_hello_))
     return Invalid("its job differs: {}", *difference);
@@ -111,7 +111,7 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
     return outbox_.Send(peer, End{other ? End::Kind::kLeaving : End::Kind::kBusy});
   }
   StatusOr<bool> admitted = true;
-  if (const Status fits = Vet(hello); !fits.ok()) admitted = fits;
+  if (const Status fits = CheckCaller(hello); !fits.ok()) admitted = fits;
   const auto earlier =
       std::ranges::find(connections_, hello.id, [](const auto& entry) { return entry.second.id; });
   if (admitted.ok() && earlier != connections_.end()) {
@@ -140,7 +140,7 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
 }
 
 void Node::OnConnection(PeerId peer, const Message& message, double now) {
-  if (const std::optional<End> end = Parting(message)) return Drop(peer, *end);
+  if (const std::optional<End> end = LinkEnd(message)) return Drop(peer, *end);
   if (!connections_.at(peer).shard && !ForCoordinatorAlone(message)) {
     if (const Status handled = shard_.Handle(peer, message); !handled.ok()) {
       return from_shard_.Send(peer,
@@ -161,12 +161,12 @@ void Node::Tick(double now) {
   Probe(now);
   shard_.Tick(now);
   if (coordinator_) coordinator_->Tick(now);
-  Settle(now);
+  RunUntilIdle(now);
 }
 
 // The coordinator's messages go first, so that a roster is ahead of the updates that follow from
 // it.
-void Node::Settle(double now) {
+void Node::RunUntilIdle(double now) {
   for (bool busy = true; busy;) {
     if (coordinator_) coordinator_->Advance(now);
     busy = Route(from_coordinator_, now);
@@ -188,7 +188,7 @@ bool Node::Route(Outbox& from, double now) {
     if (peer != kCoordinator || !coordinator_) {
       if (auto* update = std::get_if<Update>(&message); update != nullptr && coordinator_)
         coordinator_->Complete(peer, *update, now);
-      if (const std::optional<End> end = Parting(message)) Drop(peer, *end);
+      if (const std::optional<End> end = LinkEnd(message)) Drop(peer, *end);
       outbox_.Send(peer, std::move(message));
     } else if (&from == &from_coordinator_) {
       shard_.OnCoordinator(message);

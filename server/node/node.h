@@ -14,7 +14,7 @@ namespace weir {
 class Node {
  public:
   // `job` and `device` must outlive the node. Only shard 0 has a past.
-  Node(const Job& job, int shard, IdGenerator terms, Device& device, OutputState output_state = {});
+  Node(const Job& job, int shard, IdGenerator ids, Device& device, OutputState output_state = {});
   Node(const Node&) = delete;
 
   void Handle(const Envelope& envelope, double now);
@@ -48,10 +48,10 @@ class Node {
   void Probe(double now);
   void OnProbeAnswer(const Message& message);
   void OnHello(PeerId peer, const Hello& hello);
-  Status Vet(const Hello& hello) const;
+  Status CheckCaller(const Hello& hello) const;
   void OnConnection(PeerId peer, const Message& message, double now);
   void Drop(PeerId peer, const End& how);
-  void Settle(double now);
+  void RunUntilIdle(double now);
   bool Route(Outbox& from, double now);
   void Finish(Status outcome, bool job_ended);
 

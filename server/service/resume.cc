@@ -16,9 +16,9 @@ bool Exists(const std::string& path) {
   return std::filesystem::exists(path, unused);
 }
 
-Status Occupied(const Job& job, const std::string& by, const char* way_on = "") {
+Status OutputInUse(const Job& job, const std::string& by, const char* alternative = "") {
   return Invalid("output: {} holds {}; {}pass --restart to replace it, or set another output",
-                 job.output, by, way_on);
+                 job.output, by, alternative);
 }
 
 }  // namespace
@@ -55,27 +55,27 @@ StatusOr<OutputState> ReadOutputState(const Job& job, bool restart) {
   WEIR_TRY(newest.status());
   if (!output_state.checkpoint) {
     const bool has_model = newest->damaged.empty() && Exists(OutputFolder::ModelPath(job.output));
-    return has_model ? Occupied(job, "a model and no checkpoint")
+    return has_model ? OutputInUse(job, "a model and no checkpoint")
                      : StatusOr<OutputState>(output_state);
   }
   const Manifest& manifest = output_state.checkpoint->manifest;
-  if (!SameModel(job, manifest)) return Occupied(job, "the checkpoints of another model");
+  if (!SameModel(job, manifest)) return OutputInUse(job, "the checkpoints of another model");
   if (job.scripted)
-    return summary.ok() && summary->state == "finished" ? Occupied(job, "a finished job")
+    return summary.ok() && summary->state == "finished" ? OutputInUse(job, "a finished job")
                                                         : StatusOr<OutputState>(output_state);
   const Plan plan(job.training, manifest.samples, job.cluster.workers);
   if (!summary.ok() || summary->state != "finished") return output_state;
   if (job.training.early_stopping && summary->stop_cause == Cause::kEarlyStopping &&
       !output_state.best)
-    return Occupied(job, "a job that has stopped early, and no best.safetensors to go on with");
+    return OutputInUse(job, "a job that has stopped early, and no best.safetensors to go on with");
   if (const std::optional<EarlyStoppingSpec>& stopping = job.training.early_stopping;
       stopping && output_state.best && summary->stop_cause == Cause::kEarlyStopping &&
       EarlyStopping(*stopping, output_state.best->evaluation).OutOfPatience(plan, summary->samples))
-    return Occupied(job, "a job that has stopped early", "raise its patience to go on, ");
+    return OutputInUse(job, "a job that has stopped early", "raise its patience to go on, ");
   if (summary->samples >= plan.total_samples())
-    return Occupied(job, "a finished job",
-                    job.training.steps > 0 ? "raise training.steps to go on, "
-                                           : "raise training.epochs to go on, ");
+    return OutputInUse(job, "a finished job",
+                       job.training.steps > 0 ? "raise training.steps to go on, "
+                                              : "raise training.epochs to go on, ");
   return output_state;
 }
 

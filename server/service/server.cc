@@ -16,7 +16,7 @@
 #include "common/telemetry/report/trace.h"
 #include "server/node/node.h"
 #include "server/service/best_model.h"
-#include "server/service/job_watch.h"
+#include "server/service/job_monitor.h"
 #include "server/service/resume.h"
 
 namespace weir {
@@ -67,9 +67,9 @@ class Server final : private Queries {
       output_state.survivors = output_state.survivors && !options_.cold;
       WarnOf(output_->WriteEndpoints(job_.cluster.servers, metrics_->address().ToString()));
     }
-    const IdGenerator terms(UniqueId(),
-                            absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now());
-    node_ = std::make_unique<Node>(job_, options_.shard, terms, device_, std::move(output_state));
+    const IdGenerator ids(UniqueId(),
+                          absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now());
+    node_ = std::make_unique<Node>(job_, options_.shard, ids, device_, std::move(output_state));
     LogInfo("shard {} of {} listens on {}; metrics at http://{}/metrics", options_.shard,
             job_.cluster.shards, listen.ToString(), metrics_->address().ToString());
     return OkStatus();
@@ -82,9 +82,9 @@ class Server final : private Queries {
       const double now = Now();
       if (LeaveRequested()) node_->Leave();
       if (envelope) node_->Handle(*envelope, now);
-      if (Coordinator* coordinator = node_->coordinator()) Direct(*coordinator, now);
+      if (Coordinator* coordinator = node_->coordinator()) ServeCoordinator(*coordinator, now);
       if (!envelope || now >= next_tick) node_->Tick(now);
-      const char* work = Act()                                                         ? "publish"
+      const char* work = FlushOutbox()                                                 ? "publish"
                          : envelope && std::holds_alternative<Push>(envelope->message) ? "fold"
                                                                                        : "other";
       busy_seconds_ += Now() - now;
@@ -107,7 +107,7 @@ class Server final : private Queries {
  private:
   // Files come first: peers hear of the start when the old ones have gone, and of the end when the
   // summary is there. Returns whether it has sent an update.
-  bool Act() {
+  bool FlushOutbox() {
     const Outbox outbox = node_->TakeOutbox();
     if (!begun_ && node_->shard().run_info()) {
       begun_ = true;
@@ -130,7 +130,7 @@ class Server final : private Queries {
     });
   }
 
-  void Direct(Coordinator& coordinator, double now) {
+  void ServeCoordinator(Coordinator& coordinator, double now) {
     if (const std::optional<Status> failure = coordinator.TakeStopFailure())
       AnswerStoppers(*failure);
     const std::optional<ModelOrder> order = coordinator.ModelDue(now);
@@ -177,7 +177,7 @@ class Server final : private Queries {
         {"weir_workers", "Workers in the job.", static_cast<double>(node_->shard().workers())});
     const JobStatus status = node_->status();
     MetricsServer::Pages pages;
-    if (output_) watch_.Observe(status, now, metrics, pages);
+    if (output_) monitor_.Observe(status, now, metrics, pages);
     metrics_->Publish(std::move(metrics), /*ready=*/!node_->outcome(), std::move(pages));
     if (now < next_log_ || !output_ || !status.waiting_for.empty()) return;
     next_log_ = now + kLogSeconds;
@@ -209,7 +209,7 @@ class Server final : private Queries {
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<MetricsServer> metrics_;
   std::optional<OutputFolder> output_;  // on shard 0
-  JobWatch watch_{job_};
+  JobMonitor monitor_{job_};
   std::vector<Stopper> stoppers_;
   bool begun_ = false;
   double busy_seconds_ = 0;

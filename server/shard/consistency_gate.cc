@@ -5,79 +5,79 @@
 namespace weir {
 
 void ConsistencyGate::Follow(const std::vector<Participant>& participants) {
-  std::vector<Place> places;
-  std::map<uint64_t, size_t> slots;
+  std::vector<SlotState> states;
+  std::map<uint64_t, size_t> slot_of;
   for (const Participant& participant : participants) {
-    const Place* old = Find(participant.worker);
-    slots[participant.worker] = places.size();
-    places.push_back(old != nullptr && old->participant == participant
+    const SlotState* old = Find(participant.worker);
+    slot_of[participant.worker] = states.size();
+    states.push_back(old != nullptr && old->participant == participant
                          ? *old
-                         : Place{participant, participant.first - 1, participant.first - 1});
+                         : SlotState{participant, participant.first - 1, participant.first - 1});
   }
-  places_ = std::move(places);
-  slots_ = std::move(slots);
-  clock_ = Least(&Place::acked);
+  slot_states_ = std::move(states);
+  slot_of_ = std::move(slot_of);
+  clock_ = Least(&SlotState::acked);
 }
 
-const ConsistencyGate::Place* ConsistencyGate::Find(uint64_t worker) const {
-  const auto found = slots_.find(worker);
-  return found == slots_.end() ? nullptr : &places_[found->second];
+const ConsistencyGate::SlotState* ConsistencyGate::Find(uint64_t worker) const {
+  const auto found = slot_of_.find(worker);
+  return found == slot_of_.end() ? nullptr : &slot_states_[found->second];
 }
 
-int64_t ConsistencyGate::Least(int64_t Place::*step) const {
-  return places_.empty() ? 0 : *std::ranges::min_element(places_, {}, step).*step;
+int64_t ConsistencyGate::Least(int64_t SlotState::*step) const {
+  return slot_states_.empty() ? 0 : *std::ranges::min_element(slot_states_, {}, step).*step;
 }
 
 StatusOr<bool> ConsistencyGate::Accept(uint64_t worker, const Push& push) {
   if (!participating(worker)) return false;
-  Place& place = places_[slots_[worker]];
-  const int64_t expected = place.aggregated + std::ssize(place.queued) + 1;
-  if (push.incarnation != place.participant.incarnation || push.step < expected) return false;
-  if (push.step > expected || push.step - place.acked > consistency_.window()) {
+  SlotState& slot = slot_states_[slot_of_[worker]];
+  const int64_t expected = slot.aggregated + std::ssize(slot.queued) + 1;
+  if (push.incarnation != slot.participant.incarnation || push.step < expected) return false;
+  if (push.step > expected || push.step - slot.acked > consistency_.window()) {
     return Failed("it pushed step {} out of turn", push.step);
   }
-  place.queued.push_back(push);
+  slot.queued.push_back(push);
   return true;
 }
 
-std::optional<ConsistencyGate::Turn> ConsistencyGate::NextToAggregate() {
-  for (Place& place : places_) {
-    if (place.queued.empty()) {
-      if (consistency_.mode == Mode::kSync && place.aggregated == clock_) break;
+std::optional<ConsistencyGate::QueuedPush> ConsistencyGate::NextToAggregate() {
+  for (SlotState& slot : slot_states_) {
+    if (slot.queued.empty()) {
+      if (consistency_.mode == Mode::kSync && slot.aggregated == clock_) break;
       continue;
     }
-    Turn turn{place.participant.worker, std::move(place.queued.front())};
-    place.queued.pop_front();
-    ++place.aggregated;
+    QueuedPush next{slot.participant.worker, std::move(slot.queued.front())};
+    slot.queued.pop_front();
+    ++slot.aggregated;
     ++pending_;
-    return turn;
+    return next;
   }
   return std::nullopt;
 }
 
 bool ConsistencyGate::UpdateDue() const {
-  if (places_.empty()) return pending_ > 0;
-  if (consistency_.mode != Mode::kSync && pending_ >= places_.size()) return true;
+  if (slot_states_.empty()) return pending_ > 0;
+  if (consistency_.mode != Mode::kSync && pending_ >= slot_states_.size()) return true;
   // Otherwise only if some worker waits, and would go on after this update.
-  const int64_t clock = Least(&Place::aggregated);
-  return std::ranges::any_of(places_, [&](const Place& place) {
-    const int64_t next = place.aggregated + 1;
+  const int64_t clock = Least(&SlotState::aggregated);
+  return std::ranges::any_of(slot_states_, [&](const SlotState& slot) {
+    const int64_t next = slot.aggregated + 1;
     const bool waits =
-        next - place.acked > consistency_.window() || !consistency_.Allows(next, clock_);
+        next - slot.acked > consistency_.window() || !consistency_.Allows(next, clock_);
     return waits && consistency_.Allows(next, clock);
   });
 }
 
 void ConsistencyGate::Publish() {
-  for (Place& place : places_) place.acked = place.aggregated;
-  clock_ = Least(&Place::acked);
+  for (SlotState& slot : slot_states_) slot.acked = slot.aggregated;
+  clock_ = Least(&SlotState::acked);
   pending_ = 0;
 }
 
 void ConsistencyGate::Address(uint64_t worker, Update& update) const {
-  const Place* place = Find(worker);
-  update.incarnation = place != nullptr ? place->participant.incarnation : 0;
-  update.acked = place != nullptr ? place->acked : 0;
+  const SlotState* slot = Find(worker);
+  update.incarnation = slot != nullptr ? slot->participant.incarnation : 0;
+  update.acked = slot != nullptr ? slot->acked : 0;
   update.clock = clock_;
 }
 

@@ -19,13 +19,13 @@ class ConsistencyGate {
   // the order or the window.
   StatusOr<bool> Accept(uint64_t worker, const Push& push);
 
-  struct Turn {
+  struct QueuedPush {
     uint64_t worker;
     Push push;
   };
-  // The next push to fold, which then counts as folded. In sync they come in the order of slots,
+  // The next push to fold, which then counts as folded. In sync they come in the order of slot_of,
   // so that the sums are the same bits in every run.
-  std::optional<Turn> NextToAggregate();
+  std::optional<QueuedPush> NextToAggregate();
 
   bool UpdateDue() const;
   // Acknowledges everything folded.
@@ -35,24 +35,24 @@ class ConsistencyGate {
   void Address(uint64_t worker, Update& update) const;
 
   bool participating(uint64_t worker) const { return Find(worker) != nullptr; }
-  size_t participants() const { return places_.size(); }
+  size_t participants() const { return slot_states_.size(); }
   // Every seat's push for this step is acknowledged.
   int64_t clock() const { return clock_; }
 
  private:
-  struct Place {
+  struct SlotState {
     Participant participant;
     int64_t aggregated;
     int64_t acked;
     std::deque<Push> queued;  // within the window
   };
 
-  const Place* Find(uint64_t worker) const;
-  int64_t Least(int64_t Place::*step) const;
+  const SlotState* Find(uint64_t worker) const;
+  int64_t Least(int64_t SlotState::*step) const;
 
   ConsistencySpec consistency_;
-  std::vector<Place> places_;
-  std::map<uint64_t, size_t> slots_;
+  std::vector<SlotState> slot_states_;
+  std::map<uint64_t, size_t> slot_of_;
   size_t pending_ = 0;  // pushes folded since the last update
   int64_t clock_ = 0;
 };

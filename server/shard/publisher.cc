@@ -26,7 +26,7 @@ void Publisher::Subscribe(PeerId peer, const Hello& hello) {
                SubscribeReply{version_, download,
                               CommonFeatures(job_.features.supported, hello.features.supported)});
   for (const Replay& replay : missed) Send(peer, replay.payload, replay);
-  Update notice = Notice();
+  Update notice = EmptyUpdate();
   gate_.Address(hello.id, notice);
   Send(peer, nullptr, std::move(notice));
 }
@@ -34,12 +34,12 @@ void Publisher::Subscribe(PeerId peer, const Hello& hello) {
 void Publisher::Follow(const Membership& membership) {
   if (membership.participants != participants_) {
     gate_.Follow(participants_ = membership.participants);
-    news_ = true;
+    must_notify_ = true;
   }
   if (membership.barrier != barrier_) {
-    news_ = news_ || barrier_.final || membership.barrier.final;
+    must_notify_ = must_notify_ || barrier_.final || membership.barrier.final;
     barrier_ = membership.barrier;
-    held_.reset();
+    snapshot_.reset();
   }
 }
 
@@ -56,7 +56,7 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
     if (fresh) shard_stats_.Record(*push, gate_.participants());
   } else if (const auto* applied = std::get_if<Applied>(&message)) {
     subscriber.backlog -= std::clamp<int64_t>(applied->bytes, 0, subscriber.backlog);
-    subscriber.holding.Reset();
+    subscriber.blocking.Reset();
   } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
     WEIR_ASSIGN(const Payload weights, shard_.Read(fetch->block, ArrayKind::kWeights));
     Send(peer, weights, BlockData{.block = fetch->block, .payload = weights});
@@ -68,20 +68,22 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
 }
 
 Status Publisher::Advance() {
-  Hold();  // before a push from beyond the mark is folded
-  while (const std::optional<ConsistencyGate::Turn> turn = gate_.NextToAggregate()) {
-    const Status aggregated = shard_.Aggregate(turn->push);
+  SnapshotIfDue();  // before a push from beyond the mark is folded
+  while (const std::optional<ConsistencyGate::QueuedPush> next = gate_.NextToAggregate()) {
+    const Status aggregated = shard_.Aggregate(next->push);
     if (aggregated.ok()) continue;
-    const auto sender = std::ranges::find(subscribers_, turn->worker,
+    const auto sender = std::ranges::find(subscribers_, next->worker,
                                           [](const auto& entry) { return entry.second.worker; });
     if (sender == subscribers_.end()) continue;
     outbox_.Send(sender->first,
                  End{End::Kind::kFailed, Reason(Within("its push was bad", aggregated))});
     subscribers_.erase(sender);
   }
-  const auto holds_up = [this](const auto& entry) { return HoldsUp(entry.second); };
-  if (gate_.UpdateDue() && std::ranges::none_of(subscribers_, holds_up)) return Publish();
-  if (news_) Broadcast(Notice());
+  const auto blocks_publishing = [this](const auto& entry) {
+    return BlocksPublishing(entry.second);
+  };
+  if (gate_.UpdateDue() && std::ranges::none_of(subscribers_, blocks_publishing)) return Publish();
+  if (must_notify_) Broadcast(EmptyUpdate());
   return OkStatus();
 }
 
@@ -93,21 +95,21 @@ Status Publisher::Publish() {
     ++version_.number;
     log_.Append({before, version_, payload});
   }
-  Update update = Notice();
+  Update update = EmptyUpdate();
   update.payload = payload;
   if (payload && !barrier_.final) update.checksums = shard_.ChecksumDue(version_.number);
   Broadcast(std::move(update));
-  Hold();
+  SnapshotIfDue();
   return OkStatus();
 }
 
-Update Publisher::Notice() {
+Update Publisher::EmptyUpdate() {
   if (!barrier_.final || gate_.UpdateDue()) return {.number = version_.number};
   return {.number = version_.number, .final = barrier_.id, .checksums = shard_.AllChecksums()};
 }
 
 void Publisher::Broadcast(Update update) {
-  news_ = false;
+  must_notify_ = false;
   for (auto next = subscribers_.begin(); next != subscribers_.end();) {
     const auto& [peer, subscriber] = *next++;
     gate_.Address(subscriber.worker, update);
@@ -128,35 +130,35 @@ void Publisher::Send(PeerId peer, const Payload& payload, Message message) {
   outbox_.Send(peer, std::move(message));
 }
 
-bool Publisher::HoldsUp(const Subscriber& subscriber) const {
+bool Publisher::BlocksPublishing(const Subscriber& subscriber) const {
   return subscriber.backlog >= kMaxBacklogBytes && gate_.participating(subscriber.worker);
 }
 
 void Publisher::Tick(double now) {
   for (auto& [peer, subscriber] : subscribers_) {
-    if (!HoldsUp(subscriber)) subscriber.holding.Reset();
-    if (subscriber.holding.Advance(now) > job_.cluster.step_timeout_seconds)
+    if (!BlocksPublishing(subscriber)) subscriber.blocking.Reset();
+    if (subscriber.blocking.Advance(now) > job_.cluster.step_timeout_seconds)
       outbox_.Cut(peer, "it has stopped applying updates (cluster.step_timeout)");
   }
 }
 
-void Publisher::Hold() {
-  if (barrier_.id == 0 || held_) return;
+void Publisher::SnapshotIfDue() {
+  if (barrier_.id == 0 || snapshot_) return;
   if (gate_.participants() > 0 ? gate_.clock() < barrier_.step : gate_.UpdateDue()) return;
-  held_.emplace();
-  held_number_ = version_.number;
+  snapshot_.emplace();
+  snapshot_number_ = version_.number;
   if (barrier_.final) return;
   for (const size_t id : shard_.ids()) {
     for (const ArrayKind array : SavedArrays(job_, StoreRole::kShard))
-      (*held_)[{id, array}] = *shard_.Read(id, array);
+      (*snapshot_)[{id, array}] = *shard_.Read(id, array);
   }
 }
 
-StatusOr<BlockData> Publisher::TakeHeld(const Fetch& fetch) {
+StatusOr<BlockData> Publisher::TakeFromSnapshot(const Fetch& fetch) {
   BlockData data{fetch.block, fetch.array, fetch.tag};
-  if (!held_ || barrier_.final) {
+  if (!snapshot_ || barrier_.final) {
     WEIR_ASSIGN(data.payload, shard_.Read(fetch.block, fetch.array));
-  } else if (auto entry = held_->extract({fetch.block, fetch.array})) {
+  } else if (auto entry = snapshot_->extract({fetch.block, fetch.array})) {
     data.payload = std::move(entry.mapped());
   }
   return data;

@@ -31,9 +31,9 @@ class Publisher {
   void Tick(double now);
 
   // The mark whose state can be fetched, or 0. Each array can be fetched once.
-  uint64_t held_barrier() const { return held_ ? barrier_.id : 0; }
-  uint64_t held_number() const { return held_number_; }
-  StatusOr<BlockData> TakeHeld(const Fetch& fetch);
+  uint64_t snapshot_barrier() const { return snapshot_ ? barrier_.id : 0; }
+  uint64_t snapshot_number() const { return snapshot_number_; }
+  StatusOr<BlockData> TakeFromSnapshot(const Fetch& fetch);
 
   const Version& version() const { return version_; }
   Shard& shard() { return shard_; }
@@ -43,15 +43,15 @@ class Publisher {
   struct Subscriber {
     uint64_t worker;
     int64_t backlog = 0;  // bytes sent that it has not said it has applied
-    WaitTimer holding;    // for which its backlog has held publishing up
+    WaitTimer blocking;   // for which its backlog has held publishing up
   };
 
   Status Publish();
   void Broadcast(Update update);
   void Send(PeerId peer, const Payload& payload, Message message);
-  Update Notice();
-  bool HoldsUp(const Subscriber& subscriber) const;
-  void Hold();
+  Update EmptyUpdate();
+  bool BlocksPublishing(const Subscriber& subscriber) const;
+  void SnapshotIfDue();
 
   const Job& job_;
   Shard shard_;
@@ -62,12 +62,12 @@ class Publisher {
   ConsistencyGate gate_;
   std::map<PeerId, Subscriber> subscribers_;
   std::vector<Participant> participants_;
-  bool news_ = false;  // seats or mark have changed, and the workers have not heard
+  bool must_notify_ = false;  // seats or mark have changed, and the workers have not heard
 
   Barrier barrier_;
-  uint64_t held_number_ = 0;
+  uint64_t snapshot_number_ = 0;
   // Copies of the state at the mark. Nothing is copied for a final one, as nothing changes.
-  std::optional<std::map<std::pair<size_t, ArrayKind>, Payload>> held_;
+  std::optional<std::map<std::pair<size_t, ArrayKind>, Payload>> snapshot_;
 };
 
 }  // namespace weir

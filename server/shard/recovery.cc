@@ -4,11 +4,11 @@
 
 namespace weir {
 
-Recovery::Recovery(const Job& job, Shard shard, const RunInfo& run_info, IdGenerator& terms,
+Recovery::Recovery(const Job& job, Shard shard, const RunInfo& run_info, IdGenerator& ids,
                    Outbox& outbox)
     : job_(job),
       generation_(run_info.generation),
-      ids_(terms),
+      ids_(ids),
       outbox_(outbox),
       result_{.shard = std::move(shard), .log = UpdateLog(0)} {
   result_.log = UpdateLog(result_.shard.weights());

@@ -19,8 +19,7 @@ class Recovery {
   using Callers = std::map<PeerId, Hello>;
 
   // `job` and `outbox` must outlive the recovery.
-  Recovery(const Job& job, Shard shard, const RunInfo& run_info, IdGenerator& terms,
-           Outbox& outbox);
+  Recovery(const Job& job, Shard shard, const RunInfo& run_info, IdGenerator& ids, Outbox& outbox);
 
   // Chooses whom to ask, once all of the roster's workers have called or had their time.
   void Advance(const Callers& callers, const Membership& membership);

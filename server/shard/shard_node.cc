@@ -6,8 +6,8 @@
 
 namespace weir {
 
-ShardNode::ShardNode(const Job& job, int index, Device& device, IdGenerator& terms, Outbox& outbox)
-    : job_(job), index_(index), device_(device), ids_(terms), outbox_(outbox) {}
+ShardNode::ShardNode(const Job& job, int index, Device& device, IdGenerator& ids, Outbox& outbox)
+    : job_(job), index_(index), device_(device), ids_(ids), outbox_(outbox) {}
 
 void ShardNode::OnCoordinator(const Message& message) {
   if (const Status handled = Dispatch(message); !handled.ok()) outcome_ = handled;
@@ -18,7 +18,7 @@ Status ShardNode::Dispatch(const Message& message) {
   if (const auto* membership = std::get_if<Membership>(&message)) {
     Follow(*membership);
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
-    coordinator_says_ = wait->whom;
+    waiting_for_ = wait->whom;
     if (wait->advancing) deadline_.Reset();
     if (run_info_) deadline_.Postpone();  // the coordinator has a deadline, and the cause
   } else if (const auto* end = std::get_if<End>(&message)) {
@@ -26,17 +26,17 @@ Status ShardNode::Dispatch(const Message& message) {
   } else if (const auto* lost = std::get_if<Lost>(&message)) {
     if (has_run_info_) {
       outbox_.Warn(fmt::format("lost {}: {}", job_.cluster.DescribeShard(0), lost->reason));
-      coordinator_says_.clear();
+      waiting_for_.clear();
     }
     reconnect_.Lose();
     has_run_info_ = false;
     recovery_.reset();  // without the roster it could not tell whom to wait for
   } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
-    if (!publisher_ || publisher_->held_barrier() != fetch->tag) return OkStatus();
-    WEIR_ASSIGN(BlockData data, publisher_->TakeHeld(*fetch));
+    if (!publisher_ || publisher_->snapshot_barrier() != fetch->tag) return OkStatus();
+    WEIR_ASSIGN(BlockData data, publisher_->TakeFromSnapshot(*fetch));
     outbox_.Send(kCoordinator, std::move(data));
   } else if (recovery_) {
-    advanced_ = true;
+    recovery_advanced_ = true;
     return Within("the checkpoint", recovery_->Handle(kCoordinator, message));
   }
   return OkStatus();
@@ -47,7 +47,7 @@ void ShardNode::OnEnd(const End& end) {
   const bool retries =
       end.kind == End::Kind::kRefused && publisher_ && end.cause != Cause::kOtherRun;
   if (retries || end.kind == End::Kind::kBusy) {
-    coordinator_says_ =
+    waiting_for_ =
         retries ? job_.cluster.DescribeShard(0) + ", which refuses it: " + end.reason : end.reason;
     outbox_.Cut(kCoordinator, "it has left");
   } else if (end.kind == End::Kind::kLeaving) {  // this process alone is to go
@@ -65,8 +65,8 @@ Status ShardNode::OnRunInfo(const RunInfo& run_info) {
   WEIR_TRY(Validate(*run_info.manifest));
   run_info_ = run_info;
   has_run_info_ = true;
-  told_.reset();
-  coordinator_says_.clear();
+  reported_state_.reset();
+  waiting_for_.clear();
   const Plan plan(job_.training, run_info.manifest->samples, run_info.planned_workers);
   shard_stats_.set_total_steps(plan.total_steps());
   if (publisher_ && publisher_->version().generation == run_info.generation) return OkStatus();
@@ -137,7 +137,7 @@ Status ShardNode::Handle(PeerId peer, const Message& message) {
     return OkStatus();
   }
   if (publisher_) return publisher_->Handle(peer, message);
-  advanced_ = advanced_ || std::holds_alternative<BlockData>(message);
+  recovery_advanced_ = recovery_advanced_ || std::holds_alternative<BlockData>(message);
   return recovery_ ? recovery_->Handle(peer, message) : OkStatus();
 }
 
@@ -198,15 +198,15 @@ void ShardNode::TellShardState() {
   if (recovery_ && recovery_->unrecoverable()) shard_state.unrecoverable = membership_.version;
   if (publisher_) {
     shard_state.term = publisher_->version().term;
-    shard_state.barrier = publisher_->held_barrier();
-    shard_state.number = publisher_->held_number();
+    shard_state.barrier = publisher_->snapshot_barrier();
+    shard_state.number = publisher_->snapshot_number();
     shard_state.optimizer_steps = publisher_->shard().optimizer_steps();
   }
   const auto key = [](const ShardState& s) {
     return std::tuple(s.term, s.unrecoverable, s.barrier, s.leaving);
   };
-  if (told_ && key(*told_) == key(shard_state)) return;
-  outbox_.Send(kCoordinator, *(told_ = shard_state));
+  if (reported_state_ && key(*reported_state_) == key(shard_state)) return;
+  outbox_.Send(kCoordinator, *(reported_state_ = shard_state));
 }
 
 void ShardNode::Tick(double now) {
@@ -214,8 +214,8 @@ void ShardNode::Tick(double now) {
   if (recovery_) recovery_->Tick(now);
   if (leaving_ && leaving_->Advance(now) > job_.cluster.worker_timeout_seconds)
     outcome_ = ToldToLeave();
-  if (recovery_ && now >= next_word_ && std::exchange(advanced_, false)) {
-    next_word_ = now + 1;
+  if (recovery_ && now >= next_progress_notice_ && std::exchange(recovery_advanced_, false)) {
+    next_progress_notice_ = now + 1;
     outbox_.Send(kCoordinator, Wait{.advancing = true});
   }
   // Once it has named the run, the coordinator keeps the time.
@@ -235,7 +235,7 @@ void ShardNode::Leave() {
 
 std::string ShardNode::WaitingFor() const {
   if (has_run_info_) return recovery_ ? recovery_->WaitingFor() : "";
-  return coordinator_says_.empty() ? job_.cluster.DescribeShard(0) : coordinator_says_;
+  return waiting_for_.empty() ? job_.cluster.DescribeShard(0) : waiting_for_;
 }
 
 StatusOr<Payload> ShardNode::ReadWeights(size_t block) {

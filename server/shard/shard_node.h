@@ -10,8 +10,8 @@ namespace weir {
 // ends or a newer process takes its place. Shard 0's is no different.
 class ShardNode {
  public:
-  // `job`, `device`, `terms` and `outbox` must outlive it.
-  ShardNode(const Job& job, int index, Device& device, IdGenerator& terms, Outbox& outbox);
+  // `job`, `device`, `ids` and `outbox` must outlive it.
+  ShardNode(const Job& job, int index, Device& device, IdGenerator& ids, Outbox& outbox);
 
   void OnCoordinator(const Message& message);
   void OnWorker(PeerId peer, const Hello& hello);
@@ -66,12 +66,13 @@ class ShardNode {
   ReconnectTimer reconnect_;
   bool has_run_info_ = false;  // on the present link
   PeerDeadline deadline_;      // for that
-  std::string coordinator_says_;
+  std::string waiting_for_;
   std::optional<RunInfo> run_info_;
   Membership membership_;
-  std::optional<ShardState> told_;
-  bool advanced_ = false;  // the recovery, since the coordinator and the workers last heard
-  double next_word_ = 0;
+  std::optional<ShardState> reported_state_;
+  bool recovery_advanced_ =
+      false;  // the recovery, since the coordinator and the workers last heard
+  double next_progress_notice_ = 0;
   std::optional<WaitTimer> leaving_;
 
   Recovery::Callers callers_;

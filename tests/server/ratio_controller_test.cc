@@ -58,7 +58,7 @@ TEST_CASE("auto spends its budget on size, whatever the round trip or the slowes
   const double speed = rounds.Run(300);
   CHECK(speed > 0.94);
   CHECK(speed < 0.975);
-  CHECK_FALSE(rounds.ratio_controller.overwhelmed());
+  CHECK_FALSE(rounds.ratio_controller.max_ratio_too_low());
 }
 
 TEST_CASE("auto follows the bandwidth both ways, and not the round trip", "[ratio_controller]") {
@@ -99,7 +99,7 @@ TEST_CASE("auto keeps within its bounds, and says when they are too low", "[rati
     REQUIRE(rounds.ratio_controller.ratio() <= 500);
   }
   CHECK(rounds.ratio_controller.settled_ratio() == 500);
-  CHECK(rounds.ratio_controller.overwhelmed());
+  CHECK(rounds.ratio_controller.max_ratio_too_low());
   rounds.dense_seconds = 0;
   rounds.Run(200);
   CHECK(rounds.ratio_controller.settled_ratio() == kLeastAutoRatio);

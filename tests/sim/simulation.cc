@@ -40,8 +40,8 @@ Server& Simulation::StartServer(int shard) {
     if (const auto newest = Must(FindNewest(server.disk, /*verify=*/false)); newest.reader)
       output_state.checkpoint = newest.reader->info();
   }
-  const IdGenerator terms(network.random(), 1e9 + network.Uniform(-0.1, 0.1));
-  server.node = std::make_unique<Node>(job, shard, terms, device, std::move(output_state));
+  const IdGenerator ids(network.random(), 1e9 + network.Uniform(-0.1, 0.1));
+  server.node = std::make_unique<Node>(job, shard, ids, device, std::move(output_state));
   network.addresses[shard] = &server;
   return server;
 }

@@ -12,15 +12,15 @@ void BatchPrefetcher::BeginPass(int64_t samples, int64_t batch_size, int64_t end
 }
 
 bool BatchPrefetcher::has_batch() const {
-  return std::ranges::any_of(stock_, [this](const Lease& batch) { return InPass(batch); });
+  return std::ranges::any_of(ready_, [this](const Lease& batch) { return InPass(batch); });
 }
 
 Lease BatchPrefetcher::Take() {
   const auto first =
-      std::ranges::find_if(stock_, [this](const Lease& batch) { return InPass(batch); });
-  Require(first != stock_.end(), "a batch is taken only if there is one");
+      std::ranges::find_if(ready_, [this](const Lease& batch) { return InPass(batch); });
+  Require(first != ready_.end(), "a batch is taken only if there is one");
   const Lease batch = *first;
-  stock_.erase(first);
+  ready_.erase(first);
   ++taken_;
   asked_ = false;
   return batch;
@@ -33,12 +33,12 @@ void BatchPrefetcher::NoteStep() {
 Status BatchPrefetcher::OnGrant(const BatchGrant& batches) {
   for (const Lease& batch : batches.leases) {
     if (batch.begin < 0 || batch.begin > kMaxPosition || batch.count < 1 ||
-        batch.count > kMaxSamples || stock_.size() > 8 * kMostPrefetched)
+        batch.count > kMaxSamples || ready_.size() > 8 * kMostPrefetched)
       return Failed("a batch of {} samples from position {}", batch.count, batch.begin);
-    stock_.push_back(batch);
+    ready_.push_back(batch);
     ++received_;
   }
-  told_ = {.assigned = batches.assigned, .used = batches.used};
+  last_grant_ = {.assigned = batches.assigned, .used = batches.used};
   return OkStatus();
 }
 
@@ -46,14 +46,14 @@ void BatchPrefetcher::Reset(uint64_t generation) {
   request_.generation = generation;
   request_.wanted = received_ = 0;
   asked_ = false;
-  stock_.clear();
-  told_ = {};
+  ready_.clear();
+  last_grant_ = {};
 }
 
 std::optional<BatchRequest> BatchPrefetcher::TakeRequest() {
   if (request_.end == 0) return std::nullopt;
   const int64_t usable =
-      std::ranges::count_if(stock_, [this](const Lease& batch) { return InPass(batch); });
+      std::ranges::count_if(ready_, [this](const Lease& batch) { return InPass(batch); });
   const int64_t wanted = received_ - usable + per_step_ + 1;
   if (std::exchange(asked_, true) && wanted <= request_.wanted && request_.spent.empty())
     return std::nullopt;

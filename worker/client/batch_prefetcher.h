@@ -16,14 +16,14 @@ class BatchPrefetcher {
   bool has_batch() const;
   Lease Take();
   // The loader took it and never used it.
-  void PutBack(const Lease& batch) { stock_.push_front(batch); }
+  void PutBack(const Lease& batch) { ready_.push_front(batch); }
   // It was used, and no step will follow.
   void Spend(const Lease& batch) { request_.spent.push_back(batch); }
   void NoteStep();
 
   // The pass has no sample left to lend, or none left that a push has not named.
-  bool all_assigned() const { return told_.assigned == request_.end; }
-  bool all_used() const { return told_.used == request_.end; }
+  bool all_assigned() const { return last_grant_.assigned == request_.end; }
+  bool all_used() const { return last_grant_.used == request_.end; }
 
   Status OnGrant(const BatchGrant& batches);
   // The coordinator has taken back all that it lent.
@@ -36,8 +36,8 @@ class BatchPrefetcher {
 
   BatchRequest request_;
   bool asked_ = false;
-  std::deque<Lease> stock_;
-  BatchGrant told_;
+  std::deque<Lease> ready_;
+  BatchGrant last_grant_;
   int64_t received_ = 0;
   int64_t taken_ = 0;     // since the last step
   int64_t per_step_ = 1;  // between the last two

@@ -65,7 +65,7 @@ StatusOr<std::vector<Payload>> Replica::Compress(const OptimizerStep& step) {
   WEIR_ASSIGN(CompressedStep compressed, store_->Compress(step, std::move(deltas_)));
   deltas_ = std::move(compressed.deltas);
   stats_ = compressed.stats;
-  Compare();
+  CompareChecksums();
   if (!stats_.sums.finite()) return CompressNothing();
   ++optimizer_steps_;
   pushed_squares_ += stats_.sparse_squares;
@@ -88,7 +88,7 @@ Status Replica::AddInFlight(float sign) {
 }
 
 // Its own pushes decode, and a device that has failed says so again at the next release.
-void Replica::Spoil() {
+void Replica::InvalidateLocalWeights() {
   if (const std::optional<OptimizerStep> move = std::exchange(move_, std::nullopt);
       move && !stale_) {
     AddInFlight(-1).IgnoreError();
@@ -98,7 +98,7 @@ void Replica::Spoil() {
 }
 
 Status Replica::ShowWeights() {
-  Spoil();
+  InvalidateLocalWeights();
   store_->ShowWeights();
   return device_->Wait();
 }
@@ -128,7 +128,8 @@ Status Replica::Acknowledge(int shard, int64_t pushes) {
 
 void Replica::DropPushes() {
   for (std::deque<Payload>& pushes : in_flight_) {
-    if (std::ranges::any_of(pushes, [](const Payload& push) { return push != nullptr; })) Spoil();
+    if (std::ranges::any_of(pushes, [](const Payload& push) { return push != nullptr; }))
+      InvalidateLocalWeights();
   }
   for (std::deque<Payload>& pushes : in_flight_) pushes.clear();
 }
@@ -185,11 +186,11 @@ Status Replica::StartCheck(int shard, const Checksum& checksum) {
 
 Status Replica::FinishChecks() {
   WEIR_TRY(device_->Wait());
-  Compare();
+  CompareChecksums();
   return OkStatus();
 }
 
-void Replica::Compare() {
+void Replica::CompareChecksums() {
   for (int shard = 0; shard < std::ssize(checks_); ++shard) {
     const std::optional<Checksum> expected = std::exchange(checks_[shard].expected, std::nullopt);
     if (expected && ChecksumOf(checks_[shard].weights) != expected->value)
@@ -201,7 +202,7 @@ Status Replica::Replace(int shard, const BlockData& data) {
   WEIR_TRY(CheckOwner(shard, data.block));
   if (checks_[shard].expected) WEIR_TRY(FinishChecks());
   std::erase(mismatches_, std::pair(shard, data.block));  // that was the old block
-  Spoil();
+  InvalidateLocalWeights();
   resumed_ = true;
   return store_->Write(data.block, ArrayKind::kWeights, Bytes(data.payload));
 }

@@ -91,8 +91,8 @@ class Replica {
   }
   StatusOr<std::vector<Payload>> Compress(const OptimizerStep& step);
   // Before the lookahead stops being the sum above.
-  void Spoil();
-  void Compare();
+  void InvalidateLocalWeights();
+  void CompareChecksums();
 
   TrainingSpec training_;
   bool scripted_;

@@ -1,4 +1,4 @@
-#include "server/service/job_watch.h"
+#include "server/service/job_monitor.h"
 
 #include "common/telemetry/report/run_report.h"
 #include "server/service/job_metrics.h"
@@ -19,8 +19,8 @@ std::string Targets(const JobStatus& status) {
 
 }  // namespace
 
-void JobWatch::Observe(JobStatus status, double now, std::vector<Metric>& metrics,
-                       MetricsServer::Pages& pages) {
+void JobMonitor::Observe(JobStatus status, double now, std::vector<Metric>& metrics,
+                         MetricsServer::Pages& pages) {
   if (std::exchange(saved_samples_, status.checkpoint_samples) != status.checkpoint_samples ||
       status.parameters == 0 || saved_at_ == 0)
     saved_at_ = now;

@@ -8,10 +8,10 @@ namespace weir {
 
 // What shard 0 serves over HTTP of the whole job: metrics, the live report, and the workers as
 // Prometheus's targets.
-class JobWatch {
+class JobMonitor {
  public:
   // `job` must outlive it.
-  explicit JobWatch(const Job& job) : job_(job) {}
+  explicit JobMonitor(const Job& job) : job_(job) {}
 
   // The pages keep `status`, and may be made later on any thread.
   void Observe(JobStatus status, double now, std::vector<Metric>& metrics,
