@@ -9,13 +9,13 @@
 
 namespace weir {
 
-// Paces the calls to a shard whose link keeps closing.
+// Limits the attempts to open a link to a shard to four a second.
 class ReconnectTimer {
  public:
   bool linked() const { return linked_; }
   void Lose() { linked_ = false; }
 
-  // Whether to send Hello now.
+  // Returns whether to send Hello now. If so, the link counts as open until Lose is called.
   bool Due(double now) {
     if (linked_ || now < next_) return false;
     next_ = now + kPauseSeconds;
@@ -28,7 +28,8 @@ class ReconnectTimer {
   double next_ = 0;
 };
 
-// A wait for missing peers: says for whom now and then, and ends at a deadline.
+// Times a wait for missing peers. Note returns a line for the log every ten seconds, and Check
+// fails once the limit has passed.
 class PeerDeadline {
  public:
   void Reset() {
@@ -36,7 +37,7 @@ class PeerDeadline {
     next_note_ = kFirstNoteSeconds;
     uncounted_ = waited_ = 0;
   }
-  // The wait so far does not count towards the deadline.
+  // Makes the wait so far not count towards the deadline.
   void Postpone() { uncounted_ = waited_; }
 
   // Call several times a second while waiting.

@@ -6,14 +6,14 @@
 
 namespace weir {
 
-// Bytes of messages, with gRPC's five-byte prefix but nothing of HTTP/2 or below.
+// Counts the bytes of messages, with gRPC's five-byte prefix and without HTTP/2's or TCP's.
 struct Traffic {
   int64_t sent = 0;
   int64_t received = 0;
 };
 
 // Carries messages over links, in order on each. A link that closes, fails, falls silent or cannot
-// be opened in time yields one Lost and nothing after it.
+// be opened in time yields one Lost, which is its last message.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -22,7 +22,7 @@ class Transport {
   // a Lost cuts one. A message without a link is dropped.
   virtual void Send(Envelope envelope) = 0;
 
-  // The next message, or nothing after `seconds`.
+  // Returns the next message, or nothing if none comes within `seconds`.
   virtual std::optional<Envelope> Receive(double seconds) = 0;
 
   virtual Traffic traffic() = 0;

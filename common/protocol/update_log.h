@@ -8,19 +8,19 @@
 
 namespace weir {
 
-// One shard's latest updates, which spare a replica that is a little behind a download. Shards and
-// workers both keep one, so that it outlives the shard.
+// The latest updates of one shard. A replica that is a little behind replays them and needs no
+// download. Workers keep the log too, so that a restarted shard can get it back.
 class UpdateLog {
  public:
-  // Holds a quarter of the bytes of that many weights, and at most 32 MiB.
+  // The log holds one byte for each weight, and at most 32 MiB.
   explicit UpdateLog(int64_t weights) : capacity_(std::min(weights, int64_t{32} << 20)) {}
 
-  // An entry that does not follow the last one starts the log afresh.
+  // If the entry does not continue from the last one, the older entries are dropped.
   void Append(Replay entry) {
     if (!entries_.empty() && entries_.back().to != entry.from) Clear();
     bytes_ += SizeOf(entry);
     entries_.push_back(std::move(entry));
-    // The newest stays if it is only a change of term.
+    // There is always room for one entry without a payload, which records a change of term.
     while (bytes_ > std::max(capacity_, kEntryBytes)) {
       bytes_ -= SizeOf(entries_.front());
       entries_.pop_front();
@@ -32,7 +32,7 @@ class UpdateLog {
     bytes_ = 0;
   }
 
-  // What leads from that version to the newest; nothing if the log does not reach it.
+  // Returns the entries from that version to the newest, or none if the log does not have it.
   std::vector<Replay> After(const Version& version) const {
     return {std::ranges::find(entries_, version, &Replay::from), entries_.end()};
   }

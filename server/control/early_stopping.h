@@ -7,7 +7,8 @@
 
 namespace weir {
 
-// Early stopping's rule. All it needs is the best evaluation, so it is the same after a resume.
+// Decides whether scores are the best so far, and when patience has run out. Its only state is the
+// best evaluation, so a resumed job makes the same decisions.
 class EarlyStopping {
  public:
   // `kept` is the evaluation of the best weights on disk.
@@ -17,7 +18,7 @@ class EarlyStopping {
   bool Improves(const Scores& scores) const {
     return !best_ || Gain(scores, best_->scores) > spec_.min_delta;
   }
-  // For one that does. `kept` is whether its weights could be written.
+  // Call with an evaluation that improves. `kept` is whether its weights could be written.
   void Record(const Evaluation& best, bool kept) {
     best_ = best;
     if (kept) kept_ = best;

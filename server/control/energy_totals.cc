@@ -7,7 +7,7 @@
 namespace weir {
 namespace {
 
-constexpr uint64_t kClock = 0;  // the seconds are taken from one worker of all
+constexpr uint64_t kClock = 0;  // the seconds count as a counter that all workers share
 constexpr size_t kMostCounters = 16384;
 
 void AddGrowth(const PhaseSplit& before, const PhaseSplit& after, PhaseSplit& total) {
@@ -23,7 +23,8 @@ std::string Sources(bool rapl, bool nvml) {
 
 }  // namespace
 
-// A successor's first report is left out if its predecessor has covered some of that time.
+// When a worker takes a counter over, its first report is left out if it overlaps the time that the
+// previous worker has reported.
 bool EnergyTotals::Counts(uint64_t counter, uint64_t worker, double began, double now) {
   if (readers_.size() >= kMostCounters)
     std::erase_if(readers_, [](const auto& entry) { return entry.second.gone; });

@@ -20,7 +20,7 @@ class EnergyTotals {
   struct CounterReader {
     uint64_t worker = 0;
     bool gone = true;
-    double until = -HUGE_VAL;  // what came before has been counted
+    double until = -HUGE_VAL;  // the counter has been added up to this time
   };
 
   // Whether to count what the worker reports of this counter for the time since `began`.
@@ -29,10 +29,10 @@ class EnergyTotals {
   std::map<uint64_t, CounterReader> readers_;  // by counter
 };
 
-// "RAPL", "NVML", both, or "not available".
+// Names the report's counters: "RAPL", "NVML", "RAPL and NVML" or "not available".
 std::string EnergySources(const Report& report);
 
-// Needs status.workers.
+// Fills in the status's energy. `status.workers` must already be set.
 void DescribeEnergy(const std::optional<Energy>& energy, JobStatus& status);
 
 }  // namespace weir

@@ -6,7 +6,7 @@
 
 namespace weir {
 
-// Early stopping's best weights, on disk.
+// Describes the best weights that early stopping has written to disk.
 struct KeptModel {
   uint64_t run_id = 0;
   Evaluation evaluation;
@@ -15,51 +15,54 @@ struct KeptModel {
 // What shard 0 finds in `output`.
 struct OutputState {
   CheckpointStore* checkpoints = nullptr;    // null: no checkpoints are read or written
-  std::optional<CheckpointInfo> checkpoint;  // the newest
-  bool restart = false;                      // the user wants it all replaced
-  bool interrupted = false;                  // a job has trained here and did not end
-  bool survivors = false;                    // the daemons of its run may still be alive
+  std::optional<CheckpointInfo> checkpoint;  // the newest one
+  bool restart = false;      // --restart was given, so all of this is to be replaced
+  bool interrupted = false;  // a job has trained here and did not end
+  bool survivors = false;    // the daemons of its run may still be alive
   std::optional<KeptModel> best;
 };
 
-// Where the coordinator's run comes from: the daemons that outlived the last coordinator, else the
-// newest checkpoint, else the seed.
+// Decides where a new coordinator continues from. It prefers the state of daemons that outlived the
+// previous coordinator, then the newest checkpoint, then a new run from the seed. It also holds the
+// run's manifest and checks callers against it. StartGeneration and Read block on the disk.
 class RunBootstrap {
  public:
-  // `job`, `ids` and `outbox` must outlive the founder.
+  // `job`, `ids` and `outbox` must outlive this object.
   RunBootstrap(const Job& job, OutputState output_state, IdGenerator& ids, Outbox& outbox);
 
-  // Fails with the reason to refuse the caller. The first worker's manifest is registered, until
-  // one comes from a worker of a live run. Returns whether that has just changed it.
+  // Fails with the reason to refuse the caller. The first worker's manifest becomes the run's, but
+  // one from a worker of a running job replaces it. Returns whether this call has replaced it.
   StatusOr<bool> CheckCaller(const Hello& hello);
   // Whether the manifest is known to be the run's, or nothing has been trained.
   bool knows_model() const { return confirmed_ || !trained_; }
-  // Whether a caller that is refused shows that this process is the one that does not fit.
+  // Whether a refused caller holds the state of a real run. It is then this process that has the
+  // wrong job, and it should exit.
   bool MustYieldTo(const Hello& hello) const;
-  // No worker is left before the start: one with the wrong data leaves no trace.
+  // Call when the last worker leaves. Before the start, this drops the manifest, so that a worker
+  // with the wrong data does not lock out the right ones.
   void ForgetManifest();
 
-  // Takes in what a caller remembers.
+  // Merges the caller's RecoveryState into what is known of the run.
   void Learn(const Hello& hello);
   void NoteTraining() { trained_ = true; }
 
   void NoteSaved(const CheckpointInfo& info);
-  // Each shard's number in the newest checkpoint, if that is of the charter's era.
+  // Each shard's update number in the newest checkpoint, if that is of the present generation.
   std::vector<uint64_t> saved() const;
 
-  // Whether callers remember a later era than the charter's, and no older than the newest
-  // checkpoint's. Adopt then makes it the charter's.
+  // Whether callers remember a generation that is later than run_info()'s and not older than the
+  // newest checkpoint's. Adopt then continues that generation.
   bool heard_of_run() const;
   void Adopt();
-  // Begins a new era at the newest checkpoint or, if nothing has been trained, at the seed. Returns
-  // false if it can do neither.
+  // Begins a new generation at the newest checkpoint or, if nothing has been trained, at the seed.
+  // Returns false if it can do neither.
   StatusOr<bool> StartGeneration(uint64_t highest_term, double now);
 
-  // Its era is 0 until one of those two.
+  // Its generation is 0 until Adopt or StartGeneration has set it.
   const RunInfo& run_info() const { return run_info_; }
   const RecoveryState& recovery_state() const { return recovery_state_; }
   const OutputState& output_state() const { return output_state_; }
-  // Whether the files in `output` belong to the charter's run.
+  // Whether the files in `output` belong to this run.
   bool continues() const { return continues_; }
 
   // Answers a shard that restores the checkpoint.
@@ -76,7 +79,7 @@ class RunBootstrap {
   RecoveryState recovery_state_;
   uint64_t saved_generation_ = 0;
   std::vector<uint64_t> saved_;
-  bool confirmed_ = false;  // the manifest, by a checkpoint or a worker of the run
+  bool confirmed_ = false;  // a checkpoint or a worker of the run has confirmed the manifest
   bool trained_ = false;
   bool continues_ = false;
   std::optional<CheckpointReader> reader_;

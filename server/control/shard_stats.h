@@ -7,10 +7,10 @@
 
 namespace weir {
 
-// What one shard's process has seen of training.
+// Counts the steps and samples of the pushes that one shard receives, and averages their loss.
 class ShardStats {
  public:
-  // The loss is a moving average over a tenth of the job, within bounds.
+  // The loss is a moving average over a tenth of the job, but over 2 to 50 steps.
   void set_total_steps(int64_t steps) {
     loss_steps_ = std::clamp(static_cast<double>(steps) / 10, 2.0, 50.0);
   }

@@ -25,7 +25,8 @@ CheckpointFetch::CheckpointFetch(const Job& job, Barrier barrier, CheckpointInfo
   checkpoints_->Begin();
 }
 
-// A shard that has recovered has taken fewer steps, and too low a count only makes Adam careful.
+// A recovered shard has counted fewer optimizer steps than the others. The lowest count is saved,
+// because a count that is too low only makes Adam's steps smaller.
 void CheckpointFetch::OnSnapshot(int shard, PeerId peer, const ShardState& shard_state) {
   if (std::exchange(sources_[shard].peer, peer) || sources_[shard].wanted.empty()) return;
   info_.numbers[shard] = shard_state.number;
@@ -51,7 +52,7 @@ bool CheckpointFetch::OnData(int shard, const BlockData& data) {
 std::optional<StatusOr<std::string>> CheckpointFetch::Advance() {
   if (checkpoints_ == nullptr) return std::string();
   for (Source& source : sources_) {
-    // Half of the usual window, to leave shard 0's link to the pushes.
+    // Half of the usual window leaves room for the pushes on shard 0's link.
     while (source.peer &&
            source.asked < std::min(source.received + kFetchWindow / 2, source.wanted.size()) &&
            checkpoints_->queued() < kFetchWindow)

@@ -5,26 +5,28 @@
 
 namespace weir {
 
-// One checkpoint on its way from the shards to the shelf, no faster than the disk takes it.
+// Copies one checkpoint from the shards' snapshots to the CheckpointStore. It fetches no faster
+// than the disk writes, so only a few blocks are in memory at a time.
 class CheckpointFetch {
  public:
-  // Without a shelf it is done at once. `checkpoints` and `outbox` must outlive the gatherer.
+  // If `checkpoints` is null, nothing is fetched. It and `outbox` must outlive this object.
   CheckpointFetch(const Job& job, Barrier barrier, CheckpointInfo info,
                   CheckpointStore* checkpoints, Outbox& outbox);
 
   const Barrier& barrier() const { return barrier_; }
-  // Until the last array has come, the position and totals may change.
+  // The caller may change the position and the totals until the last array has arrived.
   CheckpointInfo& info() { return info_; }
 
-  // The shard at `peer` has its state at the mark.
+  // Call when the shard at `peer` has taken its snapshot for the barrier.
   void OnSnapshot(int shard, PeerId peer, const ShardState& shard_state);
-  // Returns whether it was one that is wanted.
+  // Returns false, and ignores the data, unless it is the next array expected from that shard.
   bool OnData(int shard, const BlockData& data);
 
-  // Asks for more. In the end, returns the file's path or why there is none.
+  // Asks for more arrays. Once the checkpoint is written or has failed, returns its path or the
+  // failure.
   std::optional<StatusOr<std::string>> Advance();
 
-  // All arrays have come, so the shards are no longer needed.
+  // Whether all arrays have arrived, so that the shards are no longer needed.
   bool fetched() const;
   std::vector<int> MissingShards() const;
 

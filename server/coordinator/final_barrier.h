@@ -6,8 +6,8 @@ namespace weir {
 
 // Asks the coordinator's owner to write the weights to a model file.
 struct ModelOrder {
-  std::optional<Evaluation>
-      new_best;            // if set, the weights are the best so far and not the final model
+  // If this is set, the weights are the best so far and not the final model.
+  std::optional<Evaluation> new_best;
   bool from_best = false;  // the final model is a copy of the best weights on disk
   std::string checkpoint;  // the path of a checkpoint that has the weights, if any does
 };

@@ -6,15 +6,15 @@
 namespace weir {
 namespace {
 
-constexpr size_t kLeastRounds = 4;  // of a stretch
+constexpr size_t kLeastRounds = 4;  // in an interval
 constexpr double kLeastSeconds = 0.5;
 constexpr size_t kMostPushes = 65536;
 constexpr int kIntervalsPerProbe = 8;
 constexpr double kProbeFactor = 8;
-constexpr double kJumpBudgets = 1.4;  // budgets
+constexpr double kJumpBudgets = 1.4;  // a cost of this many budgets starts a probe at once
 constexpr double kTooLowFactor = 3;
 constexpr double kClearDrop = 2.5;
-constexpr double kNoiseWeight = 0.25;  // of a new measurement
+constexpr double kNoiseWeight = 0.25;  // the weight of a new measurement in the moving average
 constexpr double kDeadBand = 1.1;      // a smaller change is noise
 
 }  // namespace
@@ -25,7 +25,8 @@ RatioController::RatioController(const Job& job)
 void RatioController::Record(const Push& push, size_t participants, double now) {
   if (!push.trained() || push.ratio != ratio() || !(push.overhead >= 0 && push.overhead < 1e30F))
     return;
-  // A push tells of the wait before its step, which was for a message of a window ago.
+  // A push reports the wait before its step, and that wait was for a message sent one window
+  // earlier. The first window of pushes at a new ratio is therefore ignored.
   if (ignored_pushes_ < job_.consistency.window() * static_cast<int64_t>(participants)) {
     ++ignored_pushes_;
     return;
@@ -42,7 +43,8 @@ void RatioController::Record(const Push& push, size_t participants, double now) 
   if (ratio() != push.ratio) ignored_pushes_ = 0;
 }
 
-// Unless the mode is async, workers also wait for the slowest, so only a round's least counts.
+// Except in async mode, workers also wait for the slowest worker. Only the least overhead of each
+// round is then due to the exchange.
 double RatioController::TypicalOverhead(size_t participants) {
   const size_t rank =
       overheads_.size() / 2 / (job_.consistency.mode == Mode::kAsync ? 1 : participants);
@@ -62,7 +64,7 @@ void RatioController::AfterInterval(double overhead) {
   const double most = job_.compression.max_ratio;
   const bool has_room = 2 * ratio_ <= most;
   const double cost = overhead - floor_.value_or(0);
-  // A jump may be the round trip's as well as the bandwidth's.
+  // A jump may come from a longer round trip, which no ratio helps, so it only starts a probe.
   const bool jumped = has_room && cost > kJumpBudgets * Budget() && Significant(cost);
   if (!floor_ || ++intervals_ >= kIntervalsPerProbe || jumped) {
     const double other = has_room ? std::min(kProbeFactor * ratio_, most) : ratio_ / 2;
@@ -70,11 +72,12 @@ void RatioController::AfterInterval(double overhead) {
     return;
   }
   floor_ = std::min(*floor_, overhead);
-  // Half of the way, since one stretch is noisy.
+  // The square root moves the ratio only half of the way, because one interval is noisy.
   if (cost < Budget()) Scale(std::sqrt(std::max(cost, 0.0) / Budget()));
 }
 
-// The stretch after it shows whether the difference was the probe's doing, unless that is plain.
+// Called after the probe and, unless the overhead has clearly dropped, again after the following
+// interval. That interval shows whether the probe caused the difference.
 void RatioController::AfterProbe(Probe probe, double overhead) {
   if (probe.during) {
     NoteNoise(probe.before, overhead);
@@ -95,7 +98,7 @@ void RatioController::AfterProbe(Probe probe, double overhead) {
   Scale(cost / Budget());
 }
 
-// It falls slowly, because a ratio that is too low can cost without limit.
+// The ratio at most halves each time, because a ratio that is too low can slow the job greatly.
 void RatioController::Scale(double factor) {
   if (factor < kDeadBand && factor > 1 / kDeadBand) return;
   ratio_ = static_cast<float>(std::clamp(std::round(ratio_ * std::max(factor, 0.5)),

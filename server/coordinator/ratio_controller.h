@@ -12,20 +12,21 @@ namespace weir {
 //
 // A push says how much time its worker spent on the exchange for each second of computing. That
 // overhead is taken to be floor + cost / ratio. The floor is what no compression removes: round
-// trips and the dense pass. A stretch at another ratio now and then tells the two apart. Only such
-// a probe raises the ratio, and only by more than noise explains.
+// trips and the dense pass. To measure the floor, the job now and then runs one interval at another
+// ratio, which is called a probe. Only a probe raises the ratio, and only if the gain is larger
+// than the noise.
 class RatioController {
  public:
   static constexpr double kBudget = 0.05;
 
-  // `job` must outlive the governor.
+  // `job` must outlive the controller.
   explicit RatioController(const Job& job);
 
-  // For the workers' next pushes.
+  // The ratio for the workers' next pushes.
   float ratio() const { return probe_ && !probe_->during ? probe_->ratio : ratio_; }
-  // The same without the stretches that only measure.
+  // The same ratio, but unchanged during a probe.
   double settled_ratio() const { return ratio_; }
-  // compression.max_ratio is far too low for the link.
+  // Whether compression.max_ratio is far too low for the link.
   bool max_ratio_too_low() const { return max_ratio_too_low_; }
 
   void Record(const Push& push, size_t participants, double now);
@@ -33,7 +34,7 @@ class RatioController {
  private:
   struct Probe {
     float ratio;
-    // Overheads.
+    // The overheads of the interval before the probe, and of the probe itself.
     double before;
     std::optional<double> during;
   };
@@ -50,11 +51,11 @@ class RatioController {
   float ratio_;
   std::optional<Probe> probe_;
   std::optional<double> floor_;
-  std::optional<double> noise_;  // between two stretches at one ratio
+  std::optional<double> noise_;  // the usual difference of two intervals at one ratio
   int intervals_ = 0;            // since the last probe
   bool max_ratio_too_low_ = false;
 
-  // The present stretch.
+  // These describe the present interval.
   int64_t ignored_pushes_ = 0;  // pushes whose overhead is still that of an earlier ratio
   double began_ = 0;
   std::vector<float> overheads_;

@@ -25,7 +25,7 @@ End Refusal(const Hello& hello, const Status& reason) {
   return MakeEnd(unfit ? End::Kind::kUnfit : End::Kind::kRefused, reason);
 }
 
-// How a link ends, if this message ends it.
+// Returns how the link ends if this message ends it, and otherwise nothing.
 std::optional<End> LinkEnd(const Message& message) {
   if (const auto* lost = std::get_if<Lost>(&message)) return End{End::Kind::kFailed, lost->reason};
   const auto* end = std::get_if<End>(&message);
@@ -64,8 +64,9 @@ void Node::Handle(const Envelope& envelope, double now) {
   RunUntilIdle(now);
 }
 
-// Peers keep their links to a process whose address has passed to another, and that one waits for
-// them in vain. So a shard asks who answers at its own address, more often if it stands still.
+// When a new process takes over a shard's address, peers keep their open links to the old process,
+// and the new one waits for them forever. Each shard therefore calls its own address, and exits if
+// another process answers. It calls more often while nobody trains.
 void Node::Probe(double now) {
   const double pause = shard_.in_use() ? job_.cluster.worker_timeout_seconds : kProbeSeconds;
   if (probing_ || now < probed_ + pause || std::ssize(job_.cluster.servers) <= index_) return;
@@ -164,8 +165,8 @@ void Node::Tick(double now) {
   RunUntilIdle(now);
 }
 
-// The coordinator's messages go first, so that a roster is ahead of the updates that follow from
-// it.
+// Passes messages between the coordinator and the shard until neither has any more. The
+// coordinator's go first, so that a membership is sent before the updates that depend on it.
 void Node::RunUntilIdle(double now) {
   for (bool busy = true; busy;) {
     if (coordinator_) coordinator_->Advance(now);

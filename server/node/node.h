@@ -8,19 +8,22 @@
 
 namespace weir {
 
-// Everything that one server decides, with no socket, thread, clock or file: messages and the time
-// go in, an outbox comes out. It checks callers, and passes messages to its shard and, on shard 0,
-// to the coordinator. Those two talk to each other as they would across the network.
+// The state machine of one server process. Messages and the time go in, and an Outbox comes out. It
+// has no socket, thread or clock. On shard 0 it reads and writes checkpoints, through the
+// CheckpointStore that it is given, and it blocks while it reads one.
+//
+// It checks each caller, and passes messages to the ShardNode and, on shard 0, to the Coordinator.
+// Those two exchange the same messages as they would over a network.
 class Node {
  public:
-  // `job` and `device` must outlive the node. Only shard 0 has a past.
+  // `job` and `device` must outlive the node. Only shard 0 uses `output_state`.
   Node(const Job& job, int shard, IdGenerator ids, Device& device, OutputState output_state = {});
   Node(const Node&) = delete;
 
   void Handle(const Envelope& envelope, double now);
-  // Call several times a second, and when the shelf has done something.
+  // Call several times a second, and whenever the checkpoint store has finished a task.
   void Tick(double now);
-  // This process is told to go. The job goes on, or waits.
+  // Call on SIGTERM. This process leaves, and the job waits for its replacement.
   void Leave() { shard_.Leave(); }
 
   Outbox TakeOutbox() { return std::exchange(outbox_, {}); }
@@ -28,7 +31,7 @@ class Node {
   // Set once the process should end; its last messages are then in the outbox.
   const std::optional<Status>& outcome() const { return outcome_; }
 
-  // Null but on shard 0. Tick after changing it.
+  // Null except on shard 0. Call Tick after calling a function that changes it.
   Coordinator* coordinator() { return coordinator_ ? &*coordinator_ : nullptr; }
   const ShardNode& shard() const { return shard_; }
 
@@ -61,7 +64,7 @@ class Node {
   IdGenerator ids_;
   std::optional<Status> outcome_;
   std::map<PeerId, Connection> connections_;
-  std::set<uint64_t> refused_;  // callers that try again are logged once
+  std::set<uint64_t> refused_;  // the ids of refused callers, so that each is logged once
   bool probing_ = false;
   double probed_ = -HUGE_VAL;
 

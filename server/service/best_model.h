@@ -1,14 +1,14 @@
-// best.safetensors: a model file whose metadata also says which run it is of, and how it scored.
+// Reads and writes the metadata of best.safetensors, which names the run and gives its scores.
 #pragma once
 
 #include "server/control/run_bootstrap.h"
 
 namespace weir {
 
-// The manifest with which to write it.
+// Returns the manifest with that metadata added.
 Manifest DescribeBest(Manifest manifest, const KeptModel& best);
 
-// Empty if there is no such file, or it cannot be read.
+// Returns nothing if there is no such file, or it cannot be read.
 std::optional<KeptModel> ReadBest(const std::string& path);
 
 }  // namespace weir

@@ -5,7 +5,7 @@
 
 namespace weir {
 
-// The metrics that only shard 0 has.
+// The Prometheus metrics of the whole job. Only shard 0 serves them.
 std::vector<Metric> JobMetrics(const JobStatus& status);
 
 }  // namespace weir

@@ -6,7 +6,7 @@
 namespace weir {
 namespace {
 
-// In the form of Prometheus's HTTP service discovery.
+// Lists the workers in the format of Prometheus's HTTP service discovery.
 std::string Targets(const JobStatus& status) {
   Json groups = Json::array();
   for (const WorkerStatus& worker : status.workers) {
@@ -36,7 +36,7 @@ void JobMonitor::Observe(JobStatus status, double now, std::vector<Metric>& metr
 
   const auto kept = std::make_shared<const JobStatus>(std::move(status));
   pages["/targets"] = {"application/json", [kept] { return Targets(*kept); }};
-  // Until the job starts, the history may be an earlier run's.
+  // Until the job starts, the history on disk may belong to an earlier run.
   pages["/report.html"] = pages["/"] = {
       "text/html; charset=utf-8", [kept, output = job_.output] {
         return ReportPage(

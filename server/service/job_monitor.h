@@ -6,14 +6,14 @@
 
 namespace weir {
 
-// What shard 0 serves over HTTP of the whole job: metrics, the live report, and the workers as
-// Prometheus's targets.
+// Makes what shard 0 serves over HTTP about the whole job: the metrics, the live report, and the
+// list of workers for Prometheus to scrape.
 class JobMonitor {
  public:
   // `job` must outlive it.
   explicit JobMonitor(const Job& job) : job_(job) {}
 
-  // The pages keep `status`, and may be made later on any thread.
+  // Adds to `metrics` and `pages`. The pages own `status`, and may be rendered later on any thread.
   void Observe(JobStatus status, double now, std::vector<Metric>& metrics,
                MetricsServer::Pages& pages);
 

@@ -1,4 +1,4 @@
-// What an earlier run has left in `output`.
+// Reads what an earlier run has left in the job's output folder, and decides whether to resume.
 #pragma once
 
 #include "common/checkpoint/checkpoint_store.h"
@@ -7,17 +7,17 @@
 
 namespace weir {
 
-// All but the shelf. Without `restart`, fails as bad input if the job would overwrite a finished
-// job or another model. Reads no weights.
+// Fills in every member but `checkpoints`, and reads no weights. Without `restart`, it fails as bad
+// input if the job would overwrite a finished job or another model.
 StatusOr<OutputState> ReadOutputState(const Job& job, bool restart);
 
-// For a job that differs from its checkpoint.
+// The failure for a job that differs from its checkpoint.
 Status CannotResume(const Job& job, const std::string& difference);
 
-// By layers and loss.
+// Whether the job has the same layers and loss as the saved model.
 bool SameModel(const Job& job, const Manifest& saved);
 
-// A shard 0 that leaves alone writes a summary too.
+// False for the summary of a shard 0 that got SIGTERM while the job went on.
 bool JobHasEnded(const JobStatus& summary);
 
 // Writes the model that a checkpoint holds.

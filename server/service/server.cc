@@ -26,7 +26,7 @@ constexpr double kTickSeconds = 0.05;
 constexpr double kLogSeconds = 10;
 constexpr double kCloseAfterFailureSeconds = 2;
 
-// A machine's own name may enter the DNS only after its daemons have started.
+// Waits for the address to resolve. A machine's name may enter the DNS after its daemons start.
 Status AwaitName(const Job& job, const Address& address) {
   for (PeerDeadline deadline; !Resolves(address); absl::SleepFor(absl::Milliseconds(250))) {
     if (LeaveRequested()) return ToldToLeave();
@@ -105,8 +105,9 @@ class Server final : private Queries {
   }
 
  private:
-  // Files come first: peers hear of the start when the old ones have gone, and of the end when the
-  // summary is there. Returns whether it has sent an update.
+  // Writes files before it sends messages. Peers therefore hear of the start only after the old
+  // files are gone, and of the end only after the summary is written. Returns whether it has sent
+  // an update.
   bool FlushOutbox() {
     const Outbox outbox = node_->TakeOutbox();
     if (!begun_ && node_->shard().run_info()) {

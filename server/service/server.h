@@ -14,11 +14,11 @@ struct ServerOptions {
   Address metrics;
   std::string trace;  // empty: none
   bool restart = false;
-  bool cold = false;  // no daemon of an earlier run is alive, so none is waited for
+  bool cold = false;  // do not wait for daemons of an earlier run, because none is alive
 };
 
-// Returns when the job has ended, or this process has left it, and the peers know or have had their
-// time to hear it.
+// Runs the server until the job ends or this process leaves it. Before it returns, it waits a
+// bounded time for its last messages to reach the peers.
 Status RunServer(const Job& job, const ServerOptions& options);
 
 }  // namespace weir

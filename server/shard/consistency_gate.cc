@@ -58,7 +58,7 @@ std::optional<ConsistencyGate::QueuedPush> ConsistencyGate::NextToAggregate() {
 bool ConsistencyGate::UpdateDue() const {
   if (slot_states_.empty()) return pending_ > 0;
   if (consistency_.mode != Mode::kSync && pending_ >= slot_states_.size()) return true;
-  // Otherwise only if some worker waits, and would go on after this update.
+  // Otherwise an update is due only if it lets a waiting worker take its next step.
   const int64_t clock = Least(&SlotState::aggregated);
   return std::ranges::any_of(slot_states_, [&](const SlotState& slot) {
     const int64_t next = slot.aggregated + 1;

@@ -7,44 +7,47 @@
 
 namespace weir {
 
-// The consistency rules on a shard: which push is folded next, and when an update is due.
+// Applies the consistency mode on one shard. It queues each participant's pushes, chooses the push
+// to aggregate next, and says when an update is due. It never reads a payload.
+//
+// The worker's side of the same rules is Participation::MayStep. Both use ConsistencySpec.
 class ConsistencyGate {
  public:
   explicit ConsistencyGate(const ConsistencySpec& consistency) : consistency_(consistency) {}
 
-  // The pushes of a seat that has gone are dropped, unless they are folded already.
+  // Takes a new list of participants. The queued pushes of a participant that has gone are dropped.
   void Follow(const std::vector<Participant>& participants);
 
-  // Returns false for a push that came before, or whose seat has gone; fails for one that breaks
-  // the order or the window.
+  // Queues a push. Returns false for a duplicate, or if its sender is no longer a participant.
+  // Fails if the push skips a step or exceeds the window.
   StatusOr<bool> Accept(uint64_t worker, const Push& push);
 
   struct QueuedPush {
     uint64_t worker;
     Push push;
   };
-  // The next push to fold, which then counts as folded. In sync they come in the order of slot_of,
-  // so that the sums are the same bits in every run.
+  // Removes and returns the next push to aggregate. In sync mode pushes come in the order of slots,
+  // so that their sum has the same bits in every run.
   std::optional<QueuedPush> NextToAggregate();
 
   bool UpdateDue() const;
-  // Acknowledges everything folded.
+  // Call when an update is published. Every push aggregated so far then counts as acknowledged.
   void Publish();
 
-  // Fills in the update's ticket, acknowledgement and clock for one worker.
+  // Fills in the update's incarnation, acknowledgement and clock for one worker.
   void Address(uint64_t worker, Update& update) const;
 
   bool participating(uint64_t worker) const { return Find(worker) != nullptr; }
   size_t participants() const { return slot_states_.size(); }
-  // Every seat's push for this step is acknowledged.
+  // The last step for which the pushes of all participants are acknowledged.
   int64_t clock() const { return clock_; }
 
  private:
   struct SlotState {
     Participant participant;
-    int64_t aggregated;
-    int64_t acked;
-    std::deque<Push> queued;  // within the window
+    int64_t aggregated;       // its last step that has been aggregated
+    int64_t acked;            // its last step that an update has acknowledged
+    std::deque<Push> queued;  // at most one window of pushes
   };
 
   const SlotState* Find(uint64_t worker) const;
@@ -52,8 +55,8 @@ class ConsistencyGate {
 
   ConsistencySpec consistency_;
   std::vector<SlotState> slot_states_;
-  std::map<uint64_t, size_t> slot_of_;
-  size_t pending_ = 0;  // pushes folded since the last update
+  std::map<uint64_t, size_t> slot_of_;  // by worker id
+  size_t pending_ = 0;                  // pushes aggregated since the last update
   int64_t clock_ = 0;
 };
 

@@ -16,7 +16,8 @@ Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log
       outbox_(outbox),
       gate_(job.consistency) {}
 
-// A download needs no log: each block goes into the stream of updates as it is at that point.
+// A worker that the log cannot bring up to date downloads every block. Each block is sent between
+// two updates with the weights that it has at that moment, so the later updates apply to it.
 void Publisher::Subscribe(PeerId peer, const Hello& hello) {
   subscribers_[peer] = {hello.id};
   const std::vector<Replay> missed =
@@ -68,7 +69,7 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
 }
 
 Status Publisher::Advance() {
-  SnapshotIfDue();  // before a push from beyond the mark is folded
+  SnapshotIfDue();  // must come before any push of a step after the barrier is aggregated
   while (const std::optional<ConsistencyGate::QueuedPush> next = gate_.NextToAggregate()) {
     const Status aggregated = shard_.Aggregate(next->push);
     if (aggregated.ok()) continue;
@@ -120,7 +121,8 @@ void Publisher::Broadcast(Update update) {
 void Publisher::Send(PeerId peer, const Payload& payload, Message message) {
   const auto found = subscribers_.find(peer);
   if (found == subscribers_.end()) return;
-  // One without a seat holds nobody up, so it has to keep up or go.
+  // Publishing never waits for a worker that is not a participant. Such a worker is disconnected
+  // when it falls too far behind, which bounds its queue.
   if (found->second.backlog > 2 * kMaxBacklogBytes + 2 * shard_.bytes()) {
     outbox_.Cut(peer, "it is too far behind the updates");
     subscribers_.erase(found);

@@ -11,11 +11,13 @@
 
 namespace weir {
 
-// A shard that has its weights: folds pushes, publishes updates to every worker that subscribes,
-// brings late ones up to date, and holds its state for a checkpoint.
+// The work of a shard that has its weights. It aggregates pushes, sends updates to every subscribed
+// worker, brings a worker that is behind up to date, and keeps a snapshot of its state for a
+// checkpoint. All messages go to the outbox.
 class Publisher {
  public:
-  // `log` ends at `version`. `job`, `shard_stats` and `outbox` must outlive the publisher.
+  // The last entry of `log` must lead to `version`. `job`, `shard_stats` and `outbox` must outlive
+  // the publisher.
   Publisher(const Job& job, Shard shard, Version version, UpdateLog log, ShardStats& shard_stats,
             Outbox& outbox);
 
@@ -23,14 +25,15 @@ class Publisher {
   void Unsubscribe(PeerId peer) { subscribers_.erase(peer); }
   void Follow(const Membership& membership);
 
-  // Takes what a worker may send. The failure says which rule it broke.
+  // Handles a message from a worker. Fails if the worker has broken the protocol.
   Status Handle(PeerId peer, const Message& message);
 
-  // Folds what can be folded and publishes if an update is due. Fails if training has diverged.
+  // Aggregates the pushes that the consistency mode allows, and publishes an update if one is due.
+  // Fails if training has diverged.
   Status Advance();
   void Tick(double now);
 
-  // The mark whose state can be fetched, or 0. Each array can be fetched once.
+  // The id of the barrier whose snapshot is ready, or 0. Each array of it can be taken once.
   uint64_t snapshot_barrier() const { return snapshot_ ? barrier_.id : 0; }
   uint64_t snapshot_number() const { return snapshot_number_; }
   StatusOr<BlockData> TakeFromSnapshot(const Fetch& fetch);
@@ -42,8 +45,8 @@ class Publisher {
  private:
   struct Subscriber {
     uint64_t worker;
-    int64_t backlog = 0;  // bytes sent that it has not said it has applied
-    WaitTimer blocking;   // for which its backlog has held publishing up
+    int64_t backlog = 0;  // bytes sent that the worker has not yet reported as applied
+    WaitTimer blocking;   // how long that backlog has blocked publishing
   };
 
   Status Publish();
@@ -62,11 +65,12 @@ class Publisher {
   ConsistencyGate gate_;
   std::map<PeerId, Subscriber> subscribers_;
   std::vector<Participant> participants_;
-  bool must_notify_ = false;  // seats or mark have changed, and the workers have not heard
+  bool must_notify_ = false;  // participants or barrier have changed since the last update
 
   Barrier barrier_;
   uint64_t snapshot_number_ = 0;
-  // Copies of the state at the mark. Nothing is copied for a final one, as nothing changes.
+  // The arrays as they were at the barrier, by block. At a final barrier the map stays empty,
+  // because the arrays no longer change and can be read directly.
   std::optional<std::map<std::pair<size_t, ArrayKind>, Payload>> snapshot_;
 };
 

@@ -45,7 +45,8 @@ void Recovery::Advance(const Callers& callers, const Membership& membership) {
 
   unrecoverable_ = false;
   if (source_ && (best == nullptr || best->second.version <= result_.version)) return;
-  // The coordinator drops the dead, so those absent are in a long step or cannot reach this shard.
+  // The coordinator removes dead workers from the membership. An absent worker is therefore alive,
+  // and is in a long step or cannot reach this shard. It may have the newest replica.
   if (!source_ && !absent_.empty() &&
       (best == nullptr || waited_ < job_.cluster.step_timeout_seconds)) {
     waiting_for_ = fmt::format("{} of {} workers to offer their replicas", absent_.size(),
@@ -63,7 +64,8 @@ void Recovery::Advance(const Callers& callers, const Membership& membership) {
   }
 }
 
-// Every shard asks the same worker, unless that one goes or does not call.
+// Every shard asks the first worker of the membership, so that all start from the same model. The
+// next worker is asked only if that one leaves or does not call in time.
 void Recovery::ChooseFirstWeights(const Callers& callers, const Membership& membership) {
   if (source_) return;
   waiting_for_ = "a worker's first weights";

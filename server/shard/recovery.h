@@ -11,8 +11,9 @@
 
 namespace weir {
 
-// A shard that has no weights, on its way to them: from the newest of the workers' replicas, or
-// from the coordinator's checkpoint. A job of scripts also starts so, from the first worker.
+// Gets the weights for a shard that has none. RunInfo::Origin chooses the source: the newest
+// replica among the workers, the coordinator's checkpoint, or one worker's first weights (for
+// scripts and model.init_from). Call Advance after each message until done() is true.
 class Recovery {
  public:
   // The workers that have called this shard.
@@ -21,26 +22,27 @@ class Recovery {
   // `job` and `outbox` must outlive the recovery.
   Recovery(const Job& job, Shard shard, const RunInfo& run_info, IdGenerator& ids, Outbox& outbox);
 
-  // Chooses whom to ask, once all of the roster's workers have called or had their time.
+  // Chooses the worker to fetch from. It first waits for all workers of the membership to call. If
+  // some worker has the weights, that wait ends after cluster.step_timeout.
   void Advance(const Callers& callers, const Membership& membership);
   void Tick(double now);
   void OnGone(PeerId peer);
 
-  // Takes a BlockData or a Replay. The failure says which rule its sender broke.
+  // Takes a BlockData or a Replay. Fails if the sender has broken the protocol.
   Status Handle(PeerId peer, const Message& message);
 
   bool done() const { return source_ && received_ == wanted_.size(); }
-  // Everyone has had their say, and nobody has the weights.
+  // Whether every worker of the membership has called, and none has this shard's weights.
   bool unrecoverable() const { return unrecoverable_; }
   std::string WaitingFor() const { return waiting_for_; }
 
-  // Once done: the weights, whose they were, and the updates that led to them.
+  // What the recovery has fetched. It is complete once done() is true.
   struct Result {
     Shard shard;
     std::optional<Version> version;  // of the replica; nothing for a checkpoint
     std::string donor;
     UpdateLog log;
-    bool first = false;  // they are a script's first weights
+    bool first = false;  // these are the first weights of a run, and nothing has trained them
   };
   Result& result() { return result_; }
 
@@ -55,8 +57,8 @@ class Recovery {
   Outbox& outbox_;
   Result result_;
 
-  std::vector<uint64_t> absent_;  // of the roster
-  WaitTimer timer_;               // for them, or for the source
+  std::vector<uint64_t> absent_;  // workers of the membership that have not called
+  WaitTimer timer_;  // times the wait for those workers, or for the source's next block
   double waited_ = 0;
   bool unrecoverable_ = false;
   std::string waiting_for_;

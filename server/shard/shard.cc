@@ -36,7 +36,7 @@ StatusOr<Payload> Shard::Compress() {
   Stopwatch watch;
   OptimizerStep step;
   if (optimizer_.placement == Placement::kShard) {
-    // The mean gradient, at a rate in proportion to the samples behind it.
+    // The step uses the mean of the gradients, and a rate proportional to their total share.
     step = MakeOptimizerStep(optimizer_, ++optimizer_steps_, rate_);
     step.gradient_scale = static_cast<float>(1 / share_);
     step.clear_gradient = true;

@@ -7,21 +7,23 @@
 
 namespace weir {
 
-// A shard's numbers: its part of the model, the residual, and the optimizer if it runs here.
+// The arrays of one shard and the arithmetic on them: its blocks of the model, their residual and,
+// with `placement: shard`, the optimizer's state. It knows nothing of workers or of consistency.
 class Shard {
  public:
   // `device` must outlive the shard.
   static StatusOr<Shard> Create(const Job& job, const Manifest& manifest, int index,
                                 Device& device);
 
-  // Takes time in proportion to the push's entries. A malformed push changes nothing.
+  // Adds a push to the residual, or to the gradient if the optimizer runs here. The time taken is
+  // proportional to the push's entries. A malformed push fails and changes nothing.
   Status Aggregate(const Push& push);
 
-  // Moves what has crossed the threshold from the residual to the weights, and returns it encoded.
-  // With nothing folded since the last call, nothing moves.
+  // Moves the largest entries of the residual to the weights, and returns them as the payload of an
+  // update. Returns an empty payload if no push was aggregated since the last call.
   StatusOr<Payload> Compress();
 
-  // Now and then one block's, for the update of this number.
+  // The checksums to send with the update of this number: one block's in every 16th update.
   std::vector<Checksum> ChecksumDue(uint64_t number);
   std::vector<Checksum> AllChecksums();
 
@@ -36,7 +38,7 @@ class Shard {
   int64_t optimizer_steps() const { return optimizer_steps_; }
   void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
   const CompressStats& stats() const { return stats_; }
-  // Spent in Aggregate and in Compress. They are only reported.
+  // The total time spent in Aggregate and in Compress. No decision depends on it.
   double aggregate_seconds() const { return aggregate_seconds_; }
   double publish_seconds() const { return publish_seconds_; }
 
@@ -58,7 +60,7 @@ class Shard {
   double aggregate_seconds_ = 0;
   double publish_seconds_ = 0;
 
-  // Since the last release.
+  // These cover the pushes since the last call of Compress.
   bool aggregated_ = false;
   double share_ = 0;
   double rate_ = 0;  // the sum of share x rate

@@ -20,7 +20,7 @@ Status ShardNode::Dispatch(const Message& message) {
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
     waiting_for_ = wait->whom;
     if (wait->advancing) deadline_.Reset();
-    if (run_info_) deadline_.Postpone();  // the coordinator has a deadline, and the cause
+    if (run_info_) deadline_.Postpone();  // the coordinator times this wait itself
   } else if (const auto* end = std::get_if<End>(&message)) {
     OnEnd(*end);
   } else if (const auto* lost = std::get_if<Lost>(&message)) {
@@ -30,7 +30,7 @@ Status ShardNode::Dispatch(const Message& message) {
     }
     reconnect_.Lose();
     has_run_info_ = false;
-    recovery_.reset();  // without the roster it could not tell whom to wait for
+    recovery_.reset();  // only the membership says which workers to wait for
   } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
     if (!publisher_ || publisher_->snapshot_barrier() != fetch->tag) return OkStatus();
     WEIR_ASSIGN(BlockData data, publisher_->TakeFromSnapshot(*fetch));
@@ -43,14 +43,15 @@ Status ShardNode::Dispatch(const Message& message) {
 }
 
 void ShardNode::OnEnd(const End& end) {
-  // With weights to lose, it outwaits a shard 0 that was restarted with the wrong job.
+  // A shard that has weights retries when refused, because shard 0 may have been restarted with the
+  // wrong job, and exiting would lose the weights.
   const bool retries =
       end.kind == End::Kind::kRefused && publisher_ && end.cause != Cause::kOtherRun;
   if (retries || end.kind == End::Kind::kBusy) {
     waiting_for_ =
         retries ? job_.cluster.DescribeShard(0) + ", which refuses it: " + end.reason : end.reason;
     outbox_.Cut(kCoordinator, "it has left");
-  } else if (end.kind == End::Kind::kLeaving) {  // this process alone is to go
+  } else if (end.kind == End::Kind::kLeaving) {  // this process exits, and the job goes on
     outcome_ = leaving_ ? ToldToLeave() : FailureOf(end);
   } else {
     outcome_ = OutcomeOf(end, job_.cluster.DescribeShard(0), name());
@@ -73,10 +74,12 @@ Status ShardNode::OnRunInfo(const RunInfo& run_info) {
 
   recovery_.reset();
   if (publisher_ && job_.workers_bring_weights() && run_info.origin == RunInfo::Origin::kSeed) {
-    ServeFirstWeights(std::move(publisher_->shard()), publisher_->version());  // it has them still
+    ServeFirstWeights(std::move(publisher_->shard()),
+                      publisher_->version());  // the ones it already has
     return OkStatus();
   }
-  // Its workers may now hold the only first weights, and a new Hello says which of them do.
+  // The workers may now hold the only copy of the first weights. Cutting their links makes each
+  // send a new Hello, which says whether it has them.
   if (publisher_ && job_.workers_bring_weights() && run_info.origin == RunInfo::Origin::kReplicas) {
     for (const auto& [peer, hello] : callers_) outbox_.Cut(peer, "the job has begun a new era");
   }
@@ -90,7 +93,7 @@ Status ShardNode::OnRunInfo(const RunInfo& run_info) {
   return OkStatus();
 }
 
-// A worker whose replica is at `from` has them already.
+// A worker whose replica has version `from` already holds these weights and downloads nothing.
 void ShardNode::ServeFirstWeights(Shard shard, const Version& from) {
   const Version first{run_info_.value().generation, run_info_.value().generation, 0};
   UpdateLog log(shard.weights());
@@ -98,7 +101,8 @@ void ShardNode::ServeFirstWeights(Shard shard, const Version& from) {
   Serve(std::move(shard), first, std::move(log));
 }
 
-// Rosters come from the coordinator and, ahead of any push that depends on one, from the workers.
+// A membership comes from the coordinator, and also from each worker ahead of the first push that
+// depends on it. The first copy of each version is the one that counts.
 void ShardNode::Follow(const Membership& membership) {
   if (membership.version <= membership_.version) return;
   membership_ = membership;
@@ -128,7 +132,7 @@ void ShardNode::Subscribe(PeerId peer, Hello& hello) {
     return;
   }
   publisher_.value().Subscribe(peer, hello);
-  hello.whole = false;  // its replica moves on from here
+  hello.whole = false;  // updates now change the replica, so this version is out of date
 }
 
 Status ShardNode::Handle(PeerId peer, const Message& message) {
@@ -175,8 +179,8 @@ void ShardNode::FinishRecovery(double now) {
   recovery_.reset();
   if (result.first) return ServeFirstWeights(std::move(result.shard), result.version.value());
   const uint64_t generation = run_info_.value().generation;
-  Version version{generation, generation,
-                  1};  // a checkpoint's: its number says that it has been trained
+  // This is the version of a checkpoint. A number above 0 shows that the weights are trained.
+  Version version{generation, generation, 1};
   if (result.version) {
     uint64_t highest =
         std::cmp_less(index_, membership_.terms.size()) ? membership_.terms[index_] : 0;
@@ -218,7 +222,7 @@ void ShardNode::Tick(double now) {
     next_progress_notice_ = now + 1;
     outbox_.Send(kCoordinator, Wait{.advancing = true});
   }
-  // Once it has named the run, the coordinator keeps the time.
+  // Once the coordinator has named the run, its deadline applies and this one does not.
   if (has_run_info_ || index_ == 0) deadline_.Reset();
   deadline_.Advance(now);
   if (has_run_info_ || index_ == 0) return;
@@ -245,7 +249,7 @@ StatusOr<Payload> ShardNode::ReadWeights(size_t block) {
 
 TrainingMeasures ShardNode::Measures() const {
   TrainingMeasures measures = shard_stats_.Measures();
-  if (job_.scripted) measures.loss.reset();  // a script keeps it to itself
+  if (job_.scripted) measures.loss.reset();  // a script does not report its loss
   if (publisher_) measures.compression = publisher_->shard().stats();
   return measures;
 }

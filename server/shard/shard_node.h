@@ -6,8 +6,9 @@
 
 namespace weir {
 
-// A shard's life: it calls the coordinator, comes by its weights, and publishes them until the job
-// ends or a newer process takes its place. Shard 0's is no different.
+// The state machine of one shard, shard 0 included. It calls the coordinator, gets its weights from
+// the seed or through a Recovery, and then serves them through a Publisher. It ends when the job
+// ends or a newer process replaces it. All messages go to the outbox.
 class ShardNode {
  public:
   // `job`, `device`, `ids` and `outbox` must outlive it.
@@ -15,18 +16,19 @@ class ShardNode {
 
   void OnCoordinator(const Message& message);
   void OnWorker(PeerId peer, const Hello& hello);
-  // The failure says which rule the worker broke.
+  // Fails if the worker has broken the protocol.
   Status Handle(PeerId peer, const Message& message);
   void OnGone(PeerId peer);
 
-  // After any of those.
+  // Call after any of the four functions above, and after Tick.
   void Advance(double now);
   void Tick(double now);
 
-  // Asks the coordinator for a checkpoint first, and ends within cluster.worker_timeout.
+  // Makes this process leave the job. It asks the coordinator for a checkpoint first, and has an
+  // outcome within cluster.worker_timeout.
   void Leave();
 
-  // Set once the process should end. `job_ended` is whether the job has, too.
+  // Set once the process should end. `job_ended` is false if the job goes on without it.
   const std::optional<Status>& outcome() const { return outcome_; }
   bool job_ended() const { return job_ended_; }
 
@@ -34,9 +36,9 @@ class ShardNode {
   const std::optional<RunInfo>& run_info() const { return run_info_; }
   const Publisher* publisher() const { return publisher_ ? &*publisher_ : nullptr; }
   StatusOr<Payload> ReadWeights(size_t block);
-  // Empty while it serves.
+  // What the shard is waiting for, in words. Empty once it serves its weights.
   std::string WaitingFor() const;
-  // Whether it knows that somebody trains.
+  // Whether workers are training on this shard, or the job is at a final barrier.
   bool in_use() const {
     return has_run_info_ && (!membership_.participants.empty() || membership_.barrier.final);
   }
@@ -64,20 +66,19 @@ class ShardNode {
   bool job_ended_ = false;
 
   ReconnectTimer reconnect_;
-  bool has_run_info_ = false;  // on the present link
-  PeerDeadline deadline_;      // for that
+  bool has_run_info_ = false;  // the coordinator has named the run on the present link
+  PeerDeadline deadline_;      // limits the wait for it
   std::string waiting_for_;
   std::optional<RunInfo> run_info_;
   Membership membership_;
   std::optional<ShardState> reported_state_;
-  bool recovery_advanced_ =
-      false;  // the recovery, since the coordinator and the workers last heard
+  bool recovery_advanced_ = false;  // a block has arrived since the last progress notice
   double next_progress_notice_ = 0;
   std::optional<WaitTimer> leaving_;
 
   Recovery::Callers callers_;
   ShardStats shard_stats_;
-  std::optional<Recovery> recovery_;  // at most one of these two
+  std::optional<Recovery> recovery_;  // never set at the same time as publisher_
   std::optional<Publisher> publisher_;
 };
 

@@ -1,4 +1,5 @@
-// Workers and shards that come, go and misbehave, one story at a time. chaos_test.cc mixes them.
+// Workers and shards that join, leave and fail, one fault in each test. tests/sim/chaos_test.cc
+// combines faults at random.
 #include "server/shard/publisher.h"
 #include "tests/support/simulated_jobs.h"
 
@@ -48,7 +49,7 @@ TEST_CASE("a worker that is told to leave hands back its leases, and no sample i
   CHECK(std::ranges::count(Uses(simulation), 1) == 2000);
 }
 
-TEST_CASE("a frozen worker is dropped at the timeout, and catches up when it thaws",
+TEST_CASE("a frozen worker is dropped at the timeout, and catches up when it runs again",
           "[membership]") {
   Simulation simulation = Simulate({AnyMode()}, 2000);
   sim::Worker& frozen = simulation.workers[1];
@@ -76,7 +77,7 @@ TEST_CASE("the job goes on without a stuck worker, which is readmitted after its
   CHECK(stuck.leases.size() > 20);
 }
 
-TEST_CASE("steps longer than every timeout are not death when all are as slow", "[membership]") {
+TEST_CASE("no worker is dropped when all take steps longer than every timeout", "[membership]") {
   Simulation simulation = Simulate({AnyMode()}, 96);
   for (sim::Worker& worker : simulation.workers) worker.step_seconds = 150 + worker.index;
   simulation.Run();
@@ -110,7 +111,8 @@ TEST_CASE("a shard that never comes back is named by everyone", "[membership]") 
   Simulation simulation = Simulate({}, 1000);
   const int shard = GENERATE(0, 1);
   simulation.At(10, [&] { simulation.Kill(simulation.server(shard)); });
-  simulation.At(200, [&] { simulation.workers[3].told_to_leave = true; });  // which is no progress
+  simulation.At(200,
+                [&] { simulation.workers[3].told_to_leave = true; });  // must not count as progress
   simulation.Run(nullptr, 320);
 
   const std::string cause = fmt::format("gave up after waiting 5m00s for shard {}", shard);
@@ -163,7 +165,7 @@ TEST_CASE("a worker whose steps are never finite is dropped after ten", "[member
   CHECK(simulation.coordinator().status().skipped_steps == 10);
 }
 
-TEST_CASE("a worker that breaks the rules is sent away, and the job goes on", "[membership]") {
+TEST_CASE("a worker that breaks the rules is disconnected, and the job goes on", "[membership]") {
   const auto [message, cause] = GENERATE(table<Message, std::string>({
       {Push{.incarnation = 1, .step = 9}, "it broke the protocol: it pushed step 9 out of turn"},
       {Push{.incarnation = 1, .step = 3, .samples = 9}, "it pushed 9 samples"},
@@ -185,7 +187,7 @@ TEST_CASE("a worker that breaks the rules is sent away, and the job goes on", "[
   CheckEnded(simulation);
 }
 
-TEST_CASE("a reader that stalls is cut off, and one with a seat only holds publishing up",
+TEST_CASE("a reader that stalls is cut off, and a participant only blocks publishing",
           "[membership]") {
   const Job job =
       SmallJob({"cluster.servers=1", "consistency.mode=async", "model.layers.0.dense.units=9000"});

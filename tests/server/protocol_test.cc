@@ -4,8 +4,8 @@
 namespace weir {
 namespace {
 
-// By the simulation's own record: how many steps the slowest worker with steps still to come was
-// behind, at worst, when another began a step.
+// Returns the greatest number of steps by which the slowest worker was behind when another began a
+// step. It uses the simulation's record, and ignores workers that have taken their last step.
 int64_t GreatestLead(const Simulation& simulation) {
   int64_t lead = 0;
   for (const sim::Worker& worker : simulation.workers) {
@@ -89,7 +89,7 @@ TEST_CASE("in sync, the order and timing of messages do not change a bit", "[pro
     return simulation.Weights();
   };
   CHECK((train(1, 1) == train(2, 1)));
-  CHECK((train(1, 1) == train(3, 2)));  // and a push that comes twice is folded once
+  CHECK((train(1, 1) == train(3, 2)));  // and a push that comes twice is aggregated once
 }
 
 TEST_CASE("with one worker five times slower, ssp runs up to its bound and never past it",
@@ -119,7 +119,8 @@ TEST_CASE("with one worker five times slower, async never waits for it and the o
   }
 }
 
-TEST_CASE("the next gradient is taken at the replica plus everything unpublished", "[protocol]") {
+TEST_CASE("the next gradient is taken at the replica plus the residual and pushes in flight",
+          "[protocol]") {
   // Alone and with plain SGD, a worker's changes are either in its replica, with itself, or waiting
   // in the shard's residual. The last is empty when updates are float32.
   const std::string compression = GENERATE("{ratio: 1, threshold: 0.05}", "{type: none}");
@@ -143,7 +144,7 @@ TEST_CASE("the next gradient is taken at the replica plus everything unpublished
   CHECK(simulation.coordinator().status().max_staleness == 3);
 }
 
-TEST_CASE("a replica that goes wrong is noticed and mended", "[protocol]") {
+TEST_CASE("a replica that goes wrong is noticed and fetched again", "[protocol]") {
   Simulation simulation =
       Simulate({"cluster.servers=1"}, GENERATE(64, 2000), 1);  // at the end, or on the way
   simulation.on_step = [&](const sim::Worker& worker) {

@@ -1,4 +1,4 @@
-// compression.ratio: auto.
+// Tests of `compression.ratio: auto`.
 #include "server/coordinator/ratio_controller.h"
 
 #include "common/base/random.h"
@@ -13,7 +13,7 @@ class Rounds {
   explicit Rounds(const std::vector<std::string>& overrides = {"compression.ratio=auto"})
       : job(SmallJob(overrides)), ratio_controller(job) {}
 
-  // Returns the speed, over that with messages of no size.
+  // Returns the job's speed as a fraction of its speed if messages cost nothing.
   double Run(int rounds) {
     const double start = now_;
     for (int round = 0; round < rounds; ++round) {
@@ -22,7 +22,7 @@ class Rounds {
       now_ += kCompute + exchange;
       for (size_t slot = 0; slot < kParticipants; ++slot) {
         const double waited = (slot == 0 ? 0 : straggling) + 0.003 * RandomUnit(1, draws_++);
-        // The same for a second, as a neighbour's load is.
+        // The noise stays the same for a second, like the load from another program.
         const double load = 1 + unrest * (2 * RandomUnit(2, static_cast<uint64_t>(now_)) - 1);
         const auto overhead = static_cast<float>(load * (exchange + waited) / kCompute);
         ratio_controller.Record({.samples = 1, .ratio = ratio, .overhead = overhead}, kParticipants,
@@ -47,8 +47,10 @@ class Rounds {
   uint64_t draws_ = 0;
 };
 
-TEST_CASE("auto spends its budget on size, whatever the round trip or the slowest worker",
-          "[ratio_controller]") {
+TEST_CASE(
+    "auto keeps the cost of message size at its budget, whatever the round trip or the slowest "
+    "worker",
+    "[ratio_controller]") {
   Rounds rounds;
   rounds.dense_seconds = GENERATE(0.3, 3.0, 30.0);
   rounds.latency = GENERATE(0.0, 0.01, 0.2);

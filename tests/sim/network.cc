@@ -7,11 +7,11 @@ namespace weir::sim {
 struct Link {
   struct Side {
     Host* host = nullptr;
-    PeerId peer = 0;  // by which it knows the other
+    PeerId peer = 0;  // the id by which this side knows the other
     bool open = true;
     bool said_end = false;
     double silent = 0;
-    std::deque<std::pair<double, Message>> sent;  // and when each can arrive
+    std::deque<std::pair<double, Message>> sent;  // with the earliest time of arrival
   };
   std::array<Side, 2> sides;  // the caller's first
 

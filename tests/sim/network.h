@@ -1,4 +1,4 @@
-// Simulated time, and links with Transport's meaning.
+// Simulated time, and simulated links that behave as Transport promises.
 #pragma once
 
 #include <deque>

@@ -11,13 +11,14 @@
 
 namespace weir {
 
-// The CPU, or the device that WEIR_TEST_DEVICE names; in the host harness, the CUDA back end.
+// Opens the device that WEIR_TEST_DEVICE names, or the CPU. The host harness opens the CUDA back
+// end.
 StatusOr<TrainingDevice> TryTestDevice();
 
 // A classifier of 24 inputs and 3 classes, changed by "key.path=VALUE".
 Job SmallJob(const std::vector<std::string>& overrides = {});
 
-// Points around one centre for each class.
+// Generates data in which each class is a cloud of points around its own centre.
 JobData SmallData(const Job& job, int64_t rows);
 
 }  // namespace weir

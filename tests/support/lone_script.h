@@ -8,8 +8,9 @@
 
 namespace weir {
 
-// A script's only tensor on `device` after each of its steps, and in the end the job's weights.
-// Each step adds random numbers to the tensor, on the device's stream.
+// Runs a job of one script with one tensor on `device`. Returns the tensor after each step, and
+// then the job's final weights. Each step adds random numbers to the tensor, on the device's
+// stream.
 inline std::vector<std::vector<float>> RunLoneScript(Device& device, const std::string& settings) {
   constexpr int64_t kSize = 9001;
   const Job job = Must(ParseJob("cluster: {servers: 2}", "lone.yaml", {settings}));

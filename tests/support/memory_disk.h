@@ -7,7 +7,7 @@
 
 namespace weir {
 
-// A folder in memory that can fill up, fail and lose power. For one thread.
+// A folder in memory that can fill up, fail and lose power. It is not thread-safe.
 class MemoryDisk final : public Disk {
  public:
   std::string PathOf(const std::string& name) const override { return "disk/" + name; }
@@ -19,14 +19,15 @@ class MemoryDisk final : public Disk {
   Status SyncFolder() override;
   void Remove(const std::string& name) override;
 
-  // Each file keeps some of its unsynced bytes, and each unsynced change of a name holds or not.
+  // Each file keeps a random part of its unsynced bytes. Each unsynced creation, rename or removal
+  // is kept or undone at random.
   void LosePower(std::mt19937_64& random);
 
   std::string& bytes(const std::string& name) { return files_.at(name)->bytes; }
 
   bool full = false;
-  int64_t changes_left =
-      -1;  // when it reaches 0, the machine has stopped: nothing changes any more
+  // Counts down with each change. At 0 the machine has stopped, and every change fails.
+  int64_t changes_left = -1;
 
  private:
   struct File {

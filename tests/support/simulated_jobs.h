@@ -16,7 +16,7 @@ inline Simulation Simulate(const std::vector<std::string>& overrides, int64_t sa
   return {job, SmallData(job, samples).manifest, seed, std::move(disks)};
 }
 
-// Every process that was not killed has ended well, the workers with the model's bits.
+// Checks that every process that was not killed has succeeded, and that each replica is the model.
 inline void CheckEnded(Simulation& simulation) {
   INFO(simulation.log);
   for (int shard = 0; shard < simulation.job.cluster.shards; ++shard)

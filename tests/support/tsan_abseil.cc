@@ -1,5 +1,5 @@
 // Distributions build Abseil without ThreadSanitizer, which then sees none of its locks. Linked
-// into a program, these stand in front of the library's functions and tell it.
+// into a program, these functions wrap the library's and report each lock to the sanitizer.
 #include <absl/synchronization/mutex.h>
 #include <absl/time/clock.h>
 #include <dlfcn.h>
@@ -38,7 +38,7 @@ void absl::Mutex::Unlock() {
 void absl::ReleasableMutexLock::Release() { std::exchange(mu_, nullptr)->Unlock(); }
 
 // Abseil has a condition evaluated by whichever thread unlocks, after that one has told the
-// sanitizer. Here the waiter looks for itself.
+// sanitizer. Here the waiting thread evaluates it instead.
 bool absl::Mutex::AwaitWithTimeout(const Condition& cond, Duration timeout) {
   for (const Time end = Now() + timeout; !cond.Eval();) {
     if (Now() >= end) return false;

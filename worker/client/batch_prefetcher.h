@@ -6,29 +6,29 @@
 
 namespace weir {
 
-// A script's batches, from the coordinator to its loader. It keeps a step's worth in stock, so that
-// the loader waits for no round trip.
+// Requests batches from the coordinator for a script's loader. It keeps one step's batches ready,
+// so that the loader does not wait for a round trip.
 class BatchPrefetcher {
  public:
-  // From now on it wants the samples before position `end`.
+  // Starts a pass over the samples before position `end`.
   void BeginPass(int64_t samples, int64_t batch_size, int64_t end);
 
   bool has_batch() const;
   Lease Take();
-  // The loader took it and never used it.
+  // Returns a batch that the loader took and did not use.
   void PutBack(const Lease& batch) { ready_.push_front(batch); }
-  // It was used, and no step will follow.
+  // Reports a batch that was used and that no push will name.
   void Spend(const Lease& batch) { request_.spent.push_back(batch); }
   void NoteStep();
 
-  // The pass has no sample left to lend, or none left that a push has not named.
+  // Whether all samples of the pass have been assigned, and whether all have been used.
   bool all_assigned() const { return last_grant_.assigned == request_.end; }
   bool all_used() const { return last_grant_.used == request_.end; }
 
   Status OnGrant(const BatchGrant& batches);
-  // The coordinator has taken back all that it lent.
+  // Forgets all batches, because the coordinator has taken them back.
   void Reset(uint64_t generation);
-  // What to tell the coordinator, if anything.
+  // Returns the request to send to the coordinator, if one is due.
   std::optional<BatchRequest> TakeRequest();
 
  private:
@@ -39,8 +39,8 @@ class BatchPrefetcher {
   std::deque<Lease> ready_;
   BatchGrant last_grant_;
   int64_t received_ = 0;
-  int64_t taken_ = 0;     // since the last step
-  int64_t per_step_ = 1;  // between the last two
+  int64_t taken_ = 0;     // batches taken since the last step
+  int64_t per_step_ = 1;  // batches taken between the last two steps
 };
 
 }  // namespace weir

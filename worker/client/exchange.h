@@ -1,4 +1,5 @@
-// All that a training loop knows of other machines.
+// The interface between a training loop and the other machines. ShardExchange implements it with
+// parameter servers, and PeerExchange with MPI.
 #pragma once
 
 #include <optional>
@@ -10,7 +11,7 @@ namespace weir {
 
 // A tensor's arrays on the device. The pointers stay valid as long as the exchange.
 struct TensorView {
-  const float* weights;      // where to take the gradient: with this worker's unpublished changes
+  const float* weights;      // the local weights, at which the gradient is taken
   const float* job_weights;  // the replica, for evaluation
   float* gradient;
 };
@@ -32,22 +33,22 @@ class Exchange {
   // The lease after the current one, if it is known, so that its batch can be prepared.
   virtual std::optional<Lease> NextLease() const = 0;
 
-  // With the sum of its squares, if that is known.
+  // Call when a tensor's gradient is queued. Pass the sum of its squares if that is known.
   virtual void GradientReady(size_t tensor, std::optional<double> squares) = 0;
 
   // `loss` is the sum over the batch, on the device. This is the step's one wait for the device.
   // For a lease without samples, neither the loss nor a gradient is read.
   virtual Status FinishStep(const double* loss) = 0;
 
-  // Between the batches of a long evaluation: shows that the worker is busy and not stuck, and
-  // fails if it should stop.
+  // Call between the batches of a long evaluation, to show that the worker is not stuck. Fails if
+  // the worker should stop.
   virtual Status StillWorking() = 0;
   virtual void ReportScores(const Scores& scores) = 0;
 
   // Tells the job how this worker ended. After a failure the job goes on without it.
   virtual Status Close(const Status& outcome) = 0;
 
-  // Says what the worker has just spent time on. The exchange counts its own.
+  // Records time that the training loop has just spent. The exchange records its own time itself.
   virtual void Spend(Activity activity, double seconds) = 0;
 };
 

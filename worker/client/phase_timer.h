@@ -6,16 +6,16 @@
 
 namespace weir {
 
-// Books a worker's time in its report, its trace and its energy meter.
+// Adds the time of each activity to the worker's report, its trace and its energy meter.
 class PhaseTimer {
  public:
   // Both may be null, and must otherwise outlive it.
   PhaseTimer(Trace* trace, EnergyMeter* energy) : trace_(trace), energy_(energy) {}
 
-  // The report's seconds count from here.
+  // Call at the first step. Earlier time is left out of the report.
   void BeginSteps() { has_stepped_ = true; }
 
-  // For something that ended `ago` seconds before now.
+  // Records an activity that ended `ago` seconds before now.
   void Spend(Activity activity, double seconds, Report& report, double ago = 0);
 
  private:

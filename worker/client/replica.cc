@@ -38,7 +38,7 @@ TensorView Replica::tensor(size_t index) const {
   return {optimizes() ? arrays.local_weights : arrays.weights, arrays.weights, arrays.gradient};
 }
 
-// Summed now, while the gradient is still in cache.
+// The squares are summed now, while the gradient is still in cache.
 void Replica::GradientReady(size_t tensor, std::optional<double> squares) {
   known_squares_ += squares.value_or(0);
   if (squares) return;
@@ -74,7 +74,8 @@ StatusOr<std::vector<Payload>> Replica::Compress(const OptimizerStep& step) {
   pushes.reserve(in_flight_.size());
   for (int shard = 0; shard < std::ssize(in_flight_); ++shard)
     pushes.push_back(MakePayload(Encode(deltas_, store_->blocks_of(shard))));
-  // The new lookahead has the residual, and so this push, but not the earlier ones.
+  // Compress has set the local weights to replica + residual before it took this push out of the
+  // residual. They therefore include this push, and lack only the earlier ones.
   WEIR_TRY(AddInFlight(1));
   for (size_t shard = 0; shard < pushes.size(); ++shard) in_flight_[shard].push_back(pushes[shard]);
   return pushes;
@@ -87,7 +88,8 @@ Status Replica::AddInFlight(float sign) {
   return OkStatus();
 }
 
-// Its own pushes decode, and a device that has failed says so again at the next release.
+// Errors can be ignored here. The worker's own pushes always decode, and a failed device fails
+// again in the next Compress.
 void Replica::InvalidateLocalWeights() {
   if (const std::optional<OptimizerStep> move = std::exchange(move_, std::nullopt);
       move && !stale_) {
@@ -201,7 +203,8 @@ void Replica::CompareChecksums() {
 Status Replica::Replace(int shard, const BlockData& data) {
   WEIR_TRY(CheckOwner(shard, data.block));
   if (checks_[shard].expected) WEIR_TRY(FinishChecks());
-  std::erase(mismatches_, std::pair(shard, data.block));  // that was the old block
+  std::erase(mismatches_,
+             std::pair(shard, data.block));  // the mismatch was in the block that is being replaced
   InvalidateLocalWeights();
   resumed_ = true;
   return store_->Write(data.block, ArrayKind::kWeights, Bytes(data.payload));

@@ -10,18 +10,22 @@
 
 namespace weir {
 
-// A worker's numbers: its copy of the model, its residual and optimizer, and the pushes that no
-// update has acknowledged. With the optimizer here, it keeps
-//   lookahead = replica + residual + unacknowledged pushes
-// by sparse additions between steps, and each step's dense pass starts it afresh. A script's
-// lookahead is its own tensors, and its optimizer moves them.
+// The arrays of one worker and the arithmetic on them: its copy of the model, its residual, its
+// optimizer's state, and the pushes that no update has acknowledged yet.
+//
+// If the optimizer runs on the worker, gradients are taken at the local weights:
+//
+//   local weights = replica + residual + unacknowledged pushes
+//
+// Each step's pass over all weights computes this sum anew, and sparse additions keep it true
+// between steps. In a script, the local weights are the script's own tensors.
 class Replica {
  public:
   // `device`, and a script's `tensors`, must outlive the replica.
   static StatusOr<Replica> Create(const Job& job, const Manifest& manifest, Device& device,
                                   std::span<float* const> tensors = {});
 
-  // Takes these weights in place of those from the seed.
+  // Replaces the weights that were drawn from the seed.
   Status Load(std::span<const std::vector<float>> tensors);
 
   TensorView tensor(size_t index) const;
@@ -30,33 +34,38 @@ class Replica {
   // Turns the step's gradient into one payload for each shard. `loss` is on the device. If
   // stats().sums is then not finite, no state was touched and the payloads are empty.
   StatusOr<std::vector<Payload>> Compress(const double* loss, float share, double rate);
-  // The same for a script's move. Exact tensors' changes count only if it `leads`.
+  // The same for the change that a script's optimizer has made to its tensors, which is called its
+  // move. Changes to exact tensors count only if the worker `leads`.
   StatusOr<std::vector<Payload>> CompressMove(float share, bool leads);
-  // Until then, the move goes into the residual if the lookahead has to be made afresh.
+  // Notes that the tensors hold a move that is not yet pushed. If the local weights have to be
+  // rebuilt before CompressMove, the move is first added to the residual.
   void KeepMove(float share, bool leads) { move_ = MoveStep(share, leads); }
   void ForgetMove() { stale_ = true; }
-  // Puts the replica in a script's tensors, until Refresh.
+  // Copies the replica into a script's tensors. Refresh restores the local weights.
   Status ShowWeights();
 
-  // The same for a step without samples.
+  // Returns the empty payloads of a step without samples.
   std::vector<Payload> CompressNothing();
 
   Status Apply(int shard, const Payload& update);
   // The oldest `pushes` to that shard are now part of the replica, or of the shard's residual.
   Status Acknowledge(int shard, int64_t pushes);
-  // No push will be acknowledged any more.
+  // Forgets the unacknowledged pushes, because no shard will acknowledge them.
   void DropPushes();
+  // Sets the residual and the optimizer's state to zero.
   void ForgetOwnState();
 
-  // Before a step: makes the lookahead right again if one of those, or a download, has spoilt it.
+  // Call before a step. Rebuilds the local weights if dropped pushes or a download have made them
+  // wrong.
   Status Refresh();
+  // Call after loading saved state, which includes the local weights except in a script.
   void TrustLocalWeights() { stale_ = scripted_; }
 
-  // Compares a block as it is now. The answer comes with the next release, so that it costs no wait
-  // for the device, or with FinishChecks.
+  // Starts to compare a block with its checksum. The result comes with the next Compress, which
+  // waits for the device anyway, or with FinishChecks.
   Status StartCheck(int shard, const Checksum& checksum);
   Status FinishChecks();
-  // Pairs of shard and block.
+  // Returns the blocks that did not match their checksums, as pairs of shard and block.
   std::vector<std::pair<int, size_t>> TakeMismatches() { return std::exchange(mismatches_, {}); }
 
   Status Replace(int shard, const BlockData& data);
@@ -67,7 +76,7 @@ class Replica {
   void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
 
   const CompressStats& stats() const { return stats_; }
-  // Whether thresholding has held back more than it has let through, by sums of squares.
+  // Whether the residual is larger than all pushes together, measured by sums of squares.
   bool MostlyHeldBack() const {
     return stats_.density < 1 && !resumed_ &&
            stats_.residual_norm * stats_.residual_norm > pushed_squares_;
@@ -90,7 +99,7 @@ class Replica {
     return {.moved_share = share, .exact_share = leads ? 1.0F : 0.0F};
   }
   StatusOr<std::vector<Payload>> Compress(const OptimizerStep& step);
-  // Before the lookahead stops being the sum above.
+  // Call before any change that makes the local weights differ from the sum above.
   void InvalidateLocalWeights();
   void CompareChecksums();
 
@@ -107,11 +116,11 @@ class Replica {
   std::vector<Check> checks_;                   // by shard
   std::vector<std::pair<int, size_t>> mismatches_;
   int64_t optimizer_steps_ = 0;
-  bool stale_ = false;  // the lookahead
+  bool stale_ = false;  // the local weights have to be rebuilt
   std::optional<OptimizerStep> move_;
   CompressStats stats_;
   double pushed_squares_ = 0;
-  bool resumed_ = false;  // it has not seen the whole job
+  bool resumed_ = false;  // pushed_squares_ covers only a part of the job
 };
 
 }  // namespace weir

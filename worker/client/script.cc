@@ -20,7 +20,7 @@ void Script::Fetch(bool holds_batches) {
 StatusOr<bool> Script::Advance(double now) {
   if (client_.state() == Client::State::kEnded) return true;
   WEIR_ASSIGN(const bool complete, Serve(now));
-  // Leases without a share come while the job stops, and show the coordinator which steps are done.
+  // Empty leases come while the job stops. Their pushes show the coordinator which steps are done.
   while (!complete && ready() && client_.NextLease().value().count == 0) WEIR_TRY(Push({}, now));
   client_.Advance(now);
   if (!complete) return false;
@@ -38,7 +38,7 @@ StatusOr<bool> Script::Serve(double now) {
   client_.Rejoin();
   const auto may_step = [this] { return ready() && client_.NextLease().value().count > 0; };
   if (move_ && may_step()) {
-    // One long pause does not make it a slow worker.
+    // The shorter of the last two steps is reported, so that one pause does not mark it as slow.
     const auto seconds = static_cast<float>(now - step_began_.value_or(now));
     move_->seconds = std::min(seconds, std::exchange(last_seconds_, seconds));
     step_began_.reset();
@@ -67,7 +67,7 @@ Status Script::Push(const ScriptMove& move, double now) {
   return client_.FinishStep(move, now);
 }
 
-// Empty steps make the shards publish, and so acknowledge the earlier ones.
+// The worker pushes empty steps until the shards have acknowledged all its earlier ones.
 Status Script::GoIdle(double now) {
   while (!client_.settled() && ready()) WEIR_TRY(Push({}, now));
   if (client_.settled()) client_.GoIdle(/*closed=*/request_ == Request::kClose);

@@ -4,21 +4,22 @@
 
 namespace weir {
 
-// Turns what a script wants into a client's steps, with no I/O. A script owns its loop and its
-// optimizer: it moves the weights, and only then takes the step that pushes the move.
+// Drives a Client for a PyTorch script, with no I/O. The script owns its loop and its optimizer. It
+// first changes the weights, and then calls Step, which pushes that change.
 //
 // Make one request, then call Advance after each of the client's messages until it returns true.
-// The weights are then the script's again. Every request is complete once the job has ended.
+// The script may then use its weights again. Every request is complete once the job has ended.
 class Script {
  public:
-  // `client` must outlive the script. The first request is made: to join the job.
+  // `client` must outlive the script. A new Script has already made the request to join the job.
   explicit Script(Client& client) : client_(client) {}
 
-  // Complete when the next step is allowed.
+  // This request is complete when the next step is allowed.
   void Step(ScriptMove move);
 
-  // Complete when batch() has the next one, or the pass is over. A script that `holds_batches`
-  // cannot wait for the other workers to use theirs, since they may be waiting for its own.
+  // This request is complete when batch() has the next batch, or the pass is over. At the end of a
+  // pass, a script waits until all samples are used, unless it `holds_batches` that it has not
+  // trained on: the other workers may be waiting for those.
   void Fetch(bool holds_batches);
   const std::optional<Lease>& batch() const { return batch_; }
 

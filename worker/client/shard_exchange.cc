@@ -9,7 +9,7 @@ namespace {
 using State = Client::State;
 
 constexpr double kTickSeconds = 0.05;
-constexpr double kReportSeconds = 0.4;  // within the shortest cluster.step_timeout
+constexpr double kReportSeconds = 0.4;  // shorter than the lowest allowed cluster.step_timeout
 // A worker that leaves waits this long for its last pushes to be acknowledged.
 constexpr double kSettleSeconds = 2;
 
@@ -24,13 +24,14 @@ StatusOr<std::optional<Lease>> ShardExchange::BeginStep() {
 
 void ShardExchange::NoteStep() {
   phase_timer_.BeginSteps();
-  ReportIfDue();  // now, when the bytes each way cover the same steps
+  ReportIfDue();  // at this point the bytes sent and received cover the same steps
 }
 
 Status ShardExchange::Await(const std::function<StatusOr<bool>()>& advance) {
   for (double wait = 0;; wait = kTickSeconds) {
-    // Messages that are already here are applied even if the step is allowed: fresher weights cost
-    // nothing. A worker slower than its stream of updates still gets to step, after two ticks.
+    // Messages that have already arrived are applied even if the step is allowed, which gives newer
+    // weights without waiting. The limit of two ticks lets a worker step even if updates arrive
+    // faster than it applies them.
     WEIR_ASSIGN(bool received, Receive(wait));
     for (const double end = Now() + 2 * kTickSeconds; received && Now() < end;) {
       WEIR_ASSIGN(received, Receive(0));
@@ -40,7 +41,8 @@ Status ShardExchange::Await(const std::function<StatusOr<bool>()>& advance) {
     Flush();
     Spend(Activity::kCompress, watch.Lap());
     if (!done.ok()) return done.status();
-    if (client_.state() == State::kEnded) Observe().IgnoreError();  // it is too late to leave
+    if (client_.state() == State::kEnded)
+      Observe().IgnoreError();  // a request to leave no longer matters
     if (*done) return OkStatus();
   }
 }

@@ -8,8 +8,8 @@
 
 namespace weir {
 
-// The exchange with parameter servers: a Client that waits on a Transport, which may be gRPC or
-// in-process. Its waits are bounded by the client's deadline or by the coordinator's.
+// The Exchange for jobs with parameter servers. It runs a Client over a Transport, and blocks where
+// the client has to wait. The client's or the coordinator's deadline bounds every wait.
 class ShardExchange final : public Exchange {
  public:
   // Called on the training thread after each step and while waiting. Returning false makes the
@@ -39,8 +39,8 @@ class ShardExchange final : public Exchange {
     phase_timer_.Spend(activity, seconds, client_.report());
   }
 
-  // For an owner that drives the client itself. Await handles messages until `advance`, which is
-  // called whenever no more are waiting, returns true.
+  // These three are for an owner that drives the client itself. Await handles messages until
+  // `advance`, which is called whenever no more are waiting, returns true.
   Status Await(const std::function<StatusOr<bool>()>& advance);
   void NoteStep();
   void Flush();

@@ -15,7 +15,7 @@ bool StateDir::AwaitDisk(size_t most_queued) {
 }
 
 void StateDir::Save(const Barrier& barrier, int64_t slot, Replica& replica) {
-  if (!barrier.final && checkpoints_.queued() > 0) return;  // one copy in memory is the bound
+  if (!barrier.final && checkpoints_.queued() > 0) return;  // keep at most one copy in memory
   const CheckpointInfo info{.id = barrier.id,
                             .slot = slot,
                             .optimizer = OptimizerKind(job_),

@@ -5,13 +5,14 @@
 
 namespace weir {
 
-// A worker's own part of the job's checkpoints: its slot, residual and optimizer.
+// Saves and loads a worker's part of the job's checkpoints: its slot, its residual and its
+// optimizer's state. A failure is only a warning, because the job can resume without them.
 class StateDir {
  public:
   // `job` must outlive the object.
   StateDir(const Job& job, Manifest manifest, std::shared_ptr<Disk> disk, Executor executor);
 
-  // Returns once the state is copied or, for a final mark, written.
+  // Returns once the state is copied or, for a final barrier, written.
   void Save(const Barrier& barrier, int64_t slot, Replica& replica);
 
   // Returns the slot that the worker had at that checkpoint, or nothing if its state is not here.

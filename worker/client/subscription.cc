@@ -101,7 +101,7 @@ void Subscription::AskMore() {
   }
 }
 
-// The shard has not welcomed this link, so the replica stands still at the version of its Hello.
+// The shard has sent no update on this link, so the blocks still have the version in the Hello.
 Status Subscription::OnFetch(const Fetch& fetch) {
   WEIR_TRY(replica_->CheckOwner(shard_, fetch.block));
   Send(BlockData{fetch.block, ArrayKind::kWeights, fetch.tag,

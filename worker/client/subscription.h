@@ -8,21 +8,21 @@
 
 namespace weir {
 
-// Keeps the replica's part of one shard in step with that shard, across lost links, and hands it to
-// a process of the shard that has no weights.
+// Keeps the replica's blocks of one shard equal to that shard's, by applying its updates, and
+// catches up after a lost link. When the shard restarts without weights, this sends it the blocks.
 class Subscription {
  public:
   // `replica` and `outbox` must outlive the subscription.
   Subscription(int shard, Replica& replica, std::vector<Envelope>& outbox);
 
-  // For a worker whose first weights are its own.
+  // Sets the version to a checksum of the blocks, for first weights that are not from the seed.
   void NameFirstWeights();
 
-  // Sends `hello`, with this part's state, if the shard has to be called now.
+  // Sends `hello`, with the version of these blocks, if the shard has to be called now.
   void Call(const std::function<Hello()>& hello, double now);
   void OnLost();
 
-  // The failure says which rule the shard broke.
+  // These fail if the shard has broken the protocol.
   void OnSubscribeReply(const SubscribeReply& subscribe_reply);
   Status OnReplay(const Replay& replay);
   Status OnUpdate(const Update& update);
@@ -35,11 +35,11 @@ class Subscription {
 
   bool linked() const { return reconnect_.linked(); }
   bool subscribed() const { return target_.has_value(); }
-  // Every block is at version(), and updates arrive.
+  // Whether every block is at version(), and updates arrive.
   bool current() const { return target_ && version_ >= *target_ && !downloading_; }
   bool whole() const { return missing_.empty(); }
   const Version& version() const { return version_; }
-  // The final mark that the last update named, or 0.
+  // The final barrier that the last update named, or 0.
   uint64_t final_barrier() const { return final_barrier_; }
 
  private:
@@ -60,7 +60,8 @@ class Subscription {
   uint64_t final_barrier_ = 0;
   int64_t unreported_bytes_ = 0;  // applied since the last Applied
 
-  // Updates are added to these too, which does no harm: a block that arrives replaces it all.
+  // The blocks to download. Updates are applied to them too, which is harmless because the download
+  // overwrites each of them.
   std::set<size_t> missing_;
   std::set<size_t> asked_;
   bool downloading_ = false;
