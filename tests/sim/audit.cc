@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "common/base/random.h"
 #include "common/params/codec/codec.h"
 #include "tests/support/fixtures.h"
 
@@ -13,22 +14,25 @@ void Expect(bool holds, fmt::format_string<Args...> format, Args&&... args) {
   if (!holds) throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
 }
 
-std::string ReplicaOf(const Worker& worker, int shard) {
-  return worker.client->replica().store().Read(shard, ArrayKind::kWeights);
+// The position of the weight that the push of this number changes in this block.
+size_t MarkerPosition(size_t push, size_t block) {
+  return (push + 101 * block) % Audit::kMostPushes;
 }
 
 }  // namespace
 
-Manifest Audit::MakeManifest(const Job& job, int64_t samples) {
+Manifest Audit::MakeManifest(const Job& job, int64_t samples, int blocks_per_shard,
+                             int64_t block_size) {
   Manifest manifest{.samples = samples, .test_samples = 1};
-  for (int shard = 0; shard < job.cluster.shards; ++shard)
-    manifest.tensors.push_back({std::to_string(shard), {kMostPushes}});
+  for (int block = 0; block < blocks_per_shard * job.cluster.shards; ++block)
+    manifest.tensors.push_back({std::to_string(block), {block_size}});
   if (job.scripted) manifest = {.tensors = manifest.tensors, .metadata = {{"format", "pt"}}};
   return manifest;
 }
 
 Audit::Audit(Simulation& simulation)
     : simulation_(simulation),
+      blocks_(CutIntoBlocks(simulation.manifest, simulation.job.cluster.shards)),
       ever_aggregated_(simulation.job.cluster.shards),
       recovered_(ever_aggregated_.size()),
       newest_(ever_aggregated_.size()) {}
@@ -51,33 +55,54 @@ void Audit::NotePath(const Process& from, const Message& message) {
   if (const auto* replay = std::get_if<Replay>(&message); replay != nullptr && replay->payload)
     paths.insert(from_worker ? "log from a worker" : "replay");
   if (const auto* end = std::get_if<End>(&message);
-      end != nullptr && end->reason.starts_with("the process that runs"))
-    paths.insert("place taken");
+      end != nullptr && end->cause == Cause::kShardTaken)
+    paths.insert("shard taken");
 }
 
 void Audit::OnPush(Worker& worker, PeerId shard, Push& push) {
   const auto [entry, first] = pushes_.try_emplace({worker.id, push.incarnation, push.step});
   Expect(first == (shard == 0), "step {} was pushed again", push.step);
   if (first) CheckStaleness(worker, push);
+  if (const float before = std::exchange(ratio_, push.ratio); before != 0 && before != ratio_)
+    paths.insert("ratio changes");
   if (push.samples == 0) return;
   if (first) {
     entry->second = leases_.size();
     leases_.push_back(push.used.empty() ? worker.leases.back() : push.used[0]);
     Expect(leases_.size() < kMostPushes, "the job repeats itself without end");
   }
-  std::string payload;
-  AppendDelta({.entries = {2 * static_cast<uint32_t>(entry->second.value())}, .magnitude = 1},
-              kMostPushes, payload);
-  push.payload = MakePayload(payload);
+  push.payload = MarkerPayload(entry->second.value(), static_cast<int>(shard));
+  // With these, plain SGD on the shard subtracts exactly the sum of the pushed gradients.
+  if (simulation_.job.training.optimizer.placement == Placement::kShard) push.share = push.rate = 1;
 }
 
-// The replica has not changed since the step began. Seats never come back, so one that is in the
-// newest roster has been there since its first step.
+// The payload has the form that the job's compression gives to pushes.
+Payload Audit::MarkerPayload(size_t push, int shard) const {
+  const Job& job = simulation_.job;
+  const bool negative = job.training.optimizer.placement == Placement::kShard;
+  std::string payload;
+  for (const size_t id : BlocksOfShard(blocks_, shard)) {
+    const auto position = static_cast<uint32_t>(MarkerPosition(push, id));
+    Delta delta;
+    if (job.compression.type == CompressionType::kThreshold) {
+      delta = {.entries = {2 * position + (negative ? 1 : 0)}, .magnitude = 1};
+    } else {
+      delta = {.values = std::vector<float>(blocks_[id].size),
+               .bf16 = job.compression.type == CompressionType::kBf16};
+      delta.values[position] = negative ? -1 : 1;
+    }
+    AppendDelta(delta, blocks_[id].size, payload);
+  }
+  return MakePayload(payload);
+}
+
+// The replica has not changed since the step began. An incarnation is admitted only once, so one
+// that is in the newest membership has been a participant since its first step.
 void Audit::CheckStaleness(const Worker& worker, const Push& push) {
   if (std::ranges::none_of(membership_.participants, [&](const Participant& participant) {
         return participant.worker == worker.id && participant.incarnation == push.incarnation;
       })) {
-    paths.insert("push without a seat");
+    paths.insert("push from a former participant");
     return;
   }
   const ConsistencySpec& consistency = simulation_.job.consistency;
@@ -88,25 +113,39 @@ void Audit::CheckStaleness(const Worker& worker, const Push& push) {
     const auto found = pushes_.find({participant.worker, participant.incarnation, step});
     Expect(found != pushes_.end(), "step {} began before another worker had pushed step {}",
            push.step, step);
-    for (int shard = 0; found->second && shard < simulation_.job.cluster.shards; ++shard) {
-      Expect(worker.client->replica().tensor(shard).job_weights[*found->second] == 1,
-             "step {} began without a push for step {} from shard {}", push.step, step, shard);
+    for (size_t id = 0; found->second && id < blocks_.size(); ++id) {
+      const float* weights = worker.client->replica().tensor(id).job_weights;
+      Expect(weights[MarkerPosition(*found->second, id)] == 1,
+             "step {} began without a push for step {} in block {}", push.step, step, id);
     }
   }
 }
 
-void Audit::Record(int shard, const Version& version, std::string_view weights) {
-  std::array<float, kMostPushes> values{};
-  std::memcpy(values.data(), weights.data(), sizeof(values));
-  Aggregated aggregated;
-  for (size_t i = 0; i < leases_.size(); ++i) {
-    if (values[i] != 0)
-      Expect(values[i] == 1, "push {} counts {} times on shard {}", i, values[i], shard),
-          aggregated.set(i);
+void Audit::Record(int shard, const Version& version,
+                   const std::function<std::string(size_t)>& read) {
+  State state;
+  bool first_block = true;
+  for (const size_t id : BlocksOfShard(blocks_, shard)) {
+    const std::string bytes = read(id);
+    state.checksum = RandomBits(state.checksum, ChecksumOf(bytes));
+    std::array<float, kMostPushes> values{};
+    std::memcpy(values.data(), bytes.data(), sizeof(values));
+    Aggregated aggregated;
+    for (size_t push = 0; push < leases_.size(); ++push) {
+      const float count = values[MarkerPosition(push, id)];
+      if (count == 0) continue;
+      Expect(count == 1, "push {} counts {} times in block {}", push, count, id);
+      aggregated.set(push);
+    }
+    Expect(std::cmp_equal(std::ranges::count(values, 0.0F), kMostPushes - aggregated.count()),
+           "block {} has a change that no push made", id);
+    Expect(std::exchange(first_block, false) || aggregated == state.aggregated,
+           "the blocks of shard {} hold different pushes at update {}", shard, version.number);
+    state.aggregated = aggregated;
   }
-  Expect(states_.try_emplace({shard, version}, aggregated).first->second == aggregated,
+  Expect(states_.try_emplace({shard, version}, state).first->second.checksum == state.checksum,
          "two copies of shard {} differ at update {}", shard, version.number);
-  ever_aggregated_[shard] |= aggregated;
+  ever_aggregated_[shard] |= state.aggregated;
   newest_[shard] = std::max(newest_[shard], version);
 }
 
@@ -117,8 +156,10 @@ void Audit::AfterServer(Server& server) {
   const uint64_t generation_before = newest_[server.index].generation;
   const Version before = std::exchange(checked_[{&server, server.index}], version);
   if (before == version) return;
-  Record(server.index, version,
-         Bytes(Must(server.node->ReadBlock(Must(server.node->Describe()).run_id, server.index))));
+  Record(server.index, version, [&](size_t id) {
+    const uint64_t run_id = server.node->shard().run_info().value().run_id;
+    return std::string(Bytes(Must(server.node->ReadBlock(run_id, id))));
+  });
   if (before.term == version.term) return;
   if (version.term != version.generation) {
     paths.insert(server.index == 0 ? "shard 0 recovers" : "another shard recovers");
@@ -132,7 +173,7 @@ void Audit::AfterServer(Server& server) {
 }
 
 void Audit::CheckNothingLost(const Server& server, const Version& version, uint64_t generation) {
-  if (server.started < excused_until_ || (disk_lost && version.term == version.generation)) return;
+  if (server.started < late_until_ || (disk_lost && version.term == version.generation)) return;
   for (const Worker& worker : simulation_.workers) {
     const Subscription& held = worker.client->subscription(server.index);
     if (!worker.alive || !held.whole() || held.version().generation != generation ||
@@ -145,8 +186,8 @@ void Audit::CheckNothingLost(const Server& server, const Version& version, uint6
       has_all = has_all && other.whole() && other.version().generation == held.version().generation;
     }
     if (version.term == version.generation && !has_all) continue;
-    const Aggregated lost =
-        states_[{server.index, held.version()}] & ~states_[{server.index, version}];
+    const Aggregated lost = states_[{server.index, held.version()}].aggregated &
+                            ~states_[{server.index, version}].aggregated;
     Expect(lost.none(), "shard {} has lost {} pushes that worker {} holds", server.index,
            lost.count(), worker.index);
   }
@@ -154,14 +195,18 @@ void Audit::CheckNothingLost(const Server& server, const Version& version, uint6
 
 void Audit::AfterWorker(Worker& worker) {
   Expect(worker.client->checksum_mismatches() == 0, "a checksum did not match");
+  const auto read = [&](size_t id) {
+    return worker.client->replica().store().Read(id, ArrayKind::kWeights);
+  };
   for (int shard = 0; shard < simulation_.job.cluster.shards; ++shard) {
     const Subscription& held = worker.client->subscription(shard);
     if (held.whole() && std::exchange(checked_[{&worker, shard}], held.version()) != held.version())
-      Record(shard, held.version(), ReplicaOf(worker, shard));
+      Record(shard, held.version(), read);
   }
 }
 
-// A shard that has recovered may have lost what only the dead held, but it did once fold it.
+// A shard that has recovered may have lost pushes that only dead processes held, but each sample
+// was aggregated once.
 void Audit::CheckFinished() {
   const uint64_t generation = simulation_.coordinator().bootstrap().run_info().generation;
   const int64_t total = simulation_.coordinator().status().total_samples;
@@ -169,14 +214,14 @@ void Audit::CheckFinished() {
     const Aggregated& aggregated =
         recovered_[shard]
             ? ever_aggregated_[shard]
-            : std::prev(states_.lower_bound({shard, Version{generation + 1}}))->second;
+            : std::prev(states_.lower_bound({shard, Version{generation + 1}}))->second.aggregated;
     std::vector<bool> trained(total);
     for (size_t i = 0; i < leases_.size(); ++i) {
       if (aggregated[i]) std::fill_n(trained.begin() + leases_[i].begin, leases_[i].count, true);
     }
     const int64_t skipped = std::find(trained.begin(), trained.end(), false) - trained.begin();
     // Scripts that have closed cannot make up for a later loss, and then the job has to say so.
-    if (skipped < total && simulation_.Said("may be unused")) {
+    if (skipped < total && simulation_.causes.contains(Cause::kSamplesUnused)) {
       paths.insert("loss after closing");
       continue;
     }

@@ -7,53 +7,73 @@
 
 namespace weir::sim {
 
-// Checks the protocol's promises after every event, from the weights themselves, and throws when
-// one breaks. Each shard has one block that starts at zero, and the audit turns the n-th push into
-// +1 at position n. So a weight is 1 if that push has been folded, and 2 if it was folded twice.
+// Checks the protocol's promises after every event, by looking at the weights, and throws when one
+// is broken.
+//
+// All weights start at zero. The audit replaces the payload of the job's n-th push with one that
+// adds 1 to a single weight of every block, at a position that no other push uses. That weight is
+// then 1 if the push was aggregated, and 2 if it was aggregated twice. The position differs from
+// block to block, so a delta that reaches the wrong block shows too.
 class Audit {
  public:
-  static constexpr int kMostPushes = 1024;
-  static Manifest MakeManifest(const Job& job, int64_t samples);
+  static constexpr size_t kMostPushes = 1024;
+
+  // Makes a model in which every tensor is one block, of more than kMostPushes weights.
+  static Manifest MakeManifest(const Job& job, int64_t samples, int blocks_per_shard,
+                               int64_t block_size);
 
   explicit Audit(Simulation& simulation);
 
-  // Each is called from the simulation's hook of that name.
+  // Each of these is called from the simulation's hook of the same name.
   void OnSend(Process& from, Envelope& envelope);
   void AfterServer(Server& server);
   void AfterWorker(Worker& worker);
+
+  // Call when the job has finished. Checks that every shard has aggregated every sample.
   void CheckFinished();
 
-  // From now until then, something other than a crash keeps workers from answering in time.
-  void Excuse(double until) { excused_until_ = std::max(excused_until_, until); }
-  size_t pushes() const { return leases_.size(); }
+  // Until this time, a worker may be alive and yet not answer within a deadline. A shard that
+  // starts before then is allowed to recover without that worker's replica.
+  void AllowLateWorkers(double until) { late_until_ = std::max(late_until_, until); }
 
-  // Without its disk, shard 0 cannot know that it should wait for survivors before it starts.
+  // Without its disk, shard 0 cannot know that it should wait for surviving daemons.
   bool disk_lost = false;
 
-  // The recovery paths that were taken.
+  // The names of the recovery paths that the job has taken.
   std::set<std::string> paths;
 
  private:
-  using Aggregated = std::bitset<kMostPushes>;
-  using StepKey = std::tuple<uint64_t, uint64_t, int64_t>;  // worker, ticket, step
+  using Aggregated = std::bitset<kMostPushes>;              // by the number of the push
+  using StepKey = std::tuple<uint64_t, uint64_t, int64_t>;  // worker, incarnation, step
+
+  // One shard's weights at one version.
+  struct State {
+    Aggregated aggregated;
+    uint64_t checksum = 0;
+  };
 
   void OnPush(Worker& worker, PeerId shard, Push& push);
+  Payload MarkerPayload(size_t push, int shard) const;
   void CheckStaleness(const Worker& worker, const Push& push);
-  // Of what workers hold from that era.
+  // Checks that a shard's new process has every push that a live worker holds from `generation`.
   void CheckNothingLost(const Server& server, const Version& version, uint64_t generation);
-  void Record(int shard, const Version& version, std::string_view weights);
+  // Checks a copy of the shard's weights against all other copies of that version. `read` returns
+  // the bytes of a block.
+  void Record(int shard, const Version& version, const std::function<std::string(size_t)>& read);
   void NotePath(const Process& from, const Message& message);
 
   Simulation& simulation_;
-  std::vector<Lease> leases_;                        // by position in the block
-  std::map<StepKey, std::optional<size_t>> pushes_;  // that position, or nothing for an empty push
-  std::map<std::pair<int, Version>, Aggregated> states_;
+  std::vector<Block> blocks_;
+  std::vector<Lease> leases_;                        // by the number of the push
+  std::map<StepKey, std::optional<size_t>> pushes_;  // that number, or nothing for an empty push
+  std::map<std::pair<int, Version>, State> states_;
   std::map<std::pair<const Process*, int>, Version> checked_;
-  std::vector<Aggregated> ever_aggregated_;
+  std::vector<Aggregated> ever_aggregated_;  // by shard, as are the next two
   std::vector<bool> recovered_;
   std::vector<Version> newest_;
   Membership membership_;
-  double excused_until_ = -100;
+  float ratio_ = 0;  // of the last push, with `ratio: auto`
+  double late_until_ = -100;
 };
 
 }  // namespace weir::sim

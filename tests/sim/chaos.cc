@@ -9,19 +9,41 @@ namespace {
 
 constexpr double kFaultSeconds = 40;
 
-Job RandomJob(uint64_t seed, bool scripted) {
+struct CompressionChoice {
+  const char* yaml;
+  int64_t block_size = Audit::kMostPushes + 16;
+};
+
+// The audit needs each update to have room for all pushes since the last one. A small block always
+// sends at least 2% of its entries, which is enough.
+constexpr std::array<CompressionChoice, 10> kCompressions = {{
+    {"{ratio: 1}"},  // the budget allows float32
+    {"{ratio: 2}"},  // the budget allows bfloat16
+    {"{ratio: 20}"},
+    {"{ratio: 1000, adjust_momentum: false}"},
+    {"{ratio: 500}", 8448},  // a shard tracks candidates only in a block this large
+    {"{ratio: auto}"},
+    {"{ratio: auto, max_ratio: 100}"},
+    {"{threshold: 0.001}"},
+    {"{type: bf16}"},
+    {"{type: none}"},
+}};
+
+Job RandomJob(uint64_t seed, bool scripted, const CompressionChoice& compression) {
   std::mt19937 random(seed);
   const auto pick = [&](const std::vector<const char*>& values) {
     return values[random() % values.size()];
   };
-  Job job =
-      SmallJob({fmt::format("consistency={}",
-                            pick({"{mode: sync}", "{mode: async}", "{mode: ssp, staleness: 2}"})),
-                fmt::format("compression={}", pick({"{ratio: 20}", "{ratio: 20}", "{type: none}"})),
-                fmt::format("checkpoint={{keep: 2, every: {}}}", pick({"3s", "7", "1h"})),
-                "training={epochs: 3, batch_size: 4, optimizer: {placement: worker}}",
-                "cluster={worker_timeout: 2s, step_timeout: 6s, start_timeout: 200s}"});
-  // It pauses to validate, and never runs out of patience.
+  Job job = SmallJob(
+      {fmt::format("consistency={}",
+                   pick({"{mode: sync}", "{mode: async}", "{mode: ssp, staleness: 2}"})),
+       fmt::format("compression={}", compression.yaml),
+       fmt::format("checkpoint={{keep: 2, every: {}}}", pick({"3s", "7", "1h"})),
+       fmt::format(
+           "training={{epochs: 3, batch_size: 4, optimizer: {{{}}}}}",
+           pick({"placement: worker", "placement: worker, type: adam", "placement: shard"})),
+       "cluster={worker_timeout: 2s, step_timeout: 6s, start_timeout: 200s}"});
+  // This job pauses to validate, and never runs out of patience.
   if (seed % 4 == 3) job.training.early_stopping = {.patience = 1000}, job.training.eval_every = 5;
   if (scripted) job.scripted = true, job.training = {.batch_size = 1};
   job.cluster.shards = 1 + static_cast<int>(random() % 3);
@@ -37,8 +59,8 @@ int64_t Samples(const Job& job, uint64_t seed) {
 
 class Chaos {
  public:
-  Chaos(const Job& job, uint64_t seed)
-      : simulation_(job, Audit::MakeManifest(job, Samples(job, seed)), seed, std::nullopt,
+  Chaos(const Job& job, const Manifest& manifest, uint64_t seed)
+      : simulation_(job, manifest, seed, std::nullopt,
                     {.samples = Samples(job, seed), .batch_size = 4, .epochs = 3, .most_lead = 2}),
         network_(simulation_.network),
         audit_(simulation_) {
@@ -63,11 +85,9 @@ class Chaos {
     } catch (const std::exception& error) {
       return {error.what() + ("\n" + simulation_.log)};
     }
-    for (const auto& [text, path] :
-         {std::pair("going on without", "slow worker idles"),
-          std::pair("left: told to leave", "leaving"), std::pair("silent", "silence")}) {
-      if (simulation_.Said(text)) audit_.paths.insert(path);
-    }
+    if (simulation_.causes.contains(Cause::kSlowWorker)) audit_.paths.insert("slow worker idles");
+    if (simulation_.causes.contains(Cause::kToldToLeave)) audit_.paths.insert("leaving");
+    if (network_.silent_links > 0) audit_.paths.insert("silence");
     return {"", audit_.paths};
   }
 
@@ -85,7 +105,10 @@ class Chaos {
 
   int OnSend(Process& from, Envelope& envelope) {
     audit_.OnSend(from, envelope);
-    const Message& message = envelope.message;
+    Message& message = envelope.message;
+    // Simulated workers measure no time, so the overhead that steers `ratio: auto` is made up.
+    if (auto* push = std::get_if<Push>(&message); push != nullptr && push->ratio != 0)
+      push->overhead = static_cast<float>(network_.Uniform(0, 40) / push->ratio);
     const bool repeatable =
         std::holds_alternative<Push>(message) || std::holds_alternative<Membership>(message) ||
         std::holds_alternative<JoinRequest>(message) ||
@@ -93,7 +116,7 @@ class Chaos {
     return repeatable && Chance(20) ? 2 : 1;
   }
 
-  // As a service manager would, unless another process has the place.
+  // Restarts a process as a service manager would, unless another has already replaced it.
   void Restart(const Process& process, double time) {
     simulation_.At(time, [this, &process] {
       if (!IsServer(process)) {
@@ -107,24 +130,23 @@ class Chaos {
   void OnExit(Process& process) {
     const Status outcome = process.outcome.value();
     Log("exit: " + Reason(outcome) + ":", process);
-    const auto says = [&](const char* text) {
-      return Reason(outcome).find(text) != std::string::npos;
-    };
+    const Cause cause = CauseOf(outcome);
     const bool coordinator = &process == &simulation_.server(0);
     if (coordinator && outcome.ok() &&
         simulation_.coordinator().Summary(outcome).state == "finished") {
       audit_.CheckFinished();
       over_ = true;
-    } else if (coordinator && (says("as there is no checkpoint") || says("has lost its weights"))) {
-      CheckHopeless();
+    } else if (coordinator && cause == Cause::kWeightsLost) {
+      CheckUnrecoverable();
       over_ = true;
-    } else if (outcome.ok() || absl::IsCancelled(outcome) || IsReplacement(outcome) ||
-               (says("another run") && (audit_.disk_lost || StartedTwice())) ||
-               (says("gave up") && !coordinator)) {
+    } else if (outcome.ok() || cause == Cause::kToldToLeave || IsReplacement(outcome) ||
+               (cause == Cause::kOtherRun &&
+                (audit_.disk_lost || simulation_.events.count("start") > 1)) ||
+               ((cause == Cause::kTimedOut || cause == Cause::kWeightsLost) && !coordinator)) {
       if (IsReplacement(outcome) && &simulation_.server(process.index) != &process)
         audit_.paths.insert(process.index == 0 ? "old shard 0 fenced" : "old shard fenced");
       if (coordinator && outcome.ok()) audit_.paths.insert("stop");
-      if (coordinator && says("another run"))
+      if (coordinator && cause == Cause::kOtherRun)
         simulation_.disks.output = std::make_shared<MemoryDisk>();
       Restart(process, Later(3));
     } else if (!IsServer(process) || &simulation_.server(process.index) == &process) {
@@ -132,12 +154,7 @@ class Chaos {
     }
   }
 
-  bool StartedTwice() const {
-    const std::string_view start = R"("event":"start")";
-    return simulation_.log.find(start) != simulation_.log.rfind(start);
-  }
-
-  void CheckHopeless() {
+  void CheckUnrecoverable() {
     audit_.paths.insert("nothing to recover from");
     if (!Must(CheckpointNames(*simulation_.disks.output)).empty())
       throw std::runtime_error("a checkpoint was overlooked");
@@ -193,12 +210,12 @@ class Chaos {
     audit_.disk_lost = true;
   }
 
-  // A shard may be replaced on another machine in the meantime.
+  // Freezes a process or cuts it off for a while. A shard may be replaced during that time.
   void Pause(Process& victim, bool Host::*how, const std::string& name) {
     Log(name, victim);
     victim.*how = true;
     const double end = Later(10);
-    audit_.Excuse(end + 4);
+    audit_.AllowLateWorkers(end + 4);
     simulation_.At(end, [=, this, &victim] {
       Log("end of " + name, victim);
       victim.*how = false;
@@ -214,7 +231,7 @@ class Chaos {
   void Slow(Worker& victim) {
     Log("slow", victim);
     victim.step_seconds = network_.Uniform(3, 12);
-    audit_.Excuse(network_.now() + 30);
+    audit_.AllowLateWorkers(network_.now() + 30);
     simulation_.At(Later(12), [&victim] { victim.step_seconds = 1; });
   }
 
@@ -227,7 +244,18 @@ class Chaos {
 }  // namespace
 
 ChaosResult RunChaos(uint64_t seed, bool scripted) {
-  return Chaos(RandomJob(seed, scripted), seed).Run();
+  std::mt19937_64 random(~seed);
+  const CompressionChoice& compression = kCompressions[random() % kCompressions.size()];
+  const Job job = RandomJob(seed, scripted, compression);
+  const int blocks_per_shard = 2 + static_cast<int>(random() % 2);
+  const Manifest manifest =
+      Audit::MakeManifest(job, Samples(job, seed), blocks_per_shard, compression.block_size);
+  ChaosResult result = Chaos(job, manifest, seed).Run();
+  result.settings = {fmt::format("compression: {}", compression.yaml),
+                     fmt::format("mode: {}", NameOf(job.consistency.mode)),
+                     fmt::format("placement: {}", NameOf(job.training.optimizer.placement)),
+                     fmt::format("blocks a shard: {}", blocks_per_shard)};
+  return result;
 }
 
 }  // namespace weir::sim

@@ -7,8 +7,9 @@
 namespace weir::sim {
 
 struct ChaosResult {
-  std::string failure;  // with the simulation's log; empty if every promise held
-  std::set<std::string> paths;
+  std::string failure;             // with the simulation's log; empty if every promise held
+  std::set<std::string> paths;     // the recovery paths that the job took
+  std::set<std::string> settings;  // what the seed drew
 };
 
 // Runs one seeded job through crashes, freezes, partitions, delays and duplicates, under an Audit.

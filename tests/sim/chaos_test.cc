@@ -8,7 +8,8 @@
 namespace weir {
 namespace {
 
-// WEIR_SEEDS="FIRST COUNT" chooses other seeds.
+// Runs 1,000 seeds, or those that WEIR_SEEDS="FIRST COUNT" chooses. With a single seed, a failure
+// prints the whole log.
 void CheckSeeds(bool scripted) {
   char* chosen = std::getenv("WEIR_SEEDS");
   const uint64_t first = chosen != nullptr ? std::strtoull(chosen, &chosen, 10) : 0;
@@ -23,24 +24,28 @@ void CheckSeeds(bool scripted) {
                                        ? result.failure
                                        : result.failure.substr(0, result.failure.find('\n'))));
     for (const std::string& path : result.paths) ++reached[path];
+    for (const std::string& setting : result.settings) ++reached[setting];
   }
   for (const auto& [path, times] : reached) std::printf("%7d  %s\n", times, path.c_str());
   for (const char* path :
        {"another shard recovers", "download", "leaving", "log from a worker",
-        "nothing to recover from", "old shard 0 fenced", "old shard fenced", "place taken",
-        "push without a seat", "replay", "resume", "return to a checkpoint", "shard 0 recovers",
-        "silence", "slow worker idles", "stop"}) {
+        "nothing to recover from", "old shard 0 fenced", "old shard fenced", "shard taken",
+        "push from a former participant", "ratio changes", "replay", "resume",
+        "return to a checkpoint", "shard 0 recovers", "silence", "slow worker idles", "stop"}) {
     CAPTURE(path);
     CHECK((count < 1000 || reached[path] > 0));
   }
 }
 
-TEST_CASE("through any faults the promises hold, and when they stop the job finishes",
+TEST_CASE("a built-in job keeps its promises through random faults, and finishes when they stop",
           "[chaos][built_in]") {
   CheckSeeds(/*scripted=*/false);
 }
 
-TEST_CASE("and so for a job of scripts", "[chaos][scripted]") { CheckSeeds(/*scripted=*/true); }
+TEST_CASE("a job of scripts keeps its promises through random faults, and finishes when they stop",
+          "[chaos][scripted]") {
+  CheckSeeds(/*scripted=*/true);
+}
 
 }  // namespace
 }  // namespace weir

@@ -106,7 +106,9 @@ void Network::Tick(double seconds) {
       const Link::Side& other = link->sides[1 - end];
       if (side.host == nullptr || !side.open || side.host->frozen) continue;
       side.silent = link->passes() && other.open && !other.host->frozen ? 0 : side.silent + seconds;
-      if (side.silent > silence_seconds_) Cut(link, end, "silent", Exit::kKilled);
+      if (side.silent <= silence_seconds_) continue;
+      ++silent_links;
+      Cut(link, end, "silent", Exit::kKilled);
     }
   }
 }

@@ -44,6 +44,7 @@ class Network {
   void Close(Host& host, Exit how);
 
   std::mt19937_64 random;
+  int silent_links = 0;  // the number of links that were cut because nothing arrived
   double most_delay = 0.01;
   std::map<PeerId, Host*> addresses;  // by shard
 

@@ -138,9 +138,12 @@ void Simulation::Wake(Server& server, bool tick) {
 
 void Simulation::Flush(Server& server) {
   Outbox outbox = server.node->TakeOutbox();
-  for (const Outbox::Note& note : outbox.notes)
+  for (const Outbox::Note& note : outbox.notes) {
     Note(fmt::format("shard {}", server.index), note.text);
+    causes.insert(note.cause);
+  }
   for (const auto& [name, line] : outbox.history) {
+    events.insert(name);
     if (name != "progress") Note("history", line.substr(0, line.size() - 1));
   }
   if (after_server) after_server(server);

@@ -26,16 +26,16 @@ struct Server : Process {
 struct Worker : Process {
   uint64_t id = 0;
   std::unique_ptr<StateDir> state_dir;
-  std::vector<std::vector<float>> tensors;  // of a script
+  std::vector<std::vector<float>> tensors;  // a script's weights
   std::unique_ptr<Client> client;
   std::optional<ScriptLoop> loop;
   double step_seconds = 1;
   double step_ends = 0;
   double leave_by = HUGE_VAL;
-  std::vector<Lease> leases;  // begun so far, with samples
-  std::vector<double> began;  // when
-  std::vector<double> pushed;
-  double waited = 0;  // between those steps, in all
+  std::vector<Lease> leases;   // of the steps with samples that it has begun
+  std::vector<double> began;   // the times at which those steps began
+  std::vector<double> pushed;  // the times at which they ended
+  double waited = 0;           // the total time between those steps
   bool has_samples = false;
 };
 
@@ -45,18 +45,19 @@ struct Sampling {
   int64_t batch_size = 0;
   int64_t epochs = 0;
   int most_lead = 0;
-  bool vary = true;  // the lead, from worker to worker
+  bool vary = true;  // each worker's loader reads ahead by a random number up to most_lead
 };
 
 // Drives the production Node and Client in simulated time, on one thread. One seed decides
 // everything. Gradients are made up from the lease.
 class Simulation {
  public:
-  // Starts the job's servers and workers, with these disks if there are any.
   struct Disks {
     std::shared_ptr<MemoryDisk> output = std::make_shared<MemoryDisk>();
     std::map<int, std::shared_ptr<MemoryDisk>> workers;
   };
+
+  // Starts the job's servers and workers, with these disks if there are any.
   Simulation(Job job, Manifest manifest, uint64_t seed, std::optional<Disks> disks = std::nullopt,
              Sampling sampling = {});
 
@@ -71,10 +72,11 @@ class Simulation {
 
   Server& server(int shard) { return *static_cast<Server*>(network.addresses.at(shard)); }
   Coordinator& coordinator() { return *server(0).node->coordinator(); }
-  // Every tensor, one after another.
+  // The shards' weights, and one of a worker's arrays. Both have every tensor, one after another.
   std::vector<float> Weights();
   std::vector<float> Read(size_t worker, const float* TensorView::*array);
-  // Whether a note or a line of history has had this text.
+  // Whether the log has this text. Use it only to check the wording of a message. `causes` and
+  // `events` say what has happened.
   bool Said(const std::string& text) const { return log.find(text) != std::string::npos; }
 
   const Job job;
@@ -86,10 +88,12 @@ class Simulation {
   std::deque<Server> servers;  // all that were ever started
   std::deque<Worker> workers;
   std::string log;
+  std::set<Cause> causes;             // of the servers' log lines
+  std::multiset<std::string> events;  // the names of the history's events
 
   // Sees each message as it is sent. It may change it, and returns how many copies go.
   std::function<int(Process& from, Envelope& envelope)> on_send;
-  std::function<void(Worker& worker)> on_step;  // as a step with samples begins
+  std::function<void(Worker& worker)> on_step;  // called when a step with samples begins
   std::function<void(Server& server)> after_server;
   std::function<void(Worker& worker)> after_worker;
   std::function<void(Process& process)> on_exit;
