@@ -25,12 +25,13 @@ weir_suite(device
           worker/layer_kernels_test.cc
   USES weir_sim)
 weir_suite(common
-  SOURCES common/blocks_test.cc common/checkpoint_test.cc common/codec_test.cc common/energy_test.cc
-          common/instruction_sets_test.cc common/job_test.cc
+  SOURCES common/blocks_test.cc common/cause_test.cc common/checkpoint_test.cc common/codec_test.cc
+          common/energy_test.cc common/instruction_sets_test.cc common/job_test.cc
   USES weir_sim)
 weir_suite(server
-  SOURCES server/early_stopping_test.cc server/membership_test.cc server/protocol_test.cc
-          server/ratio_controller_test.cc server/script_test.cc sim/chaos_test.cc
+  SOURCES server/early_stopping_test.cc server/membership_test.cc server/negotiation_test.cc
+          server/protocol_test.cc server/ratio_controller_test.cc server/script_test.cc
+          sim/chaos_test.cc
   USES weir_sim)
 weir_suite(worker
   SOURCES worker/data_test.cc worker/number_test.cc worker/products_test.cc worker/training_test.cc
@@ -60,12 +61,24 @@ add_test(NAME device_on_gpu COMMAND weir_tests "[device]")
 set_tests_properties(device_on_gpu PROPERTIES
   ENVIRONMENT WEIR_TEST_DEVICE=cuda SKIP_RETURN_CODE 77 TIMEOUT 600)
 
-# Apart, because the others must run where there is no gRPC.
-add_executable(weir_wire_tests common/wire_test.cc)
-target_link_libraries(weir_wire_tests PRIVATE weir_rpc weir_catch weir_proto)
+# These tests have a program of their own, because the others must run where there is no gRPC.
+add_executable(weir_wire_tests common/wire_test.cc release/recorded_frames_test.cc)
+target_link_libraries(weir_wire_tests PRIVATE weir_rpc weir_catch weir_proto weir_sim)
+target_compile_definitions(weir_wire_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_compile_options(weir_wire_tests PRIVATE -O0)
-add_test(NAME wire COMMAND weir_wire_tests)
-set_tests_properties(wire PROPERTIES LABELS quick TIMEOUT 600)
+foreach(tag release wire)
+  add_test(NAME ${tag} COMMAND weir_wire_tests "[${tag}]" --warn NoAssertions)
+  set_tests_properties(${tag} PROPERTIES LABELS quick TIMEOUT 600)
+endforeach()
+
+add_executable(feature_daemon release/feature_daemon.cc)
+target_link_libraries(feature_daemon PRIVATE weir_server weir_worker)
+target_compile_options(feature_daemon PRIVATE -O0)
+
+# release/record_frames.sh builds this against a release. It is built here so that it keeps compiling.
+add_library(record_frames OBJECT release/record_frames.cc)
+target_link_libraries(record_frames PRIVATE weir_rpc weir_proto weir_sim)
+target_compile_options(record_frames PRIVATE -O0)
 
 add_subdirectory(fuzz)
 if(WEIR_TSAN)

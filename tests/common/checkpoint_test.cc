@@ -18,7 +18,7 @@ void Save(CheckpointStore& checkpoints, uint64_t id) {
   checkpoints.Commit({.id = id, .arrays = {ArrayKind::kWeights}, .manifest = manifest});
 }
 
-// The id of the checkpoint that a job would resume from, whose content has to be that id's; or 0.
+// Returns the id of the checkpoint that a job would resume from, or 0. Also checks its content.
 uint64_t Newest(const std::shared_ptr<MemoryDisk>& disk) {
   const NewestCheckpoint newest = Must(FindNewest(disk, /*verify=*/true));
   if (!newest.reader) return 0;
@@ -75,6 +75,20 @@ TEST_CASE("a checkpoint from a later version is not taken for damage", "[checkpo
   disk->bytes("00000002.ckpt").replace(8, 8, std::string("\x02\0\0\0\xfd\xff\xff\xff", 8));
   CHECK(Reason(FindNewest(disk, /*verify=*/false).status()) ==
         "disk/00000002.ckpt: its format, 2, is from a later version of Weir");
+}
+
+// A checkpoint's optimizer state is used only by a job with the same text, so it must never change.
+TEST_CASE("the optimizer is named in a checkpoint as it was in the first release", "[checkpoint]") {
+  const auto kind = [](const std::string& optimizer) {
+    return OptimizerKind(SmallJob({"training.optimizer=" + optimizer}));
+  };
+  CHECK(kind("{type: sgd}") == "sgd on the worker");
+  CHECK(kind("{type: sgd, momentum: 0.3, placement: shard}") == "sgd with momentum on the shard");
+  CHECK(kind("{type: adagrad, placement: worker}") == "adagrad on the worker");
+  CHECK(kind("{type: rmsprop, placement: worker}") == "rmsprop on the worker");
+  CHECK(kind("{type: adam, placement: worker}") == "adam with momentum on the worker");
+  CHECK(kind("{type: adamw, placement: worker}") == "adamw with momentum on the worker");
+  CHECK(OptimizerKind({.scripted = true}) == "a script's optimizer");
 }
 
 Simulation::Disks StopAt(double time, const std::vector<std::string>& overrides) {

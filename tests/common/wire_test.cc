@@ -5,7 +5,7 @@
 namespace weir {
 namespace {
 
-// Gives every field another value than its default, and than its neighbours'.
+// Gives every member a value that differs from its default and from the other members' values.
 template <typename T>
 void Fill(T& value, int& next) {
   if constexpr (std::is_same_v<T, bool> || std::is_enum_v<T>) {
@@ -54,6 +54,31 @@ TEMPLATE_TEST_CASE("a message fills every field of its wire form, and comes back
   v1::Frame again;
   WriteBody(std::get<TestType>(ReadBody(frame).value()), again);
   CHECK(again.DebugString() == frame.DebugString());
+}
+
+TEST_CASE("an enum value from a later version is refused, not read as the default", "[wire]") {
+  constexpr int kUnknown = 99;
+  std::array<v1::Frame, 4> frames;
+  frames[0].mutable_end()->set_kind(static_cast<v1::End::Kind>(kUnknown));
+  frames[1].mutable_fetch()->set_array(static_cast<v1::Array>(kUnknown));
+  frames[2].mutable_block_data()->set_array(static_cast<v1::Array>(kUnknown));
+  frames[3].mutable_charter()->set_origin(static_cast<v1::Charter::Origin>(kUnknown));
+  for (const v1::Frame& frame : frames)
+    CHECK(
+        Reason(ReadBody(frame).status()).ends_with("99, which this version of Weir does not know"));
+}
+
+TEST_CASE("a message from a later version is refused, and a field from one is ignored", "[wire]") {
+  v1::Frame frame;
+  CHECK(IsHeartbeat(frame));
+  v1::Frame::GetReflection()->MutableUnknownFields(&frame)->AddLengthDelimited(99, "");
+  CHECK_FALSE(IsHeartbeat(frame));
+  CHECK_FALSE(ReadBody(frame).ok());
+
+  frame.Clear();
+  frame.mutable_applied()->set_bytes(7);
+  v1::Applied::GetReflection()->MutableUnknownFields(frame.mutable_applied())->AddVarint(99, 1);
+  CHECK(std::get<Applied>(ReadBody(frame).value()).bytes == 7);
 }
 
 }  // namespace
