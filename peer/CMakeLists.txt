@@ -7,7 +7,7 @@ weir_library(peer
           rank_coordinator_saving.cc
   USES weir_collective weir_server weir_worker)
 
-# A wheel could not carry the MPI of the machines that it goes to.
+# A wheel is built without MPI, because it cannot include the MPI of the machines that install it.
 if(NOT WEIR_MPI OR SKBUILD)
   return()
 endif()

@@ -1,4 +1,5 @@
-// Strom's exchange: a worker as with a server, whose updates are all ranks' pushes in rank order.
+// The all-gather exchange, which is Strom's. Each rank compresses its step as a worker with a
+// server does. In place of a server's update, it applies the pushes of all ranks in rank order.
 #include "common/base/log.h"
 #include "common/base/time.h"
 #include "peer/steps.h"

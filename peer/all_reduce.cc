@@ -3,9 +3,11 @@
 namespace weir {
 namespace {
 
-// Below this, the library's half as many rounds count for more than its bytes.
+// For fewer bytes than this, MPI's own all-reduce is faster. It sends more, but takes half as many
+// rounds.
 constexpr size_t kLeastHalvedBytes = size_t{16} << 10;
-// TCP fills a link best with one steady flow, and with parts this long a ring's rounds cost little.
+// Between machines the ring is used once each rank's part is this long. TCP fills a link best with
+// one steady flow, and the ring's additional rounds then cost little.
 constexpr size_t kLeastRingPartBytes = size_t{64} << 10;
 
 template <typename T>
@@ -72,7 +74,8 @@ Algorithm AllReduce::Choose(size_t bytes) const {
   return streams ? Algorithm::kRing : Algorithm::kHalving;
 }
 
-// The libraries do not say what they send, and no algorithm sends less than this.
+// MPI and NCCL do not report their traffic, so this counts the least that any algorithm has to
+// send.
 template <typename T>
 Status AllReduce::SumPiece(T* values, size_t count) {
   const auto bytes = static_cast<int64_t>(count * sizeof(T));
@@ -86,7 +89,8 @@ Status AllReduce::SumPiece(T* values, size_t count) {
   });
 }
 
-// MPI adds bf16 with a function of ours, which runs on the host.
+// MPI adds bf16 values with a function of ours, which runs on the host. They therefore cannot stay
+// on the GPU.
 template <typename T>
 Status AllReduce::SumByLibrary(T* values, size_t count) {
   const bool staged = staged_ || (bf16_ && comm_.on_gpu());
@@ -98,16 +102,16 @@ Status AllReduce::SumByLibrary(T* values, size_t count) {
   return OkStatus();
 }
 
-// Träff's circulant pattern, which serves any number of ranks with the fewest rounds and bytes. The
-// piece has a part for each rank, counted from its own. Each round hands on the far half of the
-// parts that a rank still holds, until it has the whole sum of its own; the same rounds backwards
-// spread the sums.
+// Uses Träff's circulant pattern, which needs the fewest rounds and bytes for any number of ranks.
+// The piece is divided into one part for each rank, and each rank numbers the parts from its own.
+// In each round a rank sends the far half of the parts that it still holds, until it has the
+// complete sum of its own part. The same rounds in reverse order then distribute the sums.
 template <typename T>
 Status AllReduce::SumByHalving(T* values, size_t count) {
   const int ranks = group_.size();
   const auto ahead = [&](int distance) { return (group_.rank() + distance) % ranks; };
   T* incoming = reinterpret_cast<T*>(incoming_.get());
-  std::vector<int> rounds;  // the parts held before each
+  std::vector<int> rounds;  // the number of parts held before each round
   for (int held = ranks; held > 1; held = (held + 1) / 2) rounds.push_back(held);
   for (const int held : rounds) {
     const int kept = (held + 1) / 2;
@@ -125,7 +129,7 @@ Status AllReduce::SumByHalving(T* values, size_t count) {
   return OkStatus();
 }
 
-// Each part goes round once to collect its sum, and once more to spread it.
+// Each part goes round the ring once to accumulate its sum, and once more to distribute it.
 template <typename T>
 Status AllReduce::SumByRing(T* values, size_t count) {
   const int ranks = group_.size();
@@ -147,7 +151,8 @@ Status AllReduce::SumByRing(T* values, size_t count) {
   return OkStatus();
 }
 
-// The parts from `first` to before `end`, which may wrap around.
+// Returns the elements of the parts from `first` to before `end`, numbered from this rank's part.
+// There are two ranges if the parts wrap around.
 AllReduce::Ranges AllReduce::Stretch(size_t count, int first, int end) const {
   const int ranks = group_.size();
   Ranges ranges;
@@ -160,7 +165,7 @@ AllReduce::Ranges AllReduce::Stretch(size_t count, int first, int end) const {
   return ranges;
 }
 
-// What is sent and what is received never overlap, so one stage serves both.
+// The sent and the received ranges never overlap, so one staging buffer serves both.
 template <typename T>
 Status AllReduce::Swap(int to, T* source, const Ranges& sent, int from, T* target,
                        const Ranges& received) {

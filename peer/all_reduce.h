@@ -5,25 +5,28 @@
 
 namespace weir {
 
-// Sums device memory over all ranks, which end with the same bits.
+// Sums an array in device memory over all ranks. Every rank gets the same bits.
 class AllReduce {
  public:
-  // Longer arrays go in pieces, which stay in the cache and bound the scratch memory.
+  // Longer arrays are summed in pieces of this many values, which stay in the cache and bound the
+  // scratch memory.
   static constexpr size_t kPieceSize = size_t{1} << 20;
 
-  // Every rank calls it, with the same first two. The others must outlive the result.
+  // Every rank must call this, with the same `algorithm` and `bf16`. The other arguments must
+  // outlive the result.
   static StatusOr<std::unique_ptr<AllReduce>> Create(Algorithm algorithm, bool bf16,
                                                      ProcessGroup& group, Device& device,
                                                      CommStream& comm);
 
-  // For people.
+  // Describes the algorithm, for the log.
   std::string name() const;
 
-  // Each rank's values count `weight` times. Returns when the lane is done.
+  // Replaces `values` with the sum over all ranks of their `weight` times their values. Every rank
+  // must call it with the same count. Returns when the work on the CommStream is done.
   Status Sum(float* values, size_t count, float weight = 1);
 
  private:
-  // Of a piece's elements.
+  // A range of the elements of a piece.
   struct Range {
     size_t begin;
     size_t count;
@@ -49,11 +52,12 @@ class AllReduce {
   bool bf16_;
   ProcessGroup& group_;
   CommStream& comm_;
-  bool staged_;  // MPI cannot reach the device's memory
+  bool staged_;  // whether values go through `stage_`, as MPI cannot reach the GPU's memory
   std::unique_ptr<Nccl> nccl_;
   DeviceArray<float> incoming_;
   DeviceArray<uint16_t> narrowed_;
-  std::pmr::vector<float> stage_;  // for a GPU: pinned, with each element where it is in its piece
+  // Pinned host memory, used only with a GPU. An element has the same index here as in its piece.
+  std::pmr::vector<float> stage_;
 };
 
 }  // namespace weir

@@ -1,4 +1,5 @@
-// Every rank gets the sum of the gradients, and runs the optimizer that a shard would.
+// The all-reduce exchange. Every rank gets the sum of the gradients, and runs the optimizer that a
+// shard would otherwise run.
 #include "common/base/time.h"
 #include "peer/gradient_sum.h"
 #include "peer/steps.h"
@@ -42,7 +43,8 @@ class AllReduceSteps final : public Steps {
   }
   void Save(const Barrier& /*mark*/) override {}
 
-  // Equal batches get a weight of exactly 1, which saves a pass; the optimizer then divides.
+  // When all ranks have equal batches the weight is exactly 1, which saves a pass over the
+  // gradient. The optimizer then divides by the number of ranks.
   void Begin(const Lease& lease, double rate) override {
     lease_ = lease, rate_ = rate;
     const auto ranks = static_cast<float>(ranks_);
@@ -67,7 +69,7 @@ class AllReduceSteps final : public Steps {
     return lease_.count > 0 ? PushOf(lease_, sums) : Push();
   }
 
-  // What is not finite on one rank has spoilt the sum, so all skip the step.
+  // A gradient that is not finite on one rank makes the sum not finite, so all ranks skip the step.
   Status Apply(std::span<Push> pushes) override {
     bool taken = std::ranges::none_of(pushes, &Push::skipped);
     if (taken) {
@@ -87,7 +89,8 @@ class AllReduceSteps final : public Steps {
     return OkStatus();
   }
 
-  // As with a server, each rank clips its own gradient. So none of it can go before all is known.
+  // Each rank clips its own gradient, as it would with a server. That needs the whole gradient's
+  // norm, so with clipping no bucket is sent during the backward pass.
   bool clips() const { return job_.training.clip_norm > 0; }
   void Clip(StepSums& sums) {
     constexpr double kZero = 0;

@@ -14,7 +14,8 @@ StatusOr<CommunicatorOpener> LoadCommunicator() {
   const std::string path = PluginPath("libweir_mpi.so");
   if (std::error_code unused; !std::filesystem::exists(path, unused))
     return Invalid("cluster.exchange: this Weir was built without MPI, so it can only be server");
-  // Global, because MPI's own plug-ins look for its symbols there. It is never unloaded.
+  // RTLD_GLOBAL is needed because MPI's own plug-ins look up its symbols. The library is never
+  // unloaded.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
   const void* opener = library != nullptr ? dlsym(library, kCommunicatorSymbol) : nullptr;
   if (opener == nullptr)

@@ -44,7 +44,8 @@ Status GradientSum::Finish() {
   const auto done = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return sent_ == ready_ || !failure_.ok();
   };
-  mutex_.Await(absl::Condition(&done));  // the courier's waits have the team's deadline
+  // This cannot hang, because every wait of the sending thread has the process group's deadline.
+  mutex_.Await(absl::Condition(&done));
   return failure_;
 }
 

@@ -1,5 +1,6 @@
-// The plug-in. MPI's own waits spin, which would take a core from the backward pass or from another
-// rank, so calls other than its all-reduce poll and sleep.
+// The plug-in that implements Communicator with MPI. MPI's blocking calls spin, which would take a
+// core from the backward pass or from another rank. All communication except MPI's own all-reduce
+// therefore polls and sleeps.
 #include <mpi.h>
 #if __has_include(<mpi-ext.h>)
 #include <mpi-ext.h>
@@ -43,7 +44,8 @@ Communicator::Pieces Cut(const Communicator::Pieces& pieces, size_t most) {
   return parts;
 }
 
-// Between two polls. A sleep is a small share of the wait so far.
+// Pauses between two polls. It yields at first, and later sleeps for a small fraction of the time
+// that has passed.
 class Backoff {
  public:
   void Pause() const {
@@ -86,8 +88,9 @@ class MpiCommunicator final : public Communicator {
 #endif
   }
 
-  // Over TCP, Open MPI asks before it sends more than 64 KiB, and the answer queues behind whatever
-  // is on the link. Shorter messages just go.
+  // Over TCP, Open MPI waits for the receiver's consent before it sends more than 64 KiB, and that
+  // reply queues behind the data on the link. Shorter messages are sent at once, so pieces are cut
+  // up.
   Status Swap(int to, const Pieces& sent, int from, const Pieces& received) override {
     const size_t most = rank_info_.local_ranks < rank_info_.ranks ? size_t{63} << 10 : INT_MAX;
     for (const std::span<char> part : Cut(received, most))
@@ -132,6 +135,7 @@ class MpiCommunicator final : public Communicator {
     MPI_Finalize();
   }
 
+  // Starts to receive the rank's message if it has begun to arrive, and returns whether it has.
   StatusOr<bool> StartHearing(int rank) {
     int found = 0;
     MPI_Status envelope;
@@ -157,7 +161,7 @@ class MpiCommunicator final : public Communicator {
                            MPI_COMM_WORLD, &requests_.emplace_back()));
   }
 
-  // Testing one request advances them all.
+  // Testing one request makes MPI advance all of them.
   Status AwaitAll(const Backoff& backoff) {
     while (!requests_.empty()) {
       int done = 0;
@@ -177,7 +181,7 @@ class MpiCommunicator final : public Communicator {
   RankInfo rank_info_;
   MPI_Op add_bf16_ = MPI_OP_NULL;
   std::vector<MPI_Request> requests_;
-  std::vector<int> partners_;  // of those
+  std::vector<int> partners_;  // the other rank of each request
   std::vector<std::string> shared_;
 };
 

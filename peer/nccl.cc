@@ -7,7 +7,7 @@
 namespace weir {
 namespace {
 
-// From nccl.h, of version 2.10 or later.
+// These declarations match nccl.h of version 2.10 and later.
 struct NcclId {
   std::array<char, 128> bytes;
 };
@@ -21,7 +21,8 @@ bool Bind(void* library, const char* name, Function*& function) {
   return function != nullptr;
 }
 
-// Returns rank 0's `word`, unless a rank has a hindrance.
+// Every rank calls this. Returns rank 0's `data` if `readiness` is OK on all ranks, and otherwise
+// Unavailable.
 StatusOr<std::string> Agree(ProcessGroup& group, const Status& hindrance, std::string word = "") {
   MessageBatch own = {BlockData{.payload = MakePayload(std::move(word))}};
   if (!hindrance.ok()) own.emplace_back(End{End::Kind::kUnfit, Reason(hindrance)});
@@ -55,7 +56,7 @@ struct Nccl::Library {
 
 Nccl::Nccl() : library_(std::make_unique<Library>()) {}
 
-// Unlike ncclCommDestroy, this does not wait for the other ranks.
+// Unlike ncclCommDestroy, ncclCommAbort does not wait for the other ranks.
 Nccl::~Nccl() {
   if (communicator_ != nullptr) library_->abort(communicator_);
 }

@@ -5,16 +5,16 @@
 
 namespace weir {
 
-// NVIDIA's all-reduce between GPUs. The library is looked for at run time.
+// Sums arrays across GPUs with NVIDIA's NCCL. The library is loaded at run time.
 class Nccl {
  public:
-  // Every rank calls it, with its GPU selected, and all get the same answer: Unavailable, with the
-  // reason, unless all of them can use it.
+  // Every rank must call this, with its GPU selected. If any rank cannot use NCCL, all of them get
+  // Unavailable with the reason.
   static StatusOr<std::unique_ptr<Nccl>> Open(ProcessGroup& group, bool on_gpu);
   Nccl(const Nccl&) = delete;
   ~Nccl();
 
-  // In place, on the stream. They do not wait.
+  // These queue an in-place sum on the stream, and do not wait for it.
   Status Sum(float* values, size_t count, Stream stream);
   Status Sum(uint16_t* bf16_values, size_t count, Stream stream);
 

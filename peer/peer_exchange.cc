@@ -10,7 +10,8 @@ namespace {
 constexpr double kReportSeconds = 0.4;
 constexpr int64_t kStepsPerCheck = 32;
 
-// Returns whether any of the residual was not zero.
+// Adds the residual to the weights, which are both float32 arrays. Returns whether any of the
+// residual was not zero.
 bool AddResidual(std::string_view residual, std::string& weights) {
   bool altered = false;
   for (size_t at = 0; at < std::min(residual.size(), weights.size()); at += sizeof(float)) {
@@ -59,13 +60,15 @@ Status PeerExchange::Begin(const Identity& identity,
   group_.Begin();
   phase_timer_.BeginSteps();
   if (coordinator_ != nullptr) coordinator_->Begin();
-  // A checkpoint comes before the evaluation of its step.
+  // A checkpoint is taken before the evaluation of its step, so that evaluation may still be due.
   const bool due = position_ > 0 && plan_.StepAt(position_) % plan_.eval_every() == 0;
   pausing_ = position_ >= plan_.total_samples() || (due && manifest_.evaluates());
   return OkStatus();
 }
 
-// Only rank 0 needs the file. No rank will publish what a shard held back, so that goes in now.
+// Rank 0 reads the checkpoint and sends it to the others, so only it needs the file. A checkpoint
+// from a job with servers may have a shard's residual. No rank would ever publish that, so it is
+// added to the weights here.
 StatusOr<bool> PeerExchange::Restore() {
   std::vector<ArrayKind> arrays = steps_.shared_arrays();
   arrays.push_back(ArrayKind::kResidual);
@@ -88,7 +91,8 @@ StatusOr<bool> PeerExchange::Restore() {
   return altered;
 }
 
-// As a server deals them: a step stays within its epoch.
+// Returns the end of the step that begins at `position`. As with servers, a step never crosses the
+// end of an epoch.
 int64_t PeerExchange::RoundEnd(int64_t position) const {
   return std::min({position + job_.training.batch_size * group_.size(),
                    (position / plan_.samples() + 1) * plan_.samples(), plan_.total_samples()});
@@ -105,7 +109,7 @@ Lease PeerExchange::LeaseAt(int64_t position) const {
 
 StatusOr<std::optional<Lease>> PeerExchange::BeginStep() {
   if (ended_) return std::nullopt;
-  // A launcher leaves little time after its signal.
+  // A launcher allows little time after its signal, so the evaluation is skipped when leaving.
   if (pausing_) return Lease{.evaluate = group_.rank() == 0 && manifest_.evaluates() && !leaving_};
   const Lease lease = LeaseAt(position_);
   steps_.Begin(lease, plan_.RateAt(position_));
@@ -132,7 +136,8 @@ Report PeerExchange::Reported() {
   return report_;
 }
 
-// What a rank says in a step that ends at `next`. A Roster carries rank 0's order.
+// Returns this rank's messages for the step that ends at `next`. Rank 0 announces a barrier in a
+// Membership message.
 MessageBatch PeerExchange::Words(Push push, int64_t next) {
   MessageBatch own = {std::move(push)};
   if (Now() >= next_report_) own.emplace_back(Reported());
@@ -191,7 +196,8 @@ Status PeerExchange::Count(std::span<const Push> pushes) {
   return CheckSkips(skips_in_a_row_, /*scripted=*/false);
 }
 
-// Nothing but a fault of the hardware, or another model.init_from, makes them differ.
+// The weights can differ only through a hardware fault, or if the ranks read different files for
+// model.init_from.
 Status PeerExchange::CompareWeights(const std::vector<MessageBatch>& batches) const {
   if (Find<Update>(batches[0]) == nullptr) return OkStatus();
   const auto checksum = [&](int rank) {

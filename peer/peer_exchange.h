@@ -5,14 +5,15 @@
 
 namespace weir {
 
-// The exchange without servers. All ranks work out the same leases, and meet once a step. For an
-// evaluation and for the end they pause, and rank 0 does the work.
+// The Exchange of a job without servers. Every rank computes the leases for itself, and the ranks
+// exchange messages once in each step. For an evaluation and at the end of the job, all ranks pause
+// while rank 0 does the work.
 class PeerExchange final : public Exchange {
  public:
   // Called after each step. Returning false stops the job at a checkpoint.
   using Observer = std::function<bool(const TrainingMeasures& measures, int64_t skipped_steps)>;
 
-  // Only rank 0 has a secretary. What these refer to must outlive the exchange.
+  // `coordinator` is null on all ranks but rank 0. The objects must outlive the exchange.
   struct Parts {
     ProcessGroup& group;
     Steps& steps;
@@ -22,7 +23,9 @@ class PeerExchange final : public Exchange {
   };
   PeerExchange(const Job& job, const Manifest& manifest, Parts parts);
 
-  // Agrees on the job, and takes its checkpoint or else `first_weights`, if there are any.
+  // Checks that all ranks have the same job. Then loads the job's checkpoint if it has one, and
+  // otherwise `first_weights` if they are not empty. Every rank must call this before the first
+  // step.
   Status Begin(const Identity& identity, std::span<const std::vector<float>> first_weights);
 
   TensorView tensor(size_t index) override { return steps_.tensor(index); }
@@ -42,7 +45,7 @@ class PeerExchange final : public Exchange {
   }
 
  private:
-  // Returns whether a shard's residual has gone into the weights.
+  // Loads the checkpoint. Returns whether a shard's residual was added to the weights.
   StatusOr<bool> Restore();
   int64_t RoundEnd(int64_t position) const;
   Lease LeaseAt(int64_t position) const;
@@ -64,11 +67,11 @@ class PeerExchange final : public Exchange {
   RankCoordinator* coordinator_;
   Observer observer_;
 
-  int64_t position_ = 0;  // where the present step begins
+  int64_t position_ = 0;  // where the current step begins
   int64_t steps_taken_ = 0;
   bool pausing_ = false;
   bool must_leave_ = false;
-  bool leaving_ = false;  // some rank must
+  bool leaving_ = false;  // whether any rank has said that it must leave
   std::optional<Scores> scores_;
   std::optional<Status> ended_;
 

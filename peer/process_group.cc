@@ -14,7 +14,8 @@ End Verdict(const Status& failure) {
                  failure);
 }
 
-// A failure that every rank has is the job's, and any other is said with its rank.
+// Returns the failure of the lowest rank that reported one. The message names that rank, unless it
+// is rank 0 or training has diverged.
 Status FailureIn(const std::vector<MessageBatch>& batches) {
   const auto failure = [](const MessageBatch& batch) {
     const End* end = Find<End>(batch);
@@ -52,7 +53,8 @@ StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Join(CommunicatorOpener op
 
 void ProcessGroup::Begin() { SetDeadline(cluster_.step_timeout_seconds, "step_timeout"); }
 
-// The others give rank 0 a second to write the summary and speak first.
+// The other ranks wait one second longer, so that rank 0 writes the summary and reports the error
+// first.
 void ProcessGroup::SetDeadline(double seconds, const char* key) {
   const std::lock_guard lock(mutex_);
   deadline_ = fmt::format("{} (cluster.{})", HumanSeconds(seconds), key);

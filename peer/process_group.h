@@ -9,14 +9,15 @@
 
 namespace weir {
 
-// The ranks of a job, as one of them talks to the others. A wait that passes its deadline ends the
-// process, because MPI cannot take a call back.
+// One rank's connection to all the ranks of a job. An MPI call cannot be cancelled, so a wait that
+// passes its deadline ends the process. Only one thread at a time may communicate.
 class ProcessGroup {
  public:
-  // Says why and ends the process, from any thread.
+  // Reports the reason and ends the process. It may be called on any thread.
   using Quit = std::function<void(const Status&)>;
 
-  // Waits have cluster.start_timeout until Begin, and step_timeout after it.
+  // Waits until all ranks have started. The deadline of each wait is cluster.start_timeout until
+  // Begin is called, and cluster.step_timeout afterwards.
   static StatusOr<std::unique_ptr<ProcessGroup>> Join(CommunicatorOpener open,
                                                       const ClusterSpec& cluster, Quit quit);
   void Begin();
@@ -25,22 +26,26 @@ class ProcessGroup {
   int rank() const { return rank_info_.rank; }
   int size() const { return rank_info_.ranks; }
 
-  // Every rank hands in a parcel and gets all of them, by rank. Fails if one has come to Leave.
+  // Every rank passes its messages, and gets those of all ranks in rank order. Fails if another
+  // rank has called Leave with a failure.
   StatusOr<std::vector<MessageBatch>> Meet(const MessageBatch& own);
-  // While the others may be waiting in Meet: renews their deadline if that is due.
+  // Call this often during long work, while the other ranks may be waiting in Meet. It renews their
+  // deadline when that is due.
   Status StillWorking();
 
-  // The last call. Tells the others of a failure that they do not know of, if they are listening.
-  // Returns whether all have the same outcome, so that one may speak for all.
+  // Must be the last call. If `outcome` is a failure that the other ranks do not know of, tells
+  // them, provided that they reach Meet in time. Returns whether all ranks have the same outcome,
+  // so that only one needs to report it.
   bool Leave(const Status& outcome);
 
-  // For whatever waits on other ranks.
+  // Runs `call` under the current deadline. Use it for anything that waits for other ranks.
   template <typename Call>
   auto Guard(Call call) {
     return watchdog_.Guard(call);
   }
   Communicator& communicator() { return *communicator_; }
 
+  // Adds to the byte counts that traffic() returns.
   void Count(int64_t sent, int64_t received) { sent_ += sent, received_ += received; }
   Traffic traffic() const { return {sent_, received_}; }
 
@@ -57,10 +62,10 @@ class ProcessGroup {
   std::atomic<int64_t> sent_ = 0;
   std::atomic<int64_t> received_ = 0;
   double last_word_ = 0;
-  bool all_know_ = false;  // of a failure
+  bool all_know_ = false;  // whether every rank knows of a failure
 
-  std::mutex
-      mutex_;  // for what the watchdog reads: those below, and `communicator_` and `rank_info_`
+  // Guards what the watchdog's thread reads: the members below, `communicator_` and `rank_info_`.
+  std::mutex mutex_;
   std::string deadline_;
   std::optional<Status> leaving_;
   Watchdog watchdog_;

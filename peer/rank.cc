@@ -74,7 +74,8 @@ class Rank {
     return Train(job_, data, device, *exchange);
   }
 
-  // Every rank has the same command line, so each makes its own of it.
+  // All ranks have the same command line, so each derives its own name, metrics port, state
+  // directory, threads and GPU from it. Rank 0 also opens the coordinator.
   Status TakePlace() {
     const Communicator::RankInfo& rank_info = group_->rank_info();
     if (rank_info.local_ranks < rank_info.ranks && job_.security.mode != SecurityMode::kNone)
@@ -104,7 +105,7 @@ class Rank {
 
   StatusOr<std::unique_ptr<Steps>> OpenSteps(const Manifest& manifest, Device& device,
                                              Steps::Spend spend) {
-    // Ranks that differ in these would not make the same calls from here on.
+    // Ranks that differ in these settings would make different MPI calls from here on.
     const ClusterSpec& cluster = job_.cluster;
     const Settings own = {{"cluster.exchange", std::string(NameOf(cluster.exchange))},
                           {"cluster.algorithm", std::string(NameOf(cluster.algorithm))}};
@@ -138,7 +139,7 @@ class Rank {
   Job job_;
   std::unique_ptr<ProcessGroup> group_;
   std::unique_ptr<RankCoordinator> coordinator_;
-  std::atomic<RankCoordinator*> open_coordinator_ = nullptr;  // for the team's watchdog
+  std::atomic<RankCoordinator*> open_coordinator_ = nullptr;  // read by the watchdog's thread
   std::unique_ptr<Trace> trace_;
   Descriptor lock_;
   SerialExecutor disk_thread_;

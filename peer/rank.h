@@ -1,4 +1,4 @@
-// One process of a job without servers.
+// Runs one process of a job without servers.
 #pragma once
 
 #include "peer/process_group.h"
@@ -9,15 +9,16 @@ namespace weir {
 
 struct RankOptions {
   DeviceChoice device;
-  WorkerOptions worker;  // those of all ranks; each derives its own
+  WorkerOptions worker;  // the same on all ranks; each derives its own from them
   bool restart = false;
   ProcessGroup::Quit quit;
 };
 
-// The job for a number of workers.
+// Loads the job for this number of workers.
 using JobLoader = std::function<StatusOr<Job>(int workers)>;
 
-// If the ranks agree on the outcome, only rank 0 returns a failure, so that it is said once.
+// Joins the other ranks and trains until the job ends. `written` is the job as its file gives it.
+// If all ranks have the same outcome, only rank 0 returns a failure, so that it is reported once.
 Status RunRank(const Job& written, const JobLoader& load, RankOptions options);
 
 }  // namespace weir

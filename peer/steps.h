@@ -7,37 +7,43 @@
 
 namespace weir {
 
-// How the ranks turn their gradients into the same change of their weights. A step is Begin,
-// GradientReady for each tensor if the lease has samples, Offer, a meeting, and Apply.
+// Turns the gradients of all ranks into the same change of every rank's weights, by all-reduce or
+// by all-gather.
+//
+// The calls of one step are Begin, GradientReady for each tensor if the lease has samples, Offer,
+// and Apply. Between the last two, the caller exchanges the pushes of all ranks.
 class Steps {
  public:
+  // Reports the time that was spent on an activity.
   using Spend = std::function<void(Activity, double seconds)>;
 
   virtual ~Steps() = default;
 
-  // For people.
+  // Describes the exchange, for the log.
   virtual std::string name() const = 0;
   virtual TensorView tensor(size_t index) = 0;
   virtual BlockStore& store() = 0;
   virtual CompressStats stats() const = 0;
 
-  // What the job's checkpoint holds, which is the same on all ranks.
+  // The arrays that go into the job's checkpoint. They are the same on all ranks.
   virtual std::vector<ArrayKind> shared_arrays() const = 0;
   virtual int64_t optimizer_steps() const = 0;
-  // Once those are in the store. `altered` weights are not the ones that its workers had.
+  // Call once those arrays are in the store. `altered` is whether the weights differ from those
+  // that the checkpoint's workers had.
   virtual Status Resume(const RunInfo& run_info, bool altered) = 0;
-  // Its own part of a checkpoint.
+  // Saves the state that only this rank has, for the barrier's checkpoint.
   virtual void Save(const Barrier& barrier) = 0;
 
   virtual void Begin(const Lease& lease, double rate) = 0;
   virtual void GradientReady(size_t tensor, std::optional<double> squares) = 0;
-  // `loss` is as for Exchange::FinishStep.
+  // Finishes this rank's gradient and returns its push. `loss` is as for Exchange::FinishStep.
   virtual StatusOr<Push> Offer(const double* loss) = 0;
-  // Takes every rank's, and may turn them into skips.
+  // Updates the weights from the pushes of all ranks. If it skips the step, it marks the pushes as
+  // skipped.
   virtual Status Apply(std::span<Push> pushes) = 0;
 };
 
-// Every rank calls the same one. All arguments must outlive the result.
+// Every rank must call the same one of these. All arguments must outlive the result.
 StatusOr<std::unique_ptr<Steps>> MakeAllReduceSteps(const Job& job, const Manifest& manifest,
                                                     Device& device, ProcessGroup& group,
                                                     Steps::Spend spend);
@@ -45,7 +51,8 @@ StatusOr<std::unique_ptr<Steps>> MakeAllGatherSteps(const Job& job, const Manife
                                                     Device& device, int rank, StateDir& state,
                                                     Steps::Spend spend);
 
-// Of a lease with samples, for which `sums` were found.
+// Returns a push without a payload for a lease that has samples. It is a skip if `sums` is not
+// finite.
 inline Push PushOf(const Lease& lease, const StepSums& sums) {
   if (!sums.finite()) return {.skipped = true};
   const double loss = sums.loss / static_cast<double>(lease.count);

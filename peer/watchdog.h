@@ -8,16 +8,17 @@
 
 namespace weir {
 
-// Gives a deadline to calls that cannot be interrupted.
+// Puts a deadline on calls that cannot be interrupted.
 class Watchdog {
  public:
-  // `bark` is called on the watchdog's thread, and has to end the process.
+  // If a guarded call lasts longer than the limit, `bark` is called on the watchdog's thread. It
+  // has to end the process.
   Watchdog(double limit_seconds, std::function<void()> bark);
   ~Watchdog();
 
   void set_limit(double seconds) { limit_ = seconds; }
 
-  // One thread at a time.
+  // Runs `call` under the deadline. Only one thread may be inside Guard at a time.
   template <typename Call>
   auto Guard(Call call) {
     const auto leave = [](std::atomic<uint64_t>* edges) { ++*edges; };
@@ -30,7 +31,7 @@ class Watchdog {
   void Watch(const std::function<void()>& bark);
 
   std::atomic<double> limit_;
-  std::atomic<uint64_t> edges_ = 0;  // odd within a call
+  std::atomic<uint64_t> edges_ = 0;  // counts entries and exits, so it is odd during a call
   absl::Notification stopping_;
   std::thread thread_;
 };

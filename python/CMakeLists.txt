@@ -12,7 +12,7 @@ endif()
 
 Python_add_library(_core MODULE WITH_SOABI core.cc)
 target_link_libraries(_core PRIVATE weir_runtime pybind11::headers)
-# Nothing but the module's entry is exported, so nothing meets another library's symbols.
+# Only the module's entry point is exported, so that no symbol clashes with another library's.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/weir)
 set_target_properties(_core PROPERTIES CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${package})
@@ -22,7 +22,7 @@ if(SKBUILD)
   return()
 endif()
 
-# With this folder of the build in PYTHONPATH, `import weir` finds the sources as they are.
+# With this build folder in PYTHONPATH, `import weir` uses the source files through symbolic links.
 file(MAKE_DIRECTORY ${package})
 file(GLOB sources CONFIGURE_DEPENDS weir/*.py weir/torch)
 foreach(source IN LISTS sources ITEMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

@@ -1,4 +1,5 @@
-// weir._core: a Session for Python. weir/_core.pyi describes it.
+// The extension module weir._core, which exposes Session to Python. weir/_core.pyi declares its
+// interface.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@ namespace {
 
 using Range = std::pair<int64_t, int64_t>;  // a batch's begin and count
 
+// Raises a failure as weir.JobError if it is bad input, and otherwise as weir.Error.
 void Raise(const Status& status) {
   if (status.ok()) return;
   const char* kind = absl::IsInvalidArgument(status) ? "JobError" : "Error";
@@ -99,7 +101,8 @@ class Binding {
   }
 
   Binding(const Binding&) = delete;
-  // A forked copy has none of the threads that the session would wait for.
+  // A forked child has none of the session's threads, so destroying the session there would wait
+  // for ever.
   ~Binding() {
     if (getpid() != process_) std::ignore = session_.release();
   }
@@ -109,7 +112,8 @@ class Binding {
     return *session_;
   }
 
-  // Other Python threads run meanwhile. A signal handler's exception makes the worker leave.
+  // Runs a request without the GIL. If a Python signal handler raises an exception meanwhile, the
+  // worker leaves the job and the exception is raised again here.
   template <typename Request>
   void Wait(Request request) {
     Session& own = session();

@@ -1,7 +1,7 @@
-# What goes into the wheel beside the Python sources: the module, the program in bin, and in lib the
-# plug-ins and every library that a machine with Python cannot be expected to have.
+# Adds the compiled files to the wheel: the module, the program in bin, and in lib the plug-ins and
+# every library that a machine with Python cannot be expected to have.
 
-# An RPATH, unlike a RUNPATH, also serves the libraries' own dependencies.
+# An RPATH, unlike a RUNPATH, also applies to the libraries' own dependencies.
 foreach(target _core weir)
   set_property(TARGET ${target} APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
 endforeach()
@@ -25,7 +25,8 @@ install(CODE [[
   set(package ${CMAKE_INSTALL_PREFIX}/weir)
   file(MAKE_DIRECTORY ${package}/lib ${package}/licenses)
   foreach(library IN LISTS libraries)
-    # A wheel holds no links, so each file takes the name by which it is asked for.
+    # A wheel cannot hold symbolic links, so each library is copied under the name that the loader
+    # asks for.
     cmake_path(GET library FILENAME name)
     file(COPY_FILE ${library} ${package}/lib/${name})
     execute_process(COMMAND dpkg-query --search */${name} OUTPUT_VARIABLE owner ERROR_QUIET)

@@ -1,4 +1,4 @@
-# Nothing here links gRPC, so it also runs on a machine that has none.
+# Nothing here links gRPC, so the self-test also runs on a machine without it.
 weir_library(selftest
   SOURCES delta_checks.cc generated_data.cc layer_checks.cc local_cluster.cc selftest.cc servers.cc
           speeds.cc

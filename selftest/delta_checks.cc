@@ -8,7 +8,7 @@
 namespace weir {
 namespace {
 
-// One weight under torch.optim, written from its documentation.
+// A reference optimizer for one weight, written from the documentation of torch.optim.
 class PlainOptimizer {
  public:
   explicit PlainOptimizer(const OptimizerSpec& spec) : spec_(spec) {}
@@ -46,7 +46,7 @@ class PlainOptimizer {
   double second_ = 0;
 };
 
-// What a rule sends of `values`, as a value for each.
+// Returns what the rule should send for each of `values`.
 std::vector<double> PlainRule(const std::vector<float>& values, Rule rule) {
   std::vector<double> sent(values.size());
   if (rule.select == Select::kLargest) {
@@ -108,7 +108,8 @@ double OptimizerError(Device& device, const OptimizerSpec& spec) {
   const OnDevice momentum(device, zeros);
   const OnDevice squares(device, zeros);
   OnDevice gradient(device, zeros);
-  // Nothing crosses this threshold, so the lookahead alone follows the optimizer.
+  // Nothing reaches this threshold, so nothing is sent and the local weights follow the optimizer
+  // exactly.
   const BlockArrays block{kSize,
                           {.select = Select::kFixed, .threshold = 1e9F},
                           weights.get(),

@@ -1,5 +1,5 @@
-// The delta kernels beside plain float64 references. An error is measured as by Difference, and is
-// infinite for a wrong position or a touched input. A failure of the device throws.
+// Compares a device's delta kernels with simple float64 references. Each function named *Error
+// returns an error as Difference measures it. A failure of the device throws an exception.
 #pragma once
 
 #include "common/job/job.h"
@@ -13,13 +13,16 @@ struct Compressed {
   std::vector<float> residual;
 };
 
+// Compresses one block that has this residual. `hint` stands for the previous step's threshold.
 Compressed CompressFrom(Device& device, const std::vector<float>& residual, Rule rule,
                         float hint = 0);
 
-// The naive twin of the selection: sort everything.
+// The reference for Select::kLargest, which sorts all the values.
 Delta Largest(const std::vector<float>& values, size_t count);
 double Squares(const std::vector<float>& values);
 
+// Takes 20 optimizer steps. The error is infinite if they change the replica's weights or do not
+// clear the gradient.
 double OptimizerError(Device& device, const OptimizerSpec& spec);
 double ClipError(Device& device, double clip_norm);
 double RuleError(Device& device, size_t size, Rule rule);

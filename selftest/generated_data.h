@@ -1,4 +1,4 @@
-// Seeded data, for checks that need no files.
+// Generates data from a seed, for checks that need no files.
 #pragma once
 
 #include <vector>
@@ -7,10 +7,11 @@
 
 namespace weir {
 
-// Uniform between -scale and scale.
+// Returns values that are uniform between -scale and scale.
 std::vector<float> RandomFloats(size_t count, uint64_t seed, float scale = 1);
 
-// Points around one centre for each of the model's classes, with 300 more to test on.
+// Returns `rows` training points that are scattered around one centre for each of the model's
+// classes, and 300 test points.
 JobData GenerateData(const Job& job, int64_t inputs, int64_t rows);
 
 }  // namespace weir

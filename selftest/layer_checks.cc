@@ -41,7 +41,7 @@ std::vector<double> PlainPool(const PoolShape& shape, std::span<const double> x)
   return y;
 }
 
-// A model's mean loss in float64, one sample at a time.
+// A reference model, which computes the mean loss in float64, one sample at a time.
 struct PlainModel {
   ModelSpec spec;
   std::vector<std::vector<double>> tensors;
@@ -104,7 +104,7 @@ struct PlainModel {
   }
 };
 
-// On the device: a layer's inputs, weights, bias and outputs, or their gradients.
+// Device pointers to a layer's inputs, weights, bias and outputs, or to their gradients.
 struct Arrays {
   float* x;
   float* w;
@@ -112,7 +112,7 @@ struct Arrays {
   float* y;
 };
 
-// A linear layer's outputs and gradients for random values, summed term by term.
+// The expected outputs and gradients of a linear layer for random values, summed term by term.
 class Expected {
  public:
   Expected(int64_t inputs, int64_t weights, int64_t biases, int64_t outputs)
@@ -134,7 +134,8 @@ class Expected {
     sums_[2][bias] += given_[3][out];
   }
 
-  // `run` gets x, w, b and dy, and has to write dx, dw, db and y, whatever was there.
+  // `run` gets x, w, b and dy in its first argument. It has to overwrite dx, dw, db and y in its
+  // second.
   double Error(Device& device, const std::function<void(const Arrays&, const Arrays&)>& run) const {
     const auto put = [&](size_t i) { return OnDevice(device, given_[i]); };
     const std::array in = {put(0), put(1), put(2), put(3)};
@@ -187,8 +188,8 @@ double ConvError(const TrainingDevice& device, ConvShape shape) {
   });
 }
 
-// TF32 keeps 11 bits of each factor and bfloat16 8, and a sum of n products errs about sqrt(n)
-// times as much as one.
+// TF32 keeps 11 bits of each factor and bfloat16 keeps 8. The error of a sum of n products is about
+// sqrt(n) times the error of one.
 double ProductLimit(Precision precision) {
   if (precision == Precision::kFloat32) return 2e-5;
   return precision == Precision::kTf32 ? 0x1p-6 : 0x1p-3;
@@ -215,7 +216,7 @@ double GradientError(TrainingDevice& device, const ModelSpec& model) {
                                    : std::vector<float>{0, 1, 2, 2, 1, 0};
   const Batch batch{kRows, {x.begin(), x.end()}, {y.begin(), y.end()}};
 
-  std::vector<OnDevice<float>> arrays;  // weights and gradients in turn
+  std::vector<OnDevice<float>> arrays;  // each tensor's weights, then its gradient
   std::vector<const float*> weights;
   std::vector<float*> gradients;
   for (const TensorInfo& tensor : DescribeModel(plain.spec, {kInputs}).tensors) {

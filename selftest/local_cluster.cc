@@ -12,6 +12,7 @@
 namespace weir {
 namespace {
 
+// The state that all worker threads share. `mutex` guards it.
 struct Shared {
   explicit Shared(const Job& job) : servers(job), inboxes(job.cluster.workers) {}
 
@@ -26,7 +27,7 @@ struct Shared {
   std::vector<std::deque<Envelope>> inboxes;
 };
 
-// The shards do their work on the thread that sends to them.
+// Connects a worker to the shards in this process. The shards do their work on the calling thread.
 class LocalTransport final : public Transport {
  public:
   LocalTransport(Shared& shared, size_t worker) : shared_(shared), worker_(worker) {}
@@ -92,7 +93,8 @@ LocalResult TrainInProcess(const Job& job, const JobData& data, const OpenWorker
     workers.push_back(std::async(std::launch::async, [&, worker] {
       Status outcome = Work(job, data, shared, worker, open, observe, result.replicas[worker]);
       const std::lock_guard lock(shared.mutex);
-      if (!outcome.ok()) shared.servers.node(0).coordinator()->EndJob(outcome);  // no other comes
+      // No other worker will replace this one, so the job must not wait for it.
+      if (!outcome.ok()) shared.servers.node(0).coordinator()->EndJob(outcome);
       return outcome;
     }));
   }

@@ -16,9 +16,10 @@ struct LocalResult {
   int64_t checksum_mismatches = 0;
 };
 
-// Runs a whole job in this process: the production trainer on a thread for each worker, over the
-// in-process form of the exchange. `open` is called on that thread; without it, all use the CPU.
+// Opens the device of one worker.
 using OpenWorkerDevice = std::function<StatusOr<TrainingDevice>(size_t worker)>;
+// Runs a whole job in this process, without a network. Each worker runs the production trainer on
+// its own thread, and calls `open` on that thread. Without `open`, all workers use the CPU.
 LocalResult TrainInProcess(const Job& job, const JobData& data,
                            const OpenWorkerDevice& open = nullptr,
                            const ShardExchange::Observer& observer = nullptr);

@@ -1,4 +1,4 @@
-// Puts values on a device, reads them back and compares them.
+// Helpers that put values on a device, read them back and compare them.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace weir {
 
-// Throws on failure, which ends the check with the reason.
+// Throws an exception with the reason if the status is a failure, which ends the current check.
 inline void Must(const Status& status) {
   if (!status.ok()) throw std::runtime_error(Reason(status));
 }
@@ -31,6 +31,7 @@ double Difference(const std::vector<A>& a, const std::vector<B>& b) {
   return most;
 }
 
+// An array on a device, initialised from a vector. The device must outlive it.
 template <typename T>
 class OnDevice {
  public:

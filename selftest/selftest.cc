@@ -29,7 +29,8 @@ cluster: {servers: 2, workers: 2}
                        "selftest.yaml", overrides));
 }
 
-// A part that breaks down is named, and the others are still tried.
+// Runs one part of the self-test. If it throws, the report records that and the other parts still
+// run.
 void Attempt(const std::string& name, Json& report, const std::function<void()>& part) {
   try {
     part();
@@ -83,7 +84,7 @@ Json CheckOperations(TrainingDevice& opened, Json& report) {
   return checks;
 }
 
-// One worker on the device and one on the CPU.
+// Trains with one worker on the device and one on the CPU.
 Json CheckTraining(const Open& open) {
   const Job job = SmallJob({});
   const LocalResult result = TrainInProcess(job, GenerateData(job, 24, 403), [&](size_t worker) {

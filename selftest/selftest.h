@@ -8,14 +8,15 @@
 
 namespace weir {
 
-// docs/cuda.md describes the report. Only a device that cannot be opened is a failure. `open` may
-// be called on another thread.
+// Returns the report that docs/cuda.md describes. Fails only if the device cannot be opened, so
+// pass the report to Verdict. `open` may be called on another thread.
 StatusOr<Json> SelfTest(const std::function<StatusOr<TrainingDevice>()>& open,
                         const std::optional<SpeedSizes>& sizes = std::nullopt);
 
+// Formats the report as tables.
 std::string SelfTestText(const Json& report);
 
-// Names the checks that failed.
+// Returns OK if every check passed, and otherwise an error that says what failed.
 Status Verdict(const Json& report);
 
 }  // namespace weir

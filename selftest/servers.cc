@@ -40,7 +40,7 @@ std::vector<Servers::Reply> Servers::Settle(double now) {
         if (peer >= kFirstWorker) {
           replies.push_back({peer - kFirstWorker, {shard, message}});
         } else {
-          // Only shard 0 is called.
+          // Shards connect only to shard 0.
           if (peer != shard)
             nodes_[peer % kFirstCaller].Handle({shard == 0 ? 0 : kFirstCaller + shard, message},
                                                now);

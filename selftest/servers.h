@@ -8,7 +8,8 @@
 
 namespace weir {
 
-// A job's shards in one object. Their messages to each other arrive at once.
+// All the shards of a job in one object, for in-process jobs and tests. Messages between shards are
+// delivered at once. It is not thread-safe.
 class Servers {
  public:
   struct Reply {
@@ -16,16 +17,17 @@ class Servers {
     Envelope envelope;  // `peer` is the shard that sends it
   };
 
-  // `job` must outlive the servers.
+  // `job` must outlive this object.
   explicit Servers(const Job& job);
 
-  // `envelope.peer` is the shard that gets it.
+  // Gives a worker's message to the shard `envelope.peer`. Deliver and Tick return the messages
+  // that the shards then send to workers.
   std::vector<Reply> Deliver(size_t worker, const Envelope& envelope, double now);
   std::vector<Reply> Tick(double now);
 
   Node& node(size_t shard) { return nodes_[shard]; }
 
-  // The model as it is now: every tensor's weights, one after another.
+  // Returns the current weights of all tensors, concatenated.
   std::vector<float> Weights();
 
  private:

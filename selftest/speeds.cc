@@ -14,7 +14,8 @@ namespace {
 constexpr int64_t kInputs = 784;
 constexpr size_t kLeastRuns = 3;
 
-// The median, after one run that is not counted. Each run ends with a wait for the device.
+// Returns the median time of `work`, not counting the first run. Each run includes a wait for the
+// device.
 double MedianSeconds(Device& device, double budget, const std::function<void()>& work) {
   std::vector<double> runs;
   for (const double end = Now() + budget; runs.size() <= kLeastRuns || Now() < end;) {
@@ -27,7 +28,7 @@ double MedianSeconds(Device& device, double budget, const std::function<void()>&
   return runs[(runs.size() + 1) / 2];
 }
 
-// SGD with momentum over these arrays, under a threshold that nothing reaches.
+// Returns blocks for SGD with momentum over these arrays, with a threshold that nothing reaches.
 std::vector<BlockArrays> FusedPassBlocks(std::span<float* const, 5> arrays, int64_t count) {
   std::vector<BlockArrays> blocks;
   for (int64_t at = 0; at < count; at += kMaxBlockSize) {
@@ -88,7 +89,7 @@ Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes) {
   measure("fused pass", 28, [&] {
     Must(kernels.Compress(blocks, {.rate = 1e-3F, .momentum_decay = 0.5F}, deltas, stats, nullptr));
   });
-  // As at ratio 1,000.
+  // This selects as many entries as a ratio of 1,000 does.
   for (BlockArrays& block : blocks) block.rule = {Select::kLargest, block.size / 340 + 1};
   measure("fused pass and selection", 28, [&] {
     Must(kernels.Compress(blocks, {.rate = 1e-3F, .momentum_decay = 0.5F}, deltas, stats, nullptr));
@@ -104,7 +105,7 @@ Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes) {
                         score.get());
   });
 
-  // One entry in a hundred, from the host.
+  // The update is on the host, and has an entry for one weight in a hundred.
   std::vector<Addition> additions;
   for (size_t i = 0; i < blocks.size(); ++i) {
     deltas[i] = {.magnitude = 1e-3F};
@@ -115,7 +116,8 @@ Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes) {
   return rows;
 }
 
-// A lone worker whose pushes come straight back as updates: everything but the shard and the wire.
+// Times a single worker whose pushes are applied directly as updates. That covers all of a step
+// except the shard and the network.
 Json StepSpeed(TrainingDevice& opened, const SpeedSizes& sizes, Precision precision) {
   Device& device = *opened.device;
   const Job job = WideJob(sizes);
@@ -124,7 +126,7 @@ Json StepSpeed(TrainingDevice& opened, const SpeedSizes& sizes, Precision precis
   Network network = Must(Network::Create(job.model, kInputs, sizes.batch, 0, opened, precision));
   std::vector<const float*> weights;
   std::vector<float*> gradients;
-  double products = 0;  // multiplications a row; the first layer needs no input gradient
+  double products = 0;  // multiplications per sample; the first layer needs no input gradient
   for (size_t i = 0; i < data.manifest.tensors.size(); ++i) {
     weights.push_back(replica.tensor(i).weights);
     gradients.push_back(replica.tensor(i).gradient);
@@ -143,7 +145,7 @@ Json StepSpeed(TrainingDevice& opened, const SpeedSizes& sizes, Precision precis
   const DenseShape shape{sizes.batch, sizes.units, sizes.units, precision};
   const OnDevice x(device, RandomFloats(sizes.batch * sizes.units, 1));
   const OnDevice y(device, RandomFloats(sizes.batch * sizes.units, 1));
-  constexpr int kProducts = 8;  // in a row, so that a GPU's launch and wait count for little
+  constexpr int kProducts = 8;  // timed together, so that launching and waiting count for little
   const double product = MedianSeconds(device, sizes.seconds, [&] {
     for (int i = 0; i < kProducts; ++i)
       opened.layers->DenseInputGradient(shape, x.get(), weights[2], y.get());

@@ -1,5 +1,5 @@
-// Times a device's kernels beside its own copy, and a step beside its own bare product. A failure
-// of the device throws.
+// Compares the speed of a device's kernels with that of a plain copy on it, and the speed of a
+// training step with that of a plain matrix product. A failure of the device throws an exception.
 #pragma once
 
 #include "common/base/json.h"
@@ -8,13 +8,14 @@
 namespace weir {
 
 struct SpeedSizes {
-  int64_t values;  // in each array of a streaming kernel; far more than the caches hold
+  int64_t values;  // the length of the kernels' arrays, far more than the caches hold
   int64_t batch;
-  int64_t units;   // in each of the step's five hidden layers
-  double seconds;  // to spend on each figure
+  int64_t units;   // the width of each of the model's five hidden layers
+  double seconds;  // the time to spend on each measurement
 };
 
-// The model is bench/wide.yaml's, with a batch of 1,024 on a GPU and 256 on a CPU.
+// Returns the sizes of the model in bench/wide.yaml, with a batch of 1,024 on a GPU and 256 on a
+// CPU.
 SpeedSizes UsualSizes(const Device& device);
 
 Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes);

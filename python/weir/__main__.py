@@ -1,4 +1,4 @@
-"""The `weir` command: the program that the package carries."""
+"""The `weir` command, which runs the program that is bundled in the package."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from pathlib import Path
 
 def main() -> None:
     program = Path(__file__).parent / "bin" / "weir"
-    # Python ignores these, and the program would inherit that.
+    # Python ignores these signals, and the program would inherit that setting.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execv(program, [str(program), *sys.argv[1:]])

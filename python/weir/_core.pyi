@@ -1,4 +1,4 @@
-"""The C++ client. worker/service/session.h gives the meaning of each request."""
+"""The C++ client. worker/service/session.h describes its requests."""
 
 from typing import Any
 

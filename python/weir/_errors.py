@@ -1,4 +1,4 @@
-"""What Weir raises."""
+"""The exceptions that Weir raises."""
 
 
 class Error(RuntimeError):
@@ -14,6 +14,9 @@ class JobError(Error):
 
 
 class JobEnded(SystemExit):
-    """The job was stopped, or finished without this worker. Uncaught, the script exits with 0."""
+    """The job was stopped, or it finished without this worker.
+
+    If the script does not catch this, it exits with status 0.
+    """
 
     __module__ = "weir"

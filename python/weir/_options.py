@@ -1,4 +1,4 @@
-"""A worker's settings, as `weir run` and `weir worker` hand them to a script."""
+"""A worker's settings, which `weir run` and `weir worker` pass to a script's environment."""
 
 import json
 import os
@@ -19,11 +19,15 @@ class Options:
     metrics_port: int = 0
     log_level: str = "info"
     log_format: str = "text"
+    # Whether `weir run` or `weir worker` started the script.
     launched: bool = False
 
 
 def read_options(job: str | os.PathLike[str] | None) -> Options:
-    """A launcher's job takes the place of the script's, since its servers run that one."""
+    """Reads the options from the environment.
+
+    If Weir started the script, its job file overrides `job`, because the servers run that file.
+    """
     launched = os.environ.get("WEIR_OPTIONS")
     named = os.environ.get("WEIR_JOB")
     path = named if named and (launched or job is None) else job

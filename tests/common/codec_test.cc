@@ -20,7 +20,8 @@ struct Sample {
   std::string payload;
 };
 
-// Sizes and densities are spread over their orders of magnitude, and some entries bunch together.
+// Returns a random payload. Sizes and densities range over many orders of magnitude, and some
+// entries are close together.
 Sample RandomMessage(std::mt19937& random, uint32_t size_bits) {
   Sample sample;
   for (size_t blocks = 1 + random() % 4; blocks > 0; --blocks) {
@@ -29,7 +30,7 @@ Sample RandomMessage(std::mt19937& random, uint32_t size_bits) {
     Delta delta;
     if (random() % 4 == 0) {
       delta.bf16 = random() % 2 == 0;
-      // Not a conditional around bit_cast: GCC 12.2 compiles that to its other branch.
+      // A mask is used because GCC 12.2 compiles a conditional around bit_cast to the wrong branch.
       const uint32_t kept = delta.bf16 ? 0xffff0000U : 0xffffffffU;
       for (const float value : RandomFloats(size, random())) {
         delta.values.push_back(std::bit_cast<float>(std::bit_cast<uint32_t>(value) & kept));

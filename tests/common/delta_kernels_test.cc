@@ -31,7 +31,7 @@ TEST_CASE("the largest entries are selected exactly, whatever the last threshold
   const uint32_t size = GENERATE(1, 31, 33, 4097, kMaxBlockSize);
   const bool ties = GENERATE(false, true);
   std::vector<float> values = RandomFloats(size, size);
-  for (float& value : values) value = ties ? std::round(2 * value) : value;  // zeros too
+  for (float& value : values) value = ties ? std::round(2 * value) : value;  // makes ties and zeros
   for (const uint32_t count : {1U, size / 300 + 1, size}) {
     const Delta expected = Largest(values, count);
     for (const float hint : {0.0F, 0.99F, 50.0F}) {
@@ -60,7 +60,7 @@ TEST_CASE("a watched residual releases what a dense pass would", "[device]") {
   std::array<Delta, 2> deltas;
   std::array<BlockStats, 2> stats;
   for (int step = 0; step < 300; ++step) {
-    // Pushes of every size, whose magnitude rises and falls; now and then a dense one.
+    // The pushes vary in size, their magnitude rises and falls, and every hundredth is dense.
     Delta push{.magnitude = std::exp2(3 * std::sin(0.05F * static_cast<float>(step)))};
     const uint32_t gap = 2 + random() % 1000;
     for (uint32_t at = random() % gap; at < kSize; at += 1 + random() % gap)
@@ -109,7 +109,7 @@ TEST_CASE("sent plus residual equals what went in", "[device]") {
   Device& device = *opened.device;
   CHECK(rc::check([&](uint32_t seed) {
     std::mt19937 random(seed);
-    // Three blocks in one call, in one flat buffer.
+    // One call compresses three blocks that share a flat buffer.
     std::vector<BlockArrays> blocks(3);
     uint32_t total = 0;
     for (BlockArrays& block : blocks) {

@@ -132,7 +132,7 @@ TEST_CASE("a machine counts once, however many workers it has and whichever of t
   }
   CHECK(total.value().joules.computing == 3000);
   totals.Forget(1);
-  report(4, 1, 5, 11);  // most of its time has been counted
+  report(4, 1, 5, 11);  // most of this interval is already counted for machine 1
   report(4, 1, 5, 12);
   report(2, 1, 0, 12);
   CHECK(total.value().joules.computing == 3100);

@@ -1,4 +1,4 @@
-// Each vector path that this CPU can run, against the scalar one.
+// Compares each vectorised path that this CPU can run with the scalar path.
 #include <hwy/targets.h>
 
 #include <set>

@@ -24,7 +24,7 @@ TEST_CASE("a job with one worker on the device and one on the CPU learns, with e
   });
   Must(result.outcome);
   CHECK(result.summary.test_accuracy.value() > 0.85);
-  CHECK(result.checksum_mismatches == 0);  // or equal replicas would prove nothing
+  CHECK(result.checksum_mismatches == 0);  // a repaired replica would be equal too
   for (const std::vector<float>& replica : result.replicas) CHECK((replica == result.weights));
 }
 

@@ -1,5 +1,5 @@
-# With the `fuzz` preset these are libFuzzer programs. Otherwise they only run the files that they are
-# given, which keeps them building and their first inputs passing.
+# With the `fuzz` preset these are libFuzzer programs. Otherwise they only run the files that they
+# are given, which checks that they still build and that their seed inputs pass.
 function(fuzz_target name)
   add_executable(fuzz_${name} ${name}.cc)
   target_link_libraries(fuzz_${name} PRIVATE ${ARGN})

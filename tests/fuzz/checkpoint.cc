@@ -1,5 +1,6 @@
-// A checkpoint file. It is read as it is, and again with its checksums put right, so that the
-// fuzzer gets past them. What opens and verifies has to yield every array that it promises.
+// Fuzzes the checkpoint reader. The input is read as it is, and again with its checksums corrected
+// so that the fuzzer gets past them. A file that opens and verifies must yield every array that it
+// lists.
 #include <xxhash.h>
 
 #include <cstring>
@@ -24,7 +25,8 @@ void Read(const std::string& file) {
   }
 }
 
-// The description, which is the last record, may also have changed its length.
+// Corrects each record's checksum. It also corrects the length of the description, which is the
+// last record.
 std::string Sealed(std::string file) {
   constexpr size_t kHead = 24;
   for (size_t at = CheckpointOpening().size(); at + kHead <= file.size();) {

@@ -1,5 +1,5 @@
-// Two block sizes, then a payload. Whatever the decoder takes has to be safe to apply, and to come
-// back unchanged through the encoder.
+// Fuzzes the codec. The input is two block sizes followed by a payload. Whatever the decoder
+// accepts must be safe to apply, and must be unchanged after encoding and decoding it again.
 #include "common/params/codec/codec.h"
 
 #include <array>

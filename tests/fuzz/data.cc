@@ -1,5 +1,5 @@
-// A table, or an IDX or .npy file, gzipped or not. Every row of what is taken has to be there, and
-// finite.
+// Fuzzes the data readers. The input is a table, an IDX file or an .npy file, and may be gzipped.
+// If it is accepted, every row must be readable and finite.
 #include <sys/mman.h>
 
 #include <cmath>

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-// Aborts if the input shows a fault.
+// Runs the code under test on one input, and aborts if that reveals a bug.
 void Fuzz(std::string_view input);
 
 // NOLINTNEXTLINE(readability-identifier-naming)

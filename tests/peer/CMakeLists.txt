@@ -1,4 +1,5 @@
-# One suite, run by every rank under mpirun: on the CPU, and on the CUDA back end in the host harness.
+# Every rank runs the same suite under mpirun, once on the CPU and once on the CUDA back end in the
+# host harness.
 if(NOT TARGET weir_mpi)
   add_test(NAME all_reduce COMMAND sh -c "echo 'no MPI'; exit 77")
   set_tests_properties(all_reduce PROPERTIES SKIP_RETURN_CODE 77)
@@ -16,7 +17,7 @@ function(peer_tests name program)
       --bind-to none --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo
       --mca mpi_yield_when_idle 1 -n ${ranks} $<TARGET_FILE:${program}> --abort)
     set_tests_properties(${name}_${ranks} PROPERTIES
-      TIMEOUT 900 PROCESSORS 2 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)  # Open MPI has some
+      TIMEOUT 900 PROCESSORS 2 ENVIRONMENT ASAN_OPTIONS=detect_leaks=0)  # Open MPI leaks
   endforeach()
 endfunction()
 

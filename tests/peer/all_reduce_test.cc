@@ -23,7 +23,7 @@ ProcessGroup& TheGroup() {
   return *kGroup;
 }
 
-// A rank's values, between -1 and 1.
+// Returns a rank's values, which are between -1 and 1.
 std::vector<float> ValuesOf(int rank, size_t count) {
   std::vector<float> values(count);
   for (size_t i = 0; i < count; ++i)
@@ -40,7 +40,8 @@ std::vector<double> TrueSum(size_t count, const std::function<double(int)>& weig
   return sum;
 }
 
-// Each addition is rounded once, to 24 or 8 bits, and no partial sum is larger than the ranks.
+// Checks the sum's accuracy, and that all ranks have the same bits. Each addition is rounded once,
+// to 24 or 8 bits, and no partial sum is larger than the number of ranks.
 void CheckSum(const std::vector<float>& got, const std::vector<double>& sum, bool bf16) {
   const double ranks = TheGroup().size();
   const double most = (ranks * (ranks + 1) / 2 + ranks) * (bf16 ? 0x1p-8 : 0x1p-24);
@@ -70,7 +71,7 @@ TEST_CASE("every way gives all ranks the float64 sum, from one element to 64 MB"
     const std::vector<double> sum = TrueSum(count, [](int /*rank*/) { return 1; });
     for (const Way& way : WaysToTest()) {
       for (const bool bf16 : {false, true}) {
-        // Further pieces are only more of the same.
+        // The largest size only repeats whole pieces, so it is not run with every setting.
         if (count > 2 * kPiece && (bf16 || way.algorithm == Algorithm::kAuto)) continue;
         const Reducer reducer(way, bf16);
         CAPTURE(count, reducer.reduce->name(), bf16);
@@ -97,7 +98,7 @@ TEST_CASE("a weight of zero hides anything, and any other passes a NaN on") {
   }
 }
 
-// On a GPU the copies have not run when their tensors are said to be ready.
+// On a GPU the copies have not yet run when Ready is called for their tensors.
 TEST_CASE("buckets wait for the kernels that make them") {
   const Reducer reducer({Algorithm::kHalving}, /*bf16=*/false);
   constexpr std::array<size_t, 6> kEdges = {0, 16, 300'000, 300'032, 700'000, 700'010};
@@ -106,7 +107,7 @@ TEST_CASE("buckets wait for the kernels that make them") {
   std::vector<std::span<float>> tensors;
   for (size_t i = 1; i < kEdges.size(); ++i)
     tensors.emplace_back(gradient.get() + kEdges[i - 1], kEdges[i] - kEdges[i - 1]);
-  // The harness is for one thread.
+  // The CUDA host harness supports only one thread.
   GradientSum sum(tensors, /*overlap=*/!reducer.comm->on_gpu(), *reducer.reduce, *reducer.comm);
   for (const float weight : {1.0F, 0.5F}) {
     sum.Begin(weight);

@@ -1,4 +1,4 @@
-// Checks how it is called, against the declarations in nccl.h.
+// A fake NCCL library, which checks its arguments against the declarations in nccl.h.
 #include "tests/peer/fake_nccl.h"
 
 #include <array>

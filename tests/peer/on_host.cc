@@ -1,5 +1,5 @@
-// The CUDA back end in the host harness, with stand-ins for a CUDA-aware MPI and for NCCL. Like the
-// real ones, the first knows nothing of streams and the second works on one.
+// Runs the suite on the CUDA back end in the host harness, with fakes of a CUDA-aware MPI and of
+// NCCL. Like the real libraries, the MPI ignores streams and NCCL queues its work on one.
 #include "gpu/open_gpu.h"
 #include "selftest/probe.h"
 #include "tests/cuda_host/harness.h"

@@ -1,4 +1,4 @@
-// What the suite needs of the device under test.
+// The functions that each test program defines to run the suite on its device.
 #pragma once
 
 #include "common/params/device/device.h"
@@ -8,14 +8,15 @@ namespace weir {
 
 std::unique_ptr<Device> OpenPeerDevice();
 
-// A fabric, perhaps wrapped to suit that device.
+// Opens a communicator, which may be wrapped to suit that device.
 StatusOr<std::unique_ptr<Communicator>> OpenPeerCommunicator();
 
 struct Way {
   Algorithm algorithm;
-  bool direct = false;  // MPI is to take the GPU's pointers
+  bool direct = false;  // whether MPI is given pointers to GPU memory
 };
 std::vector<Way> WaysToTest();
+// Sets up the fakes, if there are any, before an AllReduce is created.
 void Prepare(const Way& way, ProcessGroup& group);
 
 }  // namespace weir

@@ -43,7 +43,7 @@ TEST_CASE("each normalisation gives its textbook values, and leaves constant col
     ApplyScaling(FitScaling(inputs, normalize), row);
     return row;
   };
-  const double spread = std::sqrt(110.0 / 6);  // about the mean of all six, 3
+  const double spread = std::sqrt(110.0 / 6);  // the deviation from 3, the mean of all six
   CHECK(Difference(first_row(Normalize::kNone), std::vector{-4.0, 7.0}) == 0);
   CHECK(Difference(first_row(Normalize::kGlobal), std::vector{-7 / spread, 4 / spread}) < 1e-6);
   CHECK(Difference(first_row(Normalize::kStandard), std::vector{-3 / std::sqrt(14.0 / 3), 0.0}) <

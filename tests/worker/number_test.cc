@@ -8,7 +8,8 @@
 namespace weir {
 namespace {
 
-// `after` lies beyond the record.
+// Runs ParseQuickly on `cell`. `rest` is the remainder of the record, and `after` follows the
+// record.
 std::optional<float> Quickly(const std::string& cell, const std::string& rest,
                              const std::string& after = "") {
   const std::string text = cell + rest + after + std::string(kQuickNumberReach, '7');

@@ -1,4 +1,4 @@
-// The CPU's three ways to multiply, against float64.
+// Compares the CPU's dense, sparse and bfloat16 matrix products with float64.
 #include <hwy/targets.h>
 
 #include <bit>
@@ -20,7 +20,8 @@ namespace {
 
 constexpr float kUntouched = 7;
 
-// Random factors with gaps between their rows, in one of the three forms that layers use.
+// A product of random factors with gaps between their rows. `form` selects one of the three layouts
+// that layers use: 0 transposes neither factor, 1 transposes a, and 2 transposes b.
 struct Case {
   Case(int64_t m, int64_t n, int64_t k, int form, float density)
       : a(RandomFloats((m + 3) * (k + 3), 1)),

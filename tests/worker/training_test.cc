@@ -1,4 +1,4 @@
-// Whole jobs with the production trainer, through the in-process exchange.
+// Runs whole jobs in one process, with the production trainer.
 #include <absl/time/clock.h>
 
 #include "selftest/local_cluster.h"
@@ -69,8 +69,8 @@ TEST_CASE("while one worker stands still, ssp stops at its bound and async goes 
   const bool async = GENERATE(false, true);
   const Job job =
       SmallJob({async ? "consistency.mode=async" : "consistency.mode=ssp", "cluster.workers=2"});
-  // The still worker has pushed step 1. In ssp the other may then begin step 1 + 1 + 3. In async it
-  // takes all 100 batches but the six that the still one can hold.
+  // The paused worker has pushed step 1. In ssp the other may then begin step 1 + 1 + 3. In async
+  // it takes all 100 batches except the six that the paused worker can hold.
   const int64_t expected = async ? 94 : 5;
   std::atomic<int64_t> other_steps = 0;
   int64_t reached = 0;
@@ -79,7 +79,7 @@ TEST_CASE("while one worker stands still, ssp stops at its bound and async goes 
     if (client.slot() == 0 || measures.steps != 1 || reached > 0) return true;
     for (const double end = Now() + 30; other_steps < expected && Now() < end;)
       absl::SleepFor(absl::Milliseconds(1));
-    absl::SleepFor(absl::Milliseconds(100));  // time to go too far
+    absl::SleepFor(absl::Milliseconds(100));  // gives the other worker time to pass the bound
     reached = other_steps;
     return true;
   };

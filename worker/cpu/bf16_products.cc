@@ -12,18 +12,18 @@ namespace {
 using Type = dnnl::memory::data_type;
 using Order = dnnl::memory::format_tag;
 
-constexpr size_t kMostShapes = 256;  // short batches bring new ones
+constexpr size_t kMostShapes = 256;  // bounds the cache, since each short batch adds shapes
 
 bool Has(dnnl_cpu_isa_t isa) { return (dnnl_get_effective_cpu_isa() & isa) == isa; }
 
-// A factor as it lies in memory.
+// A factor in its memory order: `count` rows, or columns if it is transposed, of `width` values.
 struct Lines {
   Lines(const Factor& factor, int64_t rows, int64_t columns)
       : factor(factor),
         count(factor.transposed ? columns : rows),
         width(factor.transposed ? rows : columns) {}
 
-  // To a copy without gaps.
+  // Rounds these lines to bfloat16, into a contiguous copy of the factor.
   void Round(int64_t first, int64_t lines, uint16_t* out) const {
     for (int64_t line = first; line < first + lines; ++line)
       RoundToBf16(width, factor.values + line * factor.stride, out + line * width);
@@ -42,7 +42,7 @@ Lines LinesOf(const Product& p, bool of_a) {
 
 class Bf16Products::Multiplier {
  public:
-  // `shared` is one factor, rounded already.
+  // `shared` is a factor that is already rounded: a if `shares_a`, and otherwise b.
   void Multiply(const Product& p, bool shares_a, uint16_t* shared) {
     KeepOneDnnOnThisThread();
     const Lines own = LinesOf(p, !shares_a);

@@ -5,15 +5,16 @@
 
 namespace weir {
 
-// Products on oneDNN whose factors are first rounded to bfloat16. The sums are float32.
+// Computes matrix products with oneDNN after rounding both factors to bfloat16. The sums are
+// float32.
 class Bf16Products {
  public:
-  // Whether the CPU has instructions for them: AVX512-BF16 or AMX.
+  // Whether the CPU has bfloat16 instructions, which are AVX512-BF16 or AMX.
   static bool Native();
-  // Whether oneDNN can at least emulate those, more slowly than float32.
+  // Whether oneDNN can at least emulate those instructions. Emulation is slower than float32.
   static bool Possible();
 
-  // `pool` must outlive the products.
+  // `pool` must outlive this object.
   explicit Bf16Products(ThreadPool& pool);
   ~Bf16Products();
 

@@ -16,7 +16,7 @@ constexpr int64_t kMostWindowValues = int64_t{1} << 22;
 constexpr int64_t kMostParts = 32;
 constexpr int64_t kMostPartValues = int64_t{1} << 24;
 
-// Some neighbouring positions of one sample.
+// A range of consecutive output positions in one sample.
 struct Tile {
   int64_t row;
   int64_t first;
@@ -28,7 +28,8 @@ struct Tiling {
   int64_t side = std::clamp<int64_t>(kMostWindowValues / shape.taps(), 1,
                                      std::min(kTilePositions, shape.positions()));
   int64_t per_row = (shape.positions() + side - 1) / side;
-  int64_t pitch = (side + kLine - 1) / kLine * kLine | kLine;  // an odd number of lines
+  // An odd number of cache lines, so that successive rows fall into different cache sets.
+  int64_t pitch = (side + kLine - 1) / kLine * kLine | kLine;
 
   int64_t count() const { return shape.rows * per_row; }
   Tile At(int64_t index) const {
@@ -43,7 +44,8 @@ struct Tiling {
            tile.first * shape.stride + tap % shape.kernel;
   }
 
-  // Returns taps x tile.count values, `pitch` apart.
+  // Copies the tile's input windows into a matrix of taps x tile.count values, whose rows are
+  // `pitch` apart.
   const float* Unfold(const Tile& tile, const float* x, Scratch<float>& scratch) const {
     float* windows = scratch.AtLeast(shape.taps() * pitch);
     for (int64_t tap = 0; tap < shape.taps(); ++tap) {
@@ -58,6 +60,7 @@ struct Tiling {
     return windows;
   }
 
+  // The reverse of Unfold: adds each value of the windows to the input that it belongs to.
   void Fold(const Tile& tile, const float* windows, float* dx) const {
     for (int64_t tap = 0; tap < shape.taps(); ++tap) {
       const float* from = windows + tap * pitch;
@@ -71,7 +74,7 @@ struct Tiling {
   }
 };
 
-// The first of the greatest, or a NaN.
+// Returns the index of the first greatest value, or of a NaN if there is one.
 int64_t Greatest(const float* values, int64_t count) {
   int64_t best = 0;
   float most = values[0];

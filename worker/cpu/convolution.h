@@ -5,11 +5,12 @@
 
 namespace weir {
 
-// LayerKernels' conv1d and max_pool1d. A convolution is a product with its input's windows side by
-// side, which are copied a tile at a time so that they stay in cache.
+// Implements the conv1d and max_pool1d kernels of LayerKernels on the CPU. A convolution is
+// computed as a matrix product with the input's windows laid side by side (im2col). The windows are
+// copied one tile at a time, so that they stay in the cache.
 class Convolutions {
  public:
-  // `pool` must outlive the convolutions.
+  // `pool` must outlive this object.
   explicit Convolutions(ThreadPool& pool) : pool_(pool), windows_(pool.size()) {}
 
   void Forward(ConvShape shape, const float* x, const float* weights, const float* bias,

@@ -122,7 +122,7 @@ class CpuLayers final : public LayerKernels {
   }
 
   void Dropout(DropoutMask mask, int64_t count, const float* x, float* y) override {
-    const std::array factors = {1 / (1 - mask.rate), 0.0F};  // a branch here would be a coin toss
+    const std::array factors = {1 / (1 - mask.rate), 0.0F};  // a branch would often be mispredicted
     ForTiles(count, kTileValues, [&](int64_t at, int64_t size) {
       for (int64_t i = at; i < at + size; ++i) {
         y[i] = x[i] * factors[RandomUnit(mask.key, mask.first + i) < mask.rate ? 1 : 0];
@@ -153,7 +153,8 @@ class CpuLayers final : public LayerKernels {
   }
 
  private:
-  // Returns the sum of the result's squares if it comes cheaply.
+  // Returns the sum of the result's squares if that costs little, which it does with sparse
+  // products.
   std::optional<double> Multiply(const Product& product, Precision precision) {
     if (precision == Precision::kBf16 && bf16_) {
       bf16_->Multiply(product);

@@ -4,8 +4,9 @@
 
 namespace weir {
 
-// The CPU with its layer kernels; 0 threads means one for each usable core. All work is cut into
-// tiles that do not depend on the number of threads, so neither do the results.
+// Opens the CPU as a training device. 0 threads means one for each usable core. The work is divided
+// into tiles that do not depend on the number of threads, so the results do not depend on it
+// either.
 TrainingDevice OpenCpu(int threads);
 
 }  // namespace weir

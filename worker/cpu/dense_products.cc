@@ -30,10 +30,11 @@ void DenseProducts::Multiply(const Product& product) {
            });
 }
 
-// oneDNN is a third faster at c^T = b^T a^T if neither factor is then transposed, which more than
-// pays for turning a and c.
+// Computes c^T = b^T a^T, in which oneDNN sees no transposed factor. That is a third faster, which
+// more than pays for transposing a and c here.
 void DenseProducts::MultiplyTurned(const Product& p) {
-  const int64_t stride = (p.m + kLine - 1) / kLine * kLine | kLine;  // an odd number of lines
+  // An odd number of cache lines, so that successive rows fall into different cache sets.
+  const int64_t stride = (p.m + kLine - 1) / kLine * kLine | kLine;
   float* a = turned_.AtLeast((p.k + p.n) * stride);
   ForTiles(pool_, p.k, kTileSide, [&](int64_t at, int64_t count, size_t) {
     Transpose(p.m, count, p.a.values + at, p.a.stride, a + at * stride, stride);

@@ -5,13 +5,13 @@
 
 namespace weir {
 
-// On the calling thread. With `add`, the product is added to what c holds.
+// Computes the product on the calling thread. With `add`, the product is added to what c holds.
 void MultiplyHere(const Product& p, bool add = false);
 
-// Float32 products on oneDNN.
+// Computes float32 matrix products with oneDNN, on a pool of threads.
 class DenseProducts {
  public:
-  // `pool` must outlive the products.
+  // `pool` must outlive this object.
   explicit DenseProducts(ThreadPool& pool) : pool_(pool) {}
 
   void Multiply(const Product& product);

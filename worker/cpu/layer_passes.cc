@@ -5,7 +5,7 @@
 #include <hwy/foreach_target.h>  // includes this file again for each instruction set
 #include <hwy/highway.h>
 
-// After highway.h, for each target.
+// This must come after highway.h, and is included again for each instruction set.
 #include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -22,7 +22,7 @@ template <typename D>
 HWY_INLINE hn::Vec<D> Activate(D d, Activation activation, hn::Vec<D> x) {
   if (activation == Activation::kNone) return x;
   if (activation == Activation::kRelu) return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x);
-  // Both curves are flat beyond this, and Exp's range ends soon after.
+  // Tanh and sigmoid are flat beyond this bound, and the range of Exp ends soon after it.
   const auto bounded = hn::Min(hn::Max(x, hn::Set(d, -80.0F)), hn::Set(d, 80.0F));
   const auto one = hn::Set(d, 1.0F);
   const auto y = activation == Activation::kTanh
@@ -72,10 +72,10 @@ void MultiplyBySlopeFor(Activation activation, size_t count, const float* y, flo
   SlopeRange(Single(), activation, y, gradient, whole, count);
 }
 
-constexpr size_t kStrip = 16;  // rows at a time, so that whole cache lines are written
+constexpr size_t kStrip = 16;  // rows transposed at a time, so that whole cache lines are written
 
 #if HWY_TARGET != HWY_SCALAR
-// Four values from every fourth row.
+// Loads four values from every fourth row, until the vector is full.
 template <typename D>
 HWY_INLINE hn::Vec<D> LoadQuads(D d, const float* in, size_t stride) {
   if constexpr (hn::MaxLanes(D()) == 4) {
@@ -88,7 +88,8 @@ HWY_INLINE hn::Vec<D> LoadQuads(D d, const float* in, size_t stride) {
 }
 #endif
 
-// Four columns of a strip. Each 128 bits of a vector turn a square of their own.
+// Transposes four columns of a strip. Each 128-bit part of a vector transposes its own 4 x 4
+// square.
 HWY_INLINE void TransposeColumns(const float* in, size_t in_stride, float* out, size_t out_stride) {
 #if HWY_TARGET == HWY_SCALAR
   for (size_t i = 0; i < 4 * kStrip; ++i)

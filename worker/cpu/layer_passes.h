@@ -12,10 +12,10 @@ namespace weir {
 void ActivateValues(Activation activation, size_t count, const float* x, const float* bias,
                     float* y);
 
-// gradient *= the activation's slope where its output is y.
+// Multiplies `gradient` by the activation's derivative at the point where its output is y.
 void MultiplyBySlope(Activation activation, size_t count, const float* y, float* gradient);
 
-// To nearest, ties to even. A NaN stays a NaN.
+// Rounds to nearest, with ties to even. A NaN stays a NaN.
 void RoundToBf16(size_t count, const float* in, uint16_t* out);
 
 // out[c * out_stride + r] = in[r * in_stride + c]

@@ -4,20 +4,21 @@
 
 namespace weir {
 
-// A matrix that lies in memory by rows or, if transposed, by columns, `stride` apart.
+// A view of a matrix in row-major order or, if `transposed`, in column-major order. `stride` is the
+// distance between those rows or columns.
 struct Factor {
   const float* values;
   int64_t stride;
   bool transposed = false;
 
-  // The part from this row and column on.
+  // Returns the submatrix that begins at this row and column.
   Factor From(int64_t row, int64_t column) const {
     return {values + (transposed ? column * stride + row : row * stride + column), stride,
             transposed};
   }
 };
 
-// c (m x n) = a (m x k) b (k x n)
+// The matrix product c = a b, where a is m x k, b is k x n, and c is m x n and row-major.
 struct Product {
   int64_t m;
   int64_t n;
@@ -27,6 +28,7 @@ struct Product {
   float* c;
   int64_t c_stride;
 
+  // These return the product that computes only some rows, or some columns, of c.
   Product Rows(int64_t first, int64_t count) const {
     return {count, n, k, a.From(first, 0), b, c + first * c_stride, c_stride};
   }

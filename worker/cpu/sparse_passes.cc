@@ -44,8 +44,8 @@ void MarkNonzerosFor(int64_t rows, const float* a, uint64_t* marks) {
   }
 }
 
-// Adds the columns of a group in which just the rows in kRows are nonzero, then those of the later
-// patterns. Each pattern has its own loop, so that no branch depends on a value.
+// Adds the columns of `a` in which exactly the rows in the bit set kRows are nonzero, and then goes
+// on to the next set. Each set has its own loop, so that no branch depends on a value.
 template <int kRows>
 HWY_INLINE void AddPatterns(const float* a, const uint64_t* marks, const float* b, Sums& sums) {
   const Wide d;
@@ -56,11 +56,12 @@ HWY_INLINE void AddPatterns(const float* a, const uint64_t* marks, const float* 
   for (; columns != 0; columns &= columns - 1) {
     const auto column = static_cast<uint64_t>(std::countr_zero(columns));
     const float* line = b + column * kPanel;
-    asm("" : "+r"(line));  // an indexed address would cost each multiply-add a second slot
+    // This prevents an indexed address, which would cost each multiply-add a second issue slot.
+    asm("" : "+r"(line));
 #pragma GCC unroll 8
     for (int64_t i = 0; i < kVectors; ++i) {
       auto factor = hn::Load(d, line + i * kLanes);
-      if (std::popcount(unsigned{kRows}) > 1) asm("" : "+v"(factor.raw));  // loaded once
+      if (std::popcount(unsigned{kRows}) > 1) asm("" : "+v"(factor.raw));  // forces a single load
 #pragma GCC unroll 4
       for (int row = 0; row < kSparseGroup; ++row) {
         if ((kRows >> row & 1) == 0) continue;
@@ -72,7 +73,7 @@ HWY_INLINE void AddPatterns(const float* a, const uint64_t* marks, const float* 
   if constexpr (kRows + 1 < 1 << kSparseGroup) AddPatterns<kRows + 1>(a, marks, b, sums);
 }
 
-// A copy, so that the compiler knows that no store changes it.
+// The tile is passed by value, so that the compiler knows that no store changes it.
 float AddSparseTileFor(const SparseTile tile) {
   const Wide d;
   auto squares = hn::Zero(d);

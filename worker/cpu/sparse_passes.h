@@ -5,23 +5,26 @@
 
 namespace weir {
 
-// A tile of b has this many rows of SparsePanel() values: at most 32 KiB.
+// A tile of b has this many rows of SparsePanel() values, which is at most 32 KiB.
 inline constexpr int64_t kSparseDepth = 64;
-// The rows of `a` whose sums are in registers at once.
+// The number of rows of `a` whose sums are in registers at once.
 inline constexpr int64_t kSparseGroup = 3;
 
-// A few vectors, or 0 for an instruction set on which these loops do not pay.
+// The width of a panel, which is the columns of b that are processed together. It is a few vectors
+// wide, or 0 for an instruction set on which these loops are no faster than oneDNN.
 int64_t SparsePanel();
 
-// `width` is a multiple of 16, and `out` is aligned and without gaps.
+// Copies rows to `out`, which is aligned and contiguous. `width` must be a multiple of 16.
 void CopyRows(int64_t rows, int64_t width, const float* in, int64_t stride, float* out);
 
-// For each row of kSparseDepth values, sets a bit for each that is not zero. A NaN is not.
+// Writes a word for each row of kSparseDepth values, with a bit set for each nonzero value. A NaN
+// counts as nonzero.
 void MarkNonzeros(int64_t rows, const float* a, uint64_t* marks);
 
-// sums += a b. All are aligned and without gaps, and `rows` is a multiple of kSparseGroup.
+// The arguments of sums += a b for one tile. The arrays are aligned and contiguous, and `rows` is a
+// multiple of kSparseGroup.
 struct SparseTile {
-  // Memory that is needed next, and is fetched meanwhile.
+  // Memory that the next tile needs, which is prefetched while this one is computed.
   struct Ahead {
     const float* values;
     int64_t stride;
@@ -34,14 +37,15 @@ struct SparseTile {
   const uint64_t* marks;
   const float* b;
   float* sums;
-  bool first;  // the sums start from zero
+  bool first;  // whether the sums start from zero
   Ahead ahead;
-  // The first `out_rows` go here instead, as the last tile's do.
+  // The first `out_rows` rows of the result are stored here instead of in `sums`. Only the last
+  // tile has any.
   float* out;
   int64_t out_stride;
   int64_t out_rows;
 };
-// Returns the sum of the squares of what it has put in `out`.
+// Returns the sum of the squares of the values that it stored in `out`.
 float AddSparseTile(const SparseTile& tile);
 
 }  // namespace weir

@@ -9,11 +9,13 @@
 namespace weir {
 namespace {
 
-constexpr int64_t kMostBandRows = 86 * kSparseGroup;  // whose sums stay in the second-level cache
+// A band is a range of rows of `a`. It is small enough for its sums to stay in the L2 cache.
+constexpr int64_t kMostBandRows = 86 * kSparseGroup;
 constexpr int64_t kMostColumns = 256;
 constexpr int64_t kLeastSide = 32;
 constexpr int kSamples = 256;
-// Where they match oneDNN on random zeros. Copying counts for more in a thin product.
+// At these densities, with zeros at random places, the loops are as fast as oneDNN. The limit is
+// lower for a thin product, in which copying takes a larger share of the time.
 constexpr double kMostDensity = 0.65;
 constexpr double kMostThinDensity = 0.4;
 constexpr int64_t kThinSide = 128;
@@ -29,7 +31,8 @@ double SampledDensity(const Product& p) {
   return double{1} * nonzero / kSamples;
 }
 
-// Puts a part of `factor` at `out`, by rows that are `pitch` apart.
+// Copies the first rows and columns of `factor` to `out`, in row-major order with rows `pitch`
+// apart.
 void CopyByRows(const Factor& factor, int64_t rows, int64_t columns, float* out, int64_t pitch) {
   if (factor.transposed) return Transpose(columns, rows, factor.values, factor.stride, out, pitch);
   if (columns == pitch) return CopyRows(rows, columns, factor.values, factor.stride, out);
@@ -48,7 +51,7 @@ int64_t SparseProducts::Columns(const Product& product) {
   return product.n / panel * panel;
 }
 
-// `a` is copied in pieces of a band's rows and a tile's depth, padded with zeros.
+// `a` is first copied into pieces of one band's rows and kSparseDepth columns, padded with zeros.
 double SparseProducts::Multiply(const Product& p) {
   const int64_t panel = SparsePanel();
   const int64_t panels = p.n / panel;
@@ -73,7 +76,8 @@ double SparseProducts::Multiply(const Product& p) {
     MarkNonzeros(height, piece, marks + i * height);
   });
 
-  // Panels share the reading of `a`. How they are grouped changes no sum.
+  // Several panels are processed together, so that they share the reads of `a`. The grouping does
+  // not change any sum.
   const int64_t together =
       std::clamp<int64_t>(bands * panels / std::ssize(pool_) / 2, 1, kMostColumns / panel);
   squares_.resize(bands * panels);

@@ -5,20 +5,23 @@
 
 namespace weir {
 
-// Float32 products that skip the zeros of `a`. ReLU and dropout make half or more of a layer's
-// inputs and slopes zero, and sparse libraries pay only at far lower densities than that.
+// Computes float32 matrix products and skips the zeros of `a`. ReLU and dropout make half or more
+// of a layer's inputs and gradients zero, but sparse matrix libraries are faster only at far lower
+// densities.
 //
-// A tile of b is copied to where it stays in the first-level cache. Each nonzero value of `a` then
-// adds one row of the tile to sums in registers. Loads bound that, so a few rows of `a` share them.
+// Each tile of b is copied to a buffer that stays in the L1 cache. Each nonzero value of `a` then
+// adds a multiple of one row of the tile to sums in registers. Loads limit the speed of that, so
+// several rows of `a` share each load.
 class SparseProducts {
  public:
-  // `pool` must outlive the products.
+  // `pool` must outlive this object.
   explicit SparseProducts(ThreadPool& pool) : pool_(pool), scratch_(pool.size()) {}
 
-  // The first columns for which this is the faster way: whole panels, or none.
+  // Returns how many of the product's first columns this class should compute: all its whole
+  // panels, or 0 if DenseProducts would be faster.
   static int64_t Columns(const Product& product);
 
-  // `product.n` is such a number. Returns the sum of the result's squares.
+  // `product.n` must be a multiple of SparsePanel(). Returns the sum of the result's squares.
   double Multiply(const Product& product);
 
  private:

@@ -1,4 +1,5 @@
-// How the CPU's layers divide their work. Nothing here depends on the number of threads.
+// Divides the work of the CPU's layers into tiles. The tiles do not depend on the number of
+// threads.
 #pragma once
 
 #include <algorithm>
@@ -13,12 +14,13 @@ extern "C" void omp_set_num_threads(int);  // NOLINT(readability-identifier-nami
 
 namespace weir {
 
-inline constexpr int64_t kTileSide = 128;      // of a product
-inline constexpr int64_t kTileValues = 32768;  // of an element-wise loop
+inline constexpr int64_t kTileSide = 128;      // rows or columns in a tile of a matrix product
+inline constexpr int64_t kTileValues = 32768;  // values in a tile of an element-wise loop
 inline constexpr int64_t kLine = 16;           // floats in a cache line
 
-// Calls work(first, count, thread) for pieces of `tile` that cover `total`. A last piece of less
-// than a quarter joins the one before it, because thin products are slow.
+// Calls work(first, count, thread) in parallel for ranges of `tile` items that cover `total`. A
+// last range of less than a quarter of that is merged with the one before it, because thin products
+// are slow.
 inline void ForTiles(ThreadPool& pool, int64_t total, int64_t tile,
                      absl::FunctionRef<void(int64_t, int64_t, size_t)> work) {
   const int64_t tiles = std::max<int64_t>((total + tile * 3 / 4) / tile, 1);
@@ -28,6 +30,7 @@ inline void ForTiles(ThreadPool& pool, int64_t total, int64_t tile,
   });
 }
 
+// Stops oneDNN from starting its own threads, since the pool already divides the work.
 inline void KeepOneDnnOnThisThread() { omp_set_num_threads(1); }
 
 template <typename T>
@@ -38,7 +41,7 @@ struct LineAllocator {
   void deallocate(T* memory, size_t /*count*/) { operator delete(memory, kAlignment); }
 };
 
-// Memory that begins at a cache line and only grows.
+// A reusable buffer that is aligned to a cache line and never shrinks.
 template <typename T>
 class Scratch {
  public:

@@ -36,7 +36,7 @@ int64_t ToInteger(std::string bytes, bool big_endian) {
   return value;
 }
 
-// `magic` is two zeros, the type and the number of dimensions.
+// `magic` has two zero bytes, the element type and the number of dimensions.
 StatusOr<Header> ReadIdxHeader(const std::string& magic, InputFile& input) {
   const std::map<char, ElementType> types = {{0x08, ElementType::kU8},  {0x09, ElementType::kI8},
                                              {0x0b, ElementType::kI16}, {0x0c, ElementType::kI32},
@@ -51,7 +51,7 @@ StatusOr<Header> ReadIdxHeader(const std::string& magic, InputFile& input) {
   return header;
 }
 
-// What follows `'key':` in the Python dictionary that heads an .npy file.
+// Returns the text after `'key':` in the Python dictionary at the start of an .npy file.
 std::string_view ValueOf(std::string_view dictionary, std::string_view key) {
   const size_t colon = dictionary.find(':', dictionary.find(key));
   if (colon == std::string_view::npos) return "";
@@ -102,7 +102,8 @@ StatusOr<Header> ReadHeader(InputFile& input) {
   return ParseNpyDictionary(dictionary);
 }
 
-// Without its data.
+// Returns an Array with the header's type and shape, and no data. Fails if the data would take more
+// than `room` bytes.
 StatusOr<Array> Shape(const Header& header, double room) {
   if (header.shape.empty()) return Invalid("it holds a single number, not rows");
   Array array{.type = header.type, .rows = header.shape[0], .width = 1};
@@ -120,8 +121,8 @@ StatusOr<Array> Shape(const Header& header, double room) {
   return array;
 }
 
-// Passes the values on in this machine's byte order, in pieces of whole `unit`s. Memory grows with
-// what comes, so a header alone cannot claim any.
+// Passes the values to `take` in this machine's byte order, in pieces that are multiples of `unit`
+// bytes. Memory is allocated only as data arrives, so a false header cannot exhaust it.
 Status ReadValues(InputFile& input, const Header& header, const Array& array, size_t unit,
                   const std::function<Status(std::string_view)>& take) {
   const size_t size = ElementBytes(array.type);
@@ -137,13 +138,14 @@ Status ReadValues(InputFile& input, const Header& header, const Array& array, si
       std::reverse(&piece[at], &piece[at + size]);
     WEIR_TRY(take(piece));
   }
-  char extra = 0;  // reading on also makes zlib verify its checksum
+  char extra = 0;  // reading to the end also makes zlib verify its checksum
   WEIR_ASSIGN(const size_t more, input.Read(&extra, 1));
   if (more > 0) return Invalid("it goes on after the {} rows that its header promises", array.rows);
   return OkStatus();
 }
 
-// In a column-major file the first index moves fastest, so it has to be read whole.
+// In a column-major file the first index varies fastest, so the whole file has to be read before
+// any row is complete.
 Status ReadColumnMajor(InputFile& input, const Header& header, const Array& array,
                        const std::function<Status(std::string_view)>& take) {
   const size_t size = ElementBytes(array.type);
@@ -171,7 +173,8 @@ Status ReadColumnMajor(InputFile& input, const Header& header, const Array& arra
   return OkStatus();
 }
 
-// `part` begins at the file's row `first`. Returns those of its rows that have a NaN.
+// Returns the rows of `part` that have a NaN. `first` is the index of its first row in the file,
+// for error messages.
 StatusOr<std::vector<int64_t>> FindGaps(const Array& part, int64_t first, bool allow_missing) {
   std::vector<int64_t> gaps;
   std::vector<float> values(part.width);

@@ -1,4 +1,4 @@
-// IDX and NumPy .npy files.
+// Reads IDX and NumPy .npy files.
 #pragma once
 
 #include "worker/io/input_file.h"
@@ -7,11 +7,11 @@
 
 namespace weir {
 
-// By a file's first bytes.
+// Whether a file that begins with these bytes is in one of the two formats.
 bool IsArrayFile(std::string_view start);
 
-// Adds the file's rows to the spool, and counts them in the sheet. Every value is finite as a
-// float32, or a NaN if that is allowed.
+// Appends the file's rows to the spool, and counts them in `raw`. Fails unless every value is
+// finite as a float32 or, with `allow_missing`, is a NaN.
 Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, RawData& raw);
 
 }  // namespace weir

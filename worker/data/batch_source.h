@@ -10,14 +10,17 @@
 
 namespace weir {
 
-// Turns leases into batches, one ahead, on a thread of its own.
+// Gathers the batch for each lease. A background thread prepares the next batch while the caller
+// trains on the current one.
 class BatchSource {
  public:
-  // `data` must outlive the source. Batches have up to `rows` and lie in `memory`.
+  // `data` must outlive the source. Batches have at most `rows` rows and are allocated from
+  // `memory`.
   BatchSource(const Dataset& data, uint64_t seed, int64_t rows, std::pmr::memory_resource* memory);
   ~BatchSource();
 
-  // Returns the batch of `lease`, valid until the next call, and starts on that of `next`.
+  // Returns the batch for `lease`, which is valid until the next call. Starts preparing the batch
+  // for `next`.
   const Batch& Take(const Lease& lease, const std::optional<Lease>& next);
 
  private:
@@ -28,7 +31,7 @@ class BatchSource {
   const uint64_t seed_;
   Batch current_;
 
-  absl::Mutex mutex_;  // held while a batch is prepared, so taking it waits for that batch
+  absl::Mutex mutex_;  // held while a batch is prepared, so Take waits for that batch
   Batch ahead_ ABSL_GUARDED_BY(mutex_);
   std::optional<Lease> prepared_ ABSL_GUARDED_BY(mutex_);
   std::optional<Lease> wanted_ ABSL_GUARDED_BY(mutex_);

@@ -21,11 +21,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kLeastSourceBytes = 1'000'000;  // smaller ones are read in milliseconds
+constexpr int64_t kLeastSourceBytes = 1'000'000;  // smaller files are read in milliseconds
 constexpr double kStallSeconds = 60;
 constexpr const char* kEntry = ".weir-data";
 constexpr const char* kUnfinished = ".weir-part";
 
+// Marks a failure as the cache's own, after which Cached falls back to memory.
 Status Trouble(const std::string& cause) { return absl::ResourceExhaustedError(cause); }
 
 StatusOr<std::string> MakeFolder(const CacheSpec& spec) {
@@ -50,17 +51,18 @@ bool HasName(const Descriptor& file, const std::string& path) {
          held.st_ino == named.st_ino;
 }
 
-// An unfinished entry is its own lock, and goes with the object unless it has been renamed.
+// The exclusive right to build one entry, held as a lock on the unfinished file. The destructor
+// deletes that file unless it has been renamed.
 struct Claim {
   std::string path;
   Descriptor file = Descriptor();
 
-  // Returns false if another process has it.
+  // Returns false if another process holds the lock.
   StatusOr<bool> Try() {
     Descriptor opened(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
     const bool locked = opened.valid() && flock(opened.get(), LOCK_EX | LOCK_NB) == 0;
     if (!locked && errno != EWOULDBLOCK) return Trouble(fmt::format("{}: {}", path, SystemError()));
-    // Its last holder may have renamed it since it was opened.
+    // The previous holder may have renamed the file since it was opened here.
     if (!locked || !HasName(opened, path)) return false;
     file = std::move(opened);
     return true;
@@ -68,10 +70,11 @@ struct Claim {
 
   ~Claim() {
     if (HasName(file, path)) unlink(path.c_str());
-    flock(file.get(), LOCK_UN);  // a mapping would keep the lock
+    flock(file.get(), LOCK_UN);  // closing does not unlock a file that is still mapped
   }
 };
 
+// Deletes stale entries, and unfinished ones that no process is writing.
 void Sweep(const std::string& folder) {
   std::error_code unused;
   for (fs::directory_iterator next(folder, unused), end; next != end; next.increment(unused)) {

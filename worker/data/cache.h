@@ -1,4 +1,5 @@
-// What has been made from data files, kept on disk for the next process.
+// A disk cache of what has been computed from data files, so that later processes need not parse
+// them again.
 #pragma once
 
 #include <functional>
@@ -12,16 +13,19 @@ namespace weir {
 struct CacheValue {
   std::shared_ptr<const char> values;
   std::string description;
-  uint64_t checksum = 0;  // of both
-  bool mapped = false;    // from the cache
+  uint64_t checksum = 0;  // covers the values and the description
+  bool mapped = false;    // whether `values` is mapped from a file in the cache
 };
 
-// Fills the spool and returns the description.
+// Writes the values to the spool, and returns the description: any other bytes to keep with them.
 using Maker = std::function<StatusOr<std::string>(Spool&)>;
 
-// Returns what `make` makes from the files in `sources`; `request` is all else that it depends on.
-// Of processes that ask at once, one makes it and the others wait. Small files and pipes are not
-// cached. If the cache fails, that is a warning, and `make` is called again to fill memory.
+// Returns the result of `make`, from the cache if possible. The result must depend only on the
+// files in `sources` and on `request`. If several processes ask at once, one calls `make` and the
+// others wait for it.
+//
+// Small files and pipes are not cached. If the cache cannot be used, this logs a warning and keeps
+// the result in memory, for which it may call `make` a second time.
 StatusOr<CacheValue> Cached(const CacheSpec& spec, const std::vector<std::string>& sources,
                             const std::string& request, const Maker& make);
 

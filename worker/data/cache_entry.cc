@@ -18,8 +18,9 @@ namespace {
 constexpr uint64_t kMagic = 0x3141544144524957;  // "WIRDATA1"
 constexpr int64_t kUnusedSeconds = int64_t{30} * 24 * 3600;
 
-// Entries are not synced, which would take longer than parsing. Only a power loss can then damage
-// one, so its values are verified on the first use after each boot.
+// The end of an entry's file. Entries are not synced to disk, because that would take longer than
+// parsing. Only a power loss can then damage an entry, so its values are verified on the first use
+// after each boot.
 struct Trailer {
   uint64_t magic = kMagic;
   uint64_t value_bytes = 0;
@@ -119,7 +120,7 @@ std::optional<CacheValue> OpenEntry(const std::string& path, const Stamp& stamp)
     if (Seal(made.values, trailer.value_bytes, made.description).checksum != trailer.checksum)
       return std::nullopt;
     trailer.boot = BootId();
-    // Through the descriptor, since another entry may have the name by now.
+    // The file is reopened through its descriptor, because the path may name another entry by now.
     const Descriptor writable(
         open(fmt::format("/proc/self/fd/{}", entry.file.get()).c_str(), O_WRONLY | O_CLOEXEC));
     std::ignore = pwrite(writable.get(), &trailer, sizeof(trailer), entry.trailer_offset());
@@ -133,7 +134,7 @@ bool IsStale(const std::string& path) {
   const bool known = entry.Open(path);
   if (entry.file.valid() && time(nullptr) - entry.facts.st_mtim.tv_sec > kUnusedSeconds)
     return true;
-  if (!known) return false;  // it may be another version's
+  if (!known) return false;  // another version of Weir may have written it
   std::string source(entry.trailer.source_bytes, '\0');
   const auto offset = entry.trailer_offset() - static_cast<off_t>(source.size());
   return pread(entry.file.get(), source.data(), source.size(), offset) == std::ssize(source) &&

@@ -1,32 +1,36 @@
-// One file of the cache: values, a description, the first source's path, and a trailer.
+// The format of one file in the data cache. It holds the values, the description, the path of the
+// first source, and a trailer.
 #pragma once
 
 #include "worker/data/cache.h"
 
 namespace weir {
 
-// The state of some files. Its hash changes whenever one of them is written or replaced.
+// Identifies the current version of some files. The hash changes whenever one of them is written or
+// replaced.
 struct Stamp {
   uint64_t hash = 0;
   int64_t bytes = 0;
-  // A write that comes sooner than this may leave a file's times as they are.
+  // How long to wait before reading the files. File times are coarse, so a write within this time
+  // might not change the hash.
   double unsettled_seconds = 0;
 
-  // Empty unless all are regular files.
+  // Returns nothing unless all the paths are regular files.
   static std::optional<Stamp> Of(const std::vector<std::string>& paths);
 };
 
-// Sets the checksum.
+// Returns a CacheValue with these contents and their checksum.
 CacheValue Seal(std::shared_ptr<const char> values, size_t bytes, std::string description);
 
-// Appends all but the values, which the spool has.
+// Completes an entry whose values are already in the spool.
 Status FinishEntry(Spool& spool, const CacheValue& made, const std::string& source,
                    const Stamp& stamp);
 
-// Empty unless the entry is there, whole, and made from files with this stamp.
+// Returns nothing unless the entry exists, is intact, and was made from files with this stamp.
 std::optional<CacheValue> OpenEntry(const std::string& path, const Stamp& stamp);
 
-// Its first source has changed or gone, or it has not been used for a month.
+// Whether the entry can be deleted: its first source has changed or is gone, or it has not been
+// used for 30 days.
 bool IsStale(const std::string& path);
 
 }  // namespace weir

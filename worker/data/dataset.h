@@ -18,23 +18,25 @@ struct Batch {
   std::pmr::vector<float> targets;
 };
 
-// Copies share the arrays.
+// Inputs and labels, with the scaling to apply to them. Copies share the underlying arrays.
 struct Dataset {
   Array inputs;
   std::optional<Array> labels;
   InputScaling scaling;
-  bool reconstructs = false;                   // the targets are the scaled inputs
-  std::vector<float> fill;                     // for a NaN in each column; empty if there is none
-  std::optional<std::vector<int64_t>> subset;  // the arrays' rows that count, in order
+  bool reconstructs = false;  // whether the targets are the scaled inputs
+  // The value that replaces a NaN, for each column. It is empty if nothing is replaced.
+  std::vector<float> fill;
+  // The rows of the arrays that belong to this dataset, in ascending order. If unset, all do.
+  std::optional<std::vector<int64_t>> subset;
 
   int64_t rows() const { return subset ? std::ssize(*subset) : inputs.rows; }
   int64_t ArrayRow(int64_t row) const { return subset ? (*subset)[row] : row; }
   int64_t target_width() const { return reconstructs ? inputs.width : labels ? labels->width : 0; }
 
-  // Filled in, and not scaled.
+  // Reads a part of a row, with missing values filled in and without scaling.
   void ReadInputs(int64_t row, int64_t first_column, std::span<float> out) const;
 
-  // An empty batch in `memory`, which holds up to `rows` without allocating again.
+  // Returns an empty batch in `memory`, which can hold up to `rows` without allocating again.
   Batch MakeBatch(int64_t rows, std::pmr::memory_resource* memory) const;
 
   // Makes `batch` hold `count` rows, the i-th being row `row_at(i)`.

@@ -16,7 +16,7 @@
 namespace weir {
 namespace {
 
-// Checkpoints have it, so it must stay as it is for the same data.
+// Checkpoints store this digest, so the same data must always give the same value.
 uint64_t Digest(const Dataset& data, uint64_t seed) {
   const auto add = [&](const Array& array) {
     seed = XXH3_64bits_withSeed(array.data.get(), array.bytes(),
@@ -62,8 +62,9 @@ Status CheckWidth(const Job& job, const Schema& schema) {
   return CheckExtents(job.model, schema.inputs);
 }
 
-// All that takes a pass over the data, so it is cached like the data. `sets` begins with the
-// training rows.
+// Computes everything that needs a pass over the data: the means and the scaling, which go into
+// `schema`, and the digest, which is returned. The results are cached like the data itself. sets[0]
+// is the training set.
 StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& schema) {
   const bool averages = schema.missing == Missing::kMean && schema.means.empty();
   const bool fits = job.init_from.empty();
@@ -89,7 +90,7 @@ StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& sc
   return digest;
 }
 
-// The training rows, then the test and validation rows if there are any.
+// Returns the training set, followed by the test set and the validation set if the job has them.
 StatusOr<std::vector<Samples>> LoadSets(const Job& job, Schema& schema) {
   const DataSpec& spec = job.data;
   std::vector<Samples> sets;

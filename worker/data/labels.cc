@@ -10,7 +10,8 @@
 namespace weir {
 namespace {
 
-// Numbers are the same class however they are written, and come before words.
+// Orders classes and tests them for equality. Labels that are the same number are one class however
+// they are written, and numbers come before words.
 struct ClassKey {
   bool word = false;
   double number = 0;
@@ -19,7 +20,7 @@ struct ClassKey {
   explicit ClassKey(const std::string& name) {
     const std::optional<Number> parsed =
         name.find_first_of("0123456789") != std::string::npos ? ParseNumber(name) : std::nullopt;
-    word = !parsed || !(std::abs(parsed->value) < 1e15);  // longer ones have lost digits
+    word = !parsed || !(std::abs(parsed->value) < 1e15);  // a double cannot hold all digits of more
     if (word) text = name;
     if (parsed && !word) number = parsed->value;
   }
@@ -54,7 +55,8 @@ Status CheckClassNumbers(const Array& labels, int64_t units) {
   return OkStatus();
 }
 
-// For each of the sheet's texts; negative if the model does not have it.
+// Returns the class number for each of `raw.texts`, or a negative number for a class that the model
+// does not have.
 std::vector<float> ClassNumbers(const RawData& raw, int64_t units,
                                 const std::vector<std::string>& classes) {
   std::map<std::string, float> written;

@@ -1,4 +1,4 @@
-// From the labels of a file to a model's targets.
+// Converts the labels in a file to a model's targets.
 #pragma once
 
 #include "common/job/description.h"
@@ -6,11 +6,12 @@
 
 namespace weir {
 
-// The names of a table's classes, in order. Empty if they are the numbers of the model's units.
+// Returns the names of a table's classes, in the order of the output units. Returns no names if the
+// labels already are unit numbers, or if the loss has no classes.
 StatusOr<std::vector<std::string>> LearnClasses(const RawData& raw, const ModelSpec& model);
 
-// One class number a row, or one value for each unit; a NaN where the label is missing. The sheet
-// is a table with label columns, or an array of labels.
+// Returns one class number for each row or, with mse, one value for each output unit. A missing
+// label is a NaN. `raw` is a table with label columns, or an array of labels.
 StatusOr<Array> MakeTargets(const RawData& raw, const ModelSpec& model,
                             const std::vector<std::string>& classes);
 

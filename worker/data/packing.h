@@ -1,4 +1,5 @@
-// Numbers, strings and vectors of them as bytes, for this machine's cache.
+// Serialises numbers, strings and vectors of them for the data cache. The format is not portable
+// between machines.
 #pragma once
 
 #include <algorithm>

@@ -14,7 +14,7 @@ namespace weir {
 namespace {
 
 constexpr const char* kWildcards = "*?[";
-// Raise it when a file would be read differently, so that older cache entries are passed over.
+// Raise this whenever a file would be read differently, so that older cache entries are not used.
 constexpr int kReaderVersion = 2;
 
 bool Exists(const std::filesystem::path& path) {
@@ -22,7 +22,8 @@ bool Exists(const std::filesystem::path& path) {
   return std::filesystem::exists(path, unused);
 }
 
-// A name that exists stands for itself, and so do the folders that it begins with.
+// Returns the matching paths in sorted order. A path that exists is taken literally, even if it has
+// wildcard characters. So are the existing folders at the start of a pattern.
 StatusOr<std::vector<std::string>> Expand(const std::string& pattern) {
   if (pattern.find_first_of(kWildcards) == std::string::npos || Exists(pattern))
     return std::vector{pattern};
@@ -47,6 +48,7 @@ void RawDataFields(S& raw, Visit visit) {
         raw.id_name, raw.ids, raw.hollow);
 }
 
+// Returns all that the result of reading depends on, apart from the files, as a key for the cache.
 std::string Request(const Selection& wanted) {
   const TableFormat& format = wanted.format;
   return Pack(kReaderVersion, format.delimiter, format.decimal,

@@ -7,8 +7,9 @@ namespace weir {
 // Whether the path exists, or the pattern matches anything.
 bool NamesAFile(const std::string& pattern);
 
-// Reads the files that `pattern` names, one after another: tables, or IDX and .npy arrays. The
-// content decides, not the name. Failures begin with a path.
+// Reads the files that match `pattern` and concatenates their rows. They are either all tables or
+// all IDX and .npy arrays, which is detected from the content and not from the name. An error
+// message begins with a path.
 StatusOr<RawData> ReadRawData(const std::string& pattern, const Selection& selection,
                               const CacheSpec& cache);
 

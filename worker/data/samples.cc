@@ -13,6 +13,7 @@
 namespace weir {
 namespace {
 
+// Checks that a separate file of labels has the same rows as the file of inputs.
 Status CheckAligned(const RawData& labels, const RawData& inputs, const TableFormat& format,
                     std::vector<std::string>& notes) {
   const int64_t count = labels.values.rows;
@@ -29,7 +30,7 @@ Status CheckAligned(const RawData& labels, const RawData& inputs, const TableFor
   if (std::ssize(labels.ids) != rows || std::ssize(inputs.ids) != rows) return OkStatus();
   const auto [own, theirs] = std::ranges::mismatch(labels.ids, inputs.ids, {}, Trim, Trim);
   if (own == labels.ids.end()) return OkStatus();
-  if (labels.id_name.empty()) {  // one index may simply have been reset
+  if (labels.id_name.empty()) {  // pandas may simply have reset the index of one file
     notes.push_back(
         fmt::format("{}: its row names differ from those of {}, and rows are paired by their order",
                     labels.values.path, inputs.values.path));
@@ -39,7 +40,8 @@ Status CheckAligned(const RawData& labels, const RawData& inputs, const TableFor
                  Quote(*own), inputs.values.path, Quote(*theirs));
 }
 
-// A row without its label is of no use, whatever is done about inputs.
+// A row that lacks its label is always dropped. A row that lacks an input is dropped only with
+// `missing: drop`.
 Status DropRows(const RawData& raw, Missing missing, Samples& samples) {
   Dataset& data = samples.data;
   if (missing == Missing::kError) return OkStatus();

@@ -9,15 +9,15 @@
 namespace weir {
 namespace {
 
-// Sums are taken about each column's first value, so that a large mean does not cancel the
-// variance.
+// The sums are of differences from each column's first value, so that a large mean does not cancel
+// the digits of the variance.
 struct ColumnSums {
   std::vector<float> origin, least, most;
   std::vector<double> sum, squares;
 };
 
-// Threads take other columns, so each sum keeps its order. They go through the rows together, so
-// data on a disk is read once.
+// Each thread takes different columns, so every sum is added in row order. The threads go through
+// the rows together, so data on a disk is read only once.
 ColumnSums SumColumns(const Dataset& data) {
   constexpr size_t kTileColumns = 2048;
   constexpr size_t kBandValues = size_t{1} << 23;

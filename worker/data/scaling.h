@@ -7,10 +7,11 @@
 
 namespace weir {
 
-// The same bits on every machine. A column that never varies gets scale 1.
+// Computes the shift and the scale for `normalize`. The result has the same bits on every machine.
+// A constant column gets the scale 1, except that with kMaxAbs only a column of zeros does.
 InputScaling FitScaling(const Dataset& data, Normalize normalize);
 
-// Of the values that are not missing, or 0 if all are.
+// Returns the mean of each column, ignoring missing values. It is 0 if all values are missing.
 std::vector<float> ColumnMeans(const Dataset& data);
 
 void ApplyScaling(const InputScaling& scaling, std::span<float> row);

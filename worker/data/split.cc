@@ -7,7 +7,8 @@
 
 namespace weir {
 
-// The rows are sorted by label, at random within one, and taken at even distances.
+// The rows are sorted by label, in random order among equal labels, and are taken at even
+// intervals.
 StatusOr<Dataset> SplitOff(Dataset& data, double fraction, bool classes, uint64_t seed) {
   const int64_t rows = data.rows();
   const uint64_t key = RandomKey(seed, RandomUse::kSplit, 0);

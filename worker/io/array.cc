@@ -13,6 +13,7 @@
 namespace weir {
 namespace {
 
+// An IEEE 754 half-precision number.
 struct Half {
   uint16_t bits;
 
@@ -42,7 +43,7 @@ constexpr Conversion From() {
           }};
 }
 
-// In the order of ElementType.
+// The entries are in the order of ElementType.
 constexpr std::array kConversions = {From<uint8_t>(),  From<int8_t>(),   From<uint16_t>(),
                                      From<int16_t>(),  From<uint32_t>(), From<int32_t>(),
                                      From<uint64_t>(), From<int64_t>(),  From<Half>(),

@@ -10,15 +10,17 @@ struct gzFile_s;
 
 namespace weir {
 
-// A file or a pipe, gzipped or not, read once from its start. Failures do not name the path.
+// Reads a file or a pipe once from its start, and decompresses it if it is gzipped. Errors do not
+// name the path, so the caller should add it.
 class InputFile {
  public:
   static StatusOr<InputFile> Open(const std::string& path);
 
-  // Its first few bytes, which Read still returns.
+  // The first few bytes, for recognising the format. Read still returns them.
   std::string_view start() const { return start_; }
 
-  // Returns fewer than `size` only at the end. Fails if the process has been told to leave.
+  // Returns the number of bytes read, which is less than `size` only at the end of the file. Fails
+  // if the process has received SIGTERM or SIGINT.
   StatusOr<size_t> Read(char* out, size_t size);
 
  private:

@@ -22,7 +22,7 @@ double Spool::Room() const {
   return std::max(memory, static_cast<double>(disk.f_bavail) * static_cast<double>(disk.f_frsize));
 }
 
-// The allocator moves large blocks by their pages, so growing neither copies nor touches memory.
+// realloc moves a large block by remapping its pages, so growing neither copies nor touches memory.
 Status Spool::Grow(size_t bytes) {
   const absl::MutexLock lock(&mutex_);
   if (bytes <= capacity_) return OkStatus();

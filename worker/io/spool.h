@@ -10,21 +10,25 @@
 
 namespace weir {
 
-// Takes an array whose size is not known beforehand, in pieces from any thread and in any order.
+// Collects an array whose size is not known in advance, in a file or in memory. Any thread may
+// write pieces of it, in any order.
 class Spool {
  public:
-  // Into an empty file, which must outlive the spool, or with -1 into memory.
+  // Writes into `file`, which must be empty and stay open as long as the spool exists. With -1,
+  // writes into memory.
   explicit Spool(int file = -1) : file_(file) {}
   Spool(const Spool&) = delete;
   ~Spool();
 
-  // In memory, an array that is too large is bad input. A file's failure is ResourceExhausted.
+  // Fails with InvalidArgument if the array does not fit in memory, and with ResourceExhausted if
+  // the file cannot be written.
   Status Write(size_t offset, std::string_view bytes);
   size_t size() const { return size_; }
-  // The most bytes that it could hold.
+  // An upper bound on the bytes that the spool could hold.
   double Room() const;
 
-  // After the last Write. A file is mapped, and may be closed afterwards.
+  // Returns the array. Call after the last Write. A file is mapped into memory, and may be closed
+  // afterwards.
   StatusOr<std::shared_ptr<const char>> Finish();
 
  private:
@@ -33,12 +37,13 @@ class Spool {
   const int file_;
   std::atomic<size_t> size_ = 0;
 
-  absl::Mutex mutex_;  // shared to write into the memory, exclusive to move it
+  // Held shared to write into the memory, and exclusively to reallocate it.
+  absl::Mutex mutex_;
   char* memory_ ABSL_GUARDED_BY(mutex_) = nullptr;
   std::atomic<size_t> capacity_ = 0;
 };
 
-// A file's first `bytes`, to read.
+// Maps the first `bytes` of the file, read-only. The mapping lasts as long as the pointer.
 StatusOr<std::shared_ptr<const char>> MapFile(int file, size_t bytes);
 
 }  // namespace weir

@@ -5,14 +5,17 @@
 
 namespace weir {
 
-// A script's membership of a job: its requests, each waited for. Nothing happens between calls but
-// heartbeats, so the weights never change under the script. One thread at a time may call.
+// Connects a script, such as a PyTorch training loop, to a job. Each request blocks until it is
+// complete. Only heartbeats are sent between calls, so the weights never change while the script
+// uses them. Only one thread may call at a time.
 //
-// After a failure the worker has left the job, and every request fails in the same way.
+// After a failure the worker has left the job, and Join, Step, Fetch and Close return that failure
+// again.
 class Session {
  public:
-  // `tensors` are the script's float32 weights on `device`, which must outlive the session. While a
-  // request waits, `interrupted` is asked several times a second.
+  // `tensors` are the script's float32 weights on `device`, and must outlive the session. While a
+  // request waits, it calls `interrupted` several times a second, and leaves the job if that
+  // returns true.
   static StatusOr<std::unique_ptr<Session>> Open(Job job, const WorkerOptions& options,
                                                  const Manifest& manifest,
                                                  std::unique_ptr<Device> device,
@@ -20,28 +23,32 @@ class Session {
                                                  std::function<bool()> interrupted);
   ~Session() { Leave(Failed("its script has ended")); }
 
-  // The work of later calls is ordered on this stream.
+  // Later calls queue their device work on this stream.
   void UseStream(Stream stream) { device_->set_stream(stream); }
 
   // Returns when the tensors hold the job's weights and a step is allowed.
   Status Join();
+  // Pushes the script's change to the tensors, and returns when the next step is allowed.
   Status Step(ScriptMove move);
 
-  // Fetch may change the weights. TryFetch does not, and returns false if Fetch is needed.
+  // These get the next batch. TryFetch neither waits nor changes the weights. If it returns false,
+  // call Fetch, which may do both. Afterwards batch() is empty if the pass is over. For
+  // `holds_batches`, see Script::Fetch.
   StatusOr<bool> TryFetch(bool holds_batches);
   Status Fetch();
   const std::optional<Lease>& batch() const { return script_.value().batch(); }
 
-  // Puts the replica in the tensors until HideReplica. `keep_move` is whether what the script has
-  // done to them since its last step still counts.
+  // Puts the replica's weights in the tensors until HideReplica is called. `keep_move` is whether
+  // to keep the changes that the script has made to the tensors since its last step.
   Status ShowReplica(bool keep_move);
   Status HideReplica();
 
-  // Returns when the job has ended, with its weights in the tensors.
+  // Returns when the job has ended. The tensors then hold the job's weights.
   Status Close();
+  // Leaves the job without waiting for it to end. Does nothing if the session is over.
   void Leave(const Status& cause);
 
-  // The job has ended, or this worker has left it.
+  // Whether the job has ended or this worker has left it.
   bool over() const { return outcome_.has_value(); }
   const Job& job() const { return job_; }
   Client& client() { return runtime_->client(); }
@@ -56,7 +63,8 @@ class Session {
   std::unique_ptr<WorkerRuntime> runtime_;
   std::optional<Script> script_;
   std::optional<Status> outcome_;
-  std::optional<Stopwatch> outside_;  // since the last wait, from the first step on
+  // Times the script's work between waits, from the first step on.
+  std::optional<Stopwatch> outside_;
 };
 
 }  // namespace weir

@@ -7,7 +7,7 @@
 namespace weir {
 
 Status RunWorker(const Job& job, const DeviceChoice& device, const WorkerOptions& options) {
-  TrainingDevice opened;  // outlives the station
+  TrainingDevice opened;  // declared first, because it must outlive the runtime
   WEIR_ASSIGN(const std::unique_ptr<WorkerRuntime> runtime, WorkerRuntime::Open(job, options));
   WEIR_ASSIGN(opened, OpenDevice(device, job.training.threads));
   WEIR_ASSIGN(JobData data, LoadJobData(job));

@@ -1,4 +1,4 @@
-// The worker daemon: the built-in trainer behind gRPC, with its metrics and signals.
+// The worker daemon, which runs the built-in trainer over gRPC and serves its metrics.
 #pragma once
 
 #include "worker/service/worker_runtime.h"
@@ -6,7 +6,7 @@
 
 namespace weir {
 
-// Returns when the job has ended.
+// Returns when the job has ended, the worker has failed, or a signal has told it to leave.
 Status RunWorker(const Job& job, const DeviceChoice& device, const WorkerOptions& options);
 
 }  // namespace weir

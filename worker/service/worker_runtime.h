@@ -7,34 +7,36 @@
 namespace weir {
 
 struct WorkerOptions {
-  std::string name;  // empty: the host's name and the process id
+  std::string name;  // if empty, the host name and the process id are used
   Address metrics;
-  std::string state_dir;       // empty: its own state is not saved
-  std::string trace;           // empty: none
-  std::string loading_energy;  // that `weir run` has measured, from EnergyMeter::HandOver
+  std::string state_dir;       // if empty, the worker does not save its own state
+  std::string trace;           // if empty, no trace is written
+  std::string loading_energy;  // what `weir run` measured, from EnergyMeter::HandOver
 };
 
 std::vector<Metric> WorkerMetrics(const TrainingMeasures& measures, int64_t checksum_mismatches,
                                   int64_t skipped_steps, const std::vector<Meter>& meters,
                                   std::optional<double> watts);
 
-// What every worker process has, whoever trains in it: a client on gRPC, its metrics and its state
-// directory.
+// The parts that the worker daemon and a script's worker have in common: a client on gRPC, a
+// metrics server, a trace and a state directory.
 class WorkerRuntime {
  public:
-  // `job` must outlive the station.
+  // Starts the metrics server. `job` must outlive the runtime.
   static StatusOr<std::unique_ptr<WorkerRuntime>> Open(const Job& job,
                                                        const WorkerOptions& options);
 
-  // `device` must outlive the station too. `tensors` are a script's, as for Client::Create. The
-  // worker leaves once `must_leave` holds, which is asked after each step and while it waits.
+  // Creates the client and the exchange. `device` must outlive the runtime. `tensors` are a
+  // script's weights, as for Client::Create. `must_leave` is called after each step and during
+  // waits, and the worker leaves the job once it returns true.
   Status Connect(const Manifest& manifest, Device& device, std::span<float* const> tensors,
                  std::function<bool()> must_leave);
 
+  // These may be called only after Connect has succeeded.
   Client& client() { return *client_; }
   ShardExchange& exchange() { return exchange_.value(); }
 
-  // After the exchange's Close.
+  // Closes the connections and flushes the trace. Call after the exchange's Close.
   void Disconnect();
 
  private:

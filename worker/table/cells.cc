@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 
-// Just past the quote that closes the one at `opening`.
+// Returns the position after the quote that closes the one at `opening`, or kNone.
 size_t QuoteEnd(std::string_view text, size_t opening) {
   for (size_t at = opening + 1; (at = text.find('"', at)) != kNone; at += 2) {
     if (at + 1 == text.size() || text[at + 1] != '"') return at + 1;
@@ -23,7 +23,8 @@ bool OpensCell(std::string_view record, size_t quote, char delimiter) {
   return quote == 0 || record[quote - 1] == delimiter;
 }
 
-// `end` is the text's first line end.
+// Returns the position of the first line end that is outside quotes, or kNone. `end` is the
+// position of the text's first line end.
 size_t RecordEnd(std::string_view text, size_t end, Syntax syntax) {
   for (size_t at = 0; end != kNone;) {
     const size_t quote = text.substr(0, end).find('"', at);
@@ -36,7 +37,7 @@ size_t RecordEnd(std::string_view text, size_t end, Syntax syntax) {
 
 bool IsBlank(std::string_view record, char delimiter) {
   return std::ranges::all_of(record, [&](char c) {
-    return c == delimiter || c == ' ' || c == '\t' || c == '"' || c == '\x1a';  // DOS's last byte
+    return c == delimiter || c == ' ' || c == '\t' || c == '"' || c == '\x1a';  // DOS's end of file
   });
 }
 
@@ -75,7 +76,8 @@ std::string Cell::Text() const {
 
 std::pair<Cell, const char*> CellReader::Find(std::string_view rest, char delimiter) {
   size_t start = std::min(rest.find_first_not_of(' '), rest.size());
-  if (delimiter == ' ') rest.remove_prefix(std::exchange(start, 0));  // a run of them is one
+  // Consecutive spaces count as one.
+  if (delimiter == ' ') rest.remove_prefix(std::exchange(start, 0));
   const size_t closed = rest.substr(start).starts_with('"') ? QuoteEnd(rest, start) : kNone;
   const size_t stop = std::min(rest.find(delimiter, closed == kNone ? 0 : closed), rest.size());
   Cell cell{.raw = rest.substr(0, stop), .broken = rest.find_first_not_of(' ', closed) < stop};
@@ -89,7 +91,7 @@ std::string Quote(std::string_view text) {
   const std::string whole = ToUtf8(text);
   if (whole.size() <= kMostBytes) return "'" + whole + "'";
   size_t end = kMostBytes;
-  while ((whole[end] & 0xc0) == 0x80) --end;  // not inside a character
+  while ((whole[end] & 0xc0) == 0x80) --end;  // do not cut a UTF-8 character in two
   return "'" + whole.substr(0, end) + "...'";
 }
 

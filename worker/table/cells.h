@@ -1,5 +1,5 @@
-// The syntax of CSV: RFC 4180's, with any delimiter and line end. A quote is only special at the
-// start of a cell, where spaces may stand before it.
+// Splits CSV text into records and cells. The syntax is that of RFC 4180, with any delimiter and
+// any line end. A quote is special only at the start of a cell, where spaces may precede it.
 #pragma once
 
 #include <cstdint>
@@ -10,19 +10,22 @@
 namespace weir {
 
 struct Syntax {
-  char delimiter = 0;  // 0: there is one column
+  char delimiter = 0;  // 0 if there is only one column
   char line_end = '\n';
 };
 
 // One row's text, without its line end.
 struct Record {
   std::string_view text;
-  int64_t line = 0;  // where it begins, from 1
+  int64_t line = 0;  // the line on which it begins, counted from 1
 };
 
-// Appends the whole records of `text` that are not blank, up to `most` in all, and returns the
-// bytes that it has passed. `line` is that of the text's start, and moves on with it. A blank
-// record with delimiters or quotes adds the index of the next to `hollow`.
+// Appends the complete records of `text` to `records` until that has `most`, and returns the number
+// of bytes consumed. `line` is the line number of the text's start, and is advanced past those
+// bytes.
+//
+// Blank records are skipped. For each one that has delimiters or quotes, the index of the next
+// record is added to `hollow`.
 size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
                     std::vector<Record>& records, size_t most = SIZE_MAX,
                     std::vector<size_t>* hollow = nullptr);
@@ -30,12 +33,14 @@ size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
 struct Cell {
   std::string_view raw;  // without the quotes around it
   bool quoted = false;
-  bool broken = false;  // text follows its closing quote, and `raw` has it all
+  bool broken = false;  // whether text follows the closing quote; `raw` is then the whole cell
 
-  // In UTF-8, with doubled quotes made single.
+  // Returns the cell in UTF-8, with doubled quotes made single.
   std::string Text() const;
 };
 
+// Reads the cells of one record from left to right. The record's text must outlive the reader and
+// its cells.
 class CellReader {
  public:
   CellReader(std::string_view record, char delimiter)
@@ -48,7 +53,8 @@ class CellReader {
     return cell;
   }
 
-  // For a caller that reads the next cell itself: TakeUpTo passes it if it ends at `stop`.
+  // These are for a caller that parses the next cell itself. If the cell ends at `stop`, TakeUpTo
+  // moves past it and returns true.
   const char* at() const { return at_; }
   const char* end() const { return end_; }
   bool TakeUpTo(const char* stop) {
@@ -59,7 +65,7 @@ class CellReader {
   }
 
  private:
-  // The first cell, and where it ends.
+  // Returns the first cell of `rest` and the position at which it ends.
   static std::pair<Cell, const char*> Find(std::string_view rest, char delimiter);
 
   const char* at_;
@@ -68,7 +74,7 @@ class CellReader {
   bool done_ = false;
 };
 
-// Someone's text in quotes, cut short for a message.
+// Puts text from a file in quotes for a message, and shortens it if it is long.
 std::string Quote(std::string_view text);
 
 }  // namespace weir

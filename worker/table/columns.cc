@@ -31,7 +31,8 @@ class Assigner {
 
   StatusOr<Columns> Assign() {
     const bool by_name = has_header() && !selection_.known_inputs.empty();
-    // Keys that are meant for the training file apply to the others as far as they can.
+    // The job's column keys are written for the training file. In other files, an ignored column or
+    // an id column need not exist.
     const bool first = selection_.known_inputs.empty() && !selection_.labels_only;
     for (const std::string& reference : selection_.label_columns) {
       WEIR_ASSIGN(const size_t at, FindLabel(reference));
@@ -106,7 +107,8 @@ class Assigner {
     return Invalid("{}: it has no column {}{}", what, Quote(reference), Nearest(reference));
   }
 
-  // An index is the first file's. Once that has given the label a name, the name counts.
+  // An index refers to the first file. If the label has a name there, later files are searched for
+  // that name.
   StatusOr<size_t> FindLabel(const std::string& reference) const {
     const std::vector<std::string>& known = selection_.known_labels;
     const bool index = ParseIndex(reference) || reference.starts_with("index:");
@@ -117,6 +119,7 @@ class Assigner {
     return Find("label_column", reference);
   }
 
+  // The end of an error message, for the case that the wrong line was taken as the header.
   std::string IfMisjudged() const {
     return fmt::format(" on line {}; if that is not its header, give `{}` or `{}`",
                        layout_.first_line, selection_.format.Key("skip_rows"),
@@ -138,7 +141,7 @@ class Assigner {
       return OkStatus();
     const StatusOr<size_t> at = Find("id_column", selection_.id_column);
     if (!at.ok()) return required ? at.status() : OkStatus();
-    if (!by_name) taken_[*at] = true;  // otherwise the model may have it as an input too
+    if (!by_name) taken_[*at] = true;  // with names, the model may also have it as an input
     columns_.roles[*at].id = selection_.keep_ids;
     const bool named = has_header() && !layout_.added[*at] && !layout_.names[*at].empty();
     columns_.id_name = named ? layout_.names[*at] : "id";
@@ -169,7 +172,8 @@ class Assigner {
     }
   }
 
-  // Exact names go first. Columns of one name are taken in their order.
+  // Finds each of the `known` names among the unassigned columns. Exact matches are made before
+  // those of FoldName. Columns that have the same name are taken from left to right.
   Status Match(const std::vector<std::string>& known, Use use) {
     std::vector<size_t> found(known.size(), SIZE_MAX);
     for (const bool fold : {false, true}) {
@@ -220,7 +224,7 @@ class Assigner {
 
   const TableLayout& layout_;
   const Selection& selection_;
-  std::vector<size_t> counted_;  // the columns that have an index
+  std::vector<size_t> counted_;  // the columns that an index can refer to
   std::vector<bool> taken_;
   size_t id_ = SIZE_MAX;
   Columns columns_;

@@ -4,27 +4,28 @@
 
 namespace weir {
 
-// What becomes of each of a file's columns.
+// Says which of a file's columns are inputs, labels or ids.
 struct Columns {
   enum class Use : uint8_t { kNone, kInput, kLabel };
   struct Role {
     Use use = Use::kNone;
     bool id = false;
-    uint32_t place = 0;  // among the inputs or the labels
+    uint32_t place = 0;  // the index among the inputs or among the labels
   };
 
   std::vector<Role> roles;
   int64_t inputs = 0;
   int64_t labels = 0;
-  std::vector<std::string> input_names;  // these are empty without a header
+  std::vector<std::string> input_names;  // empty without a header, as is `label_names`
   std::vector<std::string> label_names;
   std::optional<std::string> id_name;
-  std::vector<std::string> unknown;  // to the model, and so left out
+  std::vector<std::string> unknown;  // columns that the model does not have, which are left out
 };
 
+// Applies the selection to a table. Fails if a column that it needs is absent or ambiguous.
 StatusOr<Columns> AssignColumns(const TableLayout& layout, const Selection& selection);
 
-// "'a', 'b' and 5 more"
+// Lists the first few names for a message, as in "'a', 'b' and 5 more".
 std::string SomeOf(const std::vector<std::string>& names);
 
 }  // namespace weir

@@ -25,7 +25,7 @@ std::optional<double> ParsePlain(std::string_view text, char mark) {
   return value;
 }
 
-// As in 1,234 and -12,345,678.
+// Whether `text` is an integer with thousands separators, such as 1,234 or -12,345,678.
 bool IsGrouped(std::string_view text, char separator) {
   if (text.starts_with('-')) text.remove_prefix(1);
   if (text.size() < 5 || text.size() % 4 == 0 || text[0] == '0') return false;
@@ -63,7 +63,7 @@ std::optional<Number> ParseTrimmed(std::string_view text, char decimal) {
 
 std::optional<Number> ParseNumber(std::string_view text, char decimal) {
   if (const std::optional<Number> number = ParseTrimmed(text, decimal)) return number;
-  // The minus sign, and the no-break spaces that separate thousands.
+  // Replace the Unicode minus sign, and the no-break spaces that separate thousands.
   const std::string plain = absl::StrReplaceAll(
       std::string(Trim(ToUtf8(text))), {{"\u2212", "-"}, {"\u00a0", "'"}, {"\u202f", "'"}});
   if (absl::EqualsIgnoreCase(plain, "true")) return Number{1};
@@ -107,7 +107,7 @@ Status DecimalDetector::Verdict(char delimiter, const TableFormat& format) const
     return Invalid("line {} has {} and line {} has {}; {}", point.line, Quote(point.text),
                    comma.line, Quote(comma.text), remedy);
   }
-  // Those who write 1.234 for a thousand do not separate cells with commas.
+  // Files that write a thousand as 1.000 do not separate their cells with commas.
   const Sighting& only = comma.seen() ? comma : point;
   if (!only.seen() || only.sure || (point.seen() && (delimiter == ',' || delimiter == 0)))
     return OkStatus();

@@ -1,5 +1,5 @@
-// The commonest numbers, read without a branch that depends on their length or sign. A general
-// parser spends most of its time on mispredicting those.
+// Parses the most common numbers without a branch that depends on their length or sign. A general
+// parser spends most of its time on mispredicting those branches.
 #pragma once
 
 #include <algorithm>
@@ -15,14 +15,16 @@
 
 namespace weir {
 
-// The bytes that may be read from a cell's start, whatever its length.
+// ParseQuickly may read this many bytes from the start of a cell, however short the cell is.
 inline constexpr ptrdiff_t kQuickNumberReach = 48;
 
 #ifdef __SSE2__
 
-// Takes an optional minus, 1 to 8 digits, and optionally `mark` and up to 16 more, if the delimiter
-// or `end` follows them. Returns where they end, or null for any other cell. `out` is the number
-// rounded to float64 and then to float32.
+// Accepts an optional minus, 1 to 8 digits, and optionally `mark` and up to 16 more digits, if the
+// delimiter or `end` follows them. Sets `out` to the number, rounded to float64 and then to
+// float32, and returns the end of the cell.
+//
+// Returns null for any other cell, and for the few numbers whose rounding it cannot be sure of.
 inline const char* ParseQuickly(const char* at, const char* end, char delimiter, char mark,
                                 float& out) {
   const auto load = [](const void* from) {
@@ -65,7 +67,8 @@ inline const char* ParseQuickly(const char* at, const char* end, char delimiter,
   const __m128d parts = _mm_cvtepi32_pd(eights) * _mm_set_pd(1e-16, 1e-8);
   const double value = static_cast<double>(static_cast<int64_t>(whole)) + (parts[0] + parts[1]);
 
-  // That is off by a few units in the last place, which only matters halfway between two floats.
+  // `value` may be wrong by a few units in the last place. That changes the result only if it is
+  // almost halfway between two floats.
   constexpr uint64_t kHalfway = uint64_t{1} << 28;
   constexpr uint64_t kDoubt = 16;
   const auto bits = std::bit_cast<uint64_t>(value);

@@ -13,9 +13,9 @@ namespace {
 
 using Use = Columns::Use;
 
-constexpr char kNoMark = '\n';  // outside quotes, no record has one
+constexpr char kNoMark = '\n';  // matches nothing, as a record has newlines only inside quotes
 
-// The same as ParseQuickly, for any number without a plus, spaces or quotes.
+// Like ParseQuickly, but accepts any number that has no plus sign, spaces or quotes.
 [[gnu::noinline, gnu::flatten]] const char* ParseInFull(const char* at, const char* end, char mark,
                                                         float& out) {
   double value = NAN;
@@ -42,7 +42,8 @@ Status RowParser::Parse(const Chunk& chunk) {
   rows_ = {.values = std::move(rows_.values)};
   codes_.clear();
   for (int64_t row = 0; row < std::ssize(records); ++row) {
-    // Row by row, so that short rows cannot claim the memory of long ones.
+    // The arrays grow row by row, so that a file with a wide header and short rows fails before
+    // much memory is allocated.
     if (std::ssize(rows_.values) < (row + 1) * columns_.inputs)
       rows_.values.resize((row + 1) * columns_.inputs);
     rows_.labels.resize((row + 1) * columns_.labels);
@@ -68,14 +69,15 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
       if (stop != nullptr && cells.TakeUpTo(stop)) continue;
     }
     if (Status taken = TakeCell(cells.Next(), column, record.line, row); !taken.ok()) {
-      const Status width = WrongWidth(record);  // the likelier cause
+      const Status width = WrongWidth(record);  // a wrong cell count is the likelier cause
       return width.ok() ? taken : width;
     }
   }
   return cells.done() ? OkStatus() : WrongWidth(record);
 }
 
-// Empty cells past the last column are no fault.
+// Returns OK if the record has the right number of cells. Empty cells after the last column are
+// allowed.
 [[gnu::noinline]] Status RowParser::WrongWidth(const Record& record) const {
   size_t count = 0;
   bool excess = false;
@@ -117,7 +119,7 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
 
 StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
   const TableFormat& format = selection_.format;
-  // Between bare commas, a point does not separate thousands.
+  // In an unquoted cell of a comma-separated file, a point is not a thousands separator.
   const bool contrary = format.decimal == ',' && layout_.delimiter == ',' && !cell.quoted &&
                         cell.raw.find('.') != std::string_view::npos;
   if (const std::optional<Number> number = ParseNumber(cell.raw, format.decimal);

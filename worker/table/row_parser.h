@@ -7,27 +7,30 @@
 
 namespace weir {
 
-// The rows of one chunk. The members mean what they do in a RawData, and rows count from the
-// chunk's.
+// The parsed rows of one chunk. The members mean the same as in RawData, except that rows are
+// counted from the start of the chunk.
 struct ParsedRows {
-  std::vector<float> values;  // may be longer than the rows
+  std::vector<float> values;  // may have unused values after the last row
   std::vector<int64_t> gaps;
   std::vector<float> labels;
   std::vector<std::string> texts;
   std::vector<int64_t> text_lines;
   std::vector<std::string> ids;
   DecimalDetector marks;
-  int64_t swallowing_line = INT64_MAX;  // the first with a quote that may have swallowed a row
+  // The first line with a quoted cell that looks as if it contains further rows, which suggests a
+  // stray quote.
+  int64_t swallowing_line = INT64_MAX;
 };
 
-// One thread's. All three arguments must outlive it.
+// Converts chunks of a table to numbers. Each thread needs its own parser. All three constructor
+// arguments must outlive it.
 class RowParser {
  public:
   RowParser(const TableLayout& layout, const Columns& columns, const Selection& selection);
 
-  // Stops at the first fault, and names its line and column.
+  // Stops at the first error, and names its line and column.
   Status Parse(const Chunk& chunk);
-  // Until the next call.
+  // The result of Parse. It is valid until Parse is called again.
   ParsedRows& rows() { return rows_; }
 
  private:
@@ -42,7 +45,9 @@ class RowParser {
   const TableLayout& layout_;
   const Columns& columns_;
   const Selection& selection_;
-  char trusted_mark_;  // numbers with another take the slow way, which notes it
+  // The decimal mark that the fast paths accept. A number with another mark goes through ReadValue,
+  // which records that mark.
+  char trusted_mark_;
   ParsedRows rows_;
   std::unordered_map<std::string, size_t> codes_;
 };

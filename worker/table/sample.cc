@@ -12,19 +12,21 @@ namespace {
 
 constexpr size_t kSampleRows = 200;
 
-// How the head falls apart at one delimiter.
+// The result of splitting the start of a file at one candidate delimiter.
 struct Trial {
   char delimiter = 0;
   std::vector<Record> records;
   size_t width = 1;
-  size_t agreeing = 0;  // records of that width; 0 if the width is 1 or most records have another
+  // The number of records with that width. It is 0 if most records have only one cell.
+  size_t agreeing = 0;
 };
 
 Trial Try(std::string_view head, int64_t line, Syntax syntax) {
   Trial trial{syntax.delimiter};
   SplitRecords(head, syntax, line, trial.records, kSampleRows);
   std::vector<size_t> widths;
-  std::map<size_t, size_t> cells;  // by width, so that a few rows outweigh many short titles
+  // Widths are weighed by their cells, so that a few rows of data outweigh many short titles.
+  std::map<size_t, size_t> cells;
   for (const Record& record : trial.records) {
     size_t& width = widths.emplace_back();
     for (CellReader reader(record.text, syntax.delimiter); !reader.done() && width <= kMaxColumns;
@@ -42,7 +44,8 @@ Trial Try(std::string_view head, int64_t line, Syntax syntax) {
   return trial;
 }
 
-// Of those that divide as many rows, the first wins: commas may be decimal ones, and ids have bars.
+// Chooses the delimiter that gives the most rows the same width. A tie goes to the earlier
+// candidate, because commas may be decimal marks and ids may contain bars.
 Trial ChooseDelimiter(std::string_view head, int64_t line, char line_end,
                       const TableFormat& format) {
   if (format.delimiter != 0) return Try(head, line, {format.delimiter, line_end});
@@ -76,7 +79,7 @@ StatusOr<Sample> TakeSample(std::string_view head, int64_t line, char line_end,
     return Invalid("a quote in its first row is never closed");
   }
   Sample sample{trial.delimiter};
-  size_t widest = 1;  // up to the last cell that has something in it
+  size_t widest = 1;  // not counting empty cells at the end of a row
   for (const Record& record : trial.records) {
     SampleRow& row = sample.rows.emplace_back(SampleRow{record});
     for (CellReader reader(record.text, trial.delimiter); !reader.done();) {

@@ -21,11 +21,12 @@ struct SampleRow {
 
 struct Sample {
   char delimiter = 0;
-  size_t width = 0;  // what most rows have, less the last columns if all of them are empty there
+  size_t width = 0;  // the usual number of cells, without final columns that are always empty
   std::vector<SampleRow> rows;
 };
 
-// `head` begins at `line`, and must outlive the sample. It has at least one row.
+// Chooses the delimiter and splits the first rows into cells. `head` begins at line `line`, and
+// must outlive the sample. The sample has at least one row.
 StatusOr<Sample> TakeSample(std::string_view head, int64_t line, char line_end,
                             const TableFormat& format);
 

@@ -14,7 +14,7 @@ using Rows = std::span<const SampleRow>;
 
 std::string NameOf(const Cell& cell) { return std::string(Trim(cell.Text())); }
 
-// Excel's way to name the delimiter.
+// Consumes a first line such as "sep=;", which is how Excel names the delimiter.
 void TakeDelimiterLine(TextFile& file, TableFormat& format) {
   const std::string_view line = file.head().substr(0, file.head().find(file.line_end()));
   if (!line.starts_with("sep=") || line.size() < 5 || !Trim(line.substr(5)).empty()) return;
@@ -22,7 +22,7 @@ void TakeDelimiterLine(TextFile& file, TableFormat& format) {
   file.Skip(line.size() + 1);
 }
 
-// Whether rows[0] stands above the table. A spreadsheet pads such a row with delimiters.
+// Whether rows[0] is a title above the table. A spreadsheet pads such a row with delimiters.
 bool IsTitle(Rows rows, size_t width) {
   const auto lone = [&](const SampleRow& row) {
     return row.filled() == 1 && (width > 2 || (width == 2 && row.kinds[0] != CellKind::kEmpty));
@@ -42,7 +42,8 @@ bool IsTitle(Rows rows, size_t width) {
   return false;
 }
 
-// Whether the row has a column that the user has named, or all that the model has.
+// Whether the row contains a column name that the job gives, or the names of all the model's
+// inputs.
 bool HasKnownNames(const SampleRow& row, const Selection& selection) {
   std::set<std::string> names;
   for (const Cell& cell : row.cells) names.insert(FoldName(NameOf(cell)));
@@ -57,7 +58,8 @@ bool HasKnownNames(const SampleRow& row, const Selection& selection) {
          (selection.known_inputs.size() > 2 && std::ranges::all_of(selection.known_inputs, has));
 }
 
-// The first column's cells all differ, and are words or whole numbers.
+// Whether the first column could hold row names: its cells all differ, and are words or whole
+// numbers.
 bool HasRowNames(Rows body) {
   std::set<std::string_view> seen;
   return std::ranges::all_of(body, [&](const SampleRow& row) {
@@ -67,7 +69,8 @@ bool HasRowNames(Rows body) {
   });
 }
 
-// They are words, or in quotes, or they count from 1, as R's do.
+// Whether the first column clearly holds row names: its cells are words, are quoted, or count from
+// 1 as R's do.
 bool HasPlainRowNames(Rows body) {
   size_t count = 0;
   return std::ranges::all_of(body, [&](const SampleRow& row) {
@@ -76,15 +79,16 @@ bool HasPlainRowNames(Rows body) {
   });
 }
 
-// What the first row has above the columns of numbers.
+// Describes the first row's cells above the numeric columns, as evidence of whether that row is a
+// header.
 struct Contrast {
   size_t columns = 0;
   size_t words = 0;
   size_t numbers = 0;
-  bool counts = true;   // its numbers are 0, 1, 2..., as pandas names columns
-  size_t whole = 0;     // different whole numbers above columns with nothing but fractions
-  size_t quoted = 0;    // numbers in quotes above bare ones
-  bool recurs = false;  // one of its words is found below itself
+  bool counts = true;   // whether its numbers are 0, 1, 2..., which pandas uses as names
+  size_t whole = 0;     // distinct whole numbers above columns that have only fractions
+  size_t quoted = 0;    // quoted numbers above unquoted columns
+  bool recurs = false;  // whether one of its words occurs again in the same column
 };
 
 Contrast Compare(const SampleRow& first, Rows body, size_t width) {
@@ -121,7 +125,7 @@ Contrast Compare(const SampleRow& first, Rows body, size_t width) {
   return contrast;
 }
 
-// Empty if it could be either.
+// Returns nothing if the row could be either a header or data.
 std::optional<bool> IsHeader(const SampleRow& first, Rows body, size_t width,
                              const Selection& selection) {
   const Contrast above = Compare(first, body, width);
@@ -137,7 +141,7 @@ std::optional<bool> IsHeader(const SampleRow& first, Rows body, size_t width,
 
 Status NameColumns(const SampleRow& header, Rows body, const TableFormat& format,
                    TableLayout& layout) {
-  if (header.cells.size() < layout.width) {  // R leaves out the name of its row names
+  if (header.cells.size() < layout.width) {  // R writes no name above its row names
     if (layout.width == 2 && !format.header) {
       return Invalid(
           "line {} has one cell and the rows below have two; say `{}` if they are numbers with "

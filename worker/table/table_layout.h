@@ -5,20 +5,22 @@
 
 namespace weir {
 
+// The structure of a table: its delimiter, its columns and the line on which it begins.
 struct TableLayout {
   char delimiter = 0;
   size_t width = 0;
-  std::vector<std::string> names;  // of every column; empty without a header
-  // The columns that a saving program has added: a first one of row names, and empty ones.
+  std::vector<std::string> names;  // one for each column, or none without a header
+  // The program that saved the table may have added columns: row names at the left, and empty ones.
+  // `indexed` is whether the first column has row names, and `added` flags all such columns.
   bool indexed = false;
-  bool header_short = false;  // that first one has no header cell at all
+  bool header_short = false;  // whether the header has no cell above the row names
   std::vector<bool> added;
-  int64_t first_line = 0;  // of the header or the first row
-  size_t titles = 0;       // rows above that
+  int64_t first_line = 0;  // the line of the header, or else of the first row
+  size_t titles = 0;       // the number of rows above that line
 };
 
-// Works out what the selection's format leaves open, and moves the file to its first row of data.
-// Where the file could be read in two ways, it fails and names the key that settles it.
+// Detects whatever the selection's format does not specify, and advances the file to its first row
+// of data. If the file could be read in two ways, fails and names the job key that decides.
 StatusOr<TableLayout> ReadLayout(TextFile& file, const Selection& selection);
 
 }  // namespace weir

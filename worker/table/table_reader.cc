@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMaxClasses = size_t{1} << 20;
 constexpr size_t kMostNotes = 10;
-constexpr int kMostThreads = 16;  // one reads for all, and cannot feed more
+constexpr int kMostThreads = 16;  // reading is serial, and cannot keep more threads busy
 
 template <typename T>
 void MoveInto(std::vector<T>& part, int64_t first, std::vector<T>& whole) {
@@ -77,8 +77,8 @@ Status TableReader::Adopt(const std::string& path, const TableLayout& layout,
   return OkStatus();
 }
 
-// Threads take turns to read a chunk and count its rows, which gives each row its place in the
-// array. They parse and write at the same time.
+// The threads take turns to read a chunk and count its rows, which fixes each row's index in the
+// array. They then parse and write their chunks in parallel.
 Status TableReader::ReadRows(TextFile& file, const TableLayout& layout, const Columns& columns) {
   absl::Mutex reading;  // guards the file, the count of rows and the failure
   Status failure;

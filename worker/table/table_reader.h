@@ -5,14 +5,16 @@
 
 namespace weir {
 
-// Reads CSV and TSV files into one sheet, on all cores. The first file's columns decide.
+// Reads one or more CSV or TSV files into one RawData, on several threads. The first file
+// determines the columns, and later files must match it.
 class TableReader {
  public:
   // `spool` and `raw` must outlive the reader.
   TableReader(Selection selection, Spool& spool, RawData& raw)
       : selection_(std::move(selection)), spool_(spool), raw_(raw) {}
 
-  // Of several faults, the one on the earliest line is returned, without the path.
+  // Adds the file's rows. If the file has several errors, returns the one on the earliest line. The
+  // error does not name the path.
   Status Append(const std::string& path, InputFile input);
 
  private:
@@ -27,11 +29,14 @@ class TableReader {
   std::string path_;
   std::string first_path_;
 
-  absl::Mutex mutex_;  // while rows are read, guards the sheet's lists and these
+  // While rows are read, this guards the members below and the labels, texts, ids and gaps of
+  // `raw_`.
+  absl::Mutex mutex_;
   DecimalDetector marks_;
   int64_t swallowing_line_ = INT64_MAX;
   std::unordered_map<std::string, size_t> codes_;
-  std::vector<int64_t> text_rows_;  // the chunk in which each text's place was found
+  // For each text, the first row of the earliest chunk that has it.
+  std::vector<int64_t> text_rows_;
 };
 
 }  // namespace weir

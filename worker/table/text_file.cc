@@ -7,11 +7,12 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr size_t kChunkBytes = size_t{1} << 20;  // with its numbers, it stays in a core's cache
+constexpr size_t kChunkBytes = size_t{1} << 20;  // a chunk and its values fit in a core's cache
 constexpr size_t kTitleBytes = size_t{64} << 10;
 constexpr int kHeadRows = 3;
 
-// By a byte-order mark, or by the zeros of ASCII in UTF-16.
+// Detects UTF-16 and UTF-32 by a byte-order mark, and UTF-16 also by the zero bytes of its ASCII
+// characters. Returns "" for any other encoding.
 std::string EncodingOf(std::string_view start) {
   if (start.starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
   if (start.starts_with("\xff\xfe")) return "UTF-16LE";
@@ -77,7 +78,8 @@ StatusOr<TextFile> TextFile::Open(InputFile input, const std::string& encoding,
   return file;
 }
 
-// The text at least doubles, so that looking through a long row again and again stays linear.
+// Each read doubles the text, up to a limit, so that rescanning a long row after each read takes
+// linear time overall.
 Status TextFile::ReadMore(std::string& text) {
   const size_t wanted = std::clamp(text.size(), kChunkBytes, kMaxRowBytes / 4);
   std::string& target = recoder_ ? undecoded_ : text;
@@ -132,7 +134,7 @@ Status TextFile::Next(char delimiter, Chunk& chunk) {
     }
     if (!chunk.records.empty()) {
       pending_.assign(text, passed);
-      if (ended_) std::erase(chunk.hollow, chunk.records.size());  // those below the table
+      if (ended_) std::erase(chunk.hollow, chunk.records.size());  // ignore those below the table
       return OkStatus();
     }
     text.erase(0, passed);

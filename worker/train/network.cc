@@ -117,7 +117,7 @@ const double* Network::Train(const Batch& batch, int64_t position, Weights weigh
     }
     const float* x = i == 0 ? inputs_.get() : stages_[i - 1].output.get();
     if (stage.layer.has_weights()) WeightGradient(stage, batch.rows, x, dy, gradients, ready);
-    if (stage.tensor == 0) break;  // nothing below has weights
+    if (stage.tensor == 0) break;  // no earlier layer has weights
     if (stage.layer.kind == LayerKind::kDense) {
       kernels_->DenseInputGradient(stage.Dense(batch.rows, precision_), dy, weights[stage.tensor],
                                    dx);

@@ -10,33 +10,37 @@
 
 namespace weir {
 
-// The forward and backward passes of a built-in model. It owns the activations; the weights and
-// gradients are the caller's, as device pointers in DescribeModel's order.
+// Runs the forward and backward passes of a built-in model. It owns the activations. The caller
+// owns the weights and gradients, and passes them as device pointers in the order of DescribeModel.
 class Network {
  public:
   using Weights = std::span<const float* const>;
   using Gradients = std::span<float* const>;
+  // Reports that a tensor's gradient is complete, with the sum of its squares if that is known.
   using Ready = std::function<void(size_t tensor, std::optional<double> squares)>;
 
-  // For batches of up to `capacity` rows. `precision` is for training alone. `device` must outlive
-  // the network.
+  // Allocates for batches of up to `capacity` rows. `precision` applies only to training. `device`
+  // must outlive the network.
   static StatusOr<Network> Create(const ModelSpec& model, int64_t inputs, int64_t capacity,
                                   uint64_t seed, TrainingDevice& device,
                                   Precision precision = Precision::kFloat32);
 
-  // What Create allocates.
+  // The bytes that Create allocates for activations and their gradients.
   static int64_t ActivationBytes(const ModelSpec& model, int64_t inputs, int64_t capacity);
 
   int64_t capacity() const { return capacity_; }
 
-  // Writes the gradient of the batch's mean loss, last layer first, and calls `ready` with each
-  // tensor that is done. `position` is that of the batch's first sample and keys dropout, so a
-  // sample's mask does not depend on who trains on it. It does not wait for the device, and
-  // returns where the sum of the losses will be there. Wait before the next call or batch.
+  // Writes the gradient of the batch's mean loss, last layer first, and calls `ready` for each
+  // tensor. `position` is the position of the batch's first sample. It seeds dropout, so a sample's
+  // mask does not depend on which worker trains on it.
+  //
+  // Does not wait for the device. Returns the device address at which the sum of the losses will
+  // be. Wait for the device before calling again or changing the batch.
   const double* Train(const Batch& batch, int64_t position, Weights weights, Gradients gradients,
                       const Ready& ready);
 
-  // Both without dropout. Predict returns rows x outputs values, before any softmax.
+  // These run without dropout and wait for the device. Predict returns rows x outputs values,
+  // before any softmax.
   StatusOr<Score> Evaluate(const Batch& batch, Weights weights);
   StatusOr<std::vector<float>> Predict(const Batch& batch, Weights weights);
 
@@ -45,7 +49,9 @@ class Network {
     Layer layer;
     Extent in;
     int64_t outputs = 0;
-    size_t tensor = 0;  // its weight, or the next layer's; a bias follows its weight
+    // The index of this layer's weight tensor, or of the next one if the layer has none. A bias
+    // follows its weight.
+    size_t tensor = 0;
     uint64_t dropout_key = 0;
     DeviceArray<float> output;
 
@@ -65,9 +71,9 @@ class Network {
         device_(device.device.get()),
         kernels_(device.layers.get()) {}
 
-  // Returns the outputs. Dropout is on if there is a position.
+  // Returns the outputs. Dropout is applied only if there is a position.
   const float* Forward(const Batch& batch, Weights weights, std::optional<int64_t> position);
-  // For a stage with weights.
+  // The stage must have weights.
   void WeightGradient(const Stage& stage, int64_t rows, const float* x, const float* dy,
                       Gradients gradients, const Ready& ready);
   void StartScore(const Batch& batch, const float* outputs, float* gradient);
@@ -82,7 +88,7 @@ class Network {
   std::vector<Stage> stages_;
   DeviceArray<float> inputs_;
   DeviceArray<float> targets_;
-  // The gradients of a layer's output and input, in turn.
+  // The gradients of a layer's output and of its input. The two arrays swap roles at each layer.
   std::array<DeviceArray<float>, 2> slopes_;
   DeviceArray<Score> score_;
 };

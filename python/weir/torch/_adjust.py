@@ -1,6 +1,6 @@
-"""Changes to an optimizer's settings that keep the job's steps like those of one large batch.
+"""Adjusts an optimizer's settings so that the job's steps resemble those of one large batch.
 
-They hold only during a step, so schedulers and `state_dict` see the script's own values.
+The adjustments apply only during a step, so schedulers and `state_dict` see the script's values.
 """
 
 import math
@@ -17,11 +17,14 @@ Group = dict[str, Any]
 
 
 class Rule(Protocol):
+    """Gives the settings to override in a parameter group."""
+
     def changes(self, group: Group) -> Group: ...
 
 
 @contextmanager
 def applied(rules: Sequence[Rule], groups: list[Group]) -> Iterator[None]:
+    """Applies the rules' changes to the groups, and restores the settings after the block."""
     originals = []
     try:
         for rule in rules:
@@ -40,7 +43,10 @@ def _is_muon(optimizer: optim.Optimizer) -> bool:
 
 
 class MomentumCap:
-    """Waiting in a residual is itself momentum, and the two together overshoot."""
+    """Limits the optimizer's momentum to `cap`.
+
+    Changes that wait in a residual act like momentum, and the two together make training overshoot.
+    """
 
     def __init__(self, optimizer: optim.Optimizer, cap: float) -> None:
         self._optimizer = optimizer
@@ -51,8 +57,10 @@ class MomentumCap:
         cap, momentum = self._cap, group.get("momentum") or 0
         if (betas := group.get("betas")) and betas[0] > cap:
             self._log("beta1", betas[0])
-            return {"betas": (0 * betas[0] + cap, *betas[1:])}  # a tensor stays one
-        # Their momentum is a sum, so the rate has to make up for a lower one.
+            # Multiplying by 0 keeps the type of a beta that is a tensor.
+            return {"betas": (0 * betas[0] + cap, *betas[1:])}
+        # These optimizers' momentum is a sum and not an average, so a lower momentum needs a higher
+        # learning rate to take equally long steps.
         if isinstance(self._optimizer, optim.SGD | optim.RMSprop) and cap < momentum < 1:
             self._log("momentum", momentum, ", with a higher rate to match")
             return {"momentum": cap, "lr": group["lr"] * (1 - cap) / (1 - momentum)}
@@ -70,17 +78,20 @@ class MomentumCap:
 
 
 class NoiseGain:
-    """Adam and its kin divide by the gradient's size, and one worker's has N times the variance of
-    the mean of N. If a part p of its square is signal, the mean of their steps is shorter than a
-    step on the mean by sqrt(p + (1 - p) / N), which the rate makes up for.
+    """Raises the learning rate of Adam and similar optimizers to make up for gradient noise.
 
-    p is the correlation of successive gradients, which the agreement of their signs gives without
-    regard to each weight's scale. It starts at 1, and so the gain does.
+    These optimizers divide by the gradient's size, and one worker's gradient has N times the
+    variance of the mean of N workers' gradients. If a fraction p of its square is signal, the mean
+    of the workers' steps is sqrt(p + (1 - p) / N) times as long as a step on the mean gradient. The
+    learning rate is divided by that factor.
+
+    p is the correlation of successive gradients. It is estimated from how often their signs agree,
+    which does not depend on each weight's scale. It starts at 1, where the rate is unchanged.
     """
 
-    _SAMPLES = 256  # of each tensor
-    _PERIOD = 16  # steps between measurements, once past the first ones
-    _WEIGHT = 0.15  # of a new one
+    _SAMPLES = 256  # about how many values of each tensor are compared
+    _PERIOD = 16  # steps between measurements; the first two periods measure every step
+    _WEIGHT = 0.15  # the weight of a new measurement in the running average
 
     @staticmethod
     def suits(optimizer: optim.Optimizer) -> bool:
@@ -96,7 +107,10 @@ class NoiseGain:
         self._logged = False
 
     def observe(self, parameters: Sequence[torch.Tensor], share: float) -> None:
-        """Before each step. `share` is 1 / N."""
+        """Updates the gain from the parameters' gradients. Call before each step.
+
+        `share` is 1 / N.
+        """
         self._steps += 1
         if share < 1 and (self._steps < 2 * self._PERIOD or self._steps % self._PERIOD < 2):
             self._measure(parameters)
@@ -115,7 +129,8 @@ class NoiseGain:
         before, self._signs = self._signs, {}
         for parameter in parameters:
             if (gradient := parameter.grad) is not None and not gradient.is_sparse:
-                stride = gradient.numel() // self._SAMPLES | 1  # odd, so it meets many columns
+                # An odd stride spreads the samples over many columns.
+                stride = gradient.numel() // self._SAMPLES | 1
                 self._signs[id(parameter)] = gradient.detach().reshape(-1)[::stride].sign()
         if keys := [key for key in self._signs if key in before]:
             device = before[keys[0]].device
@@ -123,7 +138,7 @@ class NoiseGain:
                 torch.cat([signs[key].to(device, torch.float32) for key in keys])
                 for signs in (before, self._signs)
             )
-            # Gradients that swing from side to side are signal too.
+            # Gradients that alternate in sign are correlated too, so they count as signal.
             agreement = abs(float(old.dot(new) / new.dot(new).clamp(min=1)))
             self._signal += self._WEIGHT * (math.sin(math.pi / 2 * agreement) - self._signal)
 

@@ -1,4 +1,4 @@
-"""What a step of a model asks of a device, for `weir analyze` and `weir plan`."""
+"""Measures the operations and the memory of a model's step, for `weir analyze` and `weir plan`."""
 
 import json
 import os
@@ -16,7 +16,7 @@ _OTHER = "other operations"
 
 
 def _layers(module: torch.nn.Module, name: str = "") -> Iterator[tuple[str, torch.nn.Module]]:
-    """The outermost modules that have no children or, below the root, weights of their own."""
+    """Yields the outermost modules that have no children or, except for the root, own weights."""
     children = list(module.named_children())
     if not children or (name and list(module.parameters(recurse=False))):
         yield name, module
@@ -35,7 +35,7 @@ def _bytes_of(value: object) -> int:
 
 @contextmanager
 def _undisturbed(model: torch.nn.Module) -> Iterator[None]:
-    """Gradients, buffers and random numbers are afterwards as they were."""
+    """Restores the gradients, the buffers and the random number generators after the block."""
     gradients = [(weight, weight.grad) for weight in model.parameters()]
     buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
     model.zero_grad(set_to_none=True)
@@ -51,7 +51,7 @@ def _undisturbed(model: torch.nn.Module) -> Iterator[None]:
 
 
 def _count_flops(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Counter[str]:
-    # The counter does not know every fused form of attention.
+    # The counter does not know every fused attention kernel, so the plain one is used.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         loss().backward()
     by_module, root = counter.get_flop_counts(), type(model).__name__
@@ -61,7 +61,7 @@ def _count_flops(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Co
             for name, _ in _layers(model)
         }
     )
-    # In the backward pass it may credit an operation to two neighbours.
+    # In the backward pass the counter may credit one operation to two neighbouring modules.
     total, credited = counter.get_total_flops(), flops.total()
     if credited > total:
         flops = Counter({name: count * total // credited for name, count in flops.items()})
@@ -72,7 +72,7 @@ def _count_flops(model: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Co
 def _count_bytes(
     model: torch.nn.Module, loss: Callable[[], torch.Tensor]
 ) -> tuple[Counter[str], Counter[str]]:
-    """The bytes of each layer's inputs and outputs, and those that it keeps for the way back."""
+    """Returns each layer's bytes of inputs and outputs, and its bytes saved for backward."""
     passed: Counter[str] = Counter()
     kept: Counter[str] = Counter()
     inside = [_OTHER]
@@ -112,10 +112,12 @@ def describe(
     optimizer_states: int = 2,
     precision: str = "float32",
 ) -> None:
-    """Writes the file for `--description`. `loss` runs `model` on one batch and returns its loss.
+    """Writes a description of the model to `path`, for the `--description` flag.
 
-    `optimizer_states` is the optimizer's arrays for each weight: 2 for Adam, 1 for momentum.
-    `precision` is that of the products: float32, tf32 or bf16. It needs no job and no server.
+    `loss` runs `model` on one batch of `batch_size` samples and returns the loss.
+    `optimizer_states` is the number of values that the optimizer keeps for each weight: 2 for Adam,
+    and 1 for SGD with momentum. `precision` is that of the matrix products: float32, tf32 or bf16.
+    This function needs no job and no server.
     """
     if batch_size < 1 or optimizer_states < 0:
         raise ValueError("batch_size must be at least 1, and optimizer_states at least 0")
@@ -153,7 +155,8 @@ def describe(
         )
     count = sum(weight.numel() for weight in model.parameters())
     trained = _bytes_of([weight for weight in model.parameters() if weight.requires_grad])
-    # The optimizer's pass, and then Weir's check and dense pass over its replica and residual.
+    # This counts the optimizer's pass, Weir's check of the gradient, and Weir's dense pass over the
+    # replica and the residual.
     moved = (3 + 2 * optimizer_states) * trained + 24 * count
     layers.append(
         entry("optimizer and threshold", 0, moved, optimizer_states * trained + 8 * count)

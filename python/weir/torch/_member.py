@@ -1,4 +1,4 @@
-"""A process's membership of a job: the session, and the ways in which it ends."""
+"""Joins a process to a job, and leaves the job when the process exits or is told to stop."""
 
 import atexit
 import os
@@ -21,6 +21,11 @@ from weir.torch._weights import Weights
 
 
 class Member:
+    """Owns one worker's session, and the SIGTERM and exit handlers that make it leave the job.
+
+    Hold `lock` during a request to the session.
+    """
+
     _live: ClassVar[set["Member"]] = set()
 
     def __init__(self, weights: Weights, options: Options) -> None:
@@ -45,7 +50,10 @@ class Member:
             signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def _refuse_second(self, weights: Weights, options: Options) -> None:
-        """Threads may be workers of their own, but a launcher counts on one for each process."""
+        """Refuses a second optimizer for the same tensors, or in a process that Weir started.
+
+        Threads may otherwise be separate workers, but a launcher expects one worker per process.
+        """
         tensors = {id(entry.place.tensor()) for entry in weights.entries}
         for other in list(self._live):
             shared = any(id(entry.place.tensor()) in tensors for entry in other.weights.entries)
@@ -63,7 +71,7 @@ class Member:
 
     @contextmanager
     def handing_over(self) -> Iterator[_core.Session]:
-        """The weights are the client's within the block."""
+        """Yields the session, which may read and change the model's weights within the block."""
         with self.lock, self._on_device():
             self.weights.gather()
             self.session.use_stream(self._stream())
@@ -81,7 +89,7 @@ class Member:
             raise RuntimeError(f"{what} inside job_weights()")
 
     def end_if_over(self) -> None:
-        """After a request that did not fail."""
+        """Raises JobEnded if the session is over. Call after a request that did not fail."""
         if self.session.over:
             self.on_stop()
             raise JobEnded(0)
@@ -111,7 +119,8 @@ class Member:
             raise SystemExit(os.EX_TEMPFAIL)
 
     def _on_exit(self) -> None:
-        # A thread that holds the lock is inside the session, and the end of the process must do.
+        # If another thread keeps the lock, it is inside the session. The worker then sends no
+        # reason, and the job only sees its process end.
         if os.getpid() != self._process or not self.lock.acquire(timeout=1):
             return
         if error := getattr(sys, "last_value", None):
@@ -123,4 +132,5 @@ class Member:
 
 
 def describe(error: BaseException) -> str:
+    """Returns the reason to give for leaving the job after this exception."""
     return f"its script raised {type(error).__name__}: {error}"[:500].removesuffix(": ")

@@ -1,6 +1,7 @@
-"""The client works on contiguous float32 arrays, and a mirror keeps one equal to a model's tensor.
+"""Keeps a model's tensors in step with the contiguous float32 arrays that the client works on.
 
-`gather` brings the script's changes to the array, and `scatter` the client's to the tensor.
+A mirror's `gather` copies the script's changes to the array, and its `scatter` copies the client's
+changes to the tensor.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,10 @@ _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Place(NamedTuple):
-    """Where a tensor is found. It is looked up each time, since modules replace their buffers."""
+    """The module and attribute that hold a tensor.
+
+    The tensor is looked up on each use, because modules may replace their buffers.
+    """
 
     name: str
     module: torch.nn.Module
@@ -24,7 +28,10 @@ class Place(NamedTuple):
 
 
 class ValueMirror:
-    """For real numbers. A contiguous float32 tensor is its own array, and nothing is copied."""
+    """Mirrors a floating-point tensor.
+
+    A contiguous float32 tensor on the client's device is used as the array, and nothing is copied.
+    """
 
     def __init__(self, place: Place, device: torch.device) -> None:
         self._place = place
@@ -32,6 +39,7 @@ class ValueMirror:
         self._address = self.array.data_ptr()
 
     def _apart(self) -> torch.Tensor | None:
+        """Returns the tensor, or None if it shares its memory with the array."""
         tensor = self._place.tensor()
         if tensor.data_ptr() == self._address:
             return None
@@ -44,17 +52,22 @@ class ValueMirror:
             return
         if tensor.element_size() >= 4:
             self.array.copy_(tensor)
-        else:  # the array keeps the digits that the tensor has no room for
+        else:  # add only the change, so that the array keeps its extra precision
             change = tensor.to(self.array.device, torch.float32).sub_(self.array.to(tensor.dtype))
             self.array.add_(change)
 
     def scatter(self) -> None:
         if (tensor := self._apart()) is not None:
-            tensor.data.copy_(self.array)  # unseen by autograd, as where the tensor is the array
+            # Writing through `data` hides the change from autograd, as the client's direct writes
+            # are hidden.
+            tensor.data.copy_(self.array)
 
 
 class BitsMirror:
-    """For tensors of one type that must stay exact. The array has their bits, 16 in each float."""
+    """Mirrors tensors of one dtype whose values must stay exact.
+
+    The array holds their bit patterns, with up to 16 bits in each float.
+    """
 
     def __init__(self, places: Sequence[Place], device: torch.device) -> None:
         self._places = places
@@ -63,7 +76,7 @@ class BitsMirror:
         self._sizes = [place.tensor().numel() for place in places]
         self._bits = self._read()
         self._array = self._limbs(self._bits)
-        self._seen = self._array.clone()  # as it was when it last matched the tensors
+        self._seen = self._array.clone()  # the array when it last matched the tensors
         limbs = self._array.shape[1]
         self._shifts = 16 * torch.arange(limbs, device=device)
         self.arrays = self._array.split(self._sizes)

@@ -1,3 +1,5 @@
+"""DistributedOptimizer, which connects a PyTorch training loop to a Weir job."""
+
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -19,7 +21,10 @@ from weir.torch._weights import Weights, all_finite
 
 
 def _wrapped(name: str) -> Any:
-    """A property that is the wrapped optimizer's attribute, which loading a state replaces."""
+    """Returns a property that forwards to an attribute of the wrapped optimizer.
+
+    A plain reference would go stale, because `load_state_dict` replaces these attributes.
+    """
     return property(
         lambda self: getattr(self._optimizer, name),
         lambda self, value: setattr(self._optimizer, name, value),
@@ -27,11 +32,12 @@ def _wrapped(name: str) -> Any:
 
 
 class DistributedOptimizer(Optimizer):
-    """Makes this process a worker of a job, whose steps `optimizer` takes on `model`.
+    """Wraps `optimizer`, and makes this process a worker that trains `model` in a job.
 
-    Returns once the job has started and the model holds its weights. `job` is the job file, which
-    `weir run` and `weir worker` supply. `adjust_rate` raises the rate of Adam and its kin to match
-    one large batch's; by default it does so whenever the job caps momentum.
+    The constructor returns once the job has started and the model holds the job's weights. `job` is
+    the path of the job file, which `weir run` and `weir worker` supply. `adjust_rate` raises the
+    learning rate of Adam and similar optimizers, so that their steps match those of one large
+    batch. By default it is on whenever the job caps momentum.
     """
 
     param_groups = _wrapped("param_groups")
@@ -51,7 +57,8 @@ class DistributedOptimizer(Optimizer):
             raise TypeError(f"expected an optimizer and a module, found {found}")
         if isinstance(optimizer, DistributedOptimizer):
             raise TypeError("the optimizer is a DistributedOptimizer already")
-        # The base class sets up its hooks, and fills the three properties: on a stand-in.
+        # The base class's constructor sets up its hooks, but also assigns the three properties. A
+        # temporary optimizer takes those assignments, so that the real one is not changed.
         placeholder = [torch.empty(0)]
         self._optimizer = Optimizer(placeholder, {})
         self._known = {id(placeholder[0])}
@@ -95,8 +102,11 @@ class DistributedOptimizer(Optimizer):
                 )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Takes the wrapped optimizer's step, sends its change, and waits until the job's
-        consistency allows the next. With a gradient that is not finite, the step is skipped."""
+        """Takes the wrapped optimizer's step and pushes the change in the weights.
+
+        Returns when the job's consistency mode allows the next step. If a gradient or a buffer is
+        not finite, the step is skipped.
+        """
         member, loss = self._member, None
         with member.lock:
             member.check_training("step()")
@@ -135,7 +145,7 @@ class DistributedOptimizer(Optimizer):
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        """Closes or, after an exception, leaves the job to the others."""
+        """Calls `close` or, after an exception, leaves the job while the other workers go on."""
         if error is None:
             self.close()
         elif not isinstance(error, JobEnded):
@@ -143,7 +153,7 @@ class DistributedOptimizer(Optimizer):
                 self._member.leave(describe(error))
 
     def sampler(self, dataset: Sized, batch_size: int, epochs: int = 1) -> Sampler:
-        """This worker's batches of `epochs` shuffled epochs, for a loader's `batch_sampler`."""
+        """Returns a `batch_sampler` of this worker's batches in `epochs` shuffled epochs."""
         counts = {"len(dataset)": len(dataset), "batch_size": batch_size, "epochs": epochs}
         for name, count in counts.items():
             if operator.index(count) < 1:
@@ -152,7 +162,10 @@ class DistributedOptimizer(Optimizer):
 
     @contextmanager
     def job_weights(self) -> Iterator[None]:
-        """Within the block, the model is without this worker's unpublished changes."""
+        """Within the block, the model holds the job's weights without this worker's own changes.
+
+        Those changes, which the job has not published yet, are put back afterwards.
+        """
         member = self._member
         if member.showing_replica or member.session.over:
             yield
@@ -170,7 +183,7 @@ class DistributedOptimizer(Optimizer):
 
     @property
     def progress(self) -> float:
-        """The part of the sampler's epochs that the job has trained on, from 0 to 1."""
+        """The fraction of the sampler's epochs that the job has trained on, from 0 to 1."""
         session = self._member.session
         if self._feed.span is None and self._stepped:
             raise RuntimeError("progress needs optimizer.sampler(); without it, use global_step")
@@ -179,21 +192,22 @@ class DistributedOptimizer(Optimizer):
 
     @property
     def global_step(self) -> int:
-        """The job's steps so far, where a step is one from each worker."""
+        """The number of steps that the job has taken, counting one step of every worker as one."""
         return self._member.session.steps
 
     @property
     def is_leader(self) -> bool:
-        """True on one live worker, and passed on when that one is lost."""
+        """True on one live worker. If that worker is lost, another becomes the leader."""
         return self._member.session.is_leader
 
     @property
     def rank(self) -> int:
-        """This worker's place among the job's present workers, from 0."""
+        """This worker's index among the job's current workers, from 0."""
         return self._member.session.rank
 
     @property
     def world_size(self) -> int:
+        """The number of workers that the job currently has."""
         return self._member.session.world_size
 
     def zero_grad(self, set_to_none: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""Batches from the coordinator, and which of them the script has trained on."""
+"""Gets batches from the coordinator, and tracks which of them the script has trained on."""
 
 import math
 from collections import deque
@@ -14,30 +14,33 @@ Batch = tuple[int, int]  # the first position, and the count
 
 
 class Feed:
-    """One optimizer's passes over the data. Each takes up the job's epochs where the last ended."""
+    """The state that one optimizer keeps across passes over the data.
+
+    A pass is one iteration over a sampler. Each begins at the position where the last one ended.
+    """
 
     def __init__(self, member: Member, parameters: Callable[[], Iterable[torch.Tensor]]) -> None:
         self.member = member
         self.parameters = parameters
-        self.span: tuple[int, int] | None = None  # the positions of the latest pass
+        self.span: tuple[int, int] | None = None  # the range of positions of the latest pass
         self.current: Pass | None = None
-        self.used: list[Batch] = []  # since the last step
+        self.used: list[Batch] = []  # the batches trained on since the last step
         self._next_begin = 0
-        self.continues = False  # the present pass takes up one that the script left
+        self.continues = False  # whether this pass continues one that the script left early
 
     def plan(self, samples: int) -> None:
         if self.current is None:
             self.span = 0, samples
 
     def begin(self, new: "Pass", samples: int) -> int:
-        """Returns the position at which the pass ends."""
+        """Makes `new` the current pass, and returns the position at which it ends."""
         self._end_pass()
         self.current = new
         self.span = self._next_begin, self._next_begin + samples
         return self.span[1]
 
     def _end_pass(self) -> None:
-        """One that was left early, or only looked at, goes on in the next."""
+        """Ends the current pass. If it has samples left, the next pass continues with them."""
         if self.current is None or self.span is None:
             return
         self.current.unhook()
@@ -52,14 +55,17 @@ class Feed:
         self.current = None
 
     def skip_ahead(self) -> int:
-        """The pass that was left had nothing more. Returns the next one's end."""
+        """Moves on to new epochs, because the pass that was left early had no samples left.
+
+        Returns the position at which the new epochs end.
+        """
         begin, self._next_begin = self.span or (0, 0)
         self.span = self._next_begin, 2 * self._next_begin - begin
         self.continues = False
         return self.span[1]
 
     def take_used(self) -> list[Batch]:
-        """For a step."""
+        """Returns the batches that the current step trained on, and forgets them."""
         if self.current is not None:
             self.used += self.current.take_consumed()
         used, self.used = self.used, []
@@ -72,9 +78,13 @@ class Feed:
 
 
 class Pass(Iterator[list[int]]):
-    """A loader stays a fixed number of requests ahead of the script, which the first backward pass
-    shows. So the requests so far tell which batches the script has had. That needs every request
-    to arrive, also after the last batch, and so this is no generator."""
+    """One iteration over a sampler, which also works out which batches the script has used.
+
+    A DataLoader prefetches, so it stays a fixed number of requests ahead of the script. That lead
+    is measured at the first backward pass. From then on, the number of requests tells which batches
+    the script has received. Requests after the last batch must be counted too, so this cannot be a
+    generator.
+    """
 
     def __init__(self, sampler: "Sampler", feed: Feed) -> None:
         self._sampler = sampler
@@ -145,20 +155,22 @@ class Pass(Iterator[list[int]]):
             self._hooks.pop().remove()
 
     def take_consumed(self) -> list[Batch]:
+        """Returns the batches that the script has received since its last step."""
         self._note_lead()
         self.unhook()
         self._steps += 1
         count = self._requests - (self._lead or 0) - self._consumed
         if self.exhausted and self._requests == self._requests_at_step:
-            count = 1  # a loader that has stopped asking
+            count = 1  # the loader has stopped making requests, so assume one batch a step
         self._requests_at_step = self._requests
         return self._take(count)
 
     def take_last(self) -> list[Batch]:
-        """Those that the script had after its last step, if it came to the end."""
+        """Returns the batches that the script received after its last step, if the pass ran out."""
         if self._lead is None or not self.exhausted:
             return []
-        # One that asks neither again nor once for each step does not show how far the script came.
+        # The requests show how far the script came only if the loader asked again after the end, or
+        # asked exactly once for each step. Otherwise all held batches count as used.
         shows = self._refusals > 1 or 2 < self._steps == self._requests - self._lead
         return self._take(self._requests - self._lead - self._consumed if shows else len(self.held))
 
@@ -182,6 +194,6 @@ class Sampler(torch.utils.data.Sampler[list[int]]):
         return Pass(self, self._feed)
 
     def __len__(self) -> int:
-        """One worker's batches, if the present workers share them all evenly."""
+        """The number of batches that one worker gets if the current workers share them evenly."""
         workers = max(self._feed.member.session.world_size, 1)
         return self.epochs * math.ceil(self.samples / (self.batch_size * workers))

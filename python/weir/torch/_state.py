@@ -1,4 +1,4 @@
-"""The wrapped optimizer's state across a stop, in the worker's state directory."""
+"""Saves the wrapped optimizer's state when the job is stopped, and loads it on resuming."""
 
 import os
 import pickle
@@ -10,6 +10,8 @@ from weir import _core
 
 
 class StateFile:
+    """The file optimizer.pt in a worker's state directory. Failures are logged, and not raised."""
+
     def __init__(self, folder: str, optimizer: torch.optim.Optimizer) -> None:
         self._path = Path(folder, "optimizer.pt")
         self._optimizer = optimizer
@@ -20,7 +22,7 @@ class StateFile:
         return [type(self._optimizer).__name__, shapes]
 
     def save(self, checkpoint: int) -> None:
-        """The settings are left out: they are the script's and its scheduler's."""
+        """Saves the state without the settings, which the script and its scheduler control."""
         partial = self._path.with_suffix(".partial")
         try:
             with partial.open("wb") as file:

@@ -1,4 +1,4 @@
-"""A model's `state_dict` as the client sees it."""
+"""Describes a model's `state_dict` to the client, and copies values between the two."""
 
 import math
 from collections import defaultdict
@@ -12,7 +12,7 @@ from weir import _core
 from weir._errors import JobError
 from weir.torch._mirrors import BitsMirror, Place, ValueMirror
 
-# As safetensors spells them.
+# The dtypes have the names that the safetensors format gives them.
 _REAL = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16", torch.float64: "F64"}
 _TYPES = _REAL | {
     torch.float8_e4m3fn: "F8_E4M3",
@@ -28,7 +28,8 @@ _TYPES = _REAL | {
     torch.bool: "BOOL",
 }
 
-# Exact tensors up to this size share a mirror: a model may have a counter in every layer.
+# Exact tensors of up to this size share a mirror, because a model may have a counter in every
+# layer.
 _SMALL = 1024
 
 
@@ -63,12 +64,12 @@ def _describe(place: Place) -> Entry:
 
 
 def _refuse_overlaps(entries: Iterable[Entry]) -> None:
-    """A change to shared memory would count once for each of its tensors."""
+    """Refuses tensors that overlap in memory, since a change would be pushed once for each."""
     spans = []
     for entry in entries:
         tensor = entry.place.tensor()
         reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-        if tensor.numel() == reach + 1:  # those with gaps may interleave without meeting
+        if tensor.numel() == reach + 1:  # strided tensors may interleave without overlapping
             end = tensor.data_ptr() + tensor.numel() * tensor.element_size()
             spans.append((str(tensor.device), tensor.data_ptr(), end, entry.name))
     for (device, _, end, name), (other_device, begin, _, other) in pairwise(sorted(spans)):
@@ -77,7 +78,10 @@ def _refuse_overlaps(entries: Iterable[Entry]) -> None:
 
 
 def _plainly_finite(tensor: torch.Tensor) -> bool:
-    """On one thread, the client's loop reads memory faster than PyTorch's sum."""
+    """A fast check for simple CPU tensors. False means that the tensor needs the full check.
+
+    On one thread, the client's loop reads memory faster than PyTorch's sum does.
+    """
     return (
         type(tensor) is torch.Tensor
         and tensor.is_cpu
@@ -90,7 +94,10 @@ def _plainly_finite(tensor: torch.Tensor) -> bool:
 
 
 def all_finite(tensors: Iterable[torch.Tensor]) -> bool:
-    """One read of each tensor, and one wait for each device: a sum keeps NaN and infinity."""
+    """Whether no tensor has a NaN or an infinity.
+
+    A sum preserves both, so this reads each tensor once and waits once for each device and dtype.
+    """
     sums = defaultdict(list)
     for tensor in tensors:
         values = tensor.detach().coalesce().values() if tensor.is_sparse else tensor.detach()
@@ -102,12 +109,18 @@ def all_finite(tensors: Iterable[torch.Tensor]) -> bool:
 
 
 class Weights:
+    """A model's parameters and buffers, with the mirrors through which the client reaches them.
+
+    `left_out` names the entries of the `state_dict` that are neither, and so are not shared.
+    """
+
     def __init__(self, model: torch.nn.Module) -> None:
         self.entries: list[Entry] = []
         self.left_out: list[str] = []
         self._find(model)
         _refuse_overlaps(self.entries)
-        # Tensors elsewhere are copied to the first GPU's memory, or without one to the host's.
+        # The client works on the first GPU that has a tensor, or else on the CPU. Tensors on other
+        # devices are copied there.
         devices = [entry.place.tensor().device for entry in self.entries]
         self.device = next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
         self._mirrors: list[ValueMirror | BitsMirror] = []
@@ -149,7 +162,7 @@ class Weights:
                 entry.address = array.data_ptr()
 
     def buffers(self) -> list[torch.Tensor]:
-        """Those that are averaged."""
+        """Returns the buffers that are averaged over the workers."""
         return [place.tensor() for place in self._buffers]
 
     @torch.no_grad()
