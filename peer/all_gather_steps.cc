@@ -43,7 +43,7 @@ class AllGatherSteps final : public Steps {
     replica_.GradientReady(tensor, squares);
   }
 
-  StatusOr<Push> Offer(const double* loss) override {
+  StatusOr<Push> MakePush(const double* loss) override {
     if (lease_.count == 0) return Push{.payload = replica_.CompressNothing()[0]};
     Stopwatch watch;
     WEIR_ASSIGN(const std::vector<Payload> payloads, replica_.Compress(loss, lease_.share, rate_));

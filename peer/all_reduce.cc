@@ -115,16 +115,16 @@ Status AllReduce::SumByHalving(T* values, size_t count) {
   for (int held = ranks; held > 1; held = (held + 1) / 2) rounds.push_back(held);
   for (const int held : rounds) {
     const int kept = (held + 1) / 2;
-    const Ranges near = Stretch(count, 0, held - kept);
-    WEIR_TRY(
-        Swap(ahead(kept), values, Stretch(count, kept, held), ahead(ranks - kept), incoming, near));
+    const Ranges near = PartRanges(count, 0, held - kept);
+    WEIR_TRY(Swap(ahead(kept), values, PartRanges(count, kept, held), ahead(ranks - kept), incoming,
+                  near));
     for (const auto [begin, size] : near) comm_.Add(values + begin, incoming + begin, size);
   }
   for (; !rounds.empty(); rounds.pop_back()) {
     const int held = rounds.back();
     const int kept = (held + 1) / 2;
-    WEIR_TRY(Swap(ahead(ranks - kept), values, Stretch(count, 0, held - kept), ahead(kept), values,
-                  Stretch(count, kept, held)));
+    WEIR_TRY(Swap(ahead(ranks - kept), values, PartRanges(count, 0, held - kept), ahead(kept),
+                  values, PartRanges(count, kept, held)));
   }
   return OkStatus();
 }
@@ -137,7 +137,7 @@ Status AllReduce::SumByRing(T* values, size_t count) {
   const int previous = (group_.rank() + ranks - 1) % ranks;
   const auto behind = [&](int distance) {
     const int part = (2 * ranks - distance) % ranks;
-    return Stretch(count, part, part + 1);
+    return PartRanges(count, part, part + 1);
   };
   T* incoming = reinterpret_cast<T*>(incoming_.get());
   for (int round = 0; round < 2 * (ranks - 1); ++round) {
@@ -153,7 +153,7 @@ Status AllReduce::SumByRing(T* values, size_t count) {
 
 // Returns the elements of the parts from `first` to before `end`, numbered from this rank's part.
 // There are two ranges if the parts wrap around.
-AllReduce::Ranges AllReduce::Stretch(size_t count, int first, int end) const {
+AllReduce::Ranges AllReduce::PartRanges(size_t count, int first, int end) const {
   const int ranks = group_.size();
   Ranges ranges;
   for (const int turn : {0, ranks}) {

@@ -44,7 +44,7 @@ class AllReduce {
   Status SumByHalving(T* values, size_t count);
   template <typename T>
   Status SumByRing(T* values, size_t count);
-  Ranges Stretch(size_t count, int first, int end) const;
+  Ranges PartRanges(size_t count, int first, int end) const;
   template <typename T>
   Status Swap(int to, T* source, const Ranges& sent, int from, T* target, const Ranges& received);
 

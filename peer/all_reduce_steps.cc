@@ -41,7 +41,7 @@ class AllReduceSteps final : public Steps {
     optimizer_steps_ = run_info.optimizer_steps;
     return OkStatus();
   }
-  void Save(const Barrier& /*mark*/) override {}
+  void Save(const Barrier& /*barrier*/) override {}
 
   // When all ranks have equal batches the weight is exactly 1, which saves a pass over the
   // gradient. The optimizer then divides by the number of ranks.
@@ -56,7 +56,7 @@ class AllReduceSteps final : public Steps {
     if (!clips()) sum_->Ready(tensor);
   }
 
-  StatusOr<Push> Offer(const double* loss) override {
+  StatusOr<Push> MakePush(const double* loss) override {
     Stopwatch watch;
     StepSums sums;
     if (lease_.count > 0) device_.Download(&sums.loss, loss, sizeof(double));

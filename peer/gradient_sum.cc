@@ -13,16 +13,16 @@ GradientSum::GradientSum(std::span<const std::span<float>> tensors, bool overlap
     end = values.data();
   }
   comm.CreateEvents(buckets_.size());
-  if (overlap && buckets_.size() > 1) courier_ = std::thread(&GradientSum::Carry, this);
+  if (overlap && buckets_.size() > 1) sender_ = std::thread(&GradientSum::SendBuckets, this);
 }
 
 GradientSum::~GradientSum() {
-  if (!courier_.joinable()) return;
+  if (!sender_.joinable()) return;
   {
     const absl::MutexLock lock(&mutex_);
     stopping_ = true;
   }
-  courier_.join();
+  sender_.join();
 }
 
 void GradientSum::Begin(float weight) {
@@ -40,7 +40,7 @@ void GradientSum::Ready(size_t tensor) {
 Status GradientSum::Finish() {
   Ready(0);
   const absl::MutexLock lock(&mutex_);
-  while (!courier_.joinable() && sent_ < ready_ && failure_.ok()) failure_ = Send(sent_++, weight_);
+  while (!sender_.joinable() && sent_ < ready_ && failure_.ok()) failure_ = Send(sent_++, weight_);
   const auto done = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return sent_ == ready_ || !failure_.ok();
   };
@@ -54,7 +54,7 @@ Status GradientSum::Send(size_t bucket, float weight) {
   return reduce_.Sum(buckets_[bucket].values.data(), buckets_[bucket].values.size(), weight);
 }
 
-void GradientSum::Carry() {
+void GradientSum::SendBuckets() {
   comm_.Attach();
   const absl::MutexLock lock(&mutex_);
   const auto called = [this]() ABSL_SHARED_LOCKS_REQUIRED(mutex_) {

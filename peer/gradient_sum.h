@@ -36,7 +36,7 @@ class GradientSum {
   };
 
   Status Send(size_t bucket, float weight);
-  void Carry();
+  void SendBuckets();
 
   AllReduce& reduce_;
   CommStream& comm_;
@@ -48,7 +48,7 @@ class GradientSum {
   size_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
   Status failure_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::thread courier_;
+  std::thread sender_;
 };
 
 }  // namespace weir

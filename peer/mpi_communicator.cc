@@ -111,19 +111,19 @@ class MpiCommunicator final : public Communicator {
   StatusOr<std::vector<std::string>> Share(std::string own) override {
     shared_.assign(rank_info_.ranks, "");
     shared_[rank_info_.rank] = std::move(own);
-    std::vector<int> silent;
+    std::vector<int> pending;
     for (int distance = 1; distance < rank_info_.ranks; ++distance) {
-      silent.push_back((rank_info_.rank + distance) % rank_info_.ranks);
-      WEIR_TRY(StartSend(shared_[rank_info_.rank], silent.back(), kShareTag));
+      pending.push_back((rank_info_.rank + distance) % rank_info_.ranks);
+      WEIR_TRY(StartSend(shared_[rank_info_.rank], pending.back(), kShareTag));
     }
     const Backoff backoff;
     while (true) {
-      for (size_t i = silent.size(); i-- > 0;) {
-        WEIR_ASSIGN(const bool begun, StartHearing(silent[i]));
-        if (begun) silent.erase(silent.begin() + static_cast<ptrdiff_t>(i));
+      for (size_t i = pending.size(); i-- > 0;) {
+        WEIR_ASSIGN(const bool begun, TryStartReceive(pending[i]));
+        if (begun) pending.erase(pending.begin() + static_cast<ptrdiff_t>(i));
       }
-      if (silent.empty()) break;
-      awaited = silent[0];
+      if (pending.empty()) break;
+      awaited = pending[0];
       backoff.Pause();
     }
     WEIR_TRY(AwaitAll(backoff));
@@ -136,7 +136,7 @@ class MpiCommunicator final : public Communicator {
   }
 
   // Starts to receive the rank's message if it has begun to arrive, and returns whether it has.
-  StatusOr<bool> StartHearing(int rank) {
+  StatusOr<bool> TryStartReceive(int rank) {
     int found = 0;
     MPI_Status envelope;
     WEIR_TRY(Check(MPI_Iprobe(rank, kShareTag, MPI_COMM_WORLD, &found, &envelope)));

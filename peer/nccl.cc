@@ -23,9 +23,9 @@ bool Bind(void* library, const char* name, Function*& function) {
 
 // Every rank calls this. Returns rank 0's `data` if `readiness` is OK on all ranks, and otherwise
 // Unavailable.
-StatusOr<std::string> Agree(ProcessGroup& group, const Status& hindrance, std::string word = "") {
-  MessageBatch own = {BlockData{.payload = MakePayload(std::move(word))}};
-  if (!hindrance.ok()) own.emplace_back(End{End::Kind::kUnfit, Reason(hindrance)});
+StatusOr<std::string> Agree(ProcessGroup& group, const Status& readiness, std::string data = "") {
+  MessageBatch own = {BlockData{.payload = MakePayload(std::move(data))}};
+  if (!readiness.ok()) own.emplace_back(End{End::Kind::kUnfit, Reason(readiness)});
   WEIR_ASSIGN(const std::vector<MessageBatch> all, group.Meet(own));
   for (size_t rank = 0; rank < all.size(); ++rank) {
     if (const End* end = Find<End>(all[rank]))
@@ -71,8 +71,8 @@ StatusOr<std::unique_ptr<Nccl>> Nccl::Open(ProcessGroup& group, bool on_gpu) {
   Status ready = on_gpu ? library.Load() : Failed("it has no GPU");
   NcclId id{};
   if (ready.ok() && group.rank() == 0) ready = nccl->Check(library.get_unique_id(&id));
-  WEIR_ASSIGN(const std::string word, Agree(group, ready, {id.bytes.begin(), id.bytes.end()}));
-  word.copy(id.bytes.data(), id.bytes.size());
+  WEIR_ASSIGN(const std::string data, Agree(group, ready, {id.bytes.begin(), id.bytes.end()}));
+  data.copy(id.bytes.data(), id.bytes.size());
   ready = nccl->Check(group.Guard(
       [&] { return library.init_rank(&nccl->communicator_, group.size(), id, group.rank()); }));
   if (!ready.ok()) nccl->communicator_ = nullptr;

@@ -43,9 +43,9 @@ Status PeerExchange::Begin(const Identity& identity,
                                                                 .manifest = manifest_,
                                                                 .identity = identity,
                                                                 .features = job_.features}}));
-  WEIR_ASSIGN(const MessageBatch founding,
+  WEIR_ASSIGN(const MessageBatch start_messages,
               coordinator_ != nullptr ? coordinator_->StartGeneration(all) : MessageBatch());
-  WEIR_ASSIGN(all, group_.Meet(founding));
+  WEIR_ASSIGN(all, group_.Meet(start_messages));
   const auto& run_info = std::get<RunInfo>(all[0].at(0));
   WEIR_TRY(CheckAnswer(job_.features, run_info.features, "rank 0"));
   position_ = std::get<Update>(all[0].at(1)).position;
@@ -131,31 +131,31 @@ StatusOr<std::vector<MessageBatch>> PeerExchange::Meet(const MessageBatch& own) 
   return all;
 }
 
-Report PeerExchange::Reported() {
+Report PeerExchange::TakeReport() {
   next_report_ = Now() + kReportSeconds;
   return report_;
 }
 
 // Returns this rank's messages for the step that ends at `next`. Rank 0 announces a barrier in a
 // Membership message.
-MessageBatch PeerExchange::Words(Push push, int64_t next) {
+MessageBatch PeerExchange::StepMessages(Push push, int64_t next) {
   MessageBatch own = {std::move(push)};
-  if (Now() >= next_report_) own.emplace_back(Reported());
+  if (Now() >= next_report_) own.emplace_back(TakeReport());
   if (must_leave_) own.emplace_back(LeaveMessage(ToldToLeave()));
   if (steps_taken_ % kStepsPerCheck == 0) {
     const size_t block = steps_taken_ / kStepsPerCheck % steps_.store().blocks().size();
     own.emplace_back(Update{.checksums = {{block, steps_.store().Checksum(block)}}});
   }
   if (const std::optional<Barrier> barrier =
-          coordinator_ != nullptr ? coordinator_->Order(next) : std::nullopt)
+          coordinator_ != nullptr ? coordinator_->BarrierAfter(next) : std::nullopt)
     own.emplace_back(Membership{.barrier = *barrier});
   return own;
 }
 
 Status PeerExchange::TakeStep(const double* loss) {
   const int64_t next = RoundEnd(position_);
-  WEIR_ASSIGN(Push push, steps_.Offer(loss));
-  WEIR_ASSIGN(const std::vector<MessageBatch> all, Meet(Words(std::move(push), next)));
+  WEIR_ASSIGN(Push push, steps_.MakePush(loss));
+  WEIR_ASSIGN(const std::vector<MessageBatch> all, Meet(StepMessages(std::move(push), next)));
   WEIR_TRY(CompareWeights(all));
   std::vector<Push> pushes;
   for (const MessageBatch& batch : all) {
@@ -167,14 +167,14 @@ Status PeerExchange::TakeStep(const double* loss) {
   WEIR_TRY(Count(pushes));
 
   const auto evaluations = [&](int64_t at) { return plan_.StepAt(at) / plan_.eval_every(); };
-  const auto* order = Find<Membership>(all[0]);
+  const auto* announcement = Find<Membership>(all[0]);
   pausing_ = leaving_ || next >= plan_.total_samples() ||
-             (order != nullptr && order->barrier.final) ||
+             (announcement != nullptr && announcement->barrier.final) ||
              (manifest_.evaluates() && evaluations(next) > evaluations(position_));
   position_ = next;
-  if (order == nullptr || order->barrier.final) return OkStatus();
-  steps_.Save(order->barrier);
-  return coordinator_ != nullptr ? coordinator_->Save(order->barrier, steps_) : OkStatus();
+  if (announcement == nullptr || announcement->barrier.final) return OkStatus();
+  steps_.Save(announcement->barrier);
+  return coordinator_ != nullptr ? coordinator_->Save(announcement->barrier, steps_) : OkStatus();
 }
 
 Status PeerExchange::Count(std::span<const Push> pushes) {
@@ -214,22 +214,24 @@ Status PeerExchange::CompareWeights(const std::vector<MessageBatch>& batches) co
 
 Status PeerExchange::FinishPause() {
   pausing_ = false;
-  WEIR_ASSIGN(std::vector<MessageBatch> all, Meet({Reported()}));
-  MessageBatch word;
+  WEIR_ASSIGN(std::vector<MessageBatch> all, Meet({TakeReport()}));
+  MessageBatch decision;
   if (coordinator_ != nullptr) {
     coordinator_->Record(all, {}, position_);
-    WEIR_ASSIGN(const std::optional<Barrier> barrier,
-                coordinator_->Judge(std::exchange(scores_, std::nullopt), leaving_, steps_));
-    if (barrier) word.emplace_back(Membership{.barrier = *barrier});
+    WEIR_ASSIGN(
+        const std::optional<Barrier> barrier,
+        coordinator_->DecideAtPause(std::exchange(scores_, std::nullopt), leaving_, steps_));
+    if (barrier) decision.emplace_back(Membership{.barrier = *barrier});
   }
-  WEIR_ASSIGN(all, Meet(word));
-  const auto* order = Find<Membership>(all[0]);
-  if (order == nullptr) return OkStatus();
+  WEIR_ASSIGN(all, Meet(decision));
+  const auto* announcement = Find<Membership>(all[0]);
+  if (announcement == nullptr) return OkStatus();
 
-  steps_.Save(order->barrier);
-  WEIR_ASSIGN(const bool ends, coordinator_ != nullptr
-                                   ? coordinator_->Conclude(order->barrier, leaving_, steps_)
-                                   : false);
+  steps_.Save(announcement->barrier);
+  WEIR_ASSIGN(const bool ends,
+              coordinator_ != nullptr
+                  ? coordinator_->TryFinish(announcement->barrier, leaving_, steps_)
+                  : false);
   WEIR_ASSIGN(const std::vector<MessageBatch> last,
               Meet(ends ? MessageBatch{JobEnd(OkStatus())} : MessageBatch()));
   if (Find<End>(last[0]) != nullptr)

@@ -50,10 +50,10 @@ class PeerExchange final : public Exchange {
   int64_t RoundEnd(int64_t position) const;
   Lease LeaseAt(int64_t position) const;
   StatusOr<std::vector<MessageBatch>> Meet(const MessageBatch& own);
-  Report Reported();
+  Report TakeReport();
 
   Status TakeStep(const double* loss);
-  MessageBatch Words(Push push, int64_t next);
+  MessageBatch StepMessages(Push push, int64_t next);
   Status Count(std::span<const Push> pushes);
   Status CompareWeights(const std::vector<MessageBatch>& batches) const;
   Status FinishPause();

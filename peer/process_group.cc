@@ -7,9 +7,9 @@
 namespace weir {
 namespace {
 
-constexpr double kWordSeconds = 0.25;  // well within the shortest cluster.step_timeout
+constexpr double kRenewSeconds = 0.25;  // well within the shortest cluster.step_timeout
 
-End Verdict(const Status& failure) {
+End EndFor(const Status& failure) {
   return MakeEnd(absl::IsInvalidArgument(failure) ? End::Kind::kRefused : End::Kind::kFailed,
                  failure);
 }
@@ -75,7 +75,7 @@ void ProcessGroup::GiveUp() {
 StatusOr<std::vector<MessageBatch>> ProcessGroup::Share(const MessageBatch& own) {
   WEIR_ASSIGN(const std::vector<std::string> all,
               Guard([&] { return communicator_->Share(Pack(own)); }));
-  last_word_ = Now();
+  last_shared_ = Now();
   std::vector<MessageBatch> batches(all.size());
   batches[rank()] = own;
   for (int other = 0; other < size(); ++other) {
@@ -98,7 +98,7 @@ StatusOr<std::vector<MessageBatch>> ProcessGroup::Meet(const MessageBatch& own) 
 }
 
 Status ProcessGroup::StillWorking() {
-  return Now() < last_word_ + kWordSeconds ? OkStatus() : Share({Wait()}).status();
+  return Now() < last_shared_ + kRenewSeconds ? OkStatus() : Share({Wait()}).status();
 }
 
 bool ProcessGroup::Leave(const Status& outcome) {
@@ -109,7 +109,7 @@ bool ProcessGroup::Leave(const Status& outcome) {
   }
   if (fails && !all_know_) {
     SetDeadline(cluster_.worker_timeout_seconds, "worker_timeout");
-    Share({Verdict(outcome)}).IgnoreError();
+    Share({EndFor(outcome)}).IgnoreError();
     if (!all_know_) return false;
   }
   Guard([this] { communicator_->Close(); });

@@ -61,7 +61,7 @@ class ProcessGroup {
   Communicator::RankInfo rank_info_;
   std::atomic<int64_t> sent_ = 0;
   std::atomic<int64_t> received_ = 0;
-  double last_word_ = 0;
+  double last_shared_ = 0;
   bool all_know_ = false;  // whether every rank knows of a failure
 
   // Guards what the watchdog's thread reads: the members below, `communicator_` and `rank_info_`.

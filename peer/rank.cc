@@ -42,7 +42,7 @@ class Rank {
     if (written != group_->size())
       job_.notes.push_back(fmt::format("the {} ranks take the place of cluster.workers, {}",
                                        group_->size(), written));
-    WEIR_TRY(TakePlace());
+    WEIR_TRY(ConfigureRank());
     WorkerOptions& own = options_.worker;
     EnergyMeter energy(OpenEnergyCounters(), own.loading_energy);
     trace_ = Trace::Open(own.trace, "worker " + own.name);
@@ -68,7 +68,7 @@ class Rank {
     exchange.emplace(
         job_, data.manifest,
         PeerExchange::Parts{*group_, *steps, phase_timer, coordinator_.get(), observe});
-    const Identity identity = Introduce(data, *device.device, *steps, metrics->address());
+    const Identity identity = LogStartAndIdentify(data, *device.device, *steps, metrics->address());
     WEIR_TRY(exchange->Begin(identity, std::exchange(data.first_weights, {})));
     energy.FinishLoading();
     return Train(job_, data, device, *exchange);
@@ -76,7 +76,7 @@ class Rank {
 
   // All ranks have the same command line, so each derives its own name, metrics port, state
   // directory, threads and GPU from it. Rank 0 also opens the coordinator.
-  Status TakePlace() {
+  Status ConfigureRank() {
     const Communicator::RankInfo& rank_info = group_->rank_info();
     if (rank_info.local_ranks < rank_info.ranks && job_.security.mode != SecurityMode::kNone)
       return Invalid(
@@ -120,8 +120,8 @@ class Rank {
     return MakeAllGatherSteps(job_, manifest, device, group_->rank(), state, std::move(spend));
   }
 
-  Identity Introduce(const JobData& data, const Device& device, const Steps& steps,
-                     const Address& metrics) const {
+  Identity LogStartAndIdentify(const JobData& data, const Device& device, const Steps& steps,
+                               const Address& metrics) const {
     const bool anywhere = metrics.host == "0.0.0.0" || metrics.host == "::";
     Identity identity{options_.worker.name, HostName(), device.name(),
                       Address{anywhere ? HostName() : metrics.host, metrics.port}.ToString()};

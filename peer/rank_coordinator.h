@@ -41,15 +41,15 @@ class RankCoordinator final : private Queries {
 
   // Returns the barrier that follows the step which ends at `position`, if any: one for a
   // checkpoint, or a final one if the job is to stop.
-  std::optional<Barrier> Order(int64_t position);
+  std::optional<Barrier> BarrierAfter(int64_t position);
   // Takes a checkpoint. Returns once the arrays are copied or, for a final barrier, written.
   Status Save(const Barrier& barrier, Steps& steps);
 
   // Call in each pause. Keeps the best weights, and returns a final barrier if the job ends here.
-  StatusOr<std::optional<Barrier>> Judge(const std::optional<Scores>& scores, bool leaving,
-                                         Steps& steps);
+  StatusOr<std::optional<Barrier>> DecideAtPause(const std::optional<Scores>& scores, bool leaving,
+                                                 Steps& steps);
   // Writes the last checkpoint and the model. Returns false if the job has to go on instead.
-  StatusOr<bool> Conclude(const Barrier& barrier, bool leaving, Steps& steps);
+  StatusOr<bool> TryFinish(const Barrier& barrier, bool leaving, Steps& steps);
 
   // Writes the summary and unlocks the folder. Any thread may call it, and only the first call
   // counts.

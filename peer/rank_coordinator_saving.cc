@@ -15,7 +15,7 @@
 namespace weir {
 
 // At most one checkpoint is held in memory, so a slow disk makes checkpoints rarer.
-std::optional<Barrier> RankCoordinator::Order(int64_t position) {
+std::optional<Barrier> RankCoordinator::BarrierAfter(int64_t position) {
   const std::lock_guard lock(mutex_);
   if (control_.stopping()) return Barrier{.final = true};
   if (!control_.CheckpointDue(plan_->StepAt(position), Now()) ||
@@ -104,8 +104,8 @@ Status RankCoordinator::WriteModel(const std::string& path, const Manifest& mani
   return OkStatus();
 }
 
-StatusOr<std::optional<Barrier>> RankCoordinator::Judge(const std::optional<Scores>& scores,
-                                                        bool leaving, Steps& steps) {
+StatusOr<std::optional<Barrier>> RankCoordinator::DecideAtPause(const std::optional<Scores>& scores,
+                                                                bool leaving, Steps& steps) {
   std::unique_lock lock(mutex_);
   if (scores) {
     control_.stats().Record(*scores);
@@ -133,7 +133,7 @@ StatusOr<std::optional<Barrier>> RankCoordinator::Judge(const std::optional<Scor
   return Barrier{.id = ids_.NewId(), .final = true};
 }
 
-StatusOr<bool> RankCoordinator::Conclude(const Barrier& barrier, bool leaving, Steps& steps) {
+StatusOr<bool> RankCoordinator::TryFinish(const Barrier& barrier, bool leaving, Steps& steps) {
   WEIR_TRY(Save(barrier, steps));
   std::unique_lock lock(mutex_);
   CollectCheckpoint();

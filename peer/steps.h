@@ -10,8 +10,8 @@ namespace weir {
 // Turns the gradients of all ranks into the same change of every rank's weights, by all-reduce or
 // by all-gather.
 //
-// The calls of one step are Begin, GradientReady for each tensor if the lease has samples, Offer,
-// and Apply. Between the last two, the caller exchanges the pushes of all ranks.
+// The calls of one step are Begin, GradientReady for each tensor if the lease has samples,
+// MakePush, and Apply. Between the last two, the caller exchanges the pushes of all ranks.
 class Steps {
  public:
   // Reports the time that was spent on an activity.
@@ -37,7 +37,7 @@ class Steps {
   virtual void Begin(const Lease& lease, double rate) = 0;
   virtual void GradientReady(size_t tensor, std::optional<double> squares) = 0;
   // Finishes this rank's gradient and returns its push. `loss` is as for Exchange::FinishStep.
-  virtual StatusOr<Push> Offer(const double* loss) = 0;
+  virtual StatusOr<Push> MakePush(const double* loss) = 0;
   // Updates the weights from the pushes of all ranks. If it skips the step, it marks the pushes as
   // skipped.
   virtual Status Apply(std::span<Push> pushes) = 0;

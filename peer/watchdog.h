@@ -11,9 +11,9 @@ namespace weir {
 // Puts a deadline on calls that cannot be interrupted.
 class Watchdog {
  public:
-  // If a guarded call lasts longer than the limit, `bark` is called on the watchdog's thread. It
-  // has to end the process.
-  Watchdog(double limit_seconds, std::function<void()> bark);
+  // If a guarded call lasts longer than the limit, `on_timeout` is called on the watchdog's thread.
+  // It has to end the process.
+  Watchdog(double limit_seconds, std::function<void()> on_timeout);
   ~Watchdog();
 
   void set_limit(double seconds) { limit_ = seconds; }
@@ -28,7 +28,7 @@ class Watchdog {
   }
 
  private:
-  void Watch(const std::function<void()>& bark);
+  void Watch(const std::function<void()>& on_timeout);
 
   std::atomic<double> limit_;
   std::atomic<uint64_t> edges_ = 0;  // counts entries and exits, so it is odd during a call

@@ -91,13 +91,13 @@ class Binding {
     }
     std::unique_ptr<Device> device = OpenExchangeDevice(gpu, threads, libraries);
     device->set_stream(AtAddress<void>(stream));
-    const WorkerOptions runtime{
+    const WorkerOptions worker_options{
         Field<std::string>(options, "name"),
         {Field<std::string>(options, "metrics_host"), Field<int>(options, "metrics_port")},
         Field<std::string>(options, "state_dir"),
         Field<std::string>(options, "trace")};
-    session_ = Take(Session::Open(std::move(job), runtime, manifest, std::move(device), addresses,
-                                  [this] { return Interrupted(); }));
+    session_ = Take(Session::Open(std::move(job), worker_options, manifest, std::move(device),
+                                  addresses, [this] { return Interrupted(); }));
   }
 
   Binding(const Binding&) = delete;
@@ -119,7 +119,7 @@ class Binding {
     Session& own = session();
     Status outcome;
     {
-      const py::gil_scoped_release compress;
+      const py::gil_scoped_release release;
       outcome = request(own);
     }
     if (interruption_) throw std::exchange(interruption_, std::nullopt).value();
@@ -216,7 +216,7 @@ void DefineState(py::class_<Binding>& type) {
 }  // namespace weir
 
 PYBIND11_MODULE(_core, module) {
-  module.attr("MOST_BORROWED") = weir::kMostPrefetched;
+  module.attr("MAX_PREFETCHED") = weir::kMostPrefetched;
   module.def("log", [](bool warning, const std::string& text) {
     weir::LogLine(warning ? weir::LogLevel::kWarning : weir::LogLevel::kInfo, text);
   });

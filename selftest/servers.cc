@@ -19,15 +19,15 @@ Servers::Servers(const Job& job) : device_(std::max(job.training.threads, 1)) {
 
 std::vector<Servers::Reply> Servers::Deliver(size_t worker, const Envelope& envelope, double now) {
   nodes_[envelope.peer].Handle({kFirstWorker + worker, envelope.message}, now);
-  return Settle(now);
+  return DeliverAll(now);
 }
 
 std::vector<Servers::Reply> Servers::Tick(double now) {
   for (Node& node : nodes_) node.Tick(now);
-  return Settle(now);
+  return DeliverAll(now);
 }
 
-std::vector<Servers::Reply> Servers::Settle(double now) {
+std::vector<Servers::Reply> Servers::DeliverAll(double now) {
   if (Coordinator& coordinator = *nodes_[0].coordinator(); coordinator.ModelDue(now)) {
     coordinator.OnModel(OkStatus(), now);
     nodes_[0].Tick(now);

@@ -31,7 +31,7 @@ class Servers {
   std::vector<float> Weights();
 
  private:
-  std::vector<Reply> Settle(double now);
+  std::vector<Reply> DeliverAll(double now);
 
   CpuDevice device_;
   std::deque<Node> nodes_;

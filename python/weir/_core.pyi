@@ -4,7 +4,7 @@ from typing import Any
 
 from weir._options import Options
 
-MOST_BORROWED: int
+MAX_PREFETCHED: int
 
 def sum_squares(address: int, count: int) -> float: ...
 def log(warning: bool, text: str, /) -> None: ...

@@ -51,8 +51,8 @@ Sample RandomMessage(std::mt19937& random, uint32_t size_bits) {
 }
 
 // Decodes from the very end of readable memory, so that reading one byte too many crashes.
-StatusOr<std::vector<Delta>> DecodeAtCliff(std::string_view payload,
-                                           std::span<const uint32_t> sizes) {
+StatusOr<std::vector<Delta>> DecodeAtGuardPage(std::string_view payload,
+                                               std::span<const uint32_t> sizes) {
   constexpr size_t kPage = 1 << 16;
   const size_t readable = (payload.size() / kPage + 1) * kPage;
   auto* memory = static_cast<char*>(
@@ -85,7 +85,7 @@ TEST_CASE("any deltas come back as they went in", "[codec]") {
   CHECK(rc::check([](uint32_t seed) {
     std::mt19937 random(seed);
     const Sample sample = RandomMessage(random, 18);
-    const std::vector<Delta> decoded = Must(DecodeAtCliff(sample.payload, sample.sizes));
+    const std::vector<Delta> decoded = Must(DecodeAtGuardPage(sample.payload, sample.sizes));
     RC_ASSERT(decoded == sample.deltas);
   }));
 }
@@ -107,9 +107,9 @@ TEST_CASE("a message cut short or padded is refused", "[codec]") {
     std::mt19937 random(seed);
     const Sample sample = RandomMessage(random, 7);
     for (size_t length = 1; length < sample.payload.size(); ++length) {
-      RC_ASSERT(!DecodeAtCliff(sample.payload.substr(0, length), sample.sizes).ok());
+      RC_ASSERT(!DecodeAtGuardPage(sample.payload.substr(0, length), sample.sizes).ok());
     }
-    RC_ASSERT(!DecodeAtCliff(sample.payload + '\0', sample.sizes).ok());
+    RC_ASSERT(!DecodeAtGuardPage(sample.payload + '\0', sample.sizes).ok());
   }));
 }
 
@@ -124,7 +124,7 @@ TEST_CASE("a damaged message is refused, or is still safe to apply", "[codec]") 
                                              static_cast<uint32_t>(random())};
       sample.payload[random() % std::min(reach, sample.payload.size())] =
           static_cast<char>(bytes[random() % 4]);
-      const StatusOr<std::vector<Delta>> deltas = DecodeAtCliff(sample.payload, sample.sizes);
+      const StatusOr<std::vector<Delta>> deltas = DecodeAtGuardPage(sample.payload, sample.sizes);
       refused += deltas.ok() ? 0 : 1;
       for (size_t i = 0; deltas.ok() && i < deltas->size(); ++i)
         RC_ASSERT(SafeToApply((*deltas)[i], sample.sizes[i]));
@@ -139,7 +139,7 @@ TEST_CASE("values that could make replicas differ are refused", "[codec]") {
       GENERATE_COPY(Delta{.entries = {0}, .magnitude = value}, Delta{.values = {value}});
   std::string bytes;
   AppendDelta(delta, 1, bytes);
-  CHECK_FALSE(DecodeAtCliff(bytes, std::array{1U}).ok());
+  CHECK_FALSE(DecodeAtGuardPage(bytes, std::array{1U}).ok());
 }
 
 TEST_CASE("the bytes are those that the protocol document shows", "[codec]") {

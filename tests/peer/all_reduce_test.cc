@@ -54,9 +54,9 @@ void CheckSum(const std::vector<float>& got, const std::vector<double>& sum, boo
 }
 
 struct Reducer {
-  Reducer(const Way& way, bool bf16) {
-    Prepare(way, TheGroup());
-    reduce = Must(AllReduce::Create(way.algorithm, bf16, TheGroup(), *device, *comm));
+  Reducer(const Variant& variant, bool bf16) {
+    Prepare(variant, TheGroup());
+    reduce = Must(AllReduce::Create(variant.algorithm, bf16, TheGroup(), *device, *comm));
   }
 
   std::unique_ptr<Device> device = OpenPeerDevice();
@@ -69,11 +69,11 @@ TEST_CASE("every way gives all ranks the float64 sum, from one element to 64 MB"
        std::array<size_t, 10>{1, 2, 3, 6, 7, 8, 1000, 65537, kPiece + 1, 16 * kPiece}) {
     const std::vector<float> own = ValuesOf(TheGroup().rank(), count);
     const std::vector<double> sum = TrueSum(count, [](int /*rank*/) { return 1; });
-    for (const Way& way : WaysToTest()) {
+    for (const Variant& variant : VariantsToTest()) {
       for (const bool bf16 : {false, true}) {
         // The largest size only repeats whole pieces, so it is not run with every setting.
-        if (count > 2 * kPiece && (bf16 || way.algorithm == Algorithm::kAuto)) continue;
-        const Reducer reducer(way, bf16);
+        if (count > 2 * kPiece && (bf16 || variant.algorithm == Algorithm::kAuto)) continue;
+        const Reducer reducer(variant, bf16);
         CAPTURE(count, reducer.reduce->name(), bf16);
         const OnDevice<float> values(*reducer.device, own);
         Must(reducer.reduce->Sum(values.get(), count));

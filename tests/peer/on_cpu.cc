@@ -9,9 +9,9 @@ StatusOr<std::unique_ptr<Communicator>> OpenPeerCommunicator() {
   return Must(LoadCommunicator())();
 }
 
-std::vector<Way> WaysToTest() {
+std::vector<Variant> VariantsToTest() {
   return {{Algorithm::kHalving}, {Algorithm::kLibrary}, {Algorithm::kRing}, {Algorithm::kAuto}};
 }
-void Prepare(const Way& /*way*/, ProcessGroup& /*team*/) {}
+void Prepare(const Variant& /*variant*/, ProcessGroup& /*group*/) {}
 
 }  // namespace weir

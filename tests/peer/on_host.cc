@@ -59,14 +59,14 @@ StatusOr<std::unique_ptr<Communicator>> OpenPeerCommunicator() {
   return std::make_unique<HostCommunicator>();
 }
 
-std::vector<Way> WaysToTest() {
+std::vector<Variant> VariantsToTest() {
   return {{Algorithm::kHalving},       {Algorithm::kHalving, true}, {Algorithm::kLibrary},
           {Algorithm::kLibrary, true}, {Algorithm::kRing},          {Algorithm::kNccl}};
 }
 
-void Prepare(const Way& way, ProcessGroup& group) {
+void Prepare(const Variant& variant, ProcessGroup& group) {
   auto& communicator = dynamic_cast<HostCommunicator&>(group.communicator());
-  communicator.set_direct(way.direct);
+  communicator.set_direct(variant.direct);
   FakeNcclSum() = [&real = communicator.real()](void* values, size_t count, bool bf16,
                                                 void* stream) {
     cuda_host::Enqueue(static_cast<cudaStream_t>(stream), [=, &real] {

@@ -11,12 +11,12 @@ std::unique_ptr<Device> OpenPeerDevice();
 // Opens a communicator, which may be wrapped to suit that device.
 StatusOr<std::unique_ptr<Communicator>> OpenPeerCommunicator();
 
-struct Way {
+struct Variant {
   Algorithm algorithm;
   bool direct = false;  // whether MPI is given pointers to GPU memory
 };
-std::vector<Way> WaysToTest();
+std::vector<Variant> VariantsToTest();
 // Sets up the fakes, if there are any, before an AllReduce is created.
-void Prepare(const Way& way, ProcessGroup& group);
+void Prepare(const Variant& variant, ProcessGroup& group);
 
 }  // namespace weir

@@ -29,7 +29,8 @@ struct Tiling {
                                      std::min(kTilePositions, shape.positions()));
   int64_t per_row = (shape.positions() + side - 1) / side;
   // An odd number of cache lines, so that successive rows fall into different cache sets.
-  int64_t pitch = (side + kLine - 1) / kLine * kLine | kLine;
+  int64_t pitch =
+      (side + kCacheLineFloats - 1) / kCacheLineFloats * kCacheLineFloats | kCacheLineFloats;
 
   int64_t count() const { return shape.rows * per_row; }
   Tile At(int64_t index) const {
@@ -97,14 +98,14 @@ void Convolutions::Forward(ConvShape shape, const float* x, const float* weights
     float* out = y + tiling.OutputAt(tile);
     for (int64_t filter = 0; filter < shape.filters; ++filter)
       std::fill_n(out + filter * positions, tile.count, bias[filter]);
-    MultiplyHere({shape.filters,
-                  tile.count,
-                  shape.taps(),
-                  {weights, shape.taps()},
-                  {tiling.Unfold(tile, x, windows_[thread]), tiling.pitch},
-                  out,
-                  positions},
-                 /*add=*/true);
+    MultiplyOnThisThread({shape.filters,
+                          tile.count,
+                          shape.taps(),
+                          {weights, shape.taps()},
+                          {tiling.Unfold(tile, x, windows_[thread]), tiling.pitch},
+                          out,
+                          positions},
+                         /*add=*/true);
     for (int64_t filter = 0; activation != Activation::kNone && filter < shape.filters; ++filter) {
       float* values = out + filter * positions;
       ActivateValues(activation, tile.count, values, nullptr, values);
@@ -126,14 +127,14 @@ void Convolutions::WeightGradient(ConvShape shape, const float* x, const float* 
     const int64_t first = tiling.count() * part / parts;
     for (int64_t at = first; at < tiling.count() * (part + 1) / parts; ++at) {
       const Tile tile = tiling.At(at);
-      MultiplyHere({shape.filters,
-                    shape.taps(),
-                    tile.count,
-                    {dy + tiling.OutputAt(tile), positions},
-                    {tiling.Unfold(tile, x, windows_[thread]), tiling.pitch, true},
-                    sums,
-                    shape.taps()},
-                   /*add=*/at > first);
+      MultiplyOnThisThread({shape.filters,
+                            shape.taps(),
+                            tile.count,
+                            {dy + tiling.OutputAt(tile), positions},
+                            {tiling.Unfold(tile, x, windows_[thread]), tiling.pitch, true},
+                            sums,
+                            shape.taps()},
+                           /*add=*/at > first);
     }
   });
   ForTiles(pool_, size, kTileValues, [&](int64_t at, int64_t count, size_t) {
@@ -161,13 +162,13 @@ void Convolutions::InputGradient(ConvShape shape, const float* dy, const float* 
     float* windows = windows_[thread].AtLeast(shape.taps() * tiling.pitch);
     for (int64_t at = 0; at < tiling.per_row; ++at) {
       const Tile tile = tiling.At(row * tiling.per_row + at);
-      MultiplyHere({shape.taps(),
-                    tile.count,
-                    shape.filters,
-                    {weights, shape.taps(), true},
-                    {dy + tiling.OutputAt(tile), shape.positions()},
-                    windows,
-                    tiling.pitch});
+      MultiplyOnThisThread({shape.taps(),
+                            tile.count,
+                            shape.filters,
+                            {weights, shape.taps(), true},
+                            {dy + tiling.OutputAt(tile), shape.positions()},
+                            windows,
+                            tiling.pitch});
       tiling.Fold(tile, windows, dx);
     }
   });

@@ -6,7 +6,7 @@
 namespace weir {
 
 // Computes the product on the calling thread. With `add`, the product is added to what c holds.
-void MultiplyHere(const Product& p, bool add = false);
+void MultiplyOnThisThread(const Product& p, bool add = false);
 
 // Computes float32 matrix products with oneDNN, on a pool of threads.
 class DenseProducts {
@@ -17,10 +17,10 @@ class DenseProducts {
   void Multiply(const Product& product);
 
  private:
-  void MultiplyTurned(const Product& product);
+  void MultiplyTransposed(const Product& product);
 
   ThreadPool& pool_;
-  Scratch<float> turned_;
+  Scratch<float> transposed_;
 };
 
 }  // namespace weir

@@ -82,12 +82,12 @@ float AddSparseTileFor(const SparseTile tile) {
   for (int64_t row = 0, fetched = 0; row < tile.rows; row += kSparseGroup) {
     for (const int64_t end = std::min(fetched + fetched_at_once, ahead.rows); fetched < end;
          ++fetched) {
-      for (int64_t at = 0; at < ahead.width; at += kLine)
+      for (int64_t at = 0; at < ahead.width; at += kCacheLineFloats)
         __builtin_prefetch(ahead.values + fetched * ahead.stride + at, 0, 2);
     }
     const float* a = tile.a + row * kSparseDepth;
 #pragma GCC unroll 12
-    for (int64_t at = 0; at < kSparseGroup * kSparseDepth; at += kLine)
+    for (int64_t at = 0; at < kSparseGroup * kSparseDepth; at += kCacheLineFloats)
       __builtin_prefetch(a + kSparseGroup * kSparseDepth + at);
     float* stored = tile.sums + row * kPanel;
     Sums sums;

@@ -14,9 +14,9 @@ extern "C" void omp_set_num_threads(int);  // NOLINT(readability-identifier-nami
 
 namespace weir {
 
-inline constexpr int64_t kTileSide = 128;      // rows or columns in a tile of a matrix product
-inline constexpr int64_t kTileValues = 32768;  // values in a tile of an element-wise loop
-inline constexpr int64_t kLine = 16;           // floats in a cache line
+inline constexpr int64_t kTileSide = 128;        // rows or columns in a tile of a matrix product
+inline constexpr int64_t kTileValues = 32768;    // values in a tile of an element-wise loop
+inline constexpr int64_t kCacheLineFloats = 16;  // floats in a cache line
 
 // Calls work(first, count, thread) in parallel for ranges of `tile` items that cover `total`. A
 // last range of less than a quarter of that is merged with the one before it, because thin products
@@ -36,7 +36,7 @@ inline void KeepOneDnnOnThisThread() { omp_set_num_threads(1); }
 template <typename T>
 struct LineAllocator {
   using value_type = T;  // NOLINT(readability-identifier-naming)
-  static constexpr std::align_val_t kAlignment{kLine * sizeof(float)};
+  static constexpr std::align_val_t kAlignment{kCacheLineFloats * sizeof(float)};
   T* allocate(size_t count) { return static_cast<T*>(operator new(count * sizeof(T), kAlignment)); }
   void deallocate(T* memory, size_t /*count*/) { operator delete(memory, kAlignment); }
 };

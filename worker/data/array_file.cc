@@ -175,8 +175,9 @@ Status ReadColumnMajor(InputFile& input, const Header& header, const Array& arra
 
 // Returns the rows of `part` that have a NaN. `first` is the index of its first row in the file,
 // for error messages.
-StatusOr<std::vector<int64_t>> FindGaps(const Array& part, int64_t first, bool allow_missing) {
-  std::vector<int64_t> gaps;
+StatusOr<std::vector<int64_t>> FindIncompleteRows(const Array& part, int64_t first,
+                                                  bool allow_missing) {
+  std::vector<int64_t> incomplete_rows;
   std::vector<float> values(part.width);
   for (int64_t row = 0; part.type >= ElementType::kF16 && row < part.rows; ++row) {
     part.ReadRow(row, values.data());
@@ -187,10 +188,10 @@ StatusOr<std::vector<int64_t>> FindGaps(const Array& part, int64_t first, bool a
         return Invalid("row {}, column {} (counted from 0) is {}", first + row, column,
                        missing ? "NaN" : "infinite, or too large for float32");
       }
-      if (gaps.empty() || gaps.back() != row) gaps.push_back(row);
+      if (incomplete_rows.empty() || incomplete_rows.back() != row) incomplete_rows.push_back(row);
     }
   }
-  return gaps;
+  return incomplete_rows;
 }
 
 }  // namespace
@@ -213,8 +214,9 @@ Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, RawDa
                      .rows = static_cast<int64_t>(piece.size() / row_bytes),
                      .width = array.width,
                      .data = {std::shared_ptr<void>(), piece.data()}};
-    WEIR_ASSIGN(const std::vector<int64_t> gaps, FindGaps(part, all.rows - before, allow_missing));
-    for (const int64_t row : gaps) raw.gaps.push_back(all.rows + row);
+    WEIR_ASSIGN(const std::vector<int64_t> incomplete_rows,
+                FindIncompleteRows(part, all.rows - before, allow_missing));
+    for (const int64_t row : incomplete_rows) raw.incomplete_rows.push_back(all.rows + row);
     all.rows += part.rows;
     return spool.Write(spool.size(), piece);
   };

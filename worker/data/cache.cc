@@ -27,7 +27,7 @@ constexpr const char* kEntry = ".weir-data";
 constexpr const char* kUnfinished = ".weir-part";
 
 // Marks a failure as the cache's own, after which Cached falls back to memory.
-Status Trouble(const std::string& cause) { return absl::ResourceExhaustedError(cause); }
+Status CacheError(const std::string& cause) { return absl::ResourceExhaustedError(cause); }
 
 StatusOr<std::string> MakeFolder(const CacheSpec& spec) {
   fs::path folder = spec.folder;
@@ -35,12 +35,12 @@ StatusOr<std::string> MakeFolder(const CacheSpec& spec) {
     const char* caches = std::getenv("XDG_CACHE_HOME");
     const char* home = std::getenv("HOME");
     const bool named = caches != nullptr && *caches == '/';
-    if (!named && home == nullptr) return Trouble("HOME is not set");
+    if (!named && home == nullptr) return CacheError("HOME is not set");
     folder = (named ? fs::path(caches) : fs::path(home) / ".cache") / "weir" / "data";
   }
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) return Trouble(fmt::format("{}: {}", folder.string(), error.message()));
+  if (error) return CacheError(fmt::format("{}: {}", folder.string(), error.message()));
   return folder;
 }
 
@@ -61,7 +61,8 @@ struct Claim {
   StatusOr<bool> Try() {
     Descriptor opened(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
     const bool locked = opened.valid() && flock(opened.get(), LOCK_EX | LOCK_NB) == 0;
-    if (!locked && errno != EWOULDBLOCK) return Trouble(fmt::format("{}: {}", path, SystemError()));
+    if (!locked && errno != EWOULDBLOCK)
+      return CacheError(fmt::format("{}: {}", path, SystemError()));
     // The previous holder may have renamed the file since it was opened here.
     if (!locked || !HasName(opened, path)) return false;
     file = std::move(opened);
@@ -75,7 +76,7 @@ struct Claim {
 };
 
 // Deletes stale entries, and unfinished ones that no process is writing.
-void Sweep(const std::string& folder) {
+void DeleteStaleEntries(const std::string& folder) {
   std::error_code unused;
   for (fs::directory_iterator next(folder, unused), end; next != end; next.increment(unused)) {
     const fs::path& path = next->path();
@@ -89,7 +90,7 @@ StatusOr<CacheValue> Make(int file, const Maker& make,
   Spool spool(file);
   WEIR_ASSIGN(std::string description, make(spool));
   WEIR_ASSIGN(std::shared_ptr<const char> values, spool.Finish());
-  CacheValue made = Seal(std::move(values), spool.size(), std::move(description));
+  CacheValue made = WithChecksum(std::move(values), spool.size(), std::move(description));
   if (finish) WEIR_TRY(finish(spool, made));
   return made;
 }
@@ -97,16 +98,16 @@ StatusOr<CacheValue> Make(int file, const Maker& make,
 StatusOr<CacheValue> Build(const Claim& claim, const std::string& entry,
                            const std::vector<std::string>& sources, const Stamp& stamp,
                            const Maker& make) {
-  Sweep(fs::path(entry).parent_path());
+  DeleteStaleEntries(fs::path(entry).parent_path());
   unlink(entry.c_str());
-  if (ftruncate(claim.file.get(), 0) != 0) return Trouble(SystemError());
+  if (ftruncate(claim.file.get(), 0) != 0) return CacheError(SystemError());
   absl::SleepFor(absl::Seconds(stamp.unsettled_seconds));
   return Make(claim.file.get(), make, [&](Spool& spool, CacheValue& made) -> Status {
     if (Stamp::Of(sources).value_or(Stamp()).hash != stamp.hash)
       return Invalid("{}: it changed while it was being read", sources[0]);
     made.mapped = true;
     WEIR_TRY(FinishEntry(spool, made, sources[0], stamp));
-    return rename(claim.path.c_str(), entry.c_str()) == 0 ? OkStatus() : Trouble(SystemError());
+    return rename(claim.path.c_str(), entry.c_str()) == 0 ? OkStatus() : CacheError(SystemError());
   });
 }
 
@@ -131,7 +132,7 @@ StatusOr<CacheValue> FindOrBuild(const CacheSpec& spec, std::vector<std::string>
     if (const uintmax_t now = fs::file_size(claim.path, unused); std::exchange(size, now) != now)
       stall.Reset();
     if (stall.Advance(Now()) > kStallSeconds)
-      return Trouble(fmt::format("the process that writes {} has stalled", claim.path));
+      return CacheError(fmt::format("the process that writes {} has stalled", claim.path));
     absl::SleepFor(absl::Milliseconds(10));
   }
 }

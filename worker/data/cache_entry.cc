@@ -87,7 +87,7 @@ std::optional<Stamp> Stamp::Of(const std::vector<std::string>& paths) {
   return stamp;
 }
 
-CacheValue Seal(std::shared_ptr<const char> values, size_t bytes, std::string description) {
+CacheValue WithChecksum(std::shared_ptr<const char> values, size_t bytes, std::string description) {
   const uint64_t checksum = Hash({values.get(), bytes}, Hash(description));
   return {std::move(values), std::move(description), checksum};
 }
@@ -117,7 +117,8 @@ std::optional<CacheValue> OpenEntry(const std::string& path, const Stamp& stamp)
                   trailer.checksum, /*mapped=*/true};
   if (Hash(made.description) != trailer.description_checksum) return std::nullopt;
   if (trailer.boot != BootId() || trailer.boot == 0) {
-    if (Seal(made.values, trailer.value_bytes, made.description).checksum != trailer.checksum)
+    if (WithChecksum(made.values, trailer.value_bytes, made.description).checksum !=
+        trailer.checksum)
       return std::nullopt;
     trailer.boot = BootId();
     // The file is reopened through its descriptor, because the path may name another entry by now.

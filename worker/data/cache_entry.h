@@ -20,7 +20,7 @@ struct Stamp {
 };
 
 // Returns a CacheValue with these contents and their checksum.
-CacheValue Seal(std::shared_ptr<const char> values, size_t bytes, std::string description);
+CacheValue WithChecksum(std::shared_ptr<const char> values, size_t bytes, std::string description);
 
 // Completes an entry whose values are already in the spool.
 Status FinishEntry(Spool& spool, const CacheValue& made, const std::string& source,

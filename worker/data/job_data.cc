@@ -65,7 +65,7 @@ Status CheckWidth(const Job& job, const Schema& schema) {
 // Computes everything that needs a pass over the data: the means and the scaling, which go into
 // `schema`, and the digest, which is returned. The results are cached like the data itself. sets[0]
 // is the training set.
-StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& schema) {
+StatusOr<uint64_t> ComputeStatistics(const Job& job, std::vector<Samples>& sets, Schema& schema) {
   const bool averages = schema.missing == Missing::kMean && schema.means.empty();
   const bool fits = job.init_from.empty();
   std::string request =
@@ -73,7 +73,7 @@ StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& sc
            schema.classes, job.data.validation_split, job.data.validation_split > 0 ? job.seed : 0,
            schema.means, schema.scaling.shift, schema.scaling.scale, fits);
   for (const Samples& set : sets) request += Pack(set.checksum);
-  const auto survey = [&](Spool& /*unused*/) {
+  const auto compute = [&](Spool& /*unused*/) {
     Schema found = schema;
     if (averages) found.means = ColumnMeans(sets[0].data);
     sets[0].Follow(found);
@@ -83,7 +83,7 @@ StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& sc
     return Pack(digest, found.means, found.scaling.shift, found.scaling.scale);
   };
   const CacheSpec cache{sets[0].data.inputs.mapped, job.data.cache.folder};
-  WEIR_ASSIGN(const CacheValue made, Cached(cache, sets[0].files, request, survey));
+  WEIR_ASSIGN(const CacheValue made, Cached(cache, sets[0].files, request, compute));
   uint64_t digest = 0;
   Unpack(made.description, digest, schema.means, schema.scaling.shift, schema.scaling.scale);
   for (Samples& set : sets) set.Follow(schema);
@@ -100,7 +100,7 @@ StatusOr<std::vector<Samples>> LoadSets(const Job& job, Schema& schema) {
     if (sets.size() == 1) WEIR_TRY(CheckWidth(job, schema));
   }
   if (spec.validation_split > 0) {
-    Samples part{.has_gaps = sets[0].has_gaps};
+    Samples part{.has_missing_values = sets[0].has_missing_values};
     WEIR_ASSIGN(part.data, SplitOff(sets[0].data, spec.validation_split,
                                     job.model.loss == Loss::kCrossEntropy, job.seed));
     sets.push_back(std::move(part));
@@ -123,7 +123,7 @@ StatusOr<JobData> LoadJobData(const Job& job) {
   data.schema.missing = job.data.missing;
   data.schema.reconstructs = job.data.train.reconstructs;
   WEIR_ASSIGN(std::vector<Samples> sets, LoadSets(job, data.schema));
-  WEIR_ASSIGN(const uint64_t digest, Survey(job, sets, data.schema));
+  WEIR_ASSIGN(const uint64_t digest, ComputeStatistics(job, sets, data.schema));
   for (const Samples& set : sets) std::ranges::copy(set.notes, std::back_inserter(data.notes));
   data.train = std::move(sets[0].data);
   if (job.data.test) data.test = std::move(sets[1].data);

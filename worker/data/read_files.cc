@@ -43,9 +43,9 @@ StatusOr<std::vector<std::string>> Expand(const std::string& pattern) {
 
 template <typename S, typename Visit>
 void RawDataFields(S& raw, Visit visit) {
-  visit(raw.values.type, raw.values.rows, raw.values.width, raw.gaps, raw.notes, raw.table,
-        raw.columns, raw.label_columns, raw.label_width, raw.labels, raw.texts, raw.text_places,
-        raw.id_name, raw.ids, raw.hollow);
+  visit(raw.values.type, raw.values.rows, raw.values.width, raw.incomplete_rows, raw.notes,
+        raw.table, raw.columns, raw.label_columns, raw.label_width, raw.labels, raw.texts,
+        raw.text_places, raw.id_name, raw.ids, raw.empty_rows);
 }
 
 // Returns all that the result of reading depends on, apart from the files, as a key for the cache.

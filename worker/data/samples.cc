@@ -24,7 +24,8 @@ Status CheckAligned(const RawData& labels, const RawData& inputs, const TableFor
         "{} labels for the {} rows of {}{}", count, rows, inputs.values.path,
         header ? fmt::format("; if a header was misjudged, give `{}`", format.Key("header")) : "");
   }
-  if (!labels.hollow.empty() && !inputs.hollow.empty() && labels.hollow != inputs.hollow)
+  if (!labels.empty_rows.empty() && !inputs.empty_rows.empty() &&
+      labels.empty_rows != inputs.empty_rows)
     return Invalid("its rows of empty cells are not where those of {} are; write NA in their cells",
                    inputs.values.path);
   if (std::ssize(labels.ids) != rows || std::ssize(inputs.ids) != rows) return OkStatus();
@@ -50,7 +51,7 @@ Status DropRows(const RawData& raw, Missing missing, Samples& samples) {
   for (int64_t row = 0; row < data.inputs.rows; ++row) {
     if (data.labels) data.labels->ReadRow(row, labels.data());
     if (std::ranges::none_of(labels, [](float label) { return std::isnan(label); }) &&
-        !(missing == Missing::kDrop && std::ranges::binary_search(raw.gaps, row)))
+        !(missing == Missing::kDrop && std::ranges::binary_search(raw.incomplete_rows, row)))
       kept.push_back(row);
   }
   const int64_t dropped = data.inputs.rows - std::ssize(kept);
@@ -83,7 +84,7 @@ Status CheckInputs(const RawData& raw, const DataFiles& files, const Schema& sch
 
 void Samples::Follow(const Schema& schema) {
   data.scaling = schema.scaling;
-  if (!has_gaps || schema.missing == Missing::kDrop) return;
+  if (!has_missing_values || schema.missing == Missing::kDrop) return;
   data.fill = schema.missing == Missing::kMean ? schema.means : std::vector<float>(schema.inputs);
 }
 
@@ -107,7 +108,7 @@ StatusOr<Samples> LoadSamples(const DataFiles& files, const ModelSpec& model, Sc
   if (keep_ids && !files.id_column.empty() && !raw.table)
     return Invalid("{}: it is an array, so it has no id column", files.inputs);
   Samples samples{.data = {.inputs = raw.values, .reconstructs = files.reconstructs},
-                  .has_gaps = !raw.gaps.empty(),
+                  .has_missing_values = !raw.incomplete_rows.empty(),
                   .id_name = raw.id_name,
                   .notes = raw.notes,
                   .files = raw.files,

@@ -9,7 +9,7 @@ namespace weir {
 // A dataset, and what else was learned from reading its files.
 struct Samples {
   Dataset data;
-  bool has_gaps = false;
+  bool has_missing_values = false;
   std::string id_name;
   std::vector<std::string> ids;  // indexed by array row, including rows outside the subset
   std::vector<std::string> notes;

@@ -32,7 +32,7 @@ struct Selection {
 // The rows of one or more data files. A missing value is stored as a NaN.
 struct RawData {
   Array values;
-  std::vector<int64_t> gaps;  // the rows that lack an input, in ascending order
+  std::vector<int64_t> incomplete_rows;  // the rows that lack an input, in ascending order
   std::vector<std::string> notes;
 
   bool table = false;
@@ -45,7 +45,7 @@ struct RawData {
   std::string id_name;
   std::vector<std::string> ids;
   // For each row of empty cells that was skipped, the index of the row after it.
-  std::vector<int64_t> hollow;
+  std::vector<int64_t> empty_rows;
 
   std::vector<std::string> files;
   uint64_t checksum = 0;  // covers the values and everything else that was read

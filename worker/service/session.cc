@@ -22,7 +22,7 @@ Status Session::Join() { return Await(); }
 
 Status Session::Step(ScriptMove move) {
   if (outcome_) return *outcome_;
-  if (!outside_) outside_.emplace();
+  if (!since_wait_) since_wait_.emplace();
   runtime_->exchange().NoteStep();
   script_.value().Step(std::move(move));
   return Await();
@@ -48,9 +48,9 @@ Status Session::Close() {
 Status Session::Await() {
   if (outcome_) return *outcome_;
   ShardExchange& exchange = runtime_->exchange();
-  if (outside_) exchange.Spend(Activity::kCompute, outside_->Lap());
+  if (since_wait_) exchange.Spend(Activity::kCompute, since_wait_->Lap());
   Status outcome = exchange.Await([this] { return script_.value().Advance(Now()); });
-  if (outside_) outside_->Lap();
+  if (since_wait_) since_wait_->Lap();
   if (outcome.ok() && client().state() != Client::State::kEnded) return outcome;
   Leave(outcome);
   if (!outcome.ok()) return outcome;

@@ -64,7 +64,7 @@ class Session {
   std::optional<Script> script_;
   std::optional<Status> outcome_;
   // Times the script's work between waits, from the first step on.
-  std::optional<Stopwatch> outside_;
+  std::optional<Stopwatch> since_wait_;
 };
 
 }  // namespace weir

@@ -44,7 +44,7 @@ bool IsBlank(std::string_view record, char delimiter) {
 }  // namespace
 
 size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
-                    std::vector<Record>& records, size_t most, std::vector<size_t>* hollow) {
+                    std::vector<Record>& records, size_t most, std::vector<size_t>* empty_rows) {
   std::string_view rest = text;
   while (records.size() < most) {
     const size_t line_end = rest.find(syntax.line_end);
@@ -55,9 +55,9 @@ size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
     while (syntax.delimiter == ' ' && record.ends_with(' ')) record.remove_suffix(1);
     if (!IsBlank(record, syntax.delimiter)) {
       records.push_back({record, line});
-    } else if (hollow != nullptr &&
+    } else if (empty_rows != nullptr &&
                (record.find('"') != kNone || record.find(syntax.delimiter) != kNone)) {
-      hollow->push_back(records.size());
+      empty_rows->push_back(records.size());
     }
     line += 1 + std::count(rest.begin() + line_end, rest.begin() + end, syntax.line_end);
     rest.remove_prefix(end + 1);

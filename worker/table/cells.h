@@ -25,10 +25,10 @@ struct Record {
 // bytes.
 //
 // Blank records are skipped. For each one that has delimiters or quotes, the index of the next
-// record is added to `hollow`.
+// record is added to `empty_rows`.
 size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
                     std::vector<Record>& records, size_t most = SIZE_MAX,
-                    std::vector<size_t>* hollow = nullptr);
+                    std::vector<size_t>* empty_rows = nullptr);
 
 struct Cell {
   std::string_view raw;  // without the quotes around it

@@ -38,7 +38,7 @@ class Assigner {
       WEIR_ASSIGN(const size_t at, FindLabel(reference));
       if (columns_.roles[at].use == Use::kLabel)
         return Invalid("label_column has {} twice", Quote(reference));
-      Give(at, Use::kLabel);
+      AssignColumn(at, Use::kLabel);
     }
     for (const std::string& reference : selection_.ignore_columns) {
       if (!first && ParseIndex(reference) && (by_name || selection_.labels_only)) continue;
@@ -58,7 +58,7 @@ class Assigner {
       WEIR_TRY(Match(selection_.known_inputs, Use::kInput));
       ListUnknown();
     } else {
-      GiveRest(Use::kInput);
+      AssignRemaining(Use::kInput);
       if (columns_.inputs == 0) return NoInputs();
     }
     return std::move(columns_);
@@ -120,7 +120,7 @@ class Assigner {
   }
 
   // The end of an error message, for the case that the wrong line was taken as the header.
-  std::string IfMisjudged() const {
+  std::string HeaderHint() const {
     return fmt::format(" on line {}; if that is not its header, give `{}` or `{}`",
                        layout_.first_line, selection_.format.Key("skip_rows"),
                        selection_.format.Key("delimiter"));
@@ -133,7 +133,7 @@ class Assigner {
     }
     name = name.substr(0, 100);
     return NearestWord(name, names) ? Suggest(name, names)
-                                    : "; it has " + SomeOf(layout_.names) + IfMisjudged();
+                                    : "; it has " + SomeOf(layout_.names) + HeaderHint();
   }
 
   Status AssignId(bool required, bool by_name) {
@@ -153,11 +153,11 @@ class Assigner {
     if (columns_.labels > 0) return OkStatus();
     if (has_header() && selection_.known_labels.size() > 1)
       return Match(selection_.known_labels, Use::kLabel);
-    GiveRest(Use::kLabel);
+    AssignRemaining(Use::kLabel);
     return OkStatus();
   }
 
-  void Give(size_t at, Use use) {
+  void AssignColumn(size_t at, Use use) {
     const bool input = use == Use::kInput;
     taken_[at] = true;
     columns_.roles[at].use = use;
@@ -166,9 +166,9 @@ class Assigner {
       (input ? columns_.input_names : columns_.label_names).push_back(layout_.names[at]);
   }
 
-  void GiveRest(Use use) {
+  void AssignRemaining(Use use) {
     for (size_t at = 0; at < layout_.width; ++at) {
-      if (!taken_[at]) Give(at, use);
+      if (!taken_[at]) AssignColumn(at, use);
     }
   }
 
@@ -197,12 +197,12 @@ class Assigner {
     }
     std::vector<std::string> lacking;
     for (size_t i = 0; i < known.size(); ++i) {
-      found[i] == SIZE_MAX ? lacking.push_back(known[i]) : Give(found[i], use);
+      found[i] == SIZE_MAX ? lacking.push_back(known[i]) : AssignColumn(found[i], use);
     }
     if (lacking.empty()) return OkStatus();
     if (lacking.size() == known.size())
       return Invalid("it has none of the model's columns, but {}{}", SomeOf(layout_.names),
-                     IfMisjudged());
+                     HeaderHint());
     return Invalid("it lacks {} of the model's {} columns: {}", lacking.size(), known.size(),
                    SomeOf(lacking));
   }

@@ -86,20 +86,20 @@ bool IsMissingClass(std::string_view text, bool quoted) {
 
 void DecimalDetector::See(const Number& number, std::string_view text, int64_t line) {
   if (number.mark == 0) return;
-  Sighting& sighting = sightings_[number.mark == ',' ? 1 : 0];
-  sighting.sure = sighting.sure || number.sure;
-  if (line < sighting.line) sighting = {line, std::string(text), sighting.sure};
+  Occurrence& occurrence = occurrences_[number.mark == ',' ? 1 : 0];
+  occurrence.sure = occurrence.sure || number.sure;
+  if (line < occurrence.line) occurrence = {line, std::string(text), occurrence.sure};
 }
 
 void DecimalDetector::Merge(const DecimalDetector& other) {
   for (const size_t i : {0, 1}) {
-    const Sighting& theirs = other.sightings_[i];
+    const Occurrence& theirs = other.occurrences_[i];
     See({.mark = i == 0 ? '.' : ',', .sure = theirs.sure}, theirs.text, theirs.line);
   }
 }
 
-Status DecimalDetector::Verdict(char delimiter, const TableFormat& format) const {
-  const auto& [point, comma] = sightings_;
+Status DecimalDetector::CheckUnambiguous(char delimiter, const TableFormat& format) const {
+  const auto& [point, comma] = occurrences_;
   const std::string remedy =
       fmt::format("say which is the decimal mark, with `{}` or `{}`",
                   format.Key("decimal", "point"), format.Key("decimal", "comma"));
@@ -108,7 +108,7 @@ Status DecimalDetector::Verdict(char delimiter, const TableFormat& format) const
                    comma.line, Quote(comma.text), remedy);
   }
   // Files that write a thousand as 1.000 do not separate their cells with commas.
-  const Sighting& only = comma.seen() ? comma : point;
+  const Occurrence& only = comma.seen() ? comma : point;
   if (!only.seen() || only.sure || (point.seen() && (delimiter == ',' || delimiter == 0)))
     return OkStatus();
   return Invalid("line {}: {} may have decimals or thousands, and no other number tells; {}",

@@ -34,17 +34,17 @@ class DecimalDetector {
   void Merge(const DecimalDetector& other);
 
   // Fails if both marks were seen, or if every mark that was seen could be a thousands separator.
-  Status Verdict(char delimiter, const TableFormat& format) const;
+  Status CheckUnambiguous(char delimiter, const TableFormat& format) const;
 
  private:
-  struct Sighting {
+  struct Occurrence {
     int64_t line = INT64_MAX;  // the first line with this mark
     std::string text;
     bool sure = false;  // whether the mark was unambiguous in any number
 
     bool seen() const { return line != INT64_MAX; }
   };
-  std::array<Sighting, 2> sightings_;  // point, comma
+  std::array<Occurrence, 2> occurrences_;  // point, comma
 };
 
 }  // namespace weir

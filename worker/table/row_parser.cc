@@ -96,7 +96,7 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
   if (role.id) rows_.ids.push_back(cell.Text());
   if (cell.quoted && cell.raw.find_first_of("\r\n") != std::string_view::npos &&
       std::cmp_greater_equal(std::ranges::count(cell.raw, layout_.delimiter) + 1, layout_.width))
-    rows_.swallowing_line = std::min(rows_.swallowing_line, line);
+    rows_.stray_quote_line = std::min(rows_.stray_quote_line, line);
   StatusOr<float> value = 0.0F;
   if (cell.broken && cell.raw.find_first_of("\r\n") != std::string_view::npos) {
     value = Invalid("its quote is not closed");
@@ -112,8 +112,8 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
   if (role.use == Use::kLabel) rows_.labels[row * columns_.labels + role.place] = *value;
   if (role.use != Use::kInput) return OkStatus();
   rows_.values[row * columns_.inputs + role.place] = *value;
-  if (std::isnan(*value) && (rows_.gaps.empty() || rows_.gaps.back() != row))
-    rows_.gaps.push_back(row);
+  if (std::isnan(*value) && (rows_.incomplete_rows.empty() || rows_.incomplete_rows.back() != row))
+    rows_.incomplete_rows.push_back(row);
   return OkStatus();
 }
 
@@ -130,7 +130,7 @@ StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
     if (number->sure || layout_.delimiter == ',') Trust(number->mark);
     return static_cast<float>(number->value);
   }
-  if (IsMissing(cell.raw)) return Gap(cell.raw, use);
+  if (IsMissing(cell.raw)) return ReadMissing(cell.raw, use);
   std::string remedy;
   if (use == Use::kLabel) {
     remedy = ", as labels are with the loss mse";
@@ -148,13 +148,13 @@ StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
 
 StatusOr<float> RowParser::ReadClass(const Cell& cell, int64_t line) {
   const std::string text(Trim(cell.Text()));
-  if (IsMissingClass(text, cell.quoted)) return Gap(text, Use::kLabel);
+  if (IsMissingClass(text, cell.quoted)) return ReadMissing(text, Use::kLabel);
   const auto [entry, added] = codes_.try_emplace(text, codes_.size());
   if (added) rows_.texts.push_back(text), rows_.text_lines.push_back(line);
   return static_cast<float>(entry->second);
 }
 
-StatusOr<float> RowParser::Gap(std::string_view text, Use use) const {
+StatusOr<float> RowParser::ReadMissing(std::string_view text, Use use) const {
   if (selection_.allow_missing) return NAN;
   return Invalid("{}; to go on, say `{}`{}",
                  Trim(text).empty() ? "the cell is empty" : Quote(text) + " is a missing value",

@@ -11,7 +11,7 @@ namespace weir {
 // counted from the start of the chunk.
 struct ParsedRows {
   std::vector<float> values;  // may have unused values after the last row
-  std::vector<int64_t> gaps;
+  std::vector<int64_t> incomplete_rows;
   std::vector<float> labels;
   std::vector<std::string> texts;
   std::vector<int64_t> text_lines;
@@ -19,7 +19,7 @@ struct ParsedRows {
   DecimalDetector marks;
   // The first line with a quoted cell that looks as if it contains further rows, which suggests a
   // stray quote.
-  int64_t swallowing_line = INT64_MAX;
+  int64_t stray_quote_line = INT64_MAX;
 };
 
 // Converts chunks of a table to numbers. Each thread needs its own parser. All three constructor
@@ -38,7 +38,7 @@ class RowParser {
   Status TakeCell(const Cell& cell, size_t column, int64_t line, int64_t row);
   StatusOr<float> ReadValue(const Cell& cell, Columns::Use use, int64_t line);
   StatusOr<float> ReadClass(const Cell& cell, int64_t line);
-  StatusOr<float> Gap(std::string_view text, Columns::Use use) const;
+  StatusOr<float> ReadMissing(std::string_view text, Columns::Use use) const;
   Status WrongWidth(const Record& record) const;
   void Trust(char mark);
 

@@ -81,7 +81,7 @@ bool HasPlainRowNames(Rows body) {
 
 // Describes the first row's cells above the numeric columns, as evidence of whether that row is a
 // header.
-struct Contrast {
+struct HeaderEvidence {
   size_t columns = 0;
   size_t words = 0;
   size_t numbers = 0;
@@ -91,8 +91,8 @@ struct Contrast {
   bool recurs = false;  // whether one of its words occurs again in the same column
 };
 
-Contrast Compare(const SampleRow& first, Rows body, size_t width) {
-  Contrast contrast;
+HeaderEvidence Compare(const SampleRow& first, Rows body, size_t width) {
+  HeaderEvidence evidence;
   const size_t shift = width - first.cells.size();
   std::set<std::string_view> whole;
   for (size_t at = 0; at < first.cells.size(); ++at) {
@@ -108,27 +108,27 @@ Contrast Compare(const SampleRow& first, Rows body, size_t width) {
       words += row.kinds[at + shift] == CellKind::kWord ? 1 : 0;
       fractions += number && below.find_first_of(".,") != SIZE_MAX ? 1 : 0;
       quoted = quoted || row.cells[at + shift].quoted;
-      contrast.recurs = contrast.recurs || (!number && below == first.cells[at].raw);
+      evidence.recurs = evidence.recurs || (!number && below == first.cells[at].raw);
     }
     if (numbers <= words) continue;
-    ++contrast.columns;
-    contrast.words += first.kinds[at] == CellKind::kWord ? 1 : 0;
+    ++evidence.columns;
+    evidence.words += first.kinds[at] == CellKind::kWord ? 1 : 0;
     if (first.kinds[at] != CellKind::kNumber) continue;
-    contrast.quoted += first.cells[at].quoted && !quoted ? 1 : 0;
+    evidence.quoted += first.cells[at].quoted && !quoted ? 1 : 0;
     if (fractions == numbers && first.cells[at].raw.find_first_of(".,") == SIZE_MAX)
       whole.insert(first.cells[at].raw);
-    contrast.counts =
-        Trim(first.cells[at].raw) == std::to_string(contrast.numbers++) && contrast.counts;
+    evidence.counts =
+        Trim(first.cells[at].raw) == std::to_string(evidence.numbers++) && evidence.counts;
   }
-  contrast.whole = whole.size();
-  contrast.counts = contrast.counts && contrast.numbers >= (whole.empty() ? 3U : 2U);
-  return contrast;
+  evidence.whole = whole.size();
+  evidence.counts = evidence.counts && evidence.numbers >= (whole.empty() ? 3U : 2U);
+  return evidence;
 }
 
 // Returns nothing if the row could be either a header or data.
 std::optional<bool> IsHeader(const SampleRow& first, Rows body, size_t width,
                              const Selection& selection) {
-  const Contrast above = Compare(first, body, width);
+  const HeaderEvidence above = Compare(first, body, width);
   if (above.words > above.numbers || HasKnownNames(first, selection)) return true;
   if (above.columns == 0) return first.Count(CellKind::kNumber) == 0 && !above.recurs;
   const bool corner = first.kinds[0] == CellKind::kEmpty && HasRowNames(body);

@@ -29,31 +29,31 @@ Status TableReader::Append(const std::string& path, InputFile input) {
               TextFile::Open(std::move(input), format.encoding, format.skip_rows.value_or(0)));
   WEIR_ASSIGN(const TableLayout layout, ReadLayout(file, selection_));
   WEIR_ASSIGN(const Columns columns, AssignColumns(layout, selection_));
-  WEIR_TRY(Adopt(path, layout, columns));
+  WEIR_TRY(BeginFile(path, layout, columns));
   const int64_t before = raw_.values.rows;
   marks_ = {};
-  swallowing_line_ = INT64_MAX;
-  const size_t hollow_before = raw_.hollow.size();
+  stray_quote_line_ = INT64_MAX;
+  const size_t empty_rows_before = raw_.empty_rows.size();
   WEIR_TRY(ReadRows(file, layout, columns));
   if (raw_.values.rows == before) return Invalid("it has a header and no rows");
-  std::ranges::sort(raw_.gaps);
-  if (const size_t count = raw_.hollow.size() - hollow_before; count > 0)
+  std::ranges::sort(raw_.incomplete_rows);
+  if (const size_t count = raw_.empty_rows.size() - empty_rows_before; count > 0)
     Note(
         fmt::format("skipped {} row{} of empty cells among the data", count, count > 1 ? "s" : ""));
-  if (swallowing_line_ != INT64_MAX)
+  if (stray_quote_line_ != INT64_MAX)
     Note(fmt::format("a cell in quotes on line {} goes on over what looks like more rows",
-                     swallowing_line_));
+                     stray_quote_line_));
   if (selection_.known_inputs.empty()) selection_.known_inputs = raw_.columns;
   if (selection_.known_labels.empty()) selection_.known_labels = raw_.label_columns;
-  return marks_.Verdict(layout.delimiter, format);
+  return marks_.CheckUnambiguous(layout.delimiter, format);
 }
 
 void TableReader::Note(const std::string& text) {
   if (raw_.notes.size() < kMostNotes) raw_.notes.push_back(path_ + ": " + text);
 }
 
-Status TableReader::Adopt(const std::string& path, const TableLayout& layout,
-                          const Columns& columns) {
+Status TableReader::BeginFile(const std::string& path, const TableLayout& layout,
+                              const Columns& columns) {
   path_ = path;
   if (layout.header_short)
     Note("the header is one name short, so the first column is taken for row names");
@@ -97,12 +97,12 @@ Status TableReader::ReadRows(TextFile& file, const TableLayout& layout, const Co
         first = raw_.values.rows;
         if (failure.ok()) fail(file.Next(layout.delimiter, chunk), first);
         if (!failure.ok() || chunk.records.empty()) return;
-        for (const size_t next : chunk.hollow)
-          raw_.hollow.push_back(first + static_cast<int64_t>(next));
+        for (const size_t next : chunk.empty_rows)
+          raw_.empty_rows.push_back(first + static_cast<int64_t>(next));
         raw_.values.rows += std::ssize(chunk.records);
       }
       status = parser.Parse(chunk);
-      if (status.ok()) status = Keep(parser.rows(), first, std::ssize(chunk.records));
+      if (status.ok()) status = StoreRows(parser.rows(), first, std::ssize(chunk.records));
     }
   };
   ThreadPool pool(file.is_whole() ? 1 : std::min(UsableCores(), kMostThreads),
@@ -118,13 +118,13 @@ Status TableReader::ReadRows(TextFile& file, const TableLayout& layout, const Co
   return failure;
 }
 
-Status TableReader::Keep(ParsedRows& rows, int64_t first, int64_t count) {
+Status TableReader::StoreRows(ParsedRows& rows, int64_t first, int64_t count) {
   const size_t row_bytes = raw_.values.width * sizeof(float);
   WEIR_TRY(spool_.Write(first * row_bytes,
                         {reinterpret_cast<const char*>(rows.values.data()), count * row_bytes}));
   const absl::MutexLock lock(&mutex_);
   marks_.Merge(rows.marks);
-  swallowing_line_ = std::min(swallowing_line_, rows.swallowing_line);
+  stray_quote_line_ = std::min(stray_quote_line_, rows.stray_quote_line);
   std::vector<float> codes;
   for (size_t i = 0; i < rows.texts.size(); ++i) {
     const auto [entry, added] = codes_.try_emplace(rows.texts[i], codes_.size());
@@ -146,7 +146,7 @@ Status TableReader::Keep(ParsedRows& rows, int64_t first, int64_t count) {
   }
   MoveInto(rows.labels, first * raw_.label_width, raw_.labels);
   MoveInto(rows.ids, first, raw_.ids);
-  for (const int64_t row : rows.gaps) raw_.gaps.push_back(first + row);
+  for (const int64_t row : rows.incomplete_rows) raw_.incomplete_rows.push_back(first + row);
   return OkStatus();
 }
 

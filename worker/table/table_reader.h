@@ -19,9 +19,9 @@ class TableReader {
 
  private:
   void Note(const std::string& text);
-  Status Adopt(const std::string& path, const TableLayout& layout, const Columns& columns);
+  Status BeginFile(const std::string& path, const TableLayout& layout, const Columns& columns);
   Status ReadRows(TextFile& file, const TableLayout& layout, const Columns& columns);
-  Status Keep(ParsedRows& rows, int64_t first, int64_t count);
+  Status StoreRows(ParsedRows& rows, int64_t first, int64_t count);
 
   Selection selection_;
   Spool& spool_;
@@ -29,11 +29,11 @@ class TableReader {
   std::string path_;
   std::string first_path_;
 
-  // While rows are read, this guards the members below and the labels, texts, ids and gaps of
-  // `raw_`.
+  // While rows are read, this guards the members below and the labels, texts, ids and incomplete
+  // rows of `raw_`.
   absl::Mutex mutex_;
   DecimalDetector marks_;
-  int64_t swallowing_line_ = INT64_MAX;
+  int64_t stray_quote_line_ = INT64_MAX;
   std::unordered_map<std::string, size_t> codes_;
   // For each text, the first row of the earliest chunk that has it.
   std::vector<int64_t> text_rows_;

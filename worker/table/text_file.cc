@@ -121,20 +121,21 @@ Status TextFile::Next(char delimiter, Chunk& chunk) {
   std::string& text = chunk.text;
   text.assign(pending_);
   chunk.records.clear();
-  chunk.hollow.clear();
+  chunk.empty_rows.clear();
   while (true) {
     if (!ended_) {
       WEIR_TRY(ReadMore(text));
       if (ended_) text += line_end_;
     }
-    const size_t passed =
-        SplitRecords(text, {delimiter, line_end_}, line_, chunk.records, SIZE_MAX, &chunk.hollow);
+    const size_t passed = SplitRecords(text, {delimiter, line_end_}, line_, chunk.records, SIZE_MAX,
+                                       &chunk.empty_rows);
     for (const Record& record : chunk.records) {
       if (record.text.size() > kMaxRowBytes) return TooLong(record.line, /*quoted=*/false);
     }
     if (!chunk.records.empty()) {
       pending_.assign(text, passed);
-      if (ended_) std::erase(chunk.hollow, chunk.records.size());  // ignore those below the table
+      if (ended_)
+        std::erase(chunk.empty_rows, chunk.records.size());  // ignore those below the table
       return OkStatus();
     }
     text.erase(0, passed);

@@ -32,7 +32,7 @@ StatusOr<Network> Network::Create(const ModelSpec& model, int64_t inputs, int64_
   }
   WEIR_ASSIGN(network.inputs_, allocate(inputs));
   WEIR_ASSIGN(network.targets_, allocate(model.outputs()));
-  for (DeviceArray<float>& slope : network.slopes_) {
+  for (DeviceArray<float>& slope : network.backward_buffers_) {
     WEIR_ASSIGN(slope, allocate(WidestOutput(extents)));
   }
   WEIR_ASSIGN(network.score_, device.device->Allocate<Score>(1));
@@ -104,8 +104,8 @@ void Network::WeightGradient(const Stage& stage, int64_t rows, const float* x, c
 
 const double* Network::Train(const Batch& batch, int64_t position, Weights weights,
                              Gradients gradients, const Ready& ready) {
-  float* dy = slopes_[0].get();
-  float* dx = slopes_[1].get();
+  float* dy = backward_buffers_[0].get();
+  float* dx = backward_buffers_[1].get();
   StartScore(batch, Forward(batch, weights, position), dy);
   for (size_t i = stages_.size(); i-- > 0;) {
     const Stage& stage = stages_[i];

@@ -89,7 +89,7 @@ class Network {
   DeviceArray<float> inputs_;
   DeviceArray<float> targets_;
   // The gradients of a layer's output and of its input. The two arrays swap roles at each layer.
-  std::array<DeviceArray<float>, 2> slopes_;
+  std::array<DeviceArray<float>, 2> backward_buffers_;
   DeviceArray<Score> score_;
 };
 

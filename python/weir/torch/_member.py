@@ -80,7 +80,7 @@ class Member:
             finally:
                 self.weights.scatter()
                 if self.session.over:
-                    self._let_go()
+                    self._remove_handlers()
 
     def check_training(self, what: str) -> None:
         if self.closed:
@@ -97,14 +97,14 @@ class Member:
     def leave(self, reason: str) -> None:
         with self._on_device():
             self.session.leave(reason)
-        self._let_go()
+        self._remove_handlers()
 
     @staticmethod
     def _may_set_handler(present: object) -> bool:
         in_main = threading.current_thread() is threading.main_thread()
         return in_main and signal.getsignal(signal.SIGTERM) == present
 
-    def _let_go(self) -> None:
+    def _remove_handlers(self) -> None:
         atexit.unregister(self._on_exit)
         self._live.discard(self)
         if self._may_set_handler(self._on_sigterm):
@@ -124,13 +124,13 @@ class Member:
         if os.getpid() != self._process or not self.lock.acquire(timeout=1):
             return
         if error := getattr(sys, "last_value", None):
-            self.leave(describe(error))
+            self.leave(leave_reason(error))
         elif self._told_to_leave:
             self.leave("told to leave before the job finished")
         else:
             self.leave("its script has ended without close()")
 
 
-def describe(error: BaseException) -> str:
+def leave_reason(error: BaseException) -> str:
     """Returns the reason to give for leaving the job after this exception."""
     return f"its script raised {type(error).__name__}: {error}"[:500].removesuffix(": ")

@@ -38,7 +38,7 @@ class ValueMirror:
         self.array = place.tensor().detach().to(device, torch.float32).contiguous()
         self._address = self.array.data_ptr()
 
-    def _apart(self) -> torch.Tensor | None:
+    def _separate_tensor(self) -> torch.Tensor | None:
         """Returns the tensor, or None if it shares its memory with the array."""
         tensor = self._place.tensor()
         if tensor.data_ptr() == self._address:
@@ -48,7 +48,7 @@ class ValueMirror:
         return tensor
 
     def gather(self) -> None:
-        if (tensor := self._apart()) is None:
+        if (tensor := self._separate_tensor()) is None:
             return
         if tensor.element_size() >= 4:
             self.array.copy_(tensor)
@@ -57,7 +57,7 @@ class ValueMirror:
             self.array.add_(change)
 
     def scatter(self) -> None:
-        if (tensor := self._apart()) is not None:
+        if (tensor := self._separate_tensor()) is not None:
             # Writing through `data` hides the change from autograd, as the client's direct writes
             # are hidden.
             tensor.data.copy_(self.array)

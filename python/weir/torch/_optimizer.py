@@ -14,7 +14,7 @@ from weir import _core
 from weir._errors import JobEnded, JobError
 from weir._options import read_options
 from weir.torch._adjust import MomentumCap, NoiseGain, Rule, applied
-from weir.torch._member import Member, describe
+from weir.torch._member import Member, leave_reason
 from weir.torch._sampler import Feed, Sampler
 from weir.torch._state import StateFile
 from weir.torch._weights import Weights, all_finite
@@ -150,7 +150,7 @@ class DistributedOptimizer(Optimizer):
             self.close()
         elif not isinstance(error, JobEnded):
             with self._member.lock:
-                self._member.leave(describe(error))
+                self._member.leave(leave_reason(error))
 
     def sampler(self, dataset: Sized, batch_size: int, epochs: int = 1) -> Sampler:
         """Returns a `batch_sampler` of this worker's batches in `epochs` shuffled epochs."""

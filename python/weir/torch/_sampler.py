@@ -114,7 +114,7 @@ class Pass(Iterator[list[int]]):
                 self._begin()
             if feed.current is not self:
                 raise RuntimeError("a later pass over the optimizer's sampler has taken over")
-            if len(self.held) >= _core.MOST_BORROWED:
+            if len(self.held) >= _core.MAX_PREFETCHED:
                 advice = "the sampler is for training, and a plain DataLoader for evaluation"
                 raise RuntimeError(f"{len(self.held)} batches were taken without a step; {advice}")
             self._requests += 1
