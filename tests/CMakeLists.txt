@@ -50,7 +50,7 @@ add_dependencies(weir_tests fake_nvml)
 target_compile_definitions(weir_common_suite PRIVATE
   FAKE_NVML="${CMAKE_CURRENT_BINARY_DIR}/fake_nvml/libnvidia-ml.so.1")
 
-foreach(tag blocks chaos checkpoint codec data device early_stopping energy ratio_controller instruction_sets job membership planner products protocol script search training)
+foreach(tag blocks chaos checkpoint codec data device early_stopping energy ratio_controller instruction_sets job membership planner products bf16_products sparse_products protocol script search training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
   set_tests_properties(${tag} PROPERTIES LABELS quick TIMEOUT 600 SKIP_REGULAR_EXPRESSION "SKIPPED: ")
 endforeach()

@@ -61,8 +61,9 @@ float AsBf16(float value) {
   return std::bit_cast<float>(uint32_t{bits} << 16);
 }
 
-TEST_CASE("sparse products are right on every instruction set, and the same for any threads",
-          "[products]") {
+TEST_CASE("sparse products are right on every instruction set, and equal for 1 and 3 threads",
+          "[sparse_products]") {
+  SKIP_UNLESS(SparsePanel() > 0, "this CPU has no sparse products");
   const uint64_t seed = GENERATE(range(0, 18));
   const auto draw = [&](int i, int most) {
     return 1 + static_cast<int64_t>(RandomBits(seed, i) % most);
@@ -85,19 +86,13 @@ TEST_CASE("sparse products are right on every instruction set, and the same for 
     CHECK((test.c == first));
   }
   hwy::SetSupportedTargetsForTest(0);
-  if (SparsePanel() == 0) {
-    WARN("skipped: this CPU has no sparse products");
-    SUCCEED();
-  }
 }
 
-TEST_CASE("zeros are skipped only where they are many, and a NaN is never skipped", "[products]") {
+TEST_CASE("zeros are skipped only where they are many, and a NaN is never skipped",
+          "[sparse_products]") {
+  SKIP_UNLESS(SparsePanel() > 0, "this CPU has no sparse products");
   CHECK(SparseProducts::Columns(Case(128, 300, 128, 0, 1).product) == 0);
   CHECK(SparseProducts::Columns(Case(8, 300, 128, 0, 0).product) == 0);
-  if (SparsePanel() == 0) {
-    WARN("skipped: this CPU has no sparse products");
-    return;
-  }
   Case test(128, 256, 128, 0, 0.5F);
   CHECK(SparseProducts::Columns(test.product) == 256);
   test.a[5] = NAN;
@@ -138,7 +133,7 @@ TEST_CASE("a step's gradient norm is right, whichever products made the gradient
   }
 }
 
-TEST_CASE("dense and bfloat16 products are right across tile edges", "[products]") {
+TEST_CASE("dense products are right across tile edges", "[products]") {
   const int form = GENERATE(0, 1, 2);
   const auto [m, n, k] =
       GENERATE(std::array{1, 1, 1}, std::array{33, 290, 47}, std::array{301, 10, 64});
@@ -147,10 +142,16 @@ TEST_CASE("dense and bfloat16 products are right across tile edges", "[products]
   Case test(m, n, k, form, 1);
   DenseProducts(pool).Multiply(test.product);
   CHECK(test.Error() < 2e-5);
-  if (!Bf16Products::Possible()) {
-    WARN("skipped: oneDNN has no bfloat16 on this CPU");
-    return;
-  }
+}
+
+TEST_CASE("bfloat16 products are right across tile edges", "[bf16_products]") {
+  SKIP_UNLESS(Bf16Products::Possible(), "oneDNN has no bfloat16 on this CPU");
+  const int form = GENERATE(0, 1, 2);
+  const auto [m, n, k] =
+      GENERATE(std::array{1, 1, 1}, std::array{33, 290, 47}, std::array{301, 10, 64});
+  CAPTURE(form, m, n, k);
+  ThreadPool pool(2);
+  Case test(m, n, k, form, 1);
   Bf16Products(pool).Multiply(test.product);
   CHECK(test.Error(AsBf16) < 2e-5);
 }
