@@ -130,7 +130,8 @@ TEST_CASE("thresholding caps momentum, keeps SGD's effective rate, and says so",
   const Job sgd = SmallJob();
   CHECK(sgd.training.optimizer.momentum == 0.5);
   CHECK(std::abs(sgd.training.optimizer.lr - 0.25) < 1e-12);
-  CHECK(sgd.notes.size() == 1);
+  REQUIRE(sgd.notes.size() == 1);
+  CHECK(sgd.notes[0].find("compression.adjust_momentum") != std::string::npos);
   const OptimizerSpec adam = SmallJob({"training.optimizer={type: adam}"}).training.optimizer;
   CHECK(adam.momentum == 0.5);
   CHECK(adam.lr == 1e-3);

@@ -50,6 +50,11 @@ TEST_CASE("each normalisation gives its textbook values, and leaves constant col
         1e-6);
   CHECK(Difference(first_row(Normalize::kMinMax), std::vector{0.0, 0.0}) < 1e-6);
   CHECK(Difference(first_row(Normalize::kMaxAbs), std::vector{-1.0, 1.0}) < 1e-6);
+
+  // The first row has the minima, which kMinMax takes to 0 whatever its scale is.
+  std::vector<float> last_row = {1, 7};
+  ApplyScaling(FitScaling(inputs, Normalize::kMinMax), last_row);
+  CHECK(Difference(last_row, std::vector{1.0, 0.0}) < 1e-6);
 }
 
 TEST_CASE("a batch is its lease's rows, whether or not it was prepared ahead", "[data]") {

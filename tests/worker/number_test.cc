@@ -49,15 +49,20 @@ TEST_CASE("what the quick parser takes, it reads as strtod does", "[data]") {
 
 TEST_CASE("numbers next to halfway between two floats are rounded the right way", "[data]") {
   std::mt19937 random(2);
+  int taken = 0;
   int wrong = 0;
   for (int i = 0; i < 100'000; ++i) {
     const float below = std::uniform_real_distribution<float>(0, i % 2 == 0 ? 2 : 1e5F)(random);
     const double halfway = (double{below} + std::nextafter(below, 1e9F)) / 2;
     const std::string cell = fmt::format("{:.{}f}", halfway, 10 + random() % 7);
     const std::optional<float> value = Quickly(cell, "");
+    taken += value ? 1 : 0;
     wrong += value && !Agrees(cell, *value) ? 1 : 0;
   }
   CHECK(wrong == 0);
+#ifdef __SSE2__
+  CHECK(taken > 10'000);  // a parser that declined them all would never be wrong
+#endif
 }
 
 TEST_CASE("thousands are only read in whole groups of three", "[data]") {

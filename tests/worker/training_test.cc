@@ -118,6 +118,7 @@ TEST_CASE("a job that diverges fails with advice, wherever it shows first", "[tr
       {"compression=" + compression, "training.optimizer.lr=1e25", "training.steps=" + length});
   const LocalResult result = TrainInProcess(job, SmallData(job, 100));
   CHECK(result.summary.state == "failed");
+  CHECK((result.summary.stop_cause == Cause::kDiverged));
   CHECK(result.summary.stop_reason.starts_with("training diverged"));
   CHECK(Reason(result.outcome).find("lower training.optimizer.lr") != std::string::npos);
 }
