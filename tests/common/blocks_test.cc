@@ -37,7 +37,7 @@ TEST_CASE("blocks cover every tensor once, whatever the number of shards", "[blo
   CHECK(std::ranges::max(load) - std::ranges::min(load) <= kMaxBlockSize);
 }
 
-TEST_CASE("the rules fill the byte budget and never pass it", "[blocks]") {
+TEST_CASE("the rules use at least 98% of the byte budget and never exceed it", "[blocks]") {
   const Manifest manifest = FashionModel();
   const double ratio = GENERATE(30.0, 100.0, 1000.0, 5000.0);
   const std::vector<Block> blocks = CutIntoBlocks(manifest, 2);
@@ -50,7 +50,8 @@ TEST_CASE("the rules fill the byte budget and never pass it", "[blocks]") {
   }
 }
 
-TEST_CASE("blocks turn to plain values where the budget allows, or where they must", "[blocks]") {
+TEST_CASE("a block's encoding follows the ratio, the direction and whether it is thresholded",
+          "[blocks]") {
   Manifest manifest = FashionModel();
   const std::vector<Block> blocks = CutIntoBlocks(manifest, 1);
   const auto first = [&](const CompressionSpec& spec, Direction direction) {
@@ -64,7 +65,7 @@ TEST_CASE("blocks turn to plain values where the budget allows, or where they mu
   CHECK(first({}, Direction::kPush) == Select::kFloat32);
 }
 
-TEST_CASE("the generator is SplitMix64, so first weights are the same everywhere", "[blocks]") {
+TEST_CASE("the random number generator gives the first values of SplitMix64", "[blocks]") {
   CHECK(RandomBits(0, 0) == 0xe220a8397b1dcdafU);
   CHECK(RandomBits(0, 1) == 0x6e789e6aa1b965f4U);
 }
@@ -86,7 +87,7 @@ TEST_CASE("first weights are uniform within one over the root of the fan-in", "[
   CHECK(other_seed != values);
 }
 
-TEST_CASE("a manifest that could not be held is refused before anything is allocated", "[blocks]") {
+TEST_CASE("a manifest with an empty, negative or overflowing shape is refused", "[blocks]") {
   const std::vector<int64_t> shape =
       GENERATE(std::vector<int64_t>{0}, std::vector<int64_t>{-4, -4},
                std::vector<int64_t>{int64_t{1} << 32, int64_t{1} << 32});

@@ -81,7 +81,7 @@ bool SafeToApply(const Delta& delta, uint32_t size) {
                              [&](float value) { return value == 0 || sendable(value); });
 }
 
-TEST_CASE("any deltas come back as they went in", "[codec]") {
+TEST_CASE("decoding returns the deltas that were encoded", "[codec]") {
   CHECK(rc::check([](uint32_t seed) {
     std::mt19937 random(seed);
     const Sample sample = RandomMessage(random, 18);
@@ -90,7 +90,7 @@ TEST_CASE("any deltas come back as they went in", "[codec]") {
   }));
 }
 
-TEST_CASE("entries never take more than their stated bound", "[codec]") {
+TEST_CASE("encoded entries never exceed MaxSparseBytes", "[codec]") {
   CHECK(rc::check([](uint32_t seed) {
     std::mt19937 random(seed);
     const Sample sample = RandomMessage(random, 18);
@@ -142,13 +142,14 @@ TEST_CASE("values that could make replicas differ are refused", "[codec]") {
   CHECK_FALSE(DecodeAtGuardPage(bytes, std::array{1U}).ok());
 }
 
-TEST_CASE("the bytes are those that the protocol document shows", "[codec]") {
+TEST_CASE("the example in docs/protocol.md encodes to the bytes that it shows", "[codec]") {
   std::string bytes;
   AppendDelta({.entries = {2 * 3, 2 * 12 + 1, 2 * 14}, .magnitude = 0.5F}, 16, bytes);
   CHECK(bytes == std::string("\x04\x03\x00\x00\x00\x3f\x06\x1d", 8));
 }
 
-TEST_CASE("dense selections cost a bitmap, and sparse ones about 11 bits an entry", "[codec]") {
+TEST_CASE("the size bound is a bitmap for many entries, and under 12 bits each for few",
+          "[codec]") {
   CHECK(MaxSparseBytes(8000, 4000) == 7 + (8000 + 4000) / 8);
   CHECK(MaxSparseBytes(kMaxBlockSize, 730) * 8 < size_t{730} * 12);
 }

@@ -44,7 +44,7 @@ TEST_CASE("the largest entries are selected exactly, whatever the last threshold
   }
 }
 
-TEST_CASE("a watched residual releases what a dense pass would", "[device]") {
+TEST_CASE("on the CPU, a candidate set selects the same entries as a dense pass", "[device]") {
   constexpr uint32_t kSize = 20'001;
   CpuDevice device(1);
   std::mt19937 random(GENERATE(1, 2, 3));
@@ -86,7 +86,8 @@ TEST_CASE("a fixed threshold sends plus or minus itself, once, for each entry th
   CHECK(out.residual == std::vector{0.25F, 0.0F, 0.49F, 1.5F});
 }
 
-TEST_CASE("bf16 rounds to nearest, ties to even, and keeps the rest", "[device]") {
+TEST_CASE("bf16 rounds to nearest, ties to even, and leaves the error in the residual",
+          "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
   const Compressed out =
       CompressFrom(*opened.device, {0x1.01p0F, 0x1.03p0F, -0x1.018p0F}, {Select::kBf16});
@@ -94,7 +95,8 @@ TEST_CASE("bf16 rounds to nearest, ties to even, and keeps the rest", "[device]"
   CHECK(out.residual == std::vector{0x1p-8F, -0x1p-8F, 0x1p-9F});
 }
 
-TEST_CASE("tiny values stay at home, and a NaN or an infinity shows in the stats", "[device]") {
+TEST_CASE("tiny values stay in the residual, and a NaN or an infinity shows in the stats",
+          "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
   const Rule rule = GENERATE(Rule{Select::kLargest, 40}, Rule{Select::kFixed, 0, kLeastSent},
                              Rule{Select::kBf16}, Rule{Select::kFloat32});
@@ -176,7 +178,7 @@ TEST_CASE("clipping scales the gradient on the device", "[device]") {
   CHECK(ClipError(*opened.device, GENERATE(0.5, 1e3)) < 1e-6);
 }
 
-TEST_CASE("an upload that has only started is there for later work", "[device]") {
+TEST_CASE("work that is queued after StartUpload sees the uploaded values", "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
   Device& device = *opened.device;
   const std::vector<float> values = RandomFloats(33, 1);

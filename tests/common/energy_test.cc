@@ -32,7 +32,8 @@ struct Folder {
   }
 };
 
-TEST_CASE("RAPL adds packages and their memory, in microjoules, and nothing twice", "[energy]") {
+TEST_CASE("RAPL sums the microjoules of packages and their memory, and counts nothing twice",
+          "[energy]") {
   const Folder sysfs;
   const auto set = [&](int64_t joules) {
     sysfs.Put("intel-rapl/enabled", "1");
@@ -62,7 +63,7 @@ TEST_CASE("a RAPL counter wraps at its range, and a failed reading loses nothing
   CHECK(counter.read() == Approx(5));
 }
 
-TEST_CASE("without a readable counter there is none", "[energy]") {
+TEST_CASE("no counter is opened where RAPL or NVML cannot be read", "[energy]") {
   const Folder sysfs;
   sysfs.Put("intel-rapl:0/name", "package-0");
   CHECK(OpenRapl(sysfs.path).empty());
@@ -90,7 +91,7 @@ TEST_CASE("NVML is read in millijoules, for the GPUs that count them", "[energy]
   unsetenv("FAKE_NVML_FOLDER");
 }
 
-TEST_CASE("a meter divides readings by time, and leaves out a counter that stands still",
+TEST_CASE("a meter splits energy between phases by time, and omits a counter that never moves",
           "[energy]") {
   std::atomic<double> due = 6;
   EnergyMeter meter({{1, false, [&] { return due.exchange(0); }}, {2, true, [] { return 0.0; }}},

@@ -70,7 +70,7 @@ TEST_CASE("the dense pass stores and collects the same bits on every instruction
   AgainstScalar(compute, Same);
 }
 
-TEST_CASE("a lookahead written past the cache is right at any alignment", "[instruction_sets]") {
+TEST_CASE("local weights that bypass the cache are right at any alignment", "[instruction_sets]") {
   const size_t offset = GENERATE(range(0, 16));
   const auto compute = [&] {
     std::vector<float> weights = RandomFloats(kSize, 1);

@@ -62,7 +62,7 @@ TEST_CASE("a mistake in the file is named with its line, key and cause", "[job]"
   CheckRefused(Parse(text), "jobs/a.yaml:" + message);
 }
 
-TEST_CASE("a mistake on the command line is blamed on it", "[job]") {
+TEST_CASE("an error in an override names the --set flag", "[job]") {
   const auto [assignment, message] = GENERATE(table<std::string, std::string>({
       {"seed", "--set seed: expected KEY=VALUE"},
       {"seed=x", "--set seed: expected a whole number"},
@@ -147,7 +147,7 @@ TEST_CASE("without thresholding the optimizer moves to the shard, and `ratio` is
         std::vector<std::string>{"compression.ratio is ignored with compression type bf16"});
 }
 
-TEST_CASE("peers may differ in paths and threads, and in nothing that shapes training", "[job]") {
+TEST_CASE("peers may differ in paths and threads, but not in these training settings", "[job]") {
   const Settings own = AgreedSettings(SmallJob());
   const auto difference = [&](const std::string& assignment) {
     return FirstDifference(AgreedSettings(SmallJob({assignment})), own).value_or("");

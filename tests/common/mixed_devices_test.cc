@@ -28,7 +28,8 @@ TEST_CASE("a job with one worker on the device and one on the CPU learns, with e
   for (const std::vector<float>& replica : result.replicas) CHECK((replica == result.weights));
 }
 
-TEST_CASE("rebasing makes the lookahead weights plus residual, and sends nothing", "[device]") {
+TEST_CASE("rebasing sets the local weights to weights plus residual, and keeps the residual",
+          "[device]") {
   const Job job = SmallJob({GENERATE("compression.ratio=50", "compression.type=none"),
                             "training.optimizer.placement=worker"});
   const TrainingDevice opened = Must(TryTestDevice());

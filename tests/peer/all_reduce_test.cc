@@ -64,7 +64,7 @@ struct Reducer {
   std::unique_ptr<AllReduce> reduce;
 };
 
-TEST_CASE("every way gives all ranks the float64 sum, from one element to 64 MB") {
+TEST_CASE("every algorithm gives all ranks the same accurate sum, from one element to 64 MB") {
   for (const size_t count :
        std::array<size_t, 10>{1, 2, 3, 6, 7, 8, 1000, 65537, kPiece + 1, 16 * kPiece}) {
     const std::vector<float> own = ValuesOf(TheGroup().rank(), count);
@@ -83,7 +83,7 @@ TEST_CASE("every way gives all ranks the float64 sum, from one element to 64 MB"
   }
 }
 
-TEST_CASE("a weight of zero hides anything, and any other passes a NaN on") {
+TEST_CASE("a weight of zero hides a NaN, and a weight of one passes it on") {
   for (const bool bf16 : {false, true}) {
     const Reducer reducer({Algorithm::kHalving}, bf16);
     const auto weight_of = [](int rank) { return static_cast<float>(rank) / 8; };
@@ -99,7 +99,7 @@ TEST_CASE("a weight of zero hides anything, and any other passes a NaN on") {
 }
 
 // On a GPU the copies have not yet run when Ready is called for their tensors.
-TEST_CASE("buckets wait for the kernels that make them") {
+TEST_CASE("a bucket is summed only after the kernels that write it") {
   const Reducer reducer({Algorithm::kHalving}, /*bf16=*/false);
   constexpr std::array<size_t, 6> kEdges = {0, 16, 300'000, 300'032, 700'000, 700'010};
   const OnDevice<float> made(*reducer.device, ValuesOf(TheGroup().rank(), kEdges.back()));
@@ -120,7 +120,7 @@ TEST_CASE("buckets wait for the kernels that make them") {
   }
 }
 
-TEST_CASE("a meeting waits for a rank that is still working, and carries any size") {
+TEST_CASE("Meet waits for a rank that is still working, and carries messages of unequal sizes") {
   ProcessGroup& group = TheGroup();
   for (const double end = Now() + 0.6; group.rank() == 0 && Now() < end;) {
     absl::SleepFor(absl::Milliseconds(10));

@@ -36,7 +36,7 @@ TEST_CASE("a convolution and its gradients match float64 across tile edges", "[d
   CHECK(ConvError(Must(TryTestDevice()), shape) < 2e-5);
 }
 
-TEST_CASE("pooling takes the first of equal values, passes a NaN on, and leaves the rest unused",
+TEST_CASE("pooling takes the first of equal values, passes a NaN on, and ignores a partial window",
           "[device]") {
   const TrainingDevice device = Must(TryTestDevice());
   const OnDevice x(*device.device, std::vector<float>{-3, -3, 1, 2, 9, 5, NAN, NAN, 0, 9});
@@ -65,7 +65,8 @@ TEST_CASE("activations are accurate far from zero, and pass a NaN on", "[device]
   CHECK(std::ranges::all_of(values.Read(), [](float value) { return std::isnan(value); }));
 }
 
-TEST_CASE("dropout drops its rate and keeps the mean", "[device]") {
+TEST_CASE("dropout zeroes its rate of the values and scales the others to keep the mean",
+          "[device]") {
   const TrainingDevice device = Must(TryTestDevice());
   const OnDevice values(*device.device, std::vector<float>(40'000, 3));
   device.layers->Dropout({.key = 5, .first = 0, .rate = 0.25F}, 40'000, values.get(), values.get());

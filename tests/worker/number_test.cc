@@ -27,7 +27,7 @@ bool Agrees(const std::string& cell, float value) {
   return *end == 0 && std::bit_cast<uint32_t>(value) == std::bit_cast<uint32_t>(expected);
 }
 
-TEST_CASE("what the quick parser takes, it reads as strtod does", "[data]") {
+TEST_CASE("every number that the quick parser accepts has the value that strtod gives", "[data]") {
   std::mt19937 random(1);
   int taken = 0;
   for (int i = 0; i < 300'000; ++i) {

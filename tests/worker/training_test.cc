@@ -88,7 +88,7 @@ TEST_CASE("while one worker stands still, ssp stops at its bound and async goes 
   CHECK(reached <= expected + (async ? 1 : 0));
 }
 
-TEST_CASE("for one worker, the optimizer's place makes no difference", "[training]") {
+TEST_CASE("with one worker, the optimizer's placement does not change the weights", "[training]") {
   const auto weights = [](const std::string& placement) {
     return Trained({"compression.type=none", "cluster.workers=1",
                     "training.optimizer.placement=" + placement},
@@ -111,7 +111,7 @@ TEST_CASE("clipping limits the length of a step", "[training]") {
   CHECK(std::abs(std::sqrt(squares) - 0.25) < 1e-5);
 }
 
-TEST_CASE("a job that diverges fails with advice, wherever it shows first", "[training]") {
+TEST_CASE("a job that diverges fails with advice, whether it has one step or many", "[training]") {
   const std::string compression = GENERATE("{ratio: 100}", "{type: none}");
   const std::string length = GENERATE("1", "20");
   const Job job = SmallJob(
