@@ -10,7 +10,8 @@ namespace {
 constexpr double kReportSeconds = 0.4;
 constexpr int64_t kStepsPerCheck = 32;
 
-// Returns whether any of the residual was not zero.
+// Adds the residual to the weights, which are both float32 arrays. Returns whether any of the
+// residual was not zero.
 bool AddResidual(std::string_view residual, std::string& weights) {
   bool altered = false;
   for (size_t at = 0; at < std::min(residual.size(), weights.size()); at += sizeof(float)) {
@@ -42,9 +43,9 @@ Status PeerExchange::Begin(const Identity& identity,
                                                                 .manifest = manifest_,
                                                                 .identity = identity,
                                                                 .features = job_.features}}));
-  WEIR_ASSIGN(const MessageBatch founding,
+  WEIR_ASSIGN(const MessageBatch start_messages,
               coordinator_ != nullptr ? coordinator_->StartGeneration(all) : MessageBatch());
-  WEIR_ASSIGN(all, group_.Meet(founding));
+  WEIR_ASSIGN(all, group_.Meet(start_messages));
   const auto& run_info = std::get<RunInfo>(all[0].at(0));
   WEIR_TRY(CheckAnswer(job_.features, run_info.features, "rank 0"));
   position_ = std::get<Update>(all[0].at(1)).position;
@@ -59,13 +60,15 @@ Status PeerExchange::Begin(const Identity& identity,
   group_.Begin();
   phase_timer_.BeginSteps();
   if (coordinator_ != nullptr) coordinator_->Begin();
-  // A checkpoint comes before the evaluation of its step.
+  // A checkpoint is taken before the evaluation of its step, so that evaluation may still be due.
   const bool due = position_ > 0 && plan_.StepAt(position_) % plan_.eval_every() == 0;
   pausing_ = position_ >= plan_.total_samples() || (due && manifest_.evaluates());
   return OkStatus();
 }
 
-// Only rank 0 needs the file. No rank will publish what a shard held back, so that goes in now.
+// Rank 0 reads the checkpoint and sends it to the others, so only it needs the file. A checkpoint
+// from a job with servers may have a shard's residual. No rank would ever publish that, so it is
+// added to the weights here.
 StatusOr<bool> PeerExchange::Restore() {
   std::vector<ArrayKind> arrays = steps_.shared_arrays();
   arrays.push_back(ArrayKind::kResidual);
@@ -88,7 +91,8 @@ StatusOr<bool> PeerExchange::Restore() {
   return altered;
 }
 
-// As a server deals them: a step stays within its epoch.
+// Returns the end of the step that begins at `position`. As with servers, a step never crosses the
+// end of an epoch.
 int64_t PeerExchange::RoundEnd(int64_t position) const {
   return std::min({position + job_.training.batch_size * group_.size(),
                    (position / plan_.samples() + 1) * plan_.samples(), plan_.total_samples()});
@@ -105,7 +109,7 @@ Lease PeerExchange::LeaseAt(int64_t position) const {
 
 StatusOr<std::optional<Lease>> PeerExchange::BeginStep() {
   if (ended_) return std::nullopt;
-  // A launcher leaves little time after its signal.
+  // A launcher allows little time after its signal, so the evaluation is skipped when leaving.
   if (pausing_) return Lease{.evaluate = group_.rank() == 0 && manifest_.evaluates() && !leaving_};
   const Lease lease = LeaseAt(position_);
   steps_.Begin(lease, plan_.RateAt(position_));
@@ -127,30 +131,31 @@ StatusOr<std::vector<MessageBatch>> PeerExchange::Meet(const MessageBatch& own) 
   return all;
 }
 
-Report PeerExchange::Reported() {
+Report PeerExchange::TakeReport() {
   next_report_ = Now() + kReportSeconds;
   return report_;
 }
 
-// What a rank says in a step that ends at `next`. A Roster carries rank 0's order.
-MessageBatch PeerExchange::Words(Push push, int64_t next) {
+// Returns this rank's messages for the step that ends at `next`. Rank 0 announces a barrier in a
+// Membership message.
+MessageBatch PeerExchange::StepMessages(Push push, int64_t next) {
   MessageBatch own = {std::move(push)};
-  if (Now() >= next_report_) own.emplace_back(Reported());
+  if (Now() >= next_report_) own.emplace_back(TakeReport());
   if (must_leave_) own.emplace_back(LeaveMessage(ToldToLeave()));
   if (steps_taken_ % kStepsPerCheck == 0) {
     const size_t block = steps_taken_ / kStepsPerCheck % steps_.store().blocks().size();
     own.emplace_back(Update{.checksums = {{block, steps_.store().Checksum(block)}}});
   }
   if (const std::optional<Barrier> barrier =
-          coordinator_ != nullptr ? coordinator_->Order(next) : std::nullopt)
+          coordinator_ != nullptr ? coordinator_->BarrierAfter(next) : std::nullopt)
     own.emplace_back(Membership{.barrier = *barrier});
   return own;
 }
 
 Status PeerExchange::TakeStep(const double* loss) {
   const int64_t next = RoundEnd(position_);
-  WEIR_ASSIGN(Push push, steps_.Offer(loss));
-  WEIR_ASSIGN(const std::vector<MessageBatch> all, Meet(Words(std::move(push), next)));
+  WEIR_ASSIGN(Push push, steps_.MakePush(loss));
+  WEIR_ASSIGN(const std::vector<MessageBatch> all, Meet(StepMessages(std::move(push), next)));
   WEIR_TRY(CompareWeights(all));
   std::vector<Push> pushes;
   for (const MessageBatch& batch : all) {
@@ -162,14 +167,14 @@ Status PeerExchange::TakeStep(const double* loss) {
   WEIR_TRY(Count(pushes));
 
   const auto evaluations = [&](int64_t at) { return plan_.StepAt(at) / plan_.eval_every(); };
-  const auto* order = Find<Membership>(all[0]);
+  const auto* announcement = Find<Membership>(all[0]);
   pausing_ = leaving_ || next >= plan_.total_samples() ||
-             (order != nullptr && order->barrier.final) ||
+             (announcement != nullptr && announcement->barrier.final) ||
              (manifest_.evaluates() && evaluations(next) > evaluations(position_));
   position_ = next;
-  if (order == nullptr || order->barrier.final) return OkStatus();
-  steps_.Save(order->barrier);
-  return coordinator_ != nullptr ? coordinator_->Save(order->barrier, steps_) : OkStatus();
+  if (announcement == nullptr || announcement->barrier.final) return OkStatus();
+  steps_.Save(announcement->barrier);
+  return coordinator_ != nullptr ? coordinator_->Save(announcement->barrier, steps_) : OkStatus();
 }
 
 Status PeerExchange::Count(std::span<const Push> pushes) {
@@ -191,7 +196,8 @@ Status PeerExchange::Count(std::span<const Push> pushes) {
   return CheckSkips(skips_in_a_row_, /*scripted=*/false);
 }
 
-// Nothing but a fault of the hardware, or another model.init_from, makes them differ.
+// The weights can differ only through a hardware fault, or if the ranks read different files for
+// model.init_from.
 Status PeerExchange::CompareWeights(const std::vector<MessageBatch>& batches) const {
   if (Find<Update>(batches[0]) == nullptr) return OkStatus();
   const auto checksum = [&](int rank) {
@@ -208,22 +214,24 @@ Status PeerExchange::CompareWeights(const std::vector<MessageBatch>& batches) co
 
 Status PeerExchange::FinishPause() {
   pausing_ = false;
-  WEIR_ASSIGN(std::vector<MessageBatch> all, Meet({Reported()}));
-  MessageBatch word;
+  WEIR_ASSIGN(std::vector<MessageBatch> all, Meet({TakeReport()}));
+  MessageBatch decision;
   if (coordinator_ != nullptr) {
     coordinator_->Record(all, {}, position_);
-    WEIR_ASSIGN(const std::optional<Barrier> barrier,
-                coordinator_->Judge(std::exchange(scores_, std::nullopt), leaving_, steps_));
-    if (barrier) word.emplace_back(Membership{.barrier = *barrier});
+    WEIR_ASSIGN(
+        const std::optional<Barrier> barrier,
+        coordinator_->DecideAtPause(std::exchange(scores_, std::nullopt), leaving_, steps_));
+    if (barrier) decision.emplace_back(Membership{.barrier = *barrier});
   }
-  WEIR_ASSIGN(all, Meet(word));
-  const auto* order = Find<Membership>(all[0]);
-  if (order == nullptr) return OkStatus();
+  WEIR_ASSIGN(all, Meet(decision));
+  const auto* announcement = Find<Membership>(all[0]);
+  if (announcement == nullptr) return OkStatus();
 
-  steps_.Save(order->barrier);
-  WEIR_ASSIGN(const bool ends, coordinator_ != nullptr
-                                   ? coordinator_->Conclude(order->barrier, leaving_, steps_)
-                                   : false);
+  steps_.Save(announcement->barrier);
+  WEIR_ASSIGN(const bool ends,
+              coordinator_ != nullptr
+                  ? coordinator_->TryFinish(announcement->barrier, leaving_, steps_)
+                  : false);
   WEIR_ASSIGN(const std::vector<MessageBatch> last,
               Meet(ends ? MessageBatch{JobEnd(OkStatus())} : MessageBatch()));
   if (Find<End>(last[0]) != nullptr)

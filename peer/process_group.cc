@@ -7,14 +7,15 @@
 namespace weir {
 namespace {
 
-constexpr double kWordSeconds = 0.25;  // well within the shortest cluster.step_timeout
+constexpr double kRenewSeconds = 0.25;  // well within the shortest cluster.step_timeout
 
-End Verdict(const Status& failure) {
+End EndFor(const Status& failure) {
   return MakeEnd(absl::IsInvalidArgument(failure) ? End::Kind::kRefused : End::Kind::kFailed,
                  failure);
 }
 
-// A failure that every rank has is the job's, and any other is said with its rank.
+// Returns the failure of the lowest rank that reported one. The message names that rank, unless it
+// is rank 0 or training has diverged.
 Status FailureIn(const std::vector<MessageBatch>& batches) {
   const auto failure = [](const MessageBatch& batch) {
     const End* end = Find<End>(batch);
@@ -52,7 +53,8 @@ StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Join(CommunicatorOpener op
 
 void ProcessGroup::Begin() { SetDeadline(cluster_.step_timeout_seconds, "step_timeout"); }
 
-// The others give rank 0 a second to write the summary and speak first.
+// The other ranks wait one second longer, so that rank 0 writes the summary and reports the error
+// first.
 void ProcessGroup::SetDeadline(double seconds, const char* key) {
   const std::lock_guard lock(mutex_);
   deadline_ = fmt::format("{} (cluster.{})", HumanSeconds(seconds), key);
@@ -73,7 +75,7 @@ void ProcessGroup::GiveUp() {
 StatusOr<std::vector<MessageBatch>> ProcessGroup::Share(const MessageBatch& own) {
   WEIR_ASSIGN(const std::vector<std::string> all,
               Guard([&] { return communicator_->Share(Pack(own)); }));
-  last_word_ = Now();
+  last_shared_ = Now();
   std::vector<MessageBatch> batches(all.size());
   batches[rank()] = own;
   for (int other = 0; other < size(); ++other) {
@@ -96,7 +98,7 @@ StatusOr<std::vector<MessageBatch>> ProcessGroup::Meet(const MessageBatch& own) 
 }
 
 Status ProcessGroup::StillWorking() {
-  return Now() < last_word_ + kWordSeconds ? OkStatus() : Share({Wait()}).status();
+  return Now() < last_shared_ + kRenewSeconds ? OkStatus() : Share({Wait()}).status();
 }
 
 bool ProcessGroup::Leave(const Status& outcome) {
@@ -107,7 +109,7 @@ bool ProcessGroup::Leave(const Status& outcome) {
   }
   if (fails && !all_know_) {
     SetDeadline(cluster_.worker_timeout_seconds, "worker_timeout");
-    Share({Verdict(outcome)}).IgnoreError();
+    Share({EndFor(outcome)}).IgnoreError();
     if (!all_know_) return false;
   }
   Guard([this] { communicator_->Close(); });

@@ -42,7 +42,7 @@ class Rank {
     if (written != group_->size())
       job_.notes.push_back(fmt::format("the {} ranks take the place of cluster.workers, {}",
                                        group_->size(), written));
-    WEIR_TRY(TakePlace());
+    WEIR_TRY(ConfigureRank());
     WorkerOptions& own = options_.worker;
     EnergyMeter energy(OpenEnergyCounters(), own.loading_energy);
     trace_ = Trace::Open(own.trace, "worker " + own.name);
@@ -68,14 +68,15 @@ class Rank {
     exchange.emplace(
         job_, data.manifest,
         PeerExchange::Parts{*group_, *steps, phase_timer, coordinator_.get(), observe});
-    const Identity identity = Introduce(data, *device.device, *steps, metrics->address());
+    const Identity identity = LogStartAndIdentify(data, *device.device, *steps, metrics->address());
     WEIR_TRY(exchange->Begin(identity, std::exchange(data.first_weights, {})));
     energy.FinishLoading();
     return Train(job_, data, device, *exchange);
   }
 
-  // Every rank has the same command line, so each makes its own of it.
-  Status TakePlace() {
+  // All ranks have the same command line, so each derives its own name, metrics port, state
+  // directory, threads and GPU from it. Rank 0 also opens the coordinator.
+  Status ConfigureRank() {
     const Communicator::RankInfo& rank_info = group_->rank_info();
     if (rank_info.local_ranks < rank_info.ranks && job_.security.mode != SecurityMode::kNone)
       return Invalid(
@@ -104,7 +105,7 @@ class Rank {
 
   StatusOr<std::unique_ptr<Steps>> OpenSteps(const Manifest& manifest, Device& device,
                                              Steps::Spend spend) {
-    // Ranks that differ in these would not make the same calls from here on.
+    // Ranks that differ in these settings would make different MPI calls from here on.
     const ClusterSpec& cluster = job_.cluster;
     const Settings own = {{"cluster.exchange", std::string(NameOf(cluster.exchange))},
                           {"cluster.algorithm", std::string(NameOf(cluster.algorithm))}};
@@ -119,8 +120,8 @@ class Rank {
     return MakeAllGatherSteps(job_, manifest, device, group_->rank(), state, std::move(spend));
   }
 
-  Identity Introduce(const JobData& data, const Device& device, const Steps& steps,
-                     const Address& metrics) const {
+  Identity LogStartAndIdentify(const JobData& data, const Device& device, const Steps& steps,
+                               const Address& metrics) const {
     const bool anywhere = metrics.host == "0.0.0.0" || metrics.host == "::";
     Identity identity{options_.worker.name, HostName(), device.name(),
                       Address{anywhere ? HostName() : metrics.host, metrics.port}.ToString()};
@@ -138,7 +139,7 @@ class Rank {
   Job job_;
   std::unique_ptr<ProcessGroup> group_;
   std::unique_ptr<RankCoordinator> coordinator_;
-  std::atomic<RankCoordinator*> open_coordinator_ = nullptr;  // for the team's watchdog
+  std::atomic<RankCoordinator*> open_coordinator_ = nullptr;  // read by the watchdog's thread
   std::unique_ptr<Trace> trace_;
   Descriptor lock_;
   SerialExecutor disk_thread_;

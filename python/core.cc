@@ -1,4 +1,5 @@
-// weir._core: a Session for Python. weir/_core.pyi describes it.
+// The extension module weir._core, which exposes Session to Python. weir/_core.pyi declares its
+// interface.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 #include <unistd.h>
@@ -20,6 +21,7 @@ namespace {
 
 using Range = std::pair<int64_t, int64_t>;  // a batch's begin and count
 
+// Raises a failure as weir.JobError if it is bad input, and otherwise as weir.Error.
 void Raise(const Status& status) {
   if (status.ok()) return;
   const char* kind = absl::IsInvalidArgument(status) ? "JobError" : "Error";
@@ -89,17 +91,18 @@ class Binding {
     }
     std::unique_ptr<Device> device = OpenExchangeDevice(gpu, threads, libraries);
     device->set_stream(AtAddress<void>(stream));
-    const WorkerOptions runtime{
+    const WorkerOptions worker_options{
         Field<std::string>(options, "name"),
         {Field<std::string>(options, "metrics_host"), Field<int>(options, "metrics_port")},
         Field<std::string>(options, "state_dir"),
         Field<std::string>(options, "trace")};
-    session_ = Take(Session::Open(std::move(job), runtime, manifest, std::move(device), addresses,
-                                  [this] { return Interrupted(); }));
+    session_ = Take(Session::Open(std::move(job), worker_options, manifest, std::move(device),
+                                  addresses, [this] { return Interrupted(); }));
   }
 
   Binding(const Binding&) = delete;
-  // A forked copy has none of the threads that the session would wait for.
+  // A forked child has none of the session's threads, so destroying the session there would wait
+  // for ever.
   ~Binding() {
     if (getpid() != process_) std::ignore = session_.release();
   }
@@ -109,13 +112,14 @@ class Binding {
     return *session_;
   }
 
-  // Other Python threads run meanwhile. A signal handler's exception makes the worker leave.
+  // Runs a request without the GIL. If a Python signal handler raises an exception meanwhile, the
+  // worker leaves the job and the exception is raised again here.
   template <typename Request>
   void Wait(Request request) {
     Session& own = session();
     Status outcome;
     {
-      const py::gil_scoped_release compress;
+      const py::gil_scoped_release release;
       outcome = request(own);
     }
     if (interruption_) throw std::exchange(interruption_, std::nullopt).value();
@@ -212,7 +216,7 @@ void DefineState(py::class_<Binding>& type) {
 }  // namespace weir
 
 PYBIND11_MODULE(_core, module) {
-  module.attr("MOST_BORROWED") = weir::kMostPrefetched;
+  module.attr("MAX_PREFETCHED") = weir::kMostPrefetched;
   module.def("log", [](bool warning, const std::string& text) {
     weir::LogLine(warning ? weir::LogLevel::kWarning : weir::LogLevel::kInfo, text);
   });

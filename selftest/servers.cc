@@ -19,15 +19,15 @@ Servers::Servers(const Job& job) : device_(std::max(job.training.threads, 1)) {
 
 std::vector<Servers::Reply> Servers::Deliver(size_t worker, const Envelope& envelope, double now) {
   nodes_[envelope.peer].Handle({kFirstWorker + worker, envelope.message}, now);
-  return Settle(now);
+  return DeliverAll(now);
 }
 
 std::vector<Servers::Reply> Servers::Tick(double now) {
   for (Node& node : nodes_) node.Tick(now);
-  return Settle(now);
+  return DeliverAll(now);
 }
 
-std::vector<Servers::Reply> Servers::Settle(double now) {
+std::vector<Servers::Reply> Servers::DeliverAll(double now) {
   if (Coordinator& coordinator = *nodes_[0].coordinator(); coordinator.ModelDue(now)) {
     coordinator.OnModel(OkStatus(), now);
     nodes_[0].Tick(now);
@@ -40,7 +40,7 @@ std::vector<Servers::Reply> Servers::Settle(double now) {
         if (peer >= kFirstWorker) {
           replies.push_back({peer - kFirstWorker, {shard, message}});
         } else {
-          // Only shard 0 is called.
+          // Shards connect only to shard 0.
           if (peer != shard)
             nodes_[peer % kFirstCaller].Handle({shard == 0 ? 0 : kFirstCaller + shard, message},
                                                now);

@@ -1,10 +1,10 @@
-"""The C++ client. worker/service/session.h gives the meaning of each request."""
+"""The C++ client. worker/service/session.h describes its requests."""
 
 from typing import Any
 
 from weir._options import Options
 
-MOST_BORROWED: int
+MAX_PREFETCHED: int
 
 def sum_squares(address: int, count: int) -> float: ...
 def log(warning: bool, text: str, /) -> None: ...

@@ -20,7 +20,8 @@ struct Sample {
   std::string payload;
 };
 
-// Sizes and densities are spread over their orders of magnitude, and some entries bunch together.
+// Returns a random payload. Sizes and densities range over many orders of magnitude, and some
+// entries are close together.
 Sample RandomMessage(std::mt19937& random, uint32_t size_bits) {
   Sample sample;
   for (size_t blocks = 1 + random() % 4; blocks > 0; --blocks) {
@@ -29,7 +30,7 @@ Sample RandomMessage(std::mt19937& random, uint32_t size_bits) {
     Delta delta;
     if (random() % 4 == 0) {
       delta.bf16 = random() % 2 == 0;
-      // Not a conditional around bit_cast: GCC 12.2 compiles that to its other branch.
+      // A mask is used because GCC 12.2 compiles a conditional around bit_cast to the wrong branch.
       const uint32_t kept = delta.bf16 ? 0xffff0000U : 0xffffffffU;
       for (const float value : RandomFloats(size, random())) {
         delta.values.push_back(std::bit_cast<float>(std::bit_cast<uint32_t>(value) & kept));
@@ -50,8 +51,8 @@ Sample RandomMessage(std::mt19937& random, uint32_t size_bits) {
 }
 
 // Decodes from the very end of readable memory, so that reading one byte too many crashes.
-StatusOr<std::vector<Delta>> DecodeAtCliff(std::string_view payload,
-                                           std::span<const uint32_t> sizes) {
+StatusOr<std::vector<Delta>> DecodeAtGuardPage(std::string_view payload,
+                                               std::span<const uint32_t> sizes) {
   constexpr size_t kPage = 1 << 16;
   const size_t readable = (payload.size() / kPage + 1) * kPage;
   auto* memory = static_cast<char*>(
@@ -80,16 +81,16 @@ bool SafeToApply(const Delta& delta, uint32_t size) {
                              [&](float value) { return value == 0 || sendable(value); });
 }
 
-TEST_CASE("any deltas come back as they went in", "[codec]") {
+TEST_CASE("decoding returns the deltas that were encoded", "[codec]") {
   CHECK(rc::check([](uint32_t seed) {
     std::mt19937 random(seed);
     const Sample sample = RandomMessage(random, 18);
-    const std::vector<Delta> decoded = Must(DecodeAtCliff(sample.payload, sample.sizes));
+    const std::vector<Delta> decoded = Must(DecodeAtGuardPage(sample.payload, sample.sizes));
     RC_ASSERT(decoded == sample.deltas);
   }));
 }
 
-TEST_CASE("entries never take more than their stated bound", "[codec]") {
+TEST_CASE("encoded entries never exceed MaxSparseBytes", "[codec]") {
   CHECK(rc::check([](uint32_t seed) {
     std::mt19937 random(seed);
     const Sample sample = RandomMessage(random, 18);
@@ -106,9 +107,9 @@ TEST_CASE("a message cut short or padded is refused", "[codec]") {
     std::mt19937 random(seed);
     const Sample sample = RandomMessage(random, 7);
     for (size_t length = 1; length < sample.payload.size(); ++length) {
-      RC_ASSERT(!DecodeAtCliff(sample.payload.substr(0, length), sample.sizes).ok());
+      RC_ASSERT(!DecodeAtGuardPage(sample.payload.substr(0, length), sample.sizes).ok());
     }
-    RC_ASSERT(!DecodeAtCliff(sample.payload + '\0', sample.sizes).ok());
+    RC_ASSERT(!DecodeAtGuardPage(sample.payload + '\0', sample.sizes).ok());
   }));
 }
 
@@ -123,7 +124,7 @@ TEST_CASE("a damaged message is refused, or is still safe to apply", "[codec]") 
                                              static_cast<uint32_t>(random())};
       sample.payload[random() % std::min(reach, sample.payload.size())] =
           static_cast<char>(bytes[random() % 4]);
-      const StatusOr<std::vector<Delta>> deltas = DecodeAtCliff(sample.payload, sample.sizes);
+      const StatusOr<std::vector<Delta>> deltas = DecodeAtGuardPage(sample.payload, sample.sizes);
       refused += deltas.ok() ? 0 : 1;
       for (size_t i = 0; deltas.ok() && i < deltas->size(); ++i)
         RC_ASSERT(SafeToApply((*deltas)[i], sample.sizes[i]));
@@ -138,16 +139,17 @@ TEST_CASE("values that could make replicas differ are refused", "[codec]") {
       GENERATE_COPY(Delta{.entries = {0}, .magnitude = value}, Delta{.values = {value}});
   std::string bytes;
   AppendDelta(delta, 1, bytes);
-  CHECK_FALSE(DecodeAtCliff(bytes, std::array{1U}).ok());
+  CHECK_FALSE(DecodeAtGuardPage(bytes, std::array{1U}).ok());
 }
 
-TEST_CASE("the bytes are those that the protocol document shows", "[codec]") {
+TEST_CASE("the example in docs/protocol.md encodes to the bytes that it shows", "[codec]") {
   std::string bytes;
   AppendDelta({.entries = {2 * 3, 2 * 12 + 1, 2 * 14}, .magnitude = 0.5F}, 16, bytes);
   CHECK(bytes == std::string("\x04\x03\x00\x00\x00\x3f\x06\x1d", 8));
 }
 
-TEST_CASE("dense selections cost a bitmap, and sparse ones about 11 bits an entry", "[codec]") {
+TEST_CASE("the size bound is a bitmap for many entries, and under 12 bits each for few",
+          "[codec]") {
   CHECK(MaxSparseBytes(8000, 4000) == 7 + (8000 + 4000) / 8);
   CHECK(MaxSparseBytes(kMaxBlockSize, 730) * 8 < size_t{730} * 12);
 }

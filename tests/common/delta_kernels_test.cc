@@ -31,7 +31,7 @@ TEST_CASE("the largest entries are selected exactly, whatever the last threshold
   const uint32_t size = GENERATE(1, 31, 33, 4097, kMaxBlockSize);
   const bool ties = GENERATE(false, true);
   std::vector<float> values = RandomFloats(size, size);
-  for (float& value : values) value = ties ? std::round(2 * value) : value;  // zeros too
+  for (float& value : values) value = ties ? std::round(2 * value) : value;  // makes ties and zeros
   for (const uint32_t count : {1U, size / 300 + 1, size}) {
     const Delta expected = Largest(values, count);
     for (const float hint : {0.0F, 0.99F, 50.0F}) {
@@ -44,7 +44,7 @@ TEST_CASE("the largest entries are selected exactly, whatever the last threshold
   }
 }
 
-TEST_CASE("a watched residual releases what a dense pass would", "[device]") {
+TEST_CASE("on the CPU, a candidate set selects the same entries as a dense pass", "[device]") {
   constexpr uint32_t kSize = 20'001;
   CpuDevice device(1);
   std::mt19937 random(GENERATE(1, 2, 3));
@@ -60,7 +60,7 @@ TEST_CASE("a watched residual releases what a dense pass would", "[device]") {
   std::array<Delta, 2> deltas;
   std::array<BlockStats, 2> stats;
   for (int step = 0; step < 300; ++step) {
-    // Pushes of every size, whose magnitude rises and falls; now and then a dense one.
+    // The pushes vary in size, their magnitude rises and falls, and every hundredth is dense.
     Delta push{.magnitude = std::exp2(3 * std::sin(0.05F * static_cast<float>(step)))};
     const uint32_t gap = 2 + random() % 1000;
     for (uint32_t at = random() % gap; at < kSize; at += 1 + random() % gap)
@@ -86,7 +86,8 @@ TEST_CASE("a fixed threshold sends plus or minus itself, once, for each entry th
   CHECK(out.residual == std::vector{0.25F, 0.0F, 0.49F, 1.5F});
 }
 
-TEST_CASE("bf16 rounds to nearest, ties to even, and keeps the rest", "[device]") {
+TEST_CASE("bf16 rounds to nearest, ties to even, and leaves the error in the residual",
+          "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
   const Compressed out =
       CompressFrom(*opened.device, {0x1.01p0F, 0x1.03p0F, -0x1.018p0F}, {Select::kBf16});
@@ -94,7 +95,8 @@ TEST_CASE("bf16 rounds to nearest, ties to even, and keeps the rest", "[device]"
   CHECK(out.residual == std::vector{0x1p-8F, -0x1p-8F, 0x1p-9F});
 }
 
-TEST_CASE("tiny values stay at home, and a NaN or an infinity shows in the stats", "[device]") {
+TEST_CASE("tiny values stay in the residual, and a NaN or an infinity shows in the stats",
+          "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
   const Rule rule = GENERATE(Rule{Select::kLargest, 40}, Rule{Select::kFixed, 0, kLeastSent},
                              Rule{Select::kBf16}, Rule{Select::kFloat32});
@@ -109,7 +111,7 @@ TEST_CASE("sent plus residual equals what went in", "[device]") {
   Device& device = *opened.device;
   CHECK(rc::check([&](uint32_t seed) {
     std::mt19937 random(seed);
-    // Three blocks in one call, in one flat buffer.
+    // One call compresses three blocks that share a flat buffer.
     std::vector<BlockArrays> blocks(3);
     uint32_t total = 0;
     for (BlockArrays& block : blocks) {
@@ -176,7 +178,7 @@ TEST_CASE("clipping scales the gradient on the device", "[device]") {
   CHECK(ClipError(*opened.device, GENERATE(0.5, 1e3)) < 1e-6);
 }
 
-TEST_CASE("an upload that has only started is there for later work", "[device]") {
+TEST_CASE("work that is queued after StartUpload sees the uploaded values", "[device]") {
   const TrainingDevice opened = Must(TryTestDevice());
   Device& device = *opened.device;
   const std::vector<float> values = RandomFloats(33, 1);

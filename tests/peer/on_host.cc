@@ -1,5 +1,5 @@
-// The CUDA back end in the host harness, with stand-ins for a CUDA-aware MPI and for NCCL. Like the
-// real ones, the first knows nothing of streams and the second works on one.
+// Runs the suite on the CUDA back end in the host harness, with fakes of a CUDA-aware MPI and of
+// NCCL. Like the real libraries, the MPI ignores streams and NCCL queues its work on one.
 #include "gpu/open_gpu.h"
 #include "selftest/probe.h"
 #include "tests/cuda_host/harness.h"
@@ -59,14 +59,14 @@ StatusOr<std::unique_ptr<Communicator>> OpenPeerCommunicator() {
   return std::make_unique<HostCommunicator>();
 }
 
-std::vector<Way> WaysToTest() {
+std::vector<Variant> VariantsToTest() {
   return {{Algorithm::kHalving},       {Algorithm::kHalving, true}, {Algorithm::kLibrary},
           {Algorithm::kLibrary, true}, {Algorithm::kRing},          {Algorithm::kNccl}};
 }
 
-void Prepare(const Way& way, ProcessGroup& group) {
+void Prepare(const Variant& variant, ProcessGroup& group) {
   auto& communicator = dynamic_cast<HostCommunicator&>(group.communicator());
-  communicator.set_direct(way.direct);
+  communicator.set_direct(variant.direct);
   FakeNcclSum() = [&real = communicator.real()](void* values, size_t count, bool bf16,
                                                 void* stream) {
     cuda_host::Enqueue(static_cast<cudaStream_t>(stream), [=, &real] {

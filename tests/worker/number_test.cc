@@ -8,7 +8,8 @@
 namespace weir {
 namespace {
 
-// `after` lies beyond the record.
+// Runs ParseQuickly on `cell`. `rest` is the remainder of the record, and `after` follows the
+// record.
 std::optional<float> Quickly(const std::string& cell, const std::string& rest,
                              const std::string& after = "") {
   const std::string text = cell + rest + after + std::string(kQuickNumberReach, '7');
@@ -26,7 +27,7 @@ bool Agrees(const std::string& cell, float value) {
   return *end == 0 && std::bit_cast<uint32_t>(value) == std::bit_cast<uint32_t>(expected);
 }
 
-TEST_CASE("what the quick parser takes, it reads as strtod does", "[data]") {
+TEST_CASE("every number that the quick parser accepts has the value that strtod gives", "[data]") {
   std::mt19937 random(1);
   int taken = 0;
   for (int i = 0; i < 300'000; ++i) {
@@ -48,15 +49,20 @@ TEST_CASE("what the quick parser takes, it reads as strtod does", "[data]") {
 
 TEST_CASE("numbers next to halfway between two floats are rounded the right way", "[data]") {
   std::mt19937 random(2);
+  int taken = 0;
   int wrong = 0;
   for (int i = 0; i < 100'000; ++i) {
     const float below = std::uniform_real_distribution<float>(0, i % 2 == 0 ? 2 : 1e5F)(random);
     const double halfway = (double{below} + std::nextafter(below, 1e9F)) / 2;
     const std::string cell = fmt::format("{:.{}f}", halfway, 10 + random() % 7);
     const std::optional<float> value = Quickly(cell, "");
+    taken += value ? 1 : 0;
     wrong += value && !Agrees(cell, *value) ? 1 : 0;
   }
   CHECK(wrong == 0);
+#ifdef __SSE2__
+  CHECK(taken > 10'000);  // a parser that declined them all would never be wrong
+#endif
 }
 
 TEST_CASE("thousands are only read in whole groups of three", "[data]") {

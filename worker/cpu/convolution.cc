@@ -16,7 +16,7 @@ constexpr int64_t kMostWindowValues = int64_t{1} << 22;
 constexpr int64_t kMostParts = 32;
 constexpr int64_t kMostPartValues = int64_t{1} << 24;
 
-// Some neighbouring positions of one sample.
+// A range of consecutive output positions in one sample.
 struct Tile {
   int64_t row;
   int64_t first;
@@ -28,7 +28,9 @@ struct Tiling {
   int64_t side = std::clamp<int64_t>(kMostWindowValues / shape.taps(), 1,
                                      std::min(kTilePositions, shape.positions()));
   int64_t per_row = (shape.positions() + side - 1) / side;
-  int64_t pitch = (side + kLine - 1) / kLine * kLine | kLine;  // an odd number of lines
+  // An odd number of cache lines, so that successive rows fall into different cache sets.
+  int64_t pitch =
+      (side + kCacheLineFloats - 1) / kCacheLineFloats * kCacheLineFloats | kCacheLineFloats;
 
   int64_t count() const { return shape.rows * per_row; }
   Tile At(int64_t index) const {
@@ -43,7 +45,8 @@ struct Tiling {
            tile.first * shape.stride + tap % shape.kernel;
   }
 
-  // Returns taps x tile.count values, `pitch` apart.
+  // Copies the tile's input windows into a matrix of taps x tile.count values, whose rows are
+  // `pitch` apart.
   const float* Unfold(const Tile& tile, const float* x, Scratch<float>& scratch) const {
     float* windows = scratch.AtLeast(shape.taps() * pitch);
     for (int64_t tap = 0; tap < shape.taps(); ++tap) {
@@ -58,6 +61,7 @@ struct Tiling {
     return windows;
   }
 
+  // The reverse of Unfold: adds each value of the windows to the input that it belongs to.
   void Fold(const Tile& tile, const float* windows, float* dx) const {
     for (int64_t tap = 0; tap < shape.taps(); ++tap) {
       const float* from = windows + tap * pitch;
@@ -71,7 +75,7 @@ struct Tiling {
   }
 };
 
-// The first of the greatest, or a NaN.
+// Returns the index of the first greatest value, or of a NaN if there is one.
 int64_t Greatest(const float* values, int64_t count) {
   int64_t best = 0;
   float most = values[0];
@@ -94,14 +98,14 @@ void Convolutions::Forward(ConvShape shape, const float* x, const float* weights
     float* out = y + tiling.OutputAt(tile);
     for (int64_t filter = 0; filter < shape.filters; ++filter)
       std::fill_n(out + filter * positions, tile.count, bias[filter]);
-    MultiplyHere({shape.filters,
-                  tile.count,
-                  shape.taps(),
-                  {weights, shape.taps()},
-                  {tiling.Unfold(tile, x, windows_[thread]), tiling.pitch},
-                  out,
-                  positions},
-                 /*add=*/true);
+    MultiplyOnThisThread({shape.filters,
+                          tile.count,
+                          shape.taps(),
+                          {weights, shape.taps()},
+                          {tiling.Unfold(tile, x, windows_[thread]), tiling.pitch},
+                          out,
+                          positions},
+                         /*add=*/true);
     for (int64_t filter = 0; activation != Activation::kNone && filter < shape.filters; ++filter) {
       float* values = out + filter * positions;
       ActivateValues(activation, tile.count, values, nullptr, values);
@@ -123,14 +127,14 @@ void Convolutions::WeightGradient(ConvShape shape, const float* x, const float* 
     const int64_t first = tiling.count() * part / parts;
     for (int64_t at = first; at < tiling.count() * (part + 1) / parts; ++at) {
       const Tile tile = tiling.At(at);
-      MultiplyHere({shape.filters,
-                    shape.taps(),
-                    tile.count,
-                    {dy + tiling.OutputAt(tile), positions},
-                    {tiling.Unfold(tile, x, windows_[thread]), tiling.pitch, true},
-                    sums,
-                    shape.taps()},
-                   /*add=*/at > first);
+      MultiplyOnThisThread({shape.filters,
+                            shape.taps(),
+                            tile.count,
+                            {dy + tiling.OutputAt(tile), positions},
+                            {tiling.Unfold(tile, x, windows_[thread]), tiling.pitch, true},
+                            sums,
+                            shape.taps()},
+                           /*add=*/at > first);
     }
   });
   ForTiles(pool_, size, kTileValues, [&](int64_t at, int64_t count, size_t) {
@@ -158,13 +162,13 @@ void Convolutions::InputGradient(ConvShape shape, const float* dy, const float* 
     float* windows = windows_[thread].AtLeast(shape.taps() * tiling.pitch);
     for (int64_t at = 0; at < tiling.per_row; ++at) {
       const Tile tile = tiling.At(row * tiling.per_row + at);
-      MultiplyHere({shape.taps(),
-                    tile.count,
-                    shape.filters,
-                    {weights, shape.taps(), true},
-                    {dy + tiling.OutputAt(tile), shape.positions()},
-                    windows,
-                    tiling.pitch});
+      MultiplyOnThisThread({shape.taps(),
+                            tile.count,
+                            shape.filters,
+                            {weights, shape.taps(), true},
+                            {dy + tiling.OutputAt(tile), shape.positions()},
+                            windows,
+                            tiling.pitch});
       tiling.Fold(tile, windows, dx);
     }
   });

@@ -16,7 +16,7 @@
 namespace weir {
 namespace {
 
-// Checkpoints have it, so it must stay as it is for the same data.
+// Checkpoints store this digest, so the same data must always give the same value.
 uint64_t Digest(const Dataset& data, uint64_t seed) {
   const auto add = [&](const Array& array) {
     seed = XXH3_64bits_withSeed(array.data.get(), array.bytes(),
@@ -62,9 +62,10 @@ Status CheckWidth(const Job& job, const Schema& schema) {
   return CheckExtents(job.model, schema.inputs);
 }
 
-// All that takes a pass over the data, so it is cached like the data. `sets` begins with the
-// training rows.
-StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& schema) {
+// Computes everything that needs a pass over the data: the means and the scaling, which go into
+// `schema`, and the digest, which is returned. The results are cached like the data itself. sets[0]
+// is the training set.
+StatusOr<uint64_t> ComputeStatistics(const Job& job, std::vector<Samples>& sets, Schema& schema) {
   const bool averages = schema.missing == Missing::kMean && schema.means.empty();
   const bool fits = job.init_from.empty();
   std::string request =
@@ -72,7 +73,7 @@ StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& sc
            schema.classes, job.data.validation_split, job.data.validation_split > 0 ? job.seed : 0,
            schema.means, schema.scaling.shift, schema.scaling.scale, fits);
   for (const Samples& set : sets) request += Pack(set.checksum);
-  const auto survey = [&](Spool& /*unused*/) {
+  const auto compute = [&](Spool& /*unused*/) {
     Schema found = schema;
     if (averages) found.means = ColumnMeans(sets[0].data);
     sets[0].Follow(found);
@@ -82,14 +83,14 @@ StatusOr<uint64_t> Survey(const Job& job, std::vector<Samples>& sets, Schema& sc
     return Pack(digest, found.means, found.scaling.shift, found.scaling.scale);
   };
   const CacheSpec cache{sets[0].data.inputs.mapped, job.data.cache.folder};
-  WEIR_ASSIGN(const CacheValue made, Cached(cache, sets[0].files, request, survey));
+  WEIR_ASSIGN(const CacheValue made, Cached(cache, sets[0].files, request, compute));
   uint64_t digest = 0;
   Unpack(made.description, digest, schema.means, schema.scaling.shift, schema.scaling.scale);
   for (Samples& set : sets) set.Follow(schema);
   return digest;
 }
 
-// The training rows, then the test and validation rows if there are any.
+// Returns the training set, followed by the test set and the validation set if the job has them.
 StatusOr<std::vector<Samples>> LoadSets(const Job& job, Schema& schema) {
   const DataSpec& spec = job.data;
   std::vector<Samples> sets;
@@ -99,7 +100,7 @@ StatusOr<std::vector<Samples>> LoadSets(const Job& job, Schema& schema) {
     if (sets.size() == 1) WEIR_TRY(CheckWidth(job, schema));
   }
   if (spec.validation_split > 0) {
-    Samples part{.has_gaps = sets[0].has_gaps};
+    Samples part{.has_missing_values = sets[0].has_missing_values};
     WEIR_ASSIGN(part.data, SplitOff(sets[0].data, spec.validation_split,
                                     job.model.loss == Loss::kCrossEntropy, job.seed));
     sets.push_back(std::move(part));
@@ -122,7 +123,7 @@ StatusOr<JobData> LoadJobData(const Job& job) {
   data.schema.missing = job.data.missing;
   data.schema.reconstructs = job.data.train.reconstructs;
   WEIR_ASSIGN(std::vector<Samples> sets, LoadSets(job, data.schema));
-  WEIR_ASSIGN(const uint64_t digest, Survey(job, sets, data.schema));
+  WEIR_ASSIGN(const uint64_t digest, ComputeStatistics(job, sets, data.schema));
   for (const Samples& set : sets) std::ranges::copy(set.notes, std::back_inserter(data.notes));
   data.train = std::move(sets[0].data);
   if (job.data.test) data.test = std::move(sets[1].data);

@@ -31,13 +31,14 @@ class Assigner {
 
   StatusOr<Columns> Assign() {
     const bool by_name = has_header() && !selection_.known_inputs.empty();
-    // Keys that are meant for the training file apply to the others as far as they can.
+    // The job's column keys are written for the training file. In other files, an ignored column or
+    // an id column need not exist.
     const bool first = selection_.known_inputs.empty() && !selection_.labels_only;
     for (const std::string& reference : selection_.label_columns) {
       WEIR_ASSIGN(const size_t at, FindLabel(reference));
       if (columns_.roles[at].use == Use::kLabel)
         return Invalid("label_column has {} twice", Quote(reference));
-      Give(at, Use::kLabel);
+      AssignColumn(at, Use::kLabel);
     }
     for (const std::string& reference : selection_.ignore_columns) {
       if (!first && ParseIndex(reference) && (by_name || selection_.labels_only)) continue;
@@ -57,7 +58,7 @@ class Assigner {
       WEIR_TRY(Match(selection_.known_inputs, Use::kInput));
       ListUnknown();
     } else {
-      GiveRest(Use::kInput);
+      AssignRemaining(Use::kInput);
       if (columns_.inputs == 0) return NoInputs();
     }
     return std::move(columns_);
@@ -106,7 +107,8 @@ class Assigner {
     return Invalid("{}: it has no column {}{}", what, Quote(reference), Nearest(reference));
   }
 
-  // An index is the first file's. Once that has given the label a name, the name counts.
+  // An index refers to the first file. If the label has a name there, later files are searched for
+  // that name.
   StatusOr<size_t> FindLabel(const std::string& reference) const {
     const std::vector<std::string>& known = selection_.known_labels;
     const bool index = ParseIndex(reference) || reference.starts_with("index:");
@@ -117,7 +119,8 @@ class Assigner {
     return Find("label_column", reference);
   }
 
-  std::string IfMisjudged() const {
+  // The end of an error message, for the case that the wrong line was taken as the header.
+  std::string HeaderHint() const {
     return fmt::format(" on line {}; if that is not its header, give `{}` or `{}`",
                        layout_.first_line, selection_.format.Key("skip_rows"),
                        selection_.format.Key("delimiter"));
@@ -130,7 +133,7 @@ class Assigner {
     }
     name = name.substr(0, 100);
     return NearestWord(name, names) ? Suggest(name, names)
-                                    : "; it has " + SomeOf(layout_.names) + IfMisjudged();
+                                    : "; it has " + SomeOf(layout_.names) + HeaderHint();
   }
 
   Status AssignId(bool required, bool by_name) {
@@ -138,7 +141,7 @@ class Assigner {
       return OkStatus();
     const StatusOr<size_t> at = Find("id_column", selection_.id_column);
     if (!at.ok()) return required ? at.status() : OkStatus();
-    if (!by_name) taken_[*at] = true;  // otherwise the model may have it as an input too
+    if (!by_name) taken_[*at] = true;  // with names, the model may also have it as an input
     columns_.roles[*at].id = selection_.keep_ids;
     const bool named = has_header() && !layout_.added[*at] && !layout_.names[*at].empty();
     columns_.id_name = named ? layout_.names[*at] : "id";
@@ -150,11 +153,11 @@ class Assigner {
     if (columns_.labels > 0) return OkStatus();
     if (has_header() && selection_.known_labels.size() > 1)
       return Match(selection_.known_labels, Use::kLabel);
-    GiveRest(Use::kLabel);
+    AssignRemaining(Use::kLabel);
     return OkStatus();
   }
 
-  void Give(size_t at, Use use) {
+  void AssignColumn(size_t at, Use use) {
     const bool input = use == Use::kInput;
     taken_[at] = true;
     columns_.roles[at].use = use;
@@ -163,13 +166,14 @@ class Assigner {
       (input ? columns_.input_names : columns_.label_names).push_back(layout_.names[at]);
   }
 
-  void GiveRest(Use use) {
+  void AssignRemaining(Use use) {
     for (size_t at = 0; at < layout_.width; ++at) {
-      if (!taken_[at]) Give(at, use);
+      if (!taken_[at]) AssignColumn(at, use);
     }
   }
 
-  // Exact names go first. Columns of one name are taken in their order.
+  // Finds each of the `known` names among the unassigned columns. Exact matches are made before
+  // those of FoldName. Columns that have the same name are taken from left to right.
   Status Match(const std::vector<std::string>& known, Use use) {
     std::vector<size_t> found(known.size(), SIZE_MAX);
     for (const bool fold : {false, true}) {
@@ -193,12 +197,12 @@ class Assigner {
     }
     std::vector<std::string> lacking;
     for (size_t i = 0; i < known.size(); ++i) {
-      found[i] == SIZE_MAX ? lacking.push_back(known[i]) : Give(found[i], use);
+      found[i] == SIZE_MAX ? lacking.push_back(known[i]) : AssignColumn(found[i], use);
     }
     if (lacking.empty()) return OkStatus();
     if (lacking.size() == known.size())
       return Invalid("it has none of the model's columns, but {}{}", SomeOf(layout_.names),
-                     IfMisjudged());
+                     HeaderHint());
     return Invalid("it lacks {} of the model's {} columns: {}", lacking.size(), known.size(),
                    SomeOf(lacking));
   }
@@ -220,7 +224,7 @@ class Assigner {
 
   const TableLayout& layout_;
   const Selection& selection_;
-  std::vector<size_t> counted_;  // the columns that have an index
+  std::vector<size_t> counted_;  // the columns that an index can refer to
   std::vector<bool> taken_;
   size_t id_ = SIZE_MAX;
   Columns columns_;

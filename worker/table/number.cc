@@ -25,7 +25,7 @@ std::optional<double> ParsePlain(std::string_view text, char mark) {
   return value;
 }
 
-// As in 1,234 and -12,345,678.
+// Whether `text` is an integer with thousands separators, such as 1,234 or -12,345,678.
 bool IsGrouped(std::string_view text, char separator) {
   if (text.starts_with('-')) text.remove_prefix(1);
   if (text.size() < 5 || text.size() % 4 == 0 || text[0] == '0') return false;
@@ -63,7 +63,7 @@ std::optional<Number> ParseTrimmed(std::string_view text, char decimal) {
 
 std::optional<Number> ParseNumber(std::string_view text, char decimal) {
   if (const std::optional<Number> number = ParseTrimmed(text, decimal)) return number;
-  // The minus sign, and the no-break spaces that separate thousands.
+  // Replace the Unicode minus sign, and the no-break spaces that separate thousands.
   const std::string plain = absl::StrReplaceAll(
       std::string(Trim(ToUtf8(text))), {{"\u2212", "-"}, {"\u00a0", "'"}, {"\u202f", "'"}});
   if (absl::EqualsIgnoreCase(plain, "true")) return Number{1};
@@ -86,20 +86,20 @@ bool IsMissingClass(std::string_view text, bool quoted) {
 
 void DecimalDetector::See(const Number& number, std::string_view text, int64_t line) {
   if (number.mark == 0) return;
-  Sighting& sighting = sightings_[number.mark == ',' ? 1 : 0];
-  sighting.sure = sighting.sure || number.sure;
-  if (line < sighting.line) sighting = {line, std::string(text), sighting.sure};
+  Occurrence& occurrence = occurrences_[number.mark == ',' ? 1 : 0];
+  occurrence.sure = occurrence.sure || number.sure;
+  if (line < occurrence.line) occurrence = {line, std::string(text), occurrence.sure};
 }
 
 void DecimalDetector::Merge(const DecimalDetector& other) {
   for (const size_t i : {0, 1}) {
-    const Sighting& theirs = other.sightings_[i];
+    const Occurrence& theirs = other.occurrences_[i];
     See({.mark = i == 0 ? '.' : ',', .sure = theirs.sure}, theirs.text, theirs.line);
   }
 }
 
-Status DecimalDetector::Verdict(char delimiter, const TableFormat& format) const {
-  const auto& [point, comma] = sightings_;
+Status DecimalDetector::CheckUnambiguous(char delimiter, const TableFormat& format) const {
+  const auto& [point, comma] = occurrences_;
   const std::string remedy =
       fmt::format("say which is the decimal mark, with `{}` or `{}`",
                   format.Key("decimal", "point"), format.Key("decimal", "comma"));
@@ -107,8 +107,8 @@ Status DecimalDetector::Verdict(char delimiter, const TableFormat& format) const
     return Invalid("line {} has {} and line {} has {}; {}", point.line, Quote(point.text),
                    comma.line, Quote(comma.text), remedy);
   }
-  // Those who write 1.234 for a thousand do not separate cells with commas.
-  const Sighting& only = comma.seen() ? comma : point;
+  // Files that write a thousand as 1.000 do not separate their cells with commas.
+  const Occurrence& only = comma.seen() ? comma : point;
   if (!only.seen() || only.sure || (point.seen() && (delimiter == ',' || delimiter == 0)))
     return OkStatus();
   return Invalid("line {}: {} may have decimals or thousands, and no other number tells; {}",

@@ -13,9 +13,9 @@ namespace {
 
 using Use = Columns::Use;
 
-constexpr char kNoMark = '\n';  // outside quotes, no record has one
+constexpr char kNoMark = '\n';  // matches nothing, as a record has newlines only inside quotes
 
-// The same as ParseQuickly, for any number without a plus, spaces or quotes.
+// Like ParseQuickly, but accepts any number that has no plus sign, spaces or quotes.
 [[gnu::noinline, gnu::flatten]] const char* ParseInFull(const char* at, const char* end, char mark,
                                                         float& out) {
   double value = NAN;
@@ -42,7 +42,8 @@ Status RowParser::Parse(const Chunk& chunk) {
   rows_ = {.values = std::move(rows_.values)};
   codes_.clear();
   for (int64_t row = 0; row < std::ssize(records); ++row) {
-    // Row by row, so that short rows cannot claim the memory of long ones.
+    // The arrays grow row by row, so that a file with a wide header and short rows fails before
+    // much memory is allocated.
     if (std::ssize(rows_.values) < (row + 1) * columns_.inputs)
       rows_.values.resize((row + 1) * columns_.inputs);
     rows_.labels.resize((row + 1) * columns_.labels);
@@ -68,14 +69,15 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
       if (stop != nullptr && cells.TakeUpTo(stop)) continue;
     }
     if (Status taken = TakeCell(cells.Next(), column, record.line, row); !taken.ok()) {
-      const Status width = WrongWidth(record);  // the likelier cause
+      const Status width = WrongWidth(record);  // a wrong cell count is the likelier cause
       return width.ok() ? taken : width;
     }
   }
   return cells.done() ? OkStatus() : WrongWidth(record);
 }
 
-// Empty cells past the last column are no fault.
+// Returns OK if the record has the right number of cells. Empty cells after the last column are
+// allowed.
 [[gnu::noinline]] Status RowParser::WrongWidth(const Record& record) const {
   size_t count = 0;
   bool excess = false;
@@ -94,7 +96,7 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
   if (role.id) rows_.ids.push_back(cell.Text());
   if (cell.quoted && cell.raw.find_first_of("\r\n") != std::string_view::npos &&
       std::cmp_greater_equal(std::ranges::count(cell.raw, layout_.delimiter) + 1, layout_.width))
-    rows_.swallowing_line = std::min(rows_.swallowing_line, line);
+    rows_.stray_quote_line = std::min(rows_.stray_quote_line, line);
   StatusOr<float> value = 0.0F;
   if (cell.broken && cell.raw.find_first_of("\r\n") != std::string_view::npos) {
     value = Invalid("its quote is not closed");
@@ -110,14 +112,14 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
   if (role.use == Use::kLabel) rows_.labels[row * columns_.labels + role.place] = *value;
   if (role.use != Use::kInput) return OkStatus();
   rows_.values[row * columns_.inputs + role.place] = *value;
-  if (std::isnan(*value) && (rows_.gaps.empty() || rows_.gaps.back() != row))
-    rows_.gaps.push_back(row);
+  if (std::isnan(*value) && (rows_.incomplete_rows.empty() || rows_.incomplete_rows.back() != row))
+    rows_.incomplete_rows.push_back(row);
   return OkStatus();
 }
 
 StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
   const TableFormat& format = selection_.format;
-  // Between bare commas, a point does not separate thousands.
+  // In an unquoted cell of a comma-separated file, a point is not a thousands separator.
   const bool contrary = format.decimal == ',' && layout_.delimiter == ',' && !cell.quoted &&
                         cell.raw.find('.') != std::string_view::npos;
   if (const std::optional<Number> number = ParseNumber(cell.raw, format.decimal);
@@ -128,7 +130,7 @@ StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
     if (number->sure || layout_.delimiter == ',') Trust(number->mark);
     return static_cast<float>(number->value);
   }
-  if (IsMissing(cell.raw)) return Gap(cell.raw, use);
+  if (IsMissing(cell.raw)) return ReadMissing(cell.raw, use);
   std::string remedy;
   if (use == Use::kLabel) {
     remedy = ", as labels are with the loss mse";
@@ -146,13 +148,13 @@ StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
 
 StatusOr<float> RowParser::ReadClass(const Cell& cell, int64_t line) {
   const std::string text(Trim(cell.Text()));
-  if (IsMissingClass(text, cell.quoted)) return Gap(text, Use::kLabel);
+  if (IsMissingClass(text, cell.quoted)) return ReadMissing(text, Use::kLabel);
   const auto [entry, added] = codes_.try_emplace(text, codes_.size());
   if (added) rows_.texts.push_back(text), rows_.text_lines.push_back(line);
   return static_cast<float>(entry->second);
 }
 
-StatusOr<float> RowParser::Gap(std::string_view text, Use use) const {
+StatusOr<float> RowParser::ReadMissing(std::string_view text, Use use) const {
   if (selection_.allow_missing) return NAN;
   return Invalid("{}; to go on, say `{}`{}",
                  Trim(text).empty() ? "the cell is empty" : Quote(text) + " is a missing value",
