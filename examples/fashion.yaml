@@ -1,5 +1,6 @@
-# Fashion-MNIST, from Debian's dataset-fashion-mnist: four workers train 669,706 weights on a
-# thousandth of the traffic that dense float32 would take. docs/job.md explains every key.
+# Four workers train a network of 669,706 weights on Fashion-MNIST, with a thousandth of the
+# traffic that dense float32 would take. The data is in the Debian package dataset-fashion-mnist.
+# docs/job.md explains every key.
 name: fashion
 seed: 0
 

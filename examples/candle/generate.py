@@ -28,7 +28,10 @@ SHAPES = {
 
 
 def format_cells(values: NDArray[np.float64], random: np.random.Generator) -> bytes:
-    """Values from 0 to below 10, each after a comma, with 6 to 11 decimals or as a bare 0."""
+    """Formats values in [0, 10) as CSV cells, each with a comma before it.
+
+    A positive value gets 6 to 11 decimals, at random, and zero is written as 0.
+    """
     cells = np.empty((len(values), DECIMALS + 3), np.uint8)
     cells[:, 0], cells[:, 2] = ord(","), ord(".")
     rest = (values * 10**DECIMALS).astype(np.int64)
@@ -39,7 +42,7 @@ def format_cells(values: NDArray[np.float64], random: np.random.Generator) -> by
 
 
 def write(path: Path, shape: Shape, rows: int, seed: int) -> None:
-    """Each row mixes a few hidden factors, which also decide its label."""
+    """Writes one file. A few hidden factors decide both the values and the label of each row."""
     world = np.random.default_rng(0)
     loadings = world.normal(size=(FACTORS, shape.columns)) / FACTORS**0.5
     levels = world.normal(0.4, 1, shape.columns)

@@ -1,4 +1,5 @@
-# CANDLE NT3: tumour or normal tissue, from gene expression. README.md says how to make the data.
+# CANDLE NT3 classifies tissue as tumour or normal from its gene expression.
+# README.md says how to make the data.
 model:
   inputs: 60483
   layers:

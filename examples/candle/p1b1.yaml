@@ -1,4 +1,5 @@
-# CANDLE P1B1: an autoencoder of gene expression. README.md says how to make the data.
+# CANDLE P1B1 is an autoencoder of gene expression.
+# README.md says how to make the data.
 model:
   inputs: 60483
   layers:
@@ -11,7 +12,7 @@ data:
   train: {inputs: data/synthetic-p1b1-train.csv, labels: inputs}
   test: {inputs: data/synthetic-p1b1-test.csv}
   id_column: sample
-  normalize: minmax  # to the range of the sigmoid
+  normalize: minmax  # The targets must be in 0..1, the range of the final sigmoid.
 training:
   epochs: 10
   batch_size: 100

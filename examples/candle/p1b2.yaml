@@ -1,4 +1,5 @@
-# CANDLE P1B2: the type of a cancer, from its mutations. README.md says how to make the data.
+# CANDLE P1B2 predicts the type of a cancer from its mutations.
+# README.md says how to make the data.
 model:
   inputs: 28204
   layers:

@@ -1,4 +1,5 @@
-# CANDLE P1B3: a tumour's growth under a drug. README.md says how to make the data.
+# CANDLE P1B3 predicts the growth of a tumour that is treated with a drug.
+# README.md says how to make the data.
 model:
   inputs: 29532
   layers:

@@ -31,7 +31,7 @@ class Transformer(nn.Module):
         self.head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, symbols))
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
-        """The loss of predicting each window's symbols from those before them."""
+        """Returns the loss of predicting each symbol of a window from the symbols before it."""
         hidden = self.symbols(windows[:, :-1]) + self.places.weight
         mask = nn.Transformer.generate_square_subsequent_mask(CONTEXT, hidden.device)
         for layer in self.layers:
@@ -41,7 +41,11 @@ class Transformer(nn.Module):
 
 
 def load(path: Path) -> tuple[torch.Tensor, torch.Tensor, int]:
-    """Every window of the first nine tenths, adjacent ones of the rest, and the symbols' count."""
+    """Returns the training windows, the held-out windows and the number of distinct symbols.
+
+    A training window starts at every position in the first nine tenths of the text. The held-out
+    windows cover the last tenth, one after another.
+    """
     text = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
     symbols, codes = torch.unique(text, return_inverse=True)
     cut = len(codes) * 9 // 10
@@ -65,7 +69,7 @@ def main() -> None:
     gpus, place = torch.cuda.device_count(), int(os.environ.get("LOCAL_RANK", 0))
     device = torch.device(f"cuda:{place % gpus}" if gpus else "cpu")
     train, held_out, symbols = load(arguments.text)
-    torch.manual_seed(0)  # every worker must draw the same dataset
+    torch.manual_seed(0)  # Every worker must draw the same dataset.
     dataset = TensorDataset(train[torch.randint(len(train), (arguments.windows,))])
     model = Transformer(symbols).to(device)
 

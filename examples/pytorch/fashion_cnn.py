@@ -58,7 +58,8 @@ def main() -> None:
     sgd = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     optimizer = weir.torch.DistributedOptimizer(sgd, model)
     batches = optimizer.sampler(train, batch_size=64, epochs=arguments.epochs)
-    # By the job's progress, so a worker that joins late has the same rate as the others.
+    # The rate depends on the job's progress and not on this worker's own steps, so a worker that
+    # joins late uses the same rate as the others.
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda _: min((optimizer.global_step + 1) / 50, 1 - optimizer.progress)
     )

@@ -18,7 +18,10 @@ CONTEXT = 128
 
 
 def load(name: str, path: Path) -> tuple[Any, torch.Tensor, torch.Tensor]:
-    """The model, and the first nine tenths of the text and the rest as rows of tokens."""
+    """Returns the model, the training rows and the held-out rows.
+
+    A row is CONTEXT tokens. The last tenth of the rows is held out.
+    """
     tokens = torch.tensor(
         AutoTokenizer.from_pretrained(name)(path.read_text(), verbose=False).input_ids
     )

@@ -1,5 +1,5 @@
-# A frame-level acoustic model, as in Strom (2015): from 11 frames of 40 log-mel bands, it tells which
-# digit is being spoken. prepare.py writes the data.
+# A frame-level acoustic model, as in Strom (2015). It takes 11 frames of 40 log-mel bands and
+# predicts which digit is being spoken. README.md says how to make the data.
 name: speech
 seed: 0
 

@@ -19,12 +19,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 RATE = 8000
-WINDOW = 200  # samples: 25 ms
-HOP = 80  # 10 ms
+WINDOW = 200  # in samples, which is 25 ms
+HOP = 80  # in samples, which is 10 ms
 FFT = 256
 BANDS = 40
-CONTEXT = 5  # frames on each side
-TEST_TAKES = range(5)  # the dataset's own split
+CONTEXT = 5  # frames on each side of the central frame
+TEST_TAKES = range(5)  # The dataset defines these takes as its test set.
 NAME = re.compile(r"(?P<digit>\d)_[^_]+_(?P<take>\d+)\.wav")
 
 Floats = NDArray[np.float32]
@@ -57,7 +57,7 @@ def read_samples(name: str, content: bytes) -> Floats:
 
 
 def mel_filters() -> Floats:
-    """Triangles, evenly spaced on the mel scale: frequencies x bands."""
+    """Returns triangular filters, evenly spaced on the mel scale, as frequencies x bands."""
     mels = np.log1p(np.fft.rfftfreq(FFT, 1 / RATE) / 700)
     centres, width = np.linspace(mels[0], mels[-1], BANDS + 2, retstep=True)
     filters: Floats = 1 - np.minimum(abs(mels[:, None] - centres[1:-1]) / width, 1, dtype="f4")
@@ -65,7 +65,7 @@ def mel_filters() -> Floats:
 
 
 def spliced_frames(samples: Floats, filters: Floats) -> Floats:
-    """A row for each 10 ms: the log-mel bands of 11 frames, less the recording's mean."""
+    """Returns a row for every 10 ms: 11 frames of log-mel bands, minus the recording's mean."""
     samples = np.pad(samples, (0, max(WINDOW - len(samples), 0)))
     windows = sliding_window_view(samples, WINDOW)[::HOP] * np.hamming(WINDOW)
     bands = np.log(abs(np.fft.rfft(windows, FFT)) ** 2 @ filters + 1e-10)
