@@ -7,19 +7,19 @@
 namespace weir {
 namespace {
 
-__global__ void Unfold(ConvShape shape, const float* x, float* sheet) {
+__global__ void Unfold(ConvShape shape, const float* x, float* matrix) {
   const int64_t positions = shape.positions();
-  const int64_t line = shape.rows * positions;
-  for (int64_t at = FirstIndex(); at < shape.taps() * line; at += IndexStride()) {
-    const int64_t tap = at / line;
-    const int64_t row = at % line / positions;
-    sheet[at] = x[(row * shape.channels + tap / shape.kernel) * shape.length +
-                  at % positions * shape.stride + tap % shape.kernel];
+  const int64_t columns = shape.rows * positions;
+  for (int64_t at = FirstIndex(); at < shape.taps() * columns; at += IndexStride()) {
+    const int64_t tap = at / columns;
+    const int64_t row = at % columns / positions;
+    matrix[at] = x[(row * shape.channels + tap / shape.kernel) * shape.length +
+                   at % positions * shape.stride + tap % shape.kernel];
   }
 }
 
 // Each input gathers from the windows that cover it, so the order of additions is fixed.
-__global__ void Fold(ConvShape shape, const float* sheet, float* dx) {
+__global__ void Fold(ConvShape shape, const float* matrix, float* dx) {
   const int64_t positions = shape.positions();
   const int64_t planes = shape.rows * shape.channels;
   for (int64_t at = FirstIndex(); at < planes * shape.length; at += IndexStride()) {
@@ -30,30 +30,30 @@ __global__ void Fold(ConvShape shape, const float* sheet, float* dx) {
     for (int64_t k = place % shape.stride; k < shape.kernel && k <= place; k += shape.stride) {
       const int64_t position = (place - k) / shape.stride;
       if (position < positions)
-        sum += sheet[((channel * shape.kernel + k) * shape.rows + row) * positions + position];
+        sum += matrix[((channel * shape.kernel + k) * shape.rows + row) * positions + position];
     }
     dx[at] = sum;
   }
 }
 
 // Where an output of the layer lies in a sheet.
-__device__ int64_t InSheet(const ConvShape& shape, int64_t at) {
+__device__ int64_t MatrixIndex(const ConvShape& shape, int64_t at) {
   const int64_t plane = at / shape.positions();
   return (plane % shape.filters * shape.rows + plane / shape.filters) * shape.positions() +
          at % shape.positions();
 }
 
-__global__ void FromSheet(ConvShape shape, const float* sheet, const float* bias,
-                          Activation activation, float* y) {
+__global__ void OutputsFromMatrix(ConvShape shape, const float* matrix, const float* bias,
+                                  Activation activation, float* y) {
   for (int64_t at = FirstIndex(); at < shape.outputs(); at += IndexStride()) {
-    y[at] = Activated(activation,
-                      sheet[InSheet(shape, at)] + bias[at / shape.positions() % shape.filters]);
+    y[at] = Activated(
+        activation, matrix[MatrixIndex(shape, at)] + bias[at / shape.positions() % shape.filters]);
   }
 }
 
-__global__ void ToSheet(ConvShape shape, const float* dy, float* sheet) {
+__global__ void OutputsToMatrix(ConvShape shape, const float* dy, float* matrix) {
   for (int64_t at = FirstIndex(); at < shape.outputs(); at += IndexStride())
-    sheet[InSheet(shape, at)] = dy[at];
+    matrix[MatrixIndex(shape, at)] = dy[at];
 }
 
 // One thread block for each filter.
@@ -96,24 +96,24 @@ __global__ void MaxPoolGradient(PoolShape shape, const float* x, const float* dy
 
 }  // namespace
 
-void LaunchUnfold(ConvShape shape, const float* x, float* sheet) {
+void LaunchUnfold(ConvShape shape, const float* x, float* matrix) {
   Launch(Unfold, BlocksFor(shape.taps() * shape.rows * shape.positions()), kThreads, nullptr, shape,
-         x, sheet);
+         x, matrix);
 }
 
-void LaunchFold(ConvShape shape, const float* sheet, float* dx) {
+void LaunchFold(ConvShape shape, const float* matrix, float* dx) {
   Launch(Fold, BlocksFor(shape.rows * shape.channels * shape.length), kThreads, nullptr, shape,
-         sheet, dx);
+         matrix, dx);
 }
 
-void LaunchFromSheet(ConvShape shape, const float* sheet, const float* bias, Activation activation,
-                     float* y) {
-  Launch(FromSheet, BlocksFor(shape.outputs()), kThreads, nullptr, shape, sheet, bias, activation,
-         y);
+void LaunchOutputsFromMatrix(ConvShape shape, const float* matrix, const float* bias,
+                             Activation activation, float* y) {
+  Launch(OutputsFromMatrix, BlocksFor(shape.outputs()), kThreads, nullptr, shape, matrix, bias,
+         activation, y);
 }
 
-void LaunchToSheet(ConvShape shape, const float* dy, float* sheet) {
-  Launch(ToSheet, BlocksFor(shape.outputs()), kThreads, nullptr, shape, dy, sheet);
+void LaunchOutputsToMatrix(ConvShape shape, const float* dy, float* matrix) {
+  Launch(OutputsToMatrix, BlocksFor(shape.outputs()), kThreads, nullptr, shape, dy, matrix);
 }
 
 void LaunchFilterSums(ConvShape shape, const float* dy, float* sums) {

@@ -110,7 +110,7 @@ Status CudaDevice::Wait() {
 Status CudaDevice::WaitFor(cudaStream_t stream) {
   Check(cudaGetLastError());
   Check(cudaStreamSynchronize(stream));
-  upload_stream_.Settled(stream);
+  upload_stream_.FreePartsOf(stream);
   return failure_;
 }
 

@@ -12,12 +12,12 @@ namespace {
 // therefore the transpose of its formula in LayerKernels.
 class CudaLayers final : public LayerKernels {
  public:
-  CudaLayers(CudaDevice& device, cublasHandle_t handle, bool tensor_cores, int64_t sheet_values,
+  CudaLayers(CudaDevice& device, cublasHandle_t handle, bool tensor_cores, int64_t scratch_values,
              DeviceArray<Score> partial_scores)
       : device_(device),
         handle_(handle, cublasDestroy),
         tensor_cores_(tensor_cores),
-        sheet_values_(sheet_values),
+        scratch_values_(scratch_values),
         partial_scores_(std::move(partial_scores)) {}
 
   void Dense(DenseShape shape, const float* x, const float* weights, const float* bias,
@@ -44,9 +44,9 @@ class CudaLayers final : public LayerKernels {
   void ReserveConv(ConvShape shape) override {
     const int64_t values = RowsAtOnce(shape) * (shape.taps() + shape.filters) * shape.positions();
     if (values <= reserved_values_) return;
-    StatusOr<DeviceArray<float>> sheets = device_.Allocate<float>(values);
-    if (!sheets.ok()) return device_.Fail(sheets.status());
-    sheets_ = *std::move(sheets);
+    StatusOr<DeviceArray<float>> scratch = device_.Allocate<float>(values);
+    if (!scratch.ok()) return device_.Fail(scratch.status());
+    scratch_ = *std::move(scratch);
     reserved_values_ = values;
   }
 
@@ -54,9 +54,9 @@ class CudaLayers final : public LayerKernels {
             Activation activation, float* y) override {
     ForEachPart(shape, [&](const Part& part) {
       LaunchUnfold(part.shape, x + part.input, part.taps);
-      Multiply(CUBLAS_OP_N, CUBLAS_OP_N, part.line, shape.filters, shape.taps(), part.taps, weights,
-               part.filters, shape.precision);
-      LaunchFromSheet(part.shape, part.filters, bias, activation, y + part.output);
+      Multiply(CUBLAS_OP_N, CUBLAS_OP_N, part.columns, shape.filters, shape.taps(), part.taps,
+               weights, part.filters, shape.precision);
+      LaunchOutputsFromMatrix(part.shape, part.filters, bias, activation, y + part.output);
     });
   }
 
@@ -64,8 +64,8 @@ class CudaLayers final : public LayerKernels {
                           float* d_bias) override {
     ForEachPart(shape, [&](const Part& part) {
       LaunchUnfold(part.shape, x + part.input, part.taps);
-      LaunchToSheet(part.shape, dy + part.output, part.filters);
-      Multiply(CUBLAS_OP_T, CUBLAS_OP_N, shape.taps(), shape.filters, part.line, part.taps,
+      LaunchOutputsToMatrix(part.shape, dy + part.output, part.filters);
+      Multiply(CUBLAS_OP_T, CUBLAS_OP_N, shape.taps(), shape.filters, part.columns, part.taps,
                part.filters, d_weights, shape.precision, /*add=*/part.input > 0);
     });
     LaunchFilterSums(shape, dy, d_bias);
@@ -74,8 +74,8 @@ class CudaLayers final : public LayerKernels {
   void ConvInputGradient(ConvShape shape, const float* dy, const float* weights,
                          float* dx) override {
     ForEachPart(shape, [&](const Part& part) {
-      LaunchToSheet(part.shape, dy + part.output, part.filters);
-      Multiply(CUBLAS_OP_N, CUBLAS_OP_T, part.line, shape.taps(), shape.filters, part.filters,
+      LaunchOutputsToMatrix(part.shape, dy + part.output, part.filters);
+      Multiply(CUBLAS_OP_N, CUBLAS_OP_T, part.columns, shape.taps(), shape.filters, part.filters,
                weights, part.taps, shape.precision);
       LaunchFold(part.shape, part.taps, dx + part.input);
     });
@@ -108,14 +108,14 @@ class CudaLayers final : public LayerKernels {
  private:
   int64_t RowsAtOnce(const ConvShape& shape) const {
     const int64_t row_values = (shape.taps() + shape.filters) * shape.positions();
-    return std::clamp<int64_t>(sheet_values_ / row_values, 1, shape.rows);
+    return std::clamp<int64_t>(scratch_values_ / row_values, 1, shape.rows);
   }
 
   // Some rows of a convolution, with room for their two sheets.
   struct Part {
     ConvShape shape;
-    int64_t line;   // of a sheet
-    int64_t input;  // where the rows begin
+    int64_t columns;  // of a sheet
+    int64_t input;    // where the rows begin
     int64_t output;
     float* taps;
     float* filters;
@@ -126,12 +126,12 @@ class CudaLayers final : public LayerKernels {
     ConvShape shape = whole;
     for (int64_t row = 0; row < whole.rows; row += shape.rows) {
       shape.rows = std::min(RowsAtOnce(whole), whole.rows - row);
-      const int64_t line = shape.rows * shape.positions();
-      Require((shape.taps() + shape.filters) * line <= reserved_values_,
+      const int64_t columns = shape.rows * shape.positions();
+      Require((shape.taps() + shape.filters) * columns <= reserved_values_,
               "a convolution is reserved");
-      work(Part{shape, line, row * shape.channels * shape.length,
-                row * shape.filters * shape.positions(), sheets_.get(),
-                sheets_.get() + shape.taps() * line});
+      work(Part{shape, columns, row * shape.channels * shape.length,
+                row * shape.filters * shape.positions(), scratch_.get(),
+                scratch_.get() + shape.taps() * columns});
     }
   }
 
@@ -158,8 +158,8 @@ class CudaLayers final : public LayerKernels {
   CudaDevice& device_;
   std::unique_ptr<cublasContext, decltype(&cublasDestroy)> handle_;
   bool tensor_cores_;
-  int64_t sheet_values_;
-  DeviceArray<float> sheets_;
+  int64_t scratch_values_;
+  DeviceArray<float> scratch_;
   int64_t reserved_values_ = 0;
   DeviceArray<Score> partial_scores_;
 };
@@ -167,13 +167,13 @@ class CudaLayers final : public LayerKernels {
 }  // namespace
 
 StatusOr<std::unique_ptr<LayerKernels>> OpenCudaLayers(CudaDevice& device, bool tensor_cores,
-                                                       int64_t sheet_values) {
+                                                       int64_t scratch_values) {
   WEIR_ASSIGN(DeviceArray<Score> partial_scores, device.Allocate<Score>(kMaxPartialScores));
   cublasHandle_t handle = nullptr;
   if (const cublasStatus_t status = cublasCreate(&handle); status != CUBLAS_STATUS_SUCCESS) {
     return Failed("cannot start cuBLAS: {}", cublasGetStatusString(status));
   }
-  return std::make_unique<CudaLayers>(device, handle, tensor_cores, sheet_values,
+  return std::make_unique<CudaLayers>(device, handle, tensor_cores, scratch_values,
                                       std::move(partial_scores));
 }
 

@@ -81,14 +81,14 @@ __global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
   for (uint32_t at = begin + Quad::kSize * threadIdx.x; at < begin + kTileSize;
        at += Quad::kSize * kThreads) {
     // Every load comes before the first store, so that all are in flight at once.
-    Quad ahead = Load(block.local_weights != nullptr ? block.weights : nullptr, at, block.size);
+    Quad local = Load(block.local_weights != nullptr ? block.weights : nullptr, at, block.size);
     const Quad moved = Load(moved_share != 0 ? block.local_weights : nullptr, at, block.size);
     Quad residual = Accumulate(block, step, at);
     Quad sent{};
     uint32_t marks = 0;
     for (uint32_t i = 0; i < Quad::kSize; ++i) {
-      if (moved_share != 0) residual[i] += moved_share * (moved[i] - (ahead[i] + residual[i]));
-      ahead[i] += residual[i];
+      if (moved_share != 0) residual[i] += moved_share * (moved[i] - (local[i] + residual[i]));
+      local[i] += residual[i];
       if (dense) {
         sent[i] = DenseValue(residual[i], block.rule.select);
         if (fabsf(residual[i]) < 0x1p64F) residual[i] -= sent[i];  // else its square must overflow
@@ -97,7 +97,7 @@ __global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
       }
       squares += residual[i] * residual[i];
     }
-    Store(ahead, block.local_weights, at, block.size);
+    Store(local, block.local_weights, at, block.size);
     if (dense) Store(sent, reinterpret_cast<float*>(task.out), at, block.size);
     if (dense || block.gradient != nullptr || moved_share != 0)
       Store(residual, block.residual, at, block.size);
@@ -109,9 +109,9 @@ __global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
 
 // One thread's stretch of a block. Threads own adjacent stretches in order, so a sum over lower
 // threads gives an entry's place in the delta.
-class Stretch {
+class ThreadRange {
  public:
-  __device__ explicit Stretch(const CompressTask& task)
+  __device__ explicit ThreadRange(const CompressTask& task)
       : residual_(task.block.residual), marks_(task.marks) {
     const uint32_t words = (task.block.size + kWarp - 1) / kWarp;
     const uint32_t each = (words + kSelectThreads - 1) / kSelectThreads;
@@ -174,14 +174,14 @@ struct Cut {
 };
 
 // Radix selection of the `count` largest marked entries, a digit at a time.
-__device__ Cut FindCut(const Stretch& stretch, uint32_t count) {
+__device__ Cut FindCut(const ThreadRange& range, uint32_t count) {
   __shared__ uint32_t bins[kDigits];  // NOLINT(modernize-avoid-c-arrays)
   __shared__ Cut found;
   Cut cut{0, count};
   for (int shift = 32 - kDigitBits; shift >= 0; shift -= kDigitBits) {
     if (threadIdx.x < kDigits) bins[threadIdx.x] = 0;
     __syncthreads();
-    stretch.ForAll([&](uint32_t bits) {
+    range.ForAll([&](uint32_t bits) {
       if ((bits ^ cut.bits) >> shift < kDigits) atomicAdd(&bins[bits >> shift & (kDigits - 1)], 1U);
     });
     __syncthreads();
@@ -197,7 +197,7 @@ __device__ Cut FindCut(const Stretch& stretch, uint32_t count) {
 }
 
 // After a guess that was too high, or none: lowers it ever faster until enough entries are marked.
-__device__ uint32_t MarkEnough(const CompressTask& task, const Stretch& stretch, double squares) {
+__device__ uint32_t MarkEnough(const CompressTask& task, const ThreadRange& range, double squares) {
   static_assert(kSelectThreads * Quad::kSize == kTileSize);
   const BlockArrays& block = task.block;
   float least = fminf(task.guess, 4 * static_cast<float>(sqrt(squares / block.size)));
@@ -214,7 +214,7 @@ __device__ uint32_t MarkEnough(const CompressTask& task, const Stretch& stretch,
       StoreMarks(marks, at, task.marks);
     }
     __syncthreads();
-    const uint32_t count = BlockSums(stretch.CountMarks()).total;
+    const uint32_t count = BlockSums(range.CountMarks()).total;
     if (count >= block.rule.count || least == kLeastSent) return count;
   }
 }
@@ -228,23 +228,22 @@ __global__ void __launch_bounds__(kSelectThreads)
   const Rule rule = task.block.rule;
   const bool has_tile = threadIdx.x * kTileSize < task.block.size;
   const double squares = BlockSums(has_tile ? task.tile_squares[threadIdx.x] : 0.0).total;
-  Stretch stretch(task);
-  uint32_t count = BlockSums(stretch.CountMarks()).total;
+  ThreadRange range(task);
+  uint32_t count = BlockSums(range.CountMarks()).total;
   const bool largest = rule.select == Select::kLargest;
-  if (largest && count < rule.count && squares < HUGE_VAL)
-    count = MarkEnough(task, stretch, squares);
+  if (largest && count < rule.count && squares < HUGE_VAL) count = MarkEnough(task, range, squares);
   if (count == 0 || !(squares < HUGE_VAL)) {
     if (threadIdx.x == 0) *task.result = {0, 0, {rule.threshold, squares}};
     return;
   }
 
-  stretch.List(task.listed, ListedOf(task.block.size));
+  range.List(task.listed, ListedOf(task.block.size));
   if (largest && count > rule.count) count = rule.count;
-  const Cut cut = largest ? FindCut(stretch, count) : Cut{0, 0};
+  const Cut cut = largest ? FindCut(range, count) : Cut{0, 0};
   uint32_t above = 0;
   uint32_t ties = 0;
   double magnitudes = 0;
-  stretch.ForEach([&](uint32_t /*position*/, uint32_t bits) {
+  range.ForEach([&](uint32_t /*position*/, uint32_t bits) {
     ties += bits == cut.bits ? 1 : 0;
     above += bits > cut.bits ? 1 : 0;
     magnitudes += bits > cut.bits ? __uint_as_float(bits) : 0;
@@ -256,7 +255,7 @@ __global__ void __launch_bounds__(kSelectThreads)
   uint32_t tie = BlockSums(ties).before;
   uint32_t place = BlockSums(above).before + (tie < cut.ties ? tie : cut.ties);
   double fall = 0;
-  stretch.ForEach([&](uint32_t position, uint32_t bits) {
+  range.ForEach([&](uint32_t position, uint32_t bits) {
     if (bits < cut.bits || (bits == cut.bits && tie++ >= cut.ties)) return;
     const float before = task.block.residual[position];
     const float after = before - copysignf(magnitude, before);

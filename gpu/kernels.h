@@ -80,11 +80,11 @@ void LaunchScore(Loss loss, int64_t rows, int64_t width, const float* outputs, c
 
 // For conv1d. A sheet is taps or filters x (rows x positions): Unfold and Fold go between one and
 // the layer's inputs, and the next two between one and its outputs.
-void LaunchUnfold(ConvShape shape, const float* x, float* sheet);
-void LaunchFold(ConvShape shape, const float* sheet, float* dx);
-void LaunchFromSheet(ConvShape shape, const float* sheet, const float* bias, Activation activation,
-                     float* y);
-void LaunchToSheet(ConvShape shape, const float* dy, float* sheet);
+void LaunchUnfold(ConvShape shape, const float* x, float* matrix);
+void LaunchFold(ConvShape shape, const float* matrix, float* dx);
+void LaunchOutputsFromMatrix(ConvShape shape, const float* matrix, const float* bias,
+                             Activation activation, float* y);
+void LaunchOutputsToMatrix(ConvShape shape, const float* dy, float* matrix);
 void LaunchFilterSums(ConvShape shape, const float* dy, float* sums);
 void LaunchMaxPool(PoolShape shape, const float* x, float* y);
 void LaunchMaxPoolGradient(PoolShape shape, const float* x, const float* dy, float* dx);

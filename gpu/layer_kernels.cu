@@ -23,13 +23,13 @@ __global__ void ActivationGradient(Activation activation, int64_t count, const f
                                    float* gradient) {
   ForEachQuad(count, [&](int64_t at) {
     const Quad outputs = Load(y, at, count);
-    Quad slopes = Load(gradient, at, count);
+    Quad gradients = Load(gradient, at, count);
     for (uint32_t i = 0; i < Quad::kSize; ++i) {
-      if (activation == Activation::kRelu && !(outputs[i] > 0)) slopes[i] = 0;
-      if (activation == Activation::kSigmoid) slopes[i] *= outputs[i] * (1 - outputs[i]);
-      if (activation == Activation::kTanh) slopes[i] *= 1 - outputs[i] * outputs[i];
+      if (activation == Activation::kRelu && !(outputs[i] > 0)) gradients[i] = 0;
+      if (activation == Activation::kSigmoid) gradients[i] *= outputs[i] * (1 - outputs[i]);
+      if (activation == Activation::kTanh) gradients[i] *= 1 - outputs[i] * outputs[i];
     }
-    Store(slopes, gradient, at, count);
+    Store(gradients, gradient, at, count);
   });
 }
 
@@ -111,11 +111,11 @@ __global__ void ScoreRows(Loss loss, int64_t rows, int width, const float* outpu
   Score sum;
   for (int64_t row = FirstIndex() / kWarp; row < rows; row += IndexStride() / kWarp) {
     const float* values = outputs + row * width;
-    float* slope = gradient != nullptr ? gradient + row * width : nullptr;
+    float* row_gradient = gradient != nullptr ? gradient + row * width : nullptr;
     const Score score =
         loss == Loss::kCrossEntropy
-            ? CrossEntropy(values, width, static_cast<int>(targets[row]), scale, slope)
-            : MeanSquaredError(values, width, targets + row * width, scale, slope);
+            ? CrossEntropy(values, width, static_cast<int>(targets[row]), scale, row_gradient)
+            : MeanSquaredError(values, width, targets + row * width, scale, row_gradient);
     sum = {sum.loss + score.loss, sum.correct + score.correct};
   }
   if (threadIdx.x % kWarp == 0) partial_scores[FirstIndex() / kWarp] = sum;

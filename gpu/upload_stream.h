@@ -31,7 +31,7 @@ class UploadStream {
   StatusOr<Part> Take(size_t bytes, cudaStream_t user);
 
   // Says that `stream` has run dry, so the parts that it used are free.
-  void Settled(cudaStream_t stream) { used_ = stream == user_ ? 0 : used_; }
+  void FreePartsOf(cudaStream_t stream) { used_ = stream == user_ ? 0 : used_; }
 
  private:
   CudaStream stream_ = MakeStream();

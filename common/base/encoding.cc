@@ -11,7 +11,7 @@
 namespace weir {
 namespace {
 
-constexpr size_t kMostGrowth = 4;  // in bytes, of any conversion
+constexpr size_t kMaxGrowthFactor = 4;  // in bytes, of any conversion
 
 bool IsAscii(std::string_view text) {
   return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
@@ -44,7 +44,7 @@ StatusOr<Recoder> Recoder::Open(const std::string& from, const char* to) {
 
 bool Recoder::Convert(std::string& in, std::string& out) {
   size_t unread = in.size();
-  size_t room = kMostGrowth * unread;
+  size_t room = kMaxGrowthFactor * unread;
   out.resize(out.size() + room);
   char* from = in.data();
   char* to = out.data() + out.size() - room;

@@ -34,7 +34,7 @@ ThreadPool::ThreadPool(int threads, bool keep_denormals) : keep_denormals_(keep_
       sigemptyset(&leaving);
       for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&leaving, signal);
       pthread_sigmask(SIG_BLOCK, &leaving, nullptr);
-      Help(thread);
+      HelperLoop(thread);
     });
   }
 }
@@ -50,20 +50,20 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::ForEach(size_t count, Task task) {
   next_ = 0;
-  if (helpers_.empty() || count < 2) return Work(count, task, 0);
+  if (helpers_.empty() || count < 2) return RunTasks(count, task, 0);
   {
     const absl::MutexLock lock(&mutex_);
     task_ = &task;
     count_ = count;
     started_.SignalAll();
   }
-  Work(count, task, 0);
+  RunTasks(count, task, 0);
   const absl::MutexLock lock(&mutex_);
   task_ = nullptr;
   while (working_ > 0) finished_.Wait(&mutex_);
 }
 
-void ThreadPool::Help(size_t thread) {
+void ThreadPool::HelperLoop(size_t thread) {
   const absl::MutexLock lock(&mutex_);
   while (!stopping_) {
     if (task_ == nullptr || next_ >= count_) {
@@ -74,13 +74,13 @@ void ThreadPool::Help(size_t thread) {
     const size_t count = count_;
     ++working_;
     mutex_.Unlock();
-    Work(count, task, thread);
+    RunTasks(count, task, thread);
     mutex_.Lock();
     if (--working_ == 0) finished_.Signal();
   }
 }
 
-void ThreadPool::Work(size_t count, Task task, size_t thread) {
+void ThreadPool::RunTasks(size_t count, Task task, size_t thread) {
   std::optional<FlushDenormals> flush;
   if (!keep_denormals_) flush.emplace();
   for (size_t index = next_++; index < count; index = next_++) task(index, thread);

@@ -27,8 +27,8 @@ class ThreadPool {
   void ForEach(size_t count, Task task);
 
  private:
-  void Help(size_t thread);
-  void Work(size_t count, Task task, size_t thread);
+  void HelperLoop(size_t thread);
+  void RunTasks(size_t count, Task task, size_t thread);
 
   const bool keep_denormals_;
   std::atomic<size_t> next_ = 0;

@@ -59,7 +59,7 @@ void CheckpointStore::Run(std::function<void(State&)> task) {
     task(*state);
     const std::lock_guard lock(state->mutex);
     --state->queued;
-    state->shrunk.notify_all();
+    state->task_finished.notify_all();
   });
 }
 
@@ -115,8 +115,8 @@ size_t CheckpointStore::queued() const {
 
 bool CheckpointStore::Await(size_t most_queued, double seconds) const {
   std::unique_lock lock(state_->mutex);
-  return state_->shrunk.wait_for(lock, std::chrono::duration<double>(seconds),
-                                 [&] { return state_->queued <= most_queued; });
+  return state_->task_finished.wait_for(lock, std::chrono::duration<double>(seconds),
+                                        [&] { return state_->queued <= most_queued; });
 }
 
 std::optional<StatusOr<std::string>> CheckpointStore::Result(uint64_t id) const {

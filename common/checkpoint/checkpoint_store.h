@@ -52,7 +52,7 @@ class CheckpointStore {
     Status failure;  // of the file being written; the executor's own
 
     std::mutex mutex;
-    std::condition_variable shrunk;
+    std::condition_variable task_finished;
     size_t queued = 0;
     uint64_t id = 0;
     StatusOr<std::string> result;

@@ -167,9 +167,9 @@ void YamlValue::AllowKeys(std::initializer_list<std::string_view> keys) const {
     const std::string& key = entry.first.Scalar();
     const YamlValue value(document_, entry.second, PathTo(key), entry.first.Mark().line + 1);
     if (std::ranges::find(keys, key) == keys.end()) {
-      const bool glued = key.find(':') != std::string::npos;
-      value.Fail("unknown key" + (glued ? "; YAML needs a space after a colon"
-                                        : Suggest(key, {keys.begin(), keys.end()})));
+      const bool has_colon = key.find(':') != std::string::npos;
+      value.Fail("unknown key" + (has_colon ? "; YAML needs a space after a colon"
+                                            : Suggest(key, {keys.begin(), keys.end()})));
     }
     if (!seen.insert(key).second) value.Fail("the key appears twice");
   }

@@ -10,7 +10,7 @@
 namespace weir {
 namespace {
 
-constexpr double kWatchSeconds = 0.1;
+constexpr double kMonitorSeconds = 0.1;
 constexpr double kDiagnoseSeconds = 0.5;
 constexpr double kCutSeconds = 10;  // gRPC finishes a cancelled call without the peer's help
 constexpr size_t kMaxLinks = 4096;
@@ -58,7 +58,7 @@ class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, 
 
 GrpcTransport::GrpcTransport(const Job& job, std::optional<double> stuck_seconds)
     : job_(job),
-      watcher_([=, this] { Watch(stuck_seconds); }),
+      monitor_([=, this] { MonitorLinks(stuck_seconds); }),
       diagnoser_([this] { Diagnose(); }) {}
 
 GrpcTransport::~GrpcTransport() {
@@ -67,7 +67,7 @@ GrpcTransport::~GrpcTransport() {
     const absl::MutexLock lock(&mutex_);
     stopping_ = true;
   }
-  watcher_.join();
+  monitor_.join();
   diagnoser_.join();
 }
 
@@ -185,30 +185,30 @@ std::vector<std::shared_ptr<Link>> GrpcTransport::Links() {
   return links;
 }
 
-bool GrpcTransport::Pause(double seconds) {
+bool GrpcTransport::SleepUnlessStopping(double seconds) {
   const absl::MutexLock lock(&mutex_);
   return !mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Seconds(seconds));
 }
 
 void GrpcTransport::Diagnose() {
-  while (Pause(kDiagnoseSeconds)) {
+  while (SleepUnlessStopping(kDiagnoseSeconds)) {
     for (const std::shared_ptr<Link>& link : Links()) {
       if (link->reached()) continue;
       const std::optional<std::string> cause =
           DiagnoseSecurity(job_.security, job_.cluster.servers[link->peer()],
-                           [&] { return link->reached() || !Pause(0); });
+                           [&] { return link->reached() || !SleepUnlessStopping(0); });
       if (cause && !link->reached()) link->Refuse(*cause);
     }
   }
 }
 
-void GrpcTransport::Watch(std::optional<double> stuck_seconds) {
+void GrpcTransport::MonitorLinks(std::optional<double> stuck_seconds) {
   WaitTimer owner_away;
-  while (Pause(kWatchSeconds)) {
+  while (SleepUnlessStopping(kMonitorSeconds)) {
     if (owner_seen_.exchange(false)) owner_away.Reset();
     if (stuck_seconds && owner_away.Advance(Now()) > *stuck_seconds) continue;
     for (const std::shared_ptr<Link>& link : Links())
-      link->Watch(Now(), job_.cluster.worker_timeout_seconds);
+      link->CheckLiveness(Now(), job_.cluster.worker_timeout_seconds);
   }
 }
 

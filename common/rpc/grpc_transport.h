@@ -54,10 +54,10 @@ class GrpcTransport final : public Transport {
   std::shared_ptr<Link> Find(PeerId peer);
   std::vector<std::shared_ptr<Link>> Links();
   bool AwaitNoLinks(double seconds);
-  void Watch(std::optional<double> stuck_seconds);
+  void MonitorLinks(std::optional<double> stuck_seconds);
   void Diagnose();
   // Returns false if the hub is being destroyed.
-  bool Pause(double seconds);
+  bool SleepUnlessStopping(double seconds);
 
   const Job& job_;
 
@@ -82,7 +82,7 @@ class GrpcTransport final : public Transport {
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 
-  std::thread watcher_;
+  std::thread monitor_;
   std::thread diagnoser_;
 };
 

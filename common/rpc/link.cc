@@ -32,7 +32,7 @@ void Link::Open() {
     const absl::MutexLock lock(&mutex_);
     open_ = true;
   }
-  Pump();
+  WriteNext();
 }
 
 void Link::Send(Message message) {
@@ -47,7 +47,7 @@ void Link::Send(Message message) {
         queued_bytes_ > 4 * kMaxBacklogBytes +
                             kMostQueuedPayloads * static_cast<int64_t>(transport_.payload_limit_);
   }
-  overfull ? Cut("it does not read what is sent to it") : Pump();
+  overfull ? Cut("it does not read what is sent to it") : WriteNext();
 }
 
 void Link::Close() {
@@ -55,7 +55,7 @@ void Link::Close() {
     const absl::MutexLock lock(&mutex_);
     closing_ = true;
   }
-  Pump();
+  WriteNext();
 }
 
 void Link::Cut(const std::string& reason) {
@@ -65,7 +65,7 @@ void Link::Cut(const std::string& reason) {
     broken_ = true;
     if (!done_) Cancel();
   }
-  Pump();
+  WriteNext();
 }
 
 void Link::Refuse(const std::string& reason) {
@@ -76,7 +76,7 @@ void Link::Refuse(const std::string& reason) {
   Cut(reason);
 }
 
-void Link::Watch(double now, double silence_seconds) {
+void Link::CheckLiveness(double now, double silence_seconds) {
   const double silent = silence_.Advance(now);
   if (heard_.exchange(false)) {
     silence_.Reset();
@@ -89,10 +89,10 @@ void Link::Watch(double now, double silence_seconds) {
     if (writing_ || now - last_write_ < kHeartbeatSeconds) return;
     heartbeat_due_ = true;
   }
-  Pump();
+  WriteNext();
 }
 
-void Link::Pump() {
+void Link::WriteNext() {
   absl::ReleasableMutexLock lock(&mutex_);
   if (!open_ || writing_ || ended_) return;
   if (broken_ || (dialled_ && closing_ && queue_.empty())) {
@@ -137,7 +137,7 @@ void Link::WriteDone(bool ok) {
     writing_ = false;
     broken_ = broken_ || !ok;
   }
-  Pump();
+  WriteNext();
 }
 
 void Link::ReadDone(bool ok) {
@@ -146,7 +146,7 @@ void Link::ReadDone(bool ok) {
       const absl::MutexLock lock(&mutex_);
       broken_ = true;
     }
-    return Pump();
+    return WriteNext();
   }
   reached_ = true;
   heard_ = true;

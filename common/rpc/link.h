@@ -33,7 +33,7 @@ class Link {
   // The same, as if the peer had refused this process.
   void Refuse(const std::string& reason);
   // Called by one thread, several times a second. A link that cannot connect is silent too.
-  void Watch(double now, double silence_seconds);
+  void CheckLiveness(double now, double silence_seconds);
 
  protected:
   virtual void BeginRead(v1::Frame* frame) = 0;
@@ -50,7 +50,7 @@ class Link {
   void Done(const std::string& reason);
 
  private:
-  void Pump();
+  void WriteNext();
   bool FillFrame() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Status Assemble();
   void ReportLoss(const std::string& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

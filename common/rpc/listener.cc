@@ -33,9 +33,9 @@ class AcceptedLink final : public ReactorLink<StreamReactor> {
   grpc::CallbackServerContext* context_;
 };
 
-class TurnedAway final : public StreamReactor {
+class RejectedStream final : public StreamReactor {
  public:
-  TurnedAway() { Finish(Closing()); }
+  RejectedStream() { Finish(Closing()); }
   void OnDone() override { delete this; }
 };
 
@@ -65,7 +65,7 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
     const bool accepted = transport_.Accept([&](PeerId peer) {
       return link = std::make_shared<AcceptedLink>(transport_, peer, context);
     });
-    if (!accepted) return new TurnedAway;
+    if (!accepted) return new RejectedStream;
     link->Open();
     return link.get();
   }

@@ -29,7 +29,7 @@ struct Thread {
   uint64_t offered = 0;
 };
 
-struct Machine {
+struct GridState {
   std::array<Thread, 1024> threads;
   Position position;
   std::array<uint64_t, kLanes> warp_values{};
@@ -38,31 +38,31 @@ struct Machine {
 };
 
 // Never destroyed: its fibers never end.
-Machine& TheMachine() {
-  static auto* const machine = new Machine;
-  return *machine;
+GridState& TheGridState() {
+  static auto* const state = new GridState;
+  return *state;
 }
 
 void Yield(Stop stop) {
-  Thread& thread = TheMachine().threads[Here().thread.x];
+  Thread& thread = TheGridState().threads[Here().thread.x];
   thread.stop = stop;
   thread.scheduler = std::move(thread.scheduler).resume();
 }
 
 Stop Resume(uint32_t index) {
-  Machine& machine = TheMachine();
-  Thread& thread = machine.threads[index];
+  GridState& state = TheGridState();
+  Thread& thread = state.threads[index];
   if (!thread.self) {
     thread.self = fiber(std::allocator_arg, boost::context::protected_fixedsize_stack(kStackBytes),
                         [&](fiber&& scheduler) -> fiber {
                           thread.scheduler = std::move(scheduler);
                           while (true) {
-                            (*machine.kernel)();
+                            (*state.kernel)();
                             Yield(Stop::kFinished);
                           }
                         });
   }
-  machine.position.thread = {index, 0};
+  state.position.thread = {index, 0};
   thread.self = std::move(thread.self).resume();
   return thread.stop;
 }
@@ -70,24 +70,24 @@ Stop Resume(uint32_t index) {
 std::vector<uint32_t> Shuffled(uint32_t count) {
   std::vector<uint32_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), order.end(), TheMachine().random);
+  std::shuffle(order.begin(), order.end(), TheGridState().random);
   return order;
 }
 
 // Returns how many of its lanes wait at a barrier; the others have finished.
 uint32_t RunWarp(uint32_t first, std::span<const uint32_t> lanes) {
-  Machine& machine = TheMachine();
+  GridState& state = TheGridState();
   while (true) {
     std::array<uint32_t, 3> stops{};
     for (const uint32_t lane : lanes) {
-      const bool finished = machine.threads[first + lane].stop == Stop::kFinished;
+      const bool finished = state.threads[first + lane].stop == Stop::kFinished;
       ++stops[static_cast<size_t>(finished ? Stop::kFinished : Resume(first + lane))];
     }
     const uint32_t at_warp = stops[static_cast<size_t>(Stop::kAtWarp)];
     if (at_warp == 0) return stops[static_cast<size_t>(Stop::kAtBarrier)];
     Require(at_warp == kLanes, "every lane of a warp takes part in a warp operation");
     for (uint32_t lane = 0; lane < kLanes; ++lane)
-      machine.warp_values[lane] = machine.threads[first + lane].offered;
+      state.warp_values[lane] = state.threads[first + lane].offered;
   }
 }
 
@@ -99,7 +99,7 @@ __attribute__((no_sanitize("address"))) void PoisonSharedMemory() {
 
 void RunBlock(uint32_t threads) {
   PoisonSharedMemory();
-  for (uint32_t i = 0; i < threads; ++i) TheMachine().threads[i].stop = Stop::kAtBarrier;
+  for (uint32_t i = 0; i < threads; ++i) TheGridState().threads[i].stop = Stop::kAtBarrier;
   for (uint32_t waiting = threads; waiting > 0;) {
     waiting = 0;
     const std::vector<uint32_t> lanes = Shuffled(kLanes);
@@ -110,24 +110,23 @@ void RunBlock(uint32_t threads) {
 
 }  // namespace
 
-const Position& Here() { return TheMachine().position; }
+const Position& Here() { return TheGridState().position; }
 
 void Barrier() { Yield(Stop::kAtBarrier); }
 
 const std::array<uint64_t, 32>& ShareInWarp(unsigned mask, uint64_t value) {
   Require(mask == ~0U, "warp operations name all lanes");
-  TheMachine().threads[Here().thread.x].offered = value;
+  TheGridState().threads[Here().thread.x].offered = value;
   Yield(Stop::kAtWarp);
-  return TheMachine().warp_values;
+  return TheGridState().warp_values;
 }
 
 void RunGrid(Extent grid, Extent threads, const std::function<void()>& kernel) {
   Require(threads.y == 1 && threads.x % kLanes == 0, "thread blocks are one row of whole warps");
-  Machine& machine = TheMachine();
-  machine.kernel = &kernel;
+  GridState& state = TheGridState();
+  state.kernel = &kernel;
   for (const uint32_t block : Shuffled(grid.x * grid.y)) {
-    machine.position = {
-        .block = {block % grid.x, block / grid.x}, .threads = threads, .grid = grid};
+    state.position = {.block = {block % grid.x, block / grid.x}, .threads = threads, .grid = grid};
     RunBlock(threads.x);
   }
 }

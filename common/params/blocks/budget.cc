@@ -33,15 +33,15 @@ std::vector<Rule> RulesForRatio(std::span<const Block> blocks, double ratio) {
     return std::max(even_bytes(block), static_cast<double>(MaxSparseBytes(block.size, least)));
   };
   double large = 0;
-  double owed = 0;
+  double small_extra = 0;
   for (const Block& block : blocks) {
     if (block.size > kSmallBlockSize) {
       large += even_bytes(block);
     } else {
-      owed += small_bytes(block) - even_bytes(block);
+      small_extra += small_bytes(block) - even_bytes(block);
     }
   }
-  const double kept = large > 0 ? std::max(1 - owed / large, 0.5) : 1;
+  const double kept = large > 0 ? std::max(1 - small_extra / large, 0.5) : 1;
   std::vector<Rule> rules;
   for (const Block& block : blocks) {
     const bool small = block.size <= kSmallBlockSize;

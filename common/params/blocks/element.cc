@@ -34,7 +34,7 @@ uint64_t HalfBits(float value) {
   return sign | std::min(RoundOff(std::bit_cast<uint32_t>(size), 13) - kBiasDifference, kInfinity);
 }
 
-uint64_t BrainBits(float value) { return RoundOff(std::bit_cast<uint32_t>(value), 16); }
+uint64_t Bf16Bits(float value) { return RoundOff(std::bit_cast<uint32_t>(value), 16); }
 uint64_t DoubleBits(float value) { return std::bit_cast<uint64_t>(double{value}); }
 uint64_t LimbBits(float limb) { return std::llround(std::clamp(limb, -0x1p24F, 0x1p24F)); }
 
@@ -52,12 +52,12 @@ bool IsReal(std::string_view type) {
 std::string ToElements(std::string floats, std::string_view type, bool exact) {
   if (type == "F32" && !exact) return floats;
   const auto bits_of = exact            ? LimbBits
-                       : type == "BF16" ? BrainBits
+                       : type == "BF16" ? Bf16Bits
                        : type == "F16"  ? HalfBits
                                         : DoubleBits;
   const size_t bytes = ElementBytes(type);
   const size_t parts = exact ? LimbsOf(type) : 1;
-  const bool truth = type == "BOOL";
+  const bool is_bool = type == "BOOL";
   std::string elements(floats.size() / sizeof(float) / parts * bytes, '\0');
   const char* next = floats.data();
   for (size_t at = 0; at < elements.size(); at += bytes) {
@@ -67,7 +67,7 @@ std::string ToElements(std::string floats, std::string_view type, bool exact) {
       std::memcpy(&value, next, sizeof(value));
       bits += bits_of(value) << (16 * part);
     }
-    if (truth) bits = static_cast<int64_t>(bits) > 0 ? 1 : 0;
+    if (is_bool) bits = static_cast<int64_t>(bits) > 0 ? 1 : 0;
     std::memcpy(&elements[at], &bits, bytes);
   }
   return elements;

@@ -11,9 +11,9 @@ class CpuCommStream final : public CommStream {
   bool on_gpu() const override { return false; }
   Stream stream() const override { return nullptr; }
   void CreateEvents(size_t /*count*/) override {}
-  void RecordEvent(size_t /*mark*/) override {}
+  void RecordEvent(size_t /*event*/) override {}
   void Attach() override {}
-  void Follow(size_t /*mark*/) override {}
+  void Follow(size_t /*event*/) override {}
 
   void Add(float* target, const float* values, size_t count) override {
     AddValues({values, count}, 1, target);

@@ -73,9 +73,9 @@ HWY_INLINE hn::Vec<D> Accumulate(D d, const BlockArrays& block, const OptimizerS
     residual = hn::Add(residual, hn::Mul(hn::Set(d, share), moved));
     hn::StoreU(residual, d, block.residual + i);
   }
-  const auto ahead = hn::Add(weights, residual);
-  bypass_cache ? hn::Stream(ahead, d, block.local_weights + i)
-               : hn::StoreU(ahead, d, block.local_weights + i);
+  const auto local = hn::Add(weights, residual);
+  bypass_cache ? hn::Stream(local, d, block.local_weights + i)
+               : hn::StoreU(local, d, block.local_weights + i);
   return residual;
 }
 

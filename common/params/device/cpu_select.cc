@@ -50,9 +50,9 @@ void Selector::Compress(const BlockArrays& block, const OptimizerStep& step, boo
   const bool fixed = rule.select == Select::kFixed;
   const float guess =
       stats.threshold > 0 ? std::max(kGuess * stats.threshold, kLeastSent) : kNoCandidates;
-  const bool watchable = block.candidate_set != nullptr && !fixed;
+  const bool trackable = block.candidate_set != nullptr && !fixed;
   const std::optional<PassResult> tracked =
-      watchable ? HasCandidateSet(block, guess) : std::nullopt;
+      trackable ? ScanCandidateSet(block, guess) : std::nullopt;
   float floor = fixed ? rule.threshold : guess;
   const PassResult pass =
       tracked ? *tracked : DensePass(block, step, floor, candidates, bypass_cache);
@@ -72,7 +72,7 @@ void Selector::Compress(const BlockArrays& block, const OptimizerStep& step, boo
       if (found < rule.count && floor > kLeastSent)
         found = DensePass(only_residual, step, floor = kLeastSent, candidates).candidates;
     }
-    if (watchable && !tracked) StartCandidateSet(block, found, floor);
+    if (trackable && !tracked) StartCandidateSet(block, found, floor);
     count = std::min<size_t>(found, rule.count);
     stats.threshold = count > 0 ? KeepLargest(found, count) : 0;
   }
@@ -82,10 +82,10 @@ void Selector::Compress(const BlockArrays& block, const OptimizerStep& step, boo
         std::max(pass.residual_squares - Emit(count, magnitude, block.residual, delta), 0.0);
   }
   // What was sent is still marked, whatever is left of it.
-  if (watchable) block.candidate_set->squares = stats.residual_squares;
+  if (trackable) block.candidate_set->squares = stats.residual_squares;
 }
 
-std::optional<PassResult> Selector::HasCandidateSet(const BlockArrays& block, float guess) {
+std::optional<PassResult> Selector::ScanCandidateSet(const BlockArrays& block, float guess) {
   CandidateSet& candidate_set = *block.candidate_set;
   if (!candidate_set.valid() || !std::isfinite(candidate_set.squares)) return std::nullopt;
   if (guess < kNoCandidates) candidate_set.floor = std::max(candidate_set.floor, guess);
@@ -117,13 +117,13 @@ void Selector::StartCandidateSet(const BlockArrays& block, size_t found, float f
 
 float Selector::EstimateThreshold(const BlockArrays& block) {
   const uint32_t stride = block.size / kSampleSize | 1;  // odd, so that it meets many columns
-  contenders_.clear();
+  magnitudes_.clear();
   for (uint32_t i = 0; i < block.size; i += stride)
-    contenders_.push_back(MagnitudeBits(block.residual[i]));
+    magnitudes_.push_back(MagnitudeBits(block.residual[i]));
   const size_t rank = block.rule.count / stride * 3 / 2 + 12;  // a wide margin: a miss is costly
-  if (rank >= contenders_.size()) return kLeastSent;
-  const auto at = contenders_.begin() + static_cast<ptrdiff_t>(rank);
-  std::nth_element(contenders_.begin(), at, contenders_.end(), std::greater());
+  if (rank >= magnitudes_.size()) return kLeastSent;
+  const auto at = magnitudes_.begin() + static_cast<ptrdiff_t>(rank);
+  std::nth_element(magnitudes_.begin(), at, magnitudes_.end(), std::greater());
   return std::max(std::bit_cast<float>(*at), kLeastSent);
 }
 
@@ -145,14 +145,14 @@ float Selector::KeepLargest(size_t found, size_t count) {
   size_t wanted = count;  // from the bins not yet passed
   for (; bins[bin] < wanted; --bin) wanted -= bins[bin];
 
-  contenders_.clear();
+  magnitudes_.clear();
   for (const float value : values) {
-    if (bin_of(value) == bin) contenders_.push_back(MagnitudeBits(value));
+    if (bin_of(value) == bin) magnitudes_.push_back(MagnitudeBits(value));
   }
-  const auto last = contenders_.begin() + static_cast<ptrdiff_t>(wanted) - 1;
-  std::nth_element(contenders_.begin(), last, contenders_.end(), std::greater());
+  const auto last = magnitudes_.begin() + static_cast<ptrdiff_t>(wanted) - 1;
+  std::nth_element(magnitudes_.begin(), last, magnitudes_.end(), std::greater());
   const uint32_t cut = *last;
-  ptrdiff_t ties = std::count(contenders_.begin(), last + 1, cut);
+  ptrdiff_t ties = std::count(magnitudes_.begin(), last + 1, cut);
 
   size_t kept = 0;
   for (size_t i = 0; i < found; ++i) {

@@ -20,7 +20,7 @@ class Selector {
 
  private:
   // As the dense pass, but from the block's watch, unless that finds too few.
-  std::optional<PassResult> HasCandidateSet(const BlockArrays& block, float guess);
+  std::optional<PassResult> ScanCandidateSet(const BlockArrays& block, float guess);
   // The first `found` candidates are all the entries from `floor` up.
   void StartCandidateSet(const BlockArrays& block, size_t found, float floor) const;
 
@@ -37,7 +37,7 @@ class Selector {
 
   std::vector<uint32_t> positions_;
   std::vector<float> values_;
-  std::vector<uint32_t> contenders_;
+  std::vector<uint32_t> magnitudes_;
 };
 
 }  // namespace weir

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kAuthorityDays = 40 * 365;
 
-struct Holder {
+struct CertificateAndKey {
   Owned<X509> certificate;
   Owned<EVP_PKEY> key;
 };
@@ -19,12 +19,12 @@ struct Holder {
 using Extensions = std::vector<std::pair<int, std::string>>;
 
 // Without an issuer, it signs itself.
-StatusOr<Holder> Issue(const std::string& name, int days, Extensions extensions,
-                       const Holder* issuer) {
-  Holder made{Owned<X509>(X509_new()),
-              Owned<EVP_PKEY>(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"))};
+StatusOr<CertificateAndKey> Issue(const std::string& name, int days, Extensions extensions,
+                                  const CertificateAndKey* issuer) {
+  CertificateAndKey made{Owned<X509>(X509_new()),
+                         Owned<EVP_PKEY>(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"))};
   X509* certificate = made.certificate.get();
-  const Holder& signer = issuer != nullptr ? *issuer : made;
+  const CertificateAndKey& signer = issuer != nullptr ? *issuer : made;
   const Owned<BIGNUM> serial(BN_new());
   bool done =
       made.key && BN_rand(serial.get(), 127, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) == 1 &&
@@ -54,12 +54,12 @@ StatusOr<Holder> Issue(const std::string& name, int days, Extensions extensions,
   return made;
 }
 
-Status Save(const Holder& holder, const std::string& stem) {
-  WEIR_TRY(WriteFile(stem + ".key", ToPem(holder.key.get()), kSecretFile));
-  return WriteFile(stem + ".pem", ToPem(holder.certificate.get()));
+Status Save(const CertificateAndKey& issued, const std::string& stem) {
+  WEIR_TRY(WriteFile(stem + ".key", ToPem(issued.key.get()), kSecretFile));
+  return WriteFile(stem + ".pem", ToPem(issued.certificate.get()));
 }
 
-StatusOr<Holder> ReadAuthority(const std::string& stem) {
+StatusOr<CertificateAndKey> ReadAuthority(const std::string& stem) {
   WEIR_ASSIGN(const std::string text, ReadPem(stem + ".pem"));
   WEIR_ASSIGN(auto certificates, ParseCertificates(text, stem + ".pem"));
   const StatusOr<std::string> secret = ReadPem(stem + ".key");
@@ -67,14 +67,14 @@ StatusOr<Holder> ReadAuthority(const std::string& stem) {
   WEIR_ASSIGN(Owned<EVP_PKEY> key, ParseKey(*secret, stem + ".key"));
   for (Owned<X509>& certificate : certificates) {
     if (X509_check_private_key(certificate.get(), key.get()) == 1)
-      return Holder{std::move(certificate), std::move(key)};
+      return CertificateAndKey{std::move(certificate), std::move(key)};
   }
   return Invalid("{0}.key is not the key of {0}.pem", stem);
 }
 
 // The name tells one job's authority from another's.
-StatusOr<Holder> MakeAuthority(const std::string& stem) {
-  WEIR_ASSIGN(Holder authority,
+StatusOr<CertificateAndKey> MakeAuthority(const std::string& stem) {
+  WEIR_ASSIGN(CertificateAndKey authority,
               Issue(fmt::format("Weir job authority {:016x}", UniqueId()), kAuthorityDays,
                     {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                      {NID_key_usage, "critical,keyCertSign"}},
@@ -98,7 +98,7 @@ StatusOr<std::string> IssueCredentials(const std::string& folder, const std::str
   if (!renew && (has("/server") || has("/worker")))
     return Invalid("{} has credentials already; --renew replaces them under the same authority",
                    folder);
-  WEIR_ASSIGN(const Holder authority,
+  WEIR_ASSIGN(const CertificateAndKey authority,
               renew || has("/ca") ? ReadAuthority(folder + "/ca") : MakeAuthority(folder + "/ca"));
   if (std::error_code unused; !std::filesystem::exists(folder + "/.gitignore", unused))
     WEIR_TRY(WriteFile(folder + "/.gitignore", "*.key\n"));
@@ -109,10 +109,10 @@ StatusOr<std::string> IssueCredentials(const std::string& folder, const std::str
                              {NID_key_usage, "critical,digitalSignature"},
                              {NID_ext_key_usage, server ? "serverAuth,clientAuth" : "clientAuth"}};
     if (server) extensions.emplace_back(NID_subject_alt_name, "DNS:" + server_name);
-    WEIR_ASSIGN(const Holder holder,
+    WEIR_ASSIGN(const CertificateAndKey issued,
                 Issue(fmt::format("Weir {}", NameOf(role)), days, extensions, &authority));
-    WEIR_TRY(Save(holder, fmt::format("{}/{}", folder, NameOf(role))));
-    expiry = DateOf(X509_get0_notAfter(holder.certificate.get()));
+    WEIR_TRY(Save(issued, fmt::format("{}/{}", folder, NameOf(role))));
+    expiry = DateOf(X509_get0_notAfter(issued.certificate.get()));
   }
   return expiry;
 }

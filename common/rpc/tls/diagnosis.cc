@@ -31,7 +31,9 @@ class Handshake {
 
   SSL* ssl() const { return ssl_.get(); }
   // A gRPC server without TLS speaks first, with a frame of HTTP/2's settings.
-  bool heard_plain_grpc() const { return heard_.size() > 3 && heard_[0] == 0 && heard_[3] == 4; }
+  bool received_plain_grpc() const {
+    return first_bytes_.size() > 3 && first_bytes_[0] == 0 && first_bytes_[3] == 4;
+  }
 
   bool Connect(const Address& address) {
     const addrinfo hints{.ai_socktype = SOCK_STREAM};
@@ -61,7 +63,7 @@ class Handshake {
       if (Await(POLLIN) == 0) return Result::kSilent;
       const ssize_t size = recv(socket_.get(), bytes.data(), bytes.size(), 0);
       if (size <= 0) return Result::kClosed;
-      if (heard_.empty()) heard_.assign(bytes.data(), size);
+      if (first_bytes_.empty()) first_bytes_.assign(bytes.data(), size);
       BIO_write(SSL_get_rbio(ssl()), bytes.data(), static_cast<int>(size));
     }
   }
@@ -78,11 +80,12 @@ class Handshake {
   const double end_ = Now() + kHandshakeSeconds;
   Owned<SSL> ssl_;
   Descriptor socket_;
-  std::string heard_;
+  std::string first_bytes_;
 };
 
-std::optional<std::string> Try(SSL_CTX* context, const SecuritySpec& security,
-                               const Address& address, const std::function<bool()>& give_up) {
+std::optional<std::string> DiagnoseOnce(SSL_CTX* context, const SecuritySpec& security,
+                                        const Address& address,
+                                        const std::function<bool()>& give_up) {
   using Result = Handshake::Result;
   Handshake handshake(context, give_up);
   SSL* ssl = handshake.ssl();
@@ -94,7 +97,7 @@ std::optional<std::string> Try(SSL_CTX* context, const SecuritySpec& security,
     if (theirs == nullptr) return std::nullopt;
     return "it requires TLS; set security.dir to the job's credentials";
   }
-  if (handshake.heard_plain_grpc())
+  if (handshake.received_plain_grpc())
     return "it does not use TLS; give every daemon the same `security`";
   if (theirs == nullptr) return std::nullopt;
   if (const int64_t fault = SSL_get_verify_result(ssl); fault != X509_V_OK)
@@ -119,8 +122,9 @@ std::optional<std::string> DiagnoseSecurity(const SecuritySpec& security, const 
     if (!context.ok()) return std::nullopt;
   }
   // Twice, since a server that dies in a handshake looks like one that refuses.
-  std::optional<std::string> cause = Try(context->get(), security, address, give_up);
-  if (!cause || Try(context->get(), security, address, give_up) != cause) return std::nullopt;
+  std::optional<std::string> cause = DiagnoseOnce(context->get(), security, address, give_up);
+  if (!cause || DiagnoseOnce(context->get(), security, address, give_up) != cause)
+    return std::nullopt;
   return cause;
 }
 

@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kMostLines = 600;  // of each event
 
 // Keeps every line at first, then every second, and so on, and the last.
-struct Thinner {
+struct LineSampler {
   std::vector<std::pair<size_t, std::string>> kept;  // with their places in the file
   std::pair<size_t, std::string> last;
   size_t seen = 0;
@@ -37,7 +37,7 @@ struct Thinner {
 std::vector<Json> ReadHistory(const std::string& path) {
   constexpr size_t kMostEvents = 64;
   if (std::error_code unused; !std::filesystem::is_regular_file(path, unused)) return {};
-  std::map<std::string, Thinner> by_event;
+  std::map<std::string, LineSampler> by_event;
   std::ifstream file(path);
   std::string line;
   for (size_t place = 0; std::getline(file, line); ++place) {
@@ -46,9 +46,9 @@ std::vector<Json> ReadHistory(const std::string& path) {
                                                                                          line);
   }
   std::map<size_t, std::string> lines;
-  for (auto& [event, thinner] : by_event) {
-    lines.insert(thinner.kept.begin(), thinner.kept.end());
-    lines.insert(thinner.last);
+  for (auto& [event, sampler] : by_event) {
+    lines.insert(sampler.kept.begin(), sampler.kept.end());
+    lines.insert(sampler.last);
   }
   std::vector<Json> history;
   for (const auto& [place, text] : lines) {

@@ -19,7 +19,7 @@ constexpr std::string_view kTail = "\n]\n";
 constexpr off_t kMostFileBytes = off_t{256} << 20;  // a browser opens little more
 constexpr size_t kMostWaitingBytes = size_t{16} << 20;
 constexpr double kShortestSpanSeconds = 1e-5;
-constexpr double kPatienceSeconds = 2;
+constexpr double kLockWaitSeconds = 2;
 
 bool Holds(int fd, off_t at, std::string_view expected) {
   std::string found(expected.size(), '\0');
@@ -30,8 +30,8 @@ bool WriteAt(int fd, off_t at, std::string_view bytes) {
   return lseek(fd, at, SEEK_SET) == at && WriteAll(fd, bytes);
 }
 
-bool Eventually(const std::function<bool()>& attempt) {
-  for (const double end = Now() + kPatienceSeconds; Now() < end;
+bool RetryBriefly(const std::function<bool()>& attempt) {
+  for (const double end = Now() + kLockWaitSeconds; Now() < end;
        absl::SleepFor(absl::Milliseconds(2))) {
     if (attempt()) return true;
   }
@@ -52,7 +52,7 @@ StatusOr<Descriptor> OpenFile(const std::string& path, bool afresh) {
   const int fd = file.get();
   const auto failure = [&] { return Invalid("--trace: cannot write {}: {}", path, SystemError()); };
   if (!file.valid()) return failure();
-  if (!Eventually([=] { return TryLock(fd); }))
+  if (!RetryBriefly([=] { return TryLock(fd); }))
     return Invalid("--trace: another process keeps {} locked", path);
   struct stat facts {};
   if (fstat(fd, &facts) != 0) return failure();
@@ -72,7 +72,7 @@ Trace::Trace(std::string path, Descriptor file)
     : path_(std::move(path)),
       file_(std::move(file)),
       process_(static_cast<uint32_t>(UniqueId() % 1'000'000'000 + 1)),
-      calendar_(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now()) {}
+      unix_offset_(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now()) {}
 
 Status Trace::Clear(const std::string& path) { return OpenFile(path, /*afresh=*/true).status(); }
 
@@ -91,14 +91,14 @@ std::unique_ptr<Trace> Trace::Open(const std::string& path, const std::string& p
 }
 
 void Trace::Flush() {
-  Eventually([this] { return Write(); });
+  RetryBriefly([this] { return Write(); });
 }
 
 void Trace::Span(const char* name, double seconds, double ago) {
   if (!file_.valid() || seconds < kShortestSpanSeconds) return;
   // In whole microseconds, so that rounding makes no two overlap.
   const double now = Now();
-  const double end = std::max(std::floor(1e6 * (calendar_ + now - ago)), last_end_);
+  const double end = std::max(std::floor(1e6 * (unix_offset_ + now - ago)), last_end_);
   const double begin = std::max(end - std::round(1e6 * seconds), std::exchange(last_end_, end));
   fmt::format_to(std::back_inserter(events_ += ",\n"),
                  R"({{"name":"{0}","ph":"X","pid":{1},"tid":{1},"ts":{2:.0f},"dur":{3:.0f}}})",
@@ -110,7 +110,7 @@ void Trace::Mark(const std::string& text) {
   if (!file_.valid()) return;
   fmt::format_to(std::back_inserter(events_ += ",\n"),
                  R"({{"name":{0},"ph":"i","s":"p","pid":{1},"tid":{1},"ts":{2:.0f}}})",
-                 Quoted(text), process_, 1e6 * (calendar_ + Now()));
+                 Quoted(text), process_, 1e6 * (unix_offset_ + Now()));
   WriteIfDue(Now());
 }
 

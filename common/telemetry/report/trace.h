@@ -36,7 +36,8 @@ class Trace {
   std::string path_;
   Descriptor file_;
   uint32_t process_;
-  double calendar_;  // less Now(), so that machines' timelines line up as well as their clocks do
+  double
+      unix_offset_;  // less Now(), so that machines' timelines line up as well as their clocks do
   double last_end_ = 0;
   double next_write_ = 0;
   std::string events_;  // each after a comma
