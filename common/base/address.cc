@@ -77,6 +77,7 @@ Address Advertised(const Address& bound, const Address& peer) {
   if (getaddrinfo(peer.host.c_str(), std::to_string(peer.port).c_str(), &hints, &found) != 0)
     return {HostName(), bound.port};
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
+  // Connecting a UDP socket sends nothing, but makes the kernel choose the local address.
   const Descriptor route(socket(found->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   sockaddr_storage storage{};
   auto* own = reinterpret_cast<sockaddr*>(&storage);

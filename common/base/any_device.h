@@ -1,4 +1,4 @@
-// Marks a function that CUDA kernels call too.
+// WEIR_ANY_DEVICE marks a function that both host code and CUDA kernels call.
 #pragma once
 
 #ifdef __CUDACC__

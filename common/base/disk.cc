@@ -39,7 +39,8 @@ class Folder final : public Disk {
     if (on_read_) on_read_();
     const Descriptor file(open(PathOf(name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
     struct stat about {};
-    // That says nothing about the file's content, so it must not pass for damage.
+    // A failure to open, such as a missing permission, says nothing about the file's content. It is
+    // returned as bad input, so that the caller does not treat the file as damaged.
     if (!file.valid() && errno != ENOENT && errno != EIO) return Invalid("{}", SystemError());
     if (!file.valid() || fstat(file.get(), &about) != 0) return Failed("{}", SystemError());
     const auto size = static_cast<uint64_t>(about.st_size);

@@ -10,27 +10,31 @@
 
 namespace weir {
 
-// One folder of files. After a power loss, a file has only the bytes that were synced for certain,
-// and the folder only the names. Any thread may call it.
+// One folder of files, behind an interface so that tests can simulate a power loss. A file's bytes
+// are certain to survive a power loss only after Sync, and its name only after SyncFolder. Any
+// thread may call these methods.
 class Disk {
  public:
   virtual ~Disk() = default;
 
   virtual std::string PathOf(const std::string& name) const = 0;
-  // A folder that is missing has no files.
+  // Returns the names of the files. A folder that does not exist has no files.
   virtual StatusOr<std::vector<std::string>> List() = 0;
-  // Fewer bytes come at the end of the file. A file that may not be opened is bad input.
+  // Returns `bytes` bytes from `offset`, or fewer if the file ends first. A file that exists but
+  // cannot be opened, for example for lack of permission, fails as bad input.
   virtual StatusOr<std::string> Read(const std::string& name, uint64_t offset, size_t bytes) = 0;
 
-  // Creates the folder and the file as needed.
+  // Appends to a file, and creates the folder and the file if they do not exist.
   virtual Status Append(const std::string& name, std::string_view bytes) = 0;
   virtual Status Sync(const std::string& name) = 0;
   virtual Status Rename(const std::string& from, const std::string& to) = 0;
   virtual Status SyncFolder() = 0;
+  // Removes the file if it can, and reports no failure.
   virtual void Remove(const std::string& name) = 0;
 };
 
-// `on_read` shows that a long read goes on.
+// Returns the Disk for a real folder, which need not exist yet. `on_read` is called before each
+// read, so that the caller can report progress during a long series of reads.
 std::shared_ptr<Disk> OpenFolder(std::string path, std::function<void()> on_read = nullptr);
 
 }  // namespace weir

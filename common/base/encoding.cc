@@ -11,7 +11,8 @@
 namespace weir {
 namespace {
 
-constexpr size_t kMaxGrowthFactor = 4;  // in bytes, of any conversion
+// No conversion makes a text longer, in bytes, by more than this factor.
+constexpr size_t kMaxGrowthFactor = 4;
 
 bool IsAscii(std::string_view text) {
   return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
@@ -24,7 +25,8 @@ std::optional<std::string> Recode(std::string text, const char* from, const char
   return out;
 }
 
-// Unicode's NFKC_Casefold: also the same for an accent that is written apart from its letter.
+// Applies Unicode's NFKC_Casefold. Besides ignoring case, it gives the same result whether an
+// accented letter is one character or a letter followed by a combining accent.
 std::string FoldUnicode(const std::string& text) {
   const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> folded(
       utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
@@ -58,7 +60,7 @@ bool Recoder::Convert(std::string& in, std::string& out) {
 std::string ToUtf8(std::string_view text) {
   std::string bytes(text);
   if (IsAscii(text) || Recode(bytes, "UTF-8", "UTF-16LE")) return bytes;
-  // Windows-1252 leaves five bytes undefined, and Latin-1 none.
+  // Windows-1252 leaves five byte values undefined. Latin-1 defines all, so it is the fallback.
   for (const char* encoding : {"WINDOWS-1252", "ISO-8859-1"}) {
     if (std::optional<std::string> recoded = Recode(bytes, encoding, "UTF-8")) return *recoded;
   }

@@ -43,7 +43,8 @@ StatusOr<AtomicFile> AtomicFile::Create(const std::string& path, int mode) {
     return Invalid("cannot write {}: it is not a regular file", path);
   }
   std::string temporary = fmt::format("{}.{}.tmp", path, getpid());
-  unlink(temporary.c_str());  // a leftover would keep its own permissions
+  // An old temporary file is removed first, because it would keep its own permissions.
+  unlink(temporary.c_str());
   Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file.valid()) return Invalid("cannot write {}: {}", path, SystemError());
   return AtomicFile(path, std::move(temporary), std::move(file));
@@ -62,8 +63,8 @@ Status AtomicFile::Commit() {
     return CannotWrite(path_);
   }
   file_ = Descriptor();
-  // The new name survives a power loss once its folder is synced. Some file systems cannot sync
-  // folders, and the file is whole either way.
+  // The new name survives a power loss once its folder is synced. A failure is ignored, because
+  // some file systems cannot sync folders and the file is complete either way.
   const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
   const Descriptor parent(open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC));
   if (parent.valid()) fsync(parent.get());
@@ -83,7 +84,8 @@ StatusOr<Descriptor> LockFolder(const std::string& path, const char* key, const 
   Descriptor lock(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!lock.valid() || access(path.c_str(), W_OK) != 0)
     return Invalid("{}: cannot write in {}: {}", key, path, SystemError());
-  // Any other failure means that the file system has no locks, which is no reason not to train.
+  // Any failure but EWOULDBLOCK means that the file system has no locks. Training then continues
+  // without the lock.
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     return Invalid("{}: another {} is running in {}", key, user, path);
   return lock;

@@ -1,4 +1,4 @@
-// Files that appear whole or not at all.
+// File descriptors, folder locks, and files that are written atomically.
 #pragma once
 
 #include <string>
@@ -9,10 +9,10 @@
 
 namespace weir {
 
-// The text for errno, such as "No such file or directory".
+// Returns the text for the current errno, such as "No such file or directory".
 std::string SystemError();
 
-// Owns a file descriptor; -1 is none.
+// Owns a file descriptor and closes it on destruction. The value -1 means no descriptor.
 class Descriptor {
  public:
   explicit Descriptor(int fd = -1) : fd_(fd) {}
@@ -32,13 +32,13 @@ class Descriptor {
 // Writes all of `bytes`; on failure returns false with errno set.
 bool WriteAll(int fd, std::string_view bytes);
 
-// Permissions, before the umask.
+// Permissions for new files, before the umask is applied.
 inline constexpr int kPlainFile = 0666;
 inline constexpr int kSecretFile = 0600;
 inline constexpr int kProgramFile = 0777;
 
-// A file written under a temporary name, then synced and renamed. Until Commit succeeds, whatever
-// was at `path` stays; destruction removes the temporary file.
+// Writes a file under a temporary name. Commit syncs it and renames it to `path`. Until Commit
+// succeeds, an existing file at `path` is unchanged, and the destructor removes the temporary file.
 class AtomicFile {
  public:
   static StatusOr<AtomicFile> Create(const std::string& path, int mode = kPlainFile);
@@ -57,13 +57,15 @@ class AtomicFile {
   Descriptor file_;
 };
 
+// Writes a whole file through an AtomicFile.
 Status WriteFile(const std::string& path, std::string_view bytes, int mode = kPlainFile);
 
-// Creates a folder and keeps other processes from locking it while the descriptor is open. Failures
-// are bad input, and name the `key` that gave the path and the kind of `user`.
+// Creates a folder and takes an advisory lock on it, which lasts while the returned descriptor is
+// open. Failures are bad input. Their messages name `key`, the job key or flag that gave the path,
+// and `user`, the kind of process that may hold the lock, such as "job".
 StatusOr<Descriptor> LockFolder(const std::string& path, const char* key, const char* user);
 
-// Fails as bad input if the file is missing, unreadable or longer than `max_bytes`.
+// Reads a whole file. Fails as bad input if it is missing, unreadable or longer than `max_bytes`.
 StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes);
 
 }  // namespace weir

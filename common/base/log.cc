@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// The logger's name says which it is.
+// StartLog names the logger after its format, so the format needs no global variable.
 bool LogsJson() { return spdlog::default_logger_raw()->name() == NameOf(LogFormat::kJson); }
 
 spdlog::level::level_enum ToSpdlog(LogLevel level) {
@@ -49,6 +49,7 @@ void LogLine(LogLevel level, std::string_view text) {
 void LogRelayed(std::string_view process, std::string_view line) {
   std::string relayed = fmt::format("{}: {}", process, line);
   if (LogsJson()) {
+    // A child's text line is "TIME LEVEL: MESSAGE". Its level becomes the level of the JSON entry.
     constexpr size_t kTimeWidth = 24;
     LogLevel level = LogLevel::kInfo;
     for (const std::string_view name : Names(LogLevel{})) {

@@ -1,4 +1,4 @@
-// The process's log, on standard error. Each call makes exactly one line, from any thread.
+// The process's log, on standard error. Any thread may log, and each call writes at most one line.
 #pragma once
 
 #include <fmt/core.h>
@@ -17,14 +17,17 @@ constexpr auto Names(LogLevel) { return NameList("debug", "info", "warning", "er
 enum class LogFormat : uint8_t { kText, kJson };
 constexpr auto Names(LogFormat) { return NameList("text", "json"); }
 
-// In text, a process's last line begins with this when it fails.
+// In the text format, the last line of a process that fails begins with this prefix. A parent
+// process uses it to find the reason.
 inline constexpr std::string_view kErrorPrefix = "weir: ";
 
-// Call once, before any thread starts.
+// Sets the format and the lowest level that is logged. Call it once, before any thread starts.
 void StartLog(LogLevel least, LogFormat format = LogFormat::kText);
 void LogLine(LogLevel level, std::string_view text);
-// A line of text that a child has written.
+// Logs a line that a child process wrote, labelled with the name of that `process`.
 void LogRelayed(std::string_view process, std::string_view line);
+// Logs why this process is exiting, whatever the log level is. In the text format the line begins
+// with kErrorPrefix.
 void LogLastWords(std::string_view text, LogLevel level = LogLevel::kError);
 
 template <typename... Args>

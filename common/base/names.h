@@ -1,5 +1,5 @@
-// Enums whose values have the names that users write. An enum opts in with an overload
-// `constexpr auto Names(E)` that lists them in the order of its values.
+// Converts between enum values and the names that users write. An enum opts in with an overload
+// `constexpr auto Names(E)`, which lists the names in the order of the values.
 #pragma once
 
 #include <array>

@@ -15,7 +15,7 @@
 namespace weir {
 namespace {
 
-// A signal handler can reach nothing but a global.
+// The time of the first signal, or 0. It is global because a signal handler takes no context.
 std::atomic<int64_t> first_signal_ms = 0;
 
 void OnLeaveSignal(int /*signal*/) {
@@ -30,8 +30,8 @@ void OnLeaveSignal(int /*signal*/) {
 }  // namespace
 
 void CatchLeaveSignals() {
-  // Some of oneDNN's products move the stack pointer into a buffer on the heap, and a signal's
-  // frame would overwrite what lies below that.
+  // The handler gets its own stack. Some of oneDNN's matrix kernels move the stack pointer into a
+  // buffer on the heap, and a signal frame would overwrite the memory below that buffer.
   static std::array<char, size_t{64} << 10> own_stack;
   const stack_t stack{.ss_sp = own_stack.data(), .ss_size = own_stack.size()};
   sigaltstack(&stack, nullptr);
@@ -42,7 +42,8 @@ void CatchLeaveSignals() {
   sigaction(SIGTERM, &action, nullptr);
   struct sigaction before {};
   sigaction(SIGHUP, nullptr, &before);
-  if (before.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // as nohup leaves it
+  // Under nohup SIGHUP is ignored, and it must stay ignored.
+  if (before.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
 }
 
 bool LeaveRequested() { return first_signal_ms != 0; }

@@ -6,24 +6,27 @@
 
 namespace weir {
 
-// From now on SIGINT, SIGTERM and SIGHUP only set the flag that LeaveRequested reads. Another, more
-// than a second later, ends the process at once. Sooner it is an echo: one sent to a whole process
-// group arrives again from the parent.
+// After this call, SIGINT, SIGTERM and SIGHUP only set the flag that LeaveRequested reads. A second
+// signal more than a second after the first ends the process at once. One that comes sooner is
+// ignored, because a signal sent to a whole process group arrives again when the parent forwards
+// it.
 void CatchLeaveSignals();
 bool LeaveRequested();
 
 std::string HostName();
-// The same in all processes of a running kernel, containers included; 0 if it cannot be read.
+// Returns a number that is the same in all processes on a running kernel, including those in
+// containers. Returns 0 if it cannot be read.
 uint64_t BootId();
+// Returns the number of cores in this process's affinity mask.
 int UsableCores();
 int64_t MachineMemoryBytes();
 
-// The path of the running program.
+// Returns the path of the running program.
 std::string ProgramPath();
-// Where a plug-in that came with it would be.
+// Returns the path of a plug-in that is installed with this program. The file may not exist.
 std::string PluginPath(const char* file);
 
-// A number that no other process will draw, and never 0.
+// Returns a random 64-bit number that is never 0, for use as an id that is unique among processes.
 uint64_t UniqueId();
 
 }  // namespace weir

@@ -25,7 +25,7 @@ struct SerialExecutor::Queue {
 
   std::mutex mutex;
   std::condition_variable changed;
-  std::deque<std::function<void()>> tasks;  // the first may be running
+  std::deque<std::function<void()>> tasks;  // the first task stays here while it runs
   std::function<void()> on_done;
   bool closed = false;
 };

@@ -7,9 +7,9 @@
 
 namespace weir {
 
-// The row at a position of the job. Each epoch is another permutation of the rows, computed and
-// never stored: a Feistel network permutes a power of four, and is applied again until the result
-// is a row.
+// Returns the data row for a sample position of the job. Each epoch is a different permutation of
+// the rows, which is computed and never stored. A Feistel network permutes a range whose size is a
+// power of four, and is applied repeatedly until the result is less than `rows`.
 constexpr int64_t ShuffledRow(uint64_t seed, int64_t rows, int64_t position) {
   constexpr uint64_t kRounds = 6;
   const uint64_t key = RandomKey(seed, RandomUse::kShuffle, position / rows);

@@ -1,5 +1,6 @@
-// Failures that the world can cause travel as absl::Status; our own bugs abort through Require.
-// The code decides the exit status: InvalidArgument is 2, Cancelled is 75, the rest are 1.
+// A failure with an outside cause, such as bad input, a full disk or a lost peer, is returned as an
+// absl::Status. A bug in Weir aborts the process through Require. A status's code decides the
+// process's exit status: InvalidArgument gives 2, Cancelled gives 75, and other failures give 1.
 #pragma once
 
 #include <absl/status/status.h>
@@ -17,13 +18,13 @@ using absl::OkStatus;
 using absl::Status;
 using absl::StatusOr;
 
-// The command line, the job or the data is wrong.
+// Makes a "bad input" failure: the command line, the job or the data is wrong.
 template <typename... Args>
 Status Invalid(fmt::format_string<Args...> format, Args&&... args) {
   return absl::InvalidArgumentError(fmt::format(format, std::forward<Args>(args)...));
 }
 
-// Anything else went wrong.
+// Makes a failure that is not caused by bad input.
 template <typename... Args>
 Status Failed(fmt::format_string<Args...> format, Args&&... args) {
   return absl::AbortedError(fmt::format(format, std::forward<Args>(args)...));
@@ -34,6 +35,7 @@ inline std::string Reason(const Status& status) { return std::string(status.mess
 // Returns the same failure and cause, with the reason "context: reason". OK stays OK.
 Status Within(const std::string& context, const Status& status);
 
+// Aborts the process unless the invariant holds. `promise` completes the sentence "expected that".
 inline void Require(bool holds, const char* promise) {
   if (holds) return;
   std::fprintf(stderr, "weir: internal error: expected that %s\n", promise);
@@ -42,6 +44,7 @@ inline void Require(bool holds, const char* promise) {
 
 }  // namespace weir
 
+// If `expression`, a Status, is a failure, returns it from the enclosing function.
 #define WEIR_TRY(expression)                                                              \
   do {                                                                                    \
     if (::absl::Status weir_status = (expression); !weir_status.ok()) return weir_status; \

@@ -11,7 +11,7 @@
 namespace weir {
 namespace {
 
-// Edit distance, ignoring case; swapping two neighbours is one edit.
+// Returns the edit distance, ignoring the case of `a`. Swapping two adjacent letters is one edit.
 size_t Distance(std::string_view a, std::string_view b) {
   std::vector<size_t> older(b.size() + 1);
   std::vector<size_t> old(b.size() + 1);

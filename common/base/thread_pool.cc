@@ -10,7 +10,7 @@
 namespace weir {
 namespace {
 
-// Flushes denormals on this thread until the end of the scope.
+// Makes this thread flush denormal floats to zero until the end of the scope. It works only on x86.
 class FlushDenormals {
 #ifdef __x86_64__
  public:
@@ -29,7 +29,8 @@ class FlushDenormals {
 ThreadPool::ThreadPool(int threads, bool keep_denormals) : keep_denormals_(keep_denormals) {
   for (int thread = 1; thread < threads; ++thread) {
     helpers_.emplace_back([this, thread] {
-      // Only the thread that called CatchLeaveSignals has a stack that is safe for their handler.
+      // Helpers block these signals, because only the thread that called CatchLeaveSignals has the
+      // separate stack that their handler needs.
       sigset_t leaving;
       sigemptyset(&leaving);
       for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&leaving, signal);

@@ -9,21 +9,23 @@
 
 namespace weir {
 
-// Runs loops on a fixed set of threads, the caller's among them. Idle threads sleep, because
-// several daemons may share the cores. One loop at a time.
+// Runs parallel loops on a fixed set of threads, which includes the calling thread. Idle threads
+// sleep instead of spinning, because several daemons may share the cores. A pool runs only one loop
+// at a time.
 class ThreadPool {
  public:
-  // `thread` is below size(), and no two tasks run with the same one at once.
+  // `thread` is less than size(). Tasks that run at the same time have different values of it, so
+  // it can select per-thread scratch memory.
   using Task = absl::FunctionRef<void(size_t index, size_t thread)>;
 
-  // Tasks normally run with denormals flushed to zero: momentum and residuals decay into them, and
-  // they are slow.
+  // Unless `keep_denormals` is set, tasks run with denormal floats flushed to zero. Momentum and
+  // residuals decay into the denormal range, where arithmetic is slow.
   explicit ThreadPool(int threads, bool keep_denormals = false);
   ~ThreadPool();
 
   size_t size() const { return helpers_.size() + 1; }
 
-  // Returns when task has run for every index below `count`.
+  // Runs `task` for every index below `count`, in any order, and returns when all have finished.
   void ForEach(size_t count, Task task);
 
  private:

@@ -1,4 +1,4 @@
-// Time is seconds in a double, on a monotonic clock with an arbitrary origin.
+// Times and durations are seconds in a double. The clock is monotonic, with an arbitrary origin.
 #pragma once
 
 #include <algorithm>
@@ -11,10 +11,10 @@ inline double Now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// Splits a stretch of time into laps.
+// Measures consecutive intervals of time.
 class Stopwatch {
  public:
-  // Seconds since the previous lap, or since construction.
+  // Returns the seconds since the previous call, or since construction.
   double Lap() {
     const double before = last_;
     last_ = Now();
@@ -25,8 +25,9 @@ class Stopwatch {
   double last_ = Now();
 };
 
-// Measures a wait, leaving out the observer's own pauses: a process that was frozen must not blame
-// its peers for the silence. Call Advance several times a second.
+// Measures a wait, but leaves out time in which this process was not running, so that a process
+// that was frozen does not conclude that its peers timed out. Each call of Advance adds at most
+// half a second, so call it several times a second.
 class WaitTimer {
  public:
   // Returns the seconds waited since the last Reset.

@@ -10,7 +10,7 @@ constexpr const char* kPartial = "partial.tmp";
 
 std::string NameOf(uint64_t number) { return fmt::format("{:08}.ckpt", number); }
 
-// 0 for another kind of file.
+// Returns the number in a checkpoint's file name, or 0 if the name is not a checkpoint's.
 uint64_t NumberOf(const std::string& name) {
   uint64_t number = 0;
   std::from_chars(name.data(), name.data() + name.size(), number);
@@ -63,7 +63,7 @@ void CheckpointStore::Run(std::function<void(State&)> task) {
   });
 }
 
-// A file that cannot be finished goes at once, so that it does not keep the disk full.
+// A file that cannot be finished is removed at once, so that it does not keep the disk full.
 void CheckpointStore::Write(State& state, std::string_view bytes) {
   if (!state.failure.ok()) return;
   state.failure = state.disk->Append(kPartial, bytes);

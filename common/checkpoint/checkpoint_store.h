@@ -9,48 +9,57 @@
 
 namespace weir {
 
-// Newest first.
+// Returns the names of the checkpoint files in the folder, newest first.
 StatusOr<std::vector<std::string>> CheckpointNames(Disk& disk);
 
 struct NewestCheckpoint {
+  // `reader` is empty if the folder has no usable checkpoint.
   std::optional<CheckpointReader> reader;
-  std::vector<std::string> damaged;     // the names of newer files
+  std::vector<std::string> damaged;     // the names of the damaged files that were skipped
   std::vector<std::string> complaints;  // "PATH is damaged: CAUSE", for each of them
 };
 
-// The newest file that opens and, with `verify`, reads to its end. Fails at a file that may not be
-// opened or is from a later Weir.
+// Finds the newest checkpoint that opens and, with `verify`, passes all its checksums. It skips
+// damaged files. It fails as bad input if it meets a file that it is not allowed to open, or one
+// from a later version of Weir.
 StatusOr<NewestCheckpoint> FindNewest(const std::shared_ptr<Disk>& disk, bool verify);
 
-// Writes one file at a time, under another name, synced, then renamed; only then do old ones go.
-// Only Await waits for the disk, unless the executor does.
+// Writes checkpoints, one at a time: call Begin, then Append for each array of each block, then
+// Commit. The file is written under a temporary name, synced and renamed. Only after that are old
+// checkpoints removed, so that the newest `keep` remain.
+//
+// All disk work is given to the executor. If the executor has its own thread, Await is the only
+// method that waits for the disk.
 class CheckpointStore {
  public:
   CheckpointStore(std::shared_ptr<Disk> disk, int keep, Executor executor);
 
   const std::shared_ptr<Disk>& disk() const { return state_->disk; }
 
-  // Abandons a file that was begun before.
+  // Starts a new file. A file that was begun but not committed is discarded.
   void Begin();
   void Append(BlockData data);
   void Commit(CheckpointInfo info);
 
-  // The calls that the executor has not finished.
+  // Returns the number of calls that the executor has not finished.
   size_t queued() const;
-  // Returns false if more than that many are still queued after `seconds`.
+  // Waits until at most `most_queued` calls are unfinished. Returns false if `seconds` pass first.
   bool Await(size_t most_queued, double seconds) const;
-  // Once the commit of that id has ended: the path, or why nothing was written.
+  // Returns the new file's path, or the reason why it was not written, if the commit that finished
+  // last had this id. Otherwise returns nothing.
   std::optional<StatusOr<std::string>> Result(uint64_t id) const;
 
-  // Renames a damaged file, so that it does not count among those kept.
+  // Renames a damaged file to NAME.damaged, so that it does not count as one of the kept files.
   void SetAside(const std::string& name);
 
  private:
+  // Tasks share ownership of this state, because they may outlive the store.
   struct State {
     std::shared_ptr<Disk> disk;
     int keep = 0;
-    Status failure;  // of the file being written; the executor's own
+    Status failure;  // the current file's first failure; only the executor's tasks use it
 
+    // The mutex guards the members below it.
     std::mutex mutex;
     std::condition_variable task_finished;
     size_t queued = 0;

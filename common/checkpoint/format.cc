@@ -12,12 +12,12 @@ namespace {
 constexpr std::string_view kMagic = "WEIRCKPT";
 constexpr uint32_t kFormatVersion = 1;
 
-// Kinds of record, beside the values of ArrayKind.
+// A record's kind is a value of ArrayKind or one of these two.
 constexpr uint32_t kConstant = 100;
 constexpr uint32_t kDescription = 101;
 constexpr uint64_t kMaxRecordBytes = uint64_t{128} << 20;
 constexpr int64_t kMaxCount = int64_t{1} << 61;
-constexpr const char* kValidationSamples = "validation_samples";  // only if there are any
+constexpr const char* kValidationSamples = "validation_samples";  // written only if it is not 0
 
 struct Head {
   uint32_t kind;
@@ -40,7 +40,7 @@ std::string HeadOf(uint32_t kind, size_t index, std::string_view bytes) {
   return BytesOf(Head{kind, at, bytes.size(), ChecksumOfRecord(kind, at, bytes)});
 }
 
-// These names are the file's format, so they do not follow the protocol's.
+// These keys are part of the file format. They must not change when a C++ name does.
 template <typename Info, typename Visit>
 void InfoFields(Info& info, Visit visit) {
   visit("id", info.id);
@@ -74,7 +74,7 @@ void TensorFields(Tensor& tensor, Visit visit) {
   visit("init_bound", tensor.init_bound);
 }
 
-// Only the checkpoints of scripts have these two sets.
+// The next two sets of fields are only in the checkpoints of script jobs.
 template <typename Info, typename Visit>
 void ScriptFields(Info& info, Visit visit) {
   visit("sampler_samples", info.progress.samples);
@@ -88,7 +88,7 @@ void ScriptTensorFields(Tensor& tensor, Visit visit) {
   visit("aliases", tensor.aliases);
 }
 
-// Only where a worker has had a counter.
+// These fields are written only if some worker has had an energy counter.
 template <typename Totals, typename Visit>
 void EnergyFields(Totals& energy, Visit visit) {
   for (const auto& [name, phase] : kPhases) {
@@ -104,7 +104,7 @@ auto WriteTo(Json& json) {
 auto ReadFrom(const Json& json) {
   return [&json]<typename T>(const char* key, T& value) {
     const Json& found = json.at(key);
-    // A conversion from a real number that is out of range would be undefined.
+    // Real numbers are refused, because converting one that is out of range is undefined behaviour.
     if (!std::is_floating_point_v<T> && found.is_number_float()) throw std::range_error(key);
     for (const Json& item : found.is_array() ? found : Json::array()) {
       if (item.is_number_float()) throw std::range_error(key);
@@ -199,6 +199,7 @@ Status CheckpointReader::Scan() {
 
 Status CheckpointReader::ReadInfo() {
   WEIR_ASSIGN(const std::string text, ReadRecord({kDescription, 0}));
+  // Deeply nested values are dropped, so that a damaged file cannot exhaust the stack.
   const auto shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
     return depth < 8;
   };

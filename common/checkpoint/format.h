@@ -1,4 +1,5 @@
-// The file of a checkpoint, or of a worker's state. docs/checkpoints.md gives the format.
+// Writes and reads the file format of checkpoints, which a worker's saved state also uses.
+// docs/checkpoints.md describes the format.
 #pragma once
 
 #include <map>
@@ -8,48 +9,53 @@
 
 namespace weir {
 
+// Everything that a checkpoint holds besides the blocks' arrays.
 struct CheckpointInfo {
-  uint64_t id = 0;  // shared by the coordinator's file and the workers'
+  uint64_t id = 0;  // the same in the coordinator's file and in the workers' files
   uint64_t run_id = 0;
   uint64_t generation = 0;
-  std::vector<uint64_t> numbers;  // of each shard's version
+  std::vector<uint64_t> numbers;  // the version number of each shard
 
-  int64_t position = 0;  // every sample before it is in the weights or the residuals
-  int64_t slot = 0;      // of a worker
+  int64_t position = 0;  // all samples before this one are in the weights or the residuals
+  int64_t slot = 0;      // the worker's slot, in a worker's file
   std::string optimizer;
   int64_t optimizer_steps = 0;
   Totals totals;
-  Progress progress;              // of a job of scripts
-  std::vector<ArrayKind> arrays;  // that the file has for every block
+  Progress progress;              // used only by script jobs
+  std::vector<ArrayKind> arrays;  // the arrays that the file holds for every block
   Manifest manifest;
 };
 
-// Optimizer state only serves a job with the same text here.
+// Describes the job's optimizer for CheckpointInfo::optimizer. A job can use a checkpoint's
+// optimizer state only if this text is the same for both.
 std::string OptimizerKind(const Job& job);
 
-// A file is its opening, then one record for each array of each block, then its closing.
+// These three functions return the bytes of a file. A file is the opening, then one record for each
+// array of each block, then the closing. A record is its head followed by the data's payload.
 std::string CheckpointOpening();
-std::string RecordHead(const BlockData& data);  // the payload follows it
+std::string RecordHead(const BlockData& data);
 std::string CheckpointClosing(const CheckpointInfo& info);
 
-// Failures say what is wrong with the file, without its name. Bad input is a format from a later
-// Weir, or a file that may not be opened; every other failure is damage.
+// Reads one checkpoint file. A failure says what is wrong with the file, but does not name it. The
+// failure is bad input if the file is from a later version of Weir or may not be opened. Every
+// other failure means that the file is damaged.
 class CheckpointReader {
  public:
-  // Checks the structure and the description, but reads no array.
+  // Reads the description and checks that every block is present. It reads none of the arrays.
   static StatusOr<CheckpointReader> Open(std::shared_ptr<Disk> disk, std::string name);
 
   const CheckpointInfo& info() const { return info_; }
   const std::string& name() const { return name_; }
   std::string path() const { return disk_->PathOf(name_); }
 
-  // Empty for an array that the file does not have.
+  // Returns one array of a block as float32 bytes, after checking its checksum. Returns an empty
+  // string for a kind of array that the file does not hold.
   StatusOr<std::string> Read(size_t block, ArrayKind array) const;
-  // Reads everything.
+  // Reads every record and checks its checksum.
   Status Verify() const;
 
  private:
-  using Key = std::pair<uint32_t, uint32_t>;  // kind and index
+  using Key = std::pair<uint32_t, uint32_t>;  // a record's kind and index
   struct Record {
     uint64_t offset;
     uint64_t bytes;

@@ -10,28 +10,31 @@
 
 namespace weir {
 
-// What is not given here is worked out from the file.
+// The syntax of a text table, such as a CSV file. A member that is zero or empty is detected from
+// the file.
 struct TableFormat {
   char delimiter = 0;
   char decimal = 0;
   std::optional<bool> header;
   std::optional<int64_t> skip_rows;
   std::string encoding;
-  bool from_flags = false;  // of `eval` and `predict`, not from a job
+  bool from_flags = false;  // true if it came from the flags of `weir eval` or `weir predict`
 
-  // How the user would give a key, for messages: "data.skip_rows: 2" or "--skip-rows 2".
+  // Spells a key as the user would write it, for messages: "data.skip_rows: 2" or "--skip-rows 2".
   std::string Key(std::string name, std::string_view value = "") const;
 };
 
-// Each takes the character or its name, such as tab.
+// Both functions accept the character itself or its name, such as "tab" or "comma".
 StatusOr<char> ParseDelimiter(std::string_view text);
 StatusOr<char> ParseDecimal(std::string_view text);
 
+// The files of one data set: the training, test or validation data.
 struct DataFiles {
-  std::string inputs;  // a path, or a pattern for several
-  std::string labels;  // likewise; empty if they are not in files of their own
+  std::string inputs;  // a path, or a pattern that matches several files
+  std::string labels;  // a path or a pattern; empty if the labels have no files of their own
+  // This is true for an autoencoder (`labels: inputs`), whose targets are its inputs.
   bool reconstructs = false;
-  // Each is a name or an index.
+  // A column is given by its name or by its index.
   std::vector<std::string> label_columns;
   std::vector<std::string> ignore_columns;
   std::string id_column;
@@ -47,11 +50,11 @@ constexpr auto Names(Normalize) {
 
 struct CacheSpec {
   bool enabled = true;
-  std::string folder;  // empty: in the user's cache
+  std::string folder;  // if empty, the user's cache folder is used
 };
 
 struct DataSpec {
-  DataFiles train;  // without inputs if the job has no data yet
+  DataFiles train;  // its `inputs` is empty if the job has no `data` section
   std::optional<DataFiles> test;
   std::optional<DataFiles> validation;
   double validation_split = 0;

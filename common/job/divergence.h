@@ -5,7 +5,8 @@
 
 namespace weir {
 
-// Names the symptom, and gives the advice that suits a script or a built-in job.
+// Makes a failure with Cause::kDiverged. Its message has the symptom, and advice that suits a
+// script or a built-in job.
 inline Status Diverged(const std::string& symptom, bool scripted = false) {
   const char* advice =
       scripted ? "lower the learning rate, or clip the gradients"
@@ -17,7 +18,8 @@ inline Status Diverged(const std::string& symptom, bool scripted = false) {
 
 inline bool IsDivergence(const Status& status) { return CauseOf(status) == Cause::kDiverged; }
 
-// Fails once a worker has skipped too many steps in a row.
+// A worker skips a step whose loss or gradient is not finite. This fails once it has skipped too
+// many steps in a row.
 inline Status CheckSkips(int in_a_row, bool scripted) {
   constexpr int kMostSkipsInARow = 10;
   if (in_a_row < kMostSkipsInARow) return OkStatus();

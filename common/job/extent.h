@@ -1,3 +1,4 @@
+// The shapes of the values that pass between the layers of a built-in model.
 #pragma once
 
 #include "common/base/status.h"
@@ -5,7 +6,8 @@
 
 namespace weir {
 
-// One sample's values between two layers, channel after channel. A flat input is one channel.
+// The shape of one sample's values between two layers. The values are stored one channel after
+// another. A flat input has one channel.
 struct Extent {
   int64_t channels = 1;
   int64_t length = 0;
@@ -13,13 +15,14 @@ struct Extent {
   int64_t size() const { return channels * length; }
 };
 
-// That of the inputs, then that of each layer's outputs.
+// Returns the extent of the model's inputs, followed by the extent of each layer's outputs.
 std::vector<Extent> Extents(const ModelSpec& model, int64_t inputs);
 
-// Fails if a layer would have no outputs, or too many.
+// Fails as bad input if a layer would have no outputs, or more than kMaxWidth.
 Status CheckExtents(const ModelSpec& model, int64_t inputs);
 
-// For a layer that has weights. As in PyTorch's Linear and Conv1d.
+// Returns the shape of a layer's weight tensor, as in PyTorch's Linear and Conv1d. The layer must
+// have weights.
 std::vector<int64_t> WeightShape(const Layer& layer, Extent in);
 
 }  // namespace weir

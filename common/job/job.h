@@ -1,4 +1,4 @@
-// A job, with every default filled in. docs/job.md describes the keys.
+// A parsed job file, with every default filled in. docs/job.md describes the keys.
 #pragma once
 
 #include <cstdint>
@@ -20,15 +20,16 @@ constexpr auto Names(OptimizerType) {
   return NameList("sgd", "adagrad", "rmsprop", "adam", "adamw");
 }
 
+// Says whether the optimizer runs on the workers or on the shards.
 enum class Placement : uint8_t { kWorker, kShard };
 constexpr auto Names(Placement) { return NameList("worker", "shard"); }
 
 struct OptimizerSpec {
   OptimizerType type = OptimizerType::kSgd;
   double lr = 1e-3;
-  double momentum = 0;  // Adam's beta1
+  double momentum = 0;  // for Adam, this is beta1
   bool nesterov = false;
-  double square_decay = 0;  // Adam's beta2, RMSprop's alpha
+  double square_decay = 0;  // Adam's beta2 or RMSprop's alpha
   double eps = 0;
   double weight_decay = 0;
   Placement placement = Placement::kWorker;
@@ -44,7 +45,7 @@ constexpr auto Names(ScheduleType) { return NameList("constant", "linear", "cosi
 struct ScheduleSpec {
   ScheduleType type = ScheduleType::kConstant;
   int64_t warmup_steps = 0;
-  int64_t every_steps = 0;  // the step schedule has this or every_epochs
+  int64_t every_steps = 0;  // a step schedule sets either this or every_epochs
   int64_t every_epochs = 0;
   double gamma = 0.1;
 };
@@ -52,7 +53,7 @@ struct ScheduleSpec {
 enum class ScalingMode : uint8_t { kStrong, kWeak };
 constexpr auto Names(ScalingMode) { return NameList("strong", "weak"); }
 
-// With the number of workers.
+// How the batch size or the learning rate grows with the number of workers.
 enum class Growth : uint8_t { kFixed, kLinear, kSqrt, kCbrt };
 constexpr auto Names(Growth) { return NameList("fixed", "linear", "sqrt", "cbrt"); }
 
@@ -64,7 +65,7 @@ struct ScalingSpec {
 
 struct EarlyStoppingSpec {
   bool by_accuracy = false;
-  int64_t patience = 5;  // evaluations
+  int64_t patience = 5;  // counted in evaluations
   double min_delta = 0;
 };
 
@@ -72,13 +73,13 @@ struct TrainingSpec {
   int64_t epochs = 1;  // 0 when `steps` gives the length
   int64_t steps = 0;
   int64_t batch_size = 32;
-  int64_t eval_every = 0;  // 0: each epoch
-  double clip_norm = 0;    // 0: no clipping
-  int threads = 0;         // of a worker; 0: one for each core
+  int64_t eval_every = 0;  // in steps; 0 means once in each epoch
+  double clip_norm = 0;    // 0 means no clipping
+  int threads = 0;         // of each worker; 0 means one for each core
   Precision precision = Precision::kFloat32;
   OptimizerSpec optimizer;
   ScheduleSpec schedule;
-  std::optional<ScalingSpec> scaling;  // the other members already follow it
+  std::optional<ScalingSpec> scaling;  // already applied to the other members
   std::optional<EarlyStoppingSpec> early_stopping;
 };
 
@@ -89,11 +90,12 @@ struct ConsistencySpec {
   Mode mode = Mode::kSync;
   int64_t staleness = 0;  // 0 unless the mode is ssp
 
-  // The most pushes that a worker may have unacknowledged. In async this only bounds memory, and
-  // makes a worker wait for a shard, never for another worker.
+  // Returns the most unacknowledged pushes that a worker may have. In async mode this limit only
+  // bounds memory. It can make a worker wait for a shard, but never for another worker.
   int64_t window() const { return mode == Mode::kAsync ? 4 : staleness + 1; }
 
-  // Whether a worker may begin `step` once every active worker's push `clock` is acknowledged.
+  // Returns whether a worker may begin `step`, given that every active worker's pushes up to step
+  // `clock` are acknowledged.
   bool Allows(int64_t step, int64_t clock) const {
     return mode == Mode::kAsync || clock >= step - 1 - staleness;
   }
@@ -102,19 +104,20 @@ struct ConsistencySpec {
 enum class CompressionType : uint8_t { kThreshold, kBf16, kNone };
 constexpr auto Names(CompressionType) { return NameList("threshold", "bf16", "none"); }
 
-// Waiting in a residual is itself momentum, and with more than this the two together overshoot.
+// Delaying changes in a residual acts like momentum. If the optimizer's momentum is above this cap,
+// the two together make training overshoot.
 inline constexpr double kMomentumCap = 0.5;
 
-// With `ratio: auto`. At the least, half of all entries are sent.
+// The first and the lowest ratio of `ratio: auto`. At the lowest, half of all entries are sent.
 inline constexpr double kFirstAutoRatio = 1000;
 inline constexpr double kLeastAutoRatio = 20;
 
 struct CompressionSpec {
   CompressionType type = CompressionType::kThreshold;
   double ratio = 100;
-  double threshold = 0;  // 0: pushes follow `ratio` too
+  double threshold = 0;  // a fixed threshold for pushes; with 0, they use `ratio` as updates do
   bool adjust_momentum = true;
-  bool automatic = false;  // `ratio` is only the first
+  bool automatic = false;  // true for `ratio: auto`; `ratio` is then only the first ratio
   double max_ratio = 10000;
 
   bool caps_momentum() const { return type == CompressionType::kThreshold && adjust_momentum; }
@@ -123,7 +126,7 @@ struct CompressionSpec {
 enum class ExchangeType : uint8_t { kServer, kAllReduce, kAllGather };
 constexpr auto Names(ExchangeType) { return NameList("server", "allreduce", "allgather"); }
 
-// Of an all-reduce.
+// The algorithm of an all-reduce.
 enum class Algorithm : uint8_t { kAuto, kLibrary, kHalving, kRing, kNccl };
 constexpr auto Names(Algorithm) { return NameList("auto", "library", "halving", "ring", "nccl"); }
 
@@ -138,16 +141,17 @@ struct ClusterSpec {
   ExchangeType exchange = ExchangeType::kServer;
   Algorithm algorithm = Algorithm::kAuto;
 
-  // Its workers are the ranks of an MPI job, and `shards` is 1.
+  // Returns true if the job has no servers. Its workers are then the ranks of an MPI job, and
+  // `shards` is 1.
   bool serverless() const { return exchange != ExchangeType::kServer; }
 
-  // "shard 1 at HOST:PORT"
+  // Names a shard for messages, as in "shard 1 at HOST:PORT".
   std::string DescribeShard(size_t shard) const;
 };
 
 struct CheckpointSpec {
   double every_seconds = 300;
-  int64_t every_steps = 0;  // if positive, instead
+  int64_t every_steps = 0;  // if positive, it replaces every_seconds
   int keep = 3;
 };
 
@@ -155,9 +159,10 @@ enum class SecurityMode : uint8_t { kTls, kNone };
 constexpr auto Names(SecurityMode) { return NameList("tls", "none"); }
 
 struct SecuritySpec {
-  std::optional<SecurityMode> mode;  // as written
-  std::string dir;                   // empty with kNone
-  // What shards' certificates have in place of their addresses, which may change.
+  std::optional<SecurityMode> mode;  // empty if the job file does not give it
+  std::string dir;                   // the folder of credentials; empty without TLS
+  // The DNS name in the shards' certificates. Clients check this name instead of a shard's address,
+  // because addresses may change.
   std::string server_name = "weir-shard";
 
   bool tls() const { return !dir.empty(); }
@@ -166,12 +171,13 @@ struct SecuritySpec {
 struct Job {
   std::string name;
   uint64_t seed = 0;
-  // Its workers are scripts, which bring the model, the data and the optimizer. To the protocol,
-  // `training` then describes one endless epoch with a batch of one.
+  // This is true for a script job, whose workers are user scripts with their own model, data and
+  // optimizer. For the protocol's sake, `training` then describes one endless epoch with a batch
+  // size of one.
   bool scripted = false;
   ModelSpec model;
-  int64_t inputs = 0;     // 0: as many as the data has
-  std::string init_from;  // empty: the first weights are drawn from the seed
+  int64_t inputs = 0;     // 0 means as many as the data has
+  std::string init_from;  // if empty, the first weights are drawn from the seed
   DataSpec data;
   TrainingSpec training;
   ConsistencySpec consistency;
@@ -182,9 +188,10 @@ struct Job {
   std::string output;
   FeatureSpec features;
 
-  std::vector<std::string> notes;  // keys that were ignored and values that were adjusted
+  // Messages for the user about keys that were ignored and values that were adjusted.
+  std::vector<std::string> notes;
 
-  // The shards get their first weights from a worker.
+  // Returns true if the shards get their first weights from a worker instead of from the seed.
   bool workers_bring_weights() const { return scripted || !init_from.empty(); }
 };
 

@@ -10,7 +10,7 @@
 namespace weir {
 namespace {
 
-constexpr int64_t kMaxStaleness = 100;  // a worker keeps this many pushes
+constexpr int64_t kMaxStaleness = 100;  // a worker may have to keep this many pushes in memory
 constexpr int kMaxShards = 256;
 constexpr int kMaxWorkers = 1024;
 
@@ -97,7 +97,8 @@ ClusterSpec ReadCluster(const YamlValue& section) {
   return spec;
 }
 
-// Refuses what needs a server, and notes what has no meaning without one.
+// For a job without servers, refuses the settings that need a server. For every job, notes the keys
+// that its exchange ignores.
 void FitToExchange(const YamlValue& root, Job& job) {
   const YamlValue cluster = root["cluster"];
   ClusterSpec& spec = job.cluster;
@@ -119,7 +120,8 @@ void FitToExchange(const YamlValue& root, Job& job) {
   const YamlValue optimizer = root["training"]["optimizer"];
   if (reduces) {
     NoteIgnored(optimizer, {"placement"}, exchange, job);
-    job.training.optimizer.placement = Placement::kShard;  // it sees the sum, as a shard's does
+    // After an all-reduce the optimizer sees the summed gradient, as it does on a shard.
+    job.training.optimizer.placement = Placement::kShard;
   } else if (job.compression.type != CompressionType::kThreshold) {
     root["compression"]["type"].Fail("exchange allgather is for thresholded pushes; use allreduce");
   } else if (job.training.optimizer.placement == Placement::kShard) {

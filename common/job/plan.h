@@ -6,12 +6,12 @@
 
 namespace weir {
 
-// The length of a job and its rate schedule. A position counts samples through all epochs, so
-// position / samples is the epoch. A step is one batch for each planned worker; the last step of
-// an epoch may be short.
+// The length of a job and its learning-rate schedule. A position counts samples from the start of
+// the job through all epochs, so position / samples is the epoch. A step is one batch for each
+// planned worker. The last step of an epoch may have fewer samples.
 class Plan {
  public:
-  // With no samples, as for a script, the epoch never ends.
+  // `samples` is the size of the training data. If it is 0, as for a script, the epoch never ends.
   Plan(const TrainingSpec& training, int64_t samples, int workers);
 
   int64_t samples() const { return samples_; }
@@ -20,11 +20,12 @@ class Plan {
   int64_t steps_per_epoch() const { return steps_per_epoch_; }
   int64_t eval_every() const { return eval_every_; }  // in steps
 
-  // The step, from 0, to which a position belongs, and the first position of a step.
+  // StepAt returns the step, counted from 0, to which a position belongs. PositionOf returns the
+  // first position of a step.
   int64_t StepAt(int64_t position) const;
   int64_t PositionOf(int64_t step) const;
 
-  // The learning rate for the sample at `position`.
+  // Returns the learning rate for the sample at `position`.
   double RateAt(int64_t position) const;
 
  private:

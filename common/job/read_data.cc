@@ -1,3 +1,4 @@
+// Reads the `data` section of a job file.
 #include <algorithm>
 #include <functional>
 
@@ -7,7 +8,7 @@
 namespace weir {
 namespace {
 
-// One column, or a list.
+// Reads a value that is either one column or a list of columns.
 std::vector<std::string> ReadColumns(const YamlValue& value) {
   std::vector<std::string> columns;
   for (const YamlValue& item : value.is_list() ? value.Items() : std::vector{value}) {
@@ -23,7 +24,7 @@ char ReadCharacter(const YamlValue& value, StatusOr<char> (*parse)(std::string_v
   return character.value_or(0);
 }
 
-// `key` finds a key where it applies to the files.
+// `key` looks a key up for one data set: first in its own section, and then directly under `data`.
 TableFormat ReadFormat(const std::function<YamlValue(const char*)>& key) {
   TableFormat format{.delimiter = ReadCharacter(key("delimiter"), ParseDelimiter),
                      .decimal = ReadCharacter(key("decimal"), ParseDecimal),
@@ -36,7 +37,8 @@ TableFormat ReadFormat(const std::function<YamlValue(const char*)>& key) {
   return format;
 }
 
-// `train` is what the other files follow where they are silent.
+// Reads the data set `name`. Label and column settings that it does not give are taken from
+// `train`.
 DataFiles ReadFiles(const YamlValue& data, const char* name, const DataFiles& train,
                     const std::filesystem::path& job_folder) {
   const YamlValue section = data[name].Required();
@@ -66,7 +68,8 @@ DataFiles ReadFiles(const YamlValue& data, const char* name, const DataFiles& tr
 
 }  // namespace
 
-// A job that was saved as Windows-1252 may name a file whose name is UTF-8.
+// A job file that was saved as Windows-1252 may refer to a file whose name is UTF-8, so the path is
+// converted if it does not exist as written.
 std::string ReadPath(const YamlValue& value, const std::filesystem::path& job_folder) {
   const std::string written = value.Text();
   if (written.empty()) return "";

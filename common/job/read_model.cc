@@ -1,3 +1,4 @@
+// Reads the `model` section of a job file.
 #include "common/job/sections.h"
 
 namespace weir {
@@ -5,13 +6,15 @@ namespace {
 
 int64_t Size(const YamlValue& value) { return value.Required().Integer(1, 1, kMaxWidth); }
 
-// For a layer with one setting, which may stand in place of the mapping.
+// Returns the value of a layer's only setting. The job may write `dropout: {rate: 0.5}` or just
+// `dropout: 0.5`.
 YamlValue OnlySetting(const YamlValue& body, const char* key) {
   if (!body.is_mapping()) return body;
   body.AllowKeys({key});
   return body[key];
 }
 
+// Reads a layer that is written as one word, such as `relu`.
 Layer ReadWord(const YamlValue& item) {
   constexpr auto kWords =
       NameList("dense", "relu", "sigmoid", "tanh", "dropout", "conv1d", "max_pool1d");

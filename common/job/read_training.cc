@@ -1,3 +1,4 @@
+// Reads the `training` section of a job file.
 #include <cmath>
 
 #include "common/job/sections.h"
@@ -9,7 +10,7 @@ constexpr int64_t kMaxEpochs = 1'000'000;
 constexpr int64_t kMaxBatch = 1'000'000;
 constexpr Range kNotNegative{0, 1e30, "a number of at least 0"};
 
-// The defaults are PyTorch's. Needs job.compression.
+// The defaults are PyTorch's. job.compression must have been read already.
 void ReadOptimizer(const YamlValue& section, Job& job) {
   section.AllowKeys(
       {"type", "lr", "momentum", "nesterov", "betas", "alpha", "eps", "weight_decay", "placement"});
@@ -53,11 +54,14 @@ void ReadOptimizer(const YamlValue& section, Job& job) {
       job.compression.type == CompressionType::kThreshold ? Placement::kWorker : Placement::kShard);
 }
 
+// Lowers the momentum to kMomentumCap if the compression calls for it. Except with Adam, it also
+// changes the learning rate so that the effective step size, lr / (1 - momentum), stays the same.
 void CapMomentum(Job& job) {
   OptimizerSpec& spec = job.training.optimizer;
   if (!job.compression.caps_momentum() || spec.momentum <= kMomentumCap) return;
   std::string change = fmt::format("beta1 {} becomes {}", spec.momentum, kMomentumCap);
-  if (!spec.is_adam()) {  // Adam's momentum is an average, so its step size stays as it is
+  // Adam's momentum is an average, so its step size does not depend on beta1.
+  if (!spec.is_adam()) {
     const double lr = spec.lr * (1 - kMomentumCap) / (1 - spec.momentum);
     change = fmt::format("momentum {} becomes {} and lr {:g} becomes {:g}", spec.momentum,
                          kMomentumCap, spec.lr, lr);
@@ -85,7 +89,8 @@ void ReadSchedule(const YamlValue& section, Job& job) {
   }
 }
 
-// Changes what is written for one worker into what holds for cluster.workers.
+// Scales the epochs, batch size and learning rate, which the job file gives for one worker, to
+// cluster.workers.
 void ApplyScaling(const YamlValue& section, Job& job) {
   if (!section.present()) return;
   TrainingSpec& spec = job.training;
@@ -131,7 +136,7 @@ void ReadEarlyStopping(const YamlValue& section, Job& job) {
 
 }  // namespace
 
-// Without libm's cube root, whose last bit may differ between machines.
+// This avoids libm's cube root, whose last bit may differ between machines.
 int64_t GrownBatch(int64_t batch, Growth growth, int64_t workers) {
   if (growth == Growth::kFixed) return batch;
   if (growth == Growth::kLinear) return batch * workers;

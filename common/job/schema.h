@@ -1,4 +1,5 @@
-// How a built-in model reads data. It is learnt from the training rows and kept in the model file.
+// Describes how a built-in model reads its data. The schema is derived from the training rows and
+// is stored in the model file.
 #pragma once
 
 #include <cstdint>
@@ -9,11 +10,12 @@
 
 namespace weir {
 
-// What becomes of an empty cell.
+// What to do with an empty cell.
 enum class Missing : uint8_t { kError, kMean, kZero, kDrop };
 constexpr auto Names(Missing) { return NameList("error", "mean", "zero", "drop"); }
 
-// Applied to raw inputs as (x - shift) * scale. Each holds one value, or one for each input.
+// A raw input x becomes (x - shift) * scale. Each vector holds either one value for all inputs or
+// one value for each input.
 struct InputScaling {
   std::vector<float> shift = {0};
   std::vector<float> scale = {1};
@@ -22,13 +24,14 @@ struct InputScaling {
 struct Schema {
   int64_t inputs = 0;
   InputScaling scaling;
-  // An empty list means that they are numbered from 0.
+  // The names of the input columns, the classes and the label columns. An empty list means that
+  // they have no names and are numbered from 0.
   std::vector<std::string> columns;
   std::vector<std::string> classes;
   std::vector<std::string> label_columns;
-  bool reconstructs = false;  // the targets are the scaled inputs
+  bool reconstructs = false;  // true for an autoencoder, whose targets are the scaled inputs
   Missing missing = Missing::kError;
-  std::vector<float> means;  // of the raw columns, if a job has needed them
+  std::vector<float> means;  // the mean of each raw column; empty if no job has needed them
 };
 
 }  // namespace weir

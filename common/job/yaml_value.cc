@@ -12,6 +12,7 @@
 namespace weir {
 namespace {
 
+// Parses all of `text` as one number.
 template <typename T>
 std::optional<T> ParseWhole(std::string_view text) {
   if (text.starts_with('+')) text.remove_prefix(1);
@@ -21,8 +22,8 @@ std::optional<T> ParseWhole(std::string_view text) {
   return value;
 }
 
-// A copy of `node` with `value` at `path`. Nodes on the way are rebuilt rather than changed,
-// because an alias elsewhere in the document may share them.
+// Returns a copy of `node` that has `value` at `path`. The nodes along the path are rebuilt instead
+// of changed, because a YAML alias elsewhere in the document may share them.
 StatusOr<YAML::Node> WithValue(const YAML::Node& node, std::string_view path,
                                const YAML::Node& value) {
   const size_t dot = path.find('.');
@@ -59,7 +60,7 @@ StatusOr<YAML::Node> WithValue(const YAML::Node& node, std::string_view path,
   return mapping;
 }
 
-// Causes that the parser's own message does not reveal.
+// Returns a hint for common mistakes that the parser's own message does not explain.
 const char* Hint(const std::string& text) {
   if (text.find("\n\t") != std::string::npos) return " (YAML is indented with spaces, not tabs)";
   if (text.find("\xc2\xa0") != std::string::npos)
@@ -68,7 +69,7 @@ const char* Hint(const std::string& text) {
 }
 
 StatusOr<YAML::Node> LoadOne(std::string text, const std::string& file) {
-  // YAML allows lines that end in a lone CR, but yaml-cpp does not know.
+  // YAML allows lines that end in a lone CR, but yaml-cpp does not accept them.
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
@@ -123,7 +124,8 @@ void YamlValue::Fail(const std::string& cause) const {
   std::string place = document_->file;
   if (line_ > 0) place += fmt::format(":{}", line_);
   if (!path_.empty()) place += ": " + path_;
-  // A misspelt key in the middle of an override's path is on no line of the file.
+  // A key that exists only as a middle part of an override's path has no line in the file, so the
+  // message names the override.
   const bool made_by_override =
       line_ == 0 && std::ranges::any_of(document_->overridden, [&](const std::string& path) {
         return path.starts_with(path_ + ".");
