@@ -69,7 +69,7 @@ class BlockStore {
   void ShowWeights();
 
   // Read and Write copy one array of a block as float32 bytes. Write refuses bytes of another
-  // length, and values that are not finite.
+  // length. It also refuses values that are not finite, except in the optimizer's squares.
   bool has(ArrayKind array) const;
   std::string Read(size_t id, ArrayKind array);
   Status Write(size_t id, ArrayKind array, std::string_view bytes);

@@ -8,7 +8,8 @@ namespace weir {
 
 std::string Encode(const DeltaSet& set, const ShardBlocks& blocks) {
   const auto deltas = std::span(set.deltas).subspan(blocks.first, blocks.ids.size());
-  size_t expected = 0;  // two bytes an entry is enough below ratio 50,000
+  // This estimate allows two bytes for each entry, which is enough below a ratio of 50,000.
+  size_t expected = 0;
   for (const Delta& delta : deltas)
     expected += 16 + 2 * delta.entries.size() + (delta.bf16 ? 2 : 4) * delta.values.size();
   std::string payload;

@@ -27,7 +27,7 @@ struct DeltaSet {
   std::vector<Delta> deltas;
 };
 
-// The payload for one shard.
+// Returns the payload that holds the set's deltas for one shard's blocks.
 std::string Encode(const DeltaSet& set, const ShardBlocks& blocks);
 
 // Returns a set with the payload's deltas for these blocks. Its deltas for other blocks mean

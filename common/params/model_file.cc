@@ -26,7 +26,8 @@ constexpr const char* kScale = "input.scale";
 constexpr const char* kMeans = "input.mean";
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // as in the safetensors library
 
-// Wide elements come first, so that every tensor is aligned.
+// Returns the order of the tensors in the file. Wider elements come first, so that every tensor is
+// aligned.
 std::vector<size_t> FileOrder(const Manifest& manifest) {
   std::vector<size_t> order(manifest.tensors.size());
   std::iota(order.begin(), order.end(), 0);
@@ -158,7 +159,7 @@ StatusOr<Schema> ReadSchema(TensorReader& reader, const ModelSpec& model) {
     return Invalid("its metadata calls it an autoencoder, which its layers are not");
   for (const auto& [name, values] :
        {std::pair(kShift, &schema.scaling.shift), std::pair(kScale, &schema.scaling.scale)}) {
-    // The second has to have the shape of the first.
+    // The scale must have the same shape as the shift.
     WEIR_ASSIGN(const std::vector<int64_t> shape, reader.Shape(kShift));
     const bool shared = shape == std::vector<int64_t>{1};
     WEIR_ASSIGN(*values, reader.Read({name, {shared ? 1 : schema.inputs}}));
@@ -194,7 +195,8 @@ Manifest DescribeModel(const ModelSpec& model, const Schema& schema) {
     const Layer& layer = model.layers[i];
     if (!layer.has_weights()) continue;
     TensorInfo weight{fmt::format("layers.{}.weight", i), WeightShape(layer, extents[i])};
-    // PyTorch's distribution. A square root is exactly rounded on every machine.
+    // This is PyTorch's default initialization. The bound is the same on every machine, because a
+    // square root is always correctly rounded.
     const int64_t fan_in = weight.elements() / layer.units;
     weight.init_bound = static_cast<float>(1 / std::sqrt(static_cast<double>(fan_in)));
     manifest.tensors.push_back(weight);
@@ -210,7 +212,8 @@ Manifest DescribeModel(const ModelSpec& model, const Schema& schema) {
                        {"columns", Compact(schema.columns)},
                        {"classes", Compact(schema.classes)},
                        {"inputs", std::to_string(schema.inputs)}};
-  // Only where they are needed: a job resumes only if its manifest is the checkpoint's.
+  // These entries are added only when needed, because a job resumes only if its manifest equals the
+  // checkpoint's.
   if (!schema.means.empty()) manifest.constants[kMeans] = schema.means;
   if (!schema.label_columns.empty())
     manifest.metadata["label_columns"] = Compact(schema.label_columns);
@@ -230,7 +233,9 @@ Status WriteModelFile(const std::string& path, const Manifest& manifest, int sha
   const std::vector<Block> blocks = CutIntoBlocks(manifest, shards);
   for (const size_t index : FileOrder(manifest)) {
     const TensorInfo& tensor = manifest.tensors[index];
-    std::string whole;  // read once: a running job moves on, and tied names must stay equal
+    // A tied tensor is read once and kept for its aliases. A running job keeps changing the
+    // weights, so a second read could give the aliases different values.
+    std::string whole;
     for (size_t id = FirstBlockOf(blocks, index); id < blocks.size() && blocks[id].tensor == index;
          ++id) {
       const Block& block = blocks[id];

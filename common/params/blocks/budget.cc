@@ -8,16 +8,18 @@
 namespace weir {
 namespace {
 
-// Biases and last layers are few but move the loss most, so they get a larger part of their
-// entries, and the large blocks pay.
+// Small blocks, such as biases and last layers, hold few weights but affect the loss most. They may
+// send at least this fraction of their entries, and the extra bytes come out of the large blocks'
+// budget.
 constexpr uint32_t kSmallBlockSize = 8192;
 constexpr double kSmallBlockDensity = 0.02;
 
-// The rule that sends most within `bytes`.
+// Returns the rule that sends the most entries of a block of `size` weights within `bytes`.
 Rule RuleFor(uint32_t size, double bytes) {
   if (bytes >= 4.0 * size) return {.select = Select::kFloat32};
   if (bytes >= 2.0 * size) return {.select = Select::kBf16};
-  // One magnitude stands for all entries, and it fits worse once more than half are chosen.
+  // This binary search stops at half of the block. All entries of a sparse delta share one
+  // magnitude, which approximates them worse once more than half are selected.
   uint32_t fits = 1;
   for (uint32_t too_many = (size + 1) / 2 + 1; fits + 1 < too_many;) {
     const uint32_t middle = (fits + too_many) / 2;
@@ -41,6 +43,7 @@ std::vector<Rule> RulesForRatio(std::span<const Block> blocks, double ratio) {
       small_extra += small_bytes(block) - even_bytes(block);
     }
   }
+  // The large blocks always keep at least half of their budget.
   const double kept = large > 0 ? std::max(1 - small_extra / large, 0.5) : 1;
   std::vector<Rule> rules;
   for (const Block& block : blocks) {

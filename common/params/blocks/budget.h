@@ -10,15 +10,17 @@
 
 namespace weir {
 
+// A push goes from a worker to a shard, and an update goes from a shard to the workers.
 enum class Direction : uint8_t { kPush, kUpdate };
 
-// The rules do not depend on the number of shards. With `ratio`, the encoded blocks together stay
-// within the dense float32 size over the ratio, unless the small blocks' minimum alone takes more
-// than half of that.
+// Returns one rule for each block, by id. The rules do not depend on the number of shards. Under a
+// compression ratio, the encoded blocks together take at most their dense float32 size divided by
+// the ratio. They can take more if the small blocks' minimum needs more than half of that budget,
+// and tensors that are not `thresholded` are always sent whole.
 std::vector<Rule> PlanRules(const Manifest& manifest, std::span<const Block> blocks,
                             const CompressionSpec& compression, Direction direction);
 
-// The most bytes that these rules can release in one step, over all shards.
+// Returns the most bytes that one step's deltas can take under these rules, over all shards.
 size_t MaxEncodedBytes(std::span<const Block> blocks, std::span<const Rule> rules);
 
 }  // namespace weir

@@ -20,11 +20,12 @@ constexpr std::array kTypes = {
     Type{"F8_E5M2", 1}, Type{"I64", 8}, Type{"I32", 4}, Type{"I16", 2},  Type{"I8", 1},
     Type{"U64", 8},     Type{"U32", 4}, Type{"U16", 2}, Type{"U8", 1},   Type{"BOOL", 1}};
 
-// Drops the low bits: to the nearest, ties to even.
+// Removes the `low` lowest bits, rounding to the nearest value and ties to even.
 uint32_t RoundOff(uint32_t bits, int low) {
   return (bits + (1U << (low - 1)) - 1 + (bits >> low & 1)) >> low;
 }
 
+// Returns the bits of the nearest IEEE float16.
 uint64_t HalfBits(float value) {
   const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
   const float size = std::abs(value);

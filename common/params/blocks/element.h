@@ -1,4 +1,5 @@
-// The types of a tensor's elements. Blocks always hold float32, and these turn it back.
+// The element types of tensors. Blocks always hold float32, and ToElements converts that back to a
+// tensor's own type.
 #pragma once
 
 #include <cstddef>
@@ -7,16 +8,19 @@
 
 namespace weir {
 
-// The size of a type as safetensors spells it, or 0 for one that Weir does not know.
+// Returns the bytes of one element, or 0 for an unknown type. Types have their safetensors names.
 size_t ElementBytes(std::string_view type);
 
-// Whether an element can be held as its float32 value. Any can be held exactly, in limbs.
+// Returns whether an element of this type can be stored as its float32 value. Elements of every
+// type can instead be stored exactly, in limbs.
 bool IsReal(std::string_view type);
 
-// An exact element's bits are the sum of limb i x 65536^i, where each limb is a whole number.
+// Returns the number of limbs in one element. A limb is a float32 whose value is a whole number,
+// and the element's bits are the sum over i of limb[i] x 65536^i.
 inline size_t LimbsOf(std::string_view type) { return (ElementBytes(type) + 1) / 2; }
 
-// Finite float32 values or limbs as elements of `type`, rounded to the nearest.
+// Converts float32 bytes to elements of `type`, rounding to the nearest. The floats must be finite.
+// They are limbs if `exact` is true, and values otherwise.
 std::string ToElements(std::string floats, std::string_view type, bool exact);
 
 }  // namespace weir

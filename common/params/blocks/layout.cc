@@ -11,7 +11,8 @@ namespace {
 
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// Largest first, each to the shard that has least so far.
+// Assigns the blocks from largest to smallest, each to the shard that has the fewest weights so
+// far.
 void AssignToShards(std::vector<Block>& blocks, int shards) {
   std::vector<size_t> order(blocks.size());
   std::iota(order.begin(), order.end(), 0);
@@ -55,7 +56,9 @@ size_t FirstBlockOf(std::span<const Block> blocks, size_t tensor) {
 }
 
 bool AllFinite(std::string_view floats) {
-  uint32_t exponents_full = 0;  // no branch, so that the loop is vectorised
+  // Adding 1 to an exponent of all ones, which means infinity or NaN, carries into the top bit. The
+  // loop has no branch, so that the compiler vectorizes it.
+  uint32_t exponents_full = 0;
   for (size_t at = 0; at + sizeof(float) <= floats.size(); at += sizeof(float)) {
     uint32_t bits = 0;
     std::memcpy(&bits, &floats[at], sizeof(bits));
@@ -69,7 +72,8 @@ void DrawFirstWeights(const Manifest& manifest, const Block& block, uint64_t see
   const uint64_t key = RandomKey(seed, RandomUse::kFirstWeights, block.tensor);
   const float bound = manifest.tensors[block.tensor].init_bound;
   for (size_t i = 0; i < values.size(); ++i) {
-    values[i] = (2 * RandomUnit(key, block.offset + i) - 1) * bound;  // only the product rounds
+    // Only the multiplication by `bound` rounds, so every machine computes the same bits.
+    values[i] = (2 * RandomUnit(key, block.offset + i) - 1) * bound;
   }
 }
 

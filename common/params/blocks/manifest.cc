@@ -9,7 +9,7 @@
 namespace weir {
 namespace {
 
-constexpr int64_t kMaxParameters = int64_t{1} << 37;  // half a million blocks
+constexpr int64_t kMaxParameters = int64_t{1} << 37;  // about half a million full blocks
 
 std::string Describe(const TensorInfo& tensor) {
   std::vector<std::string> sides;

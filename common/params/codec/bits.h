@@ -1,4 +1,4 @@
-// Bit streams, least significant bit first.
+// Writes and reads streams of bits, with the least significant bit of each byte first.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@ namespace weir {
 static_assert(std::endian::native == std::endian::little,
               "the wire and the files are little-endian");
 
-// Writes into zeroed memory, which must extend kSlackBytes past the last bit.
+// Writes bits into zeroed memory, which must extend kSlackBytes past the last bit.
 class BitWriter {
  public:
   static constexpr size_t kSlackBytes = 8;
@@ -22,12 +22,13 @@ class BitWriter {
   void SkipZeros(uint32_t count) {
     used_ += count;
     if (used_ < 32) return;
-    out_ += used_ / 8;  // Write has stored what was pending, and the rest is already zero
+    // Write has already stored the pending bits, and the skipped memory is already zero.
+    out_ += used_ / 8;
     used_ %= 8;
     pending_ = 0;
   }
 
-  // `count` is at most 32, and `bits` has none above them.
+  // Writes the low `count` bits of `bits`. `count` is at most 32, and the higher bits must be zero.
   void Write(uint64_t bits, uint32_t count) {
     pending_ |= bits << used_;
     used_ += count;
@@ -43,14 +44,14 @@ class BitWriter {
   uint32_t used_ = 0;
 };
 
-// Reads as if zeros followed the end, and never touches memory past it.
+// Reads bits. Past the end it returns zeros and touches no memory, and overrun() becomes true.
 class BitReader {
  public:
   static constexpr int kPeekBits = 56;
 
   explicit BitReader(std::string_view bytes) : bytes_(bytes) {}
 
-  // The next bits; at least the low kPeekBits are valid.
+  // Returns the next bits without consuming them. At least the low kPeekBits are valid.
   uint64_t Peek() const {
     const size_t at = position_ / 8;
     uint64_t word = 0;

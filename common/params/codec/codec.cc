@@ -9,7 +9,7 @@
 namespace weir {
 namespace {
 
-// A block's first byte. A sparse block's is kSparse plus its Rice parameter.
+// The first byte of an encoded delta. For a sparse delta it is kSparse plus the Rice parameter.
 enum Tag : uint8_t { kEmpty, kFloat32, kBf16, kSparse };
 constexpr uint32_t kMaxRice = 18;  // no gap in a block reaches 2^18
 
@@ -17,8 +17,10 @@ size_t SparseHeaderBytes(uint32_t count) {
   return 1 + (std::bit_width(count) + 6) / 7 + sizeof(float);
 }
 
-// An entry is its gap's high part in unary, the low `rice` bits, and the sign. The gaps add up to
-// at most size - count. With `rice` 0 this is a bitmap with a sign after each set bit.
+// Returns the most bits that `count` entries can take. An entry's gap is the number of positions
+// skipped since the previous entry. An entry is coded as the gap's high part in unary, the gap's
+// low `rice` bits, and a sign bit. The gaps add up to at most size - count. With `rice` 0, the code
+// is a bitmap with a sign after each set bit.
 size_t MaxEntryBits(uint32_t size, uint32_t count, uint32_t rice) {
   return size_t{count} * (rice + 2) + ((size - count) >> rice);
 }
@@ -36,7 +38,8 @@ struct RiceChoice {
   size_t bits;
 };
 
-// Entries that cluster do better with a smaller parameter than even gaps would want.
+// Tries four Rice parameters and returns the one with the shortest code. Clustered entries do
+// better with a smaller parameter than the one that is best for even gaps.
 RiceChoice ChooseRice(std::span<const uint32_t> entries, uint32_t size) {
   constexpr uint32_t kTried = 4;
   const uint32_t even = RiceForEvenGaps(size, static_cast<uint32_t>(entries.size()));
@@ -96,7 +99,8 @@ void AppendValues(const Delta& delta, std::string& payload) {
   }
 }
 
-// Zero, or finite and at least kLeastSent. Written on the bits so that loops over it vectorise.
+// Returns whether the value is zero, or is finite with a magnitude of at least kLeastSent. It
+// compares bits so that the compiler can vectorize loops that call it.
 bool MayBeSent(float value) {
   constexpr auto kLeast = std::bit_cast<uint32_t>(kLeastSent);
   constexpr auto kInfinity = std::bit_cast<uint32_t>(std::numeric_limits<float>::infinity());
@@ -106,7 +110,7 @@ bool MayBeSent(float value) {
 
 Status Truncated() { return Failed("it ends early"); }
 
-// Each reader consumes its bytes from the front of `rest`.
+// Each Read function removes the bytes that it has read from the front of `rest`.
 Status ReadValues(bool bf16, uint32_t size, std::string_view& rest, Delta& delta) {
   const size_t bytes = size_t{size} * (bf16 ? 2 : 4);
   if (rest.size() < bytes) return Truncated();

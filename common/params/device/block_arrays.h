@@ -1,4 +1,4 @@
-// A block as kernels see it.
+// The arrays and statistics of one block, in the form that kernels take.
 #pragma once
 
 #include <cstdint>
@@ -9,30 +9,31 @@ namespace weir {
 
 struct CandidateSet;
 
-// One block's arrays on the device, each of `size` floats. Only `weights` and `residual` must
-// exist.
+// Pointers to one block's arrays on the device, each of `size` floats. It owns none of them. All
+// but `weights` and `residual` may be null.
 struct BlockArrays {
   uint32_t size = 0;
   Rule rule;
   float* weights = nullptr;
   float* residual = nullptr;
-  float* gradient = nullptr;  // null: the optimizer does not run
+  float* gradient = nullptr;  // if null, the optimizer does not run
   float* momentum = nullptr;
   float* squares = nullptr;
-  // Where the gradient was taken, and so the w of weight decay; null means `weights`. Release
-  // sets it to weights + residual, as the residual is before the delta leaves it.
+  // The weights at which the gradient was computed, which weight decay also uses. If this is null,
+  // `weights` serves instead. Compress sets it to weights + residual, using the residual from
+  // before the delta is subtracted.
   float* local_weights = nullptr;
-  bool exact = false;  // it takes OptimizerStep's exact_share
-  CandidateSet* candidate_set =
-      nullptr;  // of the residual; on the host, and other devices ignore it
+  bool exact = false;  // if true, OptimizerStep::exact_share replaces moved_share
+  // The candidate set of the residual, or null. It is in host memory, and only the CPU uses it.
+  CandidateSet* candidate_set = nullptr;
 };
 
 struct BlockStats {
-  // The least magnitude selected. Release starts its search from the value that it finds here,
-  // which changes how long the search takes but never its result.
+  // The least magnitude that Compress selected. The next Compress starts its search from this
+  // value, which affects how long the search takes but never its result.
   float threshold = 0;
-  // The sum of squares left in the residual. If it is not finite, training has diverged and the
-  // block's delta means nothing.
+  // The sum of the squares of what remains in the residual. If it is not finite, training has
+  // diverged and the block's delta means nothing.
   double residual_squares = 0;
 };
 

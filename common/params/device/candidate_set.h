@@ -6,12 +6,13 @@
 
 namespace weir {
 
-// Spares the CPU the dense pass over a residual that only sparse deltas change, as a shard's. It
-// marks every entry whose magnitude is at least `floor`, and perhaps some others.
+// The positions of a residual's large entries. It lets the CPU select the largest entries without
+// scanning the whole residual, provided that only sparse deltas change the residual, as on a shard.
+// Every entry whose magnitude is at least `floor` is marked, and some smaller ones may be too.
 struct CandidateSet {
-  std::vector<uint64_t> marks;  // a bit for each weight
-  float floor = HUGE_VALF;      // infinite: it knows nothing
-  double squares = 0;           // of the whole residual
+  std::vector<uint64_t> marks;  // one bit for each weight
+  float floor = HUGE_VALF;      // infinite while the set is not valid
+  double squares = 0;           // the sum of the squares of the whole residual
 
   bool valid() const { return floor < HUGE_VALF; }
   void Forget() { floor = HUGE_VALF; }

@@ -1,4 +1,5 @@
-// The arithmetic that every device's lane shares. A bfloat16 is the upper half of a float32.
+// The arithmetic that the CommStream of every device uses. A bfloat16 is the upper 16 bits of a
+// float32.
 #pragma once
 
 #include <cstdint>
@@ -8,11 +9,12 @@
 
 namespace weir {
 
+// Returns factor x value. A factor of 0 gives 0 even if the value is infinite or NaN.
 WEIR_ANY_DEVICE inline float Scaled(float value, float factor) {
   return factor == 0 ? 0 : factor * value;
 }
 
-// To the nearest, ties to even. A NaN stays one.
+// Rounds to the nearest bfloat16, with ties to even. A NaN stays a NaN.
 WEIR_ANY_DEVICE inline uint16_t ToBf16(float value) {
   uint32_t bits = 0;
   memcpy(&bits, &value, sizeof(bits));

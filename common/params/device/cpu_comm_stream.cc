@@ -1,4 +1,5 @@
-// The CPU's lane is the calling thread: the pool belongs to the backward pass.
+// The CPU's CommStream does its work at once on the calling thread, because the backward pass is
+// using the thread pool.
 #include "common/params/device/comm_math.h"
 #include "common/params/device/comm_stream.h"
 #include "common/params/device/cpu_device.h"

@@ -14,10 +14,10 @@
 namespace weir {
 namespace {
 
-// Below this many entries, waking the other threads costs more than they save.
+// Below this many entries, waking the pool's threads takes more time than they save.
 constexpr size_t kLeastThreadedEntries = 16384;
 
-// The arrays of a larger model leave the cache before the next step reads them.
+// The arrays of a larger model are evicted from the cache before the next step reads them.
 constexpr size_t kMostCachedWeights = size_t{4} << 20;
 
 Status OutOfMemory(size_t bytes) {
@@ -33,7 +33,8 @@ void AddOne(const Addition& addition) {
   if (!delta.values.empty()) return AddValues(delta.values, addition.sign, addition.target);
   const float magnitude = addition.sign * delta.magnitude;
   const std::array signed_magnitude = {magnitude, -magnitude};
-  // Nearly every entry is on a cache line of its own, and the hardware cannot guess which.
+  // Nearly every entry is on a different cache line, and the hardware prefetcher cannot predict
+  // which, so the loop prefetches them.
   constexpr size_t kAhead = 48;
   const std::span<const uint32_t> entries = delta.entries;
   double rise = 0;
@@ -53,7 +54,8 @@ void AddOne(const Addition& addition) {
 
 void UseLargePages(void* memory, size_t bytes) {
   constexpr size_t kLargePage = size_t{2} << 20;
-  // MADV_COLLAPSE, from Linux 6.1. Without it, the kernel takes its time.
+  // This is MADV_COLLAPSE, which needs Linux 6.1. Without it, the kernel converts the pages only
+  // gradually.
   constexpr int kCollapse = 25;
   if (std::align(kLargePage, kLargePage, memory, bytes) == nullptr) return;
   for (const int advice : {MADV_HUGEPAGE, kCollapse})
@@ -74,11 +76,13 @@ StatusOr<std::shared_ptr<void>> CpuDevice::AllocateBytes(size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) return OutOfMemory(bytes);  // NOLINT(performance-no-int-to-ptr)
-  // Scattered updates and packed products both miss the TLB on small pages.
+  // With small pages, both sparse updates and packed matrix products often miss the TLB.
   madvise(memory, bytes, MADV_HUGEPAGE);
-  // A script's loaders are forked, and each would keep a copy of every page that a step changes.
+  // A script's data loaders are forked processes. Each would otherwise keep a copy of every page
+  // that a step changes.
   madvise(memory, bytes, MADV_DONTFORK);
-  // A machine that is short of memory should show it before the job starts, not in its first step.
+  // Touching all pages now makes a lack of memory show before the job starts, not in its first
+  // step.
   madvise(memory, bytes, MADV_POPULATE_WRITE);
   allocated_ += bytes;
   return std::shared_ptr<void>(memory, [this, bytes](void* mapped) {
@@ -113,7 +117,8 @@ StatusOr<StepSums> CpuDevice::Compress(std::span<const BlockArrays> blocks,
   clipped.Clip(sums);
   size_t weights = 0;
   for (const BlockArrays& block : blocks) weights += block.size;
-  // A lookahead that the pass has just read is in the cache already.
+  // For a script, the pass reads the local weights before it writes them, so they are already in
+  // the cache.
   const bool bypass_cache = weights > kMostCachedWeights && step.moved_share == 0;
   pool_.ForEach(blocks.size(), [&](size_t i, size_t thread) {
     selectors_[thread].Compress(blocks[i], clipped, bypass_cache, deltas[i], stats[i]);

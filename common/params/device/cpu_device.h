@@ -8,10 +8,13 @@
 
 namespace weir {
 
-// Asks for large pages under memory that is someone else's, as a CpuDevice does for its own.
+// Asks the kernel to back this memory with huge pages. It is for memory that Weir did not allocate,
+// such as a script's tensors. A CpuDevice already does this for its own memory.
 void UseLargePages(void* memory, size_t bytes);
 
-// Host memory, and delta kernels threaded by block. Results do not depend on the number of threads.
+// The Device whose memory is host memory. Its delta kernels divide the blocks among a pool of
+// threads, and their results do not depend on the number of threads. All work is finished when a
+// call returns.
 class CpuDevice final : public Device, private DeltaKernels {
  public:
   // 0 threads means one for each usable core.

@@ -16,11 +16,12 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Each loop runs whole vectors, then the tail with the same code on single lanes.
+// Each loop processes whole vectors, and then the remainder with the same code on one-lane vectors.
 using Wide = hn::CappedTag<float, kCandidateSlack>;
 using Single = hn::CappedTag<float, 1>;
 
-// The formula in optimizer_step.h, up to the change to the residual.
+// Applies the formula in optimizer_step.h to the vector of weights at index `i`. It updates the
+// optimizer's state and returns the amount to subtract from the residual.
 template <typename D>
 HWY_INLINE hn::Vec<D> Optimize(D d, const BlockArrays& block, const OptimizerStep& step, size_t i) {
   using hn::Add, hn::Mul, hn::Set;
@@ -57,7 +58,8 @@ HWY_INLINE hn::Vec<D> Optimize(D d, const BlockArrays& block, const OptimizerSte
   return Mul(Set(d, step.rate), direction);
 }
 
-// Returns the residual as it leaves it.
+// Adds the step's change to the vector of the residual at index `i`, and writes the local weights.
+// Returns the new residual.
 template <typename D>
 HWY_INLINE hn::Vec<D> Accumulate(D d, const BlockArrays& block, const OptimizerStep& step,
                                  bool bypass_cache, size_t i) {
@@ -79,9 +81,9 @@ HWY_INLINE hn::Vec<D> Accumulate(D d, const BlockArrays& block, const OptimizerS
   return residual;
 }
 
-// Goes through kParts stretches of `length` side by side. Each collects its candidates at its own
-// place in `out`, and they are joined afterwards.
-// `block` and `step` are copies, so that the compiler knows that no store changes them.
+// Processes kParts consecutive ranges of `length` weights from `begin`, interleaving them. Each
+// range collects its candidates in its own part of `out`, and the parts are joined at the end.
+// `block` and `step` are passed by value, so that the compiler knows that no store changes them.
 template <size_t kParts, typename D>
 HWY_INLINE void PassRange(D d, const BlockArrays block, const OptimizerStep step, float threshold,
                           Candidates out, bool bypass_cache, size_t begin, size_t length,
@@ -119,7 +121,7 @@ HWY_INLINE void MoveRange(D d, float* residual, bool bf16, float* values, size_t
   for (size_t i = begin; i < end; i += hn::Lanes(d)) {
     const auto held = hn::LoadU(d, residual + i);
     auto sent = hn::IfThenZeroElse(hn::Lt(hn::Abs(held), hn::Set(d, kLeastSent)), held);
-    if (bf16) {  // to nearest, ties to even
+    if (bf16) {  // rounds to the nearest, with ties to even
       const auto bits = hn::BitCast(du, sent);
       const auto half =
           hn::Add(hn::Set(du, 0x7fff), hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1)));
@@ -141,9 +143,9 @@ HWY_INLINE void AddRange(D d, const float* values, float sign, float* target, si
 
 size_t WholeVectors(size_t count) { return count - count % hn::Lanes(Wide()); }
 
-// One core reads memory a third faster from about eight places at once than from one.
+// One core reads memory a third faster from about eight interleaved streams than from one.
 constexpr size_t kSumStreams = 8;
-constexpr size_t kPassStreams = 3;  // of several arrays each
+constexpr size_t kPassStreams = 3;  // fewer, because each of these reads several arrays
 
 size_t StreamLength(size_t count, size_t streams) { return WholeVectors(count / streams); }
 
@@ -178,7 +180,7 @@ void AddValuesFor(std::span<const float> values, float sign, float* target) {
 double SumSquaresFor(std::span<const float> values) {
   const Wide d;
   const size_t length = StreamLength(values.size(), kSumStreams);
-  auto even = hn::Zero(d);  // two sums hide the latency of one
+  auto even = hn::Zero(d);  // two independent sums hide the latency of the addition
   auto odd = hn::Zero(d);
   for (size_t offset = 0; offset < length; offset += hn::Lanes(d)) {
     for (size_t part = 0; part < kSumStreams; part += 2) {

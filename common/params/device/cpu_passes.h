@@ -1,5 +1,5 @@
-// The CPU's dense loops, vectorised for the instruction set found at run time. They use no fused
-// multiply-add on stored values, so every instruction set stores the same bits.
+// The CPU's loops over whole blocks, vectorized for the instruction set found at run time. They use
+// no fused multiply-add for values that they store, so every instruction set stores the same bits.
 #pragma once
 
 #include <span>
@@ -8,7 +8,8 @@
 
 namespace weir {
 
-// Where a pass collects residual entries. Both need room for the block plus kCandidateSlack.
+// The arrays in which DensePass collects large residual entries. Each must have room for the
+// block's size plus kCandidateSlack.
 struct Candidates {
   uint32_t* positions;
   float* values;
@@ -16,23 +17,27 @@ struct Candidates {
 inline constexpr size_t kCandidateSlack = 64;
 
 struct PassResult {
+  // The number of entries collected, and the sum of the squares of the whole residual.
   size_t candidates;
   double residual_squares;
 };
 
-// The one pass over a block: runs the optimizer if the block has a gradient, writes the
-// lookahead, and collects the residual entries whose magnitude is at least `threshold`, in order.
-// With `bypass_cache` the lookahead goes straight to memory, which saves reading its old lines.
+// Makes one pass over a block. It runs the optimizer if the block has a gradient, and writes the
+// local weights if the block has them. It also collects, in order of position, the residual entries
+// whose magnitude is at least `threshold`. With `bypass_cache` the local weights are written with
+// non-temporal stores, which avoids reading their old cache lines.
 PassResult DensePass(const BlockArrays& block, const OptimizerStep& step, float threshold,
                      Candidates out, bool bypass_cache = false);
 
-// Moves the residual to `values`, apart from what rounding to bfloat16 or kLeastSent leaves.
+// Moves the whole residual into `values`, rounded to bfloat16 if `bf16` is set. The rounding
+// errors, and entries whose magnitude is below kLeastSent, stay in the residual.
 void MoveValues(float* residual, bool bf16, std::span<float> values);
 
+// Computes target += sign x values.
 void AddValues(std::span<const float> values, float sign, float* target);
 double SumSquares(std::span<const float> values);
 
-// The instruction set in use, such as "AVX2".
+// Returns the name of the instruction set in use, such as "AVX2".
 const char* InstructionSet();
 
 }  // namespace weir

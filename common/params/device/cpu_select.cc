@@ -11,11 +11,11 @@
 namespace weir {
 namespace {
 
-constexpr float kGuess = 0.9F;  // of the last threshold
+constexpr float kGuess = 0.9F;  // the guess is this fraction of the block's last threshold
 constexpr float kNoCandidates = std::numeric_limits<float>::infinity();
 constexpr uint32_t kSampleSize = 2048;
 
-// Magnitudes order as these integers do.
+// Returns the bits of the value's magnitude. These integers have the same order as the magnitudes.
 uint32_t MagnitudeBits(float value) { return std::bit_cast<uint32_t>(value) & 0x7fffffffU; }
 
 float MeanMagnitude(std::span<const float> values) {
@@ -81,7 +81,7 @@ void Selector::Compress(const BlockArrays& block, const OptimizerStep& step, boo
     stats.residual_squares =
         std::max(pass.residual_squares - Emit(count, magnitude, block.residual, delta), 0.0);
   }
-  // What was sent is still marked, whatever is left of it.
+  // The entries that were sent are still marked, so the set stays valid whatever remains of them.
   if (trackable) block.candidate_set->squares = stats.residual_squares;
 }
 
@@ -116,11 +116,13 @@ void Selector::StartCandidateSet(const BlockArrays& block, size_t found, float f
 }
 
 float Selector::EstimateThreshold(const BlockArrays& block) {
-  const uint32_t stride = block.size / kSampleSize | 1;  // odd, so that it meets many columns
+  // The stride is odd, so that the sample covers many columns of a weight matrix.
+  const uint32_t stride = block.size / kSampleSize | 1;
   magnitudes_.clear();
   for (uint32_t i = 0; i < block.size; i += stride)
     magnitudes_.push_back(MagnitudeBits(block.residual[i]));
-  const size_t rank = block.rule.count / stride * 3 / 2 + 12;  // a wide margin: a miss is costly
+  // The margin is wide, because an estimate that is too high costs another pass.
+  const size_t rank = block.rule.count / stride * 3 / 2 + 12;
   if (rank >= magnitudes_.size()) return kLeastSent;
   const auto at = magnitudes_.begin() + static_cast<ptrdiff_t>(rank);
   std::nth_element(magnitudes_.begin(), at, magnitudes_.end(), std::greater());
@@ -128,7 +130,8 @@ float Selector::EstimateThreshold(const BlockArrays& block) {
 }
 
 float Selector::KeepLargest(size_t found, size_t count) {
-  // A histogram finds the bin that holds the cut, and only that bin is partly sorted.
+  // A histogram finds the bin that holds the count-th largest magnitude, and only that bin is
+  // partly sorted.
   constexpr uint32_t kBinBits = 10;
   const std::span<float> values(values_.data(), found);
   uint32_t low = std::numeric_limits<uint32_t>::max();
@@ -142,7 +145,7 @@ float Selector::KeepLargest(size_t found, size_t count) {
   std::array<uint32_t, 1U << kBinBits> bins{};
   for (const float value : values) ++bins[bin_of(value)];
   uint32_t bin = bins.size() - 1;
-  size_t wanted = count;  // from the bins not yet passed
+  size_t wanted = count;  // the entries still to take from this bin and lower ones
   for (; bins[bin] < wanted; --bin) wanted -= bins[bin];
 
   magnitudes_.clear();

@@ -8,31 +8,36 @@
 
 namespace weir {
 
-// DeltaKernels::Release for one block at a time, with the scratch memory of one thread.
+// Implements DeltaKernels::Compress for one block at a time. It holds scratch memory, so each
+// thread needs its own Selector.
 //
-// The dense pass collects the entries above a guess, a little under the block's last threshold.
-// The exact largest entries are then picked from those few. If there is no guess yet or it was
-// too high, a sample of the residual, now in cache, gives a new one for a second scan.
+// The dense pass collects the entries above a guess, which is a little below the block's last
+// threshold. The largest entries are then selected exactly from those few candidates. If there is
+// no guess yet, or the guess was too high, a sample of the residual gives a new one for a second
+// scan. The residual is still in the cache by then.
 class Selector {
  public:
   void Compress(const BlockArrays& block, const OptimizerStep& step, bool bypass_cache,
                 Delta& delta, BlockStats& stats);
 
  private:
-  // As the dense pass, but from the block's watch, unless that finds too few.
+  // Collects the candidates from the block's candidate set instead of with a dense pass. Returns
+  // nothing if the set is not valid or has too few entries.
   std::optional<PassResult> ScanCandidateSet(const BlockArrays& block, float guess);
-  // The first `found` candidates are all the entries from `floor` up.
+  // Rebuilds the block's candidate set from the first `found` candidates, which must be all the
+  // entries whose magnitude is at least `floor`.
   void StartCandidateSet(const BlockArrays& block, size_t found, float floor) const;
 
-  // A threshold that the rule's count of entries very likely reach.
+  // Returns a threshold, estimated from a sample, that at least rule.count entries very likely
+  // reach.
   float EstimateThreshold(const BlockArrays& block);
 
   // Moves the `count` largest of the first `found` candidates to the front, in order, and returns
   // the least magnitude among them.
   float KeepLargest(size_t found, size_t count);
 
-  // Moves the first `count` candidates from the residual to the delta, at `magnitude`. Returns by
-  // how much the residual's sum of squares falls.
+  // Puts the first `count` candidates into the delta as plus or minus `magnitude`, and subtracts
+  // that from the residual. Returns the decrease in the residual's sum of squares.
   double Emit(size_t count, float magnitude, float* residual, Delta& delta) const;
 
   std::vector<uint32_t> positions_;

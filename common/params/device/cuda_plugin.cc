@@ -7,10 +7,10 @@
 namespace weir {
 namespace {
 
-// Neither the driver nor a plug-in is ever unloaded: CUDA keeps threads running in them.
+// Neither the driver nor a plug-in is ever unloaded, because CUDA keeps threads running in them.
 void* Driver() { return dlopen("libcuda.so.1", RTLD_LAZY); }
 
-// A driver runs programs of its own major version of CUDA, and older ones.
+// A driver can run programs that were built with its own major version of CUDA or an older one.
 Status CheckDriver(int needed) {
   const auto get_version = reinterpret_cast<int (*)(int*)>(dlsym(Driver(), "cuDriverGetVersion"));
   int version = 0;
@@ -27,7 +27,8 @@ bool HasCudaDriver() { return Driver() != nullptr; }
 StatusOr<const CudaPlugin*> LoadCudaPlugin(const std::string& path) {
   std::error_code unused;
   if (!std::filesystem::exists(path, unused)) return Failed("this Weir was built without CUDA");
-  // Asked first, because loading cuBLAS costs time and memory on every machine without a GPU.
+  // This is checked first, because loading cuBLAS would waste time and memory on every machine
+  // without a GPU.
   if (!HasCudaDriver()) return Failed("no NVIDIA driver is installed");
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   const auto* plugin = static_cast<const CudaPlugin*>(

@@ -1,5 +1,5 @@
-// The kernels of the exchange, shared by shards and workers. They own none of the model: each call
-// takes a table of pointers into device memory, and the stream to work on.
+// The kernels that produce and apply deltas, which both shards and workers use. They own no part of
+// the model. Each call takes a table of pointers into device memory and the stream to work on.
 #pragma once
 
 #include <cstdint>
@@ -14,34 +14,39 @@ namespace weir {
 // A cudaStream_t on a GPU, where null is the default stream. The CPU ignores it.
 using Stream = void*;
 
-// target += sign x delta, by one float32 addition an entry on every device.
+// Describes target += sign x delta. Every device does it with one float32 addition for each entry,
+// so all devices get the same bits.
 struct Addition {
   float* target;
   const Delta* delta;                     // on the host
   float sign;                             // 1 or -1
-  CandidateSet* candidate_set = nullptr;  // the block's, if the target is its residual
+  CandidateSet* candidate_set = nullptr;  // the block's set, if the target is its residual
 };
 
-// Calls come from one thread at a time. Device::Wait reports their failures.
+// One thread at a time may call these methods. Device::Wait reports failures of the kernels.
 class DeltaKernels {
  public:
   virtual ~DeltaKernels() = default;
 
-  // Allocates now what releasing and applying these blocks will need.
+  // Allocates the scratch memory that Compress and Apply will need for these blocks.
   virtual Status Reserve(std::span<const BlockArrays> blocks) = 0;
 
-  // For each block: runs the optimizer into the residual, moves what the rule selects from the
-  // residual to the block's delta, and updates its stats. Returns when those are on the host,
-  // and all earlier work on the stream is done. Sums that are not finite mean that nothing changed.
+  // For each block, runs the optimizer and adds its result to the residual, moves the entries that
+  // the block's rule selects from the residual to the block's delta, and updates the block's stats.
+  // `deltas` and `stats` have one element for each block. It returns once they are filled in on the
+  // host and all earlier work on the stream has finished. If the returned sums are not finite, the
+  // step was skipped and no block changed.
   virtual StatusOr<StepSums> Compress(std::span<const BlockArrays> blocks,
                                       const OptimizerStep& step, std::span<Delta> deltas,
                                       std::span<BlockStats> stats, Stream stream) = 0;
 
-  // The targets must not overlap. The deltas may be reused as soon as this returns.
+  // Applies the additions, whose targets must not overlap. The caller may reuse the deltas as soon
+  // as this returns.
   virtual void Apply(std::span<const Addition> additions, Stream stream) = 0;
 
-  // *total += the sum of the values' squares. Both are on the device. It may be put off until the
-  // next release, wait or download, and the values must not change before that.
+  // Adds the sum of the squares of `values` to *total. Both are on the device. The work may be
+  // deferred until the next Compress, Device::Wait or Device::Download, and the values must not
+  // change before then.
   virtual void AddSquares(const float* values, size_t count, double* total, Stream stream) = 0;
 };
 

@@ -1,4 +1,5 @@
-// A place to compute: its memory and its kernels. No CUDA type appears above this header.
+// The interface to a CPU or a GPU: its memory and its kernels. Code that uses a device through this
+// header needs no CUDA type.
 #pragma once
 
 #include <memory>
@@ -18,43 +19,49 @@ class CommStream;
 template <typename T>
 using DeviceArray = std::shared_ptr<T>;
 
-// What the exchange needs. One thread at a time uses a device, and it outlives its arrays.
+// The memory, copies and delta kernels of one device. One thread at a time may use a device. A
+// device must outlive the arrays that it allocates.
 class Device {
  public:
   virtual ~Device() = default;
 
-  // For people: "cpu (AVX2, 4 threads)".
+  // Returns a description for people, such as "cpu (AVX2, 4 threads)".
   virtual std::string name() const = 0;
 
   virtual DeltaKernels& delta_kernels() = 0;
 
-  // Zeroed, and aligned to 64 bytes. The failure says how much was asked for.
+  // Allocates `count` zeroed elements, aligned to 64 bytes. A failure says how much memory is
+  // needed.
   template <typename T>
   StatusOr<DeviceArray<T>> Allocate(size_t count) {
     WEIR_ASSIGN(const std::shared_ptr<void> memory, AllocateBytes(count * sizeof(T)));
     return std::static_pointer_cast<T>(memory);
   }
 
-  // Where copies, Wait and a block store's kernels go. Layer kernels use the default stream.
+  // The stream that copies, Wait and a BlockStore's kernels use. Layer kernels always use the
+  // default stream.
   Stream stream() const { return stream_; }
   void set_stream(Stream stream) { stream_ = stream; }
 
-  // Copies are ordered with the stream's kernels, and are done with host memory on return.
+  // These copies are ordered with the stream's kernels. They no longer use the host memory when
+  // they return.
   virtual void Upload(void* device, const void* host, size_t bytes) = 0;
   virtual void Download(void* host, const void* device, size_t bytes) = 0;
 
-  // Host memory that the device reaches fastest: pinned, for a GPU. Allocating is slow.
+  // Allocates the kind of host memory that the device copies fastest, which is pinned memory for a
+  // GPU. Allocating it is slow.
   virtual std::pmr::memory_resource* host_memory() = 0;
 
-  // These need the host memory until the next wait, which is Wait or a release. An upload runs
-  // beside earlier kernels, so none since the last wait may touch its target.
+  // These start a copy, which uses the host memory until the next Wait or DeltaKernels::Compress
+  // returns. An upload may run concurrently with earlier kernels, so no kernel that was issued
+  // since the last such wait may use the upload's target.
   virtual void StartUpload(void* device, const void* host, size_t bytes) = 0;
   virtual void StartDownload(void* host, const void* device, size_t bytes) = 0;
 
-  // Within the device.
+  // Copies from device memory to device memory.
   virtual void Copy(void* to, const void* from, size_t bytes) = 0;
 
-  // It must not outlive the device.
+  // Opens a second stream for communication. The stream must not outlive the device.
   virtual std::unique_ptr<CommStream> OpenCommStream() = 0;
 
   // Waits for the work so far and returns the first failure of any copy or kernel.
@@ -67,7 +74,7 @@ class Device {
   Stream stream_ = nullptr;
 };
 
-// What the built-in trainer needs.
+// A device together with the layer kernels that the built-in trainer needs.
 struct TrainingDevice {
   std::unique_ptr<Device> device;
   std::unique_ptr<LayerKernels> layers;  // may refer to `device`, so it is destroyed first

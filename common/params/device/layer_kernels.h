@@ -1,5 +1,6 @@
 // The kernels of the built-in trainer. Every pointer is to device memory, every matrix is
-// row-major without gaps, and the work goes on the device's default stream.
+// contiguous and row-major, and all work goes on the device's default stream. A row is one sample
+// of the batch. x is a layer's input and y its output, and dx and dy are their gradients.
 #pragma once
 
 #include <cstdint>
@@ -30,11 +31,13 @@ struct ConvShape {
   Precision precision = Precision::kFloat32;
 
   WEIR_ANY_DEVICE int64_t positions() const { return (length - kernel) / stride + 1; }
+  // The number of inputs that one output depends on.
   WEIR_ANY_DEVICE int64_t taps() const { return channels * kernel; }
   WEIR_ANY_DEVICE int64_t outputs() const { return rows * filters * positions(); }
 };
 
-// x is planes x length, and y is planes x positions. Inputs after the last whole window are unused.
+// x is planes x length, and y is planes x positions. A plane is one channel of one sample. Inputs
+// after the last whole window of `size` are unused.
 struct PoolShape {
   int64_t planes;
   int64_t length;
@@ -43,20 +46,21 @@ struct PoolShape {
   WEIR_ANY_DEVICE int64_t positions() const { return length / size; }
 };
 
-// Value i is dropped if RandomUnit(key, first + i) < rate; the rest grow by 1 / (1 - rate).
+// Value i becomes zero if RandomUnit(key, first + i) < rate. The other values are multiplied by 1 /
+// (1 - rate).
 struct DropoutMask {
   uint64_t key;
   uint64_t first;
   float rate;
 };
 
-// Sums over rows.
+// The loss and the number of correct predictions, each summed over the rows.
 struct Score {
   double loss = 0;
   double correct = 0;  // cross-entropy only
 };
 
-// Calls come from one thread at a time. Device::Wait reports their failures.
+// One thread at a time may call these methods. Device::Wait reports failures of the kernels.
 class LayerKernels {
  public:
   virtual ~LayerKernels() = default;
@@ -65,8 +69,9 @@ class LayerKernels {
   virtual void Dense(DenseShape shape, const float* x, const float* weights, const float* bias,
                      Activation activation, float* y) = 0;
 
-  // Given dy, the gradient before the activation: d_weights = dy^T x, d_bias = dy's column sums.
-  // Returns the sum of d_weights' squares if that has cost no reading and no wait.
+  // Computes d_weights = dy^T x, and sets d_bias to the column sums of dy. `dy` is the gradient
+  // with respect to the activation's input. Returns the sum of the squares of d_weights if the
+  // device can compute it without reading them again or waiting, and otherwise returns nothing.
   virtual std::optional<double> DenseWeightGradient(DenseShape shape, const float* x,
                                                     const float* dy, float* d_weights,
                                                     float* d_bias) = 0;
@@ -75,8 +80,9 @@ class LayerKernels {
   virtual void DenseInputGradient(DenseShape shape, const float* dy, const float* weights,
                                   float* dx) = 0;
 
-  // The same three for conv1d. Each shape must have been reserved, with at least as many rows, and
-  // a Wait since must have succeeded.
+  // The forward pass and the two gradients of conv1d, with the same meanings as for a dense layer.
+  // First call ReserveConv with the same shape and at least as many rows, and then check that
+  // Device::Wait succeeds.
   virtual void ReserveConv(ConvShape shape) = 0;
   virtual void Conv(ConvShape shape, const float* x, const float* weights, const float* bias,
                     Activation activation, float* y) = 0;
@@ -85,21 +91,25 @@ class LayerKernels {
   virtual void ConvInputGradient(ConvShape shape, const float* dy, const float* weights,
                                  float* dx) = 0;
 
-  // Of equal values the first counts, and a NaN beats them all.
+  // MaxPool sets y to the greatest value of each window. MaxPoolGradient sets dx to dy at that
+  // value's position and to zero elsewhere. Among equal values the first is chosen, and a NaN is
+  // chosen over any number.
   virtual void MaxPool(PoolShape shape, const float* x, float* y) = 0;
   virtual void MaxPoolGradient(PoolShape shape, const float* x, const float* dy, float* dx) = 0;
 
+  // y = activation(x), for `count` values.
   virtual void Activate(Activation activation, int64_t count, const float* x, float* y) = 0;
 
   // Turns the gradient of the activation's output y into that of its input, in place.
   virtual void ActivationGradient(Activation activation, int64_t count, const float* y,
                                   float* gradient) = 0;
 
-  // Serves both passes; y may be x.
+  // Applies the mask to `count` values. The forward and backward passes both use it. y may equal x.
   virtual void Dropout(DropoutMask mask, int64_t count, const float* x, float* y) = 0;
 
-  // Sets *score for `outputs` (rows x width) and, unless it is null, `gradient` to that of the
-  // mean loss. `targets` holds one class number a row for cross-entropy, else rows x width values.
+  // Sets *score for `outputs`, which is rows x width. Unless `gradient` is null, it is set to the
+  // gradient of the mean loss with respect to `outputs`. `targets` holds one class number for each
+  // row with cross-entropy, and rows x width values otherwise.
   virtual void ScoreOutputs(Loss loss, int64_t rows, int64_t width, const float* outputs,
                             const float* targets, float* gradient, Score* score) = 0;
 };

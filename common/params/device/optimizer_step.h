@@ -10,24 +10,25 @@ namespace weir {
 
 struct OptimizerSpec;
 
-// What a step found under its guard.
+// The values of a StepGuard's sums, as a step read them.
 struct StepSums {
   double loss = 0;
   double gradient_squares = 0;
-  double queued_seconds = 0;  // for which the caller waited on the device's earlier work
+  double queued_seconds = 0;  // how long the caller waited for the device's earlier work
 
   WEIR_ANY_DEVICE bool finite() const {
     return fabs(loss) < HUGE_VAL && gradient_squares < HUGE_VAL;
   }
 };
 
-// Two sums on the device that decide a step there, so that the host need not wait for them. Unless
-// both are finite, the step touches nothing. A null sum counts as zero.
+// Points to two sums in device memory. The device itself decides from them whether to skip a step,
+// so the host need not wait for them. If either is not finite, the step changes no block. A null
+// pointer counts as a sum of zero.
 struct StepGuard {
   const double* loss = nullptr;
-  double* gradient_squares = nullptr;  // set to zero afterwards
-  double clip_norm = 0;                // if positive, replaces gradient_scale to keep this norm
-  double known_squares = 0;            // of the tensors that gradient_squares leaves out
+  double* gradient_squares = nullptr;  // the step resets this sum to zero
+  double clip_norm = 0;                // if positive, the gradient is clipped to this norm
+  double known_squares = 0;            // the squares of the tensors that gradient_squares omits
 
   WEIR_ANY_DEVICE StepSums Read() const {
     return {loss != nullptr ? *loss : 0,
@@ -35,7 +36,8 @@ struct StepGuard {
   }
 };
 
-// For each weight w, in this order. A line is skipped if the block lacks its array.
+// The coefficients of one optimizer step. Kernels compute these lines, in order, for each weight w.
+// They skip a line if the block does not have the array that it uses.
 //
 //   g        = gradient_scale x gradient + coupled_decay x w
 //   squares  = square_decay x squares + square_gain x g x g
@@ -47,9 +49,10 @@ struct StepGuard {
 //              d = nesterov ? d + momentum_decay x momentum : momentum
 //   residual = residual - rate x (d + decoupled_decay x w)
 //
-// A script runs its own optimizer, on the lookahead. Its blocks have no gradient, and instead
+// A script runs its own optimizer on the local weights. Its blocks have no gradient, and kernels
+// compute this instead:
 //
-//   residual = residual + moved_share x (lookahead - (weights + residual))
+//   residual = residual + moved_share x (local_weights - (weights + residual))
 struct OptimizerStep {
   float rate = 0;
   float gradient_scale = 1;
@@ -64,12 +67,12 @@ struct OptimizerStep {
   float eps = 0;
   bool adam = false;
   bool nesterov = false;
-  bool clear_gradient = false;  // leave zeros behind, for a gradient that is a running sum
+  bool clear_gradient = false;  // zeroes the gradient after use, for one that is a running sum
   StepGuard guard;
   float moved_share = 0;
   float exact_share = 0;  // the moved_share of exact blocks
 
-  // As torch.nn.utils.clip_grad_norm_.
+  // Replaces gradient_scale so that the gradient is clipped as by torch.nn.utils.clip_grad_norm_.
   WEIR_ANY_DEVICE void Clip(const StepSums& sums) {
     if (guard.clip_norm > 0)
       gradient_scale =
@@ -77,10 +80,11 @@ struct OptimizerStep {
   }
 };
 
-// Step `number`, from 1, of PyTorch's optimizer of that type, at learning rate `rate`.
+// Returns step `number`, counted from 1, of the matching PyTorch optimizer at learning rate `rate`.
 OptimizerStep MakeOptimizerStep(const OptimizerSpec& spec, int64_t number, double rate);
 
-// The step that adds `share` x gradient to the residual, for workers that push gradients.
+// Returns the step that adds `share` x gradient to the residual. Workers use it to push gradients
+// when the optimizer runs on the shards.
 inline OptimizerStep PassGradient(float share) { return {.rate = -share}; }
 
 }  // namespace weir
