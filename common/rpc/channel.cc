@@ -16,8 +16,8 @@
 namespace weir {
 namespace {
 
-// Payloads travel in pieces, so the largest message is a manifest with a shift and a scale for each
-// of kMaxWidth inputs.
+// Payloads are sent in pieces, so the largest gRPC message is a manifest with a shift and a scale
+// for each of kMaxWidth inputs.
 constexpr int kMaxMessageBytes = 8 * kMaxWidth + (16 << 20);
 
 struct Setting {
@@ -25,8 +25,9 @@ struct Setting {
   int value;
 };
 
-// Bandwidth probes cost a ping and its answer for nearly every small message, so the flow-control
-// window is fixed instead: enough for 1 Gbit/s over a 130 ms round trip.
+// gRPC's bandwidth probes add a ping and its reply to nearly every small message. They are turned
+// off, and the flow-control window is fixed at a size that allows 1 Gbit/s over a 130 ms round
+// trip.
 constexpr std::array kBothSides = {
     Setting{GRPC_ARG_HTTP2_BDP_PROBE, 0},
     Setting{GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20},
@@ -44,17 +45,19 @@ constexpr std::array kDialling = {
     Setting{GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
 };
 
-// gRPC's own complaints repeat, in its terms, what our errors say.
+// Makes the process-wide settings once. gRPC's own log lines go to the debug level, because they
+// only repeat what Weir's errors say.
 void PrepareGrpc() {
   static std::once_flag once;
   std::call_once(once, [] {
-    // The system's resolver, as for listening. gRPC's own waits for a DNS server that is down even
-    // when /etc/hosts has the name.
+    // Use the system's resolver, as the listening side does. gRPC's own resolver waits for a DNS
+    // server that is down even when /etc/hosts has the name.
     setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
     gpr_set_log_function([](gpr_log_func_args* entry) {
       LogLine(LogLevel::kDebug, std::string("gRPC: ") + entry->message);
     });
-    // Lock-order tracking, which Debian's Abseil has on, unwinds the stack at every lock.
+    // Debian's Abseil enables deadlock detection, which unwinds the stack each time a mutex is
+    // locked.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   });
 }
@@ -75,7 +78,7 @@ StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const Job& job, const Addre
   }
   for (const Setting& setting : kBothSides) arguments.SetInt(setting.name, setting.value);
   for (const Setting& setting : kDialling) arguments.SetInt(setting.name, setting.value);
-  // With the scheme written out, a host named `unix` is a host.
+  // The explicit scheme keeps gRPC from reading a host named `unix` as a Unix socket.
   return grpc::CreateCustomChannel("dns:///" + address.ToString(), credentials, arguments);
 }
 
@@ -99,7 +102,7 @@ Status ConfigureServer(const Job& job, const Address& listen, grpc::ServerBuilde
       static_cast<int>(1e3 * std::clamp(job.cluster.worker_timeout_seconds, 10.0, 120.0)));
   for (const Setting& setting : kBothSides) builder.AddChannelArgument(setting.name, setting.value);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  // With port reuse, a stale server would share the port with its replacement.
+  // With port reuse, an old server that is still running would share the port with its replacement.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddListeningPort(listen.ToString(), credentials, bound_port);
   grpc::EnableDefaultHealthCheckService(true);

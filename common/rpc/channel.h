@@ -1,4 +1,4 @@
-// gRPC's settings and credentials. Only files in this folder include gRPC's headers.
+// Configures gRPC's channels and servers. Only files in common/rpc include gRPC's headers.
 #pragma once
 
 #include <grpcpp/channel.h>
@@ -11,11 +11,12 @@
 
 namespace weir {
 
-// Connects when first used, and keeps trying five times a second. The credentials are read anew for
-// each channel.
+// Returns a channel that connects when it is first used, and retries about five times a second
+// until it succeeds. Each call reads the credentials from their files again.
 StatusOr<std::shared_ptr<grpc::Channel>> OpenChannel(const Job& job, const Address& address);
 
-// `bound_port` is 0 after BuildAndStart if the address could not be bound.
+// Gives `builder` the job's credentials, Weir's settings and the address to listen on. After
+// BuildAndStart, *bound_port is the port, or 0 if the address could not be bound.
 Status ConfigureServer(const Job& job, const Address& listen, grpc::ServerBuilder& builder,
                        int* bound_port);
 

@@ -11,7 +11,8 @@
 namespace weir {
 namespace {
 
-// A large checkpoint may be long on its way; the coordinator gives up sooner if it stands still.
+// Stop waits this long because saving a large checkpoint can be slow. The coordinator gives up
+// sooner if the checkpoint makes no progress.
 constexpr double kStopSeconds = 3600;
 
 class GrpcControl final : public Control {
@@ -44,7 +45,8 @@ class GrpcControl final : public Control {
   }
 
   StatusOr<JobStatus> Stop(const std::string& reason) override {
-    WEIR_TRY(GetStatus(answer_seconds_).status());  // a server that is mute shows it sooner so
+    // A short call goes first, so that an unresponsive server is noticed without the long deadline.
+    WEIR_TRY(GetStatus(answer_seconds_).status());
     v1::StopRequest request;
     request.set_reason(AsUtf8(reason));
     WEIR_ASSIGN(const auto reply, Call(&v1::Shard::Stub::Stop, request, kStopSeconds));

@@ -1,4 +1,4 @@
-// Questions to a running job. Each call has a deadline.
+// Queries and stops a running job from outside, as `weir status` and `weir stop` do.
 #pragma once
 
 #include <functional>
@@ -9,21 +9,25 @@
 
 namespace weir {
 
+// A client for the unary calls of one shard's server. Each call blocks and has a deadline.
 class Control {
  public:
-  // Connects at the first call.
+  // Returns a client that connects when its first call is made.
   static StatusOr<std::unique_ptr<Control>> Open(const Job& job, const Address& server);
   virtual ~Control() = default;
 
+  // `seconds` is the call's deadline.
   virtual StatusOr<JobStatus> GetStatus(double seconds) = 0;
   virtual StatusOr<Description> Describe() = 0;
+  // Returns the current weights of one of this shard's blocks as float32 bytes.
   virtual StatusOr<std::string> GetBlock(uint64_t run_id, size_t block) = 0;
-  // Returns the summary once the job has ended.
+  // Asks the job to stop, waits until it has ended, and returns its summary.
   virtual StatusOr<JobStatus> Stop(const std::string& reason) = 0;
 };
 
-// Writes the job's model to `path`, a block at a time. A server passes `read_own` for the blocks
-// that it holds itself, and `on_block` to hear of progress.
+// Fetches the job's model from its shards one block at a time, and writes it to `path`. A server
+// passes `read_own` to read the blocks that it holds itself. `on_block` is called before each
+// block, so that the caller can report progress.
 Status GatherModel(const Job& job, const Description& description, const std::string& path,
                    const std::function<StatusOr<Payload>(size_t block)>& read_own = nullptr,
                    const std::function<void()>& on_block = nullptr);

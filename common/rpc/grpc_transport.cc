@@ -15,7 +15,7 @@ constexpr double kDiagnoseSeconds = 0.5;
 constexpr double kCutSeconds = 10;  // gRPC finishes a cancelled call without the peer's help
 constexpr size_t kMaxLinks = 4096;
 constexpr size_t kMaxTasks = 256;
-// The protocol's windows keep a working peer far below this.
+// The protocol's limits on unacknowledged messages keep a correct peer far below this many.
 constexpr size_t kMaxInbox = size_t{1} << 20;
 
 template <typename T>
@@ -26,6 +26,7 @@ std::optional<T> PopFront(std::deque<T>& queue) {
   return front;
 }
 
+// The client's end of a stream to a shard.
 class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, v1::Frame>> {
  public:
   DialledLink(GrpcTransport& transport, PeerId peer, const std::shared_ptr<grpc::Channel>& channel)
@@ -34,7 +35,8 @@ class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, 
   void Start() {
     context_.set_wait_for_ready(true);
     stub_->async()->Exchange(&context_, this);
-    AddHold();  // writes start outside reactions, until EndWrites
+    // Writes are also started outside gRPC's callbacks, so the call needs a hold until EndWrites.
+    AddHold();
     Open();
     StartCall();
   }
@@ -71,12 +73,12 @@ GrpcTransport::~GrpcTransport() {
   diagnoser_.join();
 }
 
-// Each link has a channel of its own, and so looks the name up and connects afresh: an old
-// connection may lead to a process that is frozen or gone.
+// Each link gets its own channel, so that it resolves the name and connects again. An old
+// connection may lead to a process that is frozen or has exited.
 void GrpcTransport::Dial(PeerId shard) {
   const StatusOr<std::shared_ptr<grpc::Channel>> channel =
       OpenChannel(job_, job_.cluster.servers[shard]);
-  if (!channel.ok()) {  // its credentials have gone since it started
+  if (!channel.ok()) {  // the credentials have become unreadable since the process started
     if (std::exchange(dial_failure_, Reason(channel.status())) != Reason(channel.status()))
       LogWarning("cannot call a shard: {}", dial_failure_);
     Deliver({shard, Lost{dial_failure_}});
@@ -123,7 +125,7 @@ std::optional<Envelope> GrpcTransport::Receive(double seconds) {
     return !inbox_.empty() || !tasks_.empty();
   };
   if (seconds > 0) mutex_.AwaitWithTimeout(absl::Condition(&has_work), absl::Seconds(seconds));
-  // At most one of each, so that neither queries nor training can starve the other.
+  // Take at most one message and one task, so that neither queries nor training starves the other.
   std::optional<Envelope> envelope = PopFront(inbox_);
   const std::optional<std::function<void(bool)>> task = PopFront(tasks_);
   lock.Release();

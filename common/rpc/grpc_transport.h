@@ -14,35 +14,41 @@ namespace weir {
 
 class Link;
 
-// The gRPC transport of one daemon: its links, and one inbox for all of them. gRPC's threads fill
-// the inbox and one thread, the owner's, empties it. A thread of the hub's own sends heartbeats
-// and cuts silent links, so a long step is not taken for death. Another finds out whether security
-// is why a link does not connect.
+// The gRPC transport of one daemon. It holds the daemon's links and one inbox for all of them.
+// gRPC's threads fill the inbox, and one thread, called the owner, empties it with Receive.
+//
+// The transport runs two threads of its own. One sends heartbeats and cuts links that have fallen
+// silent, so peers do not take a long step for a crash. The other checks whether a mismatch in
+// security is the reason why a link does not connect.
 class GrpcTransport final : public Transport {
  public:
-  // With `stuck_seconds`, heartbeats stop once the owner has called neither Receive nor
-  // StillWorking for that long, and so its peers give it up. `job` must outlive the hub.
+  // If `stuck_seconds` is given, heartbeats stop once the owner has called neither Receive nor
+  // StillWorking for that long, so that peers treat a hung process as lost. `job` must outlive the
+  // transport.
   explicit GrpcTransport(const Job& job, std::optional<double> stuck_seconds = std::nullopt);
   ~GrpcTransport() override;
 
   void StillWorking() { owner_seen_ = true; }
 
-  // Until this is called, a message with a payload cuts its link.
+  // Allows incoming payloads up to the size of this model. Until it is called, a message with a
+  // payload cuts its link.
   void AllowPayloads(const Manifest& manifest);
 
   void Send(Envelope envelope) override;
-  // Also runs posted tasks, and may then return early with nothing.
+  // Also runs a task from Post if one is waiting, and may then return early with no message.
   std::optional<Envelope> Receive(double seconds) override;
 
   Traffic traffic() override { return {sent_, received_}; }
 
-  // Lets every link write what it has and hear the peer close, for at most `seconds`; then cuts.
+  // Waits at most `seconds` for every link to write its queued messages and for its peer to close.
+  // It then cuts the remaining links.
   void Close(double seconds);
 
-  // For the listener. Accept makes a link with a new peer id, and returns whether there is room
-  // for it. Post has the owner run `task(true)`, or runs `task(false)` if the hub is closed or
-  // full.
+  // The Listener calls Accept and Post on gRPC's threads. Accept calls `make` with a new peer id
+  // and adds the link. It returns false instead if the transport is closed or has too many links.
   bool Accept(const std::function<std::shared_ptr<Link>(PeerId)>& make);
+  // Has the owner's thread run `task(true)`. If the transport closes first or has too many tasks,
+  // `task(false)` runs instead.
   void Post(std::function<void(bool)> task);
 
  private:
@@ -56,13 +62,13 @@ class GrpcTransport final : public Transport {
   bool AwaitNoLinks(double seconds);
   void MonitorLinks(std::optional<double> stuck_seconds);
   void Diagnose();
-  // Returns false if the hub is being destroyed.
+  // Returns false, possibly early, if the transport is being destroyed.
   bool SleepUnlessStopping(double seconds);
 
   const Job& job_;
 
-  // Kept so that the owner's thread destroys them. gRPC 1.51 aborts if the last channel of a
-  // process is destroyed inside one of its own reactions.
+  // Outgoing links are also kept here so that the owner's thread destroys them. gRPC 1.51 aborts if
+  // the last channel of a process is destroyed inside one of its own callbacks.
   std::vector<std::shared_ptr<Link>> dialled_;
   std::string dial_failure_;
 
@@ -72,9 +78,10 @@ class GrpcTransport final : public Transport {
   std::atomic<int64_t> received_ = 0;
   std::atomic<size_t> payload_limit_ = 0;
 
-  // A link may take this lock while it holds its own, so no link is called under this one.
+  // A link may take this lock while it holds its own. To avoid a deadlock, no link's method may be
+  // called while this lock is held.
   absl::Mutex mutex_;
-  // A shard's last link may still be closing when the next is there.
+  // This is a multimap because the old link to a shard may still be closing when a new one opens.
   std::multimap<PeerId, std::shared_ptr<Link>> links_ ABSL_GUARDED_BY(mutex_);
   std::deque<Envelope> inbox_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::function<void(bool)>> tasks_ ABSL_GUARDED_BY(mutex_);

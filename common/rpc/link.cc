@@ -5,10 +5,12 @@
 namespace weir {
 namespace {
 
-// Every piece is a sign of life, so a long message on a slow link is not taken for silence.
+// Payloads are sent in pieces of this size. Each piece shows that the sender is alive, so a long
+// message on a slow link does not cause a timeout.
 constexpr size_t kPieceBytes = size_t{256} << 10;
 
-// Well within the shortest cluster.worker_timeout, one second, which peers need not share.
+// This is well below one second, the shortest cluster.worker_timeout. It does not follow the job's
+// own timeout, because a peer may have a different one.
 constexpr double kHeartbeatSeconds = 0.25;
 
 int64_t BytesOnStream(const v1::Frame& frame) {
@@ -16,7 +18,8 @@ int64_t BytesOnStream(const v1::Frame& frame) {
   return static_cast<int64_t>(frame.ByteSizeLong()) + kGrpcPrefixBytes;
 }
 
-// The protocol's own bounds are lower for a peer that keeps to it: a window of pushes at most.
+// The limit on a link's queue, in payloads of the model's size. A peer that follows the protocol
+// stays below it, because at most one window of pushes is unacknowledged.
 constexpr int64_t kMostQueuedPayloads = 102;
 
 int64_t SizeOf(Message& message) {
@@ -165,7 +168,8 @@ Status Link::Assemble() {
   } else {
     WEIR_ASSIGN(partial_, ReadBody(in_));
     partial_payload_ = std::move(*in_.mutable_payload());
-    // Messages of one link are alike in size, and growing by doubling would copy each twice.
+    // The messages on one link have similar sizes. Growing the string by doubling would copy each
+    // payload twice.
     if (in_.more()) partial_payload_.reserve(longest_payload_);
   }
   continues_ = in_.more();

@@ -11,9 +11,10 @@
 
 namespace weir {
 
-// One Exchange stream, from either end: cuts messages into frames and joins them again, sends
-// heartbeats, and tells the hub once when the peer is gone. Subclasses are gRPC's two kinds of
-// reactor. Nothing here blocks, and gRPC's stream calls are made without the lock.
+// One end of an Exchange stream. It splits outgoing messages into frames, reassembles incoming
+// frames, and sends heartbeats. When the peer is gone, it delivers exactly one Lost to the
+// transport. The subclasses are gRPC's client and server reactors. No method blocks, and reads and
+// writes are started without holding the lock.
 class Link {
  public:
   Link(GrpcTransport& transport, PeerId peer, bool dialled)
@@ -21,37 +22,43 @@ class Link {
   virtual ~Link() = default;
 
   PeerId peer() const { return peer_; }
+  // Returns true once a frame has arrived from the peer. It is always true for an accepted link.
   bool reached() const { return reached_; }
 
-  // An End is the last message: the link closes once it is written.
+  // Queues a message. An End is the last message, and the link closes once it has been written.
   void Send(Message message);
-  // Closes after what is queued has been written. The side that dialled closes first, which tells
-  // the other that its last message arrived.
+  // Closes the link after the queued messages have been written. The side that dialled closes
+  // first, which tells the other side that its last message arrived.
   void Close();
-  // Closes at once.
+  // Closes the link at once, drops the queued messages, and reports the peer as lost with `reason`.
   void Cut(const std::string& reason);
-  // The same, as if the peer had refused this process.
+  // Cuts the link, after delivering an End that says that the peer refused this process.
   void Refuse(const std::string& reason);
-  // Called by one thread, several times a second. A link that cannot connect is silent too.
+  // Sends a heartbeat if one is due, and cuts the link if nothing has arrived for
+  // `silence_seconds`. A link that cannot connect is cut in the same way. One thread must call this
+  // several times a second.
   void CheckLiveness(double now, double silence_seconds);
 
  protected:
   virtual void BeginRead(v1::Frame* frame) = 0;
   virtual void BeginWrite(const v1::Frame* frame) = 0;
-  // Called once, when no write is under way and none will follow.
+  // This is called once, when no write is in progress and none will follow.
   virtual void EndWrites() = 0;
-  // Called under the lock, and never after Done.
+  // This is called while the lock is held, and never after Done.
   virtual void Cancel() = 0;
 
   void Open();
   void ReadDone(bool ok);
   void WriteDone(bool ok);
-  // The stream is over. The link may be destroyed before this returns.
+  // The subclass calls this when the stream has ended. The link may be destroyed before it returns.
   void Done(const std::string& reason);
 
  private:
+  // Starts the next write, or ends the writes, unless a write is in progress.
   void WriteNext();
+  // Puts the next piece of a message, or a heartbeat, in `out_`. Returns false if neither is due.
   bool FillFrame() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Adds `in_` to the incoming message, and delivers the message if it is complete.
   Status Assemble();
   void ReportLoss(const std::string& reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -59,10 +66,10 @@ class Link {
   const PeerId peer_;
   const bool dialled_;
   std::atomic<bool> reached_;
-  std::atomic<bool> heard_ = false;  // since the last Watch
-  WaitTimer silence_;                // Watch's own
+  std::atomic<bool> heard_ = false;  // true if a frame has arrived since the last CheckLiveness
+  WaitTimer silence_;                // only CheckLiveness uses it
 
-  // Only the read reaction touches these.
+  // Only gRPC's read callback uses these members.
   v1::Frame in_;
   bool continues_ = false;
   std::optional<Message> partial_;
@@ -74,6 +81,8 @@ class Link {
   absl::Mutex mutex_;
   std::deque<Message> queue_ ABSL_GUARDED_BY(mutex_);
   int64_t queued_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The payload bytes of the first queued message that have been sent. It is empty until that
+  // message's first frame is sent.
   std::optional<size_t> sent_of_front_ ABSL_GUARDED_BY(mutex_);
   double last_write_ ABSL_GUARDED_BY(mutex_) = 0;
   bool heartbeat_due_ ABSL_GUARDED_BY(mutex_) = true;
@@ -86,7 +95,7 @@ class Link {
   bool done_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
-// Joins a gRPC reactor, of a client or a server, to a Link.
+// Connects a gRPC client reactor or server reactor to a Link.
 template <typename Reactor>
 class ReactorLink : public Link, public Reactor {
  public:

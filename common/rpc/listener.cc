@@ -19,6 +19,7 @@ grpc::Status ToGrpc(const Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), Reason(status)};
 }
 
+// The server's end of a stream.
 class AcceptedLink final : public ReactorLink<StreamReactor> {
  public:
   AcceptedLink(GrpcTransport& transport, PeerId peer, grpc::CallbackServerContext* context)
@@ -33,6 +34,7 @@ class AcceptedLink final : public ReactorLink<StreamReactor> {
   grpc::CallbackServerContext* context_;
 };
 
+// Ends a stream that the transport did not accept.
 class RejectedStream final : public StreamReactor {
  public:
   RejectedStream() { Finish(Closing()); }
@@ -53,7 +55,8 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
     grpc::ServerBuilder builder;
     int port = 0;
     WEIR_TRY(ConfigureServer(job, address, builder, &port));
-    WEIR_TRY(ReservePort(address).status());  // gRPC does not say why it cannot bind
+    // Binding the port here first gives a useful message. gRPC does not say why it cannot bind.
+    WEIR_TRY(ReservePort(address).status());
     builder.RegisterService(this);
     server_ = builder.BuildAndStart();
     return server_ && port != 0 ? OkStatus() : Invalid("cannot listen on {}", address.ToString());
@@ -114,7 +117,8 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
     return reactor;
   }
 
-  // The request and the reply live until Finish.
+  // Has the transport's owner thread run `fill`, and then finishes the call. gRPC keeps the request
+  // and the reply alive until Finish.
   grpc::ServerUnaryReactor* Answer(grpc::CallbackServerContext* context,
                                    std::function<Status()> fill) {
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();

@@ -7,7 +7,8 @@
 
 namespace weir {
 
-// The calls other than the stream. They are made on the thread that calls GrpcTransport::Receive.
+// Answers a server's unary calls, which are all calls except the Exchange stream. The methods run
+// on the thread that calls GrpcTransport::Receive.
 class Queries {
  public:
   virtual ~Queries() = default;
@@ -18,13 +19,15 @@ class Queries {
     Payload bytes;
   };
   virtual StatusOr<Weights> GetBlock(uint64_t run_id, size_t block) = 0;
-  // `answer` has to be called once, before the listener is destroyed.
+  // Stop asks the job to stop. The implementation must call `answer` exactly once, before the
+  // listener is destroyed, and keeps at most kMaxStoppers such calls waiting.
   using Stopper = std::function<void(const StatusOr<JobStatus>&)>;
   static constexpr size_t kMaxStoppers = 64;
   virtual void Stop(const std::string& reason, Stopper answer) = 0;
 };
 
-// A shard's gRPC server. Callers' streams become links of the hub; destruction closes the hub.
+// A shard's gRPC server. Each incoming stream becomes a link of the transport. Destroying the
+// listener closes the transport.
 class Listener {
  public:
   // `transport` and `queries` must outlive the listener.

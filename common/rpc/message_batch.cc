@@ -1,4 +1,5 @@
-// Each message is its frame and then its payload, both behind their length as a varint.
+// A packed message is its serialized frame, followed by its payload if its kind has one. Each of
+// the two is preceded by its length as a varint.
 #include "common/rpc/message_batch.h"
 
 #include <google/protobuf/io/coded_stream.h>

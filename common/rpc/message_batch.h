@@ -1,4 +1,4 @@
-// Several messages in one string, for ways other than gRPC.
+// Packs several messages into one string, for transports other than gRPC, such as MPI.
 #pragma once
 
 #include "common/protocol/messages.h"
@@ -8,9 +8,10 @@ namespace weir {
 using MessageBatch = std::vector<Message>;
 
 std::string Pack(const MessageBatch& batch);
+// Fails if the bytes are malformed or hold a message that this build does not know.
 StatusOr<MessageBatch> Unpack(std::string_view bytes);
 
-// The first message of that kind, or null.
+// Returns the first message of type T in the batch, or null if there is none.
 template <typename T>
 const T* Find(const MessageBatch& batch) {
   for (const Message& message : batch) {

@@ -14,7 +14,7 @@ const Field* FieldOf(const Proto& proto, const char* name) {
   return field;
 }
 
-// A list that is a map's value is a message on the wire.
+// Protocol Buffers allow no list as a map's value, so weir.proto wraps the list in a message.
 void Fields(Is<std::vector<float>> auto& m, auto f) { f("values", m); }
 
 template <typename M>
@@ -118,7 +118,8 @@ void ReadStruct(const Proto& in, M& value) {
     } else if constexpr (kIsA<T, std::vector>) {
       for (int i = 0; i < r.FieldSize(in, field); ++i) Get(in, field, i, member.emplace_back());
     } else if constexpr (kIsA<T, std::set>) {
-      member.clear();  // a peer that sends no list has none, whatever this build's default is
+      // A peer that sends no list has an empty set, whatever this build's default is.
+      member.clear();
       for (int i = 0; i < r.FieldSize(in, field); ++i)
         member.insert(r.GetRepeatedString(in, field, i));
     } else if constexpr (kIsA<T, std::map>) {
@@ -134,14 +135,16 @@ void ReadStruct(const Proto& in, M& value) {
   });
 }
 
-// The frame's field for each kind of Message but Lost, in the variant's order.
+// The name of the frame's field for each type of Message, in the variant's order. Lost has no
+// field, because it is never sent.
 constexpr std::array kBodies = {"hello",   "charter",   "roster",     "welcome",    "replay",
                                 "standby", "standing",  "push",       "update",     "applied",
                                 "fetch",   "fetch_log", "block_data", "evaluation", "report",
                                 "wait",    "end",       "ask",        "batches"};
 static_assert(kBodies.size() + 1 == std::variant_size_v<Message>);
 
-// Enums occur only as direct fields of a frame's body.
+// Fails for an enum value that this build does not know. Enums occur only as direct fields of a
+// frame's body, so nested messages need no check.
 Status CheckEnums(const Proto& body) {
   for (int i = 0; i < body.GetDescriptor()->field_count(); ++i) {
     const Field* field = body.GetDescriptor()->field(i);

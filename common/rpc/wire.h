@@ -1,4 +1,4 @@
-// Messages to and from their Protocol Buffers form.
+// Converts messages to and from their Protocol Buffers form.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,8 @@
 
 namespace weir {
 
-// Protocol Buffers refuse text that is not UTF-8, and names and paths may be any bytes.
+// Returns `text` if it is valid UTF-8, and otherwise replaces each non-ASCII byte with '?'.
+// Protocol Buffers refuse strings that are not UTF-8, but names and paths may hold any bytes.
 std::string AsUtf8(std::string text);
 
 // Sets the frame's body. The payload is left to the caller, who cuts it into pieces.
@@ -21,7 +22,7 @@ StatusOr<Message> ReadBody(const v1::Frame& frame);
 // Whether the frame is empty. Such a frame only shows that its sender is alive.
 bool IsHeartbeat(const v1::Frame& frame);
 
-// Null for a kind of message that has no payload.
+// Returns the message's payload member, or null for a type of message that has none.
 Payload* PayloadOf(Message& message);
 
 void Write(const Version& version, v1::Version& out);

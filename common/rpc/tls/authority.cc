@@ -18,7 +18,7 @@ struct CertificateAndKey {
 
 using Extensions = std::vector<std::pair<int, std::string>>;
 
-// Without an issuer, it signs itself.
+// Makes a new key and its certificate. If `issuer` is null, the certificate is self-signed.
 StatusOr<CertificateAndKey> Issue(const std::string& name, int days, Extensions extensions,
                                   const CertificateAndKey* issuer) {
   CertificateAndKey made{Owned<X509>(X509_new()),
@@ -35,7 +35,8 @@ StatusOr<CertificateAndKey> Issue(const std::string& name, int days, Extensions 
                                  reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1,
                                  0) == 1 &&
       X509_set_issuer_name(certificate, X509_get_subject_name(signer.certificate.get())) == 1;
-  X509_time_adj_ex(X509_getm_notBefore(certificate), -1, 0, nullptr);  // for clocks that are behind
+  // The certificate is valid from yesterday, for machines whose clocks are behind.
+  X509_time_adj_ex(X509_getm_notBefore(certificate), -1, 0, nullptr);
   X509_time_adj_ex(X509_getm_notAfter(certificate), days, 0, nullptr);
   X509V3_CTX context{};
   X509V3_set_ctx(&context, signer.certificate.get(), certificate, nullptr, nullptr, 0);
@@ -46,7 +47,7 @@ StatusOr<CertificateAndKey> Issue(const std::string& name, int days, Extensions 
         X509V3_EXT_conf_nid(nullptr, &context, id, value.c_str()));
     done = done && extension && X509_add_ext(certificate, extension.get(), -1) == 1;
   }
-  // Ed25519 has a digest of its own.
+  // Ed25519 has a built-in digest, and OpenSSL requires a null one for it.
   const EVP_MD* digest =
       done && EVP_PKEY_is_a(signer.key.get(), "ED25519") == 1 ? nullptr : EVP_sha256();
   if (!done || X509_sign(certificate, signer.key.get(), digest) <= 0)
@@ -72,7 +73,7 @@ StatusOr<CertificateAndKey> ReadAuthority(const std::string& stem) {
   return Invalid("{0}.key is not the key of {0}.pem", stem);
 }
 
-// The name tells one job's authority from another's.
+// The random part of the name distinguishes one job's authority from another's.
 StatusOr<CertificateAndKey> MakeAuthority(const std::string& stem) {
   WEIR_ASSIGN(CertificateAndKey authority,
               Issue(fmt::format("Weir job authority {:016x}", UniqueId()), kAuthorityDays,

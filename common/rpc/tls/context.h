@@ -5,11 +5,13 @@
 
 namespace weir {
 
-// A caller's context that has these credentials. The paths are for messages.
+// Returns an OpenSSL client context with these credentials. `authority_path` and `stem`, the path
+// of the .pem and .key files without the extension, are used only in messages.
 StatusOr<Owned<SSL_CTX>> MakeContext(const Credentials& credentials,
                                      const std::string& authority_path, const std::string& stem);
 
-// What follows the certificate's name in a sentence. `error` is an X509_V_ERR.
+// Describes an X509_V_ERR code. The text continues a sentence whose subject is the certificate, as
+// in "expired on ...".
 std::string DescribeFault(int64_t error, const X509* certificate, const std::string& server_name);
 
 }  // namespace weir

@@ -47,7 +47,7 @@ Status CheckFiles(const SecuritySpec& security, Role role) {
   const std::string stem = fmt::format("{}/{}", security.dir, NameOf(role));
   WEIR_ASSIGN(const Owned<SSL_CTX> context,
               MakeContext(credentials, security.dir + "/ca.pem", stem));
-  // Shards call each other.
+  // A server's certificate must also be valid for a client, because shards connect to each other.
   WEIR_TRY(Verify(context.get(), X509_PURPOSE_SSL_CLIENT, "", stem + ".pem"));
   if (role == Role::kServer)
     WEIR_TRY(Verify(context.get(), X509_PURPOSE_SSL_SERVER, security.server_name, stem + ".pem"));

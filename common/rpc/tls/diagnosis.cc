@@ -16,7 +16,8 @@ namespace {
 constexpr double kHandshakeSeconds = 1;
 constexpr int kPollMilliseconds = 20;
 
-// OpenSSL works on memory, since its own writes to a socket may raise SIGPIPE.
+// One TLS handshake as a client. OpenSSL reads and writes memory buffers, which this class copies
+// to and from the socket, because OpenSSL's own socket writes may raise SIGPIPE.
 class Handshake {
  public:
   enum class Result : uint8_t { kDone, kFailed, kClosed, kSilent };
@@ -30,7 +31,7 @@ class Handshake {
   ~Handshake() { ERR_clear_error(); }
 
   SSL* ssl() const { return ssl_.get(); }
-  // A gRPC server without TLS speaks first, with a frame of HTTP/2's settings.
+  // A gRPC server without TLS sends an HTTP/2 SETTINGS frame as soon as a client connects.
   bool received_plain_grpc() const {
     return first_bytes_.size() > 3 && first_bytes_[0] == 0 && first_bytes_[3] == 4;
   }
@@ -51,7 +52,8 @@ class Handshake {
     return false;
   }
 
-  // Repeats `step`, a call of OpenSSL's, until it needs no more bytes.
+  // Repeats `step`, an OpenSSL call, and exchanges bytes with the server until the call needs no
+  // more.
   Result Drive(const std::function<int()>& step) {
     std::array<char, 16384> bytes{};
     while (true) {
@@ -102,7 +104,8 @@ std::optional<std::string> DiagnoseOnce(SSL_CTX* context, const SecuritySpec& se
   if (theirs == nullptr) return std::nullopt;
   if (const int64_t fault = SSL_get_verify_result(ssl); fault != X509_V_OK)
     return "the shard's certificate " + DescribeFault(fault, theirs, security.server_name);
-  // In TLS 1.3, a caller learns only after the handshake that it is not wanted.
+  // In TLS 1.3, a client learns that its certificate was refused only when it reads after the
+  // handshake.
   char first = 0;
   if (result == Result::kDone) result = handshake.Drive([&] { return SSL_read(ssl, &first, 1); });
   if (result == Result::kDone || result == Result::kSilent) return std::nullopt;
@@ -121,7 +124,8 @@ std::optional<std::string> DiagnoseSecurity(const SecuritySpec& security, const 
     context = MakeContext(*credentials, "", "");
     if (!context.ok()) return std::nullopt;
   }
-  // Twice, since a server that dies in a handshake looks like one that refuses.
+  // Two attempts must agree, because a server that dies during a handshake looks like one that
+  // refuses the certificate.
   std::optional<std::string> cause = DiagnoseOnce(context->get(), security, address, give_up);
   if (!cause || DiagnoseOnce(context->get(), security, address, give_up) != cause)
     return std::nullopt;

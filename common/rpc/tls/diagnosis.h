@@ -6,8 +6,9 @@
 
 namespace weir {
 
-// Why this process and the server at `address` cannot talk, if security is the reason; gRPC does
-// not tell. It makes handshakes of its own, each for at most a second or until `give_up`.
+// Returns why this process cannot connect to the server at `address` if the reason is security, and
+// otherwise returns nothing. gRPC does not report such reasons, so this function makes up to two
+// TLS handshakes of its own. Each lasts at most a second, or until `give_up` returns true.
 std::optional<std::string> DiagnoseSecurity(const SecuritySpec& security, const Address& address,
                                             const std::function<bool()>& give_up = nullptr);
 

@@ -1,4 +1,4 @@
-// Owners of OpenSSL's objects.
+// Owned<T> is a unique_ptr that frees an OpenSSL object with the right function.
 #pragma once
 
 #include <openssl/ssl.h>

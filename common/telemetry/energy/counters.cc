@@ -22,6 +22,7 @@ std::optional<uint64_t> ReadNumber(const std::string& path) {
   return error == std::errc() ? std::optional(number) : std::nullopt;
 }
 
+// One RAPL counter. It wraps to zero at `range`, and Read returns the joules since the last read.
 struct Zone {
   std::string path;
   uint64_t range;  // in microjoules, like `last`
@@ -63,8 +64,9 @@ struct Nvml {
 
 }  // namespace
 
-// A package's count includes its cores' and not its memory's. "psys" includes the packages, and
-// intel-rapl-mmio is a second view of them.
+// Only the package and DRAM zones are summed, so that nothing is counted twice. A package's count
+// includes its cores but not its memory. The "psys" zone includes the packages, and intel-rapl-mmio
+// is a second view of the same packages.
 std::vector<EnergyCounter> OpenRapl(const std::string& powercap) {
   std::vector<Zone> zones;
   std::error_code unused;
@@ -104,7 +106,8 @@ std::vector<EnergyCounter> OpenNvml(const std::string& library) {
       unsigned long long now = 0;
       if (nvml.millijoules(device, &now) != 0) return 0.0;
       const unsigned long long before = std::exchange(last, now);
-      return now < before ? 0.0 : 1e-3 * static_cast<double>(now - before);  // a reset begins at 0
+      // The counter goes back to 0 when it is reset, and that reading is dropped.
+      return now < before ? 0.0 : 1e-3 * static_cast<double>(now - before);
     };
     counters.push_back({IdOf(uuid.data(), 0), /*gpu=*/true, read});
   }

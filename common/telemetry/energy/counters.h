@@ -11,18 +11,20 @@ namespace weir {
 struct EnergyCounter {
   uint64_t id = 0;  // the same in every process that sees this hardware, and never 0
   bool gpu = false;
-  // The joules since the last call, or since the counter was opened. Call it at least once a
-  // minute, so that no counter wraps twice.
+  // Returns the joules used since the last call, or since the counter was opened. Call it at least
+  // once a minute, so that the hardware counter does not wrap twice between calls.
   std::function<double()> read;
 };
 
-// One counter for the readable RAPL packages and their memory under `powercap`, if there are any.
+// Returns one counter that sums the readable RAPL zones of CPU packages and their memory in the
+// folder `powercap`. Returns no counter if there are no such zones.
 std::vector<EnergyCounter> OpenRapl(const std::string& powercap);
 
-// One for each GPU whose energy the NVML in `library` reports.
+// Returns one counter for each GPU that reports its energy through the NVML in `library`.
 std::vector<EnergyCounter> OpenNvml(const std::string& library);
 
-// Both, from their usual places.
+// Returns the RAPL and NVML counters from their usual locations. The environment variable
+// WEIR_POWERCAP overrides the RAPL folder.
 std::vector<EnergyCounter> OpenEnergyCounters();
 
 }  // namespace weir

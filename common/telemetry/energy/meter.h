@@ -13,24 +13,28 @@
 
 namespace weir {
 
-// Reads counters ten times a second on a thread of its own, and divides each reading among the
-// phases by the time that its owner has spent in them. One thread makes all calls.
+// Measures a worker's energy by phase: loading, computing and waiting. Its own thread reads the
+// counters ten times a second. Each reading is divided among the phases in proportion to the time
+// that the owner has reported with Spend. All methods must be called from one thread.
 class EnergyMeter {
  public:
   // `earlier` is empty, or what HandOver returned in the process that started this one.
   explicit EnergyMeter(std::vector<EnergyCounter> counters, const std::string& earlier = "");
   ~EnergyMeter();
 
-  // Returns whether the figures have changed.
+  // Records that the owner spent `seconds` in `phase`. Returns true if this assigned new readings
+  // to the phases, which changes meters() and seconds().
   bool Spend(Phase phase, double seconds);
-  // All the time so far was spent loading.
+  // Assigns all time and energy that has no phase yet to loading.
   void FinishLoading();
+  // Finishes loading, and returns the loading time and energy as text for a child process's meter.
   std::string HandOver();
 
-  // Those of the counters that have moved. A virtual machine may have some that never do.
+  // Returns the counters that have measured any energy. A virtual machine may have counters that
+  // never advance.
   std::vector<Meter> meters() const;
   const PhaseSplit& seconds() const { return seconds_; }
-  // Of all counters, over about the last second.
+  // Returns the total power of all counters over about the last second, or nothing if it is zero.
   std::optional<double> watts() const;
 
  private:
@@ -39,9 +43,11 @@ class EnergyMeter {
 
   std::vector<Meter> meters_;
   PhaseSplit seconds_;
-  PhaseSplit spent_;  // since the last division
+  PhaseSplit spent_;  // the seconds reported since the last Divide
 
-  absl::Mutex reading_;  // apart, because NVML takes milliseconds
+  // The counters have their own lock, because reading NVML takes milliseconds and Spend must not
+  // wait for it.
+  absl::Mutex reading_;
   std::vector<EnergyCounter> counters_ ABSL_GUARDED_BY(reading_);
   Stopwatch watch_ ABSL_GUARDED_BY(reading_);
   double window_joules_ ABSL_GUARDED_BY(reading_) = 0;

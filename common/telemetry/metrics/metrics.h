@@ -1,4 +1,4 @@
-// The metrics of both daemons. docs/metrics.md lists them.
+// The Prometheus metrics of shards and workers. docs/metrics.md lists them.
 #pragma once
 
 #include <optional>
@@ -10,8 +10,9 @@
 
 namespace weir {
 
-// One series. A name that ends in _total is a counter, any other a gauge. All text is static, so
-// labels are bounded; the series of one name are adjacent.
+// One time series. A name that ends in _total is a counter, and any other name is a gauge. All text
+// must be static, which also bounds the number of labels. In a list of metrics, the series with the
+// same name must be adjacent.
 struct Metric {
   std::string_view name;
   std::string_view help;
@@ -19,7 +20,8 @@ struct Metric {
   std::string_view phase = {};  // the only label
 };
 
-// What both kinds of daemon measure. A worker counts its own steps and a shard all that it folds.
+// The values that both shards and workers measure. A worker counts its own steps, and a shard
+// counts all the steps that it aggregates.
 struct TrainingMeasures {
   int64_t steps = 0;
   int64_t samples = 0;
@@ -33,7 +35,8 @@ struct TrainingMeasures {
 
 std::vector<Metric> ToMetrics(const TrainingMeasures& measures);
 
-// A worker's view of its machine. Without a counter, only that is said.
+// Appends the energy and power of a worker's machine to `metrics`. If the machine has no counter,
+// it appends only weir_energy_available, with the value 0.
 void AddMachineEnergy(const std::vector<Meter>& meters, std::optional<double> watts,
                       std::vector<Metric>& metrics);
 

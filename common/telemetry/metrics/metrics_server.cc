@@ -27,14 +27,15 @@ std::string Serialize(const std::vector<Metric>& metrics) {
 
 MetricsServer::MetricsServer(Address address)
     : address_(std::move(address)), http_(std::make_unique<httplib::Server>()) {
-  // A scraper that stalls holds a thread, and the daemon's exit, for at most these timeouts.
+  // These timeouts limit how long a stalled client can occupy a thread or delay the daemon's exit.
   http_->new_task_queue = [] { return new httplib::ThreadPool(3); };
   http_->set_keep_alive_max_count(1)
       .set_keep_alive_timeout(1)
       .set_read_timeout(1)
       .set_write_timeout(1)
       .set_payload_max_length(0);
-  http_->set_socket_options([](int socket) {  // the default would share the port with anyone
+  // httplib's default options would let another process listen on the same port.
+  http_->set_socket_options([](int socket) {
     const int on = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
   });
@@ -75,7 +76,8 @@ StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Address& add
 
 MetricsServer::~MetricsServer() {
   if (!serving_.valid()) return;
-  // stop() has no effect until the thread has begun to listen, and may be called only once after.
+  // stop() has no effect before the thread has begun to listen, and may be called only once after
+  // that, so wait until the server runs or has failed.
   while (!http_->is_running() &&
          serving_.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
   }

@@ -16,21 +16,24 @@ class Server;
 
 namespace weir {
 
-// Serves /metrics, /healthz, /readyz and other pages from its own threads, out of the last
-// published values.
+// An HTTP server for /metrics, /healthz, /readyz and extra pages. Its own threads answer requests
+// from the values that were last given to Publish.
 class MetricsServer {
  public:
+  // An extra page with the content type `type`. `make` runs on one of the server's threads for each
+  // request, and may still be running after the next Publish.
   struct Page {
     std::string type;
     std::function<std::string()> make;
   };
   using Pages = std::map<std::string, Page>;  // by path
 
-  // Port 0 picks a free one.
+  // Starts listening at `address`. Port 0 picks a free port, which address() then returns.
   static StatusOr<std::unique_ptr<MetricsServer>> Start(const Address& address);
   ~MetricsServer();
 
   const Address& address() const { return address_; }
+  // Replaces all served values. `ready` decides whether /readyz answers 200 or 503.
   void Publish(std::vector<Metric> metrics, bool ready, Pages pages = {});
 
  private:

@@ -15,7 +15,8 @@ double WaitFraction(const WorkerStatus& worker) {
 
 }  // namespace
 
-// The worker that waits least sets the pace. If even that one mostly waits, the exchange sets it.
+// The worker that waits least is the slowest, and limits the job. If even that worker spends most
+// of its time waiting, the limit is the network or the shards.
 SpeedLimit FindSpeedLimit(std::vector<WorkerStatus> workers) {
   std::erase_if(workers, [](const WorkerStatus& worker) {
     return worker.steps == 0 || worker.state == "left";

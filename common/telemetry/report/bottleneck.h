@@ -7,7 +7,7 @@ namespace weir {
 
 struct SpeedLimit {
   std::string description;                 // the status's `bottleneck`; empty before the first step
-  std::optional<std::string> slow_worker;  // the name of a worker that holds the others up
+  std::optional<std::string> slow_worker;  // the name of a worker that delays the others
 };
 
 // Workers that have taken no step, or have left the job, do not count.

@@ -7,7 +7,7 @@
 namespace weir {
 namespace {
 
-// Each list of fields serves reading and writing. `S` is the struct, const or not.
+// Each Fields function is used for both reading and writing. `S` is the struct, which may be const.
 template <typename S, typename Visit>
 void WorkerFields(S& worker, Visit visit) {
   visit("name", worker.name);
@@ -93,7 +93,7 @@ void JobFields(S& job, Visit visit) {
   visit("waiting_watts", waiting.watts);
 }
 
-// Leaves out what has no value: empty text too.
+// Writes fields to JSON. It leaves out empty optionals and empty strings.
 struct Writer {
   Json& json;
   template <typename T>

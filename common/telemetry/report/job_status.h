@@ -1,4 +1,4 @@
-// The state of a job: the answer to `weir status` and, at the end, summary.json.
+// The state of a job. It is the reply to `weir status`, and is saved as summary.json at the end.
 #pragma once
 
 #include <array>
@@ -23,7 +23,7 @@ struct WorkerStatus {
   std::string host;
   std::string device;
   std::string metrics_address;
-  std::string state;  // joining, training, idle, closed
+  std::string state;  // joining, training, idle or closed; a report also uses left
   int64_t steps = 0;
   int64_t samples = 0;
   int64_t bytes_pushed = 0;
@@ -32,10 +32,10 @@ struct WorkerStatus {
   double compute_seconds = 0;
   double encode_seconds = 0;
   double wait_seconds = 0;
-  std::string energy;  // its counters
+  std::string energy;  // the kinds of energy counter that it has, such as "RAPL"
 };
 
-// docs/outputs.md describes each field.
+// The status of a whole job. docs/outputs.md describes each field.
 struct JobStatus {
   std::string name;
   std::string state;  // waiting, running, finished, stopped, failed
@@ -75,7 +75,7 @@ struct JobStatus {
   int64_t failed_checkpoints = 0;
   std::optional<double> aggregate_seconds;
   std::optional<double> publish_seconds;
-  std::string energy;  // where the figures come from
+  std::string energy;  // which counters the energy figures come from
   EnergyUse used;
   std::array<EnergyUse, 3> used_by_phase;  // loading, computing, waiting
   std::vector<WorkerStatus> workers;
@@ -84,10 +84,12 @@ struct JobStatus {
 std::string ToJson(const JobStatus& status);
 StatusOr<JobStatus> ParseJobStatus(const std::string& json);
 
-// A line of history.jsonl. docs/outputs.md lists the events.
+// Returns one line of history.jsonl. `gone` is the worker that left, for a "leave" event.
+// docs/outputs.md lists the events.
 std::string HistoryLine(const std::string& event, const JobStatus& status,
                         const std::string& detail = "", const WorkerStatus* gone = nullptr);
-// The worker that such a line says has gone, if any.
+// Returns the worker that a line of history.jsonl records as having left. Returns nothing if the
+// line has no such worker, or if that worker took no step.
 std::optional<WorkerStatus> GoneWorker(const std::string& line);
 
 }  // namespace weir

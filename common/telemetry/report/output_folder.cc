@@ -75,7 +75,8 @@ Status OutputFolder::AppendHistory(const std::string& line) {
   const bool failed_before = std::exchange(history_fails_, !WriteAll(history_.get(), line));
   if (!history_fails_) return OkStatus();
   Status failure = Failed("cannot write {}: {}", HistoryPath(path_), SystemError());
-  if (ftruncate(history_.get(), end) != 0) history_ = Descriptor();  // no line is left half written
+  // Remove the partly written line. If that fails too, stop writing the history.
+  if (ftruncate(history_.get(), end) != 0) history_ = Descriptor();
   return failed_before ? OkStatus() : failure;
 }
 

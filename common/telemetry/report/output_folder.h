@@ -1,4 +1,4 @@
-// The files that shard 0 leaves in a job's `output`.
+// The files that the coordinator writes into a job's `output` folder.
 #pragma once
 
 #include <string>
@@ -9,11 +9,12 @@
 
 namespace weir {
 
-// For what is written there: a full disk is no reason to stop training.
+// Logs a failure as a warning. Use it for writes to the output folder, because a full disk should
+// not stop training.
 void WarnOf(const Status& status);
 
-// Holds a lock on the folder, so that one job at a time writes there. Destruction removes
-// endpoints.json.
+// A job's output folder. The object holds a lock on the folder, so that only one job at a time
+// writes there. Its destructor removes endpoints.json.
 class OutputFolder {
  public:
   // Creates and locks the folder. Fails as bad input if a job is running there.
@@ -28,16 +29,19 @@ class OutputFolder {
   static std::string HistoryPath(const std::string& path) { return path + "/history.jsonl"; }
   static std::string CheckpointsPath(const std::string& path) { return path + "/checkpoints"; }
   static StatusOr<JobStatus> ReadSummary(const std::string& path);
-  // The address of shard 0 of the job that is running there.
+  // Returns the address of shard 0 of the job that is running in that folder, from endpoints.json.
   static StatusOr<Address> ReadCoordinator(const std::string& path);
 
   Status WriteEndpoints(const std::vector<Address>& servers, const std::string& metrics_address);
 
-  // Training begins: unless it continues the run that is here, that one's files go.
+  // Call this when training begins. It removes the old summary and report, and opens the history.
+  // Unless the job `continues` the run in this folder, it also removes that run's checkpoints,
+  // models and history.
   Status Begin(bool continues);
-  // Of failures in a row, only the first is returned.
+  // Appends a line to history.jsonl. Only the first of several consecutive failures is returned, so
+  // that the caller warns once.
   Status AppendHistory(const std::string& line);
-  // With report.html.
+  // Writes summary.json and report.html.
   Status WriteSummary(const JobStatus& status);
 
  private:

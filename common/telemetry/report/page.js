@@ -1,7 +1,8 @@
 "use strict";
-// Users' text only ever becomes text nodes.
+// Draws report.html from the JSON in the element "runs". Text that comes from users is only ever
+// inserted as text nodes, never as HTML.
 const runs = JSON.parse(document.getElementById("runs").textContent);
-// The time axis runs on through a pause.
+// The time axis includes the time for which the job was paused.
 for (const { history } of runs) {
   history.forEach((line, i) => {
     line.train_seconds += +line.paused_seconds || 0;
@@ -42,7 +43,8 @@ const duration = known((seconds) => {
   return Math.floor(whole / 60) + large + (whole % 60 ? String(whole % 60).padStart(2, "0") + small : "");
 });
 
-// A run that went back to a checkpoint has trained twice at some times, and the later one counts.
+// Returns [time, value] for the wanted history lines. A run that resumed from a checkpoint has two
+// lines for some times, and the later line is used.
 function points(run, wanted, value) {
   const found = [];
   for (const line of run.history.filter(wanted)) {
@@ -59,7 +61,7 @@ const scored = (line) => line.event === "evaluation";
 const marked = (run) => run.history.filter((line) => Object.hasOwn(MARKS, line.event));
 
 function rate(run, key) {
-  // Over a few lines, since counts arrive in lumps.
+  // The rate is averaged over a few lines, because the counts arrive in bursts.
   const totals = points(run, progress, (line) => line[key]);
   const reach = Math.min(Math.ceil(totals.length / 30), 3);
   return totals.slice(1).map(([time, total], i) => {
@@ -92,7 +94,8 @@ function key(name, stroke, dashed) {
   return html("span", {}, sample, name);
 }
 
-// `lines` are [name, a run's points]. Alone a run has a colour for each; among others, one in all.
+// Draws one chart. Each of `lines` is [name, a function that returns a run's points]. With one run,
+// each line has its own colour. With several runs, each run has one colour for all its lines.
 function chart(title, format, scale, lines) {
   const series = runs.flatMap((run, r) =>
     lines
@@ -155,7 +158,7 @@ function chart(title, format, scale, lines) {
 function charts() {
   const field = (wanted, name) => (run) => points(run, wanted, (line) => line[name]);
   const heldOut = (what) => ["validation", "test"].map((data) => [data, field(scored, `${data}_${what}`)]);
-  // A run of under a second has only its total.
+  // A run shorter than a second has no "staleness" lines, so its overall maximum is shown.
   const staleness = (run) =>
     field(progress, run.history.some((line) => "staleness" in line) ? "staleness" : "max_staleness")(run);
   const counted = runs.every((run) => run.history.some((line) => line.samples > 0)) ? "samples" : "steps";

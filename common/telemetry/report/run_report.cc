@@ -10,15 +10,17 @@
 
 namespace weir {
 
+// Returns page.html, page.css or page.js. The build embeds these files and defines this function.
 std::string_view ReportFile(std::string_view name);
 
 namespace {
 
-constexpr size_t kMostLines = 600;  // of each event
+constexpr size_t kMostLines = 600;  // the most history lines that are kept for each kind of event
 
-// Keeps every line at first, then every second, and so on, and the last.
+// Keeps an evenly spaced sample of at most kMostLines lines, and also the last line. It begins by
+// keeping every line, and doubles the stride each time the sample is full.
 struct LineSampler {
-  std::vector<std::pair<size_t, std::string>> kept;  // with their places in the file
+  std::vector<std::pair<size_t, std::string>> kept;  // each line with its line number
   std::pair<size_t, std::string> last;
   size_t seen = 0;
   size_t stride = 1;
@@ -41,7 +43,7 @@ std::vector<Json> ReadHistory(const std::string& path) {
   std::ifstream file(path);
   std::string line;
   for (size_t place = 0; std::getline(file, line); ++place) {
-    const std::string event = line.substr(0, line.find(','));  // it is the first key
+    const std::string event = line.substr(0, line.find(','));  // "event" is the first key
     by_event[by_event.size() < kMostEvents || by_event.contains(event) ? event : ""].Add(place,
                                                                                          line);
   }
@@ -61,7 +63,8 @@ std::vector<Json> ReadHistory(const std::string& path) {
   return history;
 }
 
-// Between two reports of progress without a step, beyond what a step usually takes.
+// Estimates for how long the run was paused. It finds the intervals between history lines that took
+// much longer than the median time for their steps, and adds up the excess.
 double IdleSeconds(const RunRecord& run) {
   constexpr double kLongPause = 5;
   std::vector<std::pair<double, double>> spans;  // seconds, steps
@@ -89,8 +92,8 @@ double IdleSeconds(const RunRecord& run) {
 
 RunRecord ReadRun(const std::string& folder, JobStatus status) {
   RunRecord run{status.name, std::move(status), ReadHistory(OutputFolder::HistoryPath(folder))};
-  // A worker that has only lost its link comes back with its counts, so the latest of a name
-  // counts.
+  // Add the workers that left. A worker that only lost its connection rejoins with its earlier
+  // counts, so only the latest record of each name is used.
   constexpr size_t kMostGone = 32;
   std::vector<WorkerStatus>& workers = run.status.workers;
   const size_t most = workers.size() + kMostGone;
@@ -129,7 +132,8 @@ std::string Verdict(const RunRecord& run) {
   const auto part = [](double percent) {
     return fmt::format("{:.0f}% of the workers' time", percent);
   };
-  // The record of an unfinished run has no bottleneck, and only the workers that left.
+  // The record of an unfinished run has no bottleneck and lists only the workers that left, so it
+  // cannot show that one worker was slow.
   if (const auto slow = FindSpeedLimit(status.workers).slow_worker;
       slow && !status.bottleneck.empty())
     return fmt::format(
@@ -166,7 +170,7 @@ std::string ReportPage(const std::vector<RunRecord>& runs, bool live) {
                     {"status", Json::parse(ToJson(run.status))},
                     {"history", run.history}});
   }
-  // With no '<', nothing in it can end its element.
+  // Every '<' is escaped, so that nothing in the data can end its script element.
   std::string safe;
   for (const char c : Dump(data, /*indent=*/-1)) safe += c == '<' ? "\\u003c" : std::string(1, c);
   return Fill(ReportFile("page.html"),

@@ -1,4 +1,4 @@
-// report.html: one self-contained page about one run, or several.
+// Builds report.html, a self-contained page that shows one run or compares several.
 #pragma once
 
 #include <vector>
@@ -11,16 +11,17 @@ namespace weir {
 struct RunRecord {
   std::string label;
   JobStatus status;
-  std::vector<Json> history;  // thinned, if it is long
+  std::vector<Json> history;  // the lines of history.jsonl, or a sample of them if there are many
 };
 
-// The history is that in `folder`, if there is one. Its time and memory are bounded by thinning.
+// Combines `status` with the history in `folder`, if there is one. A long history is sampled, so
+// the memory and the parsing time are bounded.
 RunRecord ReadRun(const std::string& folder, JobStatus status);
 
-// What limited the run, in a sentence.
+// Returns one sentence that says what limited the run's speed.
 std::string Verdict(const RunRecord& run);
 
-// A page that is `live` reloads itself.
+// Returns the HTML page. A `live` page reloads itself every ten seconds.
 std::string ReportPage(const std::vector<RunRecord>& runs, bool live = false);
 
 }  // namespace weir

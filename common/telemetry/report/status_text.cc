@@ -81,7 +81,7 @@ std::string ProgressLine(const JobStatus& status) {
   if (!status.waiting_for.empty()) return "waiting for " + OneLine(status.waiting_for);
   const std::string traffic =
       fmt::format("{} up, {} down", Ratio(status.push_ratio), Ratio(status.pull_ratio));
-  // A script tells neither its loss nor, without the sampler, its samples.
+  // A script does not report its loss, and reports its samples only if it uses Weir's sampler.
   if (status.total_samples == 0) return fmt::format("step {}  {}", Count(status.steps), traffic);
   const std::string loss = status.train_loss        ? fmt::format("loss {:.4g}", *status.train_loss)
                            : status.total_steps > 0 ? "loss -"

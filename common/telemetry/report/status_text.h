@@ -1,4 +1,4 @@
-// A job's status for people.
+// Formats a job's status as text for people.
 #pragma once
 
 #include <string>
@@ -7,13 +7,14 @@
 
 namespace weir {
 
-// One line, without a newline: epoch, loss, speed, ratio each way, time left.
+// Returns one line, without a newline, that has the epoch, the loss, the speed, the compression
+// ratio in each direction and the time left.
 std::string ProgressLine(const JobStatus& status);
 
-// The few lines with which `weir run` ends.
+// Returns the lines that `weir run` prints at the end.
 std::string ResultText(const JobStatus& status);
 
-// What `weir status` prints.
+// Returns the text that `weir status` prints.
 std::string StatusText(const JobStatus& status);
 
 }  // namespace weir

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kHead = R"([{"name":"weir_trace","ph":"M","pid":0,"args":{}})";
 constexpr std::string_view kTail = "\n]\n";
-constexpr off_t kMostFileBytes = off_t{256} << 20;  // a browser opens little more
+constexpr off_t kMostFileBytes = off_t{256} << 20;  // a browser cannot open a much larger trace
 constexpr size_t kMostWaitingBytes = size_t{16} << 20;
 constexpr double kShortestSpanSeconds = 1e-5;
 constexpr double kLockWaitSeconds = 2;
@@ -38,7 +38,8 @@ bool RetryBriefly(const std::function<bool()>& attempt) {
   return false;
 }
 
-// Another failure means that the file system has no locks.
+// Returns false only if another process holds the lock. Any other failure means that the file
+// system has no locks, and the trace is then written without one.
 bool TryLock(int fd) { return flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
 
 std::string Quoted(const std::string& text) {
@@ -67,7 +68,7 @@ StatusOr<Descriptor> OpenFile(const std::string& path, bool afresh) {
 
 }  // namespace
 
-// Process ids repeat between machines and containers.
+// The trace uses a random process id, because real ones repeat across machines and containers.
 Trace::Trace(std::string path, Descriptor file)
     : path_(std::move(path)),
       file_(std::move(file)),
@@ -96,7 +97,7 @@ void Trace::Flush() {
 
 void Trace::Span(const char* name, double seconds, double ago) {
   if (!file_.valid() || seconds < kShortestSpanSeconds) return;
-  // In whole microseconds, so that rounding makes no two overlap.
+  // Times are rounded to whole microseconds and clamped, so that no two spans overlap.
   const double now = Now();
   const double end = std::max(std::floor(1e6 * (unix_offset_ + now - ago)), last_end_);
   const double begin = std::max(end - std::round(1e6 * seconds), std::exchange(last_end_, end));
@@ -142,7 +143,8 @@ bool Trace::Write() {
 
 void Trace::Stop(const std::string& reason) {
   LogWarning("the trace in {} ends here: {}", path_, reason);
-  flock(file_.get(), LOCK_UN);  // a forked loader may share the descriptor
+  // The unlock is explicit, because a forked data loader may still have the descriptor open.
+  flock(file_.get(), LOCK_UN);
   file_ = Descriptor();
   events_ = {};
 }

@@ -7,22 +7,26 @@
 
 namespace weir {
 
-// One process's timeline, in the Trace Event JSON that Perfetto opens. Several processes may add to
-// one file, and it is whole JSON after each write, so a killed one loses only its last second.
-// A trace that cannot be written, or has grown too large, stops with a warning.
+// Records one process's timeline in the Trace Event JSON format, which Perfetto opens. Several
+// processes may append to the same file. Events are written about once a second and the file is
+// valid JSON after each write, so a killed process loses only its last second. If the file cannot
+// be written or grows too large, tracing stops with a warning.
 class Trace {
  public:
-  // Begins an empty trace. Fails for a file that holds anything else.
+  // Creates an empty trace at `path`, or empties an existing one. Fails for a file that is not a
+  // trace.
   static Status Clear(const std::string& path);
-  // Adds to the file. Null for an empty path or, with a warning, for one that will not do: a daemon
-  // that is restarted must not fail for its trace.
+  // Opens a trace for appending. Returns null for an empty path. It also returns null, with a
+  // warning, for a file that cannot be used, because a restarted daemon must not fail over its
+  // trace.
   static std::unique_ptr<Trace> Open(const std::string& path, const std::string& process);
   Trace(const Trace&) = delete;
   ~Trace() { Flush(); }
 
-  // Something that ended `ago` seconds before now. `name` needs no escaping in JSON.
+  // Records an activity that lasted `seconds` and ended `ago` seconds before now. `name` must not
+  // need escaping in JSON.
   void Span(const char* name, double seconds, double ago = 0);
-  // A moment, such as a worker's loss.
+  // Records an instant event, such as the loss of a worker.
   void Mark(const std::string& text);
   void Flush();
 
@@ -36,11 +40,12 @@ class Trace {
   std::string path_;
   Descriptor file_;
   uint32_t process_;
-  double
-      unix_offset_;  // less Now(), so that machines' timelines line up as well as their clocks do
+  // Unix time minus Now(). Events carry Unix time, so the timelines of different machines line up
+  // as well as their clocks do.
+  double unix_offset_;
   double last_end_ = 0;
   double next_write_ = 0;
-  std::string events_;  // each after a comma
+  std::string events_;  // the events that are not written yet, each preceded by a comma
 };
 
 }  // namespace weir
