@@ -16,7 +16,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90)
 endif()
 enable_language(CUDA)
-# CMake learnt this flag in 3.25.2, and Debian 12 has 3.25.1.
+# CMake knows nvcc's C++20 flag only from version 3.25.2, and Debian 12 has 3.25.1.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
@@ -33,7 +33,7 @@ target_link_options(weir_cuda_core INTERFACE $<HOST_LINK:LINKER:--no-undefined>)
 add_library(weir_cuda MODULE conv_kernels.cu cuda_layers.cc layer_kernels.cu plugin.cc)
 target_link_libraries(weir_cuda PRIVATE weir_cuda_core CUDA::cublas)
 
-# For scripts, whose PyTorch may have come with another cuBLAS.
+# This plug-in does not link cuBLAS, because a script's PyTorch may bring another version of it.
 add_library(weir_cuda_delta MODULE delta_plugin.cc)
 target_link_libraries(weir_cuda_delta PRIVATE weir_cuda_core)
 add_dependencies(weir_cuda weir_cuda_delta)

@@ -6,7 +6,7 @@
 
 namespace weir {
 
-// A NaN stays a NaN.
+// Returns activation(x). A NaN stays a NaN.
 __device__ inline float Activated(Activation activation, float x) {
   if (activation == Activation::kRelu) return x < 0 ? 0 : x;
   if (activation == Activation::kSigmoid) return 1 / (1 + expf(-x));

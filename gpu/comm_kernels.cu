@@ -1,3 +1,5 @@
+// The elementwise kernels of CommStream, which defines what they compute. Each array has `count`
+// elements, and the uint16_t arrays hold bfloat16.
 #include "common/params/device/comm_math.h"
 #include "gpu/kernels.h"
 #include "gpu/launch.cuh"
@@ -28,7 +30,8 @@ __global__ void Widen(float* to, const uint16_t* from, int64_t count) {
   for (int64_t i = FirstIndex(); i < count; i += IndexStride()) to[i] = FromBf16(from[i]);
 }
 
-// Eight entries for each thread, in a small grid that leaves room for the backward pass.
+// Returns a grid in which each thread handles at least eight entries. A small grid leaves most of
+// the GPU to the backward pass.
 uint32_t Grid(int64_t count) { return BlocksFor(count / 8); }
 
 }  // namespace

@@ -1,5 +1,7 @@
-// conv1d's rearrangements around its products, and max_pool1d. A "sheet" has one line for each tap
-// or filter, in which the positions of all rows follow one another.
+// The kernels of conv1d and max_pool1d. A convolution is computed as a matrix product, and these
+// kernels rearrange its operands and results. Each `matrix` is row-major, with one column for each
+// output position of each sample, sample after sample. It has one row for each tap (a channel and
+// an offset in the kernel) or one row for each filter. ConvShape::rows is the number of samples.
 #include "gpu/activated.cuh"
 #include "gpu/kernels.h"
 #include "gpu/launch.cuh"
@@ -7,6 +9,8 @@
 namespace weir {
 namespace {
 
+// Copies the windows of x, [rows, channels, length], into matrix, [taps, rows x positions]. This is
+// also known as im2col.
 __global__ void Unfold(ConvShape shape, const float* x, float* matrix) {
   const int64_t positions = shape.positions();
   const int64_t columns = shape.rows * positions;
@@ -18,7 +22,9 @@ __global__ void Unfold(ConvShape shape, const float* x, float* matrix) {
   }
 }
 
-// Each input gathers from the windows that cover it, so the order of additions is fixed.
+// Sums matrix, [taps, rows x positions], into dx, [rows, channels, length]. This is the gradient of
+// Unfold. Each thread gathers from the windows that cover its input, so the order of the additions
+// is fixed.
 __global__ void Fold(ConvShape shape, const float* matrix, float* dx) {
   const int64_t positions = shape.positions();
   const int64_t planes = shape.rows * shape.channels;
@@ -36,13 +42,15 @@ __global__ void Fold(ConvShape shape, const float* matrix, float* dx) {
   }
 }
 
-// Where an output of the layer lies in a sheet.
+// Converts an index into [rows, filters, positions] to an index into [filters, rows x positions].
 __device__ int64_t MatrixIndex(const ConvShape& shape, int64_t at) {
   const int64_t plane = at / shape.positions();
   return (plane % shape.filters * shape.rows + plane / shape.filters) * shape.positions() +
          at % shape.positions();
 }
 
+// Sets y, [rows, filters, positions], to activation(matrix + bias). The matrix is [filters, rows x
+// positions], and the bias is [filters].
 __global__ void OutputsFromMatrix(ConvShape shape, const float* matrix, const float* bias,
                                   Activation activation, float* y) {
   for (int64_t at = FirstIndex(); at < shape.outputs(); at += IndexStride()) {
@@ -51,12 +59,14 @@ __global__ void OutputsFromMatrix(ConvShape shape, const float* matrix, const fl
   }
 }
 
+// Copies dy, [rows, filters, positions], into matrix, [filters, rows x positions].
 __global__ void OutputsToMatrix(ConvShape shape, const float* dy, float* matrix) {
   for (int64_t at = FirstIndex(); at < shape.outputs(); at += IndexStride())
     matrix[MatrixIndex(shape, at)] = dy[at];
 }
 
-// One thread block for each filter.
+// Sums dy, [rows, filters, positions], into sums, [filters], which is the gradient of the bias. The
+// grid has one thread block for each filter.
 __global__ void FilterSums(ConvShape shape, const float* dy, float* sums) {
   const int64_t positions = shape.positions();
   double sum = 0;
@@ -66,7 +76,8 @@ __global__ void FilterSums(ConvShape shape, const float* dy, float* sums) {
   if (threadIdx.x == 0) sums[blockIdx.x] = static_cast<float>(sum);
 }
 
-// The index in x of an output's value: the first of the greatest, or a NaN.
+// Returns the index in x of the value that pooling selects for `output`. That is the first of the
+// window's greatest values, or a NaN if the window has one.
 __device__ int64_t Greatest(const PoolShape& shape, const float* x, int64_t output) {
   const int64_t first =
       output / shape.positions() * shape.length + output % shape.positions() * shape.size;
@@ -77,12 +88,14 @@ __device__ int64_t Greatest(const PoolShape& shape, const float* x, int64_t outp
   return best;
 }
 
+// Sets y, [planes, positions], to the greatest value of each window of x, [planes, length].
 __global__ void MaxPool(PoolShape shape, const float* x, float* y) {
   for (int64_t at = FirstIndex(); at < shape.planes * shape.positions(); at += IndexStride())
     y[at] = x[Greatest(shape, x, at)];
 }
 
-// The thread of a plane's last window also clears the inputs that no window covers.
+// Sets dx, [planes, length], to dy at each window's selected value and to zero elsewhere. The
+// thread of a plane's last window also zeroes the inputs that no window covers.
 __global__ void MaxPoolGradient(PoolShape shape, const float* x, const float* dy, float* dx) {
   const int64_t positions = shape.positions();
   for (int64_t at = FirstIndex(); at < shape.planes * positions; at += IndexStride()) {

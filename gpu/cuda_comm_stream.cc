@@ -1,5 +1,5 @@
-// A GPU's lane is a stream of its own. CUDA keeps each thread's failure for that thread's next
-// wait.
+// The GPU's CommStream is a separate CUDA stream. Calls are not checked one by one, because CUDA
+// keeps each thread's last error until that thread's next Wait reads it.
 #include "common/params/device/comm_stream.h"
 #include "gpu/cuda_device.h"
 

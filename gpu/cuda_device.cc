@@ -8,16 +8,18 @@
 namespace weir {
 namespace {
 
-constexpr float kGuess = 0.9F;  // of the last threshold
+constexpr float kGuess = 0.9F;  // the guess is this fraction of the block's last threshold
 constexpr uint32_t kMarkWordsPerTile = kTileSize / 32;
 
-// The message buffer holds this many of the longest messages, as far as the bytes allow.
+// The upload buffer holds this many of the longest possible messages, up to kBufferBytes. It always
+// holds at least one.
 constexpr size_t kBufferedMessages = 16;
 constexpr size_t kBufferBytes = size_t{64} << 20;
 
-// Keeps what follows aligned for 16-byte accesses.
+// Rounds a count of 32-bit words up, so that the data after them is aligned for 16-byte accesses.
 size_t WholeQuads(size_t words) { return (words + 3) / 4 * 4; }
 
+// Returns the most 32-bit words that the block's delta can have under its rule.
 size_t MostWords(const BlockArrays& block) {
   if (block.rule.threshold == HUGE_VALF) return 0;
   return WholeQuads(block.rule.select == Select::kLargest ? block.rule.count : block.size);
@@ -36,6 +38,7 @@ float GuessFor(const Rule& rule, const BlockStats& last) {
   return last.threshold > 0 ? std::max(kGuess * last.threshold, kLeastSent) : HUGE_VALF;
 }
 
+// Copies a finished task's output from pinned memory into `delta`.
 void Collect(const CompressTask& task, Delta& delta) {
   delta.Clear();
   if (task.block.rule.sparse()) {
@@ -62,7 +65,8 @@ void CudaDevice::Check(cudaError_t error) {
 StatusOr<std::shared_ptr<void>> CudaDevice::AllocateBytes(size_t bytes) {
   WEIR_ASSIGN(std::shared_ptr<void> memory, AllocateAt(Place::kDevice, bytes));
   Check(cudaMemsetAsync(memory.get(), 0, bytes, own_stream()));
-  WEIR_TRY(Wait());  // other streams do not wait for this one
+  // Wait for the zeros, because work on other streams is not ordered after this stream's.
+  WEIR_TRY(Wait());
   return memory;
 }
 
@@ -193,7 +197,7 @@ StatusOr<StepSums> CudaDevice::Compress(std::span<const BlockArrays> blocks,
   return sums;
 }
 
-// One copy carries the words of all deltas and then the table.
+// A single upload carries the words of all deltas, followed by the table of tasks.
 void CudaDevice::Apply(std::span<const Addition> additions, Stream stream) {
   size_t words = 0;
   for (const Addition& addition : additions) words += WholeQuads(WordsOf(*addition.delta));

@@ -8,8 +8,9 @@
 
 namespace weir {
 
-// One GPU's memory and delta kernels. Use it on the thread that selected the GPU. Its scratch
-// memory is ordered by the stream, so work on two of the caller's streams must not overlap.
+// The Device for one GPU. Use it only on the thread that selected the GPU. All calls share scratch
+// memory and rely on stream order to protect it, so the caller must not let work on two different
+// streams overlap.
 class CudaDevice final : public Device, private DeltaKernels {
  public:
   explicit CudaDevice(std::string name);
@@ -25,12 +26,13 @@ class CudaDevice final : public Device, private DeltaKernels {
   std::unique_ptr<CommStream> OpenCommStream() override;
   Status Wait() override;
 
-  // After the first failure, which Wait reports, no more work is started.
+  // The device keeps its first failure, which Wait returns. After that it starts no more delta
+  // kernels.
   bool ok() const { return failure_.ok(); }
   void Fail(const Status& failure) { failure_.Update(failure); }
 
  private:
-  // Memory that grows when it has to, and then forgets its contents.
+  // Scratch memory that Grow enlarges when needed. Growing discards the contents.
   template <typename T>
   struct Scratch {
     Place place = Place::kDevice;
@@ -42,6 +44,7 @@ class CudaDevice final : public Device, private DeltaKernels {
   template <typename T>
   void Grow(Scratch<T>& scratch, size_t count);
   void Check(cudaError_t error);
+  // Launches the work that AddSquares has deferred.
   void StartSquares();
   cudaStream_t own_stream() const { return static_cast<cudaStream_t>(stream()); }
   void CopyAndWait(void* to, const void* from, size_t bytes, cudaMemcpyKind kind);
@@ -60,10 +63,11 @@ class CudaDevice final : public Device, private DeltaKernels {
   CudaEvent compress_began_ = MakeEvent(cudaEventDefault);
   CudaEvent compress_ended_ = MakeEvent(cudaEventDefault);
   std::vector<CompressTask> tasks_;
-  // Put off, so that one launch serves all tensors.
+  // AddSquares only queues its arrays here, so that one launch handles all tensors.
   std::vector<SquaresTask> squares_;
   double* squares_total_ = nullptr;
   cudaStream_t squares_stream_ = nullptr;
+  // CompressTask describes most of these arrays.
   Scratch<uint32_t> marks_;
   Scratch<uint32_t> selected_;
   Scratch<uint32_t> listed_;

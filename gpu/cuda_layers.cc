@@ -8,7 +8,7 @@
 namespace weir {
 namespace {
 
-// cuBLAS is column-major, so it sees each of our matrices transposed. Every product below is
+// cuBLAS is column-major, so it sees each row-major matrix transposed. Every product below is
 // therefore the transpose of its formula in LayerKernels.
 class CudaLayers final : public LayerKernels {
  public:
@@ -111,16 +111,19 @@ class CudaLayers final : public LayerKernels {
     return std::clamp<int64_t>(scratch_values_ / row_values, 1, shape.rows);
   }
 
-  // Some rows of a convolution, with room for their two sheets.
+  // Some of a batch's samples, with scratch memory for the two matrices of their convolution.
   struct Part {
     ConvShape shape;
-    int64_t columns;  // of a sheet
-    int64_t input;    // where the rows begin
+    int64_t columns;  // of both matrices: rows x positions
+    int64_t input;    // the offset of the part's first sample in x and dx
+    // `output` is the same offset in y and dy. `taps` is the unfolded input, [taps, columns], and
+    // `filters` is the output, [filters, columns].
     int64_t output;
     float* taps;
     float* filters;
   };
 
+  // Calls `work` for consecutive parts of the batch, each small enough for the scratch memory.
   template <typename Work>
   void ForEachPart(ConvShape whole, Work work) {
     ConvShape shape = whole;
@@ -135,7 +138,8 @@ class CudaLayers final : public LayerKernels {
     }
   }
 
-  // c (m x n) = op(a) (m x k) op(b) (k x n), all column-major without gaps.
+  // Computes c = op(a) op(b), or adds the product to c if `add` is set. op(a) is m x k, op(b) is k
+  // x n, and c is m x n. All are contiguous and column-major.
   void Multiply(cublasOperation_t op_a, cublasOperation_t op_b, int64_t m, int64_t n, int64_t k,
                 const float* a, const float* b, float* c, Precision precision, bool add = false) {
     constexpr std::array kComputeTypes = {CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,

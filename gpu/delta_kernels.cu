@@ -1,3 +1,7 @@
+// The GPU kernels behind DeltaKernels. Compression takes two launches. DensePass runs the optimizer
+// and marks each residual entry that reaches a guessed threshold. SelectEntries then selects the
+// exact entries from those that are marked. In these comments a "block" is a block of weights, and
+// CUDA's blocks are called "thread blocks".
 #include "gpu/kernels.h"
 #include "gpu/quad.cuh"
 
@@ -8,7 +12,8 @@ constexpr uint32_t kSelectThreads = 1024;
 constexpr uint32_t kDigitBits = 8;
 constexpr uint32_t kDigits = 1U << kDigitBits;
 
-// The formula in optimizer_step.h, up to the change to the residual.
+// Applies the formula in optimizer_step.h to one weight. It updates `momentum` and `squares`, and
+// returns the amount to subtract from the residual.
 __device__ float Optimize(const OptimizerStep& step, float gradient, float w, bool has_squares,
                           float& momentum, float& squares) {
   float g = gradient * step.gradient_scale;
@@ -32,7 +37,8 @@ __device__ float Optimize(const OptimizerStep& step, float gradient, float w, bo
   return step.rate * direction;
 }
 
-// Returns the residual after the optimizer, without storing it.
+// Runs the optimizer on the four weights from index `at`, and stores the optimizer's state. Returns
+// the new residual without storing it.
 __device__ Quad Accumulate(const BlockArrays& block, const OptimizerStep& step, uint32_t at) {
   Quad residual = Load(block.residual, at, block.size);
   if (block.gradient == nullptr) return residual;
@@ -53,21 +59,25 @@ __device__ Quad Accumulate(const BlockArrays& block, const OptimizerStep& step, 
   return residual;
 }
 
-// What a dense rule sends of `held`.
+// Returns the value that a dense rule sends for the residual entry `held`.
 __device__ float DenseValue(float held, Select select) {
   const uint32_t bits = fabsf(held) < kLeastSent ? 0 : __float_as_uint(held);
   if (select != Select::kBf16) return __uint_as_float(bits);
   return __uint_as_float((bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U);  // ties to even
 }
 
-// Whole warps call it, each lane with the marks of its quad. Eight lanes share a word.
+// Stores the marks of 128 adjacent weights. All lanes of a warp must call it, each with the marks
+// of its own quad. The marks of eight lanes are combined into one 32-bit word.
 __device__ void StoreMarks(uint32_t marks, uint32_t at, uint32_t* words) {
   for (int distance = 1; distance < 8; distance *= 2)
     marks |= __shfl_xor_sync(kAllLanes, marks, distance);
   if (at % kWarp == 0) words[at / kWarp] = marks;
 }
 
-// Grid: tiles x blocks.
+// Runs the optimizer on one tile of a block, and writes the residual, the local weights and the
+// tile's sum of squares. For a dense rule it moves the residual to task.out. For a sparse rule it
+// marks the entries whose magnitude is at least task.guess. It does nothing if the step's sums are
+// not finite. The grid is tiles x blocks.
 __global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
   const CompressTask task = tasks[blockIdx.y];
   const BlockArrays& block = task.block;
@@ -91,7 +101,8 @@ __global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
       local[i] += residual[i];
       if (dense) {
         sent[i] = DenseValue(residual[i], block.rule.select);
-        if (fabsf(residual[i]) < 0x1p64F) residual[i] -= sent[i];  // else its square must overflow
+        // A huge entry stays in the residual, so that its square overflows and signals divergence.
+        if (fabsf(residual[i]) < 0x1p64F) residual[i] -= sent[i];
       } else if (fabsf(residual[i]) >= task.guess) {
         marks |= 1U << (at + i) % kWarp;
       }
@@ -107,8 +118,8 @@ __global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
   if (threadIdx.x == 0) task.tile_squares[blockIdx.x] = total;
 }
 
-// One thread's stretch of a block. Threads own adjacent stretches in order, so a sum over lower
-// threads gives an entry's place in the delta.
+// The range of a block's weights that one thread of SelectEntries handles. The threads' ranges are
+// adjacent and in order, so a prefix sum over the threads gives an entry's index in the delta.
 class ThreadRange {
  public:
   __device__ explicit ThreadRange(const CompressTask& task)
@@ -125,7 +136,9 @@ class ThreadRange {
     return count;
   }
 
-  // Once the marks are final. Scattered reads are slow, so they are made once if the list has room.
+  // Copies the magnitudes of the marked entries into `list` if there are at most `room` of them, so
+  // that the slow scattered reads of the residual are made only once. Every thread must call it,
+  // after the marks are final.
   __device__ void List(uint32_t* list, uint32_t room) {
     const Sums<uint32_t> marked = BlockSums(CountMarks());
     if (marked.total > room) return;
@@ -136,7 +149,8 @@ class ThreadRange {
     listed_ = marked;
   }
 
-  // Between them, the block's threads call visit(bits of the magnitude) for each marked entry.
+  // Calls visit(bits of the magnitude) for a share of the marked entries. Together, the threads of
+  // the thread block visit each marked entry once, in no particular order.
   template <typename Visit>
   __device__ void ForAll(Visit visit) const {
     if (list_ == nullptr)
@@ -167,13 +181,15 @@ class ThreadRange {
   Sums<uint32_t> listed_{};
 };
 
-// Entries above `bits` are selected, and the first `ties` of those equal to it.
+// The boundary of a selection. Entries whose magnitude is above `bits` are selected, and so are the
+// first `ties` entries whose magnitude equals it.
 struct Cut {
   uint32_t bits;
   uint32_t ties;
 };
 
-// Radix selection of the `count` largest marked entries, a digit at a time.
+// Returns the cut that selects the `count` largest marked entries. It is a radix selection, which
+// finds one 8-bit digit of the cut in each pass.
 __device__ Cut FindCut(const ThreadRange& range, uint32_t count) {
   __shared__ uint32_t bins[kDigits];  // NOLINT(modernize-avoid-c-arrays)
   __shared__ Cut found;
@@ -196,7 +212,9 @@ __device__ Cut FindCut(const ThreadRange& range, uint32_t count) {
   return cut;
 }
 
-// After a guess that was too high, or none: lowers it ever faster until enough entries are marked.
+// Marks more entries when the guess was too high or there was none. It lowers the threshold by
+// growing factors until rule.count entries are marked or the threshold is kLeastSent. Returns the
+// number of marked entries.
 __device__ uint32_t MarkEnough(const CompressTask& task, const ThreadRange& range, double squares) {
   static_assert(kSelectThreads * Quad::kSize == kTileSize);
   const BlockArrays& block = task.block;
@@ -219,7 +237,10 @@ __device__ uint32_t MarkEnough(const CompressTask& task, const ThreadRange& rang
   }
 }
 
-// Grid: one thread block for each block.
+// Selects a block's sparse delta from its marked entries and subtracts it from the residual. It
+// writes the entries to task.out in order of position, and fills in task.result. For a dense rule
+// it only fills in the result. It also copies the guard's sums to *sums. The grid has one thread
+// block for each block.
 __global__ void __launch_bounds__(kSelectThreads)
     SelectEntries(const CompressTask* tasks, StepGuard guard, StepSums* sums) {
   if (blockIdx.x == 0 && threadIdx.x == 0) *sums = guard.Read();
@@ -264,12 +285,15 @@ __global__ void __launch_bounds__(kSelectThreads)
     fall += before * before - after * after;
   });
   const double left = squares - BlockSums(fall).total;
-  // That sum was a barrier. Adjacent lanes now write adjacent words, as the bus to the host likes.
+  // BlockSums was also a barrier, so task.selected is complete. Adjacent lanes copy adjacent words,
+  // because coalesced writes to host memory are much faster than scattered ones.
   for (uint32_t i = threadIdx.x; i < count; i += kSelectThreads) task.out[i] = task.selected[i];
   if (threadIdx.x == 0) *task.result = {count, magnitude, {threshold, left > 0 ? left : 0}};
 }
 
-// Grid: additions x parts. A delta names no position twice, so no atomics are needed.
+// Adds each task's delta to its target. A sparse delta adds plus or minus `scale` at each entry's
+// position, and a dense delta adds scale x value everywhere. The grid is tasks x parts of a task. A
+// delta has no position twice, so no atomic operations are needed.
 __global__ void ApplyDeltas(const ApplyTask* tasks, const uint32_t* words) {
   const ApplyTask task = tasks[blockIdx.x];
   const uint32_t* own = words + task.first;
@@ -287,6 +311,7 @@ __global__ void ApplyDeltas(const ApplyTask* tasks, const uint32_t* words) {
   }
 }
 
+// Sums the squares of all `count` tasks' values. Each thread block writes one of `partial_sums`.
 __global__ void SumSquares(const SquaresTask* tasks, uint32_t count, double* partial_sums) {
   float sum = 0;
   for (uint32_t i = 0; i < count; ++i) {
@@ -299,6 +324,7 @@ __global__ void SumSquares(const SquaresTask* tasks, uint32_t count, double* par
   if (threadIdx.x == 0) partial_sums[blockIdx.x] = total;
 }
 
+// Adds the `count` partial sums to *total. The grid is one thread block.
 __global__ void AddPartialSums(const double* partial_sums, uint32_t count, double* total) {
   double sum = 0;
   for (uint32_t i = threadIdx.x; i < count; i += kThreads) sum += partial_sums[i];

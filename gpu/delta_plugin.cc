@@ -1,3 +1,4 @@
+// The entry point of libweir_cuda_delta.so, which has no layer kernels and does not need cuBLAS.
 #include "common/params/device/cuda_plugin.h"
 #include "gpu/open_gpu.h"
 

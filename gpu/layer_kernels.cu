@@ -1,3 +1,4 @@
+// The kernels of the built-in trainer, apart from matrix products, convolution and pooling.
 #include "common/base/random.h"
 #include "gpu/activated.cuh"
 #include "gpu/kernels.h"
@@ -6,6 +7,7 @@
 namespace weir {
 namespace {
 
+// Computes y = activation(x + bias). x and y are [count / width, width]. `bias` is [width] or null.
 __global__ void Activate(Activation activation, int64_t count, const float* x, const float* bias,
                          int64_t width, float* y) {
   ForEachQuad(count, [&](int64_t at) {
@@ -19,6 +21,8 @@ __global__ void Activate(Activation activation, int64_t count, const float* x, c
   });
 }
 
+// Multiplies each of the `count` gradients by the activation's derivative, computed from its output
+// y.
 __global__ void ActivationGradient(Activation activation, int64_t count, const float* y,
                                    float* gradient) {
   ForEachQuad(count, [&](int64_t at) {
@@ -35,7 +39,8 @@ __global__ void ActivationGradient(Activation activation, int64_t count, const f
 
 constexpr uint32_t kColumnThreads = 1024;
 
-// A thread block sums kWarp columns: eight threads span them, and the others take other rows.
+// Sets sums, [width], to the column sums of values, [rows, width]. Each thread block sums 32
+// columns. Eight threads cover those columns in one row, and the other threads take other rows.
 __global__ void __launch_bounds__(kColumnThreads)
     ColumnSums(int64_t rows, int64_t width, const float* values, float* sums) {
   constexpr uint32_t kAcross = kWarp / Quad::kSize;
@@ -57,6 +62,7 @@ __global__ void __launch_bounds__(kColumnThreads)
   sums[column] = sum;
 }
 
+// Sets each of the `count` values of y to zero or to x / (1 - rate), as the mask decides.
 __global__ void Dropout(DropoutMask mask, int64_t count, const float* x, float* y) {
   const float kept = 1 / (1 - mask.rate);
   ForEachQuad(count, [&](int64_t at) {
@@ -67,7 +73,9 @@ __global__ void Dropout(DropoutMask mask, int64_t count, const float* x, float* 
   });
 }
 
-// A warp works on one row, and every lane gets the result.
+// Returns the softmax cross-entropy of one row of `width` logits, and whether the greatest logit is
+// the label's. Unless `gradient` is null, it is set to scale x (softmax - one_hot(label)). A whole
+// warp works on the row, and every lane gets the result.
 __device__ Score CrossEntropy(const float* logits, int width, int label, float scale,
                               float* gradient) {
   const auto lane = static_cast<int>(threadIdx.x % kWarp);
@@ -94,6 +102,8 @@ __device__ Score CrossEntropy(const float* logits, int width, int label, float s
   return {logf(sum) - (logits[label] - most), best == label ? 1.0 : 0.0};
 }
 
+// Returns the mean squared error of one row of `width` outputs. Unless `gradient` is null, it is
+// set to `scale` times that error's gradient. A whole warp works on the row.
 __device__ Score MeanSquaredError(const float* outputs, int width, const float* targets,
                                   float scale, float* gradient) {
   double sum = 0;
@@ -105,6 +115,8 @@ __device__ Score MeanSquaredError(const float* outputs, int width, const float* 
   return {WarpSum(sum) / width, 0};
 }
 
+// Scores outputs, [rows, width], with one warp for each row. Each warp writes the sum over its rows
+// to one element of `partial_scores`. `gradient` is [rows, width] or null.
 __global__ void ScoreRows(Loss loss, int64_t rows, int width, const float* outputs,
                           const float* targets, float* gradient, Score* partial_scores) {
   const float scale = 1 / static_cast<float>(rows);
@@ -121,6 +133,7 @@ __global__ void ScoreRows(Loss loss, int64_t rows, int width, const float* outpu
   if (threadIdx.x % kWarp == 0) partial_scores[FirstIndex() / kWarp] = sum;
 }
 
+// Sets *score to the sum of the `count` partial scores. The grid is one thread block.
 __global__ void SumScores(uint32_t count, const Score* partial_scores, Score* score) {
   double loss = 0;
   double correct = 0;

@@ -41,6 +41,7 @@ StatusOr<std::shared_ptr<void>> AllocateAt(Place place, size_t bytes) {
   const cudaError_t error =
       pinned ? cudaHostAlloc(&memory, bytes, cudaHostAllocMapped) : cudaMalloc(&memory, bytes);
   if (error == cudaSuccess) return std::shared_ptr<void>(memory, pinned ? cudaFreeHost : cudaFree);
+  // Clear the error, so that a later wait does not report it again.
   cudaGetLastError();
   if (!pinned && error == cudaErrorMemoryAllocation) return OutOfGpuMemory(bytes);
   return Failed("cannot allocate {} of {} memory: {}", Human(bytes), pinned ? "pinned" : "GPU",

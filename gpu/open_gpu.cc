@@ -23,6 +23,7 @@ StatusOr<Gpu> OpenGpu(int index) {
   WEIR_TRY(Check(cudaGetDeviceProperties(&properties, index)));
   auto device = std::make_unique<CudaDevice>(fmt::format("cuda:{} ({})", index, properties.name));
 
+  // Run one small kernel, so that a GPU for which the plug-in has no code fails here.
   WEIR_ASSIGN(const DeviceArray<float> value, device->Allocate<float>(1));
   WEIR_ASSIGN(const DeviceArray<double> sum, device->Allocate<double>(1));
   device->delta_kernels().AddSquares(value.get(), 1, sum.get(), nullptr);

@@ -4,14 +4,15 @@
 
 namespace weir {
 
+// Returns the number of visible GPUs, or 0 if CUDA fails.
 int CountCudaDevices();
 
 struct Gpu {
   std::unique_ptr<CudaDevice> device;
-  bool tensor_cores;  // for TF32 and bfloat16
+  bool tensor_cores;  // true if the GPU has tensor cores for TF32 and bfloat16
 };
 
-// Selects the GPU for this thread. One that is too old for the kernels fails here.
+// Opens a GPU and selects it for this thread. Fails if the GPU is too old to run the kernels.
 StatusOr<Gpu> OpenGpu(int index);
 
 }  // namespace weir

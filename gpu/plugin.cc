@@ -1,3 +1,4 @@
+// The entry point of libweir_cuda.so, which has both the delta kernels and the layer kernels.
 #include "common/params/device/cuda_plugin.h"
 #include "gpu/cuda_layers.h"
 #include "gpu/open_gpu.h"

@@ -1,4 +1,5 @@
-// Four adjacent floats, the unit of the streaming kernels: one 16-byte access where memory allows.
+// A quad is four adjacent floats. Elementwise kernels work on quads, which they load and store with
+// one 16-byte access where the alignment allows it.
 #pragma once
 
 #include "gpu/launch.cuh"
@@ -7,7 +8,7 @@ namespace weir {
 
 struct Quad {
   static constexpr uint32_t kSize = 4;
-  float values[kSize];  // NOLINT(modernize-avoid-c-arrays): std::array is not for the device
+  float values[kSize];  // NOLINT(modernize-avoid-c-arrays): device code has no std::array
 
   __device__ float& operator[](uint32_t i) { return values[i]; }
   __device__ float operator[](uint32_t i) const { return values[i]; }
@@ -19,7 +20,8 @@ __device__ inline bool IsWholeQuad(const float* first, int64_t left) {
   return left >= Quad::kSize && reinterpret_cast<uintptr_t>(first) % sizeof(float4) == 0;
 }
 
-// Elements `at` and on, of an array of `count`. Those past the end, or of a null array, are zero.
+// Loads the four elements from index `at` of an array of `count`. Elements past the end, and all
+// elements of a null array, are zero.
 __device__ inline Quad Load(const float* array, int64_t at, int64_t count) {
   Quad quad{};
   if (array == nullptr) return quad;
@@ -33,7 +35,7 @@ __device__ inline Quad Load(const float* array, int64_t at, int64_t count) {
   return quad;
 }
 
-// Leaves out the same elements.
+// Stores a quad at index `at`. It skips elements past the end, and does nothing for a null array.
 __device__ inline void Store(const Quad& quad, float* array, int64_t at, int64_t count) {
   if (array == nullptr) return;
   if (IsWholeQuad(array + at, count - at)) {

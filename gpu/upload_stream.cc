@@ -16,7 +16,8 @@ CudaStream MakeStream() {
   return {stream, cudaStreamDestroy};
 }
 
-// A wait refers to the event's latest recording at the time of the call, so one event is enough.
+// One event is enough, because cudaStreamWaitEvent waits for the event's latest recording at the
+// time of the call.
 void UploadStream::Copy(void* device, const void* host, size_t bytes, cudaStream_t user) {
   cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, stream_.get());
   cudaEventRecord(copied_.get(), stream_.get());

@@ -1,5 +1,5 @@
-# The plug-in's own sources, compiled for the CPU against the headers in include/ and run under
-# AddressSanitizer. This is a test double: it is not shipped, and no timing comes from it.
+# Compiles the CUDA plug-in's own sources for the CPU against the headers in include/, and tests
+# them under AddressSanitizer. The result is a test double, which is never shipped or timed.
 find_package(Boost REQUIRED COMPONENTS context)
 
 set(gpu ${PROJECT_SOURCE_DIR}/gpu)
@@ -21,10 +21,10 @@ endfunction()
 foreach(file IN LISTS backend)
   host_objects(host_${file} ${gpu}/${file})
 endforeach()
-host_objects(host_delta_plugin ${gpu}/delta_plugin.cc)  # compiled for the linter alone
+host_objects(host_delta_plugin ${gpu}/delta_plugin.cc)  # compiled only so that it is linted
 host_objects(host_suite "test_device.cc;harness_test.cc")
 
-# The device suite on these objects of the back end.
+# Builds a program that runs the device test suite on the given objects of the CUDA back end.
 function(host_program name)
   add_executable(${name})
   target_link_libraries(${name} PRIVATE host_suite weir_device_suite ${ARGN})

@@ -1,4 +1,4 @@
-// cuBLAS's product, column-major, with its argument checks, on the default stream.
+// Simulates cuBLAS's column-major matrix product on the default stream, with its argument checks.
 #include <cublas_v2.h>
 
 #include <algorithm>
@@ -10,7 +10,7 @@ struct cublasContext {};  // NOLINT(readability-identifier-naming)
 
 namespace {
 
-// op(values), which is rows x columns.
+// One operand of a product. `rows` and `columns` are its size after `op` is applied.
 struct Matrix {
   const float* values;
   cublasOperation_t op;
@@ -30,7 +30,7 @@ struct Matrix {
   }
 };
 
-// Keeps no more of a factor than the compute type promises.
+// Rounds an operand to the lowest precision that the compute type allows.
 float Rounded(float value, cublasComputeType_t compute) {
   if (compute == CUBLAS_COMPUTE_32F) return value;
   const uint32_t unit = compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? 1U << 13 : 1U << 16;

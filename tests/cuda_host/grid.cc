@@ -1,5 +1,6 @@
-// Each thread of a thread block is a fiber. A warp runs as far as it can before the next one gets a
-// turn, so a missing barrier shows as a read of poisoned or stale shared memory.
+// Runs a kernel's grid on the CPU, with one fiber for each thread of a thread block. Each warp runs
+// as far as it can before the next warp runs, so a missing barrier shows up as a read of poisoned
+// or stale shared memory.
 #include <algorithm>
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
@@ -9,7 +10,7 @@
 #include "common/base/status.h"
 #include "tests/cuda_host/harness.h"
 
-// From shared_memory.ld.
+// shared_memory.ld defines these bounds of all __shared__ variables.
 extern "C" char cuda_shared_begin[], cuda_shared_end[];  // NOLINT(modernize-avoid-c-arrays)
 
 namespace weir::cuda_host {
@@ -37,7 +38,7 @@ struct GridState {
   std::minstd_rand random;
 };
 
-// Never destroyed: its fibers never end.
+// The state is never destroyed, because its fibers never return.
 GridState& TheGridState() {
   static auto* const state = new GridState;
   return *state;
@@ -74,7 +75,7 @@ std::vector<uint32_t> Shuffled(uint32_t count) {
   return order;
 }
 
-// Returns how many of its lanes wait at a barrier; the others have finished.
+// Runs a warp until each lane has finished or waits at a barrier. Returns the number that wait.
 uint32_t RunWarp(uint32_t first, std::span<const uint32_t> lanes) {
   GridState& state = TheGridState();
   while (true) {
@@ -91,7 +92,7 @@ uint32_t RunWarp(uint32_t first, std::span<const uint32_t> lanes) {
   }
 }
 
-// The sanitizer's own padding lies between the variables.
+// AddressSanitizer is off here, because this also writes its padding between the variables.
 __attribute__((no_sanitize("address"))) void PoisonSharedMemory() {
   for (volatile char* byte = cuda_shared_begin; byte != cuda_shared_end; ++byte)
     *byte = static_cast<char>(kPoison);

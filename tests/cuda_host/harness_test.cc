@@ -1,4 +1,4 @@
-// What only the harness can show about the back end, and the harness's own promises.
+// Tests the harness itself, and the properties of the CUDA back end that only it can observe.
 #include "tests/cuda_host/harness.h"
 
 #include <cuda_runtime_api.h>
@@ -19,7 +19,7 @@
 namespace weir {
 namespace {
 
-// The kernel refuses to copy from memory that this process cannot read.
+// This tests an address without crashing: write() fails for memory that the process cannot read.
 bool HostCanRead(const void* address) {
   std::array<int, 2> ends{};
   REQUIRE(pipe(ends.data()) == 0);
@@ -85,7 +85,7 @@ TEST_CASE("a step waits for the device once, allocates nothing and copies only p
   CAPTURE(settings);
   const Job job = SmallJob(
       {"cluster.workers=1", "training={steps: 36, clip_norm: 1, eval_every: 100}", settings});
-  // From the first step on; these include two checksums from each shard.
+  // The counts after each step. The steps that are compared include two checksums from each shard.
   std::map<int64_t, cuda_host::Counts> after;
   const auto observe = [&](const Client& /*client*/, const TrainingMeasures& measures) {
     after.emplace(measures.steps, cuda_host::TheCounts());

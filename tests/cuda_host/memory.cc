@@ -1,5 +1,6 @@
-// Device memory is one mapping that is closed while the host runs. The sanitizer guards the gaps
-// between allocations, and freed memory is not handed out again until all of it is free.
+// Simulates CUDA's memory. Device memory is one mapping that is inaccessible while host code runs.
+// AddressSanitizer guards the gaps between allocations, and freed memory is not reused until every
+// allocation has been freed.
 #include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 

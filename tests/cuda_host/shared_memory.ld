@@ -1,5 +1,5 @@
-/* The harness spells __shared__ as static, and kernels have no other statics. Gathering them lets it
-   poison shared memory before each thread block. */
+/* The harness defines __shared__ as static, and the kernels have no other static variables. This
+   script puts them in one section, so that the harness can poison it before each thread block. */
 SECTIONS {
   .cuda_shared : {
     cuda_shared_begin = .;

@@ -1,5 +1,6 @@
-// A stream is a queue that runs only when something waits for it. Work on another stream that it
-// waits for runs as early as it may, and all other work as late as it may.
+// Simulates CUDA's streams and events. A stream is a queue whose work runs only when something
+// waits for it. Work on another stream that the queue waits for runs as early as CUDA allows, and
+// all other work runs as late as CUDA allows, which exposes missing synchronization.
 #include <cstdio>
 #include <cstring>
 #include <deque>
@@ -12,7 +13,7 @@
 struct CUstream_st {};
 struct CUevent_st {
   cudaStream_t stream = nullptr;
-  size_t position = 0;  // of the work that it follows
+  size_t position = 0;  // the number of the stream's items that come before the event
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -159,7 +160,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return cudaSuccess;
 }
 
-// Other queues may refer to positions in this one, so it stays.
+// The stream's queue is kept, because other queues may refer to positions in it.
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   host::Drain(stream);
   delete stream;

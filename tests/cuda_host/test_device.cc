@@ -1,3 +1,4 @@
+// Makes the device test suite run on the CUDA plug-in, which is linked into the test program.
 #include "common/params/device/cuda_plugin.h"
 #include "tests/support/fixtures.h"
 

@@ -1,4 +1,4 @@
-// The part of cuBLAS that the back end uses, with its names.
+// Declares the part of cuBLAS that the CUDA back end uses. blas.cc implements it on the CPU.
 #pragma once
 // NOLINTBEGIN(readability-identifier-naming)
 

@@ -1,4 +1,4 @@
-// The part of CUDA's kernel language that the back end uses, as C++.
+// Implements in plain C++ the part of CUDA's kernel language that the CUDA back end uses.
 #pragma once
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,google-explicit-constructor)
 
@@ -46,7 +46,7 @@ T __shfl_up_sync(unsigned mask, T value, unsigned distance) {
   return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane);
 }
 
-// One thread runs at a time.
+// This needs no atomic operation, because only one simulated thread runs at a time.
 inline unsigned atomicAdd(unsigned* address, unsigned value) {
   return std::exchange(*address, *address + value);
 }

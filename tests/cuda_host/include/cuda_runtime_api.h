@@ -1,4 +1,5 @@
-// The part of CUDA's runtime that the back end uses, with CUDA's names.
+// Declares the part of CUDA's runtime that the CUDA back end uses. memory.cc and streams.cc
+// implement it on the CPU.
 #pragma once
 // NOLINTBEGIN(readability-identifier-naming,modernize-avoid-c-arrays)
 
