@@ -1,3 +1,7 @@
+// The GPU kernels behind DeltaKernels. Compression takes two launches. DensePass runs the optimizer
+// and marks each residual entry that reaches a guessed threshold. SelectEntries then selects the
+// exact entries from those that are marked. In these comments a "block" is a block of weights, and
+// CUDA's blocks are called "thread blocks".
 #include "gpu/kernels.h"
 #include "gpu/quad.cuh"
 
@@ -8,7 +12,8 @@ constexpr uint32_t kSelectThreads = 1024;
 constexpr uint32_t kDigitBits = 8;
 constexpr uint32_t kDigits = 1U << kDigitBits;
 
-// The formula in optimizer_step.h, up to the change to the residual.
+// Applies the formula in optimizer_step.h to one weight. It updates `momentum` and `squares`, and
+// returns the amount to subtract from the residual.
 __device__ float Optimize(const OptimizerStep& step, float gradient, float w, bool has_squares,
                           float& momentum, float& squares) {
   float g = gradient * step.gradient_scale;
@@ -32,7 +37,8 @@ __device__ float Optimize(const OptimizerStep& step, float gradient, float w, bo
   return step.rate * direction;
 }
 
-// Returns the residual after the optimizer, without storing it.
+// Runs the optimizer on the four weights from index `at`, and stores the optimizer's state. Returns
+// the new residual without storing it.
 __device__ Quad Accumulate(const BlockArrays& block, const OptimizerStep& step, uint32_t at) {
   Quad residual = Load(block.residual, at, block.size);
   if (block.gradient == nullptr) return residual;
@@ -53,21 +59,25 @@ __device__ Quad Accumulate(const BlockArrays& block, const OptimizerStep& step, 
   return residual;
 }
 
-// What a dense rule sends of `held`.
+// Returns the value that a dense rule sends for the residual entry `held`.
 __device__ float DenseValue(float held, Select select) {
   const uint32_t bits = fabsf(held) < kLeastSent ? 0 : __float_as_uint(held);
   if (select != Select::kBf16) return __uint_as_float(bits);
   return __uint_as_float((bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U);  // ties to even
 }
 
-// Whole warps call it, each lane with the marks of its quad. Eight lanes share a word.
+// Stores the marks of 128 adjacent weights. All lanes of a warp must call it, each with the marks
+// of its own quad. The marks of eight lanes are combined into one 32-bit word.
 __device__ void StoreMarks(uint32_t marks, uint32_t at, uint32_t* words) {
   for (int distance = 1; distance < 8; distance *= 2)
     marks |= __shfl_xor_sync(kAllLanes, marks, distance);
   if (at % kWarp == 0) words[at / kWarp] = marks;
 }
 
-// Grid: tiles x blocks.
+// Runs the optimizer on one tile of a block, and writes the residual, the local weights and the
+// tile's sum of squares. For a dense rule it moves the residual to task.out. For a sparse rule it
+// marks the entries whose magnitude is at least task.guess. It does nothing if the step's sums are
+// not finite. The grid is tiles x blocks.
 __global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
   const CompressTask task = tasks[blockIdx.y];
   const BlockArrays& block = task.block;
@@ -81,23 +91,24 @@ __global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
   for (uint32_t at = begin + Quad::kSize * threadIdx.x; at < begin + kTileSize;
        at += Quad::kSize * kThreads) {
     // Every load comes before the first store, so that all are in flight at once.
-    Quad ahead = Load(block.local_weights != nullptr ? block.weights : nullptr, at, block.size);
+    Quad local = Load(block.local_weights != nullptr ? block.weights : nullptr, at, block.size);
     const Quad moved = Load(moved_share != 0 ? block.local_weights : nullptr, at, block.size);
     Quad residual = Accumulate(block, step, at);
     Quad sent{};
     uint32_t marks = 0;
     for (uint32_t i = 0; i < Quad::kSize; ++i) {
-      if (moved_share != 0) residual[i] += moved_share * (moved[i] - (ahead[i] + residual[i]));
-      ahead[i] += residual[i];
+      if (moved_share != 0) residual[i] += moved_share * (moved[i] - (local[i] + residual[i]));
+      local[i] += residual[i];
       if (dense) {
         sent[i] = DenseValue(residual[i], block.rule.select);
-        if (fabsf(residual[i]) < 0x1p64F) residual[i] -= sent[i];  // else its square must overflow
+        // A huge entry stays in the residual, so that its square overflows and signals divergence.
+        if (fabsf(residual[i]) < 0x1p64F) residual[i] -= sent[i];
       } else if (fabsf(residual[i]) >= task.guess) {
         marks |= 1U << (at + i) % kWarp;
       }
       squares += residual[i] * residual[i];
     }
-    Store(ahead, block.local_weights, at, block.size);
+    Store(local, block.local_weights, at, block.size);
     if (dense) Store(sent, reinterpret_cast<float*>(task.out), at, block.size);
     if (dense || block.gradient != nullptr || moved_share != 0)
       Store(residual, block.residual, at, block.size);
@@ -107,11 +118,11 @@ __global__ void DensePass(const CompressTask* tasks, OptimizerStep step) {
   if (threadIdx.x == 0) task.tile_squares[blockIdx.x] = total;
 }
 
-// One thread's stretch of a block. Threads own adjacent stretches in order, so a sum over lower
-// threads gives an entry's place in the delta.
-class Stretch {
+// The range of a block's weights that one thread of SelectEntries handles. The threads' ranges are
+// adjacent and in order, so a prefix sum over the threads gives an entry's index in the delta.
+class ThreadRange {
  public:
-  __device__ explicit Stretch(const CompressTask& task)
+  __device__ explicit ThreadRange(const CompressTask& task)
       : residual_(task.block.residual), marks_(task.marks) {
     const uint32_t words = (task.block.size + kWarp - 1) / kWarp;
     const uint32_t each = (words + kSelectThreads - 1) / kSelectThreads;
@@ -125,7 +136,9 @@ class Stretch {
     return count;
   }
 
-  // Once the marks are final. Scattered reads are slow, so they are made once if the list has room.
+  // Copies the magnitudes of the marked entries into `list` if there are at most `room` of them, so
+  // that the slow scattered reads of the residual are made only once. Every thread must call it,
+  // after the marks are final.
   __device__ void List(uint32_t* list, uint32_t room) {
     const Sums<uint32_t> marked = BlockSums(CountMarks());
     if (marked.total > room) return;
@@ -136,7 +149,8 @@ class Stretch {
     listed_ = marked;
   }
 
-  // Between them, the block's threads call visit(bits of the magnitude) for each marked entry.
+  // Calls visit(bits of the magnitude) for a share of the marked entries. Together, the threads of
+  // the thread block visit each marked entry once, in no particular order.
   template <typename Visit>
   __device__ void ForAll(Visit visit) const {
     if (list_ == nullptr)
@@ -167,21 +181,23 @@ class Stretch {
   Sums<uint32_t> listed_{};
 };
 
-// Entries above `bits` are selected, and the first `ties` of those equal to it.
+// The boundary of a selection. Entries whose magnitude is above `bits` are selected, and so are the
+// first `ties` entries whose magnitude equals it.
 struct Cut {
   uint32_t bits;
   uint32_t ties;
 };
 
-// Radix selection of the `count` largest marked entries, a digit at a time.
-__device__ Cut FindCut(const Stretch& stretch, uint32_t count) {
+// Returns the cut that selects the `count` largest marked entries. It is a radix selection, which
+// finds one 8-bit digit of the cut in each pass.
+__device__ Cut FindCut(const ThreadRange& range, uint32_t count) {
   __shared__ uint32_t bins[kDigits];  // NOLINT(modernize-avoid-c-arrays)
   __shared__ Cut found;
   Cut cut{0, count};
   for (int shift = 32 - kDigitBits; shift >= 0; shift -= kDigitBits) {
     if (threadIdx.x < kDigits) bins[threadIdx.x] = 0;
     __syncthreads();
-    stretch.ForAll([&](uint32_t bits) {
+    range.ForAll([&](uint32_t bits) {
       if ((bits ^ cut.bits) >> shift < kDigits) atomicAdd(&bins[bits >> shift & (kDigits - 1)], 1U);
     });
     __syncthreads();
@@ -196,8 +212,10 @@ __device__ Cut FindCut(const Stretch& stretch, uint32_t count) {
   return cut;
 }
 
-// After a guess that was too high, or none: lowers it ever faster until enough entries are marked.
-__device__ uint32_t MarkEnough(const CompressTask& task, const Stretch& stretch, double squares) {
+// Marks more entries when the guess was too high or there was none. It lowers the threshold by
+// growing factors until rule.count entries are marked or the threshold is kLeastSent. Returns the
+// number of marked entries.
+__device__ uint32_t MarkEnough(const CompressTask& task, const ThreadRange& range, double squares) {
   static_assert(kSelectThreads * Quad::kSize == kTileSize);
   const BlockArrays& block = task.block;
   float least = fminf(task.guess, 4 * static_cast<float>(sqrt(squares / block.size)));
@@ -214,12 +232,15 @@ __device__ uint32_t MarkEnough(const CompressTask& task, const Stretch& stretch,
       StoreMarks(marks, at, task.marks);
     }
     __syncthreads();
-    const uint32_t count = BlockSums(stretch.CountMarks()).total;
+    const uint32_t count = BlockSums(range.CountMarks()).total;
     if (count >= block.rule.count || least == kLeastSent) return count;
   }
 }
 
-// Grid: one thread block for each block.
+// Selects a block's sparse delta from its marked entries and subtracts it from the residual. It
+// writes the entries to task.out in order of position, and fills in task.result. For a dense rule
+// it only fills in the result. It also copies the guard's sums to *sums. The grid has one thread
+// block for each block.
 __global__ void __launch_bounds__(kSelectThreads)
     SelectEntries(const CompressTask* tasks, StepGuard guard, StepSums* sums) {
   if (blockIdx.x == 0 && threadIdx.x == 0) *sums = guard.Read();
@@ -228,23 +249,22 @@ __global__ void __launch_bounds__(kSelectThreads)
   const Rule rule = task.block.rule;
   const bool has_tile = threadIdx.x * kTileSize < task.block.size;
   const double squares = BlockSums(has_tile ? task.tile_squares[threadIdx.x] : 0.0).total;
-  Stretch stretch(task);
-  uint32_t count = BlockSums(stretch.CountMarks()).total;
+  ThreadRange range(task);
+  uint32_t count = BlockSums(range.CountMarks()).total;
   const bool largest = rule.select == Select::kLargest;
-  if (largest && count < rule.count && squares < HUGE_VAL)
-    count = MarkEnough(task, stretch, squares);
+  if (largest && count < rule.count && squares < HUGE_VAL) count = MarkEnough(task, range, squares);
   if (count == 0 || !(squares < HUGE_VAL)) {
     if (threadIdx.x == 0) *task.result = {0, 0, {rule.threshold, squares}};
     return;
   }
 
-  stretch.List(task.listed, ListedOf(task.block.size));
+  range.List(task.listed, ListedOf(task.block.size));
   if (largest && count > rule.count) count = rule.count;
-  const Cut cut = largest ? FindCut(stretch, count) : Cut{0, 0};
+  const Cut cut = largest ? FindCut(range, count) : Cut{0, 0};
   uint32_t above = 0;
   uint32_t ties = 0;
   double magnitudes = 0;
-  stretch.ForEach([&](uint32_t /*position*/, uint32_t bits) {
+  range.ForEach([&](uint32_t /*position*/, uint32_t bits) {
     ties += bits == cut.bits ? 1 : 0;
     above += bits > cut.bits ? 1 : 0;
     magnitudes += bits > cut.bits ? __uint_as_float(bits) : 0;
@@ -256,7 +276,7 @@ __global__ void __launch_bounds__(kSelectThreads)
   uint32_t tie = BlockSums(ties).before;
   uint32_t place = BlockSums(above).before + (tie < cut.ties ? tie : cut.ties);
   double fall = 0;
-  stretch.ForEach([&](uint32_t position, uint32_t bits) {
+  range.ForEach([&](uint32_t position, uint32_t bits) {
     if (bits < cut.bits || (bits == cut.bits && tie++ >= cut.ties)) return;
     const float before = task.block.residual[position];
     const float after = before - copysignf(magnitude, before);
@@ -265,12 +285,15 @@ __global__ void __launch_bounds__(kSelectThreads)
     fall += before * before - after * after;
   });
   const double left = squares - BlockSums(fall).total;
-  // That sum was a barrier. Adjacent lanes now write adjacent words, as the bus to the host likes.
+  // BlockSums was also a barrier, so task.selected is complete. Adjacent lanes copy adjacent words,
+  // because coalesced writes to host memory are much faster than scattered ones.
   for (uint32_t i = threadIdx.x; i < count; i += kSelectThreads) task.out[i] = task.selected[i];
   if (threadIdx.x == 0) *task.result = {count, magnitude, {threshold, left > 0 ? left : 0}};
 }
 
-// Grid: additions x parts. A delta names no position twice, so no atomics are needed.
+// Adds each task's delta to its target. A sparse delta adds plus or minus `scale` at each entry's
+// position, and a dense delta adds scale x value everywhere. The grid is tasks x parts of a task. A
+// delta has no position twice, so no atomic operations are needed.
 __global__ void ApplyDeltas(const ApplyTask* tasks, const uint32_t* words) {
   const ApplyTask task = tasks[blockIdx.x];
   const uint32_t* own = words + task.first;
@@ -288,6 +311,7 @@ __global__ void ApplyDeltas(const ApplyTask* tasks, const uint32_t* words) {
   }
 }
 
+// Sums the squares of all `count` tasks' values. Each thread block writes one of `partial_sums`.
 __global__ void SumSquares(const SquaresTask* tasks, uint32_t count, double* partial_sums) {
   float sum = 0;
   for (uint32_t i = 0; i < count; ++i) {
@@ -300,6 +324,7 @@ __global__ void SumSquares(const SquaresTask* tasks, uint32_t count, double* par
   if (threadIdx.x == 0) partial_sums[blockIdx.x] = total;
 }
 
+// Adds the `count` partial sums to *total. The grid is one thread block.
 __global__ void AddPartialSums(const double* partial_sums, uint32_t count, double* total) {
   double sum = 0;
   for (uint32_t i = threadIdx.x; i < count; i += kThreads) sum += partial_sums[i];

@@ -10,7 +10,7 @@
 namespace weir {
 namespace {
 
-// Flushes denormals on this thread until the end of the scope.
+// Makes this thread flush denormal floats to zero until the end of the scope. It works only on x86.
 class FlushDenormals {
 #ifdef __x86_64__
  public:
@@ -29,12 +29,13 @@ class FlushDenormals {
 ThreadPool::ThreadPool(int threads, bool keep_denormals) : keep_denormals_(keep_denormals) {
   for (int thread = 1; thread < threads; ++thread) {
     helpers_.emplace_back([this, thread] {
-      // Only the thread that called CatchLeaveSignals has a stack that is safe for their handler.
+      // Helpers block these signals, because only the thread that called CatchLeaveSignals has the
+      // separate stack that their handler needs.
       sigset_t leaving;
       sigemptyset(&leaving);
       for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&leaving, signal);
       pthread_sigmask(SIG_BLOCK, &leaving, nullptr);
-      Help(thread);
+      HelperLoop(thread);
     });
   }
 }
@@ -50,20 +51,20 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::ForEach(size_t count, Task task) {
   next_ = 0;
-  if (helpers_.empty() || count < 2) return Work(count, task, 0);
+  if (helpers_.empty() || count < 2) return RunTasks(count, task, 0);
   {
     const absl::MutexLock lock(&mutex_);
     task_ = &task;
     count_ = count;
     started_.SignalAll();
   }
-  Work(count, task, 0);
+  RunTasks(count, task, 0);
   const absl::MutexLock lock(&mutex_);
   task_ = nullptr;
   while (working_ > 0) finished_.Wait(&mutex_);
 }
 
-void ThreadPool::Help(size_t thread) {
+void ThreadPool::HelperLoop(size_t thread) {
   const absl::MutexLock lock(&mutex_);
   while (!stopping_) {
     if (task_ == nullptr || next_ >= count_) {
@@ -74,13 +75,13 @@ void ThreadPool::Help(size_t thread) {
     const size_t count = count_;
     ++working_;
     mutex_.Unlock();
-    Work(count, task, thread);
+    RunTasks(count, task, thread);
     mutex_.Lock();
     if (--working_ == 0) finished_.Signal();
   }
 }
 
-void ThreadPool::Work(size_t count, Task task, size_t thread) {
+void ThreadPool::RunTasks(size_t count, Task task, size_t thread) {
   std::optional<FlushDenormals> flush;
   if (!keep_denormals_) flush.emplace();
   for (size_t index = next_++; index < count; index = next_++) task(index, thread);

@@ -10,7 +10,7 @@ constexpr const char* kPartial = "partial.tmp";
 
 std::string NameOf(uint64_t number) { return fmt::format("{:08}.ckpt", number); }
 
-// 0 for another kind of file.
+// Returns the number in a checkpoint's file name, or 0 if the name is not a checkpoint's.
 uint64_t NumberOf(const std::string& name) {
   uint64_t number = 0;
   std::from_chars(name.data(), name.data() + name.size(), number);
@@ -59,11 +59,11 @@ void CheckpointStore::Run(std::function<void(State&)> task) {
     task(*state);
     const std::lock_guard lock(state->mutex);
     --state->queued;
-    state->shrunk.notify_all();
+    state->task_finished.notify_all();
   });
 }
 
-// A file that cannot be finished goes at once, so that it does not keep the disk full.
+// A file that cannot be finished is removed at once, so that it does not keep the disk full.
 void CheckpointStore::Write(State& state, std::string_view bytes) {
   if (!state.failure.ok()) return;
   state.failure = state.disk->Append(kPartial, bytes);
@@ -115,8 +115,8 @@ size_t CheckpointStore::queued() const {
 
 bool CheckpointStore::Await(size_t most_queued, double seconds) const {
   std::unique_lock lock(state_->mutex);
-  return state_->shrunk.wait_for(lock, std::chrono::duration<double>(seconds),
-                                 [&] { return state_->queued <= most_queued; });
+  return state_->task_finished.wait_for(lock, std::chrono::duration<double>(seconds),
+                                        [&] { return state_->queued <= most_queued; });
 }
 
 std::optional<StatusOr<std::string>> CheckpointStore::Result(uint64_t id) const {

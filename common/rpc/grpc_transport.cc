@@ -10,12 +10,12 @@
 namespace weir {
 namespace {
 
-constexpr double kWatchSeconds = 0.1;
+constexpr double kMonitorSeconds = 0.1;
 constexpr double kDiagnoseSeconds = 0.5;
 constexpr double kCutSeconds = 10;  // gRPC finishes a cancelled call without the peer's help
 constexpr size_t kMaxLinks = 4096;
 constexpr size_t kMaxTasks = 256;
-// The protocol's windows keep a working peer far below this.
+// The protocol's limits on unacknowledged messages keep a correct peer far below this many.
 constexpr size_t kMaxInbox = size_t{1} << 20;
 
 template <typename T>
@@ -26,6 +26,7 @@ std::optional<T> PopFront(std::deque<T>& queue) {
   return front;
 }
 
+// The client's end of a stream to a shard.
 class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, v1::Frame>> {
  public:
   DialledLink(GrpcTransport& transport, PeerId peer, const std::shared_ptr<grpc::Channel>& channel)
@@ -34,7 +35,8 @@ class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, 
   void Start() {
     context_.set_wait_for_ready(true);
     stub_->async()->Exchange(&context_, this);
-    AddHold();  // writes start outside reactions, until EndWrites
+    // Writes are also started outside gRPC's callbacks, so the call needs a hold until EndWrites.
+    AddHold();
     Open();
     StartCall();
   }
@@ -58,7 +60,7 @@ class DialledLink final : public ReactorLink<grpc::ClientBidiReactor<v1::Frame, 
 
 GrpcTransport::GrpcTransport(const Job& job, std::optional<double> stuck_seconds)
     : job_(job),
-      watcher_([=, this] { Watch(stuck_seconds); }),
+      monitor_([=, this] { MonitorLinks(stuck_seconds); }),
       diagnoser_([this] { Diagnose(); }) {}
 
 GrpcTransport::~GrpcTransport() {
@@ -67,16 +69,16 @@ GrpcTransport::~GrpcTransport() {
     const absl::MutexLock lock(&mutex_);
     stopping_ = true;
   }
-  watcher_.join();
+  monitor_.join();
   diagnoser_.join();
 }
 
-// Each link has a channel of its own, and so looks the name up and connects afresh: an old
-// connection may lead to a process that is frozen or gone.
+// Each link gets its own channel, so that it resolves the name and connects again. An old
+// connection may lead to a process that is frozen or has exited.
 void GrpcTransport::Dial(PeerId shard) {
   const StatusOr<std::shared_ptr<grpc::Channel>> channel =
       OpenChannel(job_, job_.cluster.servers[shard]);
-  if (!channel.ok()) {  // its credentials have gone since it started
+  if (!channel.ok()) {  // the credentials have become unreadable since the process started
     if (std::exchange(dial_failure_, Reason(channel.status())) != Reason(channel.status()))
       LogWarning("cannot call a shard: {}", dial_failure_);
     Deliver({shard, Lost{dial_failure_}});
@@ -123,7 +125,7 @@ std::optional<Envelope> GrpcTransport::Receive(double seconds) {
     return !inbox_.empty() || !tasks_.empty();
   };
   if (seconds > 0) mutex_.AwaitWithTimeout(absl::Condition(&has_work), absl::Seconds(seconds));
-  // At most one of each, so that neither queries nor training can starve the other.
+  // Take at most one message and one task, so that neither queries nor training starves the other.
   std::optional<Envelope> envelope = PopFront(inbox_);
   const std::optional<std::function<void(bool)>> task = PopFront(tasks_);
   lock.Release();
@@ -185,30 +187,30 @@ std::vector<std::shared_ptr<Link>> GrpcTransport::Links() {
   return links;
 }
 
-bool GrpcTransport::Pause(double seconds) {
+bool GrpcTransport::SleepUnlessStopping(double seconds) {
   const absl::MutexLock lock(&mutex_);
   return !mutex_.AwaitWithTimeout(absl::Condition(&stopping_), absl::Seconds(seconds));
 }
 
 void GrpcTransport::Diagnose() {
-  while (Pause(kDiagnoseSeconds)) {
+  while (SleepUnlessStopping(kDiagnoseSeconds)) {
     for (const std::shared_ptr<Link>& link : Links()) {
       if (link->reached()) continue;
       const std::optional<std::string> cause =
           DiagnoseSecurity(job_.security, job_.cluster.servers[link->peer()],
-                           [&] { return link->reached() || !Pause(0); });
+                           [&] { return link->reached() || !SleepUnlessStopping(0); });
       if (cause && !link->reached()) link->Refuse(*cause);
     }
   }
 }
 
-void GrpcTransport::Watch(std::optional<double> stuck_seconds) {
+void GrpcTransport::MonitorLinks(std::optional<double> stuck_seconds) {
   WaitTimer owner_away;
-  while (Pause(kWatchSeconds)) {
+  while (SleepUnlessStopping(kMonitorSeconds)) {
     if (owner_seen_.exchange(false)) owner_away.Reset();
     if (stuck_seconds && owner_away.Advance(Now()) > *stuck_seconds) continue;
     for (const std::shared_ptr<Link>& link : Links())
-      link->Watch(Now(), job_.cluster.worker_timeout_seconds);
+      link->CheckLiveness(Now(), job_.cluster.worker_timeout_seconds);
   }
 }
 

@@ -5,10 +5,12 @@
 namespace weir {
 namespace {
 
-// Every piece is a sign of life, so a long message on a slow link is not taken for silence.
+// Payloads are sent in pieces of this size. Each piece shows that the sender is alive, so a long
+// message on a slow link does not cause a timeout.
 constexpr size_t kPieceBytes = size_t{256} << 10;
 
-// Well within the shortest cluster.worker_timeout, one second, which peers need not share.
+// This is well below one second, the shortest cluster.worker_timeout. It does not follow the job's
+// own timeout, because a peer may have a different one.
 constexpr double kHeartbeatSeconds = 0.25;
 
 int64_t BytesOnStream(const v1::Frame& frame) {
@@ -16,7 +18,8 @@ int64_t BytesOnStream(const v1::Frame& frame) {
   return static_cast<int64_t>(frame.ByteSizeLong()) + kGrpcPrefixBytes;
 }
 
-// The protocol's own bounds are lower for a peer that keeps to it: a window of pushes at most.
+// The limit on a link's queue, in payloads of the model's size. A peer that follows the protocol
+// stays below it, because at most one window of pushes is unacknowledged.
 constexpr int64_t kMostQueuedPayloads = 102;
 
 int64_t SizeOf(Message& message) {
@@ -32,7 +35,7 @@ void Link::Open() {
     const absl::MutexLock lock(&mutex_);
     open_ = true;
   }
-  Pump();
+  WriteNext();
 }
 
 void Link::Send(Message message) {
@@ -47,7 +50,7 @@ void Link::Send(Message message) {
         queued_bytes_ > 4 * kMaxBacklogBytes +
                             kMostQueuedPayloads * static_cast<int64_t>(transport_.payload_limit_);
   }
-  overfull ? Cut("it does not read what is sent to it") : Pump();
+  overfull ? Cut("it does not read what is sent to it") : WriteNext();
 }
 
 void Link::Close() {
@@ -55,7 +58,7 @@ void Link::Close() {
     const absl::MutexLock lock(&mutex_);
     closing_ = true;
   }
-  Pump();
+  WriteNext();
 }
 
 void Link::Cut(const std::string& reason) {
@@ -65,7 +68,7 @@ void Link::Cut(const std::string& reason) {
     broken_ = true;
     if (!done_) Cancel();
   }
-  Pump();
+  WriteNext();
 }
 
 void Link::Refuse(const std::string& reason) {
@@ -76,7 +79,7 @@ void Link::Refuse(const std::string& reason) {
   Cut(reason);
 }
 
-void Link::Watch(double now, double silence_seconds) {
+void Link::CheckLiveness(double now, double silence_seconds) {
   const double silent = silence_.Advance(now);
   if (heard_.exchange(false)) {
     silence_.Reset();
@@ -89,10 +92,10 @@ void Link::Watch(double now, double silence_seconds) {
     if (writing_ || now - last_write_ < kHeartbeatSeconds) return;
     heartbeat_due_ = true;
   }
-  Pump();
+  WriteNext();
 }
 
-void Link::Pump() {
+void Link::WriteNext() {
   absl::ReleasableMutexLock lock(&mutex_);
   if (!open_ || writing_ || ended_) return;
   if (broken_ || (dialled_ && closing_ && queue_.empty())) {
@@ -137,7 +140,7 @@ void Link::WriteDone(bool ok) {
     writing_ = false;
     broken_ = broken_ || !ok;
   }
-  Pump();
+  WriteNext();
 }
 
 void Link::ReadDone(bool ok) {
@@ -146,7 +149,7 @@ void Link::ReadDone(bool ok) {
       const absl::MutexLock lock(&mutex_);
       broken_ = true;
     }
-    return Pump();
+    return WriteNext();
   }
   reached_ = true;
   heard_ = true;
@@ -165,7 +168,8 @@ Status Link::Assemble() {
   } else {
     WEIR_ASSIGN(partial_, ReadBody(in_));
     partial_payload_ = std::move(*in_.mutable_payload());
-    // Messages of one link are alike in size, and growing by doubling would copy each twice.
+    // The messages on one link have similar sizes. Growing the string by doubling would copy each
+    // payload twice.
     if (in_.more()) partial_payload_.reserve(longest_payload_);
   }
   continues_ = in_.more();

@@ -20,11 +20,12 @@ constexpr std::array kTypes = {
     Type{"F8_E5M2", 1}, Type{"I64", 8}, Type{"I32", 4}, Type{"I16", 2},  Type{"I8", 1},
     Type{"U64", 8},     Type{"U32", 4}, Type{"U16", 2}, Type{"U8", 1},   Type{"BOOL", 1}};
 
-// Drops the low bits: to the nearest, ties to even.
+// Removes the `low` lowest bits, rounding to the nearest value and ties to even.
 uint32_t RoundOff(uint32_t bits, int low) {
   return (bits + (1U << (low - 1)) - 1 + (bits >> low & 1)) >> low;
 }
 
+// Returns the bits of the nearest IEEE float16.
 uint64_t HalfBits(float value) {
   const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
   const float size = std::abs(value);
@@ -34,7 +35,7 @@ uint64_t HalfBits(float value) {
   return sign | std::min(RoundOff(std::bit_cast<uint32_t>(size), 13) - kBiasDifference, kInfinity);
 }
 
-uint64_t BrainBits(float value) { return RoundOff(std::bit_cast<uint32_t>(value), 16); }
+uint64_t Bf16Bits(float value) { return RoundOff(std::bit_cast<uint32_t>(value), 16); }
 uint64_t DoubleBits(float value) { return std::bit_cast<uint64_t>(double{value}); }
 uint64_t LimbBits(float limb) { return std::llround(std::clamp(limb, -0x1p24F, 0x1p24F)); }
 
@@ -52,12 +53,12 @@ bool IsReal(std::string_view type) {
 std::string ToElements(std::string floats, std::string_view type, bool exact) {
   if (type == "F32" && !exact) return floats;
   const auto bits_of = exact            ? LimbBits
-                       : type == "BF16" ? BrainBits
+                       : type == "BF16" ? Bf16Bits
                        : type == "F16"  ? HalfBits
                                         : DoubleBits;
   const size_t bytes = ElementBytes(type);
   const size_t parts = exact ? LimbsOf(type) : 1;
-  const bool truth = type == "BOOL";
+  const bool is_bool = type == "BOOL";
   std::string elements(floats.size() / sizeof(float) / parts * bytes, '\0');
   const char* next = floats.data();
   for (size_t at = 0; at < elements.size(); at += bytes) {
@@ -67,7 +68,7 @@ std::string ToElements(std::string floats, std::string_view type, bool exact) {
       std::memcpy(&value, next, sizeof(value));
       bits += bits_of(value) << (16 * part);
     }
-    if (truth) bits = static_cast<int64_t>(bits) > 0 ? 1 : 0;
+    if (is_bool) bits = static_cast<int64_t>(bits) > 0 ? 1 : 0;
     std::memcpy(&elements[at], &bits, bytes);
   }
   return elements;

@@ -1,4 +1,5 @@
-// The CPU's lane is the calling thread: the pool belongs to the backward pass.
+// The CPU's CommStream does its work at once on the calling thread, because the backward pass is
+// using the thread pool.
 #include "common/params/device/comm_math.h"
 #include "common/params/device/comm_stream.h"
 #include "common/params/device/cpu_device.h"
@@ -11,9 +12,9 @@ class CpuCommStream final : public CommStream {
   bool on_gpu() const override { return false; }
   Stream stream() const override { return nullptr; }
   void CreateEvents(size_t /*count*/) override {}
-  void RecordEvent(size_t /*mark*/) override {}
+  void RecordEvent(size_t /*event*/) override {}
   void Attach() override {}
-  void Follow(size_t /*mark*/) override {}
+  void Follow(size_t /*event*/) override {}
 
   void Add(float* target, const float* values, size_t count) override {
     AddValues({values, count}, 1, target);

@@ -11,20 +11,20 @@ namespace {
 
 constexpr int kAuthorityDays = 40 * 365;
 
-struct Holder {
+struct CertificateAndKey {
   Owned<X509> certificate;
   Owned<EVP_PKEY> key;
 };
 
 using Extensions = std::vector<std::pair<int, std::string>>;
 
-// Without an issuer, it signs itself.
-StatusOr<Holder> Issue(const std::string& name, int days, Extensions extensions,
-                       const Holder* issuer) {
-  Holder made{Owned<X509>(X509_new()),
-              Owned<EVP_PKEY>(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"))};
+// Makes a new key and its certificate. If `issuer` is null, the certificate is self-signed.
+StatusOr<CertificateAndKey> Issue(const std::string& name, int days, Extensions extensions,
+                                  const CertificateAndKey* issuer) {
+  CertificateAndKey made{Owned<X509>(X509_new()),
+                         Owned<EVP_PKEY>(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"))};
   X509* certificate = made.certificate.get();
-  const Holder& signer = issuer != nullptr ? *issuer : made;
+  const CertificateAndKey& signer = issuer != nullptr ? *issuer : made;
   const Owned<BIGNUM> serial(BN_new());
   bool done =
       made.key && BN_rand(serial.get(), 127, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) == 1 &&
@@ -35,7 +35,8 @@ StatusOr<Holder> Issue(const std::string& name, int days, Extensions extensions,
                                  reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1,
                                  0) == 1 &&
       X509_set_issuer_name(certificate, X509_get_subject_name(signer.certificate.get())) == 1;
-  X509_time_adj_ex(X509_getm_notBefore(certificate), -1, 0, nullptr);  // for clocks that are behind
+  // The certificate is valid from yesterday, for machines whose clocks are behind.
+  X509_time_adj_ex(X509_getm_notBefore(certificate), -1, 0, nullptr);
   X509_time_adj_ex(X509_getm_notAfter(certificate), days, 0, nullptr);
   X509V3_CTX context{};
   X509V3_set_ctx(&context, signer.certificate.get(), certificate, nullptr, nullptr, 0);
@@ -46,7 +47,7 @@ StatusOr<Holder> Issue(const std::string& name, int days, Extensions extensions,
         X509V3_EXT_conf_nid(nullptr, &context, id, value.c_str()));
     done = done && extension && X509_add_ext(certificate, extension.get(), -1) == 1;
   }
-  // Ed25519 has a digest of its own.
+  // Ed25519 has a built-in digest, and OpenSSL requires a null one for it.
   const EVP_MD* digest =
       done && EVP_PKEY_is_a(signer.key.get(), "ED25519") == 1 ? nullptr : EVP_sha256();
   if (!done || X509_sign(certificate, signer.key.get(), digest) <= 0)
@@ -54,12 +55,12 @@ StatusOr<Holder> Issue(const std::string& name, int days, Extensions extensions,
   return made;
 }
 
-Status Save(const Holder& holder, const std::string& stem) {
-  WEIR_TRY(WriteFile(stem + ".key", ToPem(holder.key.get()), kSecretFile));
-  return WriteFile(stem + ".pem", ToPem(holder.certificate.get()));
+Status Save(const CertificateAndKey& issued, const std::string& stem) {
+  WEIR_TRY(WriteFile(stem + ".key", ToPem(issued.key.get()), kSecretFile));
+  return WriteFile(stem + ".pem", ToPem(issued.certificate.get()));
 }
 
-StatusOr<Holder> ReadAuthority(const std::string& stem) {
+StatusOr<CertificateAndKey> ReadAuthority(const std::string& stem) {
   WEIR_ASSIGN(const std::string text, ReadPem(stem + ".pem"));
   WEIR_ASSIGN(auto certificates, ParseCertificates(text, stem + ".pem"));
   const StatusOr<std::string> secret = ReadPem(stem + ".key");
@@ -67,14 +68,14 @@ StatusOr<Holder> ReadAuthority(const std::string& stem) {
   WEIR_ASSIGN(Owned<EVP_PKEY> key, ParseKey(*secret, stem + ".key"));
   for (Owned<X509>& certificate : certificates) {
     if (X509_check_private_key(certificate.get(), key.get()) == 1)
-      return Holder{std::move(certificate), std::move(key)};
+      return CertificateAndKey{std::move(certificate), std::move(key)};
   }
   return Invalid("{0}.key is not the key of {0}.pem", stem);
 }
 
-// The name tells one job's authority from another's.
-StatusOr<Holder> MakeAuthority(const std::string& stem) {
-  WEIR_ASSIGN(Holder authority,
+// The random part of the name distinguishes one job's authority from another's.
+StatusOr<CertificateAndKey> MakeAuthority(const std::string& stem) {
+  WEIR_ASSIGN(CertificateAndKey authority,
               Issue(fmt::format("Weir job authority {:016x}", UniqueId()), kAuthorityDays,
                     {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                      {NID_key_usage, "critical,keyCertSign"}},
@@ -98,7 +99,7 @@ StatusOr<std::string> IssueCredentials(const std::string& folder, const std::str
   if (!renew && (has("/server") || has("/worker")))
     return Invalid("{} has credentials already; --renew replaces them under the same authority",
                    folder);
-  WEIR_ASSIGN(const Holder authority,
+  WEIR_ASSIGN(const CertificateAndKey authority,
               renew || has("/ca") ? ReadAuthority(folder + "/ca") : MakeAuthority(folder + "/ca"));
   if (std::error_code unused; !std::filesystem::exists(folder + "/.gitignore", unused))
     WEIR_TRY(WriteFile(folder + "/.gitignore", "*.key\n"));
@@ -109,10 +110,10 @@ StatusOr<std::string> IssueCredentials(const std::string& folder, const std::str
                              {NID_key_usage, "critical,digitalSignature"},
                              {NID_ext_key_usage, server ? "serverAuth,clientAuth" : "clientAuth"}};
     if (server) extensions.emplace_back(NID_subject_alt_name, "DNS:" + server_name);
-    WEIR_ASSIGN(const Holder holder,
+    WEIR_ASSIGN(const CertificateAndKey issued,
                 Issue(fmt::format("Weir {}", NameOf(role)), days, extensions, &authority));
-    WEIR_TRY(Save(holder, fmt::format("{}/{}", folder, NameOf(role))));
-    expiry = DateOf(X509_get0_notAfter(holder.certificate.get()));
+    WEIR_TRY(Save(issued, fmt::format("{}/{}", folder, NameOf(role))));
+    expiry = DateOf(X509_get0_notAfter(issued.certificate.get()));
   }
   return expiry;
 }
