@@ -17,6 +17,7 @@ enum class Cause : uint8_t {
   kOther,
   kCompleted,       // the job used all its samples
   kEarlyStopping,   // the validation score stopped improving
+  kStopped,         // the job was asked to stop, and ended at a checkpoint
   kToldToLeave,     // the process got SIGTERM or SIGINT
   kDiverged,        // a loss, gradient or weight is not finite
   kTimedOut,        // a deadline passed
@@ -31,9 +32,10 @@ enum class Cause : uint8_t {
   kSamplesUnused,   // the job ends before every sample was used
 };
 constexpr auto Names(Cause) {
-  return NameList("other", "completed", "early_stopping", "told_to_leave", "diverged", "timed_out",
-                  "weights_lost", "replaced", "shard_taken", "other_run", "missing_feature",
-                  "ended_by_peer", "server_error", "slow_worker", "samples_unused");
+  return NameList("other", "completed", "early_stopping", "stopped", "told_to_leave", "diverged",
+                  "timed_out", "weights_lost", "replaced", "shard_taken", "other_run",
+                  "missing_feature", "ended_by_peer", "server_error", "slow_worker",
+                  "samples_unused");
 }
 
 // Returns the same failure with this cause. An OK status stays as it is.

@@ -64,7 +64,7 @@ void DescribeEnergy(const std::optional<Energy>& energy, JobStatus& status) {
   if (!energy) return;
   const auto workers_with = [&](const char* source) {
     return std::ranges::count_if(status.workers, [&](const WorkerStatus& worker) {
-      return worker.energy.find(source) != std::string::npos;
+      return worker.energy == source || worker.energy == Sources(/*rapl=*/true, /*nvml=*/true);
     });
   };
   std::vector<std::string> parts;

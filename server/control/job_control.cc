@@ -138,6 +138,7 @@ JobStatus JobControl::Summary(const Status& outcome, bool complete) const {
   } else {
     summary.state = "stopped";
     summary.stop_reason = stop_reason_.value_or("");
+    summary.stop_cause = Cause::kStopped;
   }
   summary.waiting_for.clear();
   summary.seconds_left.reset();

@@ -218,8 +218,8 @@ function events(run) {
 }
 
 function headOfOne(run) {
-  const { state, stop_reason: reason, mode, exchange, parameters } = run.status;
-  const facts = [state + (reason && reason !== "completed" ? ` (${reason})` : ""), mode, exchange !== "server" && exchange, parameters && `${count(parameters)} weights`];
+  const { state, stop_reason: reason, stop_cause: cause, mode, exchange, parameters } = run.status;
+  const facts = [state + (reason && cause !== "completed" ? ` (${reason})` : ""), mode, exchange !== "server" && exchange, parameters && `${count(parameters)} weights`];
   return [
     html("h1", {}, run.label),
     html("p", { class: state === "failed" ? "note failed" : "note" }, facts.filter(Boolean).join(" · ")),
