@@ -114,7 +114,7 @@ case "${1:-build}" in
     ;;
   test)
     build_with_tests all
-    install_missing chromium iproute2 openssl shellcheck
+    install_missing chromium git iproute2 openssl shellcheck
     use_python_tools
     use_promtool
     ctest --test-dir build --output-on-failure --parallel "$(nproc)"
