@@ -1,20 +1,20 @@
-add_executable(bare_products bare_products.cc)
+add_executable(bare_products speed/bare_products.cc)
 target_link_libraries(bare_products PRIVATE weir_cpu)
 
 add_executable(weir_bare gpu/bare.cc)
 target_link_libraries(weir_bare PRIVATE weir_selftest)
 
-add_executable(bare_client bare_client.cc)
+add_executable(bare_client capacity/bare_client.cc)
 target_link_libraries(bare_client PRIVATE weir_client weir_rpc)
 
-add_executable(alone alone.cc)
+add_executable(alone speed/alone.cc)
 target_link_libraries(alone PRIVATE weir_train)
 
-add_executable(load load.cc)
+add_executable(load capacity/load.cc)
 target_link_libraries(load PRIVATE weir_client weir_rpc weir_train)
 
-add_executable(paced_worker paced_worker.cc)
+add_executable(paced_worker planner/paced_worker.cc)
 target_link_libraries(paced_worker PRIVATE weir_worker)
 
-add_executable(reduce_latency reduce_latency.cc)
+add_executable(reduce_latency speed/reduce_latency.cc)
 target_link_libraries(reduce_latency PRIVATE weir_collective)

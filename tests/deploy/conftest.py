@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import BIN, ROOT, wait_for
-from namespaces import hosts
+from tests.harness.namespaces import hosts
+from tests.harness.paths import BIN, ROOT
+from tests.harness.processes import wait_for
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "weir")
 CLEAN = ["env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/root", "DEBIAN_FRONTEND=noninteractive"]

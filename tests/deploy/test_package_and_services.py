@@ -4,9 +4,10 @@ import json
 import shutil
 import subprocess
 
-import guide
 from conftest import add_layer
-from harness import BIN, ROOT, wait_for
+from tests.harness import doc_commands
+from tests.harness.paths import BIN, ROOT
+from tests.harness.processes import wait_for
 
 EXAMPLE = "/usr/share/doc/weir/examples/fashion.yaml"
 LOCAL = """--set 'cluster={servers: ["127.0.0.1:7070"], workers: 1}' --set training.threads=1"""
@@ -34,15 +35,15 @@ def test_the_package_trains_the_example_in_a_bare_root(package, with_weir, tmp_p
 
 def test_the_guide_leads_from_three_machines_to_a_model(boot, network, package, tmp_path):
     machines = list(map(boot, range(3)))
-    guide.make_stand_ins(tmp_path / "tools", {each.host.address: each.login for each in machines})
+    doc_commands.make_stand_ins(tmp_path / "tools", {each.host.address: each.login for each in machines})
     (tmp_path / "build.sh").symlink_to("/bin/true")  # the fixture has made the package
     for name, place in (("build", BIN.parent), ("examples", ROOT / "examples")):
         (tmp_path / name).symlink_to(place)
     (tmp_path / "dist").symlink_to(package.parent)
-    install, start, fetch = guide.blocks("docs/deploy.md", "sh")
+    install, start, fetch = doc_commands.blocks("docs/deploy.md", "sh")
 
     def follow(commands):
-        return guide.follow(commands, tmp_path, [tmp_path / "tools"], network[3].prefix)
+        return doc_commands.follow(commands, tmp_path, [tmp_path / "tools"], network[3].prefix)
 
     follow(install)
     assert "fashion" in follow(start).rpartition("journalctl")[2]

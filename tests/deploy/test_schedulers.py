@@ -7,7 +7,8 @@ from contextlib import ExitStack
 import pytest
 
 from conftest import CACHE
-from harness import ROOT, WEIR, wait_for
+from tests.harness.paths import ROOT, WEIR
+from tests.harness.processes import wait_for
 
 SLURM = """
 ClusterName=test

@@ -12,8 +12,9 @@ import torch
 from safetensors.torch import load_file
 
 import weir.torch
-from cluster import Cluster
-from harness import WEIR, script_environment, set_options
+from tests.harness.cluster import Cluster
+from tests.harness.paths import WEIR
+from tests.harness.processes import script_environment, set_options
 
 torch.set_num_threads(1)
 

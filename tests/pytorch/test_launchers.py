@@ -7,7 +7,8 @@ from collections import Counter
 
 import pytest
 
-from harness import ROOT, Process, wait_for
+from tests.harness.paths import ROOT
+from tests.harness.processes import Process, wait_for
 
 ENDLESS = """
     optimizer = weir.torch.DistributedOptimizer(inner, model)

@@ -9,8 +9,8 @@ from models import DENSE, assert_close, assert_equal, learn, loss, mlp
 from torch.optim import SGD, AdamW, lr_scheduler
 
 import weir
-from cluster import scrape
-from harness import wait_for
+from tests.harness.cluster import scrape
+from tests.harness.processes import wait_for
 
 
 @pytest.mark.parametrize("mode", ["sync", "ssp", "async"])

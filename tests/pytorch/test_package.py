@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT
+from tests.harness.paths import ROOT
 
 pytestmark = pytest.mark.timeout(3000)
 

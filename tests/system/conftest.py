@@ -7,8 +7,9 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from cluster import Cluster
-from harness import WEIR, Process, set_options, wait_for
+from tests.harness.cluster import Cluster
+from tests.harness.paths import WEIR
+from tests.harness.processes import Process, set_options, wait_for
 
 JOB = """\
 name: blobs

@@ -11,10 +11,10 @@ import wave
 import numpy as np
 import pytest
 
-from harness import BIN, ROOT
-from namespaces import hosts, shape
-from relay import Relay
-from runs import run_weir
+from tests.harness.host_runs import run_weir
+from tests.harness.namespaces import hosts, shape
+from tests.harness.paths import BIN, ROOT
+from tests.harness.tcp_relay import Relay
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
 

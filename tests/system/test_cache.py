@@ -6,8 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness import WEIR
 from tables import numbers, save_identity
+from tests.harness.paths import WEIR
 
 VALUES = np.random.default_rng(0).integers(1000, 9999, (30_000, 8))
 

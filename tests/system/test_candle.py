@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from harness import ROOT
 from tables import numbers, read_model
+from tests.harness.paths import ROOT
 
 CANDLE = ROOT / "examples" / "candle"
 WEIGHTS = {"nt3": 154_922_918, "p1b1": 244_397_083, "p1b2": 29_540_618, "p1b3": 30_088_701}

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from cluster import scrape
-from harness import ROOT, wait_for
+from tests.harness.cluster import scrape
+from tests.harness.paths import ROOT
+from tests.harness.processes import wait_for
 
 LONG = {"training.epochs": 40}
 FOREVER = {"training.epochs": 10**6}

@@ -11,10 +11,11 @@ import grpc
 import numpy as np
 import pytest
 
-from cluster import scrape
-from harness import ROOT, free_addresses, set_options
-from namespaces import hosts
-from wire import run_on_hosts
+from tests.harness.cluster import scrape
+from tests.harness.host_runs import run_on_hosts
+from tests.harness.namespaces import hosts
+from tests.harness.paths import ROOT
+from tests.harness.processes import free_addresses, set_options
 
 
 def get(url):

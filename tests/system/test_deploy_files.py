@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import yaml
 
-from harness import BIN, ROOT
+from tests.harness.paths import BIN, ROOT
 
 SERVERS = {"cluster.servers": ["10.0.0.1:7070", "10.0.0.2:7070"]}
 TARGETS = ["systemd", "cloud-init", "kubernetes", "slurm"]

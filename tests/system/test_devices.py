@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BIN
+from tests.harness.paths import BIN
 
 PLUGIN = BIN.parent / "lib" / "libweir_cuda.so"
 

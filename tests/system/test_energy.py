@@ -4,7 +4,8 @@ import urllib.request
 
 import pytest
 
-from harness import BIN, wait_for
+from tests.harness.paths import BIN
+from tests.harness.processes import wait_for
 
 PHASES = ("loading", "computing", "waiting")
 

@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-import mpi
-from cluster import scrape
-from harness import BIN, ROOT, WEIR, alive, children, report, wait_for
-from namespaces import hosts
-from runs import run_ranks
+from tests.harness import mpi
+from tests.harness.cluster import scrape
+from tests.harness.host_runs import run_ranks
+from tests.harness.namespaces import hosts
+from tests.harness.paths import BIN, ROOT, WEIR
+from tests.harness.processes import alive, children, report, wait_for
 
 REDUCE = {"cluster.exchange": "allreduce"}
 GATHER = {"cluster.exchange": "allgather"}

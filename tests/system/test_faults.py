@@ -6,8 +6,9 @@ import signal
 
 import pytest
 
-from cluster import Cluster, scrape
-from harness import ROOT, wait_for
+from tests.harness.cluster import Cluster, scrape
+from tests.harness.paths import ROOT
+from tests.harness.processes import wait_for
 
 MODES = ["sync", "ssp", "async"]
 

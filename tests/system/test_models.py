@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from harness import ROOT
+from tests.harness.paths import ROOT
 
 MODEL = "out/model.safetensors"
 TEST = ["--inputs", "test-x.npy", "--labels", "test-y.npy"]

@@ -9,8 +9,9 @@ from datetime import datetime
 
 import pytest
 
-from harness import ROOT, WEIR, Process, wait_for
-from namespaces import hosts
+from tests.harness.namespaces import hosts
+from tests.harness.paths import ROOT, WEIR
+from tests.harness.processes import Process, wait_for
 
 
 def test_the_alerts_fire_when_they_should_and_only_then():

@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from harness import free_addresses, wait_for
-from namespaces import hosts
-from relay import Relay
+from tests.harness.namespaces import hosts
+from tests.harness.processes import free_addresses, wait_for
+from tests.harness.tcp_relay import Relay
 
 
 def test_ipv6_loopback_serves_every_link_and_command(project):

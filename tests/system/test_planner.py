@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from harness import ROOT
+from tests.harness.paths import ROOT
 
 CATALOG = """\
 name,vcpus,memory_gb,gpu,gpus,usd_per_hour,spot_usd_per_hour

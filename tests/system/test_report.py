@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 
-from harness import wait_for
+from tests.harness.processes import wait_for
 
 MARKUP = "</script><img src=x onerror=alert(1)><!-- @SCRIPT@"
 

@@ -9,7 +9,8 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
-from harness import ROOT, WEIR, alive, report, wait_for
+from tests.harness.paths import ROOT, WEIR
+from tests.harness.processes import alive, report, wait_for
 
 LEFT = [
     "checkpoints",

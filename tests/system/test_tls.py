@@ -10,10 +10,11 @@ import grpc
 import pytest
 import yaml
 
-import guide
-from cluster import scrape
-from harness import BIN, WEIR, free_addresses, wait_for
-from namespaces import hosts
+from tests.harness import doc_commands
+from tests.harness.cluster import scrape
+from tests.harness.namespaces import hosts
+from tests.harness.paths import BIN, WEIR
+from tests.harness.processes import free_addresses, wait_for
 
 TLS = {"security.dir": "tls"}
 LEAF = "basicConstraints=CA:FALSE\nextendedKeyUsage="
@@ -151,7 +152,7 @@ def test_a_shard_without_tls_is_recognised(project):
 @pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
 def test_the_guide_trains_on_three_hosts_and_strangers_are_told_why(project):
     job = yaml.safe_load((project.folder / "job.yaml").read_text())
-    job |= yaml.safe_load(guide.blocks("docs/security.md", "yaml")[0])
+    job |= yaml.safe_load(doc_commands.blocks("docs/security.md", "yaml")[0])
     job["training"] |= {"epochs": 10**6, "threads": 1}
     (project.folder / "job.yaml").write_text(yaml.safe_dump(job))
     with hosts(4, subnet="10.0.0") as (*vms, home), ExitStack() as stack:
@@ -162,9 +163,9 @@ def test_the_guide_trains_on_three_hosts_and_strangers_are_told_why(project):
                 shutil.copy(data, place)
             logins[vm.address] = [*vm.prefix, "env", "-C", str(place)]
             stack.callback(vm.power_off)
-        guide.make_stand_ins(tools := project.folder / "tools", logins)
-        commands = guide.blocks("docs/security.md", "sh")[0]
-        guide.follow(commands, project.folder, [tools, BIN], home.prefix)
+        doc_commands.make_stand_ins(tools := project.folder / "tools", logins)
+        commands = doc_commands.blocks("docs/security.md", "sh")[0]
+        doc_commands.follow(commands, project.folder, [tools, BIN], home.prefix)
         make_strangers(project)
 
         def weir(command, *words):

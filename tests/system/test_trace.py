@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from harness import wait_for
+from tests.harness.processes import wait_for
 
 
 def timelines(path):

@@ -1,0 +1,1 @@
+"""Benchmarks with many workers or a very large model."""

@@ -1,0 +1,1 @@
+"""Benchmarks with killed processes, broken connections and slow workers."""

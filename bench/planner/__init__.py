@@ -1,0 +1,1 @@
+"""Benchmarks that compare the planner's predictions with real runs."""

@@ -1,0 +1,1 @@
+"""Benchmarks of the accuracy or loss that a trained model reaches."""

@@ -1,0 +1,1 @@
+"""Benchmarks of training speed, against PyTorch and against workers that exchange nothing."""

@@ -1,0 +1,1 @@
+"""Support code that the Python tests and the benchmarks share."""

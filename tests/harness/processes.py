@@ -1,0 +1,123 @@
+"""Starts Weir's processes for benchmarks and tests."""
+
+import json
+import os
+import random
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tests.harness.paths import BIN, WEIR
+
+T = TypeVar("T")
+_PORTS = iter(random.sample(range(15000, 32000), 17000))  # none is given twice
+
+
+def set_options(overrides: Mapping[str, object]) -> list[str]:
+    return [f"--set={key}={json.dumps(value)}" for key, value in overrides.items()]
+
+
+def script_environment() -> dict[str, str]:
+    """This process's, with the build's Python package."""
+    paths = [str(BIN.parent / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+
+
+def report(command: str, job: Path, overrides: Mapping[str, object], *options: str) -> Any:
+    """Runs `weir COMMAND JOB --json` in a scratch folder, and returns what it reports."""
+    with tempfile.TemporaryDirectory() as folder:
+        words = [WEIR, command, str(job.resolve()), "--json", *set_options(overrides), *options]
+        done = subprocess.run(words, cwd=folder, capture_output=True, text=True, timeout=3600)
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout)
+
+
+def free_addresses(count: int) -> list[str]:
+    """Below the ports that Linux hands out, so that no metrics server takes one in the meantime."""
+    addresses: list[str] = []
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            addresses.append(f"127.0.0.1:{port}")
+        if len(addresses) == count:
+            return addresses
+    raise OSError("no port is free")
+
+
+def wait_for(condition: Callable[[], T | None], seconds: float = 60) -> T:
+    """Returns the first true value of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still waiting after {seconds} s")
+        time.sleep(0.02)
+    return value
+
+
+def children(pid: int) -> list[int]:
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
+def alive(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+class Process:
+    """A `weir` process in the background. Leaving its `with` block ends it."""
+
+    def __init__(self, words: Sequence[object], folder: Path, prefix: Sequence[str] = ()) -> None:
+        descriptor, name = tempfile.mkstemp(suffix=".log", dir=folder)
+        self._log = Path(name)
+        self.peak_bytes = 0
+        self.popen = subprocess.Popen(
+            [*prefix, WEIR, *map(str, words)],
+            cwd=folder,
+            stdout=descriptor,
+            stderr=descriptor,
+            env=script_environment(),
+        )
+        os.close(descriptor)
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.popen.kill()
+        self.popen.wait()
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def children(self) -> list[int]:
+        return children(self.popen.pid)
+
+    def metrics_url(self) -> str:
+        return wait_for(lambda: re.search(r"metrics at (\S+)/metrics", self.log))[1]
+
+    def wait(self, seconds: float = 60) -> int:
+        """Returns the exit status, and sets `peak_bytes` to the peak resident memory."""
+
+        def reaped() -> bool:
+            pid, status, usage = os.wait4(self.popen.pid, os.WNOHANG)
+            if pid != 0:
+                self.popen.returncode = os.waitstatus_to_exitcode(status)
+                self.peak_bytes = usage.ru_maxrss * 1024
+            return pid != 0
+
+        if self.popen.returncode is None:
+            wait_for(reaped, seconds)
+        return int(self.popen.returncode)
+
+    def succeed(self, seconds: float = 3600) -> None:
+        if self.wait(seconds) != 0:
+            raise RuntimeError(self.log)
