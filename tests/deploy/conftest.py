@@ -95,10 +95,22 @@ def control_group():
             os.rmdir(folder)
 
 
+def printed_path(*words):
+    return Path(subprocess.check_output(words, text=True).strip())
+
+
 @pytest.fixture(scope="session")
 def package(tmp_path_factory):
-    words = [ROOT / "deploy/package.sh", BIN.parent, tmp_path_factory.mktemp("dist")]
-    return Path(subprocess.check_output(words, text=True).strip())
+    """The .deb of this tree."""
+    return printed_path(ROOT / "deploy/package.sh", BIN.parent, tmp_path_factory.mktemp("dist"))
+
+
+@pytest.fixture(scope="session")
+def released_package(tmp_path_factory):
+    """The .deb of the last release, which is built first if the cache does not have it."""
+    source = printed_path(ROOT / "tests/release/build_commit.sh")
+    output = tmp_path_factory.mktemp("released")
+    return printed_path(source / "deploy/package.sh", source / "build", output)
 
 
 @pytest.fixture(scope="session")

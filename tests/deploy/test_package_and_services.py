@@ -4,6 +4,8 @@ import json
 import shutil
 import subprocess
 
+import pytest
+
 from conftest import add_layer
 from tests.harness import doc_commands
 from tests.harness.paths import BIN, ROOT
@@ -11,6 +13,8 @@ from tests.harness.processes import wait_for
 
 EXAMPLE = "/usr/share/doc/weir/examples/fashion.yaml"
 LOCAL = """--set 'cluster={servers: ["127.0.0.1:7070"], workers: 1}' --set training.threads=1"""
+WORKER, SHARD = "weir-fashion-worker", "weir-fashion-shard-0"
+may_build_the_release = pytest.mark.timeout(3600)
 
 
 def state(machine, unit, *keys):
@@ -24,6 +28,64 @@ def await_steps(machine, beyond=0):
         return found if found > beyond else None
 
     return wait_for(steps)
+
+
+def start_services(machine):
+    """Starts a shard and a worker on a job that outlasts the test, and waits for a step."""
+    machine.run(f"weir deploy {EXAMPLE} --target systemd -o d {LOCAL} --set training.epochs=1000")
+    machine.run("d/shard-0/install.sh; d/worker/install.sh")
+    return await_steps(machine)
+
+
+def restart_each_service(machine):
+    """Ends the worker and then the shard, and waits each time until the job trains again."""
+    steps = await_steps(machine)
+    for unit, signal in ((WORKER, "TERM"), (SHARD, "KILL")):
+        machine.run(f"systemctl kill --kill-whom=main -s {signal} {unit}")
+        wait_for(lambda unit=unit: state(machine, unit, "NRestarts") == ["1"])
+        steps = await_steps(machine, await_steps(machine, steps) + 20)
+
+
+def stop_job(machine):
+    """Returns the job's summary, once both services have ended."""
+    summary = json.loads(machine.run("weir stop d/job.yaml --json"))
+    for unit in (WORKER, SHARD):
+        wait_for(lambda unit=unit: state(machine, unit, "SubState") == ["dead"])
+    return summary
+
+
+def version_of(package):
+    return subprocess.check_output(["dpkg-deb", "-f", package, "Version"], text=True).strip()
+
+
+def install_package(machine, package):
+    """Replaces the Weir that the machine has, even with an older one."""
+    shutil.copy(package, machine.root / "root/next.deb")
+    machine.run("dpkg -i next.deb")
+    assert machine.run("weir --version") == f"weir {version_of(package)}"
+
+
+def running_versions(machine):
+    """The versions of the services' processes, whose program may have been replaced on disk."""
+    pids = [state(machine, unit, "MainPID")[0] for unit in (WORKER, SHARD)]
+    return {machine.run(f"/proc/{pid}/exe --version").removeprefix("weir ") for pid in pids}
+
+
+def events(machine, kind):
+    lines = machine.run("cat /var/lib/weir-fashion/output/history.jsonl").splitlines()
+    return [line for line in map(json.loads, lines) if line["event"] == kind]
+
+
+@pytest.fixture
+def released_machine(boot, released_package, package):
+    """A machine whose services train a job with the last release."""
+    old, new = version_of(released_package), version_of(package)
+    subprocess.run(["dpkg", "--compare-versions", old, "lt", new], check=True)
+    machine = boot(0)
+    install_package(machine, released_package)
+    start_services(machine)
+    assert running_versions(machine) == {old}
+    return machine
 
 
 def test_the_package_trains_the_example_in_a_bare_root(package, with_weir, tmp_path):
@@ -60,24 +122,39 @@ def test_the_guide_leads_from_three_machines_to_a_model(boot, network, package, 
     assert sorted(worker["host"] for worker in summary["workers"]) == ["vm1", "vm2"]
 
 
-def test_services_restart_when_they_should_and_not_for_an_upgrade(boot):
+def test_services_restart_after_a_signal_but_not_after_a_stop_or_an_invalid_job(boot):
     machine = boot(0)
-    worker, shard = "weir-fashion-worker", "weir-fashion-shard-0"
-    machine.run(f"weir deploy {EXAMPLE} --target systemd -o d {LOCAL} --set training.epochs=1000")
-    machine.run("d/shard-0/install.sh; d/worker/install.sh")
-    steps = await_steps(machine)
+    start_services(machine)
     assert machine.run("ps -C weir -o user=").split() == ["weir", "weir"]
-    machine.run("dpkg -i weir_*.deb")
-    assert state(machine, worker, "NRestarts") == state(machine, shard, "NRestarts") == ["0"]
-    for unit, signal in ((worker, "TERM"), (shard, "KILL")):
-        machine.run(f"systemctl kill --kill-whom=main -s {signal} {unit}")
-        wait_for(lambda unit=unit: state(machine, unit, "NRestarts") == ["1"])
-        steps = await_steps(machine, await_steps(machine, steps) + 20)
-    machine.run("weir stop d/job.yaml")
-    for unit in (worker, shard):
-        wait_for(lambda unit=unit: state(machine, unit, "SubState") == ["dead"])
-    machine.run(f"echo 'no: such key' >>/etc/weir-fashion/job.yaml; systemctl start {worker}")
-    wait_for(lambda: state(machine, worker, "SubState", "ExecMainStatus") == ["failed", "2"])
+    restart_each_service(machine)
+    stop_job(machine)
+    machine.run(f"echo 'no: such key' >>/etc/weir-fashion/job.yaml; systemctl start {WORKER}")
+    wait_for(lambda: state(machine, WORKER, "SubState", "ExecMainStatus") == ["failed", "2"])
+
+
+@may_build_the_release
+def test_an_upgrade_restarts_nothing_and_the_job_survives_restarts_into_the_new_version(
+    released_machine, released_package, package
+):
+    machine = released_machine
+    install_package(machine, package)
+    await_steps(machine, await_steps(machine) + 20)
+    assert running_versions(machine) == {version_of(released_package)}
+    restart_each_service(machine)
+    assert running_versions(machine) == {version_of(package)}
+    assert [len(events(machine, kind)) for kind in ("start", "recovery", "resume")] == [1, 1, 0]
+
+
+@may_build_the_release
+def test_a_checkpoint_from_before_an_upgrade_resumes_after_it(released_machine, package):
+    machine = released_machine
+    stopped = stop_job(machine)
+    assert stopped["checkpoint_samples"] == stopped["samples"] > 0
+    install_package(machine, package)
+    machine.run(f"systemctl start {SHARD} {WORKER}")
+    await_steps(machine, stopped["steps"] + 20)
+    assert running_versions(machine) == {version_of(package)}
+    assert [event["samples"] for event in events(machine, "resume")] == [stopped["samples"]]
 
 
 def test_systemd_passes_a_scripts_words_on_unchanged(boot):
