@@ -26,7 +26,8 @@ def test_one_worker_with_adamw_groups_and_a_scheduler_follows_plain_pytorch(job,
         for step in range(50):
             learn(model, optimizer, step)
             schedule.step()
-        getattr(optimizer, "close", int)()
+        if isinstance(optimizer, weir.torch.DistributedOptimizer):
+            optimizer.close()
         return model
 
     (model,) = job.train(lambda _: train(job.wrap), 1, DENSE | {"consistency.mode": mode})
@@ -84,7 +85,8 @@ def test_every_mode_and_compression_learns_and_ends_with_one_model(job, mode, co
         assert_equal(model, job.saved())
     assert loss(model, -1, shape=(200, 8)) < 0.05 * loss(mlp(width=1100), -1, shape=(200, 8))
     assert job.summary["pull_ratio"] > (1.5 if "type" in compression else 8)
-    assert job.summary["max_staleness"] <= {"sync": 0, "ssp": 3, "async": 300}[mode]
+    if mode != "async":  # which has no bound on staleness
+        assert job.summary["max_staleness"] <= {"sync": 0, "ssp": 3}[mode]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,8 @@ def test_built_in_models_need_no_pytorch(venv, tmp_path):
 
 def test_it_needs_only_the_most_basic_libraries_and_not_libtorch(venv):
     (package,) = venv.glob("lib/*/site-packages/weir")
-    for file in [package / "bin" / "weir", *package.glob("_core*.so")]:
+    (extension,) = package.glob("_core*.so")
+    for file in (package / "bin" / "weir", extension):
         found = dict(re.findall(r"(\S+)\.so\S* => (\S+)", run(venv, ["ldd", file], venv)))
         outside = {name for name, path in found.items() if not Path(path).is_relative_to(package)}
         assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz", "libssl", "libcrypto"}

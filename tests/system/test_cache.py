@@ -68,25 +68,32 @@ def start(project, prefix=()):
     )
 
 
+def succeed(process):
+    """Returns the process's standard output and standard error."""
+    output, log = process.communicate(timeout=60)
+    assert process.returncode == 0, log
+    return output, log
+
+
 def test_processes_that_race_share_one_entry_and_outlive_its_first_maker(large):
-    expected = start(large).communicate(timeout=60)
+    expected = succeed(start(large))
     (entry,) = entries(large)
     with entry.rename(entry.with_suffix(".weir-part")).open() as half_made:
         fcntl.flock(half_made, fcntl.LOCK_EX)
         racers = [start(large) for _ in range(6)]
         with pytest.raises(subprocess.TimeoutExpired):
             racers[0].communicate(timeout=0.5)
-    assert [racer.communicate(timeout=60) for racer in racers] == [expected] * 6
+    assert list(map(succeed, racers)) == [expected] * 6
     assert entries(large) == [entry]
 
 
 def test_a_cache_that_fails_is_a_warning(large):
     (large.folder / "cache").touch()
-    output, log = start(large).communicate(timeout=60)
+    output, log = succeed(start(large))
     assert "the data cache cannot be used" in log
     (large.folder / "cache").unlink()
     full_disk = ["bash", "-c", 'trap "" XFSZ; ulimit -f 100; exec "$@"', "-"]
-    again, log = start(large, full_disk).communicate(timeout=60)
+    again, log = succeed(start(large, full_disk))
     assert "File too large" in log
     assert (again, entries(large)) == (output, [])
     assert output.count("\n") == len(VALUES) + 1

@@ -137,7 +137,10 @@ def test_a_job_that_crashed_before_its_first_checkpoint_starts_again_loudly(proj
     for pid in [run.popen.pid, *run.children()]:
         os.kill(pid, signal.SIGKILL)
     wait_for(lambda: project.weir("status", "job.yaml").returncode == 1)
-    assert "starts again from its first step" in project.weir("run", "job.yaml").stderr
+    done = project.weir("run", "job.yaml")
+    assert done.returncode == 0, done.stderr
+    assert "starts again from its first step" in done.stderr
+    assert "resume" not in project.history()
 
 
 def test_a_signal_before_the_start_is_not_the_last_jobs_success(project):

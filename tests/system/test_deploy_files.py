@@ -135,7 +135,12 @@ def test_a_wrong_option_is_named_and_nothing_is_written(project, words, message)
 
 
 def test_a_folder_with_other_files_is_left_alone(project):
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in project.folder.rglob("*")}
+
+    before = contents()
     assert "has other files" in project.refusal("deploy", "job.yaml", "--target=slurm", "-o", ".")
+    assert contents() == before
 
 
 def test_an_installed_weir_runs_and_completes_its_words(project):
@@ -165,4 +170,6 @@ def test_keys_stay_out_of_git_and_an_authority_is_not_replaced(project):
     assert (project.folder / "other/.gitignore").read_text() == "*.key\n"
     settings = SERVERS | {"security.dir": "other"}
     words = ["deploy", "job.yaml", "--target=systemd", "-o", "d"]
+    authority = (folder / "tls/ca.key").read_bytes()
     assert "an authority of its own" in project.refusal(*words, settings=settings)
+    assert (folder / "tls/ca.key").read_bytes() == authority

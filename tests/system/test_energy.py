@@ -1,9 +1,8 @@
 """Energy as a job reports it. The fake NVML has two GPUs that draw 200 W each."""
 
-import urllib.request
-
 import pytest
 
+from tests.harness.cluster import scrape
 from tests.harness.paths import BIN
 from tests.harness.processes import wait_for
 
@@ -14,12 +13,6 @@ PHASES = ("loading", "computing", "waiting")
 def gpus(monkeypatch, tmp_path):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(BIN.parent / "tests" / "fake_nvml"))
     monkeypatch.setenv("WEIR_POWERCAP", str(tmp_path))
-
-
-def scrape(process):
-    with urllib.request.urlopen(process.metrics_url() + "/metrics", timeout=10) as reply:
-        lines = reply.read().decode().splitlines()
-    return {line.split()[0]: float(line.split()[1]) for line in lines if not line.startswith("#")}
 
 
 def test_without_a_counter_energy_is_not_available_and_has_no_figure(project, monkeypatch):
@@ -51,13 +44,11 @@ def test_workers_of_one_machine_count_it_once_and_a_resume_keeps_the_count(proje
 
 def test_the_metrics_have_joules_and_watts(project, gpus):
     cluster = project.cluster({})
-    watts = wait_for(lambda: scrape(cluster.daemons["worker 0"]).get("weir_machine_power_watts"))
+    worker_url = cluster.daemons["worker 0"].metrics_url()
+    watts = wait_for(lambda: scrape(worker_url).get("weir_machine_power_watts"))
     assert watts == pytest.approx(400, rel=0.1)
-    assert (
-        scrape(cluster.daemons["worker 0"])['weir_machine_energy_joules_total{phase="computing"}']
-        > 0
-    )
-    job = scrape(cluster.daemons["shard 0"])
+    assert scrape(worker_url)['weir_machine_energy_joules_total{phase="computing"}'] > 0
+    job = scrape(cluster.daemons["shard 0"].metrics_url())
     assert job["weir_energy_available"] == 1
     assert job['weir_energy_joules_total{phase="computing"}'] > 0
     assert job['weir_power_watts{phase="computing"}'] == pytest.approx(400, rel=0.1)

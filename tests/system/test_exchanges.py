@@ -85,6 +85,7 @@ def test_a_stopped_job_resumes_to_the_same_bits(project, exchange):
     assert launcher.wait() == 0
     summary, resumed = train(project, settings)
     assert summary["samples"] == 40 * 1001
+    assert project.history().count("resume") == 1
     assert resumed.tobytes() == weights.tobytes()
 
 
@@ -147,8 +148,9 @@ def test_no_rank_outlives_the_run(project):
     run = project.start("run", settings=REDUCE | ENDLESS)
     project.await_status(lambda status: status["steps"] > 5)
     ranks = children(run.children()[0])
+    assert len(ranks) == 2
     run.popen.kill()
-    assert wait_for(lambda: not any(map(alive, ranks)), 20)
+    wait_for(lambda: not any(map(alive, ranks)), 20)
 
 
 def test_a_signal_to_one_rank_stops_the_job_at_a_checkpoint(project):

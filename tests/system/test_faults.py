@@ -147,6 +147,7 @@ def test_a_shard_restarted_with_the_wrong_job_costs_nothing(project, shard):
     cluster.start(shard)
     cluster.await_training(2)
     assert len(cluster.events("recovery")) == 1
+    assert not cluster.events("resume")
 
 
 def test_a_newcomer_with_other_data_does_not_outrank_the_survivors(project):

@@ -96,6 +96,7 @@ def test_a_plan_meets_the_deadline_and_its_job_file_is_valid_from_another_folder
     assert (chosen["machine"], chosen["spot"], chosen["server_machine"]) == ("small", True, "small")
     assert chosen["seconds"] <= 3600
     assert chosen["workers"] >= 9
+    assert found["runners_up"]
     assert all(other["usd"] >= chosen["usd"] for other in found["runners_up"])
     assert found["saving_usd"] == pytest.approx(found["naive"]["usd"] - chosen["usd"])
     assert all(
@@ -104,9 +105,22 @@ def test_a_plan_meets_the_deadline_and_its_job_file_is_valid_from_another_folder
     written = priced.json("plan", "plans/job.yaml", "--profile=out/profile.json")
     assert written["steps"] == chosen["steps"]
     assert not plan(priced, "--deadline=1h", "--no-spot")["plan"]["spot"]
-    assert plan(priced, "--zones=3")["plan"]["traffic_usd"] >= 0
     shipped = f"--catalog={ROOT}/examples/catalog.csv"
     assert priced.json("plan", "job.yaml", shipped)["notes"] == []
+
+
+@pytest.mark.parametrize(("zones", "share_between_zones"), [(1, 0), (2, 1 / 2), (3, 2 / 3)])
+def test_traffic_between_zones_is_priced_by_its_bytes(priced, zones, share_between_zones):
+    usd_per_gb = 1e-4  # so cheap that the shard keeps a machine of its own
+    words = ["--deadline=1h", "--max-ratio=1", f"--usd-per-gb={usd_per_gb}"]
+    chosen = plan(priced, *words, f"--zones={zones}")["plan"]
+    assert (chosen["compression"], chosen["server_machine"]) == ("none", "small")
+    # In each step every worker pushes and pulls all the weights as float32. An Ethernet frame of
+    # 1,514 bytes carries 1,448 of those.
+    dense_bytes = priced.json("check", "job.yaml")["dense_bytes_per_step"]
+    gigabytes = chosen["steps"] * chosen["workers"] * 2 * dense_bytes * 1514 / 1448 / 1e9
+    expected = gigabytes * share_between_zones * usd_per_gb
+    assert chosen["traffic_usd"] == pytest.approx(expected, rel=0.01)
 
 
 def test_an_impossible_goal_gets_the_reason_and_the_nearest_plan(priced):

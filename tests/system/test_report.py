@@ -86,7 +86,9 @@ def test_a_worker_that_has_left_and_the_pause_after_it_are_shown(project):
     assert page.text.count("(left)") == 2
     assert "limited the run" in page.text
     x, y = page.series["Workers", "in the job"].T
-    assert np.ptp(x[y == y.max()]) > 0  # a stretch without any
+    # An SVG's y grows downwards, so its greatest value is the interval without workers.
+    assert np.ptp(y) > 0
+    assert np.ptp(x[y == y.max()]) > 0
 
 
 def test_runs_are_compared_even_one_that_was_killed(project):

@@ -99,7 +99,11 @@ def test_no_call_is_answered_without_a_valid_certificate(project):
 def test_renewal_and_restarts_keep_a_job_going_and_leak_no_key(project):
     project.json("certs", "job.yaml", "-o", "tls")
     cluster = project.cluster(TLS)
+    keys = {key.read_text() for key in project.folder.glob("tls/*.key")}
     project.json("certs", "job.yaml", "--renew", settings=TLS)
+    keys |= {key.read_text() for key in project.folder.glob("tls/*.key")}
+    assert len(keys) == 5  # the authority's, and an old and a new one for each role
+    first_shards = [cluster.daemons[name] for name in cluster.shards]
     for name in ("shard 1", "shard 0"):
         cluster.kill_and_restart(name)
         cluster.await_training(2, steps=20)
@@ -107,9 +111,9 @@ def test_renewal_and_restarts_keep_a_job_going_and_leak_no_key(project):
     cluster.await_training(3)
     said = late.log + str(scrape(late.metrics_url())) + cluster.ask("stop").stdout
     cluster.finish()
-    said += "".join(daemon.log for daemon in cluster.daemons.values())
-    for key in (project.folder / "tls").glob("*.key"):
-        assert key.read_text().splitlines()[2] not in said
+    said += "".join(daemon.log for daemon in [*first_shards, *cluster.daemons.values()])
+    for key in keys:
+        assert key.splitlines()[2] not in said
 
 
 def test_a_users_own_authority_works_with_an_intermediate(project):
