@@ -14,6 +14,9 @@ from tests.harness.paths import ROOT, WEIR
 
 # Workers, batch size, warm-up steps and default steps.
 TASKS = {"transformer": (4, 4, 50, 1500), "gpt2": (2, 1, 10, 100)}
+# Adam's beta1 in each DDP scheme. Weir is given 0.9 and caps it at 0.5 when it compresses by
+# threshold. The cap alone changes the loss, so a fair comparison needs DDP at both values.
+DDP_BETA1 = {"ddp": 0.9, "ddp-beta1-0.5": 0.5}
 
 
 def work(arguments: argparse.Namespace) -> None:
@@ -23,6 +26,7 @@ def work(arguments: argparse.Namespace) -> None:
 
     sys.path.append(str(ROOT / "examples" / "pytorch"))
     _, batch_size, warmup, _ = TASKS[arguments.task]
+    beta1 = DDP_BETA1.get(arguments.worker, DDP_BETA1["ddp"])
     torch.manual_seed(arguments.seed)
     model: Any
     evaluate: Any
@@ -32,17 +36,17 @@ def work(arguments: argparse.Namespace) -> None:
 
         train, held_out, symbols = char_transformer.load(arguments.text)
         model, evaluate = char_transformer.Transformer(symbols), char_transformer.evaluate
-        inner = torch.optim.Adam(model.parameters(), lr=3e-3, betas=(0.9, 0.99))
+        inner = torch.optim.Adam(model.parameters(), lr=3e-3, betas=(beta1, 0.99))
     else:
         import finetune_gpt2
 
         model, train, held_out = finetune_gpt2.load("distilbert/distilgpt2", arguments.text)
         held_out, evaluate = held_out[:: max(len(held_out) // 64, 1)], finetune_gpt2.evaluate
-        inner = torch.optim.AdamW(model.train().parameters(), lr=1e-4, fused=True)
+        inner = torch.optim.AdamW(model.train().parameters(), 1e-4, (beta1, 0.999), fused=True)
 
     optimizer: torch.optim.Optimizer = inner
     forward = model
-    if arguments.worker == "ddp":
+    if arguments.worker in DDP_BETA1:
         torch.distributed.init_process_group(
             "gloo",
             f"file://{Path.cwd()}/store",
@@ -79,8 +83,9 @@ def train(arguments: argparse.Namespace, scheme: str, seed: int) -> float:
     script = [sys.executable, "-m", __spec__.name, arguments.task]
     script += [str(arguments.text.resolve()), f"--steps={arguments.steps}", f"--seed={seed}"]
     base = worker_environment() | {"GLOO_SOCKET_IFNAME": "lo"}
-    if scheme == "ddp":
-        launches = [([*script, "--worker=ddp"], {"LOCAL_RANK": str(k)}) for k in range(workers)]
+    if scheme in DDP_BETA1:
+        script.append(f"--worker={scheme}")
+        launches = [(script, {"LOCAL_RANK": str(k)}) for k in range(workers)]
     else:
         job = [
             WEIR,
@@ -111,7 +116,10 @@ def main() -> None:
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("text", type=Path)
     parser.add_argument(
-        "schemes", nargs="*", default=["ddp", "{}"], help="ddp, or a job's compression"
+        "schemes",
+        nargs="*",
+        default=[*DDP_BETA1, "{}"],
+        help=f"{', '.join(DDP_BETA1)}, or the value of a job's `compression` key, such as {{}}",
     )
     parser.add_argument("--steps", type=int)
     parser.add_argument("--seeds", type=int, default=3)
