@@ -1,4 +1,5 @@
-# The speed reference: 14.5 million weights, shaped like a hybrid acoustic model.
+# The job of the speed benchmarks. It has 14.5 million weights and the shape of a hybrid acoustic
+# model.
 name: wide
 model:
   layers:

@@ -1,4 +1,5 @@
-// A worker without a trainer or data, for models too large to train here:
+// A worker that pushes a fixed random gradient. It needs no data and runs no layers, so it can test
+// models that are too large to train on the machine.
 //
 //   bare_client JOB INPUTS [key.path=VALUE...]
 #include "bench/support/bench_program.h"

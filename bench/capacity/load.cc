@@ -1,4 +1,5 @@
-// A load generator: all of a job's workers in one process, on the real protocol.
+// Generates load for a job's shards. It runs all of the job's workers in one process, and they use
+// the real protocol.
 //
 //   load JOB [key.path=VALUE...]
 //
@@ -21,9 +22,10 @@
 namespace weir {
 namespace {
 
-constexpr int64_t kRecordedSteps = 67;  // a prime, so that every worker goes through all
+// This is a prime, so that every worker cycles through all the recorded pushes.
+constexpr int64_t kRecordedSteps = 67;
 
-using Recording = std::vector<std::vector<Payload>>;  // by step and shard
+using Recording = std::vector<std::vector<Payload>>;  // indexed by step, then by shard
 
 StatusOr<Recording> Record(const Job& job, const JobData& data) {
   TrainingDevice cpu = OpenCpu(0);
@@ -52,7 +54,7 @@ StatusOr<Recording> Record(const Job& job, const JobData& data) {
   return recording;
 }
 
-// Client's part in a fresh job without faults.
+// Sends the messages that a Client would. It supports only a new job without faults.
 class GeneratedWorker {
  public:
   GeneratedWorker(const Job& job, const Manifest& manifest, const Recording& recording, int index)
@@ -85,9 +87,9 @@ class GeneratedWorker {
  private:
   static constexpr uint64_t kIncarnation = 1;
 
-  struct Following {
+  struct ShardView {
     uint64_t term = 0;
-    std::optional<Update> last;  // under its seat
+    std::optional<Update> last;  // the latest update since this worker was admitted
     int64_t unreported_bytes = 0;
   };
 
@@ -102,7 +104,7 @@ class GeneratedWorker {
     } else if (const auto* subscribe_reply = std::get_if<SubscribeReply>(&message)) {
       shards_[shard].term = subscribe_reply->version.term;
       JoinRequest join_request{.incarnation = kIncarnation};
-      for (const Following& each : shards_) join_request.terms.push_back(each.term);
+      for (const ShardView& each : shards_) join_request.terms.push_back(each.term);
       if (std::ranges::count(join_request.terms, 0) == 0)
         transport_.Send({kCoordinator, join_request});
     } else if (const auto* membership = std::get_if<Membership>(&message)) {
@@ -120,7 +122,7 @@ class GeneratedWorker {
   }
 
   void OnUpdate(PeerId shard, const Update& update) {
-    Following& from = shards_[shard];
+    ShardView& from = shards_[shard];
     from.unreported_bytes += BacklogBytes(update.payload);
     if (from.unreported_bytes >= kAppliedNoticeBytes)
       transport_.Send({shard, Applied{std::exchange(from.unreported_bytes, 0)}});
@@ -130,7 +132,7 @@ class GeneratedWorker {
   }
 
   bool MayStep() const {
-    return step_ && !leases_.empty() && std::ranges::all_of(shards_, [&](const Following& each) {
+    return step_ && !leases_.empty() && std::ranges::all_of(shards_, [&](const ShardView& each) {
              return each.last && *step_ - each.last->acked < job_.consistency.window() &&
                     job_.consistency.Allows(*step_ + 1, each.last->clock);
            });
@@ -154,9 +156,9 @@ class GeneratedWorker {
   int index_;
   Hello hello_;
   GrpcTransport transport_;
-  std::vector<Following> shards_;
+  std::vector<ShardView> shards_;
   std::deque<Lease> leases_;
-  std::optional<int64_t> step_;  // the last one pushed
+  std::optional<int64_t> step_;  // the last step that was pushed
   std::optional<Status> outcome_;
 };
 
@@ -168,7 +170,7 @@ Status Run(const std::vector<std::string>& words) {
     return Invalid("the job needs a built-in model, with the optimizer on the workers");
   if (job.cluster.servers.empty()) return Invalid("cluster.servers has to list addresses");
   WEIR_ASSIGN(JobData data, LoadJobData(job));
-  data.manifest.test_samples = 0;  // nobody could evaluate
+  data.manifest.test_samples = 0;  // generated workers cannot evaluate
   WEIR_ASSIGN(const Recording recording, Record(job, data));
   std::vector<Status> outcomes(job.cluster.workers);
   {

@@ -1,4 +1,4 @@
-"""One shard's work, bytes and memory under generated workers."""
+"""Measures one shard's CPU time, traffic and memory under many generated workers."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from tests.harness.paths import BIN, ROOT
 from tests.harness.processes import report, wait_for
 
 JOB = ROOT / "bench" / "wide.yaml"
-WIDTHS = [512, 1808]  # a tenth of the job's weights, and all
+WIDTHS = [512, 1808]  # these give a tenth of the job's weights, and all of them
 WARM_STEPS = 20
 
 

@@ -1,4 +1,4 @@
-"""Loading a CSV file of NT3's shape: Weir, pandas, pyarrow and polars, each in a new process."""
+"""Times Weir, pandas, pyarrow and polars on a CSV file of NT3's shape, each in a new process."""
 
 import json
 import os
@@ -10,15 +10,15 @@ import time
 from pathlib import Path
 from statistics import median
 
-from bench.support.results_page import make_parser, show_table, spread
+from bench.support.results_page import make_parser, median_and_range, show_table
 from tests.harness.paths import ROOT, WEIR
 from tests.harness.processes import set_options
 
 CANDLE = ROOT / "examples" / "candle"
 
-# Each gets `path` and the `names` of the numbers. Neither its import nor a conversion to one array
-# is timed.
-RIVALS = {
+# Each reader has a module and a call. The call can use `path`, `header`, and the `names` of the
+# numeric columns. Neither the import nor a conversion to one array is timed.
+READERS = {
     "pandas, defaults": ("pandas", "pandas.read_csv(path)"),
     "pandas, `low_memory=False`": ("pandas", "pandas.read_csv(path, low_memory=False)"),
     "pandas, and float32 with no NA filter": (
@@ -48,7 +48,7 @@ print(time.perf_counter() - began)
 
 
 def measure(words: list[str]) -> tuple[float, int, str]:
-    """A process's seconds, peak resident bytes and output."""
+    """Runs a command, and returns its seconds, peak resident bytes and output."""
     began = time.perf_counter()
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout
@@ -64,7 +64,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--rows", type=int, default=1120)
-    parser.add_argument("--rivals", nargs="*", default=[""], help="those whose names begin so")
+    parser.add_argument("--rivals", nargs="*", default=[""], help="prefixes of readers' names")
     arguments = parser.parse_args()
     seconds: dict[str, list[float]] = {}
     peaks: dict[str, int] = {}
@@ -86,7 +86,7 @@ def main() -> None:
                 words = [WEIR, "check", str(CANDLE / "nt3.yaml"), "--json", *set_options(keys)]
                 took, peak, output = measure(words)
                 record(f"Weir, {name}", took, peak)
-            for name, (module, call) in RIVALS.items():
+            for name, (module, call) in READERS.items():
                 if name.startswith(tuple(arguments.rivals)):
                     program = PROGRAM.format(module=module, call=call)
                     _, peak, printed = measure([sys.executable, "-c", program, path])
@@ -98,7 +98,7 @@ def main() -> None:
     rows = (
         [
             name,
-            spread(times, ".2f"),
+            median_and_range(times, ".2f"),
             f"{median(times) / own:.2f}",
             f"{peaks[name] / array_bytes:.2f}",
         ]

@@ -1,4 +1,4 @@
-"""How long the others pause for each fault, and the speed under a kill every ten seconds."""
+"""Measures the pause after each kind of fault, and the speed with a kill every ten seconds."""
 
 import argparse
 import random
@@ -15,7 +15,7 @@ KILL_SECONDS = 10
 
 
 def longest_pause(url: str, steps: int) -> float:
-    """The longest time between two steps of one worker, until it has taken that many more."""
+    """Watches a worker's metrics for `steps` steps, and returns the longest gap between two."""
     seen = first = scrape(url)["weir_steps_total"]
     longest, last = 0.0, time.monotonic()
     while seen < first + steps:
@@ -33,8 +33,8 @@ def pauses(cluster: Cluster) -> None:
     for victim in [*cluster.workers, *cluster.shards, None]:
         cluster.await_training(len(cluster.workers))
         hit = victim or cluster.workers[0]
-        witness = next(name for name in cluster.workers if name != hit)
-        url = cluster.daemons[witness].metrics_url()
+        observer = next(name for name in cluster.workers if name != hit)
+        url = cluster.daemons[observer].metrics_url()
         if victim:
             cluster.kill_and_restart(victim)
         else:
@@ -45,7 +45,11 @@ def pauses(cluster: Cluster) -> None:
 
 
 def speed(cluster: Cluster, seconds: int) -> None:
-    """Calm and disturbed stretches take turns in one job, so that both meet the same machine."""
+    """Compares the speed with kills and without them.
+
+    The two kinds of interval alternate in one job, so that a change in the machine's speed affects
+    both.
+    """
     cluster.start_all()
     cluster.await_training(len(cluster.workers), steps=200)
     names = cluster.shards + cluster.workers
@@ -60,17 +64,17 @@ def speed(cluster: Cluster, seconds: int) -> None:
         after = cluster.await_status(lambda status: status["state"] == "running")["samples"]
         totals[victim is not None][0] += after - before
         totals[victim is not None][1] += time.monotonic() - start
-    calm, disturbed = (samples / spent for samples, spent in totals.values())
+    normal, disturbed = (samples / spent for samples, spent in totals.values())
     shards = sum(name in cluster.shards for name in victims)
     print(f"{shards} shards and {len(victims) - shards} workers killed: ", end="")
-    print(f"{disturbed:,.0f} samples/s, {disturbed / calm:.1%} of the undisturbed {calm:,.0f}")
+    print(f"{disturbed:,.0f} samples/s, {disturbed / normal:.1%} of the undisturbed {normal:,.0f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", nargs="?", type=Path, default=ROOT / "examples" / "fashion.yaml")
     parser.add_argument("--mode", default="sync")
-    parser.add_argument("--seconds", type=int, default=120, help="of kills, and as many without")
+    parser.add_argument("--seconds", type=int, default=120, help="with kills, and again without")
     arguments = parser.parse_args()
     settings: Mapping[str, object] = {"consistency.mode": arguments.mode}
     with tempfile.TemporaryDirectory() as name:

@@ -1,4 +1,4 @@
-"""Memory, threads, descriptors and metric series over many steps and broken connections."""
+"""Looks for leaks of memory, threads, descriptors and metric series while connections break."""
 
 import argparse
 import os

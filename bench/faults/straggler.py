@@ -1,4 +1,4 @@
-"""Each consistency mode with two workers, one of them made five times slower by pausing it."""
+"""Compares the consistency modes with two workers, one of which is paused 80% of the time."""
 
 import argparse
 import json
@@ -23,7 +23,8 @@ def train(job: Path, mode: str) -> Any:
         "cluster.workers": 2,
         "consistency.mode": mode,
         "training.epochs": 2,
-        "training.batch_size": 512,  # a step outlasts a turn, so pauses stretch it evenly
+        # A step then takes longer than RUN_SECONDS, so the pauses slow every step alike.
+        "training.batch_size": 512,
         "training.threads": 1,
         "output": "out",
     }

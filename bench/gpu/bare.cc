@@ -1,7 +1,9 @@
-// What the GPU pack runs in place of `weir`, which needs gRPC:
+// The GPU archive runs this program in place of `weir`, because it needs no gRPC.
 //
 //   weir_bare selftest DEVICE JSON_FILE
-//   weir_bare job DEVICE JOB [key.path=VALUE...]    on generated data, all in this process
+//   weir_bare job DEVICE JOB [key.path=VALUE...]
+//
+// `job` trains on generated data, with all shards and workers in this process.
 #include <iostream>
 
 #include "common/base/files.h"

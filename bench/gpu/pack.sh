@@ -24,12 +24,13 @@ cp build/bin/{weir_bare,weir_tests} "$pack/bin"
 cp build/lib/libweir_cuda*.so "$pack/lib"
 strip "$pack"/bin/* "$pack"/lib/*
 cp bench/gpu/{run.sh,pytorch_step.py} bench/wide.yaml LICENSE "$pack"
-# glibc and CUDA's libraries are the other machine's own.
+# Copy every shared library but those of glibc and CUDA, which the other machine has.
 ldd "$pack"/bin/* "$pack"/lib/* |
   awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|cublas(Lt)?)\.so/ { print $3 }' |
   sort -u | xargs cp --dereference --target-directory "$pack/lib"
 
-# This one asks for a later glibc than the rest, so it is used only if the machine's own is too old.
+# libstdc++ needs a later glibc than the other libraries do, so run.sh uses this copy only if the
+# programs do not start with the machine's own.
 mkdir "$pack/lib/spare"
 mv "$pack"/lib/libstdc++* "$pack"/lib/libgcc_s* "$pack/lib/spare"
 

@@ -17,7 +17,7 @@ SECONDS = 2
 
 
 def step_seconds(device: str, batch: int, precision: str, parameters: int) -> float:
-    """The median step, from a batch in pinned memory to the end of the device's work."""
+    """Returns the median step time, from a batch in pinned memory until the device is done."""
     gpu = device != "cpu"
     torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
     layers = [
@@ -51,18 +51,20 @@ def step_seconds(device: str, batch: int, precision: str, parameters: int) -> fl
 
 
 def product_speed(device: str, batch: int) -> float:
-    """GFLOP/s of one layer's bare product, in the precision that was set last."""
+    """Returns the GFLOP/s of one layer's matrix product, in the precision that was set last."""
     x = torch.randn(batch, WIDTHS[1], device=device)
     weights = torch.randn(WIDTHS[1], WIDTHS[1], device=device)
 
-    def eight() -> float:
+    def time_eight_products() -> float:
         start = time.perf_counter()
         for _ in range(8):
             y = x @ weights
         y[0, 0].item()
         return time.perf_counter() - start
 
-    return 16e-9 * batch * WIDTHS[1] ** 2 / statistics.median(eight() for _ in range(9))
+    return (
+        16e-9 * batch * WIDTHS[1] ** 2 / statistics.median(time_eight_products() for _ in range(9))
+    )
 
 
 def main() -> None:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks and times Weir on this machine, from the pack. Uses only bash's built-ins beside it.
+# Checks and times Weir on this machine, from the archive that pack.sh made. It requires only bash.
 set -uo pipefail
 
 readonly device=${1:-cuda} folder=${2:-.}

@@ -1,4 +1,4 @@
-"""How Weir copes with a link: `ratio: auto`, a long round trip, and dense messages. Needs root."""
+"""Measures `ratio: auto`, a long round trip, and how dense messages fill a link. Needs root."""
 
 import tempfile
 import threading
@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from bench.support.results_page import make_parser, show_table, spread
+from bench.support.results_page import make_parser, median_and_range, show_table
 from tests.harness.cluster import Cluster
 from tests.harness.host_runs import run_alone, run_weir
 from tests.harness.namespaces import Host, describe_link, hosts, shape
@@ -38,7 +38,11 @@ def auto_rows(turns: int) -> Iterator[list[str]]:
             chosen[link].append(median(line["auto_ratio"] for line in result.history))
             before = after
     for link in AUTO_LINKS:
-        yield [describe_link(link), spread(kept[link], ".2f"), spread(chosen[link], ",.0f")]
+        yield [
+            describe_link(link),
+            median_and_range(kept[link], ".2f"),
+            median_and_range(chosen[link], ",.0f"),
+        ]
 
 
 def speed_through_relay(mode: str, round_trip: float) -> float:
@@ -57,12 +61,12 @@ def round_trip_rows(turns: int) -> Iterator[list[str]]:
             [speed_through_relay(mode, trip) for trip in (0, ROUND_TRIP)] for _ in range(turns)
         ]
         near, far = (f"{median(column):,.0f}" for column in zip(*pairs, strict=True))
-        yield [f"`{mode}`", near, far, spread([far / near for near, far in pairs], ".2f")]
+        yield [f"`{mode}`", near, far, median_and_range([far / near for near, far in pairs], ".2f")]
 
 
 @contextmanager
 def sampling(host: Host) -> Iterator[list[tuple[float, int, int]]]:
-    """The time, and the bytes that the host has sent and received."""
+    """Yields a list that fills with samples of the time and the bytes sent and received."""
     samples: list[tuple[float, int, int]] = []
     done = threading.Event()
 
@@ -79,9 +83,12 @@ def sampling(host: Host) -> Iterator[list[tuple[float, int, int]]]:
         thread.join()
 
 
-def fullness(samples: list[tuple[float, int, int]], column: int) -> float:
-    """Over the intervals within a message: those that have a tenth of the link's rate, which is
-    more than the other direction's acknowledgements take, both before and after them."""
+def utilization(samples: list[tuple[float, int, int]], column: int) -> float:
+    """Returns the fraction of the link's rate that is used while a message is being sent.
+
+    An interval counts if the intervals before and after it both use over a tenth of the rate. That
+    is more than the acknowledgements for the other direction need.
+    """
     spans = [(b[0] - a[0], 8 * (b[column] - a[column])) for a, b in pairwise(samples)]
     busy = [bits > 0.1 * DENSE_LINK * seconds for seconds, bits in spans]
     inside = [
@@ -99,9 +106,9 @@ def dense_rows(turns: int) -> Iterator[list[str]]:
                 settings = {"compression": {"type": "none"}, "training.steps": 5}
                 run_weir(JOB, settings, made[:1], made)
             for column, values in full.items():
-                values.append(fullness(samples, column))
-    yield ["Pushes", spread(full[1], ".2f")]
-    yield ["Updates", spread(full[2], ".2f")]
+                values.append(utilization(samples, column))
+    yield ["Pushes", median_and_range(full[1], ".2f")]
+    yield ["Updates", median_and_range(full[2], ".2f")]
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A job's traffic by the workers' interface counters, each daemon on a host of its own."""
+"""Counts a job's traffic on the workers' interfaces, with a host for each daemon. Needs root."""
 
 import argparse
 import random

@@ -1,4 +1,4 @@
-"""The planner's loss model and memory against real runs, and the time that its search takes."""
+"""Compares the planner's loss and memory estimates with real runs, and times its search."""
 
 import json
 import random
@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from statistics import mean
 
-from bench.support.results_page import make_parser, show_table, spread
+from bench.support.results_page import make_parser, median_and_range, show_table
 from tests.harness.cluster import Cluster
 from tests.harness.paths import ROOT
 from tests.harness.processes import report
@@ -19,13 +19,18 @@ WIDE = ROOT / "bench" / "wide.yaml"
 SPEECH = ROOT / "examples" / "speech" / "job.yaml"
 STEPS = 2400
 SEEDS = range(10, 13)
-NEIGHBOURS = 0.1  # the loss at a step is its mean within this share of it, on either side
+# The loss at step n is the mean of the evaluations within this fraction of n on either side.
+SMOOTHING = 0.1
 
 
 def loss_errors(
     job: Path, changes: dict[str, object], folder: Path
 ) -> dict[tuple[str, float], float]:
-    """The predicted steps over the true ones, less 1, by kind of loss and place in the run."""
+    """Returns the relative error of the predicted number of steps to a loss.
+
+    The planner sees the first third of the run. Each key is the kind of loss, and the fraction of
+    the run at which the target loss is taken.
+    """
     settings: dict[str, object] = {"training.schedule": None, "training.epochs": None}
     settings |= {
         "training.steps": STEPS,
@@ -42,7 +47,7 @@ def loss_errors(
     scored = [line for line in lines if line["event"] == "evaluation"]
 
     def loss_at(kind: str, step: float) -> float:
-        near = (line for line in scored if abs(line["steps"] / step - 1) <= NEIGHBOURS)
+        near = (line for line in scored if abs(line["steps"] / step - 1) <= SMOOTHING)
         return float(mean(line[f"{kind}_loss"] for line in near))
 
     errors = {}
@@ -116,32 +121,35 @@ def memory_rows(folder: Path) -> Iterator[list[str]]:
             settings = {"training.epochs": None, "training.steps": 20, "checkpoint.every": every}
             place = Path(tempfile.mkdtemp(dir=folder))
             with Cluster(job, place, 1, 1, settings | changes) as cluster:
-                said = report("analyze", job, cluster.settings)[f"{key}_memory_bytes"]
+                predicted = report("analyze", job, cluster.settings)[f"{key}_memory_bytes"]
                 cluster.start_all()
                 cluster.finish()
             peak = cluster.daemons[daemon].peak_bytes
-            cells += [f"{said / 2**20:.0f}, {peak / 2**20:.0f}", f"{said / peak - 1:+.0%}"]
+            cells += [
+                f"{predicted / 2**20:.0f}, {peak / 2**20:.0f}",
+                f"{predicted / peak - 1:+.0%}",
+            ]
         yield cells
 
 
 def search_rows(folder: Path) -> Iterator[list[str]]:
-    lot = random.Random(0)
+    generator = random.Random(0)
     lines = ["name,vcpus,memory_gb,gpu,gpus,usd_per_hour,spot_usd_per_hour,speed,link_mbit"]
     for i in range(1000):
-        vcpus, gpus = 2 ** lot.randint(1, 7), lot.choice([0, 0, 0, 0, 1, 2, 8])
-        price = (0.04 * vcpus + gpus) * lot.uniform(0.7, 1.4)
+        vcpus, gpus = 2 ** generator.randint(1, 7), generator.choice([0, 0, 0, 0, 1, 2, 8])
+        price = (0.04 * vcpus + gpus) * generator.uniform(0.7, 1.4)
         cells = [
             f"type-{i}",
             vcpus,
-            vcpus * lot.choice([1, 4, 8]),
-            lot.choice(["t4", "l4", "a100"]),
+            vcpus * generator.choice([1, 4, 8]),
+            generator.choice(["t4", "l4", "a100"]),
         ]
         cells += [
             gpus,
             price,
-            price * lot.uniform(0.2, 0.7),
-            lot.uniform(0.6, 1.5),
-            10 ** lot.uniform(2, 4.5),
+            price * generator.uniform(0.2, 0.7),
+            generator.uniform(0.6, 1.5),
+            10 ** generator.uniform(2, 4.5),
         ]
         lines.append(",".join(map(str, cells)))
     (catalog := folder / "catalog.csv").write_text("\n".join(lines))
@@ -171,7 +179,7 @@ def search_rows(folder: Path) -> Iterator[list[str]]:
                 if "no plan meets the goal" not in str(error):
                     raise
             seconds.append(time.monotonic() - start)
-        yield [f"`{goal}`", workers, spread(seconds, ".2f")]
+        yield [f"`{goal}`", workers, median_and_range(seconds, ".2f")]
 
 
 def main() -> None:

@@ -1,5 +1,5 @@
-// A built-in worker whose layers take SECONDS a step, most of which it waits. Many fit on few
-// cores.
+// A built-in worker that sleeps in each step until its computation has taken SECONDS. With a small
+// model, many of these simulate slower machines on a few cores.
 //
 //   paced_worker JOB SECONDS [key.path=VALUE...]
 #include <thread>

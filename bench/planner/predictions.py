@@ -1,4 +1,4 @@
-"""`weir plan`'s training times against real runs, in configurations drawn by lot. Needs root."""
+"""Compares `weir plan`'s training times with real runs of random configurations. Needs root."""
 
 import random
 import subprocess
@@ -22,7 +22,7 @@ T = TypeVar("T")
 WAITING_JOB = ROOT / "examples" / "fashion.yaml"
 COMPUTING_JOB = ROOT / "bench" / "wide.yaml"
 UNSHAPED_MBIT = 1e6
-LEAST_STEPS = 20
+MIN_STEPS = 20
 RUN_SECONDS = 6
 
 
@@ -31,9 +31,11 @@ class Case:
     workers: int
     shards: int
     mode: str
-    ratio: int  # 1: no compression
+    ratio: int  # 1 means no compression
     link: float
-    waits: Sequence[float] = ()  # each worker's seconds a step; without any, they compute
+    # Each worker sleeps until its step has taken this many seconds. If this is empty, the workers
+    # train a large model at their own speed.
+    waits: Sequence[float] = ()
     round_trip: float = 0
 
     @property
@@ -65,15 +67,18 @@ class Case:
 
 
 def draw_cases(seed: int) -> Iterator[Case]:
-    """Every value comes up about equally often. Ratios suit their links, but for the last four."""
-    lot = random.Random(seed)
+    """Yields configurations in which every value of a setting occurs about equally often.
 
-    def turns(values: Sequence[T]) -> Iterator[T]:
+    The compression ratio suits the link, except in the last four, where it is too low.
+    """
+    generator = random.Random(seed)
+
+    def shuffled_cycle(values: Sequence[T]) -> Iterator[T]:
         while True:
-            yield from lot.sample(values, len(values))
+            yield from generator.sample(values, len(values))
 
-    modes, shards = turns(["sync", "ssp", "async"]), turns([1, 2, 3])
-    workers, slowness = turns([2, 3, 4, 6, 8]), turns([1, 1, 3])
+    modes, shards = shuffled_cycle(["sync", "ssp", "async"]), shuffled_cycle([1, 2, 3])
+    workers, slowness = shuffled_cycle([2, 3, 4, 6, 8]), shuffled_cycle([1, 1, 3])
     for link, ratios in {
         1e7: [100, 300, 1000],
         1e8: [10, 30, 300],
@@ -82,16 +87,18 @@ def draw_cases(seed: int) -> Iterator[Case]:
     }.items():
         for ratio in ratios:
             count = next(workers)
-            wait = count * lot.choice([0.02, 0.03])  # so that they seldom wait for a core
+            wait = count * generator.choice([0.02, 0.03])  # long enough that a core is mostly free
             waits = [wait] * (count - 1) + [round(wait * next(slowness), 3)]
             yield Case(count, next(shards), next(modes), ratio, link, waits)
     for round_trip in (0.05, 0.2):
         yield Case(3, 1, next(modes), 300, 1e8, [0.06] * 3, round_trip)
     for link, ratio in ((1e7, 1000), (1e8, 300), (1e9, 100), (0, 3000)):
-        yield Case(lot.choice([1, 2]), 1, next(modes), ratio, link)
+        yield Case(generator.choice([1, 2]), 1, next(modes), ratio, link)
     for link, ratio in ((1e7, 30), (1e7, 100), (1e8, 1), (1e9, 1)):
-        count = lot.choice([3, 4, 6])
-        yield Case(count, lot.choice([1, 2]), next(modes), ratio, link, [0.005 * count] * count)
+        count = generator.choice([3, 4, 6])
+        yield Case(
+            count, generator.choice([1, 2]), next(modes), ratio, link, [0.005 * count] * count
+        )
 
 
 def predict(case: Case, steps: int, profile: Path) -> Any:
@@ -162,7 +169,7 @@ def main() -> None:
         for case in draw_cases(given.seed):
             if not (profile := Path(name, case.job.stem)).exists():
                 report("profile", case.job, {"training.threads": 1}, f"--output={profile}")
-            steps = max(LEAST_STEPS, round(RUN_SECONDS / predict(case, 1, profile)["step_seconds"]))
+            steps = max(MIN_STEPS, round(RUN_SECONDS / predict(case, 1, profile)["step_seconds"]))
             plan = predict(case, steps, profile)
             predicted, measured = plan["train_seconds"], run(case, steps)
             pairs.append((1e3 * measured / steps, 1e3 * predicted / steps))

@@ -1,4 +1,4 @@
-"""Test accuracy and traffic of one job under each scheme, as means over seeds."""
+"""Measures a job's test accuracy and traffic under each scheme, as means over seeds."""
 
 import argparse
 from pathlib import Path

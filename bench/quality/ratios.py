@@ -1,4 +1,4 @@
-"""Test accuracy against the traffic that the interfaces count, with PowerSGD's. Needs root."""
+"""Measures test accuracy against traffic on the interfaces, for Weir and PowerSGD. Needs root."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -22,10 +22,10 @@ MANY_WORKERS = 16
 
 @dataclass
 class Point:
-    kind: str  # dense, Weir, many, PowerSGD
+    kind: str  # "dense", "Weir", "many" (Weir with MANY_WORKERS) or "PowerSGD"
     label: str
     accuracies: list[float]
-    up: float = 1  # dense bytes over the counted ones
+    up: float = 1  # the dense bytes divided by the counted bytes
     down: float = 1
 
     @property
@@ -34,7 +34,11 @@ class Point:
 
 
 def measure(job: Path, ratios: Sequence[int], seeds: int, side_seeds: int) -> Iterator[Point]:
-    """Ratios from 1,000 to 2,000 and dense training get `seeds`, and the rest `side_seeds`."""
+    """Yields a point for each scheme.
+
+    Dense training and ratios from 1,000 to 2,000 run with `seeds` seeds, and the others with
+    `side_seeds`.
+    """
     sizes = report("check", job, {})
     workers, batch = sizes["workers"], sizes["workers"] * sizes["batch_size"]
     quiet = {"training.eval_every": sizes["steps"]}
@@ -44,7 +48,7 @@ def measure(job: Path, ratios: Sequence[int], seeds: int, side_seeds: int) -> It
         down = sizes["dense_bytes_per_step"] / mean(result.received for result in results)
         return Point(kind, label, [result.accuracy for result in results], up, down)
 
-    # One worker with the whole batch takes the steps that all would, and needs fewer messages.
+    # One worker with the whole batch takes the same steps as all workers, with fewer messages.
     dense = {**quiet, "compression": {"type": "none"}, "cluster": {}, "training.batch_size": batch}
     runs = [report("run", job, {**dense, "seed": seed}) for seed in range(seeds)]
     yield Point("dense", "Dense", [run["test_accuracy"] for run in runs])

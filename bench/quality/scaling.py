@@ -1,4 +1,4 @@
-"""Time, accuracy and energy of one job under the rules of training.scaling."""
+"""Measures a job's time, accuracy and energy under each rule of `training.scaling`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +7,7 @@ from bench.support.results_page import make_parser, show_table
 from tests.harness.paths import ROOT
 from tests.harness.processes import report
 
-# Mode, batch and rate.
+# Each rule has the values of `mode`, `batch` and `lr`.
 RULES = [
     ("strong", "fixed", "fixed"),
     ("strong", "fixed", "sqrt"),
@@ -49,7 +49,7 @@ def sweep(job: Path, epochs: int, counts: list[int]) -> Iterator[list[str]]:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("job", nargs="?", type=Path, default=ROOT / "examples" / "fashion.yaml")
-    parser.add_argument("--epochs", type=int, default=2, help="as the job would give them")
+    parser.add_argument("--epochs", type=int, default=2, help="training.epochs, before scaling")
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4])
     arguments = parser.parse_args()
     head = "Workers|Mode|Batch rule|Rate rule|Epochs|Batch|Seconds|Accuracy|Joules".split("|")

@@ -1,4 +1,4 @@
-"""A job on CSV files beside the same model in plain PyTorch, seed by seed."""
+"""Compares a job on CSV files with the same model in plain PyTorch, seed by seed."""
 
 import argparse
 import csv
@@ -20,8 +20,8 @@ def read(job: Path, files: dict[str, str]) -> tuple[torch.Tensor, list[str]]:
     return torch.tensor([list(map(float, row.values())) for row in rows]), labels
 
 
-def train_plainly(job: Path, spec: Any, seed: int) -> tuple[int, float]:
-    """Returns the test rows that it gets right, and the test loss."""
+def train_in_pytorch(job: Path, spec: Any, seed: int) -> tuple[int, float]:
+    """Returns the number of test rows that are classified correctly, and the test loss."""
     (x, labels), (test_x, test_labels) = (read(job, spec["data"][k]) for k in ("train", "test"))
     classes = sorted(set(labels))
     y, test_y = (torch.tensor(list(map(classes.index, each))) for each in (labels, test_labels))
@@ -53,7 +53,7 @@ def train_plainly(job: Path, spec: Any, seed: int) -> tuple[int, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "job", type=Path, help="dense layers, ReLU, AdamW and `normalize: standard`"
+        "job", type=Path, help="a job with dense layers, ReLU, AdamW and `normalize: standard`"
     )
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
@@ -61,7 +61,7 @@ def main() -> None:
     rows = report("check", arguments.job, {})["test_samples"]
     print(f"| Seed | PyTorch: right of {rows} | Loss | Weir: right | Loss |\n|---|---|---|---|---|")
     for seed in range(arguments.seeds):
-        right, loss = train_plainly(arguments.job, spec, seed)
+        right, loss = train_in_pytorch(arguments.job, spec, seed)
         run = report("run", arguments.job, {"seed": seed})
         own = round(rows * run["test_accuracy"])
         print(f"| {seed} | {right} | {loss:.3f} | {own} | {run['test_loss']:.3f} |", flush=True)

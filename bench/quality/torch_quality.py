@@ -1,4 +1,4 @@
-"""Held-out loss of PyTorch models on Weir and on DDP, from the same weights and batches."""
+"""Compares held-out loss on Weir and on DDP, with the same initial weights and batches."""
 
 import argparse
 import os
@@ -12,7 +12,7 @@ from typing import Any
 from bench.support.rerun import worker_environment
 from tests.harness.paths import ROOT, WEIR
 
-# Workers, batch size, warm-up steps and default steps.
+# Each task has its workers, batch size, warm-up steps and default number of steps.
 TASKS = {"transformer": (4, 4, 50, 1500), "gpt2": (2, 1, 10, 100)}
 # Adam's beta1 in each DDP scheme. Weir is given 0.9 and caps it at 0.5 when it compresses by
 # threshold. The cap alone changes the loss, so a fair comparison needs DDP at both values.
@@ -20,6 +20,7 @@ DDP_BETA1 = {"ddp": 0.9, "ddp-beta1-0.5": 0.5}
 
 
 def work(arguments: argparse.Namespace) -> None:
+    """Trains as one worker. Rank 0 writes the held-out loss to the file `loss`."""
     import torch
 
     import weir.torch
@@ -79,6 +80,7 @@ def work(arguments: argparse.Namespace) -> None:
 
 
 def train(arguments: argparse.Namespace, scheme: str, seed: int) -> float:
+    """Starts the workers of one scheme, and returns the held-out loss."""
     workers = TASKS[arguments.task][0]
     script = [sys.executable, "-m", __spec__.name, arguments.task]
     script += [str(arguments.text.resolve()), f"--steps={arguments.steps}", f"--seed={seed}"]
@@ -123,7 +125,7 @@ def main() -> None:
     )
     parser.add_argument("--steps", type=int)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--seed", type=int, default=0, help="the first")
+    parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     arguments.steps = arguments.steps or TASKS[arguments.task][3]

@@ -1,9 +1,9 @@
-// The limit for a built-in worker: the job's layers and optimizer on its own weights, with no
-// residual, check or message.
+// Measures the upper limit for a built-in worker's speed. It runs the job's layers and optimizer on
+// weights of its own, with no residual, checksum or message.
 //
 //   alone JOB [key.path=VALUE...]
 //
-// Prints the samples a second of one worker's share of the job.
+// It trains one worker's share of the job, and prints the samples per second.
 #include "bench/support/bench_program.h"
 #include "common/job/plan.h"
 #include "common/params/blocks/layout.h"
@@ -15,7 +15,7 @@
 namespace weir {
 namespace {
 
-// Each block's "residual" is its weights, so the optimizer's pass changes them directly.
+// Each block's residual points at its weights, so the optimizer's pass changes them directly.
 struct Model {
   std::vector<DeviceArray<float>> memory;
   std::vector<const float*> weights;

@@ -1,9 +1,10 @@
-// The floor for a training step: its matrix products on bare oneDNN, and nothing else.
+// Measures the lower limit for a training step's time. It runs only the step's matrix products,
+// directly on oneDNN.
 //
 //   OMP_NUM_THREADS=1 bare_products BATCH INPUTS UNITS...
 //
-// Prints the seconds a step. Each product counts with its mean time on the faster of oneDNN's two
-// interfaces, sgemm and the matmul primitive.
+// It prints the seconds per step. Each product counts with its mean time on the faster of oneDNN's
+// two interfaces, sgemm and the matmul primitive.
 #include <algorithm>
 #include <dnnl.hpp>
 #include <functional>
@@ -25,14 +26,14 @@ struct Operand {
 
 class Products {
  public:
-  // In the memory that Weir itself would use.
+  // Returns a matrix of random values, allocated as Weir allocates its own.
   float* Matrix(int64_t rows, int64_t columns) {
     float* values = memory_.emplace_back(device_.Allocate<float>(rows * columns).value()).get();
     for (int64_t i = 0; i < rows * columns; ++i) values[i] = RandomUnit(1, i) - 0.5F;
     return values;
   }
 
-  // m x n = a (m x k) b (k x n)
+  // Adds the product of `a` (m x k) and `b` (k x n) to the products that are timed.
   void Add(int64_t m, int64_t n, int64_t k, Operand a, Operand b) {
     float* c = Matrix(m, n);
     ways_[0].emplace_back([=] {
@@ -57,7 +58,8 @@ class Products {
   // The products run in turn, as in a step, so each finds the caches as it would there.
   double Seconds() {
     std::vector<std::array<double, 2>> times(ways_[0].size());
-    for (int repeat = -1; repeat < kRepeats; ++repeat) {  // the first generates oneDNN's code
+    // The first repeat is not timed, because oneDNN generates its code during it.
+    for (int repeat = -1; repeat < kRepeats; ++repeat) {
       for (size_t way = 0; way < ways_.size(); ++way) {
         Stopwatch watch;
         for (size_t i = 0; i < times.size(); ++i) {

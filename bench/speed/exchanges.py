@@ -1,4 +1,4 @@
-"""Servers, all-reduce and all-gather beside DDP, after Awan et al. (2018). Needs root."""
+"""Compares servers, all-reduce and all-gather with DDP, after Awan et al. (2018). Needs root."""
 
 import subprocess
 import sys
@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from bench.speed.against_ddp import Turns, lead, sent_a_step, speeds
+from bench.speed.against_ddp import ResultsByScheme, kilobytes_per_step, speed_ratio, speeds
 from bench.support.results_page import make_parser, show_table
 from bench.support.torch_runs import TorchRun
 from bench.support.torch_task import Task
@@ -23,8 +23,9 @@ from tests.harness.processes import report
 SIZES = {"4 B": 4, "1 kB": 2**10, "16 kB": 2**14, "256 kB": 2**18, "4 MB": 2**22, "64 MB": 2**26}
 LINKS = [0, 1e9, 100e6]
 DENSE = {"compression": {"type": "none"}}
-# The settings, and the dense messages that a step puts on a link one after the other.
-CONTENDERS: dict[str, tuple[Settings, float]] = {
+# Each scheme has its settings, and the number of dense messages that one step sends over a link in
+# sequence. That number is used to shorten the runs on slow links.
+SCHEMES: dict[str, tuple[Settings, float]] = {
     "`server`": ({}, 0),
     "`allgather`": ({"cluster.exchange": "allgather"}, 0),
     "`server`, none": (DENSE, 2),
@@ -32,7 +33,7 @@ CONTENDERS: dict[str, tuple[Settings, float]] = {
     "`allreduce`": ({"cluster.exchange": "allreduce", **DENSE}, 1),
     "DDP": ({}, 1),
 }
-LEAST_STEPS = 2
+MIN_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -73,17 +74,19 @@ def latency_rows() -> Iterator[list[str]]:
             yield from rows(f"{describe_link(link)}, {ranks} ranks", mpi.on_hosts(made, Path(name)))
 
 
-def race(case: Case, made: Sequence[Host], turns: int, slow_seconds: float) -> dict[float, Turns]:
+def compare(
+    case: Case, made: Sequence[Host], turns: int, slow_seconds: float
+) -> dict[float, ResultsByScheme]:
     job = ROOT / case.job
     common: Settings = {"training.batch_size": case.batch, "data.test": None}
     task = Task(job, common)
     dense_bits = 8 * report("check", job, common)["dense_bytes_per_step"]
 
     def run(name: str, link: float) -> Result:
-        own, messages = CONTENDERS[name]
+        own, messages = SCHEMES[name]
         steps = case.steps
         if link and messages:
-            steps = min(max(round(slow_seconds * link / messages / dense_bits), LEAST_STEPS), steps)
+            steps = min(max(round(slow_seconds * link / messages / dense_bits), MIN_STEPS), steps)
         shape(made, 0 if name == "DDP" else link)
         if name == "DDP":
             return TorchRun(task, "ddp", made, 0, steps, partial(shape, made, link)).run()
@@ -92,39 +95,41 @@ def race(case: Case, made: Sequence[Host], turns: int, slow_seconds: float) -> d
             return run_ranks(job, settings, made)
         return run_weir(job, settings, made[:1], made)
 
-    results: dict[float, Turns] = {link: defaultdict(list) for link in LINKS}
+    results: dict[float, ResultsByScheme] = {link: defaultdict(list) for link in LINKS}
     for link in LINKS * turns:
-        for name in CONTENDERS:
+        for name in SCHEMES:
             results[link][name].append(result := run(name, link))
             print(f"{case}, {link:g}: {name} {result.samples_per_second:,.0f}", file=sys.stderr)
     return results
 
 
-def show_races(turns: int, slow_seconds: float, write: bool) -> None:
+def show_speeds(turns: int, slow_seconds: float, write: bool) -> None:
     speed, sent = [], []
     for case in CASES:
         with hosts(case.workers, single_segments=False) as made:
-            results = race(case, made, turns, slow_seconds)
+            results = compare(case, made, turns, slow_seconds)
         size = [case.weights, str(case.batch), str(case.workers)]
         for link, each in results.items():
-            cells = [f"{median(speeds(each, name)):,.0f}" for name in CONTENDERS]
-            speed.append([*size, describe_link(link), *cells, lead(each, "`allreduce`", ["DDP"])])
-        sent.append([*size, *(sent_a_step(results[0], name) for name in CONTENDERS)])
+            cells = [f"{median(speeds(each, name)):,.0f}" for name in SCHEMES]
+            speed.append(
+                [*size, describe_link(link), *cells, speed_ratio(each, "`allreduce`", ["DDP"])]
+            )
+        sent.append([*size, *(kilobytes_per_step(results[0], name) for name in SCHEMES)])
     head = ["Weights", "Batch", "Workers"]
-    show_table("exchanges", [*head, "Link", *CONTENDERS, "`allreduce` over DDP"], speed, write)
-    show_table("exchange-bytes", [*head, *CONTENDERS], sent, write)
+    show_table("exchanges", [*head, "Link", *SCHEMES, "`allreduce` over DDP"], speed, write)
+    show_table("exchange-bytes", [*head, *SCHEMES], sent, write)
 
 
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--slow-seconds", type=float, default=2, help="of a run that a link binds")
+    parser.add_argument("--slow-seconds", type=float, default=2, help="the length of a slow run")
     parser.add_argument("--only", choices=["latency", "speed"])
     given = parser.parse_args()
     if given.only != "speed":
         show_table("latency", ["Microseconds", "Algorithm", *SIZES], latency_rows(), given.write)
     if given.only != "latency":
-        show_races(given.turns, given.slow_seconds, given.write)
+        show_speeds(given.turns, given.slow_seconds, given.write)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
-// Under mpirun: prints the median seconds of a float32 all-reduce, as a line of "ALGORITHM BYTES
-// SECONDS" for each algorithm and each size that is given.
+// Measures the median time of a float32 all-reduce.
+//
+//   mpirun -n RANKS reduce_latency BYTES...
+//
+// It prints a line "ALGORITHM BYTES SECONDS" for each algorithm and size.
 #include "bench/support/bench_program.h"
 #include "common/params/device/cpu_device.h"
 #include "peer/all_reduce.h"
@@ -7,7 +10,8 @@
 namespace weir {
 namespace {
 
-// Single calls would time how far apart the ranks begin, so a turn has several.
+// Each measurement covers several calls, because the time of a single call would mostly show how
+// far apart the ranks start it.
 StatusOr<double> Time(ProcessGroup& group, AllReduce& reduce, float* values, size_t bytes) {
   const size_t calls = std::clamp<size_t>((size_t{1} << 20) / bytes, 1, 100);
   std::array<double, 5> seconds{};

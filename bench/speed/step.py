@@ -1,4 +1,4 @@
-"""A worker's whole step against its bare matrix products, and peak memory for each weight."""
+"""Compares a worker's step with its matrix products alone, and measures memory per weight."""
 
 import argparse
 import json
@@ -15,7 +15,10 @@ from tests.harness.processes import Process, free_addresses, report, set_options
 
 
 def bare_seconds(sizes: Any, workers: int) -> float:
-    """As many copies at once as there are workers, because they share caches and memory."""
+    """Times the matrix products of one step.
+
+    It runs as many copies at once as there are workers, because workers share caches and memory.
+    """
     units = [layer["outputs"] for layer in sizes["layers"] if layer["parameters"]]
     words = [str(BIN / "bare_products"), *map(str, [sizes["batch_size"], sizes["inputs"], *units])]
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
@@ -26,7 +29,7 @@ def bare_seconds(sizes: Any, workers: int) -> float:
 
 
 def train(job: Path, workers: int) -> tuple[float, int, int]:
-    """Returns the seconds a step, waiting included, and a worker's and the shard's peak bytes."""
+    """Returns the seconds per step, with waiting, and the peak bytes of a worker and the shard."""
     overrides = {
         "cluster.servers": free_addresses(1),
         "cluster.workers": workers,
@@ -52,12 +55,12 @@ def main() -> None:
     arguments = parser.parse_args()
     sizes = report("check", arguments.job, {})
     weights = sizes["parameters"]
-    excused = sizes["worker_data_bytes"] + sizes["worker_activation_bytes"]
+    data_and_activations = sizes["worker_data_bytes"] + sizes["worker_activation_bytes"]
 
     print("| Workers | Bare products | Whole step | Ratio (range) | Worker | Shard |")
     print("|---|---|---|---|---|---|")
     for workers in (1, 2):
-        # In turns, so that a change in the machine's speed meets both.
+        # The two measurements alternate, so that a change in the machine's speed affects both.
         bare = [bare_seconds(sizes, workers)]
         runs = []
         for _ in range(arguments.repeats):
@@ -68,7 +71,7 @@ def main() -> None:
         print(
             f"| {workers} | {1e3 * median(bare):.0f} ms | {1e3 * median(steps):.0f} ms "
             f"| {median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f}) "
-            f"| {(max(worker_peaks) - excused) / weights:.1f} B/weight "
+            f"| {(max(worker_peaks) - data_and_activations) / weights:.1f} B/weight "
             f"| {max(shard_peaks) / weights:.1f} B/weight |",
             flush=True,
         )

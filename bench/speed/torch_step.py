@@ -1,4 +1,4 @@
-"""What Weir adds to plain PyTorch's step and memory, on the model of wide.yaml."""
+"""Measures the time and memory that Weir adds to a PyTorch step, on bench/wide.yaml's model."""
 
 import argparse
 import copy
@@ -19,11 +19,15 @@ from tests.harness.paths import WEIR
 
 WIDTHS = [784, *[1808] * 5, 10]
 BATCH = 256
-STEPS = 10  # in a turn
+STEPS_PER_TURN = 10
 
 
 def work(mode: str, turns: int) -> None:
-    """In mode `both`, two copies of the model take turns, so that they meet the same machine."""
+    """Trains in a worker process, and writes the measurements to the file `result`.
+
+    In mode `both`, a plain copy of the model alternates with one on Weir, so that a change in the
+    machine's speed affects both.
+    """
     import torch
 
     import weir.torch
@@ -43,14 +47,14 @@ def work(mode: str, turns: int) -> None:
     seconds: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(turns + 1):
         for name, (model, optimizer) in sides.items():
-            for step in range(STEPS + 1):
-                if step == 1:  # the step before has waited for the other workers
+            for step in range(STEPS_PER_TURN + 1):
+                if step == 1:  # step 0 is not timed, because it waits for the other workers
                     start = time.perf_counter()
                 inputs, labels = torch.randn(BATCH, WIDTHS[0]), torch.randint(WIDTHS[-1], (BATCH,))
                 optimizer.zero_grad()
                 torch.nn.functional.cross_entropy(model(inputs), labels).backward()
                 optimizer.step()
-            seconds[name].append((time.perf_counter() - start) / STEPS)
+            seconds[name].append((time.perf_counter() - start) / STEPS_PER_TURN)
     if "weir" in sides:
         sides["weir"][1].close()
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -63,7 +67,7 @@ def work(mode: str, turns: int) -> None:
 def run(mode: str, turns: int, settings: list[str]) -> Any:
     words = [sys.executable, "-m", __spec__.name, f"--turns={turns}", f"--worker={mode}"]
     environment = worker_environment()
-    if mode != "both":  # so that the peak is what is in use, and not what malloc has kept
+    if mode != "both":  # keeps memory that was freed out of the peak
         environment["MALLOC_MMAP_THRESHOLD_"] = "131072"
     if mode != "plain":
         words = [WEIR, "run", "job.yaml", *(f"--set={each}" for each in settings), "--", *words]

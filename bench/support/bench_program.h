@@ -8,6 +8,8 @@
 
 namespace weir {
 
+// The main function of a benchmark program. Calls `run` with the arguments after the program's
+// name. If that fails, prints the reason and returns 1.
 inline int RunBenchProgram(int count, char** words,
                            Status (*run)(const std::vector<std::string>& words)) {
   StartLog(LogLevel::kInfo);

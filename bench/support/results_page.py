@@ -18,13 +18,16 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def spread(values: Sequence[float], form: str) -> str:
-    """The median and the range."""
+def median_and_range(values: Sequence[float], form: str) -> str:
+    """Formats the median and the range of `values`."""
     return f"{median(values):{form}} ({min(values):{form}}-{max(values):{form}})"
 
 
 def show_table(name: str, head: Sequence[str], rows: Iterable[Sequence[str]], write: bool) -> None:
-    """The page marks the table's place with <!-- NAME --> and <!-- end -->."""
+    """Prints a Markdown table. With `write`, also puts it into the page.
+
+    The page marks the table's place with <!-- NAME --> and <!-- end -->.
+    """
     lines = [f"| {' | '.join(row)} |" for row in (head, *rows)]
     table = "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
     print(table, end="\n\n", flush=True)
@@ -39,7 +42,7 @@ def show_table(name: str, head: Sequence[str], rows: Iterable[Sequence[str]], wr
 
 @contextmanager
 def plot(name: str, panels: int) -> Iterator[Sequence[Any]]:
-    """Yields the axes of docs/plots/NAME.svg."""
+    """Yields the axes of a new figure, and then saves it as docs/plots/NAME.svg."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

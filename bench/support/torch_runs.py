@@ -1,4 +1,4 @@
-"""Runs of PyTorch workers on hosts of their own: alone, on DDP and its hooks, or on Weir."""
+"""Runs PyTorch workers on simulated hosts: without an exchange, on DDP, or on Weir."""
 
 import ctypes
 import json
@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch._dynamo  # an optimizer imports it, which would take each worker seconds
+import torch._dynamo  # an optimizer imports this, which would take seconds in each forked worker
 import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
@@ -29,13 +29,13 @@ from tests.harness.namespaces import Host
 from tests.harness.paths import BIN
 from tests.harness.processes import Process
 
-WARM_STEPS = 3  # PowerSGD's first two are uncompressed
+WARM_STEPS = 3  # PowerSGD does not compress its first two steps
 torch.set_num_threads(1)
 sys.path.append(str(BIN.parent / "python"))
 
 
 def use_large_pages(model: torch.nn.Module) -> None:
-    """As Weir's client does, so that it is no part of the lead."""
+    """Moves the weights to huge pages, as Weir's client does, so that every scheme has them."""
     page, collapse = 2 << 20, 25
     for tensor in model.parameters():
         begin = -(-tensor.data_ptr() // page) * page
@@ -46,17 +46,21 @@ def use_large_pages(model: torch.nn.Module) -> None:
 
 @dataclass
 class TorchRun:
-    """The first WARM_STEPS, and the broadcast before them, are neither timed nor counted."""
+    """One training run with a worker on each host.
+
+    The initial broadcast and the first WARM_STEPS steps count towards neither time nor traffic.
+    `when_warm` is called once after those steps.
+    """
 
     task: Task
-    scheme: str  # alone, weir, ddp, fp16, or powersgd and its rank
+    scheme: str  # "alone", "weir", "ddp", "fp16" or "powersgd RANK"
     hosts: Sequence[Host]
     seed: int = 0
-    timed_steps: int | None = None  # instead of the job's length
+    timed_steps: int | None = None  # if given, this replaces the job's length
     when_warm: Callable[[], None] = lambda: None
 
     def run(self) -> Result:
-        """Weir's one shard shares the first worker's host."""
+        """Runs the workers to their end. Weir's only shard is on the first worker's host."""
         fork = multiprocessing.get_context("fork")
         barrier = fork.Barrier(len(self.hosts), timeout=600)
         with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
@@ -95,7 +99,8 @@ class TorchRun:
         store = f"file://{folder}/store"
         dist.init_process_group("gloo", store, rank=rank, world_size=len(self.hosts))
         kind, _, power_rank = self.scheme.partition(" ")
-        one_bucket = 10**4 if kind == "powersgd" else None  # with several, Gloo's order can differ
+        # With several buckets, the ranks may start PowerSGD's collectives in different orders.
+        one_bucket = 10**4 if kind == "powersgd" else None
         ddp = DistributedDataParallel(model, bucket_cap_mb=one_bucket, gradient_as_bucket_view=True)
         if kind == "fp16":
             ddp.register_comm_hook(None, default_hooks.fp16_compress_hook)

@@ -1,4 +1,4 @@
-"""A built-in job's model, data and training in PyTorch, as far as the benchmarks' jobs need."""
+"""Rebuilds a built-in job in PyTorch. It supports only what the benchmarks' jobs use."""
 
 import gzip
 from collections.abc import Iterator
@@ -15,13 +15,13 @@ from tests.harness.host_runs import Settings
 def _read_array(path: Path) -> torch.Tensor:
     if path.suffix == ".npy":
         return torch.from_numpy(np.load(path))
-    content = bytearray(gzip.decompress(path.read_bytes()))  # IDX of bytes
+    content = bytearray(gzip.decompress(path.read_bytes()))  # an IDX file of unsigned bytes
     values = torch.frombuffer(content, dtype=torch.uint8, offset=4 + 4 * content[3])
     return values.view(int.from_bytes(content[4:8], "big"), -1).squeeze(1)
 
 
 class Task:
-    """`settings` may change the keys of `training`."""
+    """The model, data and optimizer of a job file. `settings` may override its `training` keys."""
 
     def __init__(self, job: Path, settings: Settings) -> None:
         self.job: dict[str, Any] = yaml.safe_load(job.read_text())
@@ -32,7 +32,7 @@ class Task:
             "sgd",
             "linear",
         ):
-            raise ValueError(f"{job}: the rivals need SGD and a linear schedule")
+            raise ValueError(f"{job}: the PyTorch runs need SGD and a linear schedule")
         data = self.job["data"]
         arrays = {
             part: [_read_array(job.parent / data[part][key]) for key in ("inputs", "labels")]
@@ -57,7 +57,7 @@ class Task:
         return torch.optim.SGD(model.parameters(), spec["lr"], spec["momentum"])
 
     def steps(self, workers: int) -> int:
-        """An epoch's last short round is left out."""
+        """Returns the job's length in steps, without the short last step of each epoch."""
         rounds = len(self.data["train"][1]) // (workers * self.training["batch_size"])
         return int(self.training.get("steps") or self.training["epochs"] * rounds)
 

@@ -1,4 +1,7 @@
-"""Fresh Debian machines: each is a layer over a debootstrap root, with namespaces of its own."""
+"""Fixtures that simulate new Debian machines.
+
+Each machine is an overlay layer on a debootstrap root, and has namespaces of its own.
+"""
 
 import os
 import shutil
@@ -16,8 +19,8 @@ from tests.harness.processes import wait_for
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "weir")
 CLEAN = ["env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/root", "DEBIAN_FRONTEND=noninteractive"]
 
-# Arguments: the lower layers, the new layer's folder, and the command. It can write neither the
-# kernel's settings nor a device.
+# This script's arguments are the lower layers, the new layer's folder, and a command to run in the
+# new root. There, the kernel's settings are read-only and /dev has no hardware devices.
 BOOT = """
 root=$2/root
 mount -t overlay overlay -o "lowerdir=$1,upperdir=$2/layer,workdir=$2/work" "$root"
@@ -31,8 +34,9 @@ cd "$root" && mkdir -p old && pivot_root . old && umount -l old
 exec "${@:3}"
 """
 
-# Only the journal starts with such a machine, and no package starts a service as it is installed.
-# Its network is closed, so apt has nothing to update.
+# This script installs systemd, cloud-init and Slurm without starting their services, and leaves
+# only the journal and D-Bus to start at boot. It empties apt's sources, because a booted machine
+# has no route to them.
 TOOLS = """
 printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d && chmod +x /usr/sbin/policy-rc.d
 apt-get install -y --no-install-recommends systemd dbus sudo cloud-init slurm-wlm munge procps
@@ -61,7 +65,10 @@ def boot_words(layers, folder):
 
 
 def add_layer(layers, folder, script):
-    """Runs `script` with this machine's network, for apt."""
+    """Runs `script` in a new layer, and returns all the layers.
+
+    The script has this machine's network, which apt needs.
+    """
     subprocess.run([*boot_words(layers, folder), "bash", "-ec", script], check=True, timeout=1800)
     return [*layers, folder / "layer"]
 
@@ -81,7 +88,7 @@ class Machine:
 
 @contextmanager
 def control_group():
-    """A new one, so that a systemd sees and manages nothing else."""
+    """Creates a cgroup, so that a systemd inside it sees and manages no other process."""
     mounts = map(str.split, Path("/proc/mounts").read_text().splitlines())
     top = next(fields[1] for fields in mounts if fields[2] == "cgroup2")
     own = Path("/proc/self/cgroup").read_text().rpartition("0::")[2].strip()
@@ -115,6 +122,7 @@ def released_package(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bare():
+    """The layers of a minimal Debian 12, which is cached between sessions."""
     root = CACHE / "debian-root"
     if not (root / "complete").exists():
         shutil.rmtree(root, ignore_errors=True)
@@ -147,7 +155,7 @@ def network():
 
 @pytest.fixture
 def boot(with_tools, network, tmp_path):
-    """Starts systemd on a host of `network`."""
+    """A function that starts systemd on a host of `network` and returns the Machine."""
     with ExitStack() as stack:
 
         def start(index):

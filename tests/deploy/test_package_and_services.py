@@ -1,4 +1,4 @@
-"""The .deb, systemd and cloud-init."""
+"""The .deb package, upgrades of it, and jobs under systemd and cloud-init."""
 
 import json
 import shutil
@@ -95,17 +95,19 @@ def test_the_package_trains_the_example_in_a_bare_root(package, with_weir, tmp_p
     assert json.loads((layer / "root/summary").read_text())["test_accuracy"] > 0.88
 
 
-def test_the_guide_leads_from_three_machines_to_a_model(boot, network, package, tmp_path):
+def test_the_deploy_guide_trains_a_model_on_three_machines(boot, network, package, tmp_path):
     machines = list(map(boot, range(3)))
-    doc_commands.make_stand_ins(tmp_path / "tools", {each.host.address: each.login for each in machines})
+    doc_commands.write_fake_ssh(
+        tmp_path / "tools", {each.host.address: each.login for each in machines}
+    )
     (tmp_path / "build.sh").symlink_to("/bin/true")  # the fixture has made the package
     for name, place in (("build", BIN.parent), ("examples", ROOT / "examples")):
         (tmp_path / name).symlink_to(place)
     (tmp_path / "dist").symlink_to(package.parent)
-    install, start, fetch = doc_commands.blocks("docs/deploy.md", "sh")
+    install, start, fetch = doc_commands.code_blocks("docs/deploy.md", "sh")
 
     def follow(commands):
-        return doc_commands.follow(commands, tmp_path, [tmp_path / "tools"], network[3].prefix)
+        return doc_commands.run(commands, tmp_path, [tmp_path / "tools"], network[3].prefix)
 
     follow(install)
     assert "fashion" in follow(start).rpartition("journalctl")[2]
@@ -157,7 +159,7 @@ def test_a_checkpoint_from_before_an_upgrade_resumes_after_it(released_machine, 
     assert [event["samples"] for event in events(machine, "resume")] == [stopped["samples"]]
 
 
-def test_systemd_passes_a_scripts_words_on_unchanged(boot):
+def test_systemd_passes_a_scripts_arguments_on_unchanged(boot):
     machine = boot(0)
     words = ["a b", "it's", '"', "$HOME", "${HOME}", "%h", "\\n", "x\ny", "é", ";", ""]
     (machine.root / "root/words").write_text("".join(word + "\0" for word in words))

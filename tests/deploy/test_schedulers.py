@@ -1,4 +1,4 @@
-"""A real Slurm, and a real Kubernetes API server."""
+"""The files from `weir deploy`, on a real Slurm and a real Kubernetes API server."""
 
 import json
 import subprocess
@@ -48,7 +48,7 @@ def test_slurm_runs_the_job_to_its_end_across_a_requeue(boot):
     history = home / "runs/fashion/history.jsonl"
     wait_for(lambda: history.exists() and "progress" in history.read_text())
     assert len(list((home / "my job/monitoring/targets").iterdir())) == 4
-    user("scancel --batch --signal=USR1 1")  # as the time limit does
+    user("scancel --batch --signal=USR1 1")  # Slurm sends this before the time limit
     wait_for(lambda: user("squeue -h") == "", 500)
     assert {"JobState=COMPLETED", "Restarts=1"} <= set(user("scontrol show job 1").split())
     summary = json.loads((home / "runs/fashion/summary.json").read_text())

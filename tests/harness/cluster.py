@@ -1,4 +1,4 @@
-"""A job's daemons on this machine, started one by one so that they can be disturbed."""
+"""Starts a job's daemons on this machine one by one, so that each can be killed or frozen."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from tests.harness.processes import Process, free_addresses, set_options, wait_f
 
 
 def scrape(url: str) -> dict[str, float]:
+    """Returns a daemon's metrics. Each key is a metric's name with its labels."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(url + "/metrics", timeout=10) as reply:
         lines = reply.read().decode().splitlines()
@@ -22,7 +23,10 @@ def scrape(url: str) -> dict[str, float]:
 
 
 class Cluster:
-    """Daemons are named "shard K" and "worker NAME". Leaving its `with` block ends them all."""
+    """The shards and workers of one job. Leaving its `with` block kills them all.
+
+    Daemons are named "shard K" and "worker NAME". `daemons` has the newest process of each name.
+    """
 
     def __init__(
         self, job: Path, folder: Path, shards: int, workers: int, settings: Mapping[str, object]
@@ -74,10 +78,13 @@ class Cluster:
         self.start(name)
 
     def ask(self, command: str, *extra: str) -> subprocess.CompletedProcess[str]:
+        """Runs a command such as `weir status` or `weir stop` on this job, with `--json`."""
         words = [WEIR, command, str(self._job), "--json", *set_options(self.settings), *extra]
         return subprocess.run(words, cwd=self.folder, capture_output=True, text=True, timeout=3600)
 
     def await_status(self, condition: Callable[[Any], object], seconds: float = 60) -> Any:
+        """Polls `weir status`, and returns the first status that meets `condition`."""
+
         def status() -> Any:
             done = self.ask("status")
             found = done.returncode == 0 and json.loads(done.stdout)
@@ -86,12 +93,12 @@ class Cluster:
         return wait_for(status, seconds)
 
     def await_training(self, workers: int, steps: int = 1) -> Any:
-        """Waits until that many workers have seats, and the job has then gone some steps on."""
+        """Waits until exactly `workers` workers train, and then for `steps` more steps."""
 
-        def seated(status: Any) -> bool:
+        def all_admitted(status: Any) -> bool:
             return [worker["state"] for worker in status["workers"]].count("training") == workers
 
-        goal = self.await_status(seated)["steps"] + steps
+        goal = self.await_status(all_admitted)["steps"] + steps
         return self.await_status(lambda status: status["steps"] >= goal)
 
     def finish(self) -> Any:
@@ -101,5 +108,6 @@ class Cluster:
         return json.loads((self.folder / "out" / "summary.json").read_text())
 
     def events(self, kind: str) -> list[Any]:
+        """Returns the events of this kind in the job's history."""
         lines = (self.folder / "out" / "history.jsonl").read_text().splitlines()
         return [line for line in map(json.loads, lines) if line["event"] == kind]

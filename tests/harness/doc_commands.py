@@ -1,4 +1,4 @@
-"""Runs the commands that a page of the manual gives, on hosts that stand in for its VMs."""
+"""Runs the commands from a page of the docs, with network namespaces in place of its VMs."""
 
 import os
 import re
@@ -26,12 +26,16 @@ done
 """
 
 
-def blocks(page: str, language: str) -> list[str]:
+def code_blocks(page: str, language: str) -> list[str]:
+    """Returns the fenced blocks in `language` of the page at this path from the root."""
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
-def make_stand_ins(folder: Path, logins: Mapping[str, Sequence[str]]) -> None:
-    """Writes an `ssh` and an `scp`. Each host's login runs the command that follows it there."""
+def write_fake_ssh(folder: Path, logins: Mapping[str, Sequence[str]]) -> None:
+    """Writes `ssh` and `scp` scripts into `folder` that reach only the hosts in `logins`.
+
+    `logins` maps each host's name to a command prefix that runs a command on that host.
+    """
     cases = "\n".join(f"{host}) enter=({shlex.join(words)}) ;;" for host, words in logins.items())
     folder.mkdir(exist_ok=True)
     for name, text in (("ssh", SSH.format(cases=cases)), ("scp", SCP)):
@@ -39,8 +43,11 @@ def make_stand_ins(folder: Path, logins: Mapping[str, Sequence[str]]) -> None:
         (folder / name).chmod(0o755)
 
 
-def follow(commands: str, folder: Path, tools: Sequence[Path], prefix: Sequence[str]) -> str:
-    """Returns what they print. Any that fails is an error."""
+def run(commands: str, folder: Path, tools: Sequence[Path], prefix: Sequence[str]) -> str:
+    """Runs `commands` in bash and returns their output. Raises an error if one of them fails.
+
+    The folders in `tools` come first on the PATH, and `prefix` selects the host.
+    """
     path = os.pathsep.join([*map(str, tools), os.environ["PATH"]])
     done = subprocess.run(
         [*prefix, "bash", "-eo", "pipefail", "-c", commands],

@@ -1,4 +1,4 @@
-"""Runs of Weir's built-in workers on hosts of their own, and what is measured of any run."""
+"""Runs jobs of Weir's built-in workers on simulated hosts, and measures them."""
 
 import json
 import subprocess
@@ -20,8 +20,10 @@ Settings = Mapping[str, object]
 
 @dataclass
 class Result:
+    """The measurements of one training run, on Weir or on PyTorch."""
+
     samples_per_second: float
-    # Bytes a step on the last worker's interface.
+    # These are the bytes per step on the last worker's interface.
     sent: float = 0
     received: float = 0
     scores: list[tuple[float, float]] = field(default_factory=list)  # seconds, test accuracy
@@ -33,6 +35,7 @@ class Result:
         return self.scores[-1][1]
 
     def seconds_to(self, accuracy: float) -> float:
+        """Returns the training time until `accuracy` was first reached, or infinity."""
         return next((seconds for seconds, got in self.scores if got >= accuracy), float("inf"))
 
 
@@ -54,7 +57,10 @@ def read_result(output: Path) -> Result:
 
 
 def _run_counted(host: Host, start: Callable[[Path], Iterable[Process]]) -> Result:
-    """The bytes are those of the whole run, with its start and end, over its steps."""
+    """Runs the processes from `start` to their end, and counts the traffic of `host`.
+
+    The bytes per step are the whole run's bytes, including its start and end, divided by its steps.
+    """
     before = host.traffic()
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         for process in reversed(list(map(stack.enter_context, start(Path(name))))):
@@ -70,6 +76,7 @@ def _run_counted(host: Host, start: Callable[[Path], Iterable[Process]]) -> Resu
 def run_weir(
     job: Path, settings: Settings, shards: Sequence[Host], workers: Sequence[Host]
 ) -> Result:
+    """Runs a job with servers. A host may be in both `shards` and `workers`."""
     all_settings = {**cluster_settings(shards, len(workers)), "training.threads": 1, **settings}
     words = [job.resolve(), *set_options(all_settings)]
 
@@ -85,7 +92,10 @@ def run_weir(
 def run_on_hosts(
     job: Path, shards: Sequence[Host], workers: Sequence[Host], order: Sequence[int], folder: Path
 ) -> Any:
-    """Starts the daemons, shards counted first, in `order`, and returns the job's summary."""
+    """Starts the daemons one at a time, and returns the job's summary.
+
+    `order` holds indexes into the list of the shards followed by the workers.
+    """
     overrides: Mapping[str, object] = {
         "cluster.servers": [f"{host.address}:7070" for host in shards],
         "cluster.workers": len(workers),
@@ -101,14 +111,14 @@ def run_on_hosts(
         for command, host in (daemons[i] for i in order):
             started.append(stack.enter_context(Process(command, folder, host.prefix)))
             started[-1].metrics_url()
-            time.sleep(0.2)  # it has begun to dial
+            time.sleep(0.2)  # lets it try to connect before the next daemon starts
         for process in started:
             process.succeed()
     return json.loads((folder / "out" / "summary.json").read_text())
 
 
 def run_ranks(job: Path, settings: Settings, workers: Sequence[Host]) -> Result:
-    """`settings` name an exchange without servers."""
+    """Runs an MPI job with one rank on each host. `settings` must set `cluster.exchange`."""
     all_settings = {"security.mode": "none", "output": "out", "training.threads": 1, **settings}
     words = ["worker", job.resolve(), "--device=cpu", *set_options(all_settings)]
     return _run_counted(
@@ -117,7 +127,10 @@ def run_ranks(job: Path, settings: Settings, workers: Sequence[Host]) -> Result:
 
 
 def run_alone(job: Path, settings: Settings, workers: int) -> Result:
-    """The limit: as many workers at once, each with its own model and no exchange."""
+    """Runs `workers` processes at once that each train their own model and exchange nothing.
+
+    Their total speed is the upper limit for a job with that many workers.
+    """
     all_settings = {"cluster.workers": workers, "training.threads": 1, **settings}
     words = [str(BIN / "alone"), str(job)]
     words += [f"{key}={json.dumps(value)}" for key, value in all_settings.items()]

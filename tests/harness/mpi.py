@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tests.harness.namespaces import Host
 
-# In place of ssh. MPI tells machines apart by their names.
+# mpirun calls this script in place of ssh. It gives each host a name of its own, because MPI tells
+# machines apart by their names.
 AGENT = """#!/bin/sh
 name=$1
 shift
@@ -20,19 +21,23 @@ exec ip netns exec "$namespace" unshare --uts sh -c "hostname $name; $*"
 
 def _mpirun(ranks: int, **settings: str) -> list[str]:
     words = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-    crowded = ranks > len(os.sched_getaffinity(0))
-    for name, value in {"pml": "ob1", "mpi_yield_when_idle": f"{crowded:d}", **settings}.items():
+    oversubscribed = ranks > len(os.sched_getaffinity(0))
+    for name, value in {
+        "pml": "ob1",
+        "mpi_yield_when_idle": f"{oversubscribed:d}",
+        **settings,
+    }.items():
         words += ["--mca", name, value]
     return [*words, "--stdin", "none", "-n", str(ranks)]
 
 
 def on_loopback(ranks: int) -> list[str]:
-    """What goes before the ranks' command."""
+    """Returns the words that start a command as `ranks` ranks on this machine."""
     return _mpirun(ranks, btl="self,vader", oob_tcp_if_include="lo", plm="isolated")
 
 
 def on_hosts(made: Sequence[Host], folder: Path) -> list[str]:
-    """The same, over TCP. It writes a script into `folder`."""
+    """Returns the words that start one rank on each host. Writes a script into `folder`."""
     cases = [f"{host.address}) namespace={shlex.quote(host.namespace)} ;;" for host in made]
     (agent := folder / "agent").write_text(AGENT.format(cases="\n".join(cases)))
     agent.chmod(0o755)

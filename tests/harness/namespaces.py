@@ -1,4 +1,4 @@
-"""Hosts on one machine: network namespaces joined by a bridge. Needs root and iproute2."""
+"""Simulates hosts with network namespaces that a bridge joins. Needs root and iproute2."""
 
 import ctypes
 import os
@@ -25,6 +25,8 @@ def _ip(*words: str) -> str:
 
 @dataclass(frozen=True)
 class Host:
+    """One simulated host. `port` is its interface on the bridge, in the namespace `switch`."""
+
     namespace: str
     address: str
     switch: str
@@ -32,7 +34,7 @@ class Host:
 
     @property
     def prefix(self) -> list[str]:
-        """Runs the command that follows on this host."""
+        """The words to put before a command so that it runs on this host."""
         return ["ip", "netns", "exec", self.namespace]
 
     @property
@@ -40,28 +42,28 @@ class Host:
         return Path("/run/netns", self.namespace)
 
     def enter(self) -> None:
-        """Moves the calling thread here."""
+        """Moves the calling thread into this host's network namespace."""
         with self._handle.open() as handle:
             if ctypes.CDLL(None, use_errno=True).setns(handle.fileno(), 0) != 0:
                 raise OSError(ctypes.get_errno(), f"cannot enter {self.namespace}")
 
     def get(self, url: str) -> str:
-        """The page as this host sees it, or nothing if it cannot be had."""
+        """Fetches `url` from this host. Returns an empty string if that fails."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with ThreadPoolExecutor(1) as visitor, suppress(OSError):
-            visitor.submit(self.enter).result()
-            with visitor.submit(opener.open, url, timeout=10).result() as reply:
+        with ThreadPoolExecutor(1) as thread, suppress(OSError):
+            thread.submit(self.enter).result()
+            with thread.submit(opener.open, url, timeout=10).result() as reply:
                 return str(reply.read().decode())
         return ""
 
-    def power_off(self) -> None:
-        """Kills what was left running here."""
+    def kill_processes(self) -> None:
+        """Kills every process that is in this host's namespace."""
         for pid in _ip("netns", "pids", self.namespace).split():
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGKILL)
 
     def traffic(self) -> tuple[int, int]:
-        """Bytes sent and received by the host's interface, Ethernet headers included."""
+        """Returns the bytes that the host has sent and received, with Ethernet headers."""
         table = Path("/proc/thread-self/net/dev")
         here = self._handle.samefile("/proc/thread-self/ns/net")
         text = table.read_text() if here else _run(*self.prefix, "cat", str(table))
@@ -70,7 +72,7 @@ class Host:
 
 
 def shape(made: Iterable[Host], bits_per_second: float) -> None:
-    """Limits each host's link in both directions, or with 0 frees it."""
+    """Limits the rate of each host's link in both directions. A rate of 0 removes the limit."""
     burst = max(bits_per_second / 8 * 1e-3, 3100)  # a millisecond's bytes, or two packets
     bucket = ["tbf", "rate", f"{bits_per_second:.0f}", "burst", f"{burst:.0f}", "latency", "100ms"]
     queue = bucket if bits_per_second else ["noqueue"]
@@ -89,10 +91,11 @@ def describe_link(bits_per_second: float) -> str:
 def hosts(
     count: int, single_segments: bool = True, subnet: str = "10.77.0"
 ) -> Iterator[list[Host]]:
-    """Their network is closed: nothing leads from it to this machine's own or beyond.
+    """Creates `count` hosts. Their network has no route to this machine's own or beyond.
 
-    With `single_segments` the counters see every header that a wire would carry, at a cost in CPU
-    time that a real card would save."""
+    `single_segments` turns segmentation offload off. The interface counters then include every
+    header that a real link would carry, but sending takes more CPU time than with a real card.
+    """
     with ExitStack() as cleanup:
 
         def namespace(role: str) -> str:

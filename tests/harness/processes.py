@@ -16,15 +16,16 @@ from typing import Any, TypeVar
 from tests.harness.paths import BIN, WEIR
 
 T = TypeVar("T")
-_PORTS = iter(random.sample(range(15000, 32000), 17000))  # none is given twice
+_PORTS = iter(random.sample(range(15000, 32000), 17000))  # no port is returned twice
 
 
 def set_options(overrides: Mapping[str, object]) -> list[str]:
+    """Turns job keys and their values into `--set` flags."""
     return [f"--set={key}={json.dumps(value)}" for key, value in overrides.items()]
 
 
 def script_environment() -> dict[str, str]:
-    """This process's, with the build's Python package."""
+    """Returns this process's environment, with the build's Python package on PYTHONPATH."""
     paths = [str(BIN.parent / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
@@ -40,7 +41,11 @@ def report(command: str, job: Path, overrides: Mapping[str, object], *options: s
 
 
 def free_addresses(count: int) -> list[str]:
-    """Below the ports that Linux hands out, so that no metrics server takes one in the meantime."""
+    """Returns loopback addresses that nothing listens on.
+
+    Their ports are below the range that Linux assigns by itself, so that no metrics server takes
+    one before the caller uses it.
+    """
     addresses: list[str] = []
     for port in _PORTS:
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
@@ -51,7 +56,7 @@ def free_addresses(count: int) -> list[str]:
 
 
 def wait_for(condition: Callable[[], T | None], seconds: float = 60) -> T:
-    """Returns the first true value of `condition`."""
+    """Returns the first true value of `condition`, or raises TimeoutError after `seconds`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
@@ -65,6 +70,7 @@ def children(pid: int) -> list[int]:
 
 
 def alive(pid: int) -> bool:
+    """Returns whether the process exists and is not a zombie."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
@@ -72,7 +78,11 @@ def alive(pid: int) -> bool:
 
 
 class Process:
-    """A `weir` process in the background. Leaving its `with` block ends it."""
+    """A `weir` process in the background. Leaving its `with` block kills it.
+
+    `words` are its arguments and `folder` is its working directory. `prefix` is a command that
+    starts it, such as `mpirun`. Its standard output and standard error both go to `log`.
+    """
 
     def __init__(self, words: Sequence[object], folder: Path, prefix: Sequence[str] = ()) -> None:
         descriptor, name = tempfile.mkstemp(suffix=".log", dir=folder)
@@ -102,6 +112,7 @@ class Process:
         return children(self.popen.pid)
 
     def metrics_url(self) -> str:
+        """Waits until the process has logged its metrics server, and returns the base URL."""
         return wait_for(lambda: re.search(r"metrics at (\S+)/metrics", self.log))[1]
 
     def wait(self, seconds: float = 60) -> int:
@@ -119,5 +130,6 @@ class Process:
         return int(self.popen.returncode)
 
     def succeed(self, seconds: float = 3600) -> None:
+        """Waits for the process, and raises an error with its log unless it exits with 0."""
         if self.wait(seconds) != 0:
             raise RuntimeError(self.log)

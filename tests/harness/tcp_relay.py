@@ -6,12 +6,16 @@ import time
 from contextlib import suppress
 from queue import Queue
 
-MOST_PIECES = 1024
-Pieces = Queue[tuple[float, bytes] | None]  # each with the time when it is due
+MAX_QUEUED_CHUNKS = 1024
+# Each chunk comes with the time at which to deliver it. None ends the stream.
+Chunks = Queue[tuple[float, bytes] | None]
 
 
 class Relay:
-    """Passes connections to `target`, `delay` seconds late each way. Without one it stays mute."""
+    """Forwards connections to `target`, and delays each direction by `delay` seconds.
+
+    Without a target, it accepts connections and never answers.
+    """
 
     def __init__(self, target: str | None = None, delay: float = 0) -> None:
         self.target = target
@@ -43,9 +47,9 @@ class Relay:
                 self.accepted += 1
                 self._open.append(caller)
                 if self.target is not None:
-                    self._join(caller, self.target)
+                    self._connect(caller, self.target)
 
-    def _join(self, caller: socket.socket, target: str) -> None:
+    def _connect(self, caller: socket.socket, target: str) -> None:
         host, port = target.rsplit(":", 1)
         try:
             server = socket.create_connection((host, int(port)))
@@ -54,23 +58,23 @@ class Relay:
             return
         self._open.append(server)
         for ends in ((caller, server), (server, caller)):
-            threading.Thread(target=self._pump, args=ends, daemon=True).start()
+            threading.Thread(target=self._forward, args=ends, daemon=True).start()
 
-    def _pump(self, source: socket.socket, sink: socket.socket) -> None:
-        on_the_way: Pieces = Queue(MOST_PIECES)
-        threading.Thread(target=self._deliver, args=(on_the_way, sink), daemon=True).start()
+    def _forward(self, source: socket.socket, sink: socket.socket) -> None:
+        in_transit: Chunks = Queue(MAX_QUEUED_CHUNKS)
+        threading.Thread(target=self._deliver, args=(in_transit, sink), daemon=True).start()
         with suppress(OSError):
-            while piece := source.recv(1 << 16):
-                on_the_way.put((time.monotonic() + self.delay, piece))
-        on_the_way.put(None)
+            while chunk := source.recv(1 << 16):
+                in_transit.put((time.monotonic() + self.delay, chunk))
+        in_transit.put(None)
 
     @staticmethod
-    def _deliver(on_the_way: Pieces, sink: socket.socket) -> None:
+    def _deliver(in_transit: Chunks, sink: socket.socket) -> None:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        for due, piece in iter(on_the_way.get, None):
+        for due, chunk in iter(in_transit.get, None):
             time.sleep(max(due - time.monotonic(), 0))
             with suppress(OSError):
-                sink.sendall(piece)
+                sink.sendall(chunk)
         with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)

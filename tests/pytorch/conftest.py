@@ -1,4 +1,4 @@
-"""Tests of weir.torch against real servers. Workers are threads unless a test needs a process."""
+"""Fixtures for tests of weir.torch on real servers. Most tests run their workers as threads."""
 
 import json
 import subprocess
@@ -39,6 +39,8 @@ def learn(optimizer):
 
 
 class Job:
+    """A folder with the job file of a PyTorch script."""
+
     def __init__(self, folder, stack):
         self.folder = folder
         self.path = folder / "job.yaml"
@@ -47,6 +49,7 @@ class Job:
         self.cluster = None
 
     def serve(self, workers, settings=None, shards=2):
+        """Writes the job file, starts its shards, and returns the cluster."""
         self.cluster = self._stack.enter_context(
             Cluster(self.path, self.folder, shards, workers, {})
         )
@@ -71,7 +74,7 @@ class Job:
         return [pool.submit(work, index) for index in range(count)]
 
     def train(self, work, workers=1, settings=None):
-        """Runs a whole job, and returns what each worker's work(index) does."""
+        """Runs a whole job, and returns the result of work(index) for each worker."""
         self.serve(workers, settings)
         results = [each.result(120) for each in self.threads(work, workers)]
         self.summary = self.cluster.finish()
@@ -81,6 +84,7 @@ class Job:
         return load_file(self.folder / name)
 
     def script(self, body):
+        """Writes PRELUDE and `body` to train.py, and returns the arguments that run it."""
         (self.folder / "train.py").write_text(PRELUDE + textwrap.dedent(body))
         return "--", sys.executable, "train.py"
 
@@ -96,7 +100,7 @@ class Job:
         )
 
     def notes(self):
-        """By process id."""
+        """Returns what the scripts have passed to note(), by process id."""
         return {
             int(path.stem.split("-")[1]): [
                 json.loads(line)

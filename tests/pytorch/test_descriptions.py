@@ -1,4 +1,4 @@
-"""The planner against PyTorch's FLOP counter, and on scripts."""
+"""The planner's FLOP counts, compared with PyTorch's, and planning for scripts."""
 
 import json
 
@@ -10,13 +10,13 @@ from torch.utils.flop_counter import FlopCounterMode
 import weir.torch
 
 
-def counted(loss):
+def pytorch_flops(loss):
     with FlopCounterMode(display=False) as counter:
         loss().backward()
     return counter.get_total_flops()
 
 
-def reported(job, *words, settings=None):
+def weir_json(job, *words, settings=None):
     done = job.weir(words[0], "--json", *words[1:], settings=settings)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -58,9 +58,9 @@ def test_a_built_in_model_has_the_flops_that_pytorch_counts(job, layers, model):
         "data.train": {"inputs": "absent.npy", "labels": "absent-too.npy"},
         "training": {"batch_size": 16, "steps": 1},
     }
-    found = reported(job, "analyze", settings=settings)
+    found = weir_json(job, "analyze", settings=settings)
     assert found["parameters"] == sum(weight.numel() for weight in model.parameters())
-    assert found["flops_per_step"] == counted(lambda: model(torch.ones(16, 100)).sum())
+    assert found["flops_per_step"] == pytorch_flops(lambda: model(torch.ones(16, 100)).sum())
 
 
 def test_a_description_counts_attention_and_leaves_the_model_as_it_was(job):
@@ -73,7 +73,7 @@ def test_a_description_counts_attention_and_leaves_the_model_as_it_was(job):
     assert all(weight.grad is None for weight in model.parameters())
     assert model[1].num_batches_tracked == 0
     assert torch.equal(state, torch.get_rng_state())
-    found = reported(job, "analyze", "--description=model.json")
+    found = weir_json(job, "analyze", "--description=model.json")
     assert found["parameters"] == sum(weight.numel() for weight in model.parameters())
     products = 4 * 32 * 32 + 2 * 32 * 64 + 2 * 10 * 32
     assert found["flops_per_step"] == pytest.approx(3 * 2 * 80 * products)
@@ -87,8 +87,8 @@ def test_a_script_is_profiled_and_planned(job):
             learn(optimizer)
     """)
     assert "weir profile" in job.weir("plan").stderr
-    profile = reported(job, "profile", "--seconds=0.2", *script)
+    profile = weir_json(job, "profile", "--seconds=0.2", *script)
     assert (profile["batch_size"], profile["parameters"]) == (10, 10)
-    found = reported(job, "plan", settings={"cluster.workers": 4})
+    found = weir_json(job, "plan", settings={"cluster.workers": 4})
     assert found["steps"] == 25_000
     assert found["step_seconds"] > 0.01

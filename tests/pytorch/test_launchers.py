@@ -1,4 +1,4 @@
-"""Scripts as processes: `weir run`, `weir worker`, signals, exceptions and forks."""
+"""Scripts that `weir run` and `weir worker` start, with signals, exceptions and forks."""
 
 import json
 import signal
@@ -46,16 +46,16 @@ def test_workers_with_10_13_and_0_batches_all_exit_0(job, mode):
 
 
 @pytest.mark.parametrize(
-    "fate", ["raise ValueError('bad batch')", "os.kill(os.getpid(), signal.SIGKILL)"]
+    "failure", ["raise ValueError('bad batch')", "os.kill(os.getpid(), signal.SIGKILL)"]
 )
-def test_with_forked_loaders_the_loss_of_the_leader_skips_no_sample(job, fate):
+def test_with_forked_loaders_the_loss_of_the_leader_skips_no_sample(job, failure):
     command = job.script(f"""
         optimizer = weir.torch.DistributedOptimizer(inner, model)
-        doomed = optimizer.is_leader
+        will_fail = optimizer.is_leader
         sampler = optimizer.sampler(range(200), batch_size=4, epochs=2)
         for count, rows in enumerate(DataLoader(range(200), batch_sampler=sampler, num_workers=2)):
-            if doomed and count == 7:
-                {fate}
+            if will_fail and count == 7:
+                {failure}
             learn(optimizer)
             note(rows=rows.tolist(), leader=optimizer.is_leader)
         optimizer.close()
@@ -69,12 +69,12 @@ def test_with_forked_loaders_the_loss_of_the_leader_skips_no_sample(job, fate):
     uses = Counter(row for step in lost + survivor for row in step["rows"])
     assert (len(uses), min(uses.values())) == (200, 2)
     # After a kill, only the last step may be done again.
-    assert uses.total() <= 400 + (4 if "kill" in fate else 0)
-    if "raise" in fate:
+    assert uses.total() <= 400 + (4 if "kill" in failure else 0)
+    if "raise" in failure:
         assert "its script raised ValueError: bad batch" in cluster.events("leave")[0]["detail"]
 
 
-def test_run_gives_scripts_their_job_and_their_time_after_it(job):
+def test_run_passes_the_job_to_scripts_and_waits_for_them_after_it_ends(job):
     command = job.script("""
         os.chdir("/")
         with weir.torch.DistributedOptimizer(inner, model, job="elsewhere.yaml") as optimizer:
@@ -90,13 +90,13 @@ def test_run_gives_scripts_their_job_and_their_time_after_it(job):
     assert "holds a finished job" in job.weir("run", *command).stderr
 
 
-@pytest.mark.parametrize("fate", ["os.kill(os.getpid(), signal.SIGKILL)", "raise ValueError"])
-def test_run_succeeds_when_a_script_is_lost_just_before_the_end(job, fate):
+@pytest.mark.parametrize("failure", ["os.kill(os.getpid(), signal.SIGKILL)", "raise ValueError"])
+def test_run_succeeds_when_a_script_is_lost_just_before_the_end(job, failure):
     command = job.script(f"""
         optimizer = weir.torch.DistributedOptimizer(inner, model)
         learn(optimizer)
         if optimizer.is_leader:
-            {fate}
+            {failure}
         optimizer.close()
     """)
     done = job.weir(
@@ -169,7 +169,7 @@ def test_ctrl_c_interrupts_a_wait_while_other_threads_run(job):
         ),
     ],
 )
-def test_run_fails_with_its_script(job, body, status, message):
+def test_run_fails_if_its_script_fails(job, body, status, message):
     done = job.weir("run", *job.script(body))
     assert done.returncode == status
     assert message in done.stderr
@@ -187,7 +187,7 @@ def test_run_fails_with_its_script(job, body, status, message):
         ),
     ],
 )
-def test_a_wrong_command_line_gets_one_message(job, words, message):
+def test_a_wrong_command_line_gives_a_one_line_error(job, words, message):
     done = job.weir(*words)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert message in done.stderr
@@ -204,7 +204,7 @@ def test_the_transformer_example_learns(job):
     assert float(done.stdout.split("held-out loss ")[1].split()[0]) < 0.5
 
 
-def test_scripts_follow_the_automatic_ratio_and_are_in_the_trace(job):
+def test_a_script_job_reports_its_automatic_ratio_and_is_in_the_trace(job):
     command = job.script(ENDLESS)
     done = job.weir("run", "--set=compression.ratio=auto", "--trace=trace.json", *command, "20")
     assert done.returncode == 0, done.stderr

@@ -1,4 +1,4 @@
-"""DistributedOptimizer is an optimizer, and follows the one that it wraps."""
+"""DistributedOptimizer works as a PyTorch optimizer, and matches the one that it wraps."""
 
 import copy
 from pathlib import Path
@@ -14,7 +14,7 @@ from tests.harness.processes import wait_for
 
 
 @pytest.mark.parametrize("mode", ["sync", "ssp", "async"])
-def test_one_worker_with_adamw_groups_and_a_scheduler_follows_plain_pytorch(job, mode):
+def test_one_worker_with_adamw_groups_and_a_scheduler_matches_plain_pytorch(job, mode):
     def train(wrap):
         model = mlp()
         groups = [
@@ -35,7 +35,7 @@ def test_one_worker_with_adamw_groups_and_a_scheduler_follows_plain_pytorch(job,
     assert_equal(model, job.saved())
 
 
-def test_four_workers_with_momentum_sgd_follow_ddp(job):
+def test_four_workers_with_momentum_sgd_match_ddp(job):
     command = job.script(f"""
         sys.path.append({str(Path(__file__).parent)!r})
         import models
@@ -170,7 +170,7 @@ def test_state_dicts_hooks_closures_and_new_groups_work(job):
         optimizer.step()
 
 
-def test_job_weights_are_the_exported_model_and_training_goes_on_from_its_own(job):
+def test_job_weights_gives_the_exported_model_and_then_restores_the_local_weights(job):
     cluster = job.serve(1)
     model = mlp(width=1100)
     with job.wrap(AdamW(model.parameters()), model) as optimizer:
@@ -240,7 +240,7 @@ def test_a_different_model_or_dataset_is_refused_by_name_and_the_job_goes_on(job
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("damage", "message"),
     [
         (lambda model: model[0].weight.data.fill_(float("nan")), "0.weight is not finite"),
         (lambda model: model.append(torch.nn.LazyLinear(2)), "3.weight has no values yet"),
@@ -253,16 +253,16 @@ def test_a_different_model_or_dataset_is_refused_by_name_and_the_job_goes_on(job
         (lambda model: None, "cluster.servers: a count only serves"),
     ],
 )
-def test_what_cannot_be_trained_is_said_before_connecting(job, spoil, message):
+def test_a_model_that_cannot_be_trained_is_refused_before_connecting(job, damage, message):
     model = mlp()
     optimizer = SGD(model.parameters())
-    spoil(model)
+    damage(model)
     with pytest.raises(weir.JobError, match=message):
         job.wrap(optimizer, model)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_cuda_tensors_follow_plain_pytorch_on_the_callers_stream(job):
+def test_cuda_tensors_match_plain_pytorch_on_the_callers_stream(job):
     job.serve(1, DENSE)
     models = mlp().cuda(), mlp().cuda()
     torch.cuda.synchronize()

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.timeout(3000)
 
 @pytest.fixture(scope="module")
 def venv(tmp_path_factory):
-    """It borrows the tests' own PyTorch, which is several gigabytes."""
+    """An environment with the wheel. It shares the tests' PyTorch, which is several gigabytes."""
     folder = tmp_path_factory.mktemp("wheel")
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
@@ -57,7 +57,7 @@ def test_built_in_models_need_no_pytorch(venv, tmp_path):
         hidden.rename(borrowed)
 
 
-def test_it_needs_only_the_most_basic_libraries_and_not_libtorch(venv):
+def test_the_wheel_needs_only_basic_system_libraries_and_not_libtorch(venv):
     (package,) = venv.glob("lib/*/site-packages/weir")
     (extension,) = package.glob("_core*.so")
     for file in (package / "bin" / "weir", extension):
@@ -75,7 +75,7 @@ def test_it_needs_only_the_most_basic_libraries_and_not_libtorch(venv):
         "grpc, google.protobuf.struct_pb2, weir._core",
     ],
 )
-def test_it_works_beside_grpcio_and_protobuf_in_either_order(venv, job, modules):
+def test_the_wheel_works_beside_grpcio_and_protobuf_in_either_import_order(venv, job, modules):
     cluster = job.serve(1)
     job.script(f"""
         with weir.torch.DistributedOptimizer(inner, model, "job.yaml") as optimizer:

@@ -1,4 +1,4 @@
-"""What training scripts really do to their models and optimizers."""
+"""Common techniques of training scripts, such as clipping, mixed precision and tied weights."""
 
 import copy
 import time
@@ -11,8 +11,8 @@ from torch import nn
 from torch.optim import SGD, AdamW
 
 
-def follows_plain(job, make, train, tolerance=1e-5):
-    """With one worker and no compression, `train(model, optimizer)` does what it would alone."""
+def assert_matches_pytorch(job, make, train, tolerance=1e-5):
+    """Checks that `train` gives the same model on one uncompressed worker as in plain PyTorch."""
     job.serve(1, DENSE)
     model, reference = make(), make()
     with job.wrap(AdamW(model.parameters(), 0.01), model) as optimizer:
@@ -32,7 +32,7 @@ def convnet():
 IMAGES = {"shape": (6, 3, 5, 5)}
 
 
-def test_accumulation_and_clipping(job):
+def test_each_worker_accumulates_and_clips_its_gradient_before_the_average(job):
     def work(index):
         model = mlp()
         with job.wrap(SGD(model.parameters(), 0.5), model) as optimizer:
@@ -68,8 +68,10 @@ def scaled_steps(model, optimizer, overflows):
     return scaler.get_scale()
 
 
-def test_autocast_and_a_step_that_the_scaler_skips(job):
-    follows_plain(job, mlp, lambda model, optimizer: scaled_steps(model, optimizer, {2}), 1e-3)
+def test_autocast_matches_pytorch_and_a_step_that_the_scaler_skips_is_not_counted(job):
+    assert_matches_pytorch(
+        job, mlp, lambda model, optimizer: scaled_steps(model, optimizer, {2}), 1e-3
+    )
     assert job.summary["steps"] == 5
 
 
@@ -91,7 +93,7 @@ def test_a_step_that_is_not_finite_reaches_neither_weights_nor_buffers_nor_momen
                 model(torch.full(IMAGES["shape"], float("nan"))).sum().backward()
                 optimizer.step()
 
-    follows_plain(job, convnet, train)
+    assert_matches_pytorch(job, convnet, train)
     assert job.summary["skipped_steps"] == 1
 
 
@@ -102,11 +104,11 @@ def test_parameters_keep_their_type_in_the_model_and_its_file(job, dtype):
         for step in range(10):
             learn(model, optimizer, step)
 
-    model = follows_plain(job, lambda: mlp().to(dtype), train)
+    model = assert_matches_pytorch(job, lambda: mlp().to(dtype), train)
     assert model[0].weight.dtype == job.saved()["0.weight"].dtype == dtype
 
 
-def test_bf16_parameters_keep_shares_too_small_for_their_digits(job):
+def test_bf16_parameters_accumulate_updates_smaller_than_their_precision(job):
     def work(index):
         model = nn.Linear(1, 1, bias=False, dtype=torch.bfloat16)
         nn.init.ones_(model.weight)
@@ -120,7 +122,7 @@ def test_bf16_parameters_keep_shares_too_small_for_their_digits(job):
 
 
 def test_batch_norm_buffers_are_averaged_whole_and_integers_stay_intact(job):
-    start = 2**53 + 2**32 - 3  # beyond any float's digits, and about to carry
+    start = 2**53 + 2**32 - 3  # too large for a float64, and about to carry into bit 32
 
     def make():
         model = convnet()
@@ -215,7 +217,7 @@ def test_frozen_and_unused_parameters_need_no_flag_and_cost_no_traffic(job, comp
     assert_equal(model.frozen, first.frozen)
     assert_equal(model.unused, first.unused)
     assert all(loss(model[part], 0) < 0.8 * loss(first[part], 0) for part in "ab")
-    # The first weights go up once, and nobody has to fetch them.
+    # The initial weights are pushed once, and no worker has to pull them.
     assert job.summary["bytes_pushed"] < 4 * job.summary["parameters"] + 2 * 50 * 2000
     assert job.summary["bytes_pulled"] < 2 * 50 * 3000
 
@@ -225,12 +227,14 @@ def test_channels_last_tensors_keep_their_layout(job):
         for step in range(5):
             learn(model, optimizer, step, **IMAGES)
 
-    model = follows_plain(job, lambda: convnet().to(memory_format=torch.channels_last), train)
+    model = assert_matches_pytorch(
+        job, lambda: convnet().to(memory_format=torch.channels_last), train
+    )
     assert model[0].weight.is_contiguous(memory_format=torch.channels_last)
     assert not model[0].weight.is_contiguous()
 
 
-def test_parameters_whose_memory_is_replaced_and_sparse_gradients_are_followed(job):
+def test_a_parameter_with_replaced_storage_and_sparse_gradients_is_trained(job):
     job.serve(1, DENSE)
     model = seeded(nn.Embedding(10, 3, sparse=True))
     expected = model.weight.detach().clone()
@@ -256,7 +260,7 @@ def test_a_long_pause_for_evaluation_loses_neither_the_worker_nor_a_sample(job):
                         before = copy.deepcopy(model)
                         time.sleep(3)
                         assert_equal(model, before)
-                # The other is slow until the leader is back, so that there is work left.
+                # The other worker is slow at first, so that work is left when the leader returns.
                 if not optimizer.is_leader and len(rows) < 400:
                     time.sleep(0.02)
             return optimizer.is_leader, rows

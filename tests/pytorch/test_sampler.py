@@ -1,4 +1,4 @@
-"""The sampler, the job's progress, and workers that come and go."""
+"""The sampler, the job's progress, and workers that join and leave."""
 
 import shutil
 import threading
@@ -14,7 +14,7 @@ import weir
 
 
 @pytest.mark.parametrize("mode", ["sync", "ssp", "async"])
-def test_a_pass_for_each_epoch_with_accumulation_and_a_peek_uses_each_sample_once(job, mode):
+def test_each_epoch_uses_each_sample_once_despite_accumulation_and_a_peek(job, mode):
     def work(_):
         model, epochs = mlp(), []
         with job.wrap(SGD(model.parameters()), model) as optimizer:
@@ -132,7 +132,7 @@ def test_a_late_joiner_gets_the_weights_and_the_jobs_progress(job):
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
-def test_training_outlives_each_shard_and_skips_no_sample(job, mode):
+def test_training_survives_a_kill_of_each_shard_and_skips_no_sample(job, mode):
     lock, victims = threading.Lock(), ["shard 0", "shard 1"]
 
     def work(_):

@@ -1,4 +1,4 @@
-"""Tests of the `weir` program as users meet it: real processes, files and sockets."""
+"""Fixtures for tests that run the `weir` program, with real processes, files and sockets."""
 
 import json
 import subprocess
@@ -58,7 +58,7 @@ class Project:
         return json.loads(done.stdout)
 
     def refusal(self, *words, settings=None, status=2):
-        """The one line with which the command fails."""
+        """Checks that the command fails with `status` and one line, and returns that line."""
         done = self.weir(*words, settings=settings)
         assert done.returncode == status, done.stderr
         assert done.stderr.count("\n") == 1, done.stderr
@@ -69,11 +69,14 @@ class Project:
         return self.keep(Process(words, self.folder, prefix))
 
     def keep(self, process):
-        """Until the test ends."""
+        """Keeps `process` until the test ends, and returns it."""
         return self._stack.enter_context(process)
 
     def cluster(self, settings, start=True):
-        """Two shards and two workers, by hand, for a job that does not end by itself."""
+        """Returns two shards and two workers for a job that does not end by itself.
+
+        With `start`, it starts each daemon and waits until the job trains.
+        """
         settings = {"training.epochs": 10**6, **settings}
         cluster = Cluster(self.folder / "job.yaml", self.folder, 2, 2, settings)
         self._stack.enter_context(cluster)
@@ -92,6 +95,7 @@ class Project:
         return wait_for(status)
 
     def history(self):
+        """Returns the name of each event in the job's history."""
         lines = (self.out / "history.jsonl").read_text().splitlines()
         return [json.loads(line)["event"] for line in lines]
 

@@ -1,4 +1,4 @@
-"""Small tables, and a model that shows what Weir has read from them."""
+"""Helpers to write small tables, and to see which values Weir reads from them."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 
 
 def save_identity(path, width, columns=(), **metadata):
-    """A model whose outputs are its inputs."""
+    """Writes a model whose outputs equal its inputs."""
     tensors = {
         "layers.0.weight": np.eye(width),
         "layers.0.bias": np.zeros(width),
@@ -30,7 +30,7 @@ def text_of(rows, delimiter=",", ending="\n", quoting=csv.QUOTE_MINIMAL):
 
 
 def predictions(project, *words):
-    """The rows of `weir predict`, its header among them."""
+    """Returns the rows that `weir predict` prints, including the header."""
     done = project.weir("predict", *words)
     assert done.returncode == 0, done.stderr
     return list(csv.reader(io.StringIO(done.stdout)))

@@ -1,4 +1,4 @@
-"""The benchmarks' tools do what the figures rely on. Nothing here is timed against a target."""
+"""The benchmarks' tools behave as their figures assume. No test here has a speed target."""
 
 import json
 import os
@@ -20,7 +20,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces ne
 
 
 @pytest.mark.parametrize("mode", ["sync", "ssp", "async"])
-def test_generated_workers_take_a_job_to_its_end(project, mode):
+def test_the_load_generator_runs_a_job_to_its_end(project, mode):
     settings = {"cluster.workers": 9, "training.epochs": 20, "consistency.mode": mode}
     cluster = project.cluster(settings, start=False)
     for shard in cluster.shards:
@@ -59,7 +59,7 @@ def test_auto_raises_the_ratio_on_a_link_that_is_far_too_slow(project):
 
 
 def write_tone(path, hertz, samples, rate=8000):
-    """Silence, then the tone."""
+    """Writes a WAV file whose first half is silent and whose second half is a tone."""
     tone = 9000 * np.sin(2 * np.pi * hertz / rate * np.arange(samples))
     tone[: samples // 2] = 0
     with wave.open(str(path), "wb") as sound:
@@ -78,7 +78,8 @@ def test_speech_frames_are_spliced_mel_bands_that_the_example_job_accepts(projec
     assert prepare_speech(project.folder).returncode == 0
     frames = np.load(project.folder / "data/train-inputs.npy").reshape(-1, 11, 40)
     assert len(frames) == 98
-    assert frames[-1, 5].argmax() == 18  # 1,000 mel of 2,146, with centres at 1/41 to 40/41
+    # The tone is at 1,000 mel of 2,146, and the bands' centres are at 1/41 to 40/41 of that range.
+    assert frames[-1, 5].argmax() == 18
     assert (frames[1:, :-1] == frames[:-1, 1:]).all()
     assert np.load(project.folder / "data/test-labels.npy").tolist() == [7]
     (project.folder / "speech.yaml").write_text((ROOT / "examples/speech/job.yaml").read_text())

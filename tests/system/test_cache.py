@@ -1,3 +1,5 @@
+"""The cache of parsed data files."""
+
 import fcntl
 import json
 import os
@@ -27,7 +29,7 @@ def entries(project):
     return sorted((project.folder / "cache").iterdir())
 
 
-def test_the_second_load_maps_what_the_first_has_made(large):
+def test_a_second_load_uses_the_cache_entry_unless_it_is_stale_or_truncated(large):
     assert np.array_equal(read(large), VALUES)
     (entry,) = entries(large)
     assert entry.stat().st_mode & 0o777 == 0o600
@@ -35,7 +37,8 @@ def test_the_second_load_maps_what_the_first_has_made(large):
         file.write(np.float32(-1).tobytes())
     assert read(large)[0, 0] == -1
 
-    with entry.open("r+b") as file:  # as after a power loss: the last field is the boot's id
+    # An entry ends with the id of the boot that wrote it. Another id simulates a power loss.
+    with entry.open("r+b") as file:
         file.seek(-8, os.SEEK_END)
         file.write(b"other id")
     assert np.array_equal(read(large), VALUES)
@@ -75,19 +78,19 @@ def succeed(process):
     return output, log
 
 
-def test_processes_that_race_share_one_entry_and_outlive_its_first_maker(large):
+def test_concurrent_readers_share_one_entry_even_if_its_first_writer_dies(large):
     expected = succeed(start(large))
     (entry,) = entries(large)
     with entry.rename(entry.with_suffix(".weir-part")).open() as half_made:
         fcntl.flock(half_made, fcntl.LOCK_EX)
-        racers = [start(large) for _ in range(6)]
+        readers = [start(large) for _ in range(6)]
         with pytest.raises(subprocess.TimeoutExpired):
-            racers[0].communicate(timeout=0.5)
-    assert list(map(succeed, racers)) == [expected] * 6
+            readers[0].communicate(timeout=0.5)
+    assert list(map(succeed, readers)) == [expected] * 6
     assert entries(large) == [entry]
 
 
-def test_a_cache_that_fails_is_a_warning(large):
+def test_an_unusable_cache_causes_only_a_warning(large):
     (large.folder / "cache").touch()
     output, log = succeed(start(large))
     assert "the data cache cannot be used" in log
@@ -99,7 +102,7 @@ def test_a_cache_that_fails_is_a_warning(large):
     assert output.count("\n") == len(VALUES) + 1
 
 
-def test_data_trains_that_is_larger_than_the_memory_a_process_may_take(project):
+def test_a_job_trains_on_cached_data_larger_than_its_memory_limit(project):
     rows, width = 4096, 2**16  # 1 GiB, nearly all of it a hole in the file
     np.lib.format.open_memmap(project.folder / "x.npy", "w+", "f4", (rows, width))[:8] = 1
     np.save(project.folder / "y.npy", np.zeros(rows, "u1"))

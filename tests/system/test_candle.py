@@ -1,3 +1,5 @@
+"""The CANDLE example models, and the convolution layers that they need."""
+
 import subprocess
 import sys
 
@@ -41,7 +43,7 @@ CONVOLUTIONS = {
 }
 
 
-def test_a_convolutional_model_learns_alike_on_any_threads_and_is_pytorchs(project):
+def test_a_convolutional_model_is_the_same_for_any_thread_count_and_matches_pytorch(project):
     models = []
     for threads in (1, 3):
         summary = project.json(

@@ -1,3 +1,5 @@
+"""Writing checkpoints, and resuming or exporting from them."""
+
 import os
 import shutil
 import signal
@@ -14,6 +16,7 @@ FOREVER = {"training.epochs": 10**6}
 
 
 def interrupt(project, settings, how):
+    """Starts the job and ends it early. `how` is "stop", "crash" or "ctrl-c"."""
     run = project.start("run", settings=settings)
     project.await_status(lambda status: status["steps"] > 20)
     if how == "stop":
@@ -25,7 +28,7 @@ def interrupt(project, settings, how):
         for pid in [run.popen.pid, *children]:
             os.kill(pid, signal.SIGKILL)
         wait_for(lambda: project.weir("status", "job.yaml").returncode == 1)
-    else:  # as a terminal does
+    else:  # a terminal sends Ctrl-C to every process of the group
         for pid in [run.popen.pid, *run.children()]:
             os.kill(pid, signal.SIGINT)
         assert run.wait() == 75
@@ -67,14 +70,14 @@ def test_more_epochs_extend_a_finished_job_with_other_workers(project):
         ({"data.test": None}, "but the checkpoint has 1001 and 300"),
     ],
 )
-def test_another_models_output_is_left_alone(project, change, cause):
+def test_a_job_refuses_and_keeps_the_checkpoints_of_another_model(project, change, cause):
     project.json("run", "job.yaml")
     before = newest(project).read_bytes()
     assert cause in project.refusal("run", "job.yaml", settings={**FOREVER, **change})
     assert newest(project).read_bytes() == before
 
 
-def test_a_damaged_checkpoint_falls_back_loudly_and_never_to_a_fresh_start(project):
+def test_damage_falls_back_to_an_older_checkpoint_with_a_warning_and_never_to_step_0(project):
     project.json("run", "job.yaml", settings={"checkpoint": {"every": 20, "keep": 2}})
     damaged = newest(project)
     os.truncate(damaged, 1000)
@@ -131,7 +134,7 @@ def test_a_checkpoint_of_format_1_exports_and_resumes(project):
     assert "empty residual" not in done.stderr
 
 
-def test_a_job_that_crashed_before_its_first_checkpoint_starts_again_loudly(project):
+def test_a_job_that_crashed_before_its_first_checkpoint_starts_again_and_says_so(project):
     run = project.start("run", settings=FOREVER)
     project.await_status(lambda status: status["steps"] > 0)
     for pid in [run.popen.pid, *run.children()]:
@@ -143,7 +146,7 @@ def test_a_job_that_crashed_before_its_first_checkpoint_starts_again_loudly(proj
     assert "resume" not in project.history()
 
 
-def test_a_signal_before_the_start_is_not_the_last_jobs_success(project):
+def test_a_run_signalled_before_it_starts_does_not_report_the_previous_jobs_success(project):
     project.json("run", "job.yaml")
     run = project.start("run", "--restart", settings={**FOREVER, "cluster.workers": 8})
     wait_for(run.children)

@@ -1,3 +1,5 @@
+"""`weir check`, `--set`, and errors in the command line."""
+
 import pytest
 
 
@@ -34,5 +36,5 @@ def test_set_takes_lists_and_repeats_in_any_position(project):
         (["server", "job.yaml", "--shard=1", "--set=cluster.servers=[localhost:1]"], "--shard 1"),
     ],
 )
-def test_a_wrong_command_line_is_one_line_and_status_2(project, words, message):
+def test_a_wrong_command_line_exits_with_2_and_a_one_line_error(project, words, message):
     assert message in project.refusal(*words)

@@ -1,3 +1,5 @@
+"""`weir server` and `weir worker`, each started by its own command."""
+
 import os
 import shutil
 import signal
@@ -120,7 +122,7 @@ def test_a_worker_that_differs_is_refused_and_the_job_goes_on(project):
     assert [daemon.wait() for daemon in right] == [0, 0, 0]
 
 
-def test_a_wrong_shard_before_the_start_disturbs_nobody(project):
+def test_a_shard_with_another_job_is_refused_and_the_job_still_starts(project):
     settings = {"cluster.servers": free_addresses(2)}
     daemons = [project.start(name, settings=settings) for name in ("server", "worker", "worker")]
     project.await_status(lambda status: len(status["workers"]) == 2)
@@ -131,13 +133,13 @@ def test_a_wrong_shard_before_the_start_disturbs_nobody(project):
     assert [daemon.wait() for daemon in daemons] == [0, 0, 0, 0]
 
 
-def test_a_shard_that_a_worker_cannot_reach_is_named(project):
+def test_a_worker_names_the_shard_that_it_cannot_reach(project):
     cluster = project.cluster({})
     zero, (nowhere,) = cluster.settings["cluster.servers"][0], free_addresses(1)
     settings = {"cluster.servers": [zero, nowhere], "cluster.start_timeout": "2s"}
-    astray = cluster.start("worker astray", *set_options(settings))
-    assert astray.wait() == 1
-    assert f"gave up after waiting 2s for shard 1 at {nowhere}" in astray.log
+    misdirected = cluster.start("worker misdirected", *set_options(settings))
+    assert misdirected.wait() == 1
+    assert f"gave up after waiting 2s for shard 1 at {nowhere}" in misdirected.log
     cluster.await_training(2)
 
 
@@ -152,9 +154,9 @@ def test_two_workers_cannot_share_a_state_dir(project):
     assert "is where shard 0 keeps its checkpoints" in refusal
 
 
-def test_a_server_stuck_on_its_disk_is_given_up(project):
+def test_a_worker_times_out_on_a_server_whose_disk_hangs(project):
     project.out.mkdir()
-    os.mkfifo(project.out / "history.jsonl")  # opening it blocks, like a dead mount
+    os.mkfifo(project.out / "history.jsonl")  # opening it blocks, as on a mount that hangs
     settings = {"cluster.servers": free_addresses(1), "cluster.workers": 1}
     settings |= {"cluster.worker_timeout": "1s", "cluster.step_timeout": "1s"}
     settings |= {"cluster.start_timeout": "3s"}
@@ -164,7 +166,7 @@ def test_a_server_stuck_on_its_disk_is_given_up(project):
     assert "gave up after waiting 3s for shard 0" in worker.log
 
 
-def test_a_taken_port_is_one_line(project):
+def test_a_port_in_use_gives_a_one_line_error(project):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         settings = {"cluster.servers": [f"127.0.0.1:{port}"]}
@@ -189,7 +191,9 @@ class TestSeparateHosts:
         local = project.folder / "local" / "model.safetensors"
         assert local.read_bytes() == (project.out / "model.safetensors").read_bytes()
 
-    def test_the_main_job_stays_small_on_the_wire(self, tmp_path):
+    def test_the_fashion_job_has_750_times_less_traffic_than_dense_on_the_interfaces(
+        self, tmp_path
+    ):
         with hosts(6) as made:
             job = ROOT / "examples" / "fashion.yaml"
             summary = run_on_hosts(job, made[:2], made[2:], range(6), tmp_path)

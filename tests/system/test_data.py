@@ -1,3 +1,5 @@
+"""Reading .npy and IDX files."""
+
 import gzip
 import io
 import struct
@@ -24,13 +26,13 @@ def idx(array):
 
 
 def values_of(kind):
-    """They use the type's sign and fractions, where it has them."""
+    """Returns values of this type, with negative numbers and fractions if it can hold them."""
     by_kind = {"b": VALUES % 2, "u": VALUES * 11, "i": VALUES * 9 - 100, "f": VALUES / 4 - 3}
     return by_kind[np.dtype(kind).kind].astype(kind)
 
 
 def read_by_weir(project, content):
-    """Through a model whose outputs are its inputs."""
+    """Returns the values that Weir reads from `content`, by running an identity model on them."""
     save_identity(project.folder / "same", 6)
     (project.folder / "data").write_bytes(content)
     done = project.weir("predict", "same", "--inputs", "data")
@@ -52,7 +54,7 @@ def test_idx_of_any_type_gives_its_values(project, kind):
         assert np.array_equal(read_by_weir(project, content), array)
 
 
-def spoiled(value, kind="f4"):
+def inputs_with(value, kind="f4"):
     array = np.zeros((1001, 20), kind)
     array[7, 3] = value
     return npy(array)
@@ -62,13 +64,13 @@ def labels_with(value):
     return npy(np.where(np.arange(1001) == 5, value, 0))
 
 
-PACKED = gzip.compress(spoiled(0))
+PACKED = gzip.compress(inputs_with(0))
 BAD_FILES = [
     ("train-x.npy", None, "No such file or directory"),
     ("train-x.npy", b"", "it is empty"),
-    ("train-x.npy", spoiled(0)[:20], "truncated inside its header"),
-    ("train-x.npy", spoiled(0)[:-1], "truncated: its header promises 80080 bytes"),
-    ("train-x.npy", spoiled(0) + b"x", "it goes on after the 1001 rows"),
+    ("train-x.npy", inputs_with(0)[:20], "truncated inside its header"),
+    ("train-x.npy", inputs_with(0)[:-1], "truncated: its header promises 80080 bytes"),
+    ("train-x.npy", inputs_with(0) + b"x", "it goes on after the 1001 rows"),
     ("train-x.npy", PACKED[:-3], "its gzip stream is truncated"),
     ("train-x.npy", PACKED[:-8] + bytes(8), "its gzip stream is damaged"),
     ("train-x.npy", b"\0\0\x77\x01", "not a table, an IDX or a .npy file"),
@@ -76,9 +78,13 @@ BAD_FILES = [
     ("train-x.npy", b"\0\0\x0e\x02\xff\xff\xff\xff\0\xff\xff\xff", "its header promises 576 PB"),
     ("train-x.npy", npy(np.zeros((0, 20))), "it has no rows"),
     ("train-x.npy", npy(np.array(["a"])), "its type is '<U1'"),
-    ("train-x.npy", spoiled(np.nan), "row 7, column 3 (counted from 0) is NaN"),
-    ("train-x.npy", spoiled(np.inf, "f2"), "row 7, column 3 (counted from 0) is infinite"),
-    ("train-x.npy", spoiled(1e300, "f8"), "row 7, column 3 (counted from 0) is infinite, or too"),
+    ("train-x.npy", inputs_with(np.nan), "row 7, column 3 (counted from 0) is NaN"),
+    ("train-x.npy", inputs_with(np.inf, "f2"), "row 7, column 3 (counted from 0) is infinite"),
+    (
+        "train-x.npy",
+        inputs_with(1e300, "f8"),
+        "row 7, column 3 (counted from 0) is infinite, or too",
+    ),
     ("train-y.npy", labels_with(4), "row 5 (counted from 0) has label 4, but the last layer's 4"),
     ("train-y.npy", labels_with(-1), "row 5 (counted from 0) has label -1"),
     ("train-y.npy", labels_with(0.5), "row 5 (counted from 0) has label 0.5"),
@@ -89,7 +95,7 @@ BAD_FILES = [
 
 
 @pytest.mark.parametrize(("name", "content", "cause"), BAD_FILES, ids=[c for *_, c in BAD_FILES])
-def test_a_bad_file_is_one_line_before_any_training(project, name, content, cause):
+def test_a_bad_file_gives_a_one_line_error_before_any_training(project, name, content, cause):
     (project.folder / name).unlink()
     if content is not None:
         (project.folder / name).write_bytes(content)

@@ -1,4 +1,4 @@
-"""What `weir deploy` writes. tests/deploy gives it to the real schedulers."""
+"""The files that `weir deploy` writes. The tests in tests/deploy run them on real schedulers."""
 
 import base64
 import json
@@ -13,7 +13,18 @@ from tests.harness.paths import BIN, ROOT
 
 SERVERS = {"cluster.servers": ["10.0.0.1:7070", "10.0.0.2:7070"]}
 TARGETS = ["systemd", "cloud-init", "kubernetes", "slurm"]
-ODD = ["a b", "it's", '"', "$(touch owned)", "`touch owned`", "%h", "\\", "x\ny", "é: #", "@NAME@"]
+SPECIAL_WORDS = [
+    "a b",
+    "it's",
+    '"',
+    "$(touch owned)",
+    "`touch owned`",
+    "%h",
+    "\\",
+    "x\ny",
+    "é: #",
+    "@NAME@",
+]
 
 
 def deploy(project, target, *words, settings=None, script=()):
@@ -33,8 +44,8 @@ def as_script_job(project):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_odd_names_leave_every_file_valid_and_every_key_private(project, target):
-    name = "".join(word for word in ODD if "\n" not in word)
+def test_special_characters_leave_every_file_valid_and_every_key_private(project, target):
+    name = "".join(word for word in SPECIAL_WORDS if "\n" not in word)
     folder = deploy(project, target, "--workdir=/srv/it's 100% $HOME", settings={"name": name})
     assert yaml.safe_load((folder / "job.yaml").read_text())["name"] == name
     secrets = [(folder / "tls" / f"{stem}.key").read_bytes() for stem in ("server", "worker")]
@@ -66,20 +77,22 @@ def test_user_data_holds_the_systemd_files(project):
     assert found == expected
 
 
-def test_a_scripts_words_reach_its_container_unchanged(project):
+def test_a_scripts_arguments_reach_its_container_unchanged(project):
     as_script_job(project)
-    folder = deploy(project, "kubernetes", "--gpu", "--data-claim=shared", script=ODD)
+    folder = deploy(project, "kubernetes", "--gpu", "--data-claim=shared", script=SPECIAL_WORDS)
     pod = yaml.safe_load((folder / "manifests/workers.yaml").read_text())["spec"]["template"][
         "spec"
     ]
     (container,) = pod["containers"]
-    assert [word.replace("$$", "$") for word in container["command"][-len(ODD) :]] == ODD
+    assert [
+        word.replace("$$", "$") for word in container["command"][-len(SPECIAL_WORDS) :]
+    ] == SPECIAL_WORDS
     assert container["resources"]["limits"] == {"nvidia.com/gpu": 1}
     assert {"name": "data", "mountPath": "/data"} in container["volumeMounts"]
 
 
 @pytest.mark.parametrize(("status", "starts"), [(0, 1), (2, 1), (1, 2), (75, 2)])
-def test_a_slurm_task_passes_words_on_and_restarts_after_1_and_75(project, status, starts):
+def test_a_slurm_task_passes_arguments_on_and_restarts_after_1_and_75(project, status, starts):
     as_script_job(project)
     program = project.folder / "a 'program'"
     program.write_text(
@@ -87,14 +100,16 @@ def test_a_slurm_task_passes_words_on_and_restarts_after_1_and_75(project, statu
         f"(($(wc -l < starts) > 1)) || exit {status}\n"
     )
     program.chmod(0o755)
-    folder = deploy(project, "slurm", f"--program={program}", script=ODD)
+    folder = deploy(project, "slurm", f"--program={program}", script=SPECIAL_WORDS)
     (folder / "monitoring/targets").mkdir()
     slurm = dict.fromkeys(["SLURM_PROCID", "SLURM_LOCALID", "SLURM_JOB_ID", "SLURMD_NODENAME"], "1")
     environment = {**os.environ, **slurm, "WEIR_SERVERS": ""}
     subprocess.run(
         [folder / "daemon.sh", "worker"], cwd=project.folder, env=environment, timeout=60
     )
-    assert (project.folder / "words").read_text().split("\0")[-len(ODD) - 1 : -1] == ODD
+    assert (project.folder / "words").read_text().split("\0")[
+        -len(SPECIAL_WORDS) - 1 : -1
+    ] == SPECIAL_WORDS
     assert len((project.folder / "starts").read_text()) == starts
     assert not (project.folder / "owned").exists()
 
@@ -143,7 +158,7 @@ def test_a_folder_with_other_files_is_left_alone(project):
     assert contents() == before
 
 
-def test_an_installed_weir_runs_and_completes_its_words(project):
+def test_an_installed_weir_runs_and_has_bash_completion(project):
     prefix = project.folder / "prefix"
     subprocess.run(["cmake", "--install", BIN.parent, "--prefix", prefix], check=True)
 

@@ -24,12 +24,12 @@ def test_the_self_test_checks_trains_and_times_the_cpu(project):
     assert [step["parameters"] for step in report["steps"]] == [14_520_058]
 
 
-def test_the_self_test_never_falls_back(project):
+def test_the_self_test_does_not_fall_back_to_the_cpu(project):
     assert "--device cuda: " in project.refusal("selftest", "--device", "cuda:999", status=1)
 
 
 @pytest.mark.skipif(not PLUGIN.exists(), reason="built without CUDA")
-def test_an_old_driver_is_named_and_auto_takes_the_cpu(project, monkeypatch):
+def test_an_old_driver_is_reported_and_auto_chooses_the_cpu(project, monkeypatch):
     source = "int cuDriverGetVersion(int* version) { *version = 11040; return 0; }"
     command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", project.folder / "libcuda.so.1"]
     subprocess.run(command, input=source, text=True, check=True)

@@ -1,4 +1,4 @@
-"""Jobs without servers."""
+"""MPI jobs, which exchange by all-reduce or all-gather and have no servers."""
 
 import os
 import re
@@ -21,7 +21,9 @@ REDUCE = {"cluster.exchange": "allreduce"}
 GATHER = {"cluster.exchange": "allgather"}
 DENSE = {"compression.type": "none"}
 ENDLESS = {"training.epochs": 10**6}
-both = pytest.mark.parametrize("exchange", [REDUCE, GATHER], ids=["allreduce", "allgather"])
+each_exchange = pytest.mark.parametrize(
+    "exchange", [REDUCE, GATHER], ids=["allreduce", "allgather"]
+)
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
 pytestmark = pytest.mark.skipif(not (BIN.parent / "lib/libweir_mpi.so").exists(), reason="no MPI")
 
@@ -48,7 +50,9 @@ def start_ranks(project, ranks, settings, *words):
         ({"cluster.workers": 1}, "auto"),
     ],
 )
-def test_allreduce_trains_as_a_server_without_compression(project, settings, algorithm):
+def test_allreduce_gives_the_weights_of_a_server_job_without_compression(
+    project, settings, algorithm
+):
     expected, weights = train(project, settings | DENSE)
     events = set(project.history())
     summary, own = train(project, settings | REDUCE | {"cluster.algorithm": algorithm}, "--restart")
@@ -69,13 +73,13 @@ def test_bf16_halves_the_bytes(project):
     assert (dense["push_ratio"], half["push_ratio"]) == pytest.approx((1, 2), rel=0.01)
 
 
-def test_allgather_learns_the_main_job():
+def test_allgather_learns_the_fashion_job():
     summary = report("run", ROOT / "examples/fashion.yaml", GATHER)
     assert summary["test_accuracy"] >= 0.885
     assert summary["push_ratio"] > 1000 / 3  # each push goes to three peers
 
 
-@both
+@each_exchange
 def test_a_stopped_job_resumes_to_the_same_bits(project, exchange):
     settings = exchange | {"training.epochs": 40, "training.optimizer": {"type": "adam"}}
     _, weights = train(project, settings)
@@ -89,20 +93,21 @@ def test_a_stopped_job_resumes_to_the_same_bits(project, exchange):
     assert resumed.tobytes() == weights.tobytes()
 
 
-def test_a_checkpoint_moves_between_exchanges(project):
+def test_a_checkpoint_resumes_under_another_exchange(project):
     _, weights = train(project, DENSE | {"training.epochs": 3})
     shutil.rmtree(project.out)
     for epochs, settings in enumerate([DENSE, REDUCE, DENSE], start=1):
         _, moved = train(project, settings | {"training.epochs": epochs})
-    np.testing.assert_allclose(moved, weights, atol=2e-6)  # so the momentum has moved too
+    # The weights can only be equal if the checkpoints also carried the momentum.
+    np.testing.assert_allclose(moved, weights, atol=2e-6)
     for epochs, settings in enumerate([GATHER, {}, GATHER, REDUCE, GATHER], start=4):
         summary, _ = train(project, settings | {"training.epochs": epochs})
         assert (summary["samples"], summary["test_accuracy"] > 0.9) == (epochs * 1001, True)
     assert project.history().count("resume") == 7
 
 
-@both
-def test_early_stopping_and_first_weights_work(project, exchange):
+@each_exchange
+def test_early_stopping_and_init_from_work_without_servers(project, exchange):
     settings = {"data.validation_split": 0.2, "training.epochs": 200} | exchange
     summary, best = train(project, settings | {"training.early_stopping": {"min_delta": 0.01}})
     assert summary["stop_reason"] == "early_stopping"
@@ -112,7 +117,7 @@ def test_early_stopping_and_first_weights_work(project, exchange):
     np.testing.assert_allclose(train(project, exchange | still, "--restart")[1], best, atol=1e-12)
 
 
-@both
+@each_exchange
 @pytest.mark.parametrize("victim", [0, 2])
 def test_a_lost_rank_ends_the_job_and_it_can_resume(project, exchange, victim):
     settings = exchange | ENDLESS | {"cluster.workers": 3, "checkpoint.every": 20}
@@ -120,7 +125,7 @@ def test_a_lost_rank_ends_the_job_and_it_can_resume(project, exchange, victim):
     saved = project.await_status(lambda status: status.get("checkpoint_samples"))
     ranks = children(run.children()[0])
     os.kill(ranks[victim], signal.SIGKILL)
-    assert run.wait(20) == 1  # far within cluster.step_timeout
+    assert run.wait(20) == 1  # 20 s is much less than cluster.step_timeout
     assert "weir: a rank was lost" in run.log
     wait_for(lambda: not any(map(alive, ranks)))
     run = project.start("run", settings=settings)
@@ -131,7 +136,7 @@ def test_a_lost_rank_ends_the_job_and_it_can_resume(project, exchange, victim):
     assert "resume" in project.history()
 
 
-@both
+@each_exchange
 def test_a_frozen_rank_is_named_at_the_deadline(project, exchange):
     launcher = start_ranks(project, 2, exchange | ENDLESS | {"cluster.step_timeout": "2s"})
     os.kill(launcher.children()[1], signal.SIGSTOP)
@@ -182,8 +187,8 @@ def test_metrics_have_the_names_of_a_job_with_servers(project):
     assert "checkpoint" in project.refusal("export", "job.yaml", "-o", "model", status=1)
 
 
-@both
-def test_divergence_is_said_once(project, exchange):
+@each_exchange
+def test_divergence_is_reported_once(project, exchange):
     done = project.weir("run", "job.yaml", settings=exchange | {"training.optimizer.lr": 1e25})
     assert (done.returncode, done.stderr.count("training diverged")) == (1, 1)
     assert project.summary()["state"] == "failed"
@@ -218,7 +223,7 @@ def test_a_rank_with_another_job_is_named_once(project, change, cause):
         ("server", REDUCE, "has no servers"),
     ],
 )
-def test_a_job_that_asks_for_more_is_refused(project, command, settings, cause):
+def test_a_setting_that_needs_servers_is_refused(project, command, settings, cause):
     assert cause in project.refusal(command, "job.yaml", settings=settings)
 
 

@@ -13,7 +13,7 @@ from tests.harness.processes import wait_for
 MODES = ["sync", "ssp", "async"]
 
 
-def test_the_main_job_learns_though_every_daemon_is_killed_and_one_frozen(tmp_path):
+def test_the_fashion_job_learns_though_every_daemon_is_killed_and_one_frozen(tmp_path):
     settings = {"cluster.worker_timeout": "2s"}
     with Cluster(ROOT / "examples" / "fashion.yaml", tmp_path, 2, 4, settings) as cluster:
         cluster.start_all()
@@ -32,7 +32,7 @@ def test_the_main_job_learns_though_every_daemon_is_killed_and_one_frozen(tmp_pa
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_workers_join_and_leave_and_all_end_well(project, mode):
+def test_a_job_goes_on_and_learns_while_workers_join_and_leave(project, mode):
     cluster = project.cluster({"consistency.mode": mode})
     cluster.start("worker late")
     cluster.await_training(3)
@@ -64,11 +64,11 @@ def test_a_killed_shard_recovers_without_its_disk(project, mode, shard):
 
 
 @pytest.mark.parametrize("victim", ["shard 0", "shard 1", "worker 0"])
-def test_a_frozen_daemon_is_named_and_comes_back(project, victim):
+def test_a_frozen_daemon_is_reported_lost_and_rejoins_when_it_continues(project, victim):
     cluster = project.cluster({"cluster.worker_timeout": "1s"})
     cluster.signal(victim, signal.SIGSTOP)
-    witness = cluster.daemons["shard 0" if victim == "worker 0" else "worker 1"]
-    wait_for(lambda: f"lost {victim}" in witness.log and "silent for 1s" in witness.log)
+    observer = cluster.daemons["shard 0" if victim == "worker 0" else "worker 1"]
+    wait_for(lambda: f"lost {victim}" in observer.log and "silent for 1s" in observer.log)
     cluster.signal(victim, signal.SIGCONT)
     cluster.await_training(2, steps=20)
     assert cluster.ask("stop").returncode == 0
@@ -97,7 +97,7 @@ def test_everyone_gives_up_on_a_shard_that_never_returns_and_names_it(project, s
         assert f"gave up after waiting 3s for shard {shard} at {address}" in daemon.log
 
 
-def test_without_workers_the_job_checkpoints_and_returns_there_if_a_shard_dies(project):
+def test_a_job_without_workers_checkpoints_and_resumes_from_there_if_a_shard_dies(project):
     cluster = project.cluster({})
     cluster.await_training(2, steps=50)
     for name in cluster.workers:
@@ -138,7 +138,7 @@ def test_run_restarts_a_shard_only_ten_times(project):
 
 
 @pytest.mark.parametrize("shard", ["shard 0", "shard 1"])
-def test_a_shard_restarted_with_the_wrong_job_costs_nothing(project, shard):
+def test_a_shard_restarted_with_the_wrong_job_is_refused_and_no_progress_is_lost(project, shard):
     cluster = project.cluster({})
     cluster.signal(shard, signal.SIGKILL)
     cluster.daemons[shard].wait()
@@ -150,7 +150,7 @@ def test_a_shard_restarted_with_the_wrong_job_costs_nothing(project, shard):
     assert not cluster.events("resume")
 
 
-def test_a_newcomer_with_other_data_does_not_outrank_the_survivors(project):
+def test_a_new_worker_with_other_data_is_refused_even_if_it_connects_first(project):
     cluster = project.cluster({"cluster.worker_timeout": "1m"})
     for name in cluster.workers:
         cluster.signal(name, signal.SIGSTOP)
@@ -198,9 +198,10 @@ def test_a_stop_of_another_job_at_the_same_address_is_refused(project):
     cluster.await_training(2)
 
 
-# Without a stack of its own for the handler, about one such signal in thirty spoilt the heap.
+# Unless the signal handler has a stack of its own, about one such signal in thirty corrupts the
+# heap. The test therefore sends 45.
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_signal_in_the_middle_of_a_product_does_no_harm(project, threads):
+def test_a_worker_leaves_cleanly_on_a_signal_during_a_matrix_product(project, threads):
     cluster = project.cluster({"training.threads": threads})
     for _ in range(15):
         late = [cluster.start(f"worker late{i}") for i in range(3)]

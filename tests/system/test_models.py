@@ -1,4 +1,4 @@
-"""`eval` and `predict` against the same model in NumPy."""
+"""`weir eval` and `weir predict`, compared with the same model in NumPy."""
 
 import io
 import shutil
@@ -71,7 +71,7 @@ def test_a_model_of_format_version_1_gives_its_known_answer(project):
     )
 
 
-def test_a_damaged_or_foreign_model_is_one_line(project):
+def test_a_damaged_or_foreign_model_gives_a_one_line_error(project):
     whole = (ROOT / "tests" / "fixtures" / "model-v1.safetensors").read_bytes()
     cases = {
         whole[:-1]: "truncated inside tensor layers.2.bias",

@@ -1,4 +1,4 @@
-"""A real Prometheus with the generated configuration, and logs as JSON."""
+"""The generated monitoring configuration on a real Prometheus, and logs in JSON."""
 
 import json
 import os
@@ -19,7 +19,7 @@ def test_the_alerts_fire_when_they_should_and_only_then():
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
-def test_prometheus_finds_every_daemon_and_every_panel_has_data(project):
+def test_prometheus_finds_every_daemon_and_every_panel_but_power_has_data(project):
     settings = {"cluster.servers": ["10.77.0.1:7070", "10.77.0.1:7071"], "training.epochs": 10**6}
     settings |= {"training.threads": 1}
     words = ["--target=systemd", "-o", "d", "--workdir=/proc/self/cwd", f"--program={WEIR}"]
@@ -51,6 +51,7 @@ def test_prometheus_finds_every_daemon_and_every_panel_has_data(project):
             wait_for(lambda: len(series("rate(weir_steps_total[1m]) > 0")) == 4, 120)
             panels = json.loads((folder / "monitoring/dashboard.json").read_text())["panels"]
             assert len(panels) > 10
+            # The Power panel needs an energy counter, which the machine may not have.
             for panel in panels:
                 for target in panel["targets"] if panel["title"] != "Power" else []:
                     text = target["expr"].replace("$job", "weir-blobs")

@@ -1,4 +1,4 @@
-"""Names, proxies, mute peers and cut links."""
+"""Host names, proxies, peers that never answer, and links that go down."""
 
 import os
 import signal
@@ -44,21 +44,21 @@ def test_proxy_variables_are_ignored(project, monkeypatch):
         assert proxy.accepted == 0
 
 
-def test_a_peer_that_accepts_and_stays_mute_is_given_up(project):
-    with Relay() as mute:
-        settings = {"cluster.servers": [mute.address, *free_addresses(1)]}
+def test_callers_time_out_on_a_peer_that_accepts_and_never_answers(project):
+    with Relay() as silent:
+        settings = {"cluster.servers": [silent.address, *free_addresses(1)]}
         settings |= {"cluster.worker_timeout": "1s", "cluster.start_timeout": "3s"}
         daemons = [project.start("worker", settings=settings)]
         daemons.append(project.start("server", "--shard=1", settings=settings))
         for command in ("status", "stop"):
             refusal = project.refusal(command, "job.yaml", settings=settings, status=1)
-            assert mute.address in refusal
+            assert silent.address in refusal
         for daemon in daemons:
             assert daemon.wait() == 1
-            assert f"gave up after waiting 3s for shard 0 at {mute.address}" in daemon.log
+            assert f"gave up after waiting 3s for shard 0 at {silent.address}" in daemon.log
 
 
-def test_a_caller_that_stays_mute_disturbs_nobody(project):
+def test_a_connection_that_sends_nothing_does_not_hold_the_job_up(project):
     cluster = project.cluster({})
     host, port = cluster.settings["cluster.servers"][0].split(":")
     with socket.create_connection((host, int(port))):
@@ -71,7 +71,7 @@ def test_a_caller_that_stays_mute_disturbs_nobody(project):
 class TestSeparateHosts:
     @pytest.fixture
     def network(self, project):
-        """Five hosts that read the same list of names, and have no other way to look one up."""
+        """Five hosts that share one /etc/hosts and have no other way to resolve a name."""
         names, resolver = project.folder / "hosts", project.folder / "resolv.conf"
         names.write_text("")
         resolver.write_text("nameserver 127.0.0.1\n")
@@ -84,7 +84,7 @@ class TestSeparateHosts:
                 inside = ["sh", "-c", mount + ' && shift && exec "$@"', str(names), str(resolver)]
                 return cluster.start(name, *extra, prefix=[*made[host].prefix, *inside])
 
-            def point(zero, one):
+            def assign_names(zero, one):
                 names.write_text(f"{made[zero].address} zero.test\n{made[one].address} one.test\n")
 
             def steps_beyond(steps):
@@ -95,25 +95,25 @@ class TestSeparateHosts:
                 wait_for((project.out / "history.jsonl").exists, 15)
                 return wait_for(beyond, 30)
 
-            yield cluster, made, start, point, steps_beyond
+            yield cluster, made, start, assign_names, steps_beyond
 
     def test_names_may_resolve_late(self, network):
-        cluster, _, start, point, steps_beyond = network
+        cluster, _, start, assign_names, steps_beyond = network
         daemons = [start(name, host) for host, name in enumerate(cluster.shards + cluster.workers)]
         wait_for(lambda: "waiting for the name zero.test to resolve" in daemons[0].log)
         wait_for(lambda: "waiting for shard 0 at zero.test:7070" in daemons[2].log)
-        point(0, 1)
+        assign_names(0, 1)
         steps_beyond(10)
 
     @pytest.mark.parametrize("shard", [0, 1])
     def test_a_shard_moves_to_another_address_and_the_old_one_is_fenced_off(self, network, shard):
-        cluster, _, start, point, steps_beyond = network
-        point(0, 1)
+        cluster, _, start, assign_names, steps_beyond = network
+        assign_names(0, 1)
         daemons = [start(name, host) for host, name in enumerate(cluster.shards + cluster.workers)]
         steps = steps_beyond(10)
         old = daemons[shard]
         os.kill(old.popen.pid, signal.SIGSTOP)
-        point(*((4, 1) if shard == 0 else (0, 4)))
+        assign_names(*((4, 1) if shard == 0 else (0, 4)))
         if shard == 0:
             (cluster.folder / "out").rename(cluster.folder / "old")
         new = start(f"shard {shard}", 4)
@@ -127,9 +127,9 @@ class TestSeparateHosts:
         steps_beyond(steps + 50)
 
     @pytest.mark.parametrize("host", [0, 1, 2])
-    def test_a_link_is_cut_and_restored(self, network, host):
-        cluster, made, start, point, steps_beyond = network
-        point(0, 1)
+    def test_training_goes_on_after_a_link_is_cut_and_restored(self, network, host):
+        cluster, made, start, assign_names, steps_beyond = network
+        assign_names(0, 1)
         daemons = [start(name, at) for at, name in enumerate(cluster.shards + cluster.workers)]
         steps_beyond(10)
         link = ["ip", "-n", made[host].namespace, "link", "set", "eth0"]

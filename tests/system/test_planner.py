@@ -1,4 +1,4 @@
-"""weir analyze, profile and plan."""
+"""`weir analyze`, `weir profile` and `weir plan`."""
 
 import json
 import math
@@ -20,7 +20,7 @@ LONG = {"training.epochs": 1000, "training.scaling": "strong"}
 
 @pytest.fixture
 def priced(project):
-    """With a catalog, and a profile by which a step of 32 samples takes a second."""
+    """A project with a catalog, and with a profile in which a step of 32 samples takes 1 s."""
     (project.folder / "machines.csv").write_text(CATALOG)
     assert project.weir("profile", "job.yaml", "--seconds=0.1").returncode == 0
     profile = json.loads((path := project.out / "profile.json").read_text())
@@ -48,7 +48,7 @@ def test_analyze_counts_a_step_and_times_it_by_the_roofline(project):
     assert not project.out.exists()
 
 
-def test_a_number_of_weights_sizes_servers_and_traffic(project):
+def test_analyze_estimates_memory_and_traffic_from_a_parameter_count(project):
     found = project.json("analyze", "--parameters=1e9", settings={"cluster.servers": 4})
     assert found["push_bytes_per_step"] == pytest.approx(4e9 / 100, rel=0.02)
     assert found["shard_memory_bytes"] > 8e9 / 4
@@ -68,7 +68,7 @@ def test_a_projection_reads_a_table_of_runs(project):
     assert "90% intervals" in project.weir(*words).stdout
 
 
-def test_a_profile_measures_each_side_and_leaves_the_job_alone(project):
+def test_a_profile_measures_worker_and_shard_and_writes_only_its_own_file(project):
     found = project.json("profile", "job.yaml", "--seconds=0.3")
     assert os.listdir(project.out) == ["profile.json"]
     by_ratio = {each.get("ratio", 1): each for each in found["exchanges"]}
@@ -145,7 +145,8 @@ def test_a_target_loss_is_turned_into_steps(priced):
     found = priced.json("plan", "job.yaml", "--target-loss=0.25")
     assert found["steps"] == 1600
     assert "the loss" in found["inputs"]["extrapolated"][0]
-    assert priced.json("plan", "job.yaml", "--target-loss=2.5")["steps"] == 20  # as it was seen
+    # The history has already reached this loss, so the step comes from there and not from the fit.
+    assert priced.json("plan", "job.yaml", "--target-loss=2.5")["steps"] == 20
     (priced.out / "summary.json").write_text('{"parameters": 7}')
     assert "the same model" in priced.refusal("plan", "job.yaml", "--target-loss=0.25")
 
@@ -189,7 +190,7 @@ def test_a_catalog_may_come_from_a_spreadsheet(priced):
         ("32,,0", "32,,2", "their name is needed"),
     ],
 )
-def test_a_fault_in_a_catalog_is_named(project, old, new, cause):
+def test_an_error_in_a_catalog_is_named(project, old, new, cause):
     (project.folder / "machines.csv").write_text(CATALOG.replace(old, new, 1))
     assert cause in project.refusal("plan", "job.yaml", "--catalog=machines.csv")
 
@@ -205,5 +206,5 @@ def test_a_fault_in_a_catalog_is_named(project, old, new, cause):
         (["plan", "job.yaml", "--profile=job.yaml"], "job.yaml"),
     ],
 )
-def test_a_wrong_command_line_gets_one_line(project, words, cause):
+def test_a_wrong_command_line_gives_a_one_line_error(project, words, cause):
     assert cause in project.refusal(*words)

@@ -13,8 +13,8 @@ from tests.harness.processes import wait_for
 MARKUP = "</script><img src=x onerror=alert(1)><!-- @SCRIPT@"
 
 
-class Drawn(HTMLParser):
-    """A page after its script has run."""
+class RenderedPage(HTMLParser):
+    """The tags, text and plotted series of a page after its script has run."""
 
     def __init__(self, project, url):
         super().__init__()
@@ -44,9 +44,9 @@ class Drawn(HTMLParser):
             self.text += data + "\n"
 
 
-def test_the_report_plots_the_history_and_keeps_text_as_text(project):
+def test_the_report_plots_the_history_and_escapes_markup(project):
     project.json("run", "job.yaml", settings={"name": MARKUP, "training.eval_every": 4})
-    page = Drawn(project, (project.out / "report.html").as_uri())
+    page = RenderedPage(project, (project.out / "report.html").as_uri())
     lines = map(json.loads, (project.out / "history.jsonl").read_text().splitlines())
     scored = [line for line in lines if line["event"] == "evaluation"]
     assert len(scored) > 5
@@ -63,17 +63,17 @@ def test_the_report_plots_the_history_and_keeps_text_as_text(project):
     assert "img" not in page.tags
 
 
-def test_shard_0_serves_it_live_with_joins_losses_and_checkpoints(project):
+def test_shard_0_serves_a_live_report_with_joins_leaves_and_checkpoints(project):
     cluster = project.cluster({"checkpoint.every": "1s"})
     cluster.start("worker <b>late")
     cluster.await_training(3)
     cluster.signal("worker 0", signal.SIGKILL)
     wait_for(lambda: cluster.events("leave") and cluster.events("checkpoint"))
-    page = Drawn(project, cluster.daemons["shard 0"].metrics_url())
+    page = RenderedPage(project, cluster.daemons["shard 0"].metrics_url())
     assert "running" in page.text
     assert "<b>late" in page.text
-    for mark in (" join: ", " leave: ", " checkpoint: "):
-        assert mark in page.text
+    for label in (" join: ", " leave: ", " checkpoint: "):
+        assert label in page.text
 
 
 def test_a_worker_that_has_left_and_the_pause_after_it_are_shown(project):
@@ -82,7 +82,7 @@ def test_a_worker_that_has_left_and_the_pause_after_it_are_shown(project):
         cluster.signal(name, signal.SIGTERM)
     cluster.await_status(lambda status: status.get("paused_seconds", 0) > 2)
     cluster.ask("stop")
-    page = Drawn(project, (project.out / "report.html").as_uri())
+    page = RenderedPage(project, (project.out / "report.html").as_uri())
     assert page.text.count("(left)") == 2
     assert "limited the run" in page.text
     x, y = page.series["Workers", "in the job"].T
@@ -91,7 +91,7 @@ def test_a_worker_that_has_left_and_the_pause_after_it_are_shown(project):
     assert np.ptp(x[y == y.max()]) > 0
 
 
-def test_runs_are_compared_even_one_that_was_killed(project):
+def test_a_report_compares_runs_including_one_that_was_killed(project):
     project.json("run", "job.yaml")
     project.json("run", "job.yaml", settings={"output": "killed", "consistency.mode": "async"})
     (project.folder / "killed/summary.json").unlink()
@@ -99,7 +99,7 @@ def test_runs_are_compared_even_one_that_was_killed(project):
         history.write('{"event":"progr')
     runs = project.json("report", "out", "killed", "-o", "both.html")["runs"]
     assert [run["state"] for run in runs] == ["finished", "unfinished"]
-    page = Drawn(project, (project.folder / "both.html").as_uri())
+    page = RenderedPage(project, (project.folder / "both.html").as_uri())
     assert {("Loss", "out, test"), ("Loss", "killed, test")} <= page.series.keys()
     assert runs[1]["test_accuracy"] > 0.9
     assert "own files" in project.refusal("report", "out", "-o", "out/summary.json")

@@ -1,3 +1,5 @@
+"""`weir run`, which runs a whole job on one machine."""
+
 import json
 import os
 import pty
@@ -12,7 +14,7 @@ from safetensors.numpy import load_file
 from tests.harness.paths import ROOT, WEIR
 from tests.harness.processes import alive, report, wait_for
 
-LEFT = [
+OUTPUT_FILES = [
     "checkpoints",
     "history.jsonl",
     "model.safetensors",
@@ -23,7 +25,7 @@ LEFT = [
 FOREVER = {"training.epochs": 10**6}
 
 
-def test_the_main_job_learns_on_a_thousandth_of_the_traffic():
+def test_the_fashion_job_learns_with_930_times_less_traffic_than_dense():
     runs = [report("run", ROOT / "examples" / "fashion.yaml", {"seed": seed}) for seed in range(3)]
     assert np.mean([summary["test_accuracy"] for summary in runs]) >= 0.885
     for summary in runs:
@@ -41,7 +43,7 @@ def test_the_main_job_learns_on_a_thousandth_of_the_traffic():
         ({"compression.threshold": 0.001}, 0.88),
     ],
 )
-def test_the_main_job_learns_in_its_other_forms(settings, accuracy):
+def test_the_fashion_job_learns_in_ssp_in_async_and_with_a_fixed_threshold(settings, accuracy):
     summary = report("run", ROOT / "examples" / "fashion.yaml", settings)
     assert summary["test_accuracy"] >= accuracy
     assert summary["push_ratio"] >= 100
@@ -54,7 +56,7 @@ def test_a_job_leaves_its_model_summary_and_history(project):
     assert done.stderr.count("momentum 0.9 becomes 0.5") == 1
     assert "\r" not in done.stderr
     assert "warning" not in done.stderr
-    assert sorted(os.listdir(project.out)) == LEFT
+    assert sorted(os.listdir(project.out)) == OUTPUT_FILES
 
     summary = project.summary()
     assert (summary["state"], summary["max_staleness"]) == ("finished", 0)
@@ -148,7 +150,7 @@ def test_a_signal_to_every_process_still_leaves_a_summary_and_a_checkpoint(proje
     assert not (project.out / "endpoints.json").exists()
 
 
-def test_a_threshold_that_nothing_crosses_is_pointed_out(project):
+def test_a_threshold_that_nothing_crosses_gives_one_warning(project):
     done = project.weir("run", "job.yaml", settings={"compression.threshold": 10})
     assert done.stderr.count("lower compression.threshold") == 1
 

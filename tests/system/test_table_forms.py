@@ -1,4 +1,7 @@
-"""Files as people save them: each gives the values of the clean one, or says why it cannot."""
+"""Tables in the forms that spreadsheets and other programs save.
+
+Each form either gives the same values as the plain CSV file, or an error that says why it cannot.
+"""
 
 import csv
 import gzip
@@ -78,21 +81,21 @@ output: out
 """
 
 
-def put(project, content, name="données.csv"):
+def write(project, content, name="données.csv"):
     (project.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
 
 
 @pytest.mark.parametrize("form", FORMS | RENAMED)
 def test_predict_reads_the_right_values(project, form):
-    put(project, (FORMS | RENAMED)[form])
+    write(project, (FORMS | RENAMED)[form])
     save_identity(project.folder / "same", 3, NAMES)
     assert np.array_equal(numbers(project, "same", "--inputs", "données.csv"), np.float32(VALUES))
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_training_finds_the_same_columns_rows_and_classes(project, form):
-    put(project, FORMS[form])
-    put(project, JOB, "job.yaml")
+    write(project, FORMS[form])
+    write(project, JOB, "job.yaml")
     for label in ("state", 3):
         report = project.json("check", "job.yaml", settings={"data.train.label_column": label})
         assert (report["inputs"], report["train_samples"]) == (3, 4)
@@ -100,12 +103,12 @@ def test_training_finds_the_same_columns_rows_and_classes(project, form):
 
 
 def test_a_file_with_every_quirk_trains_to_the_same_bytes(project):
-    put(project, JOB, "job.yaml")
+    write(project, JOB, "job.yaml")
     indexed = [["" if i == 0 else i - 1, *row] for i, row in enumerate(COMMAS)]
     quirky = "Proben;;;;\r\n\r\n" + text_of(indexed, ";", "\r\n", csv.QUOTE_ALL)
     models = []
     for content in (CLEAN, gzip.compress(quirky.encode("cp1252"))):
-        put(project, content)
+        write(project, content)
         project.json("run", "job.yaml", "--restart")
         models.append((project.out / "model.safetensors").read_bytes())
     assert models[0] == models[1]
@@ -117,7 +120,7 @@ def test_a_file_with_every_quirk_trains_to_the_same_bytes(project):
 @pytest.mark.parametrize("title", ["", "Samples\n"])
 @pytest.mark.parametrize(("rows", "delimiter"), [(BODY, ","), (COMMAS[1:], ";"), (BODY[:1], ",")])
 def test_without_a_header_the_first_row_is_data(project, title, rows, delimiter):
-    put(project, title + text_of(rows, delimiter))
+    write(project, title + text_of(rows, delimiter))
     save_identity(project.folder / "same", 3, NAMES)
     read = numbers(project, "same", "--inputs", "données.csv", "--ignore-columns", "-1")
     assert np.array_equal(read, np.float32(VALUES[: len(rows)]))
@@ -137,19 +140,20 @@ JOB_FORMS = {
 
 
 @pytest.mark.parametrize("form", JOB_FORMS)
-def test_job_files_may_be_saved_so_too(project, form):
-    put(project, CLEAN.replace("state", "état"))
-    put(project, JOB_FORMS[form], "job.yaml")
+def test_job_files_are_read_in_other_encodings_and_spellings(project, form):
+    write(project, CLEAN.replace("state", "état"))
+    write(project, JOB_FORMS[form], "job.yaml")
     report = project.json("check", "job.yaml")
     assert (report["inputs"], report["steps"], report["learning_rate"]) == (3, 2, 0.001)
 
 
 def test_a_decimal_comma_in_a_job_file_is_refused(project):
-    put(project, JOB, "job.yaml")
+    write(project, JOB, "job.yaml")
     assert "0,5" in project.refusal("check", "job.yaml", "--set", "training.clip_norm=0,5")
 
 
-# The file, what the refusal says, and each way to settle it with the values that result.
+# Each case has the file, a part of the error, and the flags that resolve the ambiguity, each with
+# the values that it gives.
 AMBIGUOUS = [
     (
         "a;b\n1,234;5\n7;12,500\n",
@@ -197,7 +201,7 @@ AMBIGUOUS = [
 
 @pytest.mark.parametrize(("content", "cause", "ways"), AMBIGUOUS, ids=[a[0] for a in AMBIGUOUS])
 def test_an_ambiguous_file_names_the_key_that_settles_it(project, content, cause, ways):
-    put(project, content, "x")
+    write(project, content, "x")
     for flags, values in ways.items():
         save_identity(project.folder / "same", len(values[0]))
         refusal = project.refusal("predict", "same", "--inputs", "x")
@@ -209,7 +213,7 @@ def test_an_ambiguous_file_names_the_key_that_settles_it(project, content, cause
 
 
 def test_aligned_columns_are_divided_by_runs_of_spaces(project):
-    put(project, "   a     b \n 1.5  -2.5 \n10.0     3\n", "x")
+    write(project, "   a     b \n 1.5  -2.5 \n10.0     3\n", "x")
     save_identity(project.folder / "same", 2)
     assert numbers(project, "same", "--inputs", "x", "--delimiter", "space").tolist() == [
         [1.5, -2.5],
@@ -225,25 +229,25 @@ def test_aligned_columns_are_divided_by_runs_of_spaces(project):
         ("a,n,state\nr1,1,2,x\nr2,3,4,y\n", "taken for row names"),
     ],
 )
-def test_what_may_have_cost_a_row_or_a_column_is_noted(project, content, note):
-    put(project, JOB, "job.yaml")
-    put(project, content)
+def test_check_notes_where_a_row_or_a_column_may_have_been_dropped(project, content, note):
+    write(project, JOB, "job.yaml")
+    write(project, content)
     assert (
         note in project.json("check", "job.yaml", settings={"data.ignore_columns": [1]})["notes"][0]
     )
 
 
-def test_a_point_between_bare_commas_is_never_a_thousand(project):
-    put(project, JOB, "job.yaml")
-    put(project, "a,state\n1.234,x\n2.500,y\n")
+def test_a_point_is_no_thousands_separator_in_a_comma_separated_file(project):
+    write(project, JOB, "job.yaml")
+    write(project, "a,state\n1.234,x\n2.500,y\n")
     assert "'1.234' is not a number with" in project.refusal(
         "check", "job.yaml", settings={"data.decimal": "comma"}
     )
 
 
-def test_a_job_is_told_its_own_keys(project):
-    put(project, JOB, "job.yaml")
-    put(project, "a;state\n1,234;x\n2,345;y\n")
+def test_an_error_in_a_job_suggests_a_job_key_instead_of_a_flag(project):
+    write(project, JOB, "job.yaml")
+    write(project, "a;state\n1,234;x\n2,345;y\n")
     assert "`data.decimal: comma`" in project.refusal("check", "job.yaml")
     assert project.json("check", "job.yaml", settings={"data.decimal": "comma"})["inputs"] == 1
 
@@ -288,35 +292,35 @@ BAD = [
 
 
 @pytest.mark.parametrize(("content", "cause"), BAD, ids=[cause for _, cause in BAD])
-def test_a_bad_table_is_one_line_with_the_place(project, content, cause):
-    put(project, JOB, "job.yaml")
-    put(project, content)
+def test_a_bad_table_gives_a_one_line_error_with_the_location(project, content, cause):
+    write(project, JOB, "job.yaml")
+    write(project, content)
     assert project.refusal("check", "job.yaml").startswith(f"weir: données.csv: {cause}")
 
 
-def test_the_limits_are_stated_and_far_above_the_widest_benchmark(project):
-    put(project, JOB, "job.yaml")
+def test_a_million_columns_are_read_and_a_larger_row_gets_an_error_with_the_limit(project):
+    write(project, JOB, "job.yaml")
     by_index = {"data.train.label_column": -1}
-    put(project, "".join("1," * (2**20 - 1) + f"{label}\n" for label in (0, 1)))
+    write(project, "".join("1," * (2**20 - 1) + f"{label}\n" for label in (0, 1)))
     assert project.json("check", "job.yaml", settings=by_index)["inputs"] == 2**20 - 1
-    put(project, "1," * 2**20 + "1\n")
+    write(project, "1," * 2**20 + "1\n")
     assert "limit of 1,048,576 columns" in project.refusal("check", "job.yaml")
-    put(project, gzip.compress(b"1" * 2**20) * 2**12)  # 4 GiB without a line end
+    write(project, gzip.compress(b"1" * 2**20) * 2**12)  # 4 GiB without a line end
     assert "line 1: the row is longer than the limit of 64 MiB" in project.refusal(
         "check", "job.yaml"
     )
 
 
-def test_many_chunks_keep_their_order_and_the_earliest_fault_is_named(project):
+def test_a_large_table_keeps_its_row_order_and_its_first_error_is_reported(project):
     random = np.random.default_rng(0)
     values = random.normal(size=(60_000, 3)) * 10.0 ** random.integers(-9, 9, (60_000, 3))
     rows = [[f'id "{i}"\n,', *map(repr, row)] for i, row in enumerate(values.tolist())]
-    put(project, text_of([["id", *NAMES], *rows]), "x")
+    write(project, text_of([["id", *NAMES], *rows]), "x")
     save_identity(project.folder / "same", 3, NAMES)
     read = predictions(project, "same", "--inputs", "x", "--id-column", "id")[1:]
     assert [row[3] for row in read] == [row[0] for row in rows]
     assert np.array_equal(np.float32([row[:3] for row in read]), np.float32(values))
     for row in rows[40_000::50]:
         row[2] = "oops"
-    put(project, text_of([["id", *NAMES], *rows]), "x")
+    write(project, text_of([["id", *NAMES], *rows]), "x")
     assert "line 80002, column 3" in project.refusal("predict", "same", "--inputs", "x")

@@ -1,4 +1,4 @@
-"""Jobs on tables: labels, gaps, several files, validation, and going on from a model."""
+"""Jobs on tables: labels, missing values, several files, validation and `init_from`."""
 
 import json
 
@@ -32,19 +32,19 @@ def make_rows(count, seed, noise=0.3):
     return rows
 
 
-def put(project, name, rows, header=HEADER):
+def write(project, name, rows, header=HEADER):
     (project.folder / name).write_text(text_of([header, *rows]))
 
 
 @pytest.fixture
 def table(project):
     (project.folder / "job.yaml").write_text(JOB)
-    put(project, "train.csv", make_rows(150, 1))
-    put(project, "test.csv", [row[::-1] for row in make_rows(30, 2)], HEADER[::-1])
+    write(project, "train.csv", make_rows(150, 1))
+    write(project, "test.csv", [row[::-1] for row in make_rows(30, 2)], HEADER[::-1])
     return project
 
 
-def test_text_labels_train_and_come_back_as_text_that_is_no_formula(table):
+def test_text_labels_train_and_are_predicted_with_spreadsheet_formulas_escaped(table):
     summary = table.json("run", "job.yaml")
     assert summary["test_accuracy"] == 1
     tensors, metadata = read_model(table.folder / MODEL)
@@ -58,7 +58,7 @@ def test_text_labels_train_and_come_back_as_text_that_is_no_formula(table):
     )
 
     ids = ["007", "=1+1", " +A1", "x\t@y", "-5", 'a,"b"']
-    put(
+    write(
         table, "new.csv", [[name, *row[1:]] for name, row in zip(ids, make_rows(6, 3), strict=True)]
     )
     header, *rows = predictions(table, MODEL, "--inputs", "new.csv", "--id-column", "ID")
@@ -66,40 +66,41 @@ def test_text_labels_train_and_come_back_as_text_that_is_no_formula(table):
     assert [row[0] for row in rows] == ["-1", "'=cmd()", "b;'@x"] * 2
     assert [row[1] for row in rows] == ["007", "'=1+1", "' +A1", "x\t'@y", "-5", 'a,"b"']
 
-    put(table, "new.csv", [["1", "1", "-1", "1", "", "1"], ["2", "1", "new", "1", "", "1"]])
+    write(table, "new.csv", [["1", "1", "-1", "1", "", "1"], ["2", "1", "new", "1", "", "1"]])
     assert "new.csv: line 3: the model has not seen the class 'new'" in table.refusal(
         "eval", MODEL, "--inputs", "new.csv"
     )
-    put(table, "new.csv", [["1", "2"]], ["u", "w"])
+    write(table, "new.csv", [["1", "2"]], ["u", "w"])
     assert "lacks 2 of the model's 3 columns: 'v', 'flat'" in table.refusal(
         "predict", MODEL, "--inputs", "new.csv"
     )
 
 
-def weights(project, settings=None):
+def train_model(project, settings=None):
+    """Trains from the start, and returns the bytes of the model file."""
     project.json("run", "job.yaml", "--restart", settings=settings)
     return (project.folder / MODEL).read_bytes()
 
 
 def test_several_files_and_a_file_of_labels_train_as_one_file_does(table):
-    whole = weights(table)
+    whole = train_model(table)
     rows = make_rows(150, 1)
     (table.folder / "a [b]").mkdir()
-    put(table, "a [b]/part-1.csv", rows[:70])
-    put(table, "a [b]/part-2.csv", [row[::-1] for row in rows[70:]], HEADER[::-1])
-    assert weights(table, {"data.train.inputs": "a [b]/part-*.csv"}) == whole
+    write(table, "a [b]/part-1.csv", rows[:70])
+    write(table, "a [b]/part-2.csv", [row[::-1] for row in rows[70:]], HEADER[::-1])
+    assert train_model(table, {"data.train.inputs": "a [b]/part-*.csv"}) == whole
     assert "none-*.csv: no file matches" in table.refusal(
         "check", "job.yaml", settings={"data.train.inputs": "none-*.csv"}
     )
 
-    put(table, "x.csv", [[r[0], r[1], r[3], r[5]] for r in rows], ["id", "u", "v", "flat"])
-    put(table, "y.csv", [[r[0], r[2]] for r in rows], ["id", "kind"])
+    write(table, "x.csv", [[r[0], r[1], r[3], r[5]] for r in rows], ["id", "u", "v", "flat"])
+    write(table, "y.csv", [[r[0], r[2]] for r in rows], ["id", "kind"])
     apart = {
         "data.train": {"inputs": "x.csv", "labels": "y.csv", "id_column": "id"},
         "data.test.label_column": "kind",
     }
-    assert weights(table, apart) == whole
-    put(table, "y.csv", [[r[0], r[2]] for r in rows[::-1]], ["id", "kind"])
+    assert train_model(table, apart) == whole
+    write(table, "y.csv", [[r[0], r[2]] for r in rows[::-1]], ["id", "kind"])
     assert "it has the id '0149' where x.csv has '0000'" in table.refusal(
         "check", "job.yaml", settings=apart
     )
@@ -114,29 +115,31 @@ def test_several_files_and_a_file_of_labels_train_as_one_file_does(table):
         (["b", "None", "a"], ["None", "a", "b"]),
     ],
 )
-def test_numbers_are_units_if_they_fit_and_otherwise_names(table, labels, classes):
-    put(
+def test_numeric_labels_are_output_indexes_if_they_fit_and_otherwise_class_names(
+    table, labels, classes
+):
+    write(
         table, "train.csv", [[*r[:2], labels[i % 3], *r[3:]] for i, r in enumerate(make_rows(9, 1))]
     )
     assert table.json("check", "job.yaml", settings={"data.test": None})["classes"] == classes
 
 
 @pytest.mark.parametrize("rule", ["mean", "zero", "drop"])
-def test_gaps_are_filled_or_dropped_as_the_job_says_and_so_in_predict(table, rule):
+def test_training_and_predict_fill_or_drop_missing_values_by_the_jobs_rule(table, rule):
     rows = make_rows(150, 1)
     present = np.float32([row[3] for row in rows[2:-1]])
     rows[0][3], rows[1][3], rows[-1][2] = "", "NA", ""
-    put(table, "train.csv", rows)
+    write(table, "train.csv", rows)
     report = table.json("check", "job.yaml", settings={"data.missing": rule})
     assert report["train_samples"] == (147 if rule == "drop" else 149)
     assert f"dropped {3 if rule == 'drop' else 1} of 150 rows" in report["notes"][-1]
-    weights(table, {"data.missing": rule})
+    train_model(table, {"data.missing": rule})
     tensors, _ = read_model(table.folder / MODEL)
     mean = present.sum() / (149 if rule == "zero" else 147)
     assert tensors["input.shift"][1] == pytest.approx(mean)
 
     filled = repr(float(present.mean())) if rule == "mean" else "0"
-    put(
+    write(
         table,
         "new.csv",
         [["a", "100", "", "7"], ["b", "100", filled, "7"], ["c", "", "", ""]],
@@ -161,14 +164,14 @@ def test_regression_and_autoencoders_predict_in_the_units_of_the_file(table):
         "compression.type": "none",
     }
     rows = make_rows(150, 1)
-    put(
+    write(
         table,
         "train.csv",
         [[r[1], r[3], 2 * float(r[3]) + 1, 100 - float(r[1])] for r in rows],
         ["u", "v", "p", "q"],
     )
     table_values = np.loadtxt(table.folder / "train.csv", delimiter=",", skiprows=1)
-    weights(
+    train_model(
         table,
         {
             **common,
@@ -180,7 +183,7 @@ def test_regression_and_autoencoders_predict_in_the_units_of_the_file(table):
     assert header == ["prediction_q", "prediction_p"]
     assert np.abs(np.float32(read) - table_values[:, [3, 2]]).mean() < 0.1
 
-    weights(
+    train_model(
         table,
         {
             **common,
@@ -199,7 +202,7 @@ def test_a_label_that_is_given_by_its_index_is_found_by_its_name_in_other_files(
     assert summary["test_accuracy"] == 1
 
 
-def test_inputs_and_labels_that_may_be_out_of_step_do_not_pass_in_silence(table):
+def test_inputs_and_labels_that_may_be_misaligned_get_an_error_or_a_note(table):
     apart = {"data": {"train": {"inputs": "x.csv", "labels": "y.csv"}}}
     (table.folder / "x.csv").write_text("a,b\n1,2\n3,4\n,\n5,6\n")
     (table.folder / "y.csv").write_text('y\n1\n""\n0\n1\n')
@@ -212,8 +215,9 @@ def test_inputs_and_labels_that_may_be_out_of_step_do_not_pass_in_silence(table)
 def test_normalisation_never_sees_the_validation_rows(table):
     rows = make_rows(30, 1)
     for i, row in enumerate(rows):
-        row[5] = str(2 ** (i // 3)) if i % 3 == 0 else "0"  # the sum tells which rows it has
-    put(table, "train.csv", rows)
+        # Each of these rows has a bit of its own, so the column's sum shows which were used.
+        row[5] = str(2 ** (i // 3)) if i % 3 == 0 else "0"
+    write(table, "train.csv", rows)
     summary = table.json("run", "job.yaml", settings={"data.validation_split": 0.5})
     assert summary["samples"] == 5 * 15
     assert {"validation_loss", "validation_accuracy"} <= summary.keys()
@@ -237,8 +241,8 @@ def evaluations(project):
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_early_stopping_leaves_the_best_weights_in_the_model_file(table, mode):
-    put(table, "train.csv", make_rows(60, 1, noise=1.5))
-    put(table, "valid.csv", make_rows(90, 3, noise=1.5))
+    write(table, "train.csv", make_rows(60, 1, noise=1.5))
+    write(table, "valid.csv", make_rows(90, 3, noise=1.5))
     settings = {**OVERFIT, "consistency.mode": mode}
     summary = table.json("run", "job.yaml", settings=settings)
     assert (summary["state"], summary["stop_reason"]) == ("finished", "early_stopping")
@@ -261,21 +265,23 @@ def test_early_stopping_leaves_the_best_weights_in_the_model_file(table, mode):
     assert longer["steps"] == longer["best_step"] + 8 * 4
     assert longer["validation_loss"] <= summary["validation_loss"]
     if mode == "sync":
-        assert (table.folder / MODEL).read_bytes() == weights(table, settings)
+        assert (table.folder / MODEL).read_bytes() == train_model(table, settings)
 
 
 @pytest.mark.parametrize("compression", ["threshold", "none"])
 def test_init_from_keeps_the_weights_normalisation_columns_and_classes(table, compression):
-    weights(table)
+    train_model(table)
     (table.folder / MODEL).rename(table.folder / "first")
     first, first_metadata = read_model(table.folder / "first")
-    put(table, "train.csv", [row[::-1] for row in make_rows(60, 5)[::3]], HEADER[::-1])  # one class
+    write(
+        table, "train.csv", [row[::-1] for row in make_rows(60, 5)[::3]], HEADER[::-1]
+    )  # one class
     settings = {
         "model.init_from": "first",
         "training.optimizer.lr": 1e-6,
         "compression.type": compression,
     }
-    weights(table, settings)
+    train_model(table, settings)
     tensors, metadata = read_model(table.folder / MODEL)
     assert all(np.allclose(tensors[name], first[name], atol=1e-4) for name in first)
     assert not np.array_equal(tensors["layers.1.weight"], first["layers.1.weight"])
@@ -289,7 +295,7 @@ def test_init_from_keeps_the_weights_normalisation_columns_and_classes(table, co
     (table.out / "best.safetensors").write_bytes((table.folder / "first").read_bytes())
     for own in (MODEL, "out/best.safetensors"):
         assert "is the job's own output" in refusal({"model.init_from": own})
-    put(table, "train.csv", [["1", "1", "new", "1", "", "1"]])
+    write(table, "train.csv", [["1", "1", "new", "1", "", "1"]])
     assert "has not seen the class 'new'" in refusal({})
 
 
@@ -303,7 +309,7 @@ def test_init_from_keeps_the_weights_normalisation_columns_and_classes(table, co
         ({"batch": "cbrt"}, 5, 16, 0.02),
     ],
 )
-def test_check_prints_what_a_scaling_rule_comes_to(table, scaling, epochs, batch, rate):
+def test_check_prints_the_values_that_a_scaling_rule_gives(table, scaling, epochs, batch, rate):
     settings = {"training.scaling": scaling, "cluster.workers": 8}
     report = table.json("check", "job.yaml", settings=settings)
     assert (report["epochs"], report["batch_size"]) == (epochs, batch)

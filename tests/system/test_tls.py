@@ -1,4 +1,4 @@
-"""Credentials, and who is let in."""
+"""TLS credentials, and which callers a shard accepts."""
 
 import json
 import os
@@ -34,8 +34,12 @@ def sign(folder, stem, issuer, extensions, days=90):
     openssl(folder, "x509", "-req", "-in", "request", *by, *terms, "-out", f"{stem}.pem")
 
 
-def make_strangers(project):
-    """Beside `tls`: another job's folder, its worker with our authority, and one that expired."""
+def make_invalid_credentials(project):
+    """Writes three folders of credentials that the job in `tls` must not accept.
+
+    `other` belongs to another job. `mixed` is a copy of it that also trusts this job's authority.
+    `expired` has a worker certificate from this job's authority that has expired.
+    """
     folder = project.folder
     project.json("certs", "job.yaml", "-o", "other")
     shutil.copytree(folder / "other", folder / "mixed")
@@ -59,7 +63,7 @@ def test_keys_are_private_and_never_replaced_by_accident(project):
     openssl(project.folder / "tls", "verify", "-x509_strict", "-CAfile", "ca.pem", "server.pem")
 
 
-def test_tls_changes_no_bit_of_the_model(project):
+def test_a_job_gives_the_same_model_with_and_without_tls(project):
     project.json("certs", "job.yaml", "-o", "tls")
     project.json("run", "job.yaml", settings=TLS)
     project.json("run", "job.yaml", settings={"output": "plain"})
@@ -69,7 +73,7 @@ def test_tls_changes_no_bit_of_the_model(project):
 
 def test_no_call_is_answered_without_a_valid_certificate(project):
     project.json("certs", "job.yaml", "-o", "tls")
-    make_strangers(project)
+    make_invalid_credentials(project)
     cluster = project.cluster(TLS)
     options = [("grpc.enable_http_proxy", 0), ("grpc.ssl_target_name_override", "weir-shard")]
 
@@ -83,14 +87,14 @@ def test_no_call_is_answered_without_a_valid_certificate(project):
         credentials = grpc.ssl_channel_credentials(read("tls/ca.pem"), *own)
         return grpc.secure_channel(cluster.addresses[0], credentials, options)
 
-    with channel("tls") as welcome:
-        assert b"blobs" in welcome.unary_unary("/weir.v1.Shard/GetStatus")(b"", timeout=10)
+    with channel("tls") as authorized:
+        assert b"blobs" in authorized.unary_unary("/weir.v1.Shard/GetStatus")(b"", timeout=10)
     calls = ["/grpc.health.v1.Health/Check"]
     calls += [f"/weir.v1.Shard/{name}" for name in ("GetStatus", "Describe", "GetBlock", "Stop")]
     for folder in ("plain", None, "other", "expired"):
         for call in [*calls, "/weir.v1.Shard/Exchange"]:
-            with channel(folder) as stranger, pytest.raises(grpc.RpcError) as refusal:
-                stranger.unary_unary(call)(b"", timeout=10)
+            with channel(folder) as unauthorized, pytest.raises(grpc.RpcError) as refusal:
+                unauthorized.unary_unary(call)(b"", timeout=10)
             assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
     cluster.await_training(2, steps=20)
     assert cluster.events("leave") == []
@@ -154,9 +158,9 @@ def test_a_shard_without_tls_is_recognised(project):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
-def test_the_guide_trains_on_three_hosts_and_strangers_are_told_why(project):
+def test_the_security_guide_trains_on_three_hosts_and_refused_callers_are_told_why(project):
     job = yaml.safe_load((project.folder / "job.yaml").read_text())
-    job |= yaml.safe_load(doc_commands.blocks("docs/security.md", "yaml")[0])
+    job |= yaml.safe_load(doc_commands.code_blocks("docs/security.md", "yaml")[0])
     job["training"] |= {"epochs": 10**6, "threads": 1}
     (project.folder / "job.yaml").write_text(yaml.safe_dump(job))
     with hosts(4, subnet="10.0.0") as (*vms, home), ExitStack() as stack:
@@ -166,11 +170,11 @@ def test_the_guide_trains_on_three_hosts_and_strangers_are_told_why(project):
             for data in project.folder.glob("*.npy"):
                 shutil.copy(data, place)
             logins[vm.address] = [*vm.prefix, "env", "-C", str(place)]
-            stack.callback(vm.power_off)
-        doc_commands.make_stand_ins(tools := project.folder / "tools", logins)
-        commands = doc_commands.blocks("docs/security.md", "sh")[0]
-        doc_commands.follow(commands, project.folder, [tools, BIN], home.prefix)
-        make_strangers(project)
+            stack.callback(vm.kill_processes)
+        doc_commands.write_fake_ssh(tools := project.folder / "tools", logins)
+        commands = doc_commands.code_blocks("docs/security.md", "sh")[0]
+        doc_commands.run(commands, project.folder, [tools, BIN], home.prefix)
+        make_invalid_credentials(project)
 
         def weir(command, *words):
             words = [*home.prefix, WEIR, command, "job.yaml", *words]

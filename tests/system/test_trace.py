@@ -1,4 +1,4 @@
-"""--trace FILE."""
+"""The trace file that `--trace FILE` writes."""
 
 import fcntl
 import json
@@ -11,7 +11,7 @@ from tests.harness.processes import wait_for
 
 
 def timelines(path):
-    """Each process's name and events."""
+    """Returns the name and the events of each process in the trace."""
     events = defaultdict(list)
     for event in json.loads(path.read_text())[1:]:
         events[event["pid"]].append(event)
@@ -19,7 +19,7 @@ def timelines(path):
 
 
 def test_a_run_has_every_step_of_every_daemon_in_order(project):
-    for words in ([], ["--restart"]):  # the second replaces the first
+    for words in ([], ["--restart"]):  # the second run's trace replaces the first
         summary = project.json("run", "job.yaml", "--trace", "a trace.json", *words)
     found = timelines(project.folder / "a trace.json")
     assert sorted(name for name, _ in found) == ["shard 0", "shard 1", "worker 0", "worker 1"]
@@ -36,7 +36,7 @@ def test_a_run_has_every_step_of_every_daemon_in_order(project):
         assert computed / 1e6 == pytest.approx(workers[name]["compute_seconds"], rel=0.2)
 
 
-def test_daemons_share_a_trace_that_outlives_a_kill_and_a_lock(project):
+def test_daemons_share_a_trace_that_stays_valid_after_a_kill_and_a_held_lock(project):
     path = project.folder / "trace.json"
     name = 'a"\\{0}'
     cluster = project.cluster({}, start=False)
@@ -58,7 +58,7 @@ def test_daemons_share_a_trace_that_outlives_a_kill_and_a_lock(project):
 
 
 @pytest.mark.parametrize("harm", ["cut short", "replaced", "locked"])
-def test_a_daemon_trains_whatever_has_become_of_its_trace(project, harm):
+def test_a_daemon_warns_and_trains_if_its_trace_is_damaged_or_locked(project, harm):
     path = project.folder / "trace.json"
     project.json("run", "job.yaml", f"--trace={path}", settings={"output": "earlier"})
     harmed = {"cut short": path.read_text()[:-20], "replaced": "notes"}.get(harm, path.read_text())
