@@ -1,3 +1,5 @@
+"""The CANDLE example models, and the convolution layers that they need."""
+
 import subprocess
 import sys
 
@@ -5,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from harness import ROOT
 from tables import numbers, read_model
+from tests.harness.paths import ROOT
 
 CANDLE = ROOT / "examples" / "candle"
 WEIGHTS = {"nt3": 154_922_918, "p1b1": 244_397_083, "p1b2": 29_540_618, "p1b3": 30_088_701}
@@ -41,7 +43,7 @@ CONVOLUTIONS = {
 }
 
 
-def test_a_convolutional_model_learns_alike_on_any_threads_and_is_pytorchs(project):
+def test_a_convolutional_model_is_the_same_for_any_thread_count_and_matches_pytorch(project):
     models = []
     for threads in (1, 3):
         summary = project.json(

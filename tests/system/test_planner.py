@@ -1,4 +1,4 @@
-"""weir analyze, profile and plan."""
+"""`weir analyze`, `weir profile` and `weir plan`."""
 
 import json
 import math
@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from harness import ROOT
+from tests.harness.paths import ROOT
 
 CATALOG = """\
 name,vcpus,memory_gb,gpu,gpus,usd_per_hour,spot_usd_per_hour
@@ -20,7 +20,7 @@ LONG = {"training.epochs": 1000, "training.scaling": "strong"}
 
 @pytest.fixture
 def priced(project):
-    """With a catalog, and a profile by which a step of 32 samples takes a second."""
+    """A project with a catalog, and with a profile in which a step of 32 samples takes 1 s."""
     (project.folder / "machines.csv").write_text(CATALOG)
     assert project.weir("profile", "job.yaml", "--seconds=0.1").returncode == 0
     profile = json.loads((path := project.out / "profile.json").read_text())
@@ -48,7 +48,7 @@ def test_analyze_counts_a_step_and_times_it_by_the_roofline(project):
     assert not project.out.exists()
 
 
-def test_a_number_of_weights_sizes_servers_and_traffic(project):
+def test_analyze_estimates_memory_and_traffic_from_a_parameter_count(project):
     found = project.json("analyze", "--parameters=1e9", settings={"cluster.servers": 4})
     assert found["push_bytes_per_step"] == pytest.approx(4e9 / 100, rel=0.02)
     assert found["shard_memory_bytes"] > 8e9 / 4
@@ -68,7 +68,7 @@ def test_a_projection_reads_a_table_of_runs(project):
     assert "90% intervals" in project.weir(*words).stdout
 
 
-def test_a_profile_measures_each_side_and_leaves_the_job_alone(project):
+def test_a_profile_measures_worker_and_shard_and_writes_only_its_own_file(project):
     found = project.json("profile", "job.yaml", "--seconds=0.3")
     assert os.listdir(project.out) == ["profile.json"]
     by_ratio = {each.get("ratio", 1): each for each in found["exchanges"]}
@@ -96,6 +96,7 @@ def test_a_plan_meets_the_deadline_and_its_job_file_is_valid_from_another_folder
     assert (chosen["machine"], chosen["spot"], chosen["server_machine"]) == ("small", True, "small")
     assert chosen["seconds"] <= 3600
     assert chosen["workers"] >= 9
+    assert found["runners_up"]
     assert all(other["usd"] >= chosen["usd"] for other in found["runners_up"])
     assert found["saving_usd"] == pytest.approx(found["naive"]["usd"] - chosen["usd"])
     assert all(
@@ -104,9 +105,22 @@ def test_a_plan_meets_the_deadline_and_its_job_file_is_valid_from_another_folder
     written = priced.json("plan", "plans/job.yaml", "--profile=out/profile.json")
     assert written["steps"] == chosen["steps"]
     assert not plan(priced, "--deadline=1h", "--no-spot")["plan"]["spot"]
-    assert plan(priced, "--zones=3")["plan"]["traffic_usd"] >= 0
     shipped = f"--catalog={ROOT}/examples/catalog.csv"
     assert priced.json("plan", "job.yaml", shipped)["notes"] == []
+
+
+@pytest.mark.parametrize(("zones", "share_between_zones"), [(1, 0), (2, 1 / 2), (3, 2 / 3)])
+def test_traffic_between_zones_is_priced_by_its_bytes(priced, zones, share_between_zones):
+    usd_per_gb = 1e-4  # so cheap that the shard keeps a machine of its own
+    words = ["--deadline=1h", "--max-ratio=1", f"--usd-per-gb={usd_per_gb}"]
+    chosen = plan(priced, *words, f"--zones={zones}")["plan"]
+    assert (chosen["compression"], chosen["server_machine"]) == ("none", "small")
+    # In each step every worker pushes and pulls all the weights as float32. An Ethernet frame of
+    # 1,514 bytes carries 1,448 of those.
+    dense_bytes = priced.json("check", "job.yaml")["dense_bytes_per_step"]
+    gigabytes = chosen["steps"] * chosen["workers"] * 2 * dense_bytes * 1514 / 1448 / 1e9
+    expected = gigabytes * share_between_zones * usd_per_gb
+    assert chosen["traffic_usd"] == pytest.approx(expected, rel=0.01)
 
 
 def test_an_impossible_goal_gets_the_reason_and_the_nearest_plan(priced):
@@ -131,7 +145,8 @@ def test_a_target_loss_is_turned_into_steps(priced):
     found = priced.json("plan", "job.yaml", "--target-loss=0.25")
     assert found["steps"] == 1600
     assert "the loss" in found["inputs"]["extrapolated"][0]
-    assert priced.json("plan", "job.yaml", "--target-loss=2.5")["steps"] == 20  # as it was seen
+    # The history has already reached this loss, so the step comes from there and not from the fit.
+    assert priced.json("plan", "job.yaml", "--target-loss=2.5")["steps"] == 20
     (priced.out / "summary.json").write_text('{"parameters": 7}')
     assert "the same model" in priced.refusal("plan", "job.yaml", "--target-loss=0.25")
 
@@ -175,7 +190,7 @@ def test_a_catalog_may_come_from_a_spreadsheet(priced):
         ("32,,0", "32,,2", "their name is needed"),
     ],
 )
-def test_a_fault_in_a_catalog_is_named(project, old, new, cause):
+def test_an_error_in_a_catalog_is_named(project, old, new, cause):
     (project.folder / "machines.csv").write_text(CATALOG.replace(old, new, 1))
     assert cause in project.refusal("plan", "job.yaml", "--catalog=machines.csv")
 
@@ -191,5 +206,5 @@ def test_a_fault_in_a_catalog_is_named(project, old, new, cause):
         (["plan", "job.yaml", "--profile=job.yaml"], "job.yaml"),
     ],
 )
-def test_a_wrong_command_line_gets_one_line(project, words, cause):
+def test_a_wrong_command_line_gives_a_one_line_error(project, words, cause):
     assert cause in project.refusal(*words)

@@ -1,0 +1,80 @@
+"""A TCP relay on loopback whose connections can be delayed and broken."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+from queue import Queue
+
+MAX_QUEUED_CHUNKS = 1024
+# Each chunk comes with the time at which to deliver it. None ends the stream.
+Chunks = Queue[tuple[float, bytes] | None]
+
+
+class Relay:
+    """Forwards connections to `target`, and delays each direction by `delay` seconds.
+
+    Without a target, it accepts connections and never answers.
+    """
+
+    def __init__(self, target: str | None = None, delay: float = 0) -> None:
+        self.target = target
+        self.delay = delay
+        self.accepted = 0
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._open: list[socket.socket] = []
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def __enter__(self) -> "Relay":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._open.append(self._listener)
+        self.break_connections()
+
+    def break_connections(self) -> None:
+        broken, self._open = self._open, []
+        for each in broken:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                caller = self._listener.accept()[0]
+                self.accepted += 1
+                self._open.append(caller)
+                if self.target is not None:
+                    self._connect(caller, self.target)
+
+    def _connect(self, caller: socket.socket, target: str) -> None:
+        host, port = target.rsplit(":", 1)
+        try:
+            server = socket.create_connection((host, int(port)))
+        except OSError:
+            caller.close()
+            return
+        self._open.append(server)
+        for ends in ((caller, server), (server, caller)):
+            threading.Thread(target=self._forward, args=ends, daemon=True).start()
+
+    def _forward(self, source: socket.socket, sink: socket.socket) -> None:
+        in_transit: Chunks = Queue(MAX_QUEUED_CHUNKS)
+        threading.Thread(target=self._deliver, args=(in_transit, sink), daemon=True).start()
+        with suppress(OSError):
+            while chunk := source.recv(1 << 16):
+                in_transit.put((time.monotonic() + self.delay, chunk))
+        in_transit.put(None)
+
+    @staticmethod
+    def _deliver(in_transit: Chunks, sink: socket.socket) -> None:
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for due, chunk in iter(in_transit.get, None):
+            time.sleep(max(due - time.monotonic(), 0))
+            with suppress(OSError):
+                sink.sendall(chunk)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
