@@ -29,7 +29,7 @@ std::string Duration(double seconds) {
   return seconds > 3 * kDay ? fmt::format("{:.3g} days", seconds / kDay) : HumanSeconds(seconds);
 }
 
-StatusOr<std::optional<DeviceSheet>> ChooseDevice(const PlannerArguments& arguments) {
+StatusOr<std::optional<DeviceSheet>> ChooseDevice(const AnalyzeArguments& arguments) {
   if (arguments.gpu.empty() && !arguments.tflops && !arguments.gb_per_second &&
       !arguments.memory_gb)
     return std::nullopt;
@@ -231,8 +231,8 @@ void Analysis::AddProjection(const Projection& projection, double target) {
 }  // namespace
 
 Status AnalyzeCommand(const Arguments& arguments) {
-  const PlannerArguments& options = arguments.planner;
-  if (arguments.job.empty() && !options.parameters && options.description.empty())
+  const AnalyzeArguments& options = arguments.analyze;
+  if (arguments.job.empty() && !options.model.parameters && options.model.description.empty())
     return Invalid("JOB, --description or --parameters is required (see --help)");
   if (options.runs.empty() == options.target_error.has_value())
     return Invalid("a projection needs both --runs and --target-error");
@@ -240,7 +240,7 @@ Status AnalyzeCommand(const Arguments& arguments) {
                                  ? ParseJob("name: model", "(no job)", arguments.overrides)
                                  : LoadJob(arguments.job, arguments.overrides));
   WEIR_ASSIGN(const std::optional<DeviceSheet> device, ChooseDevice(options));
-  WEIR_ASSIGN(const ModelSummary model_summary, LoadModelSummary(job, options));
+  WEIR_ASSIGN(const ModelSummary model_summary, LoadModelSummary(job, options.model));
   Analysis analysis(job, model_summary, device);
   if (options.target_error) {
     WEIR_ASSIGN(const std::vector<SizedRun> runs, ReadSizedRuns(options.runs));

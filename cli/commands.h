@@ -7,44 +7,19 @@
 #include "common/base/status.h"
 #include "common/job/job.h"
 #include "deploy/deployment.h"
+#include "planner/options.h"
 
 namespace weir {
 
-// Of analyze, profile and plan. docs/planning.md describes them.
-struct PlannerArguments {
-  std::string description;
-  std::optional<double> parameters;
+// The flags that only `weir analyze` has. docs/planning.md describes them.
+struct AnalyzeArguments {
   std::string gpu;
   std::optional<double> tflops;
   std::optional<double> gb_per_second;
   std::optional<double> memory_gb;
   std::vector<std::string> runs;
   std::optional<double> target_error;
-
-  double seconds = 3;
-
-  std::string profile;
-  std::string catalog;
-  std::string deadline;
-  std::optional<double> budget;
-  std::optional<double> steps;
-  std::optional<double> target_loss;
-  std::vector<std::string> histories;
-  std::string loss;
-  std::vector<std::string> modes = {"sync", "ssp", "async"};
-  std::vector<std::string> exchanges = {"server", "allreduce", "allgather"};
-  int max_workers = 1024;
-  double max_ratio = 1000;
-  bool no_spot = false;
-  double link_mbit = 1000;
-  double round_trip_ms = 1;
-  int zones = 1;
-  double usd_per_gb = 0.01;
-  double interruptions_per_hour = 0.05;
-  double start_seconds = 120;
-  std::optional<double> server_link_mbit;
-  std::vector<double> worker_seconds;
-  std::string write_job;
+  ModelOptions model;
 };
 
 struct Arguments {
@@ -84,7 +59,12 @@ struct Arguments {
   bool renew = false;
   std::vector<std::string> folders;
   DeployOptions deploy;
-  PlannerArguments planner;
+
+  AnalyzeArguments analyze;
+  double profile_seconds = kDefaultProfileSeconds;
+  std::string deadline;
+  std::optional<double> budget;
+  PlannerOptions planner;
 };
 
 Status RunCommand(const Arguments& arguments);

@@ -145,7 +145,7 @@ StatusOr<std::string> ServersKey(const Job& job, Target target, const Deployment
 // Its paths lead from the workers' folder, and its credentials lie beside it.
 Status PlaceJob(const Arguments& arguments, const Job& job, Target target, Deployment& deployment) {
   WEIR_ASSIGN(const std::string written, ReadFile(arguments.job, kMaxJobBytes));
-  WEIR_ASSIGN(const std::string flat, RewriteJob(arguments, job, {}));
+  WEIR_ASSIGN(const std::string flat, RewriteJob(arguments.job, arguments.overrides, job, {}));
   // Paths from --set lead from the working directory, which on the machines is that folder too.
   const bool here = target == Target::kSlurm && arguments.deploy.workdir.empty();
   WEIR_ASSIGN(const Job moved,
@@ -157,7 +157,7 @@ Status PlaceJob(const Arguments& arguments, const Job& job, Target target, Deplo
                                        ? Absolute(job.output)
                                        : fmt::format("/var/lib/{}/output", deployment.name)));
   if (job.security.mode != SecurityMode::kNone) keys.emplace_back("security.dir=tls");
-  WEIR_ASSIGN(deployment.job_text, RewriteJob(arguments, job, keys));
+  WEIR_ASSIGN(deployment.job_text, RewriteJob(arguments.job, arguments.overrides, job, keys));
   WEIR_ASSIGN(deployment.job, ParseJob(deployment.job_text, deployment.folder + "/job.yaml", {}));
   return OkStatus();
 }

@@ -34,15 +34,15 @@ std::vector<std::string> InputPathKeys(const Job& job, const fs::path& folder) {
   return keys;
 }
 
-StatusOr<std::string> RewriteJob(const Arguments& arguments, const Job& job,
-                                 const std::vector<std::string>& keys) {
-  std::vector<std::string> all = arguments.overrides;
+StatusOr<std::string> RewriteJob(const std::string& path, const std::vector<std::string>& overrides,
+                                 const Job& job, const std::vector<std::string>& keys) {
+  std::vector<std::string> all = overrides;
   all.push_back(TextKey("name", job.name));
   all.insert(all.end(), keys.begin(), keys.end());
-  WEIR_ASSIGN(const std::string written, ReadFile(arguments.job, kMaxJobBytes));
-  WEIR_ASSIGN(const YamlValue root, YamlValue::Parse(written, arguments.job, all));
+  WEIR_ASSIGN(const std::string written, ReadFile(path, kMaxJobBytes));
+  WEIR_ASSIGN(const YamlValue root, YamlValue::Parse(written, path, all));
   const std::string text = root.Dump();
-  WEIR_TRY(ParseJob(text, arguments.job, {}).status());
+  WEIR_TRY(ParseJob(text, path, {}).status());
   return text;
 }
 

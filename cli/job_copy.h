@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "cli/commands.h"
+#include "common/base/status.h"
 #include "common/job/job.h"
 
 namespace weir {
@@ -15,7 +15,7 @@ std::string TextKey(const std::string& key, const std::string& text);
 std::vector<std::string> InputPathKeys(const Job& job, const std::filesystem::path& folder);
 
 // The job's YAML with its --set values and then `keys`, and without its comments.
-StatusOr<std::string> RewriteJob(const Arguments& arguments, const Job& job,
-                                 const std::vector<std::string>& keys);
+StatusOr<std::string> RewriteJob(const std::string& path, const std::vector<std::string>& overrides,
+                                 const Job& job, const std::vector<std::string>& keys);
 
 }  // namespace weir

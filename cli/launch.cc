@@ -19,21 +19,21 @@ void AddOption(Program& program, const std::string& flag, const std::string& val
   if (!value.empty()) program.words.push_back(flag + "=" + value);
 }
 
-Program ScriptProgram(const Arguments& arguments, int rank, int count) {
-  const Json options = {{"overrides", arguments.overrides},
-                        {"snapshot", arguments.snapshot},
-                        {"name", arguments.name},
-                        {"state_dir", Absolute(arguments.state_dir)},
-                        {"trace", Absolute(arguments.trace)},
-                        {"metrics_host", arguments.metrics_host},
-                        {"metrics_port", arguments.metrics_port},
-                        {"log_level", arguments.log_level},
-                        {"log_format", arguments.log_format}};
-  Program program{.words = arguments.command,
+Program ScriptProgram(const LaunchOptions& options, int rank, int count) {
+  const Json settings = {{"overrides", options.overrides},
+                         {"snapshot", options.snapshot},
+                         {"name", options.name},
+                         {"state_dir", Absolute(options.state_dir)},
+                         {"trace", Absolute(options.trace)},
+                         {"metrics_host", options.metrics_host},
+                         {"metrics_port", options.metrics_port},
+                         {"log_level", options.log_level},
+                         {"log_format", options.log_format}};
+  Program program{.words = options.command,
                   .script = true,
-                  .output_to_log = arguments.json,
-                  .environment = {{"WEIR_JOB", Absolute(arguments.job)},
-                                  {"WEIR_OPTIONS", Dump(options, /*indent=*/-1)},
+                  .output_to_log = options.script_output_to_log,
+                  .environment = {{"WEIR_JOB", Absolute(options.job)},
+                                  {"WEIR_OPTIONS", Dump(settings, /*indent=*/-1)},
                                   {"LOCAL_RANK", std::to_string(rank)},
                                   {"LOCAL_WORLD_SIZE", std::to_string(count)}}};
   if (count > 1 && std::getenv("OMP_NUM_THREADS") == nullptr)
@@ -43,44 +43,44 @@ Program ScriptProgram(const Arguments& arguments, int rank, int count) {
 
 }  // namespace
 
-Status CheckCommandLine(const Job& job, const Arguments& arguments) {
-  if (job.scripted && arguments.command.empty()) {
+Status CheckCommandLine(const Job& job, const LaunchOptions& options) {
+  if (job.scripted && options.command.empty()) {
     return Invalid(
         "{} has no model, data or training; add them, or end the command line with a script that "
         "brings its own, as in `-- python train.py`",
-        arguments.job);
+        options.job);
   }
-  if (arguments.command.empty()) return OkStatus();
-  if (!job.scripted) return Invalid("{}: {}", arguments.job, kScriptBringsItsOwn);
-  if (arguments.device != "auto")
+  if (options.command.empty()) return OkStatus();
+  if (!job.scripted) return Invalid("{}: {}", options.job, kScriptBringsItsOwn);
+  if (options.device != "auto")
     return Invalid("--device: a script chooses its own device, and LOCAL_RANK helps it to");
-  return FindProgram(arguments.command[0]).status();
+  return FindProgram(options.command[0]).status();
 }
 
 int CoresEach(int processes) { return std::max(UsableCores() / processes, 1); }
 
-Program DaemonProgram(const Arguments& arguments, const char* command) {
-  Program program{{command, arguments.job, "--log-level=" + arguments.log_level}};
-  AddOption(program, "--snapshot", arguments.snapshot);
-  for (const std::string& assignment : arguments.overrides)
+Program DaemonProgram(const LaunchOptions& options, const char* command) {
+  Program program{{command, options.job, "--log-level=" + options.log_level}};
+  AddOption(program, "--snapshot", options.snapshot);
+  for (const std::string& assignment : options.overrides)
     program.words.push_back("--set=" + assignment);
-  AddOption(program, "--trace", arguments.trace);
+  AddOption(program, "--trace", options.trace);
   return program;
 }
 
-Program WorkerProgram(const Job& job, const Arguments& arguments, int rank, int count) {
-  if (job.scripted) return ScriptProgram(arguments, rank, count);
-  Program program = DaemonProgram(arguments, "worker");
+Program WorkerProgram(const Job& job, const LaunchOptions& options, int rank, int count) {
+  if (job.scripted) return ScriptProgram(options, rank, count);
+  Program program = DaemonProgram(options, "worker");
   if (job.training.threads == 0)
     program.words.push_back(fmt::format("--set=training.threads={}", CoresEach(count)));
-  const int gpus = arguments.device == "auto" || arguments.device == "cuda" ? CountGpus() : 0;
+  const int gpus = options.device == "auto" || options.device == "cuda" ? CountGpus() : 0;
   const std::string index = gpus > 1 ? fmt::format(":{}", rank % gpus) : "";
   program.words.insert(
       program.words.end(),
-      {"--device=" + arguments.device + index, "--metrics-host=" + arguments.metrics_host,
-       fmt::format("--metrics-port={}", arguments.metrics_port)});
-  AddOption(program, "--name", arguments.name);
-  AddOption(program, "--state-dir", arguments.state_dir);
+      {"--device=" + options.device + index, "--metrics-host=" + options.metrics_host,
+       fmt::format("--metrics-port={}", options.metrics_port)});
+  AddOption(program, "--name", options.name);
+  AddOption(program, "--state-dir", options.state_dir);
   return program;
 }
 

@@ -197,11 +197,11 @@ class CommandLine {
   void AddAnalyze() {
     CLI::App& app = AddJobCommand(
         "analyze", "Count a step's FLOPs, bytes and memory, without training", AnalyzeCommand);
-    PlannerArguments& options = arguments_.planner;
+    AnalyzeArguments& options = arguments_.analyze;
     app.get_option("JOB")->required(false);
-    app.add_option("--description", options.description,
+    app.add_option("--description", options.model.description,
                    "A script's model, from weir.torch.describe");
-    AddNumber(app, "--parameters", options.parameters, 1, 1e15,
+    AddNumber(app, "--parameters", options.model.parameters, 1, 1e15,
               "Only a number of weights, to size servers and traffic");
     app.add_option("--device", options.gpu, "A GPU's name, such as t4, l4 or a100-80gb");
     AddNumber(app, "--tflops", options.tflops, 1e-6, 1e9, "A device's peak TFLOP/s");
@@ -219,7 +219,7 @@ class CommandLine {
                                   ProfileCommand);
     app.add_option("-o,--output", arguments_.output,
                    "The default is profile.json in the job's output");
-    AddNumber(app, "--seconds", arguments_.planner.seconds, 0.1, 3600,
+    AddNumber(app, "--seconds", arguments_.profile_seconds, 0.1, 3600,
               "Of training, for each setting");
     AddDevice(app);
     AddScript(app);
@@ -229,11 +229,11 @@ class CommandLine {
   void AddPlan() {
     CLI::App& app = AddJobCommand(
         "plan", "Find the cheapest machines and settings that meet a goal", PlanCommand);
-    PlannerArguments& options = arguments_.planner;
+    PlannerOptions& options = arguments_.planner;
     app.add_option("--catalog", options.catalog,
                    "A table of machines and prices; without one, the job is timed as written");
-    app.add_option("--deadline", options.deadline, "Such as 2h");
-    AddNumber(app, "--budget", options.budget, 0, 1e12,
+    app.add_option("--deadline", arguments_.deadline, "Such as 2h");
+    AddNumber(app, "--budget", arguments_.budget, 0, 1e12,
               "In USD; alone, it asks for the quickest plan");
     AddNumber(app, "--target-loss", options.target_loss, 1e-12, 1e12,
               "Train until this loss, as short runs predict");

@@ -47,19 +47,19 @@ size_t DataBytes(const Job& job, const JobData& data) {
 
 bool HasData(const Job& job) { return job.inputs == 0 || NamesAFile(job.data.train.inputs); }
 
-StatusOr<ModelSummary> LoadModelSummary(const Job& job, const PlannerArguments& arguments,
+StatusOr<ModelSummary> LoadModelSummary(const Job& job, const ModelOptions& options,
                                         int64_t known_parameters) {
-  if (arguments.parameters && !arguments.description.empty())
+  if (options.parameters && !options.description.empty())
     return Invalid("give either --description or --parameters, not both");
-  if (arguments.parameters) {
-    StatusOr<ModelSummary> model_summary = SummaryOfSize(*arguments.parameters);
+  if (options.parameters) {
+    StatusOr<ModelSummary> model_summary = SummaryOfSize(*options.parameters);
     WEIR_TRY(Within("--parameters", model_summary.status()));
     return model_summary;
   }
-  if (!arguments.description.empty()) {
+  if (!options.description.empty()) {
     if (!job.scripted)
       return Invalid("--description is for a script's job, and this one has a model of its own");
-    WEIR_ASSIGN(const Workload workload, ReadWorkload(arguments.description));
+    WEIR_ASSIGN(const Workload workload, ReadWorkload(options.description));
     WEIR_ASSIGN(ModelSummary model_summary,
                 SummaryOfSize(static_cast<double>(workload.Total().parameters)));
     model_summary.workload = workload;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/commands.h"
+#include "planner/options.h"
 #include "planner/sizes.h"
 #include "worker/data/job_data.h"
 
@@ -8,7 +8,7 @@ namespace weir {
 
 // From --description or --parameters if one is given, and else from the job and its data.
 // `known_parameters`, unless 0, stands in for a script that has neither.
-StatusOr<ModelSummary> LoadModelSummary(const Job& job, const PlannerArguments& arguments,
+StatusOr<ModelSummary> LoadModelSummary(const Job& job, const ModelOptions& options,
                                         int64_t known_parameters = 0);
 
 // A manifest without samples, from model.inputs.

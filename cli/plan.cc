@@ -13,7 +13,7 @@ constexpr size_t kQuotes = 5;
 
 // The job as it is written, on machines like the profiled one, with each shard on one of its own.
 Status Forecast(const Arguments& arguments, PlanInputs& inputs) {
-  const PlannerArguments& options = arguments.planner;
+  const PlannerOptions& options = arguments.planner;
   const Job& job = inputs.job;
   const Problem& problem = inputs.problem;
   const int workers = job.cluster.workers;
@@ -68,15 +68,15 @@ Status Forecast(const Arguments& arguments, PlanInputs& inputs) {
                   NameOf(step.bottleneck), ProvenanceText(provenance)));
 }
 
-StatusOr<Goal> GoalOf(const PlannerArguments& options) {
-  Goal goal{.budget_usd = options.budget.value_or(HUGE_VAL),
-            .quickest = options.budget && options.deadline.empty()};
-  if (options.deadline.empty()) return goal;
+StatusOr<Goal> GoalOf(const Arguments& arguments) {
+  Goal goal{.budget_usd = arguments.budget.value_or(HUGE_VAL),
+            .quickest = arguments.budget && arguments.deadline.empty()};
+  if (arguments.deadline.empty()) return goal;
   absl::Duration deadline;
-  if (!absl::ParseDuration(options.deadline, &deadline) || deadline <= absl::ZeroDuration())
+  if (!absl::ParseDuration(arguments.deadline, &deadline) || deadline <= absl::ZeroDuration())
     return Invalid(
         "--deadline: expected a duration with h, m or s, such as 90m, 48h or 1h30m, found '{}'",
-        options.deadline);
+        arguments.deadline);
   goal.deadline_seconds = absl::ToDoubleSeconds(deadline);
   return goal;
 }
@@ -133,7 +133,7 @@ StatusOr<std::pair<std::string, std::vector<PricedPlan>>> Nearest(const Problem&
   return std::pair(reason, nearest);
 }
 
-void AddMachines(Catalog catalog, const PlannerArguments& options, PlanInputs& inputs,
+void AddMachines(Catalog catalog, const PlannerOptions& options, PlanInputs& inputs,
                  std::vector<std::string>& notes) {
   Problem& problem = inputs.problem;
   problem.machines = std::move(catalog.machines);
@@ -156,7 +156,7 @@ void AddMachines(Catalog catalog, const PlannerArguments& options, PlanInputs& i
 }
 
 Status Choose(const Arguments& arguments, const Goal& goal, Catalog catalog, PlanInputs& inputs) {
-  const PlannerArguments& options = arguments.planner;
+  const PlannerOptions& options = arguments.planner;
   std::vector<std::string> notes;
   AddMachines(std::move(catalog), options, inputs, notes);
   const std::optional<std::pair<PricedPlan, Json>> naive = NaiveQuote(inputs);
@@ -175,7 +175,7 @@ Status Choose(const Arguments& arguments, const Goal& goal, Catalog catalog, Pla
   const bool possible = reason.empty();
   const PricedPlan& first = quotes[0];
   NoteSources(problem, first, inputs.provenance);
-  if (possible && !options.write_job.empty()) WEIR_TRY(WritePlannedJob(arguments, inputs, first));
+  if (possible && !options.write_job.empty()) WEIR_TRY(WritePlannedJob(options, inputs, first));
 
   Json report = {{"name", inputs.job.name}, {"possible", possible}};
   if (!possible) report["reason"] = reason;
@@ -222,13 +222,13 @@ Status Choose(const Arguments& arguments, const Goal& goal, Catalog catalog, Pla
 }  // namespace
 
 Status PlanCommand(const Arguments& arguments) {
-  const PlannerArguments& options = arguments.planner;
-  WEIR_ASSIGN(const Goal goal, GoalOf(options));
+  const PlannerOptions& options = arguments.planner;
+  WEIR_ASSIGN(const Goal goal, GoalOf(arguments));
   if (options.catalog.empty()) {
-    if (!options.deadline.empty() || options.budget || !options.write_job.empty())
+    if (!arguments.deadline.empty() || arguments.budget || !options.write_job.empty())
       return Invalid(
           "--deadline, --budget and --write-job need --catalog FILE, the machines to choose from");
-    WEIR_ASSIGN(PlanInputs inputs, GatherPlanInputs(arguments));
+    WEIR_ASSIGN(PlanInputs inputs, GatherPlanInputs(arguments.job, arguments.overrides, options));
     return Forecast(arguments, inputs);
   }
   if (!options.worker_seconds.empty() || options.server_link_mbit)
@@ -236,7 +236,7 @@ Status PlanCommand(const Arguments& arguments) {
         "--worker-seconds and --server-link-mbit describe machines that you have, so they do not "
         "go with --catalog");
   WEIR_ASSIGN(Catalog catalog, ReadCatalog(options.catalog));
-  WEIR_ASSIGN(PlanInputs inputs, GatherPlanInputs(arguments));
+  WEIR_ASSIGN(PlanInputs inputs, GatherPlanInputs(arguments.job, arguments.overrides, options));
   return Choose(arguments, goal, std::move(catalog), inputs);
 }
 

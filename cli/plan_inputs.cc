@@ -17,9 +17,11 @@ bool Fits(const Profile& profile, const Job& job, int64_t parameters) {
   return profile.model == ModelKey(job) && (job.scripted || profile.parameters == parameters);
 }
 
-StatusOr<Profile> FindProfile(const Job& job, const Arguments& arguments, int64_t parameters) {
-  const bool named = !arguments.planner.profile.empty();
-  const std::string path = named ? arguments.planner.profile : UsualProfilePath(job);
+StatusOr<Profile> FindProfile(const PlannerOptions& options, const PlanInputs& inputs,
+                              int64_t parameters) {
+  const Job& job = inputs.job;
+  const bool named = !options.profile.empty();
+  const std::string path = named ? options.profile : UsualProfilePath(job);
   std::error_code unused;
   if (named || std::filesystem::exists(path, unused)) {
     WEIR_ASSIGN(Profile profile, ReadProfile(path));
@@ -30,12 +32,13 @@ StatusOr<Profile> FindProfile(const Job& job, const Arguments& arguments, int64_
   }
   if (job.scripted)
     return Invalid("there is no profile at {}; run `weir profile {} -- python train.py` first",
-                   path, arguments.job);
+                   path, inputs.job_path);
   LogInfo("{} has no profile of this job, so one is measured on this machine", path);
-  return MakeProfile(job, arguments, path);
+  return MakeProfile(job, {.job = inputs.job_path, .overrides = inputs.overrides},
+                     kDefaultProfileSeconds, path);
 }
 
-StatusOr<std::optional<Length>> FindLength(const PlannerArguments& options, PlanInputs& inputs) {
+StatusOr<std::optional<Length>> FindLength(const PlannerOptions& options, PlanInputs& inputs) {
   const Job& job = inputs.job;
   const double batch =
       static_cast<double>(job.scripted ? std::max<int64_t>(inputs.problem.profile.batch_size, 1)
@@ -99,7 +102,7 @@ StatusOr<std::vector<ConsistencySpec>> ChooseModes(const Job& job,
 }
 
 // From the least compression to the most, which wins only if it is better.
-Status AddSchemes(const ModelSummary& model_summary, const PlannerArguments& options,
+Status AddSchemes(const ModelSummary& model_summary, const PlannerOptions& options,
                   PlanInputs& inputs) {
   const double most_ratio = options.max_ratio;
   const Job& job = inputs.job;
@@ -141,29 +144,31 @@ Status AddSchemes(const ModelSummary& model_summary, const PlannerArguments& opt
 
 }  // namespace
 
-StatusOr<PlanInputs> GatherPlanInputs(const Arguments& arguments) {
-  const PlannerArguments& options = arguments.planner;
-  PlanInputs inputs;
-  WEIR_ASSIGN(inputs.job, LoadJob(arguments.job, arguments.overrides));
+StatusOr<PlanInputs> GatherPlanInputs(const std::string& job_path,
+                                      const std::vector<std::string>& overrides,
+                                      const PlannerOptions& options) {
+  PlanInputs inputs{job_path, overrides};
+  WEIR_ASSIGN(inputs.job, LoadJob(job_path, overrides));
   const Job& job = inputs.job;
   Problem& problem = inputs.problem;
   WEIR_ASSIGN(problem.modes, ChooseModes(job, options.modes));
   ModelSummary model_summary;
   if (!job.scripted) {
-    WEIR_ASSIGN(model_summary, LoadModelSummary(job, options));
+    WEIR_ASSIGN(model_summary, LoadModelSummary(job, {.description = options.description}));
   }
-  WEIR_ASSIGN(problem.profile, FindProfile(job, arguments, model_summary.manifest.parameters()));
+  WEIR_ASSIGN(problem.profile, FindProfile(options, inputs, model_summary.manifest.parameters()));
   const Profile& profile = problem.profile;
   if (job.scripted) {
-    WEIR_ASSIGN(model_summary, LoadModelSummary(job, options, profile.parameters));
+    WEIR_ASSIGN(model_summary,
+                LoadModelSummary(job, {.description = options.description}, profile.parameters));
   }
   inputs.provenance.measured.push_back(
       fmt::format("a step, a push and a publish, on {} of {}", profile.device, profile.host));
   WEIR_ASSIGN(const std::optional<Length> length, FindLength(options, inputs));
 
-  std::vector<std::string> for_one = arguments.overrides;
+  std::vector<std::string> for_one = overrides;
   for_one.insert(for_one.end(), {"cluster.workers=1", "cluster.min_workers=1"});
-  WEIR_ASSIGN(const Job base, LoadJob(arguments.job, for_one));
+  WEIR_ASSIGN(const Job base, LoadJob(job_path, for_one));
   WEIR_ASSIGN(problem.work, DivideWork(job, base, model_summary, profile, length,
                                        std::max(options.max_workers, job.cluster.workers)));
   WEIR_TRY(AddSchemes(model_summary, options, inputs));

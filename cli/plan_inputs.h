@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/commands.h"
+#include "planner/options.h"
 #include "planner/problem.h"
 
 namespace weir {
@@ -14,6 +14,8 @@ struct Provenance {
 };
 
 struct PlanInputs {
+  std::string job_path;
+  std::vector<std::string> overrides;
   Job job;
   Problem problem;
   Scheme own_scheme;  // the job's
@@ -21,6 +23,8 @@ struct PlanInputs {
 };
 
 // Measures a profile first if the job has none that fits. The problem has no machines yet.
-StatusOr<PlanInputs> GatherPlanInputs(const Arguments& arguments);
+StatusOr<PlanInputs> GatherPlanInputs(const std::string& job_path,
+                                      const std::vector<std::string>& overrides,
+                                      const PlannerOptions& options);
 
 }  // namespace weir

@@ -11,21 +11,20 @@ namespace weir {
 
 namespace fs = std::filesystem;
 
-Status WritePlannedJob(const Arguments& arguments, const PlanInputs& inputs,
+Status WritePlannedJob(const PlannerOptions& options, const PlanInputs& inputs,
                        const PricedPlan& quote) {
-  const PlannerArguments& options = arguments.planner;
   const Job& job = inputs.job;
   const Problem& problem = inputs.problem;
   const Choice& choice = quote.choice;
   std::error_code unused;
-  std::vector<std::string> read = {arguments.job, options.catalog, options.profile,
+  std::vector<std::string> read = {inputs.job_path, options.catalog, options.profile,
                                    options.description};
   read.insert(read.end(), options.histories.begin(), options.histories.end());
   for (const std::string& path : read) {
     if (fs::equivalent(options.write_job, path, unused))
       return Invalid("--write-job: {} is {}; give another name", options.write_job,
-                     path == arguments.job ? "the job itself, whose comments would be lost"
-                                           : "one of the plan's inputs");
+                     path == inputs.job_path ? "the job itself, whose comments would be lost"
+                                             : "one of the plan's inputs");
   }
   std::vector<std::string> keys;
   const auto add = [&](const std::vector<std::string>& more) {
@@ -55,7 +54,7 @@ Status WritePlannedJob(const Arguments& arguments, const PlanInputs& inputs,
     if (options.steps || options.target_loss)
       add({"training.epochs=null", fmt::format("training.steps={:.0f}", quote.steps)});
   }
-  WEIR_ASSIGN(const std::string planned, RewriteJob(arguments, job, keys));
+  WEIR_ASSIGN(const std::string planned, RewriteJob(inputs.job_path, inputs.overrides, job, keys));
   const Json plan = Describe(problem, quote);
   const std::string text = fmt::format(
       "# Planned for {} x {}{}, with {}: about {} and {}.\n{}", quote.machines,

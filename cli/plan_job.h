@@ -6,7 +6,7 @@
 namespace weir {
 
 // Writes the job as the quote has it to --write-job, without its comments.
-Status WritePlannedJob(const Arguments& arguments, const PlanInputs& inputs,
+Status WritePlannedJob(const PlannerOptions& options, const PlanInputs& inputs,
                        const PricedPlan& quote);
 
 }  // namespace weir

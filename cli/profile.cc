@@ -10,7 +10,8 @@ Status ProfileCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
   WEIR_TRY(DeviceChoice::Parse(arguments.device).status());
   const std::string path = arguments.output.empty() ? UsualProfilePath(job) : arguments.output;
-  WEIR_ASSIGN(const Profile profile, MakeProfile(job, arguments, path));
+  WEIR_ASSIGN(const Profile profile,
+              MakeProfile(job, LaunchOptionsOf(arguments), arguments.profile_seconds, path));
   if (arguments.json) return Print(ToJson(profile));
   const auto ms = [](double seconds) { return fmt::format("{:.3g} ms", 1e3 * seconds); };
   std::vector<std::vector<std::string>> rows = {

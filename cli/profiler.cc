@@ -2,8 +2,6 @@
 
 #include <filesystem>
 
-#include "cli/launch.h"
-#include "cli/support.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -11,6 +9,7 @@
 #include "common/base/time.h"
 #include "common/job/load.h"
 #include "common/protocol/ending.h"
+#include "common/rpc/control.h"
 #include "deploy/local/children.h"
 #include "worker/data/job_data.h"
 
@@ -105,8 +104,8 @@ StatusOr<Interval> ObserveInterval(Children& children, Control& control, double 
   return interval.value();
 }
 
-StatusOr<Interval> Measure(Arguments arguments, const Job& written,
-                           const CompressionSpec& compression, int64_t batch) {
+StatusOr<Interval> Measure(LaunchOptions options, const Job& written,
+                           const CompressionSpec& compression, int64_t batch, double seconds) {
   const Scratch scratch;
   if (!scratch.made) return Failed("cannot make a scratch folder: {}", SystemError());
   WEIR_ASSIGN(const ReservedPort port, ReservePort({"127.0.0.1", 0}));
@@ -127,18 +126,18 @@ StatusOr<Interval> Measure(Arguments arguments, const Job& written,
                                                                  static_cast<double>(batch) /
                                                                  static_cast<double>(4 * whole)));
   }
-  arguments.overrides.insert(arguments.overrides.end(), keys.begin(), keys.end());
-  arguments.log_level = "error";
-  arguments.json = true;  // a script's output goes to the log
-  arguments.name = "profile";
-  WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
-  Program shard = DaemonProgram(arguments, "server");
+  options.overrides.insert(options.overrides.end(), keys.begin(), keys.end());
+  options.log_level = "error";
+  options.script_output_to_log = true;
+  options.name = "profile";
+  WEIR_ASSIGN(const Job job, LoadJob(options.job, options.overrides));
+  Program shard = DaemonProgram(options, "server");
   shard.words.emplace_back("--threads=1");
   Children children;
   WEIR_TRY(children.Start(kShard, "the shard", shard));
-  WEIR_TRY(children.Start(kWorker, "the worker", WorkerProgram(job, arguments, 0, 1)));
+  WEIR_TRY(children.Start(kWorker, "the worker", WorkerProgram(job, options, 0, 1)));
   WEIR_ASSIGN(const std::unique_ptr<Control> control, Control::Open(job, port.address));
-  return ObserveInterval(children, *control, arguments.planner.seconds);
+  return ObserveInterval(children, *control, seconds);
 }
 
 // The job's own comes first.
@@ -153,9 +152,10 @@ std::vector<CompressionSpec> SettingsToMeasure(const Job& job) {
 
 }  // namespace
 
-StatusOr<Profile> MakeProfile(const Job& job, const Arguments& arguments, const std::string& path) {
+StatusOr<Profile> MakeProfile(const Job& job, const LaunchOptions& options, double seconds,
+                              const std::string& path) {
   CatchLeaveSignals();
-  WEIR_TRY(CheckCommandLine(job, arguments));
+  WEIR_TRY(CheckCommandLine(job, options));
   if (!job.scripted) WEIR_TRY(LoadJobData(job).status());
   std::error_code unused;
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), unused);
@@ -168,7 +168,7 @@ StatusOr<Profile> MakeProfile(const Job& job, const Arguments& arguments, const 
   for (const CompressionSpec& compression : settings) {
     LogInfo("measuring with compression {}", CompressionName(compression));
     WEIR_ASSIGN(const Interval interval,
-                Measure(arguments, job, compression, job.training.batch_size));
+                Measure(options, job, compression, job.training.batch_size, seconds));
     profile.exchanges.push_back(interval.Cost(compression));
     compute_seconds += interval.compute_seconds() / static_cast<double>(settings.size());
     if (profile.exchanges.size() > 1) continue;
@@ -183,7 +183,7 @@ StatusOr<Profile> MakeProfile(const Job& job, const Arguments& arguments, const 
   if (const int64_t batch = profile.batch_size; !job.scripted) {
     const int64_t other = batch >= 4 ? batch / 4 : 4 * batch;
     LogInfo("measuring with a batch of {}", other);
-    WEIR_ASSIGN(const Interval interval, Measure(arguments, job, settings[0], other));
+    WEIR_ASSIGN(const Interval interval, Measure(options, job, settings[0], other, seconds));
     const double most = compute_seconds / static_cast<double>(batch);
     const double slope = std::clamp(
         (compute_seconds - interval.compute_seconds()) / static_cast<double>(batch - other), 0.0,

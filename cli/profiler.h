@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/commands.h"
+#include "cli/launch.h"
 #include "planner/profile.h"
 
 namespace weir {
@@ -10,6 +10,7 @@ inline std::string UsualProfilePath(const Job& job) { return job.output + "/prof
 
 // Trains briefly with one shard and one worker of its own, once for each compression setting, in a
 // scratch folder. Then writes the result to `path`.
-StatusOr<Profile> MakeProfile(const Job& job, const Arguments& arguments, const std::string& path);
+StatusOr<Profile> MakeProfile(const Job& job, const LaunchOptions& options, double seconds,
+                              const std::string& path);
 
 }  // namespace weir

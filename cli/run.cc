@@ -15,6 +15,7 @@
 #include "common/telemetry/report/status_text.h"
 #include "common/telemetry/report/trace.h"
 #include "deploy/local/supervisor.h"
+#include "peer/communicator.h"
 #include "server/service/resume.h"
 #include "worker/data/job_data.h"
 #include "worker/train/open_device.h"
@@ -22,9 +23,15 @@
 namespace weir {
 namespace {
 
+// Fails as bad input unless this machine can run a job without servers.
+Status CheckMpi() {
+  WEIR_TRY(LoadCommunicator().status());
+  return Within("cluster.exchange: it needs Open MPI", FindProgram("mpirun").status());
+}
+
 // Finds what is wrong with the job before any process starts, so that it is said once.
 Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& display) {
-  WEIR_TRY(CheckCommandLine(job, arguments));
+  WEIR_TRY(CheckCommandLine(job, LaunchOptionsOf(arguments)));
   if (job.cluster.serverless()) WEIR_TRY(CheckMpi());
   WEIR_TRY(CheckSecurity(job, Role::kServer));
   WEIR_TRY(CheckSecurity(job));
@@ -57,29 +64,28 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
 }
 
 // The daemons' command lines differ from the user's in addresses, and in sharing the cores.
-std::vector<Supervisor::Daemon> Daemons(const Job& job, Arguments arguments) {
+std::vector<Supervisor::Daemon> Daemons(const Job& job, LaunchOptions options) {
   std::vector<std::string> servers;
   for (const Address& server : job.cluster.servers)
     servers.push_back('"' + server.ToString() + '"');
-  arguments.overrides.push_back("cluster.servers=[" + Join(servers) + "]");
-  arguments.log_level = "warning";
+  options.overrides.push_back("cluster.servers=[" + Join(servers) + "]");
+  options.log_level = "warning";
   std::vector<Supervisor::Daemon> daemons;
   for (int shard = 0; shard < job.cluster.shards; ++shard) {
-    Program program = DaemonProgram(arguments, "server");
+    Program program = DaemonProgram(options, "server");
     program.words.push_back(fmt::format("--threads={}", CoresEach(job.cluster.shards)));
     program.words.push_back(fmt::format("--shard={}", shard));
     daemons.push_back(
-        {fmt::format("shard {}", shard), program, {arguments.restart ? "--restart" : "--cold"}});
+        {fmt::format("shard {}", shard), program, {options.restart ? "--restart" : "--cold"}});
   }
   for (int worker = 0; worker < job.cluster.workers; ++worker) {
-    arguments.name = std::to_string(worker);
-    arguments.state_dir = fmt::format("{}/workers/{}", job.output, worker);
+    options.name = std::to_string(worker);
+    options.state_dir = fmt::format("{}/workers/{}", job.output, worker);
     // Only a script knows what there is to say of its optimizer, and one saying it is enough.
-    arguments.log_level = job.scripted && worker == 0 ? "info" : "warning";
+    options.log_level = job.scripted && worker == 0 ? "info" : "warning";
     daemons.push_back(
-        {"worker " + arguments.name, WorkerProgram(job, arguments, worker, job.cluster.workers)});
-    if (!job.scripted)
-      daemons.back().first_words = {"--loading-energy=" + arguments.loading_energy};
+        {"worker " + options.name, WorkerProgram(job, options, worker, job.cluster.workers)});
+    if (!job.scripted) daemons.back().first_words = {"--loading-energy=" + options.loading_energy};
   }
   return daemons;
 }
@@ -111,7 +117,7 @@ Status RunCommand(const Arguments& arguments) {
     job.cluster.servers.push_back(ports.back().address);
   }
   WEIR_ASSIGN(const Descriptor snapshot, Snapshot(text));
-  Arguments passed = arguments;
+  LaunchOptions passed = LaunchOptionsOf(arguments);
   passed.loading_energy = energy->HandOver();
   energy.reset();
   // A script's command may be a wrapper that closes what it inherits.

@@ -3,14 +3,12 @@
 #include <csignal>
 #include <future>
 
-#include "cli/launch.h"
-#include "cli/support.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/protocol/ending.h"
+#include "common/rpc/control.h"
 #include "common/telemetry/report/output_folder.h"
 #include "common/telemetry/report/status_text.h"
-#include "peer/communicator.h"
 
 namespace weir {
 namespace {
@@ -19,21 +17,21 @@ constexpr double kPollSeconds = 0.05;
 constexpr double kStatusSeconds = 0.5;
 
 // The ranks talk through shared memory alone. Settings in the environment take precedence.
-Program Launcher(const Job& job, Arguments arguments) {
+Program Launcher(const Job& job, LaunchOptions options) {
   const int ranks = job.cluster.workers;
-  arguments.log_level = "warning";
+  options.log_level = "warning";
   Program program{.words = {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "--stdin",
                             "none", "--host", fmt::format("localhost:{}", ranks), "-n",
                             std::to_string(ranks), ProgramPath()},
                   .script = true,
                   .output_to_log = true};
   std::vector<std::string>& words = program.words;
-  std::ranges::copy(DaemonProgram(arguments, "worker").words, std::back_inserter(words));
+  std::ranges::copy(DaemonProgram(options, "worker").words, std::back_inserter(words));
   words.insert(words.end(),
-               {"--device=" + arguments.device, "--loading-energy=" + arguments.loading_energy});
+               {"--device=" + options.device, "--loading-energy=" + options.loading_energy});
   if (job.training.threads == 0)
     words.push_back(fmt::format("--set=training.threads={}", CoresEach(ranks)));
-  if (arguments.restart) words.emplace_back("--restart");
+  if (options.restart) words.emplace_back("--restart");
   for (const auto& [name, value] : {std::pair{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
                                     {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
                                     {"OMPI_MCA_mpi_yield_when_idle", "1"},
@@ -66,15 +64,11 @@ Status OutcomeOf(const Children::Exit& exit, const std::string& last_words, bool
 
 }  // namespace
 
-Status CheckMpi() {
-  WEIR_TRY(LoadCommunicator().status());
-  return Within("cluster.exchange: it needs Open MPI", FindProgram("mpirun").status());
-}
-
-StatusOr<JobStatus> RunRanks(const Job& job, const Arguments& arguments, ProgressDisplay& display) {
+StatusOr<JobStatus> RunRanks(const Job& job, const LaunchOptions& options,
+                             ProgressDisplay& display) {
   std::future<Status> stop;
   Children children;  // destroyed first, which ends the call behind `stop`
-  WEIR_TRY(children.Start(0, "mpirun", Launcher(job, arguments)));
+  WEIR_TRY(children.Start(0, "mpirun", Launcher(job, options)));
   std::string last_words;
   for (bool stopping = false;;) {
     const Children::News news = children.Poll(kPollSeconds);
@@ -86,7 +80,7 @@ StatusOr<JobStatus> RunRanks(const Job& job, const Arguments& arguments, Progres
       }
     }
     if (!news.exits.empty()) {
-      const Status outcome = OutcomeOf(news.exits[0], last_words, arguments.restart);
+      const Status outcome = OutcomeOf(news.exits[0], last_words, options.restart);
       StatusOr<JobStatus> summary = outcome.ok() ? OutputFolder::ReadSummary(job.output) : outcome;
       if (stopping && !(summary.ok() && summary->state == "finished")) return ToldToLeave();
       return summary;

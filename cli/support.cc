@@ -33,6 +33,24 @@ Status Print(std::string_view text) {
                                        : Failed("cannot write the output: {}", SystemError());
 }
 
+LaunchOptions LaunchOptionsOf(const Arguments& arguments) {
+  return {.job = arguments.job,
+          .overrides = arguments.overrides,
+          .snapshot = arguments.snapshot,
+          .command = arguments.command,
+          .script_output_to_log = arguments.json,
+          .device = arguments.device,
+          .restart = arguments.restart,
+          .trace = arguments.trace,
+          .loading_energy = arguments.loading_energy,
+          .log_level = arguments.log_level,
+          .log_format = arguments.log_format,
+          .name = arguments.name,
+          .state_dir = arguments.state_dir,
+          .metrics_host = arguments.metrics_host,
+          .metrics_port = arguments.metrics_port};
+}
+
 StatusOr<RunningJob> FindRunningJob(const Arguments& arguments) {
   RunningJob running;
   WEIR_ASSIGN(running.job, LoadJob(arguments.job, arguments.overrides));

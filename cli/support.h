@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "cli/commands.h"
+#include "cli/launch.h"
 #include "common/base/exit_status.h"
 #include "common/rpc/control.h"
 
@@ -12,6 +13,9 @@ namespace weir {
 
 // Writes to standard output.
 Status Print(std::string_view text);
+
+// Picks out the flags that are passed on to child processes.
+LaunchOptions LaunchOptionsOf(const Arguments& arguments);
 
 // Shard 0 of the running job: at --server, else as endpoints.json says, else as the job does.
 struct RunningJob {

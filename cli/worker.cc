@@ -34,12 +34,12 @@ StatusOr<int> CountProcesses(const Arguments& arguments) {
 }
 
 // The others go on when one fails. The outcome is the first failure's.
-Status RunSeveral(const Job& job, const Arguments& arguments, int count) {
+Status RunSeveral(const Job& job, const LaunchOptions& options, int count) {
   Children children;
   const std::string stem =
-      arguments.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : arguments.name;
+      options.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : options.name;
   for (int rank = 0; rank < count; ++rank) {
-    Arguments own = arguments;
+    LaunchOptions own = options;
     own.log_format = NameOf(LogFormat::kText);
     own.name = fmt::format("{}-{}", stem, rank);
     if (!own.state_dir.empty()) own.state_dir += fmt::format("/{}", rank);
@@ -83,7 +83,8 @@ Status WorkerCommand(const Arguments& arguments) {
   CatchLeaveSignals();
   WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
   WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
-  WEIR_TRY(CheckCommandLine(job, arguments));
+  const LaunchOptions launch = LaunchOptionsOf(arguments);
+  WEIR_TRY(CheckCommandLine(job, launch));
   const WorkerOptions options{arguments.name,
                               {arguments.metrics_host, arguments.metrics_port},
                               arguments.state_dir,
@@ -92,8 +93,8 @@ Status WorkerCommand(const Arguments& arguments) {
   if (job.cluster.serverless()) return BeRank(job, arguments, device, options);
   if (arguments.restart) return Invalid("--restart: in a job with servers, pass it to shard 0");
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
-  if (arguments.processes != "1") return RunSeveral(job, arguments, count);
-  if (job.scripted) return Become(WorkerProgram(job, arguments, 0, 1));
+  if (arguments.processes != "1") return RunSeveral(job, launch, count);
+  if (job.scripted) return Become(WorkerProgram(job, launch, 0, 1));
   return RunWorker(job, device, options);
 }
 
