@@ -1,9 +1,10 @@
 add_executable(weir
-  analyze.cc certs.cc check.cc csv_cell.cc deploy.cc eval.cc export.cc job_copy.cc launch.cc
-  main.cc plan.cc plan_inputs.cc plan_job.cc plan_report.cc predict.cc profile.cc profiler.cc
-  report.cc run.cc run_ranks.cc scoring.cc selftest.cc server.cc status.cc stop.cc model_summary.cc
-  support.cc worker.cc)
-target_link_libraries(weir PRIVATE weir_deploy weir_local weir_peer weir_planner weir_selftest weir_server weir_worker CLI11::CLI11)
+  analyze.cc certs.cc check.cc csv_cell.cc deploy.cc eval.cc export.cc main.cc plan.cc predict.cc
+  profile.cc report.cc run.cc scoring.cc selftest.cc server.cc status.cc stop.cc support.cc
+  worker.cc)
+target_link_libraries(weir PRIVATE
+  weir_deploy weir_job_planner weir_local weir_peer weir_selftest weir_server weir_worker
+  CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS WEIR_VERSION="${PROJECT_VERSION}"
   COMPILE_OPTIONS -O1)  # CLI11 is slow to optimise and runs once

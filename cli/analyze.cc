@@ -1,11 +1,11 @@
 #include <cmath>
 
-#include "cli/model_summary.h"
 #include "cli/support.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
 #include "planner/gpus.h"
+#include "planner/model_summary.h"
 #include "planner/profile.h"
 #include "planner/projection.h"
 #include "planner/step_model.h"

@@ -1,4 +1,3 @@
-#include "cli/model_summary.h"
 #include "cli/support.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
@@ -7,6 +6,7 @@
 #include "common/job/plan.h"
 #include "common/params/group_spec.h"
 #include "common/rpc/tls/credentials.h"
+#include "planner/model_summary.h"
 #include "planner/step_model.h"
 #include "worker/table/columns.h"
 #include "worker/train/trainer.h"

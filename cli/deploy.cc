@@ -2,13 +2,13 @@
 
 #include <regex>
 
-#include "cli/job_copy.h"
 #include "cli/support.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
 #include "common/rpc/tls/authority.h"
+#include "deploy/job_copy.h"
 #include "deploy/quoting.h"
 
 namespace weir {

@@ -1,9 +1,9 @@
 #include <absl/time/time.h>
 
-#include "cli/plan_job.h"
-#include "cli/plan_report.h"
 #include "cli/support.h"
 #include "common/base/text.h"
+#include "planner/plan_job.h"
+#include "planner/plan_report.h"
 #include "planner/search.h"
 
 namespace weir {

@@ -1,7 +1,7 @@
-#include "cli/profiler.h"
 #include "cli/support.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
+#include "planner/profiler.h"
 #include "worker/train/open_device.h"
 
 namespace weir {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/launch.h"
-#include "cli/run_ranks.h"
 #include "cli/support.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
@@ -14,6 +12,8 @@
 #include "common/telemetry/report/output_folder.h"
 #include "common/telemetry/report/status_text.h"
 #include "common/telemetry/report/trace.h"
+#include "deploy/local/launch.h"
+#include "deploy/local/run_ranks.h"
 #include "deploy/local/supervisor.h"
 #include "peer/communicator.h"
 #include "server/service/resume.h"

@@ -5,9 +5,9 @@
 #include <string_view>
 
 #include "cli/commands.h"
-#include "cli/launch.h"
 #include "common/base/exit_status.h"
 #include "common/rpc/control.h"
+#include "deploy/local/launch.h"
 
 namespace weir {
 

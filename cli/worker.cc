@@ -5,11 +5,11 @@
 #include <charconv>
 #include <csignal>
 
-#include "cli/launch.h"
 #include "cli/support.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
+#include "deploy/local/launch.h"
 #include "peer/rank.h"
 
 namespace weir {

@@ -1,14 +1,14 @@
-#include "cli/plan_inputs.h"
+#include "planner/plan_inputs.h"
 
 #include <filesystem>
 
-#include "cli/model_summary.h"
-#include "cli/profiler.h"
 #include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
 #include "common/params/blocks/layout.h"
 #include "planner/loss_model.h"
+#include "planner/model_summary.h"
+#include "planner/profiler.h"
 
 namespace weir {
 namespace {

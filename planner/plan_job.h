@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/plan_inputs.h"
+#include "planner/plan_inputs.h"
 #include "planner/pricing.h"
 
 namespace weir {

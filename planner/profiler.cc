@@ -1,4 +1,4 @@
-#include "cli/profiler.h"
+#include "planner/profiler.h"
 
 #include <filesystem>
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cli/launch.h"
 #include "common/job/job.h"
 #include "common/telemetry/report/job_status.h"
+#include "deploy/local/launch.h"
 #include "deploy/local/progress.h"
 
 namespace weir {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/plan_inputs.h"
 #include "common/base/json.h"
+#include "planner/plan_inputs.h"
 #include "planner/pricing.h"
 
 namespace weir {

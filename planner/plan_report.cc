@@ -1,4 +1,4 @@
-#include "cli/plan_report.h"
+#include "planner/plan_report.h"
 
 #include "common/base/text.h"
 #include "planner/gpus.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/launch.h"
+#include "deploy/local/launch.h"
 #include "planner/profile.h"
 
 namespace weir {

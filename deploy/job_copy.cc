@@ -1,4 +1,4 @@
-#include "cli/job_copy.h"
+#include "deploy/job_copy.h"
 
 #include "common/base/json.h"
 #include "common/job/load.h"

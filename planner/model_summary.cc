@@ -1,4 +1,4 @@
-#include "cli/model_summary.h"
+#include "planner/model_summary.h"
 
 #include "common/job/extent.h"
 #include "common/params/model_file.h"

@@ -1,11 +1,11 @@
-#include "cli/plan_job.h"
+#include "planner/plan_job.h"
 
 #include <filesystem>
 
-#include "cli/job_copy.h"
-#include "cli/plan_report.h"
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "deploy/job_copy.h"
+#include "planner/plan_report.h"
 
 namespace weir {
 

@@ -1,4 +1,4 @@
-#include "cli/launch.h"
+#include "deploy/local/launch.h"
 
 #include <filesystem>
 

@@ -1,4 +1,4 @@
-#include "cli/run_ranks.h"
+#include "deploy/local/run_ranks.h"
 
 #include <csignal>
 #include <future>
