@@ -4,11 +4,11 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/job/load.h"
+#include "planner/analysis.h"
 #include "planner/gpus.h"
 #include "planner/model_summary.h"
 #include "planner/profile.h"
 #include "planner/projection.h"
-#include "planner/step_model.h"
 
 namespace weir {
 namespace {
@@ -60,7 +60,7 @@ class Analysis {
     text_ = fmt::format("{}: {} weights", OneLine(job.name), HumanCount(json_["parameters"]));
     if (model_summary.workload) AddLayers(*model_summary.workload);
     text_ += "\n";
-    AddSizes(SizesOf(job, model_summary));
+    AddResources(EstimateResourceUse(job, model_summary));
   }
 
   void AddProjection(const Projection& projection, double target);
@@ -109,54 +109,44 @@ class Analysis {
                                            HumanCount(efficient))});
   }
 
-  void AddSizes(const Sizes& sizes) {
-    const double on_device =
-        sizes.device_bytes.At(std::max(batch_, model_summary_.evaluation_rows));
-    const double peak = on_device + sizes.host_bytes.At(batch_) + model_summary_.data_bytes;
+  void AddResources(const ResourceUse& use) {
     const double workers = job_.cluster.workers;
     const double shards = job_.cluster.shards;
-    const double shard =
-        sizes.ShardPeak(shards, workers, static_cast<double>(job_.consistency.window()));
-    json_.update(
-        {{"peak_memory_bytes", peak},
-         {"device_memory_bytes", on_device},
-         {"data_bytes", model_summary_.data_bytes},
-         {"checkpoint_copy_bytes", sizes.checkpoint_bytes},
-         {"shard_memory_bytes", shard},
-         {"push_bytes_per_step", sizes.push_bytes},
-         {"pull_bytes_per_step", sizes.pull_bytes},
-         {"shard_bytes_per_step", workers * (sizes.push_bytes + sizes.pull_bytes) / shards}});
+    json_.update({{"peak_memory_bytes", use.worker_peak_bytes},
+                  {"device_memory_bytes", use.device_bytes},
+                  {"data_bytes", model_summary_.data_bytes},
+                  {"checkpoint_copy_bytes", use.checkpoint_bytes},
+                  {"shard_memory_bytes", use.shard_peak_bytes},
+                  {"push_bytes_per_step", use.push_bytes},
+                  {"pull_bytes_per_step", use.pull_bytes},
+                  {"shard_bytes_per_step", use.shard_traffic_bytes}});
     facts_.push_back(
         {"worker memory",
          fmt::format(
              "{} at its peak{}: {} on the device, {} of data; {} more while it saves its state",
-             HumanBytes(peak), model_summary_.workload ? "" : ", without activations",
-             HumanBytes(on_device), HumanBytes(model_summary_.data_bytes),
-             HumanBytes(sizes.checkpoint_bytes))});
+             HumanBytes(use.worker_peak_bytes),
+             model_summary_.workload ? "" : ", without activations", HumanBytes(use.device_bytes),
+             HumanBytes(model_summary_.data_bytes), HumanBytes(use.checkpoint_bytes))});
     if (device_ && device_->memory_bytes > 0) {
-      json_["fits"] = on_device <= device_->memory_bytes;
+      json_["fits"] = use.device_bytes <= device_->memory_bytes;
       facts_.push_back(
           {"fits", fmt::format("{}: {} has {}", json_["fits"].get<bool>() ? "yes" : "no",
                                device_->name, HumanBytes(device_->memory_bytes))});
     }
-    if (job_.cluster.serverless()) return AddPeerTraffic(sizes.push_bytes);
+    if (job_.cluster.serverless()) return AddPeerTraffic(use.push_bytes);
     facts_.push_back({"shard memory", fmt::format("{} on each of {}, during a checkpoint",
-                                                  HumanBytes(shard), shards)});
+                                                  HumanBytes(use.shard_peak_bytes), shards)});
     facts_.push_back(
         {"traffic a step",
          fmt::format("a worker pushes {} and pulls {} ({}); a shard carries {} for {} worker{}",
-                     HumanBytes(sizes.push_bytes), HumanBytes(sizes.pull_bytes),
+                     HumanBytes(use.push_bytes), HumanBytes(use.pull_bytes),
                      CompressionName(job_.compression), HumanBytes(json_["shard_bytes_per_step"]),
                      workers, workers > 1 ? "s" : "")});
   }
 
-  void AddPeerTraffic(double message_bytes) {
+  void AddPeerTraffic(double bytes) {
     const ExchangeType exchange = job_.cluster.exchange;
-    const double bytes = MessagesSent(exchange, job_.cluster.workers) * message_bytes;
-    json_.update({{"shard_memory_bytes", 0},
-                  {"shard_bytes_per_step", 0},
-                  {"push_bytes_per_step", bytes},
-                  {"pull_bytes_per_step", bytes}});
+    json_.update({{"shard_memory_bytes", 0}, {"shard_bytes_per_step", 0}});
     facts_.push_back(
         {"traffic a step",
          fmt::format("a worker sends {} and receives as much ({}, {})", HumanBytes(bytes),
@@ -172,7 +162,6 @@ class Analysis {
   Rows facts_;
 };
 
-// Work grows with samples x weights, and the model keeps its shape and its batch.
 void Analysis::AddProjection(const Projection& projection, double target) {
   Json& json =
       json_["projection"] = {{"target_error", target}, {"a", projection.a}, {"c", projection.c}};
@@ -186,16 +175,6 @@ void Analysis::AddProjection(const Projection& projection, double target) {
            (std::isinf(high) ? " (unbounded)" : fmt::format(" ({} to {})", show(low), show(high)));
   };
   const auto plain = [](double value) { return fmt::format("{:.3g}", value); };
-  const double epochs = static_cast<double>(std::max<int64_t>(job_.training.epochs, 1));
-  const auto work = [&](double per_sample_and_weight) {
-    const auto [samples, parameters] = std::pair(projection.samples, projection.parameters);
-    const double factor = epochs * per_sample_and_weight;
-    Estimate product{factor * samples.value * parameters.value};
-    if (samples.interval && parameters.interval)
-      product.interval = {factor * samples.interval->first * parameters.interval->first,
-                          factor * samples.interval->second * parameters.interval->second};
-    return product;
-  };
   json["data_factor"] = projection.samples.value / projection.largest.samples;
   json["model_factor"] = projection.parameters.value / projection.largest.parameters;
   facts_.push_back({"error", fmt::format("{:.3g} x samples^b, b = {}", projection.a,
@@ -209,17 +188,11 @@ void Analysis::AddProjection(const Projection& projection, double target) {
   facts_.push_back({"", fmt::format("{} weights, {:.3g} times that run's",
                                     add("parameters", projection.parameters, plain),
                                     json["model_factor"].get<double>())});
-  const std::optional<Workload>& workload = model_summary_.workload;
-  const double size = batch_ * static_cast<double>(model_summary_.manifest.parameters());
-  const double flops = workload ? workload->Total().flops.At(batch_) / size : 6;
-  facts_.push_back({"", fmt::format("{} for {:g} epoch{}", add("flops", work(flops), Flops), epochs,
-                                    epochs > 1 ? "s" : "")});
-  if (device_) {
-    const double seconds =
-        workload
-            ? RooflineOf(workload->Total(), batch_, *device_, workload->precision).seconds() / size
-            : flops / (kReachedFlops * device_->flops[0]);
-    facts_.push_back({"", fmt::format("{} on one of {}", add("seconds", work(seconds), Duration),
+  const ProjectedWork work = ProjectWork(job_, model_summary_, projection, device_);
+  facts_.push_back({"", fmt::format("{} for {:g} epoch{}", add("flops", work.flops, Flops),
+                                    work.epochs, work.epochs > 1 ? "s" : "")});
+  if (device_ && work.seconds) {
+    facts_.push_back({"", fmt::format("{} on one of {}", add("seconds", *work.seconds, Duration),
                                       device_->name)});
   }
   facts_.push_back(

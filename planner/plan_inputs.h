@@ -2,16 +2,9 @@
 
 #include "planner/options.h"
 #include "planner/problem.h"
+#include "planner/provenance.h"
 
 namespace weir {
-
-// Where a plan's figures come from, in words.
-struct Provenance {
-  std::vector<std::string> measured;
-  std::vector<std::string> data_sheets;
-  std::vector<std::string> assumed;
-  std::vector<std::string> extrapolated;
-};
 
 struct PlanInputs {
   std::string job_path;
