@@ -1,28 +1,13 @@
-#include <absl/strings/ascii.h>
 
 #include <regex>
 
 #include "cli/support.h"
 #include "common/base/json.h"
-#include "common/base/log.h"
-#include "common/base/process.h"
-#include "common/job/load.h"
-#include "common/rpc/tls/authority.h"
-#include "deploy/job_copy.h"
 #include "deploy/quoting.h"
+#include "deploy/write_deployment.h"
 
 namespace weir {
 namespace {
-
-namespace fs = std::filesystem;
-
-// It lists the others, so that a later call removes what it does not write again, and nothing else.
-constexpr const char* kListFile = "/.weir-deploy";
-
-std::string Absolute(const fs::path& path) {
-  const fs::path whole = fs::absolute(path / "").lexically_normal().parent_path();
-  return whole;
-}
 
 // These go where a format has no quoting, or takes only some values.
 Status CheckOptions(const DeployOptions& options, Target target) {
@@ -82,152 +67,6 @@ Status CheckOptions(const DeployOptions& options, Target target) {
   return OkStatus();
 }
 
-Status ChoosePlaces(const Arguments& arguments, Target target, Deployment& deployment) {
-  DeployOptions& options = deployment.options;
-  const bool slurm = target == Target::kSlurm;
-  const bool kubernetes = target == Target::kKubernetes;
-  if (options.program.empty())
-    options.program = slurm ? ProgramPath() : kubernetes ? "weir" : "/usr/bin/weir";
-  if (slurm && options.program.find('/') != std::string::npos)
-    options.program = Absolute(options.program);
-  if (options.workdir.empty())
-    options.workdir = slurm        ? Absolute(fs::absolute(arguments.job).parent_path())
-                      : kubernetes ? "/data"
-                                   : "/srv/" + deployment.name;
-  if (options.image.empty()) options.image = "weir";
-  const auto odd = [](const std::string& path, const char* more) {
-    return !path.starts_with('/') || std::ranges::any_of(path, absl::ascii_iscntrl) ||
-           path.find_first_of(more) != std::string::npos;
-  };
-  if (odd(options.workdir, kubernetes ? ":" : "") || options.workdir.ends_with(' ') ||
-      options.workdir.ends_with('\\'))
-    return Invalid("--workdir: expected a plain absolute path, found '{}'", options.workdir);
-  if (const std::string folder = options.workdir + "/";
-      !slurm && !kubernetes && (folder.starts_with("/tmp/") || folder.starts_with("/var/tmp/")))
-    return Invalid(
-        "--workdir: a service has a /tmp and a /var/tmp of its own, so it would not see {}",
-        options.workdir);
-  if (!slurm && !kubernetes && odd(options.program, "\"'\\$"))
-    return Invalid("--program: systemd needs an absolute path without quotes, found '{}'",
-                   options.program);
-  return OkStatus();
-}
-
-StatusOr<std::string> ServersKey(const Job& job, Target target, const Deployment& deployment) {
-  if (target == Target::kSlurm) return fmt::format("cluster.servers={}", job.cluster.shards);
-  Json servers;
-  if (target != Target::kKubernetes) {
-    for (const Address& server : job.cluster.servers) {
-      const int offset = server.port - deployment.options.metrics_port;
-      if (server.host == "0.0.0.0" || server.host == "::")
-        return Invalid(
-            "cluster.servers: other machines cannot call {}; give the shard's own address",
-            server.ToString());
-      if ((offset >= 0 &&
-           offset < std::ranges::count(job.cluster.servers, server.host, &Address::host)) ||
-          offset == kWorkerPortOffset)
-        return Invalid("cluster.servers: {} would also serve metrics; change it, or --metrics-port",
-                       server.ToString());
-      servers.push_back(server.ToString());
-    }
-  } else {
-    for (int shard = 0; shard < job.cluster.shards; ++shard)
-      servers.push_back(fmt::format("{}-shard-{}.{}.svc:{}", deployment.name, shard,
-                                    deployment.options.space, kShardPort));
-  }
-  if (servers.empty())
-    return Invalid(
-        "cluster.servers: list the shards' addresses, as in --set "
-        "'cluster.servers=[\"10.0.0.1:7070\"]'");
-  return "cluster.servers=" + servers.dump();
-}
-
-// Its paths lead from the workers' folder, and its credentials lie beside it.
-Status PlaceJob(const Arguments& arguments, const Job& job, Target target, Deployment& deployment) {
-  WEIR_ASSIGN(const std::string written, ReadFile(arguments.job, kMaxJobBytes));
-  WEIR_ASSIGN(const std::string flat, RewriteJob(arguments.job, arguments.overrides, job, {}));
-  // Paths from --set lead from the working directory, which on the machines is that folder too.
-  const bool here = target == Target::kSlurm && arguments.deploy.workdir.empty();
-  WEIR_ASSIGN(const Job moved,
-              here ? ParseJob(written, fs::absolute(arguments.job), arguments.overrides)
-                   : ParseJob(flat, fs::path(deployment.options.workdir) / "job.yaml", {}));
-  std::vector<std::string> keys = InputPathKeys(moved, deployment.folder);
-  WEIR_ASSIGN(keys.emplace_back(), ServersKey(job, target, deployment));
-  keys.push_back(TextKey("output", target == Target::kSlurm
-                                       ? Absolute(job.output)
-                                       : fmt::format("/var/lib/{}/output", deployment.name)));
-  if (job.security.mode != SecurityMode::kNone) keys.emplace_back("security.dir=tls");
-  WEIR_ASSIGN(deployment.job_text, RewriteJob(arguments.job, arguments.overrides, job, keys));
-  WEIR_ASSIGN(deployment.job, ParseJob(deployment.job_text, deployment.folder + "/job.yaml", {}));
-  return OkStatus();
-}
-
-// The job's own, or else those in the deployment's folder, which are made once.
-Status FindCredentials(const Job& job, Deployment& deployment) {
-  if (!deployment.job.security.tls()) return OkStatus();
-  const SecuritySpec& source = job.security.tls() ? job.security : deployment.job.security;
-  if (!job.security.tls() && !fs::exists(source.dir + "/server.pem"))
-    WEIR_TRY(
-        IssueCredentials(source.dir, source.server_name, kUsualCertificateDays, /*renew=*/false)
-            .status());
-  for (const Role role : {Role::kServer, Role::kWorker}) {
-    WEIR_TRY(CheckCredentials(source, role));
-    WEIR_ASSIGN(deployment.credentials[role], ReadCredentials(source, role));
-  }
-  const std::string& own = deployment.job.security.dir;
-  if (fs::exists(own + "/ca.key") && ReadFile(own + "/ca.pem", kMaxJobBytes).value_or("") !=
-                                         deployment.credentials[Role::kServer].authority)
-    return Invalid(
-        "--output: {} has an authority of its own, and security.dir has another; give a new folder",
-        own);
-  return OkStatus();
-}
-
-DeployedFiles MakeFiles(const Deployment& deployment, Target target) {
-  constexpr std::array kMakers = {SystemdFiles, CloudInitFiles, KubernetesFiles, SlurmFiles};
-  DeployedFiles files = kMakers.at(static_cast<size_t>(target))(deployment);
-  files.merge(MonitoringFiles(deployment, target));
-  files["job.yaml"] = {deployment.job_text};
-  files[".gitignore"] = {"*\n"};  // several hold keys
-  for (const Role role : {Role::kServer, Role::kWorker}) {
-    for (const auto& [path, file] : deployment.TlsFiles(role)) files["tls/" + path] = file;
-  }
-  return files;
-}
-
-Status WriteFiles(const std::string& folder, const DeployedFiles& files) {
-  std::string list;
-  for (const auto& [path, file] : files) list += path + "\n";
-  std::istringstream earlier(ReadFile(folder + kListFile, 1 << 20).value_or(""));
-  std::error_code unused;
-  for (std::string path; std::getline(earlier, path);) {
-    const fs::path old = fs::path(folder) / path;
-    if (files.contains(path) || path.starts_with("tls/") || path.starts_with('/') ||
-        path.find("..") != std::string::npos)
-      continue;
-    for (fs::path each = old; each != folder && fs::remove(each, unused);)
-      each = each.parent_path();
-  }
-  WEIR_TRY(WriteFile(folder + kListFile, list));
-  for (const auto& [path, file] : files) {
-    fs::create_directories((fs::path(folder) / path).parent_path(), unused);
-    WEIR_TRY(WriteFile(fs::path(folder) / path, file.text, file.mode));
-  }
-  return OkStatus();
-}
-
-void WarnOfMissingFiles(const Deployment& deployment, Target target) {
-  const DeployOptions& options = deployment.options;
-  if (target == Target::kKubernetes && options.data_claim.empty() &&
-      deployment.job.data.train.inputs.starts_with(options.workdir + "/"))
-    LogWarning("without --data-claim, the image has to have the data in {}", options.workdir);
-  for (const std::string& word : deployment.script) {
-    if (std::error_code unused; target == Target::kSlurm && fs::exists(word, unused) &&
-                                !fs::exists(fs::path(options.workdir) / word, unused))
-      LogWarning("the script runs in {}, which has no {}; see --workdir", options.workdir, word);
-  }
-}
-
 std::string NextStep(const Deployment& deployment, Target target, const std::string& folder) {
   const std::string data =
       fmt::format("workers look for the job's files in {}\n", OneLine(deployment.options.workdir));
@@ -253,40 +92,13 @@ Status DeployCommand(const Arguments& arguments) {
     return Invalid("--target: unknown value '{}'{}", arguments.deploy.target,
                    Suggest(arguments.deploy.target, Names(Target{})));
   WEIR_TRY(CheckOptions(arguments.deploy, *target));
-  WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
-  if (job.cluster.serverless())
-    return Invalid(
-        "cluster.exchange: {} has no daemons to deploy; run `mpirun -n N weir worker JOB`",
-        NameOf(job.cluster.exchange));
-  if (job.scripted && arguments.command.empty())
-    return Invalid(
-        "{} has no model, so end the command line with its script, as in `-- python3 train.py`",
-        arguments.job);
-  if (!job.scripted && !arguments.command.empty())
-    return Invalid("{}: {}", arguments.job, kScriptBringsItsOwn);
-  if (arguments.output.empty()) return Invalid("--output: expected a folder");
-  Deployment deployment{.options = arguments.deploy,
-                        .name = "weir-" + Slug(job.name),
-                        .folder = Absolute(arguments.output),
-                        .script = arguments.command};
-  const std::string& folder = deployment.folder;
-  if (std::error_code unused; fs::exists(folder, unused) &&
-                              !fs::exists(folder + kListFile, unused) &&
-                              !(fs::is_directory(folder, unused) && fs::is_empty(folder, unused)))
-    return Invalid(
-        "--output: {} has other files; give a new folder, or one that `weir deploy` has written",
-        arguments.output);
-  if (std::error_code unused; fs::equivalent(arguments.job, folder + "/job.yaml", unused))
-    return Invalid("{} was written by `weir deploy`; give the job from which it was made",
-                   arguments.job);
-  WEIR_TRY(ChoosePlaces(arguments, *target, deployment));
-  WEIR_TRY(PlaceJob(arguments, job, *target, deployment));
-  WEIR_TRY(FindCredentials(job, deployment));
-  const DeployedFiles files = MakeFiles(deployment, *target);
-  std::error_code unused;
-  fs::create_directories(folder, unused);
-  WEIR_TRY(WriteFiles(folder, files));
-  WarnOfMissingFiles(deployment, *target);
+  const DeployRequest request{.job = arguments.job,
+                              .overrides = arguments.overrides,
+                              .script = arguments.command,
+                              .output = arguments.output,
+                              .options = arguments.deploy};
+  WEIR_ASSIGN(const WrittenDeployment written, WriteDeployment(request, *target));
+  const auto& [deployment, files] = written;
   Json report = {{"name", deployment.name},
                  {"dir", arguments.output},
                  {"workdir", deployment.options.workdir}};

@@ -1,6 +1,4 @@
-#include <sys/mman.h>
 
-#include <algorithm>
 
 #include "cli/support.h"
 #include "common/base/process.h"
@@ -12,6 +10,7 @@
 #include "common/telemetry/report/output_folder.h"
 #include "common/telemetry/report/status_text.h"
 #include "common/telemetry/report/trace.h"
+#include "deploy/local/daemons.h"
 #include "deploy/local/launch.h"
 #include "deploy/local/run_ranks.h"
 #include "deploy/local/supervisor.h"
@@ -63,41 +62,6 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
   return OkStatus();
 }
 
-// The daemons' command lines differ from the user's in addresses, and in sharing the cores.
-std::vector<Supervisor::Daemon> Daemons(const Job& job, LaunchOptions options) {
-  std::vector<std::string> servers;
-  for (const Address& server : job.cluster.servers)
-    servers.push_back('"' + server.ToString() + '"');
-  options.overrides.push_back("cluster.servers=[" + Join(servers) + "]");
-  options.log_level = "warning";
-  std::vector<Supervisor::Daemon> daemons;
-  for (int shard = 0; shard < job.cluster.shards; ++shard) {
-    Program program = DaemonProgram(options, "server");
-    program.words.push_back(fmt::format("--threads={}", CoresEach(job.cluster.shards)));
-    program.words.push_back(fmt::format("--shard={}", shard));
-    daemons.push_back(
-        {fmt::format("shard {}", shard), program, {options.restart ? "--restart" : "--cold"}});
-  }
-  for (int worker = 0; worker < job.cluster.workers; ++worker) {
-    options.name = std::to_string(worker);
-    options.state_dir = fmt::format("{}/workers/{}", job.output, worker);
-    // Only a script knows what there is to say of its optimizer, and one saying it is enough.
-    options.log_level = job.scripted && worker == 0 ? "info" : "warning";
-    daemons.push_back(
-        {"worker " + options.name, WorkerProgram(job, options, worker, job.cluster.workers)});
-    if (!job.scripted) daemons.back().first_words = {"--loading-energy=" + options.loading_energy};
-  }
-  return daemons;
-}
-
-// Daemons that are restarted must get the job as it was, whatever has become of its file.
-StatusOr<Descriptor> Snapshot(const std::string& text) {
-  Descriptor file(memfd_create("job", MFD_CLOEXEC));
-  if (!file.valid() || !WriteAll(file.get(), text))
-    return Failed("cannot keep a copy of the job: {}", SystemError());
-  return file;
-}
-
 }  // namespace
 
 Status RunCommand(const Arguments& arguments) {
@@ -116,15 +80,15 @@ Status RunCommand(const Arguments& arguments) {
     WEIR_ASSIGN(ports.emplace_back(), ReservePort({"127.0.0.1", 0}));
     job.cluster.servers.push_back(ports.back().address);
   }
-  WEIR_ASSIGN(const Descriptor snapshot, Snapshot(text));
+  WEIR_ASSIGN(const Descriptor snapshot, SnapshotJob(text));
   LaunchOptions passed = LaunchOptionsOf(arguments);
   passed.loading_energy = energy->HandOver();
   energy.reset();
   // A script's command may be a wrapper that closes what it inherits.
   passed.snapshot = std::filesystem::canonical("/proc/self/fd") / std::to_string(snapshot.get());
-  WEIR_ASSIGN(const JobStatus summary, job.cluster.serverless()
-                                           ? RunRanks(job, passed, *display)
-                                           : Supervisor(job, Daemons(job, passed), *display).Run());
+  WEIR_ASSIGN(const JobStatus summary,
+              job.cluster.serverless() ? RunRanks(job, passed, *display)
+                                       : Supervisor(job, DaemonsOf(job, passed), *display).Run());
   display.reset();
   if (arguments.json) return Print(ToJson(summary));
   if (summary.parameters == 0) return Print(OneLine(job.name) + " has ended without a summary\n");

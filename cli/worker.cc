@@ -1,16 +1,15 @@
 #include "worker/service/worker.h"
 
-#include <unistd.h>
-
 #include <charconv>
-#include <csignal>
 
 #include "cli/support.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
+#include "deploy/local/daemons.h"
 #include "deploy/local/launch.h"
 #include "peer/rank.h"
+#include "worker/train/open_device.h"
 
 namespace weir {
 namespace {
@@ -31,33 +30,6 @@ StatusOr<int> CountProcesses(const Arguments& arguments) {
   if (arguments.metrics_port + count - 1 > 65535)
     return Invalid("--metrics-port: {} processes need as many ports from there on", count);
   return count;
-}
-
-// The others go on when one fails. The outcome is the first failure's.
-Status RunSeveral(const Job& job, const LaunchOptions& options, int count) {
-  Children children;
-  const std::string stem =
-      options.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : options.name;
-  for (int rank = 0; rank < count; ++rank) {
-    LaunchOptions own = options;
-    own.log_format = NameOf(LogFormat::kText);
-    own.name = fmt::format("{}-{}", stem, rank);
-    if (!own.state_dir.empty()) own.state_dir += fmt::format("/{}", rank);
-    if (own.metrics_port != 0) own.metrics_port += rank;
-    WEIR_TRY(children.Start(rank, "worker " + own.name, WorkerProgram(job, own, rank, count)));
-  }
-  Status outcome;
-  for (bool told = false; !children.empty();) {
-    if (LeaveRequested() && !std::exchange(told, true)) children.Signal(SIGTERM);
-    const Children::News news = children.Poll(0.05);
-    for (const auto& [child, text] : news.lines) LogRelayed(child, text);
-    for (const Children::Exit& exit : news.exits) {
-      if (!exit.outcome.ok() && !children.empty() && !told)
-        LogWarning("a worker has ended: {}", Reason(exit.outcome));
-      outcome.Update(exit.outcome);
-    }
-  }
-  return outcome;
 }
 
 Status BeRank(const Job& job, const Arguments& arguments, const DeviceChoice& device,
@@ -93,7 +65,7 @@ Status WorkerCommand(const Arguments& arguments) {
   if (job.cluster.serverless()) return BeRank(job, arguments, device, options);
   if (arguments.restart) return Invalid("--restart: in a job with servers, pass it to shard 0");
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
-  if (arguments.processes != "1") return RunSeveral(job, launch, count);
+  if (arguments.processes != "1") return RunWorkerProcesses(job, launch, count);
   if (job.scripted) return Become(WorkerProgram(job, launch, 0, 1));
   return RunWorker(job, device, options);
 }

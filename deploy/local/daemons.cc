@@ -1,0 +1,73 @@
+#include "deploy/local/daemons.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+
+namespace weir {
+
+std::vector<Supervisor::Daemon> DaemonsOf(const Job& job, LaunchOptions options) {
+  std::vector<std::string> servers;
+  for (const Address& server : job.cluster.servers)
+    servers.push_back('"' + server.ToString() + '"');
+  options.overrides.push_back("cluster.servers=[" + Join(servers) + "]");
+  options.log_level = "warning";
+  std::vector<Supervisor::Daemon> daemons;
+  for (int shard = 0; shard < job.cluster.shards; ++shard) {
+    Program program = DaemonProgram(options, "server");
+    program.words.push_back(fmt::format("--threads={}", CoresEach(job.cluster.shards)));
+    program.words.push_back(fmt::format("--shard={}", shard));
+    daemons.push_back(
+        {fmt::format("shard {}", shard), program, {options.restart ? "--restart" : "--cold"}});
+  }
+  for (int worker = 0; worker < job.cluster.workers; ++worker) {
+    options.name = std::to_string(worker);
+    options.state_dir = fmt::format("{}/workers/{}", job.output, worker);
+    // Only a script knows what there is to say of its optimizer, and one saying it is enough.
+    options.log_level = job.scripted && worker == 0 ? "info" : "warning";
+    daemons.push_back(
+        {"worker " + options.name, WorkerProgram(job, options, worker, job.cluster.workers)});
+    if (!job.scripted) daemons.back().first_words = {"--loading-energy=" + options.loading_energy};
+  }
+  return daemons;
+}
+
+StatusOr<Descriptor> SnapshotJob(const std::string& text) {
+  Descriptor file(memfd_create("job", MFD_CLOEXEC));
+  if (!file.valid() || !WriteAll(file.get(), text))
+    return Failed("cannot keep a copy of the job: {}", SystemError());
+  return file;
+}
+
+Status RunWorkerProcesses(const Job& job, const LaunchOptions& options, int count) {
+  Children children;
+  const std::string stem =
+      options.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : options.name;
+  for (int rank = 0; rank < count; ++rank) {
+    LaunchOptions own = options;
+    own.log_format = NameOf(LogFormat::kText);
+    own.name = fmt::format("{}-{}", stem, rank);
+    if (!own.state_dir.empty()) own.state_dir += fmt::format("/{}", rank);
+    if (own.metrics_port != 0) own.metrics_port += rank;
+    WEIR_TRY(children.Start(rank, "worker " + own.name, WorkerProgram(job, own, rank, count)));
+  }
+  Status outcome;
+  for (bool told = false; !children.empty();) {
+    if (LeaveRequested() && !std::exchange(told, true)) children.Signal(SIGTERM);
+    const Children::News news = children.Poll(0.05);
+    for (const auto& [child, text] : news.lines) LogRelayed(child, text);
+    for (const Children::Exit& exit : news.exits) {
+      if (!exit.outcome.ok() && !children.empty() && !told)
+        LogWarning("a worker has ended: {}", Reason(exit.outcome));
+      outcome.Update(exit.outcome);
+    }
+  }
+  return outcome;
+}
+
+}  // namespace weir
