@@ -297,7 +297,8 @@ class CommandLine {
     app.add_option("--prepare", options.prepare,
                    "cloud-init: a shell command that fetches a worker's data");
     app.add_option("--image", options.image, "Kubernetes: the default is weir");
-    app.add_option("--namespace", options.space, "Kubernetes")->capture_default_str();
+    app.add_option("--namespace", options.kubernetes_namespace, "Kubernetes")
+        ->capture_default_str();
     app.add_option("--volume-size", options.volume_size, "Kubernetes: for the output")
         ->capture_default_str();
     app.add_option("--data-claim", options.data_claim,

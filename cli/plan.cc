@@ -3,8 +3,8 @@
 #include "cli/support.h"
 #include "common/base/text.h"
 #include "planner/forecast.h"
+#include "planner/plan_description.h"
 #include "planner/plan_job.h"
-#include "planner/plan_report.h"
 #include "planner/recommendation.h"
 
 namespace weir {
@@ -18,22 +18,22 @@ constexpr std::array<std::pair<const char*, std::vector<std::string> Provenance:
         {"extrapolated", &Provenance::extrapolated},
     }};
 
-std::string QuoteTable(const std::vector<std::pair<std::string, Json>>& quotes) {
+std::string PlanTable(const std::vector<std::pair<std::string, Json>>& plans) {
   std::vector<std::vector<std::string>> rows = {
       {"", "COST", "TIME", "MACHINES", "WORKERS", "SERVERS", "MODE", "COMPRESSION", "BOTTLENECK"}};
-  for (const auto& [label, quote] : quotes) {
-    rows.push_back({label, Dollars(quote["usd"]), HumanSeconds(quote["seconds"]),
-                    fmt::format("{} x {}{}", quote["machines"].get<int>(),
-                                OneLine(quote["machine"].get<std::string>()),
-                                quote["spot"].get<bool>() ? " spot" : ""),
-                    quote["workers"].dump(),
-                    quote["servers"] == 0
-                        ? "none: " + quote["exchange"].get<std::string>()
-                        : quote["servers"].dump() +
-                              (quote.contains("server_machine")
-                                   ? " x " + OneLine(quote["server_machine"].get<std::string>())
+  for (const auto& [label, plan] : plans) {
+    rows.push_back({label, Dollars(plan["usd"]), HumanSeconds(plan["seconds"]),
+                    fmt::format("{} x {}{}", plan["machines"].get<int>(),
+                                OneLine(plan["machine"].get<std::string>()),
+                                plan["spot"].get<bool>() ? " spot" : ""),
+                    plan["workers"].dump(),
+                    plan["servers"] == 0
+                        ? "none: " + plan["exchange"].get<std::string>()
+                        : plan["servers"].dump() +
+                              (plan.contains("server_machine")
+                                   ? " x " + OneLine(plan["server_machine"].get<std::string>())
                                    : " on those"),
-                    quote["mode"], quote["compression"], quote["bottleneck"]});
+                    plan["mode"], plan["compression"], plan["bottleneck"]});
   }
   return Table(rows);
 }
@@ -92,20 +92,21 @@ Status PrintRecommendation(const Arguments& arguments, const Goal& goal, const P
                            const Recommendation& recommendation) {
   const PlannerOptions& options = arguments.planner;
   const Problem& problem = inputs.problem;
-  const auto& [quotes, reason, naive, notes] = recommendation;
+  const auto& [plans, reason, naive, notes] = recommendation;
   const bool possible = recommendation.meets_goal();
-  const PricedPlan& first = quotes[0];
+  const PricedPlan& first = plans[0];
 
   Json report = {{"name", inputs.job.name}, {"possible", possible}};
   if (!possible) report["reason"] = reason;
-  if (possible) report.update({{"plan", Describe(problem, first)}, {"runners_up", Json::array()}});
+  if (possible)
+    report.update({{"plan", DescribePlan(problem, first)}, {"runners_up", Json::array()}});
   std::vector<std::pair<std::string, Json>> rows;
-  for (const PricedPlan& quote : quotes) {
+  for (const PricedPlan& plan : plans) {
     const bool chosen = possible && rows.empty();
     rows.emplace_back(chosen     ? "plan"
                       : possible ? "runner-up"
                                  : "nearest",
-                      Describe(problem, quote));
+                      DescribePlan(problem, plan));
     if (!chosen) report[possible ? "runners_up" : "nearest"].push_back(rows.back().second);
   }
   std::string summary = fmt::format(
@@ -117,21 +118,21 @@ Status PrintRecommendation(const Arguments& arguments, const Goal& goal, const P
     summary += fmt::format("; {} of the cost is traffic", Dollars(first.traffic_usd));
   summary += "\n";
   if (naive) {
-    const PricedPlan& plain = naive->plan;
+    const PricedPlan& baseline = naive->plan;
     rows.emplace_back("naive", report["naive"] = naive->description);
-    report["saving_usd"] = plain.usd - first.usd;
+    report["saving_usd"] = baseline.usd - first.usd;
     summary += fmt::format(
         "naive is the job as written, on demand, on the machines that are quickest for it{}: {} "
         "{}\n",
-        plain.seconds > goal.deadline_seconds ? ", and misses the deadline" : "",
-        plain.usd >= first.usd
+        baseline.seconds > goal.deadline_seconds ? ", and misses the deadline" : "",
+        baseline.usd >= first.usd
             ? (possible ? "the plan saves" : "it is dearer than the first row by")
             : "it is cheaper by",
-        Dollars(std::abs(plain.usd - first.usd)));
+        Dollars(std::abs(baseline.usd - first.usd)));
   }
   report.update({{"inputs", ProvenanceJson(inputs.provenance)}, {"notes", notes}});
   std::string text =
-      fmt::format("{}\n{}\n{}", QuoteTable(rows), summary, ProvenanceText(inputs.provenance));
+      fmt::format("{}\n{}\n{}", PlanTable(rows), summary, ProvenanceText(inputs.provenance));
   for (const std::string& note : notes) text += "note: " + OneLine(note) + "\n";
   if (possible && !options.write_job.empty()) text += "wrote " + OneLine(options.write_job) + "\n";
   return Print(arguments.json ? Dump(report) : text);

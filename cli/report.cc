@@ -20,9 +20,9 @@ StatusOr<RunRecord> ReadOutput(const std::string& folder) {
     return Invalid("{} is not a job's output: it has no summary.json, and no history", folder);
   Json latest = Json::object();  // with the last evaluation's scores
   for (const Json& line : run.history) latest.update(line);
-  const std::vector<WorkerStatus> gone = std::move(run.status.workers);
+  const std::vector<WorkerStatus> workers = std::move(run.status.workers);
   run.status = ParseJobStatus(Dump(latest)).value_or(JobStatus());
-  run.status.workers = gone;
+  run.status.workers = workers;
   run.status.stop_reason.clear();
   run.status.stop_cause = Cause::kOther;
   run.status.state = "unfinished";

@@ -56,9 +56,9 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
                : OneLine(Join(arguments.command, " "));
   const std::string way = job.cluster.serverless() ? std::string(NameOf(job.cluster.exchange))
                                                    : fmt::format("shards: {}", job.cluster.shards);
-  display.Say(fmt::format("{}: {}; {}, workers: {}, {}", OneLine(job.name), what, way,
-                          job.cluster.workers, NameOf(job.consistency.mode)));
-  for (const std::string& note : notes) display.Say("note: " + OneLine(note));
+  display.PrintLine(fmt::format("{}: {}; {}, workers: {}, {}", OneLine(job.name), what, way,
+                                job.cluster.workers, NameOf(job.consistency.mode)));
+  for (const std::string& note : notes) display.PrintLine("note: " + OneLine(note));
   return OkStatus();
 }
 

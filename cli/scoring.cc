@@ -12,12 +12,12 @@ namespace {
 StatusOr<DataFiles> FilesOf(const Arguments& arguments, const Schema& schema, bool labelled) {
   DataFiles files = arguments.files;
   files.format.from_flags = true;
-  for (const auto& [flag, text, parse, mark] :
+  for (const auto& [flag, text, parse, separator] :
        {std::tuple("--delimiter", &arguments.delimiter, &ParseDelimiter, &files.format.delimiter),
         std::tuple("--decimal", &arguments.decimal, &ParseDecimal, &files.format.decimal)}) {
     const StatusOr<char> parsed = text->empty() ? StatusOr<char>(0) : parse(*text);
     WEIR_TRY(Within(flag, parsed.status()));
-    *mark = *parsed;
+    *separator = *parsed;
   }
   if (!files.format.encoding.empty())
     WEIR_TRY(Within("--encoding", Recoder::Open(files.format.encoding).status()));

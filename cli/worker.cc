@@ -32,8 +32,8 @@ StatusOr<int> CountProcesses(const Arguments& arguments) {
   return count;
 }
 
-Status BeRank(const Job& job, const Arguments& arguments, const DeviceChoice& device,
-              const WorkerOptions& options) {
+Status RunAsRank(const Job& job, const Arguments& arguments, const DeviceChoice& device,
+                 const WorkerOptions& options) {
   if (arguments.processes != "1")
     return Invalid("--processes: without servers, mpirun starts the processes");
   const auto load = [&](int workers) {
@@ -62,11 +62,11 @@ Status WorkerCommand(const Arguments& arguments) {
                               arguments.state_dir,
                               arguments.trace,
                               arguments.loading_energy};
-  if (job.cluster.serverless()) return BeRank(job, arguments, device, options);
+  if (job.cluster.serverless()) return RunAsRank(job, arguments, device, options);
   if (arguments.restart) return Invalid("--restart: in a job with servers, pass it to shard 0");
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
   if (arguments.processes != "1") return RunWorkerProcesses(job, launch, count);
-  if (job.scripted) return Become(WorkerProgram(job, launch, 0, 1));
+  if (job.scripted) return ExecProgram(WorkerProgram(job, launch, 0, 1));
   return RunWorker(job, device, options);
 }
 

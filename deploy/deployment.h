@@ -26,7 +26,7 @@ struct DeployOptions {
   std::string package;
   std::string prepare;
   std::string image;
-  std::string space = "default";
+  std::string kubernetes_namespace = "default";
   std::string volume_size = "10Gi";
   std::string data_claim;
   std::string partition;

@@ -17,9 +17,9 @@ std::vector<std::string> InputPathKeys(const Job& job, const fs::path& folder) {
   const auto add = [&](const std::string& key, const fs::path& path) {
     if (path.empty()) return;
     std::error_code unused;
-    const std::string led =
+    const std::string relocated =
         path.is_absolute() ? path : fs::proximate(fs::absolute(path, unused), folder, unused);
-    keys.push_back(TextKey(key, led == "inputs" ? "./inputs" : led));
+    keys.push_back(TextKey(key, relocated == "inputs" ? "./inputs" : relocated));
   };
   for (const auto& [name, files] :
        {std::pair("train", std::optional(job.data.train)), std::pair("test", job.data.test),

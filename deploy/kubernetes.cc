@@ -8,27 +8,27 @@ namespace {
 
 constexpr const char* kJobPath = "/etc/weir/job.yaml";
 
-std::string Part(const char* name, const Blanks& blanks) {
+std::string FillManifest(const char* name, const Blanks& blanks) {
   return Fill(DeployTemplate(fmt::format("kubernetes/{}.yaml", name)), blanks);
 }
 
 // Values in flow style, since blanks know nothing of indentation.
-std::string Flow(const char* brackets, const std::vector<std::string>& items) {
+std::string YamlFlow(const char* brackets, const std::vector<std::string>& items) {
   return brackets[0] + Join(items) + brackets[1];
 }
 
-std::string Sources(const Deployment& deployment, Role role) {
+std::string VolumeSources(const Deployment& deployment, Role role) {
   std::vector<std::string> sources = {fmt::format("{{configMap: {{name: {}}}}}", deployment.name)};
   std::vector<std::string> items;
   for (const auto& [path, file] : deployment.TlsFiles(role))
     items.push_back(fmt::format("{{key: {0}, path: tls/{0}}}", path));
   if (!items.empty())
     sources.push_back(fmt::format("{{secret: {{name: {}-{}, items: {}}}}}", deployment.name,
-                                  NameOf(role), Flow("[]", items)));
-  return Flow("[]", sources);
+                                  NameOf(role), YamlFlow("[]", items)));
+  return YamlFlow("[]", sources);
 }
 
-std::string Workers(const Deployment& deployment, Blanks blanks) {
+std::string WorkersManifest(const Deployment& deployment, Blanks blanks) {
   const DeployOptions& options = deployment.options;
   std::vector<std::string> requests;
   if (options.cpus > 0) requests.push_back(fmt::format("cpu: {}", options.cpus));
@@ -41,15 +41,16 @@ std::string Workers(const Deployment& deployment, Blanks blanks) {
       {"WORKERS", std::to_string(deployment.job.cluster.workers)},
       {"COMMAND", ContainerWords(deployment.WorkerWords(kJobPath, more))},
       {"WORKDIR", YamlText(options.workdir)},
-      {"SOURCES", Sources(deployment, Role::kWorker)},
-      {"REQUESTS", Flow("{}", requests)},
+      {"SOURCES", VolumeSources(deployment, Role::kWorker)},
+      {"REQUESTS", YamlFlow("{}", requests)},
       {"LIMITS", options.gpu ? "{nvidia.com/gpu: 1}" : "{}"},
       // A script serves nothing before it has made its optimizer, or after it has closed it.
-      {"LIVENESS", deployment.job.scripted ? "" : Part("liveness", {})},
-      {"DATA_MOUNT", claims ? Part("data-mount", {{"WORKDIR", YamlText(options.workdir)}}) : ""},
+      {"LIVENESS", deployment.job.scripted ? "" : FillManifest("liveness", {})},
+      {"DATA_MOUNT",
+       claims ? FillManifest("data-mount", {{"WORKDIR", YamlText(options.workdir)}}) : ""},
       {"DATA_VOLUME",
-       claims ? Part("data-volume", {{"CLAIM", YamlText(options.data_claim)}}) : ""}});
-  return Part("workers", blanks);
+       claims ? FillManifest("data-volume", {{"CLAIM", YamlText(options.data_claim)}}) : ""}});
+  return FillManifest("workers", blanks);
 }
 
 }  // namespace
@@ -57,7 +58,7 @@ std::string Workers(const Deployment& deployment, Blanks blanks) {
 DeployedFiles KubernetesFiles(const Deployment& deployment) {
   const DeployOptions& options = deployment.options;
   const Blanks common = {{"NAME", deployment.name},
-                         {"NAMESPACE", YamlText(options.space)},
+                         {"NAMESPACE", YamlText(options.kubernetes_namespace)},
                          {"IMAGE", YamlText(options.image)},
                          {"GRACE", deployment.GraceSeconds()},
                          {"PORT", std::to_string(kShardPort)},
@@ -68,31 +69,33 @@ DeployedFiles KubernetesFiles(const Deployment& deployment) {
     return more;
   };
   DeployedFiles files;
-  files["manifests/config.yaml"] = {Part("config", with({{"JOB", YamlText(deployment.job_text)}}))};
+  files["manifests/config.yaml"] = {
+      FillManifest("config", with({{"JOB", YamlText(deployment.job_text)}}))};
   files["manifests/volume.yaml"] = {
-      Part("volume", with({{"SIZE", YamlText(options.volume_size)}}))};
+      FillManifest("volume", with({{"SIZE", YamlText(options.volume_size)}}))};
   for (const auto& [role, credentials] : deployment.credentials) {
     std::vector<std::string> data;
     for (const auto& [path, file] : deployment.TlsFiles(role))
       data.push_back(fmt::format("{}: {}", path, absl::Base64Escape(file.text)));
     const std::string stem(NameOf(role));
     files[fmt::format("manifests/credentials-{}.yaml", stem)] = {
-        Part("secret", with({{"ROLE", stem}, {"DATA", Flow("{}", data)}})), kSecretFile};
+        FillManifest("secret", with({{"ROLE", stem}, {"DATA", YamlFlow("{}", data)}})),
+        kSecretFile};
   }
   for (int shard = 0; shard < deployment.job.cluster.shards; ++shard) {
     // Only shard 0 writes files.
     const std::string volume =
         shard == 0 ? fmt::format("persistentVolumeClaim: {{claimName: {}}}", deployment.name)
                    : "emptyDir: {}";
-    files["manifests/shards.yaml"].text +=
-        Part("shard", with({{"SHARD", std::to_string(shard)},
-                            {"COMMAND", ContainerWords(deployment.ShardWords(kJobPath, shard))},
-                            {"SOURCES", Sources(deployment, Role::kServer)},
-                            {"LIVENESS", Part("liveness", {})},
-                            {"VOLUME", volume}}));
+    files["manifests/shards.yaml"].text += FillManifest(
+        "shard", with({{"SHARD", std::to_string(shard)},
+                       {"COMMAND", ContainerWords(deployment.ShardWords(kJobPath, shard))},
+                       {"SOURCES", VolumeSources(deployment, Role::kServer)},
+                       {"LIVENESS", FillManifest("liveness", {})},
+                       {"VOLUME", volume}}));
   }
-  files["manifests/workers.yaml"] = {Workers(deployment, common)};
-  files["results.yaml"] = {Part("results", common)};
+  files["manifests/workers.yaml"] = {WorkersManifest(deployment, common)};
+  files["results.yaml"] = {FillManifest("results", common)};
   return files;
 }
 

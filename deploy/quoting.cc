@@ -20,7 +20,7 @@ bool IsPlain(std::string_view word) {
 }
 
 template <typename Quote>
-std::string Each(std::vector<std::string> words, std::string_view separator, Quote quote) {
+std::string QuoteAndJoin(std::vector<std::string> words, std::string_view separator, Quote quote) {
   for (std::string& word : words) word = quote(word);
   return Join(words, separator);
 }
@@ -33,11 +33,11 @@ std::string ShellWord(std::string_view word) {
 }
 
 std::string ShellWords(const std::vector<std::string>& words) {
-  return Each(words, " ", ShellWord);
+  return QuoteAndJoin(words, " ", ShellWord);
 }
 
 std::string SystemdWords(const std::vector<std::string>& words) {
-  return Each(words, " ", [](const std::string& word) {
+  return QuoteAndJoin(words, " ", [](const std::string& word) {
     if (IsPlain(word)) return word;
     std::string quoted = "\"";
     for (const unsigned char c : word) {
@@ -64,10 +64,10 @@ std::string YamlText(const std::string& text) {
 
 std::string ContainerWords(const std::vector<std::string>& words) {
   return "[" +
-         Each(words, ", ",
-              [](const std::string& word) {
-                return YamlText(absl::StrReplaceAll(word, {{"$", "$$"}}));
-              }) +
+         QuoteAndJoin(words, ", ",
+                      [](const std::string& word) {
+                        return YamlText(absl::StrReplaceAll(word, {{"$", "$$"}}));
+                      }) +
          "]";
 }
 

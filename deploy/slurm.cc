@@ -5,17 +5,17 @@ namespace weir {
 
 DeployedFiles SlurmFiles(const Deployment& deployment) {
   const DeployOptions& options = deployment.options;
-  std::string asked;
+  std::string directives;
   for (const auto& [flag, value] : Blanks{{"partition", options.partition},
                                           {"account", options.account},
                                           {"time", options.time},
                                           {"mem", options.memory},
                                           {"gpus-per-task", options.gpu ? "1" : ""}}) {
-    if (!value.empty()) asked += fmt::format("#SBATCH --{}={}\n", flag, value);
+    if (!value.empty()) directives += fmt::format("#SBATCH --{}={}\n", flag, value);
   }
   const Job& job = deployment.job;
   const Blanks blanks = {{"NAME", deployment.name},
-                         {"OPTIONS", asked},
+                         {"OPTIONS", directives},
                          {"WORKERS", std::to_string(job.cluster.workers)},
                          {"SHARDS", std::to_string(job.cluster.shards)},
                          {"CPUS", std::to_string(std::max(options.cpus, 1))},

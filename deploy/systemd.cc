@@ -8,8 +8,8 @@ namespace weir {
 namespace {
 
 // All that one machine needs, by the name of its folder.
-std::map<std::string, DeployedFiles> Bundles(const Deployment& deployment) {
-  std::map<std::string, DeployedFiles> bundles;
+std::map<std::string, DeployedFiles> FilesByDaemon(const Deployment& deployment) {
+  std::map<std::string, DeployedFiles> by_daemon;
   const std::string& name = deployment.name;
   const auto add = [&](const std::string& daemon, Role role, const std::string& folder,
                        const std::vector<std::string>& words) {
@@ -20,7 +20,7 @@ std::map<std::string, DeployedFiles> Bundles(const Deployment& deployment) {
                            {"GRACE", deployment.GraceSeconds()},
                            {"PROGRAM", ShellWord(words[0])},
                            {"WORKDIR", ShellWord(folder)}};
-    DeployedFiles& files = bundles[daemon];
+    DeployedFiles& files = by_daemon[daemon];
     files[fmt::format("{}-{}.service", name, daemon)] = {
         Fill(DeployTemplate("systemd/daemon.service"), blanks)};
     files["install.sh"] = {Fill(DeployTemplate("systemd/install.sh"), blanks), kProgramFile};
@@ -33,14 +33,14 @@ std::map<std::string, DeployedFiles> Bundles(const Deployment& deployment) {
   std::vector<std::string> more = {fmt::format("--state-dir=/var/lib/{}/worker", name)};
   if (deployment.options.gpu) more.emplace_back("--processes=gpus");
   add("worker", Role::kWorker, deployment.options.workdir, deployment.WorkerWords(job_path, more));
-  return bundles;
+  return by_daemon;
 }
 
 }  // namespace
 
 DeployedFiles SystemdFiles(const Deployment& deployment) {
   DeployedFiles all;
-  for (const auto& [daemon, files] : Bundles(deployment)) {
+  for (const auto& [daemon, files] : FilesByDaemon(deployment)) {
     for (const auto& [path, file] : files) all[fmt::format("{}/{}", daemon, path)] = file;
   }
   return all;
@@ -49,7 +49,7 @@ DeployedFiles SystemdFiles(const Deployment& deployment) {
 DeployedFiles CloudInitFiles(const Deployment& deployment) {
   const DeployOptions& options = deployment.options;
   DeployedFiles all;
-  for (auto [daemon, files] : Bundles(deployment)) {
+  for (auto [daemon, files] : FilesByDaemon(deployment)) {
     const std::string folder = fmt::format("/root/{}-{}", deployment.name, daemon);
     files["first-boot.sh"] = {
         Fill(DeployTemplate("cloud-init/first-boot.sh"),

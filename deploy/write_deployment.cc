@@ -26,7 +26,7 @@ std::string Absolute(const fs::path& path) {
   return whole;
 }
 
-Status ChoosePlaces(const DeployRequest& request, Target target, Deployment& deployment) {
+Status ChoosePaths(const DeployRequest& request, Target target, Deployment& deployment) {
   DeployOptions& options = deployment.options;
   const bool slurm = target == Target::kSlurm;
   const bool kubernetes = target == Target::kKubernetes;
@@ -39,11 +39,11 @@ Status ChoosePlaces(const DeployRequest& request, Target target, Deployment& dep
                       : kubernetes ? "/data"
                                    : "/srv/" + deployment.name;
   if (options.image.empty()) options.image = "weir";
-  const auto odd = [](const std::string& path, const char* more) {
+  const auto unsuitable = [](const std::string& path, const char* more) {
     return !path.starts_with('/') || std::ranges::any_of(path, absl::ascii_iscntrl) ||
            path.find_first_of(more) != std::string::npos;
   };
-  if (odd(options.workdir, kubernetes ? ":" : "") || options.workdir.ends_with(' ') ||
+  if (unsuitable(options.workdir, kubernetes ? ":" : "") || options.workdir.ends_with(' ') ||
       options.workdir.ends_with('\\'))
     return Invalid("--workdir: expected a plain absolute path, found '{}'", options.workdir);
   if (const std::string folder = options.workdir + "/";
@@ -51,7 +51,7 @@ Status ChoosePlaces(const DeployRequest& request, Target target, Deployment& dep
     return Invalid(
         "--workdir: a service has a /tmp and a /var/tmp of its own, so it would not see {}",
         options.workdir);
-  if (!slurm && !kubernetes && odd(options.program, "\"'\\$"))
+  if (!slurm && !kubernetes && unsuitable(options.program, "\"'\\$"))
     return Invalid("--program: systemd needs an absolute path without quotes, found '{}'",
                    options.program);
   return OkStatus();
@@ -77,7 +77,7 @@ StatusOr<std::string> ServersKey(const Job& job, Target target, const Deployment
   } else {
     for (int shard = 0; shard < job.cluster.shards; ++shard)
       servers.push_back(fmt::format("{}-shard-{}.{}.svc:{}", deployment.name, shard,
-                                    deployment.options.space, kShardPort));
+                                    deployment.options.kubernetes_namespace, kShardPort));
   }
   if (servers.empty())
     return Invalid(
@@ -87,7 +87,7 @@ StatusOr<std::string> ServersKey(const Job& job, Target target, const Deployment
 }
 
 // Its paths lead from the workers' folder, and its credentials lie beside it.
-Status PlaceJob(const DeployRequest& request, const Job& job, Target target,
+Status AdaptJob(const DeployRequest& request, const Job& job, Target target,
                 Deployment& deployment) {
   WEIR_ASSIGN(const std::string written, ReadFile(request.job, kMaxJobBytes));
   WEIR_ASSIGN(const std::string flat, RewriteJob(request.job, request.overrides, job, {}));
@@ -202,8 +202,8 @@ StatusOr<WrittenDeployment> WriteDeployment(const DeployRequest& request, Target
   if (std::error_code unused; fs::equivalent(request.job, folder + "/job.yaml", unused))
     return Invalid("{} was written by `weir deploy`; give the job from which it was made",
                    request.job);
-  WEIR_TRY(ChoosePlaces(request, target, deployment));
-  WEIR_TRY(PlaceJob(request, job, target, deployment));
+  WEIR_TRY(ChoosePaths(request, target, deployment));
+  WEIR_TRY(AdaptJob(request, job, target, deployment));
   WEIR_TRY(FindCredentials(job, deployment));
   const DeployedFiles files = MakeFiles(deployment, target);
   std::error_code unused;

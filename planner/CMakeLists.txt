@@ -7,6 +7,6 @@ weir_library(planner
 # Applies those models to a user's job. It is a separate library because profiling needs gRPC, and
 # the models' tests must run where gRPC is not installed.
 weir_library(job_planner
-  SOURCES analysis.cc forecast.cc model_summary.cc plan_inputs.cc plan_job.cc plan_report.cc
+  SOURCES analysis.cc forecast.cc model_summary.cc plan_description.cc plan_inputs.cc plan_job.cc
           profiler.cc provenance.cc recommendation.cc
   USES weir_deploy weir_local weir_planner weir_train)

@@ -57,7 +57,7 @@ ProjectedWork ProjectWork(const Job& job, const ModelSummary& model_summary,
     projected.seconds = work(
         workload
             ? RooflineOf(workload->Total(), batch, *device, workload->precision).seconds() / size
-            : flops / (kReachedFlops * device->flops[0]));
+            : flops / (kAchievedFlopsShare * device->flops[0]));
   }
   return projected;
 }

@@ -62,8 +62,10 @@ std::optional<DeviceSheet> RecogniseGpu(std::string_view device) {
   std::optional<DeviceSheet> found;
   for (const Gpu& gpu : kGpus) {
     const std::vector<std::string> parts = absl::StrSplit(std::string(gpu.name), '-');
-    const auto said = [&](const std::string& part) { return std::ranges::count(words, part) > 0; };
-    if (std::ranges::all_of(parts, said) && (!found || gpu.name.size() > found->name.size()))
+    const auto mentioned = [&](const std::string& part) {
+      return std::ranges::count(words, part) > 0;
+    };
+    if (std::ranges::all_of(parts, mentioned) && (!found || gpu.name.size() > found->name.size()))
       found = SheetOf(gpu);
   }
   return found;

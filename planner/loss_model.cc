@@ -15,11 +15,11 @@ using Point = LossCurve::Point;
 
 constexpr size_t kLeastPoints = 5;
 constexpr size_t kMostPoints = 400;
-constexpr double kSettling = 0.4;  // of a run, in which the loss falls in its own way
+constexpr double kSkippedShare = 0.4;  // of a run, in which the loss falls in its own way
 constexpr double kUsualStalenessCost = 0.05;
 
 // The errors of neighbouring points are alike, so many say no more than this number would.
-constexpr double kMostEvidence = 6;
+constexpr double kMostDegreesOfFreedom = 6;
 
 struct History {
   std::string path;
@@ -75,15 +75,15 @@ StatusOr<History> ReadHistory(const std::filesystem::path& given) {
 }
 
 // The later part of each curve, in the steps of sync.
-std::vector<Point> SettledPoints(const std::vector<LossCurve>& curves, double staleness_cost) {
+std::vector<Point> PointsToFit(const std::vector<LossCurve>& curves, double staleness_cost) {
   std::vector<Point> points;
   for (const LossCurve& curve : curves) {
-    const double slowness = 1 + staleness_cost * (std::sqrt(curve.stale_workers) - 1);
+    const double slowdown = 1 + staleness_cost * (std::sqrt(curve.stale_workers) - 1);
     const size_t stride = curve.points.size() / kMostPoints + 1;
     for (size_t i = 0; i < curve.points.size(); i += stride) {
       const Point& point = curve.points[curve.points.size() - 1 - i];
-      if (i >= 4 && point.steps < kSettling * curve.points.back().steps) break;
-      points.push_back({point.steps / slowness, point.loss});
+      if (i >= 4 && point.steps < kSkippedShare * curve.points.back().steps) break;
+      points.push_back({point.steps / slowdown, point.loss});
     }
   }
   return points;
@@ -96,20 +96,20 @@ struct Line {
 };
 
 // Least squares, after `bend` has moved each point.
-template <typename Bend>
-Line FitLine(std::vector<Point> points, Bend bend) {
-  std::ranges::transform(points, points.begin(), bend);
+template <typename Transform>
+Line FitLine(std::vector<Point> points, Transform transform) {
+  std::ranges::transform(points, points.begin(), transform);
   const auto count = static_cast<double>(points.size());
   Point mean{};
   for (const Point& point : points)
     mean = {mean.steps + point.steps / count, mean.loss + point.loss / count};
-  double spread = 0;
-  double together = 0;
+  double variance = 0;
+  double covariance = 0;
   for (const Point& point : points) {
-    spread += std::pow(point.steps - mean.steps, 2);
-    together += (point.steps - mean.steps) * (point.loss - mean.loss);
+    variance += std::pow(point.steps - mean.steps, 2);
+    covariance += (point.steps - mean.steps) * (point.loss - mean.loss);
   }
-  Line line{together / spread, mean.loss - together / spread * mean.steps, 0};
+  Line line{covariance / variance, mean.loss - covariance / variance * mean.steps, 0};
   for (const Point& point : points)
     line.squared_errors += std::pow(line.slope * point.steps + line.offset - point.loss, 2);
   return line;
@@ -122,7 +122,7 @@ struct Prior {
 
 // A short run shows how steeply its loss falls, but hardly how it will bend. Between logarithms, a
 // training loss goes on a little more steeply, and a held-out loss levels off at 0.6 of its value.
-Prior UsualPower(const std::vector<Point>& points, bool training) {
+Prior PriorOfPower(const std::vector<Point>& points, bool training) {
   const auto logarithms = [](const Point& point) {
     return Point{std::log(point.steps), std::log(std::max(point.loss, 1e-30))};
   };
@@ -141,12 +141,12 @@ StatusOr<LossCurves> ReadLossCurves(const std::vector<std::string>& paths,
     const Json& last = histories.back().lines.back();
     found.parameters.push_back(histories.back().summary.parameters);
     const double batch = last["samples"].get<double>() / last["steps"].get<double>();
-    if (found.samples_a_step == 0) found.samples_a_step = batch;
-    if (!(batch > 0) || std::abs(batch / found.samples_a_step - 1) > 0.1)
+    if (found.samples_per_step == 0) found.samples_per_step = batch;
+    if (!(batch > 0) || std::abs(batch / found.samples_per_step - 1) > 0.1)
       return Invalid(
           "{}: its steps have {:.0f} samples, and the first run's {:.0f}; the runs need one whole "
           "batch",
-          path, batch, found.samples_a_step);
+          path, batch, found.samples_per_step);
   }
   for (const char* each : {"validation", "test", "train"}) {
     if (!kind.empty() && kind != each) continue;
@@ -175,8 +175,8 @@ StatusOr<LossModel> FitLossModel(const std::vector<LossCurve>& curves) {
   double least = HUGE_VAL;
   for (int stale = 0; stale <= (model.staleness_measured ? 100 : 0); ++stale) {
     model.staleness_cost = model.staleness_measured ? 0.02 * stale : kUsualStalenessCost;
-    const std::vector<Point> points = SettledPoints(curves, model.staleness_cost);
-    const Prior prior = UsualPower(points, curves[0].training);
+    const std::vector<Point> points = PointsToFit(curves, model.staleness_cost);
+    const Prior prior = PriorOfPower(points, curves[0].training);
     model.points = points.size();
     for (int hundredths = 1; hundredths <= 300; ++hundredths) {
       model.power = 0.01 * hundredths;
@@ -184,15 +184,16 @@ StatusOr<LossModel> FitLossModel(const std::vector<LossCurve>& curves) {
         return Point{std::pow(point.steps, -model.power), point.loss};
       });
       model.scale = line.slope, model.floor = line.offset;
-      const double evidence = std::min(static_cast<double>(model.points) - 2, kMostEvidence);
-      const double surprise = evidence * std::log(line.squared_errors + 1e-300) +
-                              std::pow((model.power - prior.power) / prior.deviation, 2);
-      if (model.scale > 0 && surprise < least) least = surprise, best = model;
+      const double degrees_of_freedom =
+          std::min(static_cast<double>(model.points) - 2, kMostDegreesOfFreedom);
+      const double penalty = degrees_of_freedom * std::log(line.squared_errors + 1e-300) +
+                             std::pow((model.power - prior.power) / prior.deviation, 2);
+      if (model.scale > 0 && penalty < least) least = penalty, best = model;
     }
   }
   if (least == HUGE_VAL)
     return Invalid("--target-loss: the loss does not fall in the later part of those runs");
-  const std::vector<Point> fitted = SettledPoints(curves, best.staleness_cost);
+  const std::vector<Point> fitted = PointsToFit(curves, best.staleness_cost);
   best.first_step = best.lag + std::ranges::min(fitted, {}, &Point::steps).steps;
   best.early = curves[0].points;
   return best;

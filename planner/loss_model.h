@@ -22,7 +22,7 @@ struct LossCurve {
 struct LossCurves {
   std::vector<LossCurve> curves;
   std::string kind;  // train, validation or test
-  double samples_a_step = 0;
+  double samples_per_step = 0;
   std::vector<int64_t> parameters;  // of each run; 0 if it has no summary
 };
 

@@ -13,7 +13,7 @@
 namespace weir {
 namespace {
 
-bool Fits(const Profile& profile, const Job& job, int64_t parameters) {
+bool ProfileMatches(const Profile& profile, const Job& job, int64_t parameters) {
   return profile.model == ModelKey(job) && (job.scripted || profile.parameters == parameters);
 }
 
@@ -25,7 +25,7 @@ StatusOr<Profile> FindProfile(const PlannerOptions& options, const PlanInputs& i
   std::error_code unused;
   if (named || std::filesystem::exists(path, unused)) {
     WEIR_ASSIGN(Profile profile, ReadProfile(path));
-    if (Fits(profile, job, parameters) &&
+    if (ProfileMatches(profile, job, parameters) &&
         (named || job.scripted || profile.CostOf(job.compression).ok()))
       return profile;
     if (named) return Invalid("{} is the profile of another model or optimizer", path);
@@ -38,7 +38,8 @@ StatusOr<Profile> FindProfile(const PlannerOptions& options, const PlanInputs& i
                      kDefaultProfileSeconds, path);
 }
 
-StatusOr<std::optional<Length>> FindLength(const PlannerOptions& options, PlanInputs& inputs) {
+StatusOr<std::optional<TrainingLength>> FindLength(const PlannerOptions& options,
+                                                   PlanInputs& inputs) {
   const Job& job = inputs.job;
   const double batch =
       static_cast<double>(job.scripted ? std::max<int64_t>(inputs.problem.profile.batch_size, 1)
@@ -46,7 +47,7 @@ StatusOr<std::optional<Length>> FindLength(const PlannerOptions& options, PlanIn
   const double whole = batch * job.cluster.workers;
   if (options.steps && options.target_loss)
     return Invalid("give either --steps or --target-loss, not both");
-  if (options.steps) return Length{*options.steps, whole};
+  if (options.steps) return TrainingLength{*options.steps, whole};
   if (!options.target_loss) {
     if (!options.histories.empty() || !options.loss.empty())
       return Invalid("{} serves --target-loss, which is missing",
@@ -84,7 +85,7 @@ StatusOr<std::optional<Length>> FindLength(const PlannerOptions& options, PlanIn
   if (steps > model.last_step)
     provenance.extrapolated.push_back(
         fmt::format("the loss, to {:.2g} times the steps that were seen", steps / model.last_step));
-  return Length{steps, curves.samples_a_step};
+  return TrainingLength{steps, curves.samples_per_step};
 }
 
 StatusOr<std::vector<ConsistencySpec>> ChooseModes(const Job& job,
@@ -164,7 +165,7 @@ StatusOr<PlanInputs> GatherPlanInputs(const std::string& job_path,
   }
   inputs.provenance.measured.push_back(
       fmt::format("a step, a push and a publish, on {} of {}", profile.device, profile.host));
-  WEIR_ASSIGN(const std::optional<Length> length, FindLength(options, inputs));
+  WEIR_ASSIGN(const std::optional<TrainingLength> length, FindLength(options, inputs));
 
   std::vector<std::string> for_one = overrides;
   for_one.insert(for_one.end(), {"cluster.workers=1", "cluster.min_workers=1"});

@@ -5,17 +5,17 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "deploy/job_copy.h"
-#include "planner/plan_report.h"
+#include "planner/plan_description.h"
 
 namespace weir {
 
 namespace fs = std::filesystem;
 
 Status WritePlannedJob(const PlannerOptions& options, const PlanInputs& inputs,
-                       const PricedPlan& quote) {
+                       const PricedPlan& plan) {
   const Job& job = inputs.job;
   const Problem& problem = inputs.problem;
-  const Choice& choice = quote.choice;
+  const Choice& choice = plan.choice;
   std::error_code unused;
   std::vector<std::string> read = {inputs.job_path, options.catalog, options.profile,
                                    options.description};
@@ -52,17 +52,17 @@ Status WritePlannedJob(const PlannerOptions& options, const PlanInputs& inputs,
     if (!job.training.scaling)
       add({fmt::format("training.batch_size={:.0f}", problem.work[choice.workers].batch)});
     if (options.steps || options.target_loss)
-      add({"training.epochs=null", fmt::format("training.steps={:.0f}", quote.steps)});
+      add({"training.epochs=null", fmt::format("training.steps={:.0f}", plan.steps)});
   }
   WEIR_ASSIGN(const std::string planned, RewriteJob(inputs.job_path, inputs.overrides, job, keys));
-  const Json plan = Describe(problem, quote);
+  const Json description = DescribePlan(problem, plan);
   const std::string text = fmt::format(
-      "# Planned for {} x {}{}, with {}: about {} and {}.\n{}", quote.machines,
-      OneLine(plan["machine"].get<std::string>()), choice.spot ? " spot" : "",
+      "# Planned for {} x {}{}, with {}: about {} and {}.\n{}", plan.machines,
+      OneLine(description["machine"].get<std::string>()), choice.spot ? " spot" : "",
       choice.shards == 0
           ? "no servers"
-          : "the servers on " + OneLine(plan.value("server_machine", "the same machines")),
-      HumanSeconds(quote.seconds), Dollars(quote.usd), planned);
+          : "the servers on " + OneLine(description.value("server_machine", "the same machines")),
+      HumanSeconds(plan.seconds), Dollars(plan.usd), planned);
 
   return WriteFile(options.write_job, text);
 }

@@ -7,6 +7,6 @@ namespace weir {
 
 // Writes the job as the quote has it to --write-job, without its comments.
 Status WritePlannedJob(const PlannerOptions& options, const PlanInputs& inputs,
-                       const PricedPlan& quote);
+                       const PricedPlan& plan);
 
 }  // namespace weir

@@ -39,7 +39,7 @@ Pricer::Pricer(const Problem& problem)
       least.*member = std::min(least.*member, scheme.cost.*member);
   }
   for (const Machine& machine : problem.machines) {
-    paces_.push_back(PaceOf(machine));
+    speed_models_.push_back(SpeedModelOf(machine));
     best_server_.usd_per_hour = std::min(best_server_.usd_per_hour, machine.usd_per_hour);
     best_server_.speed = std::max(best_server_.speed, machine.speed);
     best_server_.link = std::max(best_server_.link.value_or(0), LinkOf(machine));
@@ -47,11 +47,12 @@ Pricer::Pricer(const Problem& problem)
 }
 
 // A measurement on one GPU carries over to another in the ratio of their rooflines.
-Pricer::Pace Pricer::PaceOf(const Machine& machine) const {
+Pricer::SpeedModel Pricer::SpeedModelOf(const Machine& machine) const {
   const Profile& profile = problem_.profile;
   if (machine.gpus == 0) {
-    const double more = machine.vcpus / static_cast<double>(profile.threads);
-    return {!profile.on_gpu(), 1 / (machine.speed * std::min(more, std::pow(more, kThreadGain)))};
+    const double vcpu_ratio = machine.vcpus / static_cast<double>(profile.threads);
+    return {!profile.on_gpu(),
+            1 / (machine.speed * std::min(vcpu_ratio, std::pow(vcpu_ratio, kThreadGain)))};
   }
   if (profiled_gpu_ && profiled_gpu_->name == machine.gpu.name) return {true, 1};
   if (!problem_.workload) return {};
@@ -66,9 +67,9 @@ Pricer::Pace Pricer::PaceOf(const Machine& machine) const {
 
 // The layers and the dense pass. The rest of encoding is one CPU thread's on any machine.
 double Pricer::DeviceSeconds(size_t machine, double batch) const {
-  const Pace& pace = paces_[machine];
-  if (pace.by_sheet == 0 || !problem_.workload)
-    return pace.measured * (problem_.profile.compute_seconds.At(batch) + floor_.encode_seconds);
+  const SpeedModel& speed = speed_models_[machine];
+  if (speed.roofline == 0 || !problem_.workload)
+    return speed.measured * (problem_.profile.compute_seconds.At(batch) + floor_.encode_seconds);
   const Workload& workload = *problem_.workload;
   return RooflineOf(load_, batch, problem_.machines[machine].gpu, workload.precision).seconds() +
          kLayerSeconds * static_cast<double>(workload.layers.size());
@@ -79,14 +80,14 @@ int Pricer::MachinesFor(const Choice& choice) const {
   return (choice.workers + each - 1) / each;
 }
 
-bool Pricer::OnOffer(const Choice& choice) const {
-  return paces_[choice.machine].known && problem_.work[choice.workers].batch > 0 &&
+bool Pricer::IsAvailable(const Choice& choice) const {
+  return speed_models_[choice.machine].known && problem_.work[choice.workers].batch > 0 &&
          (!choice.spot ||
           (problem_.market.spot && problem_.machines[choice.machine].spot_usd_per_hour));
 }
 
 // With no shards, it is the workers alone.
-bool Pricer::Fits(const Choice& choice) const {
+bool Pricer::FitsInMemory(const Choice& choice) const {
   const Machine& machine = problem_.machines[choice.machine];
   const Sizes& sizes = problem_.schemes[choice.scheme].sizes;
   const double batch = problem_.work[choice.workers].batch;
@@ -121,28 +122,29 @@ Pricer::Servers Pricer::ServersOf(const Choice& choice, const Machine* server) c
               : 1 - 1.0 / MachinesFor(choice)};
 }
 
-Pricer::Regime Pricer::RegimeOf(const Choice& choice) const {
+Pricer::ModeEffects Pricer::ModeEffectsOf(const Choice& choice) const {
   const ConsistencySpec& mode = problem_.modes[choice.mode];
   return {mode, mode.mode, StepsIn(problem_, problem_.work[choice.workers], mode, choice.workers)};
 }
 
-std::optional<PricedPlan> Pricer::Add(const Choice& choice, const Regime& regime,
-                                      const ExchangeCost& cost, const Servers& servers,
-                                      ExchangeType exchange) const {
+std::optional<PricedPlan> Pricer::PriceWith(const Choice& choice, const ModeEffects& effects,
+                                            const ExchangeCost& cost, const Servers& servers,
+                                            ExchangeType exchange) const {
   const Market& market = problem_.market;
   const Machine& machine = problem_.machines[choice.machine];
   const Work& work = problem_.work[choice.workers];
   const double workers = choice.workers;
-  PricedPlan quote{choice, MachinesFor(choice), regime.steps};
+  PricedPlan plan{choice, MachinesFor(choice), effects.steps};
   const double device = DeviceSeconds(choice.machine, work.batch);
   const WorkerGroup all{
       workers, device + std::max(cost.encode_seconds - floor_.encode_seconds, 0.0) / machine.speed};
   const bool serverless = exchange != ExchangeType::kServer;
-  quote.step = serverless ? PredictPeerStep({&all, 1}, servers.topology, exchange, cost)
-                          : PredictStep({&all, 1}, servers.topology, regime.pacing, cost, floor_);
-  double seconds = TrainSeconds(problem_, work, quote.steps, quote.step.seconds,
+  plan.step = serverless
+                  ? PredictPeerStep({&all, 1}, servers.topology, exchange, cost)
+                  : PredictStep({&all, 1}, servers.topology, effects.consistency, cost, floor_);
+  double seconds = TrainSeconds(problem_, work, plan.steps, plan.step.seconds,
                                 device / std::max(work.batch, problem_.evaluation_rows),
-                                regime.mode, choice.workers);
+                                effects.mode, choice.workers);
   if (choice.spot) {
     // A lost machine is missing until another has started, and unless the mode is async, all wait
     // until its silence is noticed.
@@ -151,23 +153,23 @@ std::optional<PricedPlan> Pricer::Add(const Choice& choice, const Regime& regime
     const double lost =
         rate *
         (market.start_seconds +
-         (regime.mode == Mode::kAsync ? 0 : quote.machines * problem_.worker_timeout_seconds));
+         (effects.mode == Mode::kAsync ? 0 : plan.machines * problem_.worker_timeout_seconds));
     if (lost > kMostLostTime) return std::nullopt;
     seconds /= 1 - lost;
-    quote.interruptions = rate * quote.machines * seconds;
+    plan.interruptions = rate * plan.machines * seconds;
   }
-  quote.seconds = market.start_seconds + seconds;
+  plan.seconds = market.start_seconds + seconds;
   const double bytes =
-      quote.steps * workers *
+      plan.steps * workers *
       (serverless ? PeerBytes(workers, exchange, cost)
                   : WireBytes(cost.push_bytes + cost.pull_bytes,
                               servers.topology.one_header ? 2 : 2 * servers.topology.shards));
-  quote.traffic_usd =
+  plan.traffic_usd =
       1e-9 * bytes * servers.remote_share * (1 - 1.0 / market.zones) * market.usd_per_gb;
   const double price = choice.spot ? machine.spot_usd_per_hour.value_or(0) : machine.usd_per_hour;
-  quote.usd =
-      quote.traffic_usd + quote.seconds / kHour * (quote.machines * price + servers.usd_per_hour);
-  return quote;
+  plan.usd =
+      plan.traffic_usd + plan.seconds / kHour * (plan.machines * price + servers.usd_per_hour);
+  return plan;
 }
 
 // Shard 0 has the checkpoints, so no shard is on a spot machine. Nor is a rank, whose loss ends the
@@ -177,39 +179,43 @@ std::optional<PricedPlan> Pricer::Price(const Choice& choice) const {
   if (scheme.serverless() != (choice.shards == 0) ||
       (scheme.serverless() && (choice.server || problem_.modes[choice.mode].mode != Mode::kSync)))
     return std::nullopt;
-  if (!OnOffer(choice) ||
-      (!choice.server && (choice.spot || choice.shards > MachinesFor(choice))) || !Fits(choice))
+  if (!IsAvailable(choice) ||
+      (!choice.server && (choice.spot || choice.shards > MachinesFor(choice))) ||
+      !FitsInMemory(choice))
     return std::nullopt;
-  return Add(choice, RegimeOf(choice), scheme.cost,
-             ServersOf(choice, choice.server ? &problem_.machines[*choice.server] : nullptr),
-             scheme.exchange);
+  return PriceWith(choice, ModeEffectsOf(choice), scheme.cost,
+                   ServersOf(choice, choice.server ? &problem_.machines[*choice.server] : nullptr),
+                   scheme.exchange);
 }
 
-std::optional<PricedPlan> Pricer::Bound(const Choice& choice, Open open) const {
-  if (!OnOffer(choice)) return std::nullopt;
+std::optional<PricedPlan> Pricer::Bound(const Choice& choice, Undecided undecided) const {
+  if (!IsAvailable(choice)) return std::nullopt;
   std::optional<PricedPlan> bound =
-      least_.contains(ExchangeType::kServer) ? BoundWithServers(choice, open) : std::nullopt;
-  if (open != Open::kMode || choice.spot) return bound;
+      least_.contains(ExchangeType::kServer) ? BoundWithServers(choice, undecided) : std::nullopt;
+  if (undecided != Undecided::kMode || choice.spot) return bound;
   Choice peers = choice;
   peers.shards = 0;
-  const Regime sync{{}, Mode::kSync, problem_.work[choice.workers].steps};
+  const ModeEffects sync{{}, Mode::kSync, problem_.work[choice.workers].steps};
   for (const auto& [exchange, cost] : least_) {
     if (exchange == ExchangeType::kServer) continue;
-    const PricedPlan quote = Add(peers, sync, cost, ServersOf(peers, nullptr), exchange).value();
-    if (!bound) bound = quote;
-    bound->seconds = std::min(bound->seconds, quote.seconds);
-    bound->usd = std::min(bound->usd, quote.usd);
+    const PricedPlan plan =
+        PriceWith(peers, sync, cost, ServersOf(peers, nullptr), exchange).value();
+    if (!bound) bound = plan;
+    bound->seconds = std::min(bound->seconds, plan.seconds);
+    bound->usd = std::min(bound->usd, plan.usd);
   }
   return bound;
 }
 
-std::optional<PricedPlan> Pricer::BoundWithServers(const Choice& choice, Open open) const {
-  Choice alone = choice;
-  alone.shards = 0;
-  if (open == Open::kShards && !Fits(alone)) return std::nullopt;
-  if (open != Open::kServer) alone.shards = 1;
-  Servers servers = ServersOf(open == Open::kServer ? choice : alone, &best_server_);
-  if (open != Open::kServer) {
+std::optional<PricedPlan> Pricer::BoundWithServers(const Choice& choice,
+                                                   Undecided undecided) const {
+  Choice workers_only = choice;
+  workers_only.shards = 0;
+  if (undecided == Undecided::kShards && !FitsInMemory(workers_only)) return std::nullopt;
+  if (undecided != Undecided::kServer) workers_only.shards = 1;
+  Servers servers =
+      ServersOf(undecided == Undecided::kServer ? choice : workers_only, &best_server_);
+  if (undecided != Undecided::kServer) {
     // The most shards that there may be, at the price of one, and as near as those on the workers'
     // machines.
     Topology& topology = servers.topology;
@@ -226,15 +232,15 @@ std::optional<PricedPlan> Pricer::BoundWithServers(const Choice& choice, Open op
       if (remote_workers == 0) topology.round_trip = 0;
     }
   }
-  if (open != Open::kMode)
-    return Add(choice, RegimeOf(choice), problem_.schemes[choice.scheme].cost, servers);
+  if (undecided != Undecided::kMode)
+    return PriceWith(choice, ModeEffectsOf(choice), problem_.schemes[choice.scheme].cost, servers);
   // The widest window, and async's freedom from the others' pauses if that is a choice.
-  Regime loosest{{Mode::kSsp}, Mode::kSync, problem_.work[choice.workers].steps};
+  ModeEffects best_case{{Mode::kSsp}, Mode::kSync, problem_.work[choice.workers].steps};
   for (const ConsistencySpec& mode : problem_.modes) {
-    loosest.pacing.staleness = std::max(loosest.pacing.staleness, mode.window() - 1);
-    if (mode.mode == Mode::kAsync) loosest.mode = mode.mode;
+    best_case.consistency.staleness = std::max(best_case.consistency.staleness, mode.window() - 1);
+    if (mode.mode == Mode::kAsync) best_case.mode = mode.mode;
   }
-  return Add(choice, loosest, least_.at(ExchangeType::kServer), servers);
+  return PriceWith(choice, best_case, least_.at(ExchangeType::kServer), servers);
 }
 
 }  // namespace weir

@@ -40,14 +40,14 @@ class Pricer {
   explicit Pricer(const Problem& problem);
 
   // Whether there are figures for workers on this kind of machine.
-  bool Knows(size_t machine) const { return paces_[machine].known; }
+  bool CanPriceWorkers(size_t machine) const { return speed_models_[machine].known; }
   // Empty if the choice is not on offer, or does not fit in memory.
   std::optional<PricedPlan> Price(const Choice& choice) const;
 
   // No choice is quicker or cheaper that agrees with this one in all before the part named. Empty
   // if there is none. Only kMode covers the schemes without servers.
-  enum class Open : uint8_t { kMode, kShards, kServer };
-  std::optional<PricedPlan> Bound(const Choice& choice, Open open) const;
+  enum class Undecided : uint8_t { kMode, kShards, kServer };
+  std::optional<PricedPlan> Bound(const Choice& choice, Undecided undecided) const;
 
   double LinkOf(const Machine& machine) const {
     return machine.link.value_or(problem_.market.link);
@@ -56,10 +56,10 @@ class Pricer {
  private:
   // A worker's step on one kind of machine is `measured` x the profile's, plus `by_sheet` x the
   // roofline.
-  struct Pace {
+  struct SpeedModel {
     bool known = false;
     double measured = 0;
-    double by_sheet = 0;
+    double roofline = 0;
   };
   struct Servers {
     Topology topology;
@@ -68,23 +68,23 @@ class Pricer {
   };
 
   // What a mode comes to.
-  struct Regime {
-    ConsistencySpec pacing;
+  struct ModeEffects {
+    ConsistencySpec consistency;
     Mode mode;
     double steps;
   };
 
-  Regime RegimeOf(const Choice& choice) const;
-  std::optional<PricedPlan> BoundWithServers(const Choice& choice, Open open) const;
-  Pace PaceOf(const Machine& machine) const;
+  ModeEffects ModeEffectsOf(const Choice& choice) const;
+  std::optional<PricedPlan> BoundWithServers(const Choice& choice, Undecided undecided) const;
+  SpeedModel SpeedModelOf(const Machine& machine) const;
   double DeviceSeconds(size_t machine, double batch) const;
   int MachinesFor(const Choice& choice) const;
-  bool OnOffer(const Choice& choice) const;
-  bool Fits(const Choice& choice) const;
+  bool IsAvailable(const Choice& choice) const;
+  bool FitsInMemory(const Choice& choice) const;
   Servers ServersOf(const Choice& choice, const Machine* server) const;
-  std::optional<PricedPlan> Add(const Choice& choice, const Regime& regime,
-                                const ExchangeCost& cost, const Servers& servers,
-                                ExchangeType exchange = ExchangeType::kServer) const;
+  std::optional<PricedPlan> PriceWith(const Choice& choice, const ModeEffects& effects,
+                                      const ExchangeCost& cost, const Servers& servers,
+                                      ExchangeType exchange = ExchangeType::kServer) const;
 
   const Problem& problem_;
   LayerLoad load_;
@@ -92,7 +92,7 @@ class Pricer {
   std::map<ExchangeType, ExchangeCost> least_;  // of each cost, over the schemes
   Machine best_server_;                         // likewise, over the machines
   std::optional<DeviceSheet> profiled_gpu_;
-  std::vector<Pace> paces_;
+  std::vector<SpeedModel> speed_models_;
 };
 
 }  // namespace weir

@@ -25,7 +25,7 @@ double BatchOf(const Job& job, const Job& base, const Profile& profile, int work
 
 StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base,
                                        const ModelSummary& model_summary, const Profile& profile,
-                                       const std::optional<Length>& length, int most) {
+                                       const std::optional<TrainingLength>& length, int most) {
   const TrainingSpec& training = base.training;
   const double samples =
       Real(job.scripted ? profile.total_samples : model_summary.manifest.samples);
@@ -43,7 +43,8 @@ StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base,
     double steps = training.steps > 0 ? Real(training.steps)
                                       : Real(training.epochs) * (weak ? workers : 1) * epoch;
     if (length)
-      steps = std::ceil(length->steps * std::max(length->samples_a_step / (batch * workers), 1.0));
+      steps =
+          std::ceil(length->steps * std::max(length->samples_per_step / (batch * workers), 1.0));
     const double every = training.eval_every > 0 ? Real(training.eval_every) : std::max(epoch, 1.0);
     work[workers] = {batch, steps,
                      std::ceil(steps / every) - 1};  // the last is after the last step

@@ -55,16 +55,16 @@ struct Problem {
 };
 
 // How long the job is to train, where that is not as it says.
-struct Length {
+struct TrainingLength {
   double steps = 0;
-  double samples_a_step = 0;  // of all workers, when those steps were counted
+  double samples_per_step = 0;  // of all workers, when those steps were counted
 };
 
 // For up to `most` workers. Without training.scaling, they share the job's whole batch, so that it
 // learns the same. `base` is the job as it is for one worker.
 StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base,
                                        const ModelSummary& model_summary, const Profile& profile,
-                                       const std::optional<Length>& length, int most);
+                                       const std::optional<TrainingLength>& length, int most);
 
 StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, ExchangeType exchange,
                             const ModelSummary& model_summary, const Profile& profile);

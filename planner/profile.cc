@@ -85,7 +85,7 @@ StatusOr<ExchangeCost> Profile::CostOf(const CompressionSpec& compression) const
   return cost;
 }
 
-bool Profile::Spans(const CompressionSpec& compression) const {
+bool Profile::Covers(const CompressionSpec& compression) const {
   const std::vector<ExchangeCost> points = RatioPoints(*this);
   return !IsPlainRatio(compression) || (compression.ratio <= points.front().compression.ratio &&
                                         compression.ratio >= points.back().compression.ratio);

@@ -53,7 +53,7 @@ struct Profile {
 
   // Between and beyond the measured ratios, costs are taken to be linear in the bytes.
   StatusOr<ExchangeCost> CostOf(const CompressionSpec& compression) const;
-  bool Spans(const CompressionSpec& compression) const;
+  bool Covers(const CompressionSpec& compression) const;
   // What would be left of each cost with empty messages.
   ExchangeCost Floor() const;
 };

@@ -18,7 +18,7 @@ namespace {
 
 constexpr size_t kShard = 0;
 constexpr size_t kWorker = 1;
-constexpr int64_t kWarmSteps = 3;
+constexpr int64_t kWarmupSteps = 3;
 constexpr int64_t kLeastSteps = 3;
 constexpr double kReadingSeconds = 0.2;
 
@@ -66,11 +66,11 @@ struct Interval {
   }
 };
 
-struct Scratch {
+struct ScratchFolder {
   std::string path = std::filesystem::temp_directory_path() / "weir-profile-XXXXXX";
   bool made = mkdtemp(path.data()) != nullptr;
 
-  ~Scratch() {
+  ~ScratchFolder() {
     std::error_code unused;
     if (made) std::filesystem::remove_all(path, unused);
   }
@@ -85,17 +85,17 @@ StatusOr<Interval> ObserveInterval(Children& children, Control& control, double 
   for (double next = 0; steps() < kLeastSteps ||
                         interval.value().last.time < interval.value().first.time + seconds;) {
     if (LeaveRequested()) return ToldToLeave();
-    const Children::News news = children.Poll(kReadingSeconds);
-    for (const auto& [child, text] : news.lines) LogRelayed(child, text);
-    for (const Children::Exit& exit : news.exits) WEIR_TRY(exit.outcome);
-    if (!news.exits.empty()) {
+    const Children::Events events = children.Poll(kReadingSeconds);
+    for (const auto& [child, text] : events.lines) LogRelayed(child, text);
+    for (const Children::Exit& exit : events.exits) WEIR_TRY(exit.outcome);
+    if (!events.exits.empty()) {
       if (steps() >= kLeastSteps) break;
       return Invalid("the script has ended too soon to be measured; let it train for some seconds");
     }
     if (Now() < next) continue;
     next = Now() + kReadingSeconds / 2;
     const StatusOr<JobStatus> status = control.GetStatus(/*seconds=*/2);
-    if (!status.ok() || status->workers.empty() || status->workers[0].steps < kWarmSteps ||
+    if (!status.ok() || status->workers.empty() || status->workers[0].steps < kWarmupSteps ||
         status->workers[0].state != "training")
       continue;
     const Reading reading{*status, Now(), children.CpuSeconds(kShard), children.PeakBytes(kWorker)};
@@ -106,7 +106,7 @@ StatusOr<Interval> ObserveInterval(Children& children, Control& control, double 
 
 StatusOr<Interval> Measure(LaunchOptions options, const Job& written,
                            const CompressionSpec& compression, int64_t batch, double seconds) {
-  const Scratch scratch;
+  const ScratchFolder scratch;
   if (!scratch.made) return Failed("cannot make a scratch folder: {}", SystemError());
   WEIR_ASSIGN(const ReservedPort port, ReservePort({"127.0.0.1", 0}));
   std::vector<std::string> keys = CompressionKeys(compression);

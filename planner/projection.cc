@@ -12,11 +12,12 @@ namespace weir {
 namespace {
 
 // Student's t at 0.95. Beyond the table it is within 0.3% of the formula.
-double Quantile(size_t freedom) {
+double Quantile(size_t degrees_of_freedom) {
   constexpr std::array kTable = {6.314, 2.920, 2.353, 2.132, 2.015,
                                  1.943, 1.895, 1.860, 1.833, 1.812};
-  return freedom <= kTable.size() ? kTable[freedom - 1]
-                                  : 1.645 + 1.65 / static_cast<double>(freedom);
+  return degrees_of_freedom <= kTable.size()
+             ? kTable[degrees_of_freedom - 1]
+             : 1.645 + 1.65 / static_cast<double>(degrees_of_freedom);
 }
 
 // Least squares of log y on log samples.
@@ -61,11 +62,13 @@ Estimate SamplesFor(const FittedLine& line, double y) {
   Estimate samples{std::exp(line.mean_x + offset)};
   if (!line.margin) return samples;
   const double width = std::pow(*line.margin / line.slope, 2);
-  const double doubt = width / line.spread_x;
-  if (doubt >= 1) return {samples.value, std::pair(0.0, HUGE_VAL)};  // the slope may be 0
-  const double reach = std::sqrt(doubt * offset * offset + (1 - doubt) * width / line.count);
-  samples.interval = {std::exp(line.mean_x + (offset - reach) / (1 - doubt)),
-                      std::exp(line.mean_x + (offset + reach) / (1 - doubt))};
+  const double slope_uncertainty = width / line.spread_x;
+  if (slope_uncertainty >= 1)
+    return {samples.value, std::pair(0.0, HUGE_VAL)};  // the slope may be 0
+  const double half_width =
+      std::sqrt(slope_uncertainty * offset * offset + (1 - slope_uncertainty) * width / line.count);
+  samples.interval = {std::exp(line.mean_x + (offset - half_width) / (1 - slope_uncertainty)),
+                      std::exp(line.mean_x + (offset + half_width) / (1 - slope_uncertainty))};
   return samples;
 }
 

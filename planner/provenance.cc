@@ -33,8 +33,8 @@ void NoteWorkers(const Problem& problem, const Machine& machine, Provenance& pro
 
 }  // namespace
 
-void NoteSources(const Problem& problem, const PricedPlan& quote, Provenance& provenance) {
-  const Choice& choice = quote.choice;
+void NoteSources(const Problem& problem, const PricedPlan& plan, Provenance& provenance) {
+  const Choice& choice = plan.choice;
   const Machine& machine = problem.machines[choice.machine];
   const Market& market = problem.market;
   provenance.data_sheets.emplace_back("prices, vCPUs and memory, from the catalog");
@@ -69,7 +69,7 @@ void NoteExtrapolations(const Problem& problem, int workers, const CompressionSp
       (batch > profiled || 4 * batch + 4 <= profiled))
     provenance.extrapolated.push_back(
         fmt::format("a step's time, from a batch of {} to {}", profiled, batch));
-  if (!problem.profile.Spans(compression))
+  if (!problem.profile.Covers(compression))
     provenance.extrapolated.push_back("the costs of " + CompressionName(compression));
   if (workers > kCheckedWorkers)
     provenance.extrapolated.push_back(fmt::format(

@@ -20,6 +20,6 @@ void NoteExtrapolations(const Problem& problem, int workers, const CompressionSp
                         Provenance& provenance);
 
 // Adds what this choice rests on.
-void NoteSources(const Problem& problem, const PricedPlan& quote, Provenance& provenance);
+void NoteSources(const Problem& problem, const PricedPlan& plan, Provenance& provenance);
 
 }  // namespace weir

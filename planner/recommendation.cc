@@ -3,15 +3,15 @@
 #include <algorithm>
 
 #include "common/base/text.h"
-#include "planner/plan_report.h"
+#include "planner/plan_description.h"
 
 namespace weir {
 namespace {
 
-constexpr size_t kQuotes = 5;
+constexpr size_t kMostPlans = 5;
 
 // The job as written, all of it on demand, on the kind of machine on which that is quickest.
-std::optional<NaivePlan> NaiveQuote(const PlanInputs& inputs) {
+std::optional<NaivePlan> PriceNaivePlan(const PlanInputs& inputs) {
   Problem problem = inputs.problem;
   problem.modes = {inputs.job.consistency};
   problem.schemes = {inputs.own_scheme};
@@ -22,13 +22,13 @@ std::optional<NaivePlan> NaiveQuote(const PlanInputs& inputs) {
     Choice choice{.machine = machine,
                   .workers = inputs.job.cluster.workers,
                   .shards = inputs.job.cluster.serverless() ? 0 : inputs.job.cluster.shards};
-    std::optional<PricedPlan> quote = pricer.Price(choice);
+    std::optional<PricedPlan> plan = pricer.Price(choice);
     choice.server = machine;
-    if (!quote) quote = pricer.Price(choice);
-    if (quote && (!best || quickest.Score(*quote) < quickest.Score(*best))) best = quote;
+    if (!plan) plan = pricer.Price(choice);
+    if (plan && (!best || quickest.Score(*plan) < quickest.Score(*best))) best = plan;
   }
   if (!best) return std::nullopt;
-  return NaivePlan{*best, Describe(problem, *best)};
+  return NaivePlan{*best, DescribePlan(problem, *best)};
 }
 
 // Why no plan meets the goal, and the plans that come nearest.
@@ -71,7 +71,7 @@ void AddMachines(Catalog catalog, const PlannerOptions& options, PlanInputs& inp
                     Join(catalog.unknown_gpus));
   const Pricer pricer(problem);
   for (size_t machine = 0; machine < problem.machines.size(); ++machine) {
-    if (pricer.Knows(machine)) continue;
+    if (pricer.CanPriceWorkers(machine)) continue;
     notes.emplace_back(
         problem.machines[machine].gpus > 0
             ? "GPUs that were not profiled are left out; --description would price them"
@@ -90,21 +90,21 @@ StatusOr<Recommendation> Recommend(const PlannerOptions& options, const Goal& go
                                    PlanInputs& inputs) {
   std::vector<std::string> notes;
   AddMachines(std::move(catalog), options, inputs, notes);
-  const std::optional<NaivePlan> naive = NaiveQuote(inputs);
+  const std::optional<NaivePlan> naive = PriceNaivePlan(inputs);
   Problem& problem = inputs.problem;
   problem.work.resize(options.max_workers + 1);
-  std::vector<PricedPlan> quotes = Search(problem, goal, kQuotes);
+  std::vector<PricedPlan> plans = Search(problem, goal, kMostPlans);
   std::string reason;
-  if (quotes.empty()) {
+  if (plans.empty()) {
     const auto nearest = Nearest(problem, goal);
     if (!nearest.ok()) {
       notes.insert(notes.begin(), Reason(nearest.status()));
       return Invalid("{}", Join(notes, "; "));
     }
-    std::tie(reason, quotes) = *nearest;
+    std::tie(reason, plans) = *nearest;
   }
-  NoteSources(problem, quotes[0], inputs.provenance);
-  return Recommendation{quotes, reason, naive, notes};
+  NoteSources(problem, plans[0], inputs.provenance);
+  return Recommendation{plans, reason, naive, notes};
 }
 
 }  // namespace weir

@@ -16,8 +16,8 @@ struct DeviceSheet {
 };
 
 // The shares of those that real kernels reach.
-inline constexpr double kReachedFlops = 0.8;
-inline constexpr double kReachedBandwidth = 0.7;
+inline constexpr double kAchievedFlopsShare = 0.8;
+inline constexpr double kAchievedBandwidthShare = 0.7;
 
 struct Roofline {
   double compute_seconds = 0;
@@ -29,8 +29,9 @@ struct Roofline {
 
 inline Roofline RooflineOf(const LayerLoad& load, double batch, const DeviceSheet& device,
                            Precision precision) {
-  return {load.flops.At(batch) / (kReachedFlops * device.flops[static_cast<size_t>(precision)]),
-          load.bytes.At(batch) / (kReachedBandwidth * device.bytes_per_second)};
+  return {
+      load.flops.At(batch) / (kAchievedFlopsShare * device.flops[static_cast<size_t>(precision)]),
+      load.bytes.At(batch) / (kAchievedBandwidthShare * device.bytes_per_second)};
 }
 
 // The smallest batch whose time for a sample is within 5% of the best that any batch reaches.

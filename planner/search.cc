@@ -5,7 +5,7 @@
 namespace weir {
 namespace {
 
-using Open = Pricer::Open;
+using Undecided = Pricer::Undecided;
 
 // Branch and bound, through the parts of a Choice in their order.
 class Searcher {
@@ -19,19 +19,19 @@ class Searcher {
     std::vector<std::pair<double, Choice>> kinds;  // each with its most promising number of workers
     for (size_t machine = 0; machine < problem_.machines.size(); ++machine) {
       for (const bool spot : {false, true}) {
-        const std::vector<std::pair<double, Choice>> sizes = Sizes({machine, spot});
-        if (!sizes.empty())
-          kinds.push_back(std::ranges::min(sizes, {}, &std::pair<double, Choice>::first));
+        const std::vector<std::pair<double, Choice>> counts = WorkerCounts({machine, spot});
+        if (!counts.empty())
+          kinds.push_back(std::ranges::min(counts, {}, &std::pair<double, Choice>::first));
       }
     }
     std::ranges::stable_sort(kinds, {}, &std::pair<double, Choice>::first);
     for (const auto& [bound, kind] : kinds) {
       limit_ = found_.size() < count_ ? HUGE_VAL : goal_.Score(found_.back());
       if (bound >= limit_) break;
-      std::vector<std::pair<double, Choice>> sizes = Sizes(kind);
-      std::ranges::stable_sort(sizes, {}, &std::pair<double, Choice>::first);
-      for (const auto& [size_bound, choice] : sizes) {
-        if (size_bound < limit_) TryModes(choice);
+      std::vector<std::pair<double, Choice>> counts = WorkerCounts(kind);
+      std::ranges::stable_sort(counts, {}, &std::pair<double, Choice>::first);
+      for (const auto& [count_bound, choice] : counts) {
+        if (count_bound < limit_) TryModes(choice);
       }
       if (best_) Keep(*std::exchange(best_, std::nullopt));
     }
@@ -64,13 +64,13 @@ class Searcher {
   }
 
   // The numbers of workers that may be worth trying, with their bounds.
-  std::vector<std::pair<double, Choice>> Sizes(Choice choice) const {
-    std::vector<std::pair<double, Choice>> sizes;
+  std::vector<std::pair<double, Choice>> WorkerCounts(Choice choice) const {
+    std::vector<std::pair<double, Choice>> counts;
     for (choice.workers = 1; choice.workers < std::ssize(problem_.work); ++choice.workers) {
-      const std::optional<PricedPlan> bound = pricer_.Bound(choice, Open::kMode);
-      if (bound && Promising(bound)) sizes.emplace_back(goal_.Score(*bound), choice);
+      const std::optional<PricedPlan> bound = pricer_.Bound(choice, Undecided::kMode);
+      if (bound && Promising(bound)) counts.emplace_back(goal_.Score(*bound), choice);
     }
-    return sizes;
+    return counts;
   }
 
   void TryModes(Choice choice) {
@@ -79,7 +79,7 @@ class Searcher {
         choice.shards = problem_.schemes[choice.scheme].serverless() ? 0 : 1;
         if (choice.shards == 0) {
           Try(choice);
-        } else if (Promising(pricer_.Bound(choice, Open::kShards))) {
+        } else if (Promising(pricer_.Bound(choice, Undecided::kShards))) {
           TryServers(choice);
         }
       }
@@ -91,15 +91,15 @@ class Searcher {
       choice.shards = shards;
       choice.server.reset();
       Try(choice);
-      const std::optional<PricedPlan> bound = pricer_.Bound(choice, Open::kServer);
+      const std::optional<PricedPlan> bound = pricer_.Bound(choice, Undecided::kServer);
       if (!bound) continue;
       // They come by rising price, and none is quicker than the bound.
       const double least_price = problem_.machines[servers_[0]].usd_per_hour;
       for (const size_t server : servers_) {
-        PricedPlan dearer = *bound;
-        dearer.usd +=
+        PricedPlan with_price = *bound;
+        with_price.usd +=
             bound->seconds / 3600 * shards * (problem_.machines[server].usd_per_hour - least_price);
-        if (!Promising(dearer)) break;
+        if (!Promising(with_price)) break;
         choice.server = server;
         Try(choice);
       }
@@ -107,17 +107,17 @@ class Searcher {
   }
 
   void Try(const Choice& choice) {
-    const std::optional<PricedPlan> quote = pricer_.Price(choice);
-    if (!quote || !goal_.Allows(*quote) || goal_.Score(*quote) >= limit_) return;
-    best_ = quote;
-    limit_ = goal_.Score(*quote);
+    const std::optional<PricedPlan> plan = pricer_.Price(choice);
+    if (!plan || !goal_.Allows(*plan) || goal_.Score(*plan) >= limit_) return;
+    best_ = plan;
+    limit_ = goal_.Score(*plan);
   }
 
-  void Keep(const PricedPlan& quote) {
+  void Keep(const PricedPlan& plan) {
     found_.insert(
-        std::ranges::upper_bound(found_, goal_.Score(quote), {},
+        std::ranges::upper_bound(found_, goal_.Score(plan), {},
                                  [&](const PricedPlan& each) { return goal_.Score(each); }),
-        quote);
+        plan);
     if (found_.size() > count_) found_.pop_back();
   }
 

@@ -11,12 +11,12 @@ struct Goal {
   double budget_usd = HUGE_VAL;
   bool quickest = false;  // rather than cheapest
 
-  bool Allows(const PricedPlan& quote) const {
-    return quote.seconds <= deadline_seconds && quote.usd <= budget_usd;
+  bool Allows(const PricedPlan& plan) const {
+    return plan.seconds <= deadline_seconds && plan.usd <= budget_usd;
   }
   // Lower is better. The other measure breaks ties.
-  double Score(const PricedPlan& quote) const {
-    return quickest ? quote.seconds + 1e-3 * quote.usd : quote.usd + 1e-9 * quote.seconds;
+  double Score(const PricedPlan& plan) const {
+    return quickest ? plan.seconds + 1e-3 * plan.usd : plan.usd + 1e-9 * plan.seconds;
   }
 };
 

@@ -46,11 +46,11 @@ Sizes SizesOf(const Job& job, const ModelSummary& model_summary) {
   sizes.device_bytes = model_summary.workload
                            ? model_summary.workload->Total().memory
                            : Affine{parameters * BytesPerWeight(job, StoreRole::kWorker)};
-  const bool logs =
+  const bool keeps_log =
       job.compression.type == CompressionType::kThreshold && !job.cluster.serverless();
-  const double log = logs ? parameters : 0;
+  const double log_bytes = keeps_log ? parameters : 0;
   sizes.host_bytes = {
-      kWorkerProgramBytes + log + kMessageCopies * (sizes.push_bytes + sizes.pull_bytes),
+      kWorkerProgramBytes + log_bytes + kMessageCopies * (sizes.push_bytes + sizes.pull_bytes),
       kBatchCopies * model_summary.batch_bytes};
   sizes.checkpoint_bytes =
       parameters * static_cast<double>(sizeof(float) * SavedArrays(job, StoreRole::kWorker).size());

@@ -7,47 +7,47 @@ namespace weir {
 namespace {
 
 // The seconds for which one round occupies each part.
-struct Round {
+struct RoundCosts {
   double worker_up;
   double worker_down;
   double shard_in;
   double shard_out;
-  double folding;
+  double aggregating;
   double publishing;
   double messages;  // the shard's CPU
   double copying;   // of one worker's two messages, which overlaps their time on a link
   double delay;     // whatever their size
 
-  Round(double workers, const Topology& topology, const ExchangeCost& cost,
-        const ExchangeCost& floor) {
+  RoundCosts(double workers, const Topology& topology, const ExchangeCost& cost,
+             const ExchangeCost& floor) {
     const double shards = topology.shards;
-    const double together = std::min(topology.workers_per_machine, workers);
+    const double colocated = std::min(topology.workers_per_machine, workers);
     const double push = WireBytes(cost.push_bytes, topology.one_header ? 1 : shards);
     const double pull = WireBytes(cost.pull_bytes, topology.one_header ? 1 : shards);
-    const bool shard_on_each = topology.shared && shards * together >= workers;
+    const bool shard_on_each = topology.shared && shards * colocated >= workers;
     const double by_worker_link =
-        together * (shard_on_each ? 1 - 1 / shards : 1) / topology.worker_link;
+        colocated * (shard_on_each ? 1 - 1 / shards : 1) / topology.worker_link;
     const double by_shard_link =
-        (topology.shared ? workers - together : workers) / (shards * topology.shard_link);
+        (topology.shared ? workers - colocated : workers) / (shards * topology.shard_link);
     worker_up = push * by_worker_link;
     worker_down = pull * by_worker_link;
     shard_in = push * by_shard_link;
     shard_out = pull * by_shard_link;
     const double each = 1 / (shards * topology.shard_speed);
-    folding = workers * cost.aggregate_seconds * each;
+    aggregating = workers * cost.aggregate_seconds * each;
     publishing = cost.publish_seconds * each;
     const double per_message = std::min(floor.message_seconds, cost.message_seconds);
     messages = workers * (cost.message_seconds + (shards - 1) * per_message) * each;
     const double fixed = std::min(floor.transit_seconds, cost.transit_seconds);
     copying = cost.transit_seconds - fixed;
-    delay = fixed + (topology.shared && workers <= together ? 0 : topology.round_trip);
+    delay = fixed + (topology.shared && workers <= colocated ? 0 : topology.round_trip);
   }
 
   // From the moment when the last workers, `share` of all, push, to their having the update.
   double Exchange(double share) const {
     const double on_links =
         std::max(worker_up, share * shard_in) + std::max(worker_down, shard_out);
-    return delay + share * folding + publishing +
+    return delay + share * aggregating + publishing +
            std::max({on_links, copying, (1 + share) / 2 * messages});
   }
 };
@@ -66,22 +66,22 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
   double steps_per_second = 0;
   for (const WorkerGroup& group : groups)
     workers += group.count, steps_per_second += group.count / group.seconds;
-  const Round round(workers, topology, cost, floor);
-  const double even_pace = workers / steps_per_second;
+  const RoundCosts round(workers, topology, cost, floor);
+  const double mean_seconds = workers / steps_per_second;
   const double slowest = groups.back().seconds;
   const StepTime computing =
       consistency.mode == Mode::kAsync
-          ? StepTime{even_pace}
+          ? StepTime{mean_seconds}
           : StepTime{slowest,
-                     slowest > 1.2 * even_pace ? Bottleneck::kSlowWorker : Bottleneck::kWorkers};
-  const double shard_cpu = round.folding + round.publishing + round.messages;
+                     slowest > 1.2 * mean_seconds ? Bottleneck::kSlowWorker : Bottleneck::kWorkers};
+  const double shard_cpu = round.aggregating + round.publishing + round.messages;
 
   // Fast workers' pushes are out of the way when a slow one's comes.
   double in_series = 0;
-  double later = workers;
+  double not_yet_pushed = workers;
   for (const WorkerGroup& group : groups) {
-    in_series = std::max(in_series, group.seconds + round.Exchange(later / workers));
-    later -= group.count;
+    in_series = std::max(in_series, group.seconds + round.Exchange(not_yet_pushed / workers));
+    not_yet_pushed -= group.count;
   }
   const StepTime exchange =
       Longest({{round.worker_up + round.worker_down, Bottleneck::kWorkerLinks},
@@ -94,14 +94,15 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
 
   // All parts work at once, and a worker runs at most a window of steps ahead of its answers.
   const double own_share = topology.shared ? 1 - 1 / topology.shards : 0;
-  const double lap = consistency.mode == Mode::kAsync ? even_pace + round.Exchange(1) : in_series;
+  const double step_latency =
+      consistency.mode == Mode::kAsync ? mean_seconds + round.Exchange(1) : in_series;
   return Longest({computing,
                   {std::max(round.worker_up, round.worker_down), Bottleneck::kWorkerLinks},
                   {std::max(round.shard_in + own_share * round.worker_down,
                             round.shard_out + own_share * round.worker_up),
                    Bottleneck::kServerLinks},
                   {shard_cpu, Bottleneck::kServerCpu},
-                  {lap / static_cast<double>(consistency.window()), exchange.bottleneck}});
+                  {step_latency / static_cast<double>(consistency.window()), exchange.bottleneck}});
 }
 
 double PeerBytes(double workers, ExchangeType exchange, const ExchangeCost& cost) {
@@ -116,13 +117,13 @@ StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& to
   double workers = 0;
   for (const WorkerGroup& group : groups) workers += group.count;
   const double own = groups.back().seconds;
-  const double together = std::min(topology.workers_per_machine, workers);
+  const double colocated = std::min(topology.workers_per_machine, workers);
   const bool reduces = exchange == ExchangeType::kAllReduce;
-  const double remote = workers == together ? 0
-                        : reduces           ? 1
-                                            : (workers - together) / (workers - 1);
+  const double remote = workers == colocated ? 0
+                        : reduces            ? 1
+                                             : (workers - colocated) / (workers - 1);
   const double on_link =
-      together * remote * PeerBytes(workers, exchange, cost) / topology.worker_link;
+      colocated * remote * PeerBytes(workers, exchange, cost) / topology.worker_link;
   const double pieces = std::ceil(cost.push_bytes / kPieceBytes);
   // One way each: the rounds of a ring, or a push, before which MPI asks if it is long.
   const double hops = reduces ? 2 * (workers - 1) * pieces : cost.push_bytes > kEagerBytes ? 3 : 1;
@@ -142,8 +143,9 @@ StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& to
 double TailSeconds(std::span<const WorkerGroup> groups, const ConsistencySpec& consistency,
                    const StepTime& step) {
   if (consistency.mode != Mode::kAsync) return 0;
-  const double stock = static_cast<double>(consistency.window()) + 0.5;  // one more is half done
-  return stock * std::max(groups.back().seconds - step.seconds, 0.0);
+  const double remaining_batches =
+      static_cast<double>(consistency.window()) + 0.5;  // one more is half done
+  return remaining_batches * std::max(groups.back().seconds - step.seconds, 0.0);
 }
 
 }  // namespace weir

@@ -13,7 +13,7 @@ constexpr double kFloat = sizeof(float);
 
 // Each kernel reads its operands and writes its result once. `passes_on` is whether a layer below
 // needs the gradient of this one's input.
-LayerLoad DescribeLayer(const Layer& layer, Extent in, Extent out, bool passes_on) {
+LayerLoad DescribeLayer(const Layer& layer, Extent in, Extent out, bool needs_input_gradient) {
   LayerLoad load{LayerName(layer)};
   const double x = kFloat * Real(in.size());
   const double y = kFloat * Real(out.size());
@@ -21,7 +21,7 @@ LayerLoad DescribeLayer(const Layer& layer, Extent in, Extent out, bool passes_o
   if (layer.has_weights()) {
     const int64_t weights = TensorInfo{.shape = WeightShape(layer, in)}.elements();
     const double positions = layer.kind == LayerKind::kConv1d ? Real(out.length) : 1;
-    const double products = passes_on ? 3 : 2;
+    const double products = needs_input_gradient ? 3 : 2;
     load.parameters = weights + layer.units;
     load.flops.per_sample = products * 2 * Real(weights) * positions;
     // The bias is added in a pass of its own, and its gradient takes another.
@@ -30,7 +30,7 @@ LayerLoad DescribeLayer(const Layer& layer, Extent in, Extent out, bool passes_o
   } else {
     load.bytes.per_sample = x + y;
   }
-  if (!passes_on && !layer.has_weights()) return load;
+  if (!needs_input_gradient && !layer.has_weights()) return load;
   if (layer.activation != Activation::kNone) load.bytes.per_sample += 3 * y;
   if (layer.kind == LayerKind::kDropout) load.bytes.per_sample += 2 * y;
   if (layer.kind == LayerKind::kMaxPool1d) load.bytes.per_sample += 2 * x + y;

@@ -44,7 +44,7 @@ Cause CauseIn(const Descriptor& pipe) {
 }  // namespace
 
 Children::~Children() {
-  for (const auto& [id, child] : children_) Collect(child);
+  for (const auto& [id, child] : children_) KillAndWait(child);
 }
 
 Status Children::Start(size_t id, const std::string& name, Program program) {
@@ -74,20 +74,20 @@ Status Children::Start(size_t id, const std::string& name, Program program) {
   return OkStatus();
 }
 
-Children::News Children::Poll(double seconds) {
+Children::Events Children::Poll(double seconds) {
   std::vector<pollfd> logs;
   logs.reserve(children_.size());
   for (const auto& [id, child] : children_) logs.push_back({child.errors.get(), POLLIN, 0});
   poll(logs.data(), logs.size(), static_cast<int>(1e3 * seconds));
-  News news;
+  Events events;
   for (auto& [id, child] : children_) {
-    ReadLog(child, news.lines);
+    ReadLog(child, events.lines);
     // Our own close the pipe as they exit. A script may close it sooner, or its children later.
     if (child.script ? HasEnded(child) : !child.errors.valid())
-      news.exits.push_back(Reap(id, child, news.lines));
+      events.exits.push_back(Reap(id, child, events.lines));
   }
-  for (const Exit& exit : news.exits) children_.erase(exit.id);
-  return news;
+  for (const Exit& exit : events.exits) children_.erase(exit.id);
+  return events;
 }
 
 double Children::CpuSeconds(size_t id) const {
@@ -117,7 +117,7 @@ bool Children::ReadLog(Child& child, std::vector<Line>& lines) {
     }
     const std::string line = std::exchange(child.partial_line, {});
     if (line.starts_with(kErrorPrefix) && !child.script) {
-      child.last_words = line.substr(kErrorPrefix.size());
+      child.error_message = line.substr(kErrorPrefix.size());
     } else {
       lines.push_back({child.name, line});
     }
@@ -132,32 +132,32 @@ bool Children::HasEnded(const Child& child) {
 }
 
 // Ends it if it runs, and returns how it ended.
-int Children::Collect(const Child& child) {
+int Children::KillAndWait(const Child& child) {
   if (child.script) kill(-child.pid, SIGKILL);
   kill(child.pid, SIGKILL);
-  int how = 0;
-  waitpid(child.pid, &how, 0);
-  return how;
+  int wait_status = 0;
+  waitpid(child.pid, &wait_status, 0);
+  return wait_status;
 }
 
 Children::Exit Children::Reap(size_t id, Child& child, std::vector<Line>& lines) {
   siginfo_t unused{};
   waitid(P_PID, child.pid, &unused, WEXITED | WNOWAIT);
-  const int how = Collect(child);
+  const int wait_status = KillAndWait(child);
   for (int pieces = 0; pieces < kMostLastPieces && ReadLog(child, lines);) ++pieces;
   if (!child.partial_line.empty()) lines.push_back({child.name, child.partial_line});
-  if (WIFSIGNALED(how)) {
-    const int signal = WTERMSIG(how);
+  if (WIFSIGNALED(wait_status)) {
+    const int signal = WTERMSIG(wait_status);
     return {id, true,
             Failed("{} was ended by signal {} ({}){}", child.name, signal, strsignal(signal),
                    signal == SIGKILL ? ", as when the machine is out of memory" : "")};
   }
-  std::string reason = child.last_words;
+  std::string reason = child.error_message;
   if (reason.empty())
-    reason = fmt::format("{} exited with status {}", child.name, WEXITSTATUS(how));
-  if (WEXITSTATUS(how) == ExitStatusOf(absl::CancelledError()))
+    reason = fmt::format("{} exited with status {}", child.name, WEXITSTATUS(wait_status));
+  if (WEXITSTATUS(wait_status) == ExitStatusOf(absl::CancelledError()))
     reason = child.name + " was told to leave";
-  return {id, false, OutcomeOfExit(WEXITSTATUS(how), reason, CauseIn(child.cause))};
+  return {id, false, OutcomeOfExit(WEXITSTATUS(wait_status), reason, CauseIn(child.cause))};
 }
 
 bool Children::Frozen(size_t id) const {

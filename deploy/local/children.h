@@ -25,7 +25,7 @@ class Children {
     std::string child;
     std::string text;
   };
-  struct News {
+  struct Events {
     std::vector<Line> lines;  // that the children have logged, apart from their last words
     std::vector<Exit> exits;
   };
@@ -38,7 +38,7 @@ class Children {
   Status Start(size_t id, const std::string& name, Program program);
 
   // Waits up to `seconds` for any.
-  News Poll(double seconds);
+  Events Poll(double seconds);
 
   void Signal(int signal);
   bool Frozen(size_t id) const;
@@ -57,13 +57,13 @@ class Children {
     Descriptor errors;
     Descriptor cause;  // the pipe of kCausePipeVariable
     std::string partial_line;
-    std::string last_words;
+    std::string error_message;
   };
 
   // Returns whether there was anything to read.
   static bool ReadLog(Child& child, std::vector<Line>& lines);
   static bool HasEnded(const Child& child);
-  static int Collect(const Child& child);
+  static int KillAndWait(const Child& child);
   static Exit Reap(size_t id, Child& child, std::vector<Line>& lines);
 
   std::map<size_t, Child> children_;

@@ -32,7 +32,8 @@ std::vector<Supervisor::Daemon> DaemonsOf(const Job& job, LaunchOptions options)
     options.log_level = job.scripted && worker == 0 ? "info" : "warning";
     daemons.push_back(
         {"worker " + options.name, WorkerProgram(job, options, worker, job.cluster.workers)});
-    if (!job.scripted) daemons.back().first_words = {"--loading-energy=" + options.loading_energy};
+    if (!job.scripted)
+      daemons.back().startup_words = {"--loading-energy=" + options.loading_energy};
   }
   return daemons;
 }
@@ -57,12 +58,12 @@ Status RunWorkerProcesses(const Job& job, const LaunchOptions& options, int coun
     WEIR_TRY(children.Start(rank, "worker " + own.name, WorkerProgram(job, own, rank, count)));
   }
   Status outcome;
-  for (bool told = false; !children.empty();) {
-    if (LeaveRequested() && !std::exchange(told, true)) children.Signal(SIGTERM);
-    const Children::News news = children.Poll(0.05);
-    for (const auto& [child, text] : news.lines) LogRelayed(child, text);
-    for (const Children::Exit& exit : news.exits) {
-      if (!exit.outcome.ok() && !children.empty() && !told)
+  for (bool signalled = false; !children.empty();) {
+    if (LeaveRequested() && !std::exchange(signalled, true)) children.Signal(SIGTERM);
+    const Children::Events events = children.Poll(0.05);
+    for (const auto& [child, text] : events.lines) LogRelayed(child, text);
+    for (const Children::Exit& exit : events.exits) {
+      if (!exit.outcome.ok() && !children.empty() && !signalled)
         LogWarning("a worker has ended: {}", Reason(exit.outcome));
       outcome.Update(exit.outcome);
     }

@@ -59,7 +59,7 @@ StatusOr<Invocation> Invocation::Prepare(const Program& program) {
 
 void Invocation::Execute() const { execve(file_.c_str(), words_.data(), environment_.data()); }
 
-Status Become(const Program& program) {
+Status ExecProgram(const Program& program) {
   WEIR_ASSIGN(const Invocation invocation, Invocation::Prepare(program));
   invocation.Execute();
   return Invalid("cannot run '{}': {}", program.words[0], SystemError());

@@ -38,6 +38,6 @@ class Invocation {
 };
 
 // Replaces this process. Returns only if it fails.
-Status Become(const Program& program);
+Status ExecProgram(const Program& program);
 
 }  // namespace weir

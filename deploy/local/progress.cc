@@ -29,10 +29,10 @@ bool ProgressDisplay::due() const { return Now() >= next_; }
 
 void ProgressDisplay::Show(const std::string& line) {
   next_ = Now() + (live_ ? kLiveSeconds : kPlainSeconds);
-  live_ ? Draw(line) : Say(line);
+  live_ ? Draw(line) : PrintLine(line);
 }
 
-void ProgressDisplay::Say(const std::string& line) {
+void ProgressDisplay::PrintLine(const std::string& line) {
   Draw("");
   WriteAll(STDERR_FILENO, line + "\n");
 }

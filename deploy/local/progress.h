@@ -17,7 +17,7 @@ class ProgressDisplay {
   void Show(const std::string& line);
 
   // A line that stays.
-  void Say(const std::string& line);
+  void PrintLine(const std::string& line);
 
  private:
   void Draw(const std::string& line);

@@ -17,7 +17,7 @@ constexpr double kPollSeconds = 0.05;
 constexpr double kStatusSeconds = 0.5;
 
 // The ranks talk through shared memory alone. Settings in the environment take precedence.
-Program Launcher(const Job& job, LaunchOptions options) {
+Program MpirunProgram(const Job& job, LaunchOptions options) {
   const int ranks = job.cluster.workers;
   options.log_level = "warning";
   Program program{.words = {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "--stdin",
@@ -44,20 +44,20 @@ Program Launcher(const Job& job, LaunchOptions options) {
   return program;
 }
 
-StatusOr<std::unique_ptr<Control>> Reach(const Job& job) {
+StatusOr<std::unique_ptr<Control>> ConnectToCoordinator(const Job& job) {
   WEIR_ASSIGN(const Address address, OutputFolder::ReadCoordinator(job.output));
   return Control::Open(job, address);
 }
 
 StatusOr<JobStatus> StatusOf(const Job& job) {
-  WEIR_ASSIGN(const std::unique_ptr<Control> control, Reach(job));
+  WEIR_ASSIGN(const std::unique_ptr<Control> control, ConnectToCoordinator(job));
   return control->GetStatus(kStatusSeconds);
 }
 
 // mpirun exits as its first rank to fail does, and with 128 plus the signal if that was killed.
-Status OutcomeOf(const Children::Exit& exit, const std::string& last_words, bool restart) {
+Status OutcomeOf(const Children::Exit& exit, const std::string& error_message, bool restart) {
   if (exit.outcome.ok() || exit.killed) return exit.outcome;
-  if (!last_words.empty()) return {exit.outcome.code(), last_words};
+  if (!error_message.empty()) return {exit.outcome.code(), error_message};
   return Failed("a rank was lost, or could not start ({}); the same command{} resumes the job",
                 Reason(exit.outcome), restart ? " without --restart" : "");
 }
@@ -68,27 +68,27 @@ StatusOr<JobStatus> RunRanks(const Job& job, const LaunchOptions& options,
                              ProgressDisplay& display) {
   std::future<Status> stop;
   Children children;  // destroyed first, which ends the call behind `stop`
-  WEIR_TRY(children.Start(0, "mpirun", Launcher(job, options)));
-  std::string last_words;
+  WEIR_TRY(children.Start(0, "mpirun", MpirunProgram(job, options)));
+  std::string error_message;
   for (bool stopping = false;;) {
-    const Children::News news = children.Poll(kPollSeconds);
-    for (const auto& [child, text] : news.lines) {
+    const Children::Events events = children.Poll(kPollSeconds);
+    for (const auto& [child, text] : events.lines) {
       if (!text.starts_with(kErrorPrefix)) {
-        display.Say(text);
-      } else if (last_words.empty()) {
-        last_words = text.substr(kErrorPrefix.size());
+        display.PrintLine(text);
+      } else if (error_message.empty()) {
+        error_message = text.substr(kErrorPrefix.size());
       }
     }
-    if (!news.exits.empty()) {
-      const Status outcome = OutcomeOf(news.exits[0], last_words, options.restart);
+    if (!events.exits.empty()) {
+      const Status outcome = OutcomeOf(events.exits[0], error_message, options.restart);
       StatusOr<JobStatus> summary = outcome.ok() ? OutputFolder::ReadSummary(job.output) : outcome;
       if (stopping && !(summary.ok() && summary->state == "finished")) return ToldToLeave();
       return summary;
     }
     if (LeaveRequested() && !std::exchange(stopping, true)) {
-      display.Say("stopping at a checkpoint; another signal ends the job at once");
+      display.PrintLine("stopping at a checkpoint; another signal ends the job at once");
       stop = std::async(std::launch::async, [&job]() -> Status {
-        WEIR_ASSIGN(const std::unique_ptr<Control> control, Reach(job));
+        WEIR_ASSIGN(const std::unique_ptr<Control> control, ConnectToCoordinator(job));
         return control->Stop("a signal to weir run").status();
       });
     }

@@ -25,7 +25,7 @@ std::filesystem::file_time_type WriteTime(const std::string& path) {
   return std::filesystem::last_write_time(path, unused);
 }
 
-bool EndedWell(const JobStatus& summary) {
+bool EndedWithoutFailure(const JobStatus& summary) {
   return summary.state != "failed" && JobHasEnded(summary);
 }
 
@@ -34,7 +34,7 @@ bool EndedWell(const JobStatus& summary) {
 StatusOr<JobStatus> Supervisor::Run() {
   for (const std::string& path :
        {OutputFolder::SummaryPath(job_.output), OutputFolder::HistoryPath(job_.output)})
-    old_files_[path] = WriteTime(path);
+    old_write_times_[path] = WriteTime(path);
   WEIR_ASSIGN(coordinator_, Control::Open(job_, job_.cluster.servers[0]));
   for (size_t id = 0; id < daemons_.size(); ++id) WEIR_TRY(Start(id));
   while (!outcome_) {
@@ -65,16 +65,17 @@ StatusOr<JobStatus> Supervisor::Run() {
 Status Supervisor::Start(size_t id) {
   const Daemon& daemon = daemons_[id];
   Program program = daemon.program;
-  if (!started_) std::ranges::copy(daemon.first_words, std::back_inserter(program.words));
+  if (!started_) std::ranges::copy(daemon.startup_words, std::back_inserter(program.words));
   return children_.Start(id, daemon.name, std::move(program));
 }
 
 void Supervisor::Poll() {
-  const Children::News news = children_.Poll(kPollSeconds);
+  const Children::Events events = children_.Poll(kPollSeconds);
   started_ = started_ || IsNew(OutputFolder::HistoryPath(job_.output));
-  for (const auto& [child, text] : news.lines) display_.Say(fmt::format("{}: {}", child, text));
-  for (const Children::Exit& exit : news.exits) {
-    if (daemons_[exit.id].program.script && SawTheEnd(exit.id)) {
+  for (const auto& [child, text] : events.lines)
+    display_.PrintLine(fmt::format("{}: {}", child, text));
+  for (const Children::Exit& exit : events.exits) {
+    if (daemons_[exit.id].program.script && WasPresentAtEnd(exit.id)) {
       if (!absl::IsCancelled(exit.outcome)) script_failure_.Update(exit.outcome);
     } else if (!outcome_) {
       OnExit(exit);
@@ -92,7 +93,7 @@ void Supervisor::OnExit(const Children::Exit& exit) {
   const bool left = absl::IsCancelled(exit.outcome);
   const std::optional<JobStatus> summary = NewSummary();
   const bool finished = summary && summary->state == "finished";
-  const bool ended = summary && EndedWell(*summary);
+  const bool ended = summary && EndedWithoutFailure(*summary);
   if (exit.id == 0 && (exit.outcome.ok() || (exit.killed && ended))) {
     outcome_ = finished ? OkStatus() : stopping_.value_or(OkStatus());
   } else if (exit.outcome.ok() && daemon.program.script && !summary) {
@@ -103,23 +104,23 @@ void Supervisor::OnExit(const Children::Exit& exit) {
   } else if (left && LeaveRequested()) {
     if (exit.id == 0) outcome_ = ToldToLeave();
   } else if ((exit.killed || (shard && left)) && daemon.restarts < kMostRestarts) {
-    display_.Say(fmt::format("{}; restarting it ({} of at most {} times)", Reason(exit.outcome),
-                             ++daemon.restarts, kMostRestarts));
+    display_.PrintLine(fmt::format("{}; restarting it ({} of at most {} times)",
+                                   Reason(exit.outcome), ++daemon.restarts, kMostRestarts));
     if (const Status begun = Start(exit.id); !begun.ok()) outcome_ = begun;
   } else {
     const Status failure = left ? Failed("{}", Reason(exit.outcome)) : exit.outcome;
     if (shard || (!started_ && !IsDivergence(failure))) {
       outcome_ = failure;
       if (exit.id != 0) children_.Signal(SIGTERM);
-    } else if (!HasWorkers() && !IsDivergence(failure)) {
+    } else if (!HasEnoughWorkers() && !IsDivergence(failure)) {
       Stop(failure);
     } else if (!left && !IsDivergence(failure)) {
-      display_.Say(fmt::format("{} failed: {}", daemon.name, Reason(failure)));
+      display_.PrintLine(fmt::format("{} failed: {}", daemon.name, Reason(failure)));
     }
   }
 }
 
-bool Supervisor::HasWorkers() const {
+bool Supervisor::HasEnoughWorkers() const {
   int workers = 0;
   for (size_t id = job_.cluster.shards; id < daemons_.size(); ++id)
     workers += children_.running(id) ? 1 : 0;
@@ -130,9 +131,10 @@ void Supervisor::Stop(const Status& outcome) {
   if (stopping_ || outcome_) return;
   stopping_ = outcome;
   if (started_)
-    display_.Say("stopping at a checkpoint" +
-                 std::string(LeaveRequested() ? "; another signal ends the job at once" : ""));
-  stop_by_ = Now() + job_.cluster.worker_timeout_seconds;
+    display_.PrintLine(
+        "stopping at a checkpoint" +
+        std::string(LeaveRequested() ? "; another signal ends the job at once" : ""));
+  stop_deadline_ = Now() + job_.cluster.worker_timeout_seconds;
   AskToStop();
 }
 
@@ -147,14 +149,14 @@ void Supervisor::AskToStop() {
 // Shard 0 may be coming back. If it cannot checkpoint, the model so far is all that can be kept.
 void Supervisor::OnStopFailure(const Status& failure) {
   const bool answered = CauseOf(failure) == Cause::kServerError;
-  if (started_ && !answered && Now() < stop_by_) return AskToStop();
+  if (started_ && !answered && Now() < stop_deadline_) return AskToStop();
   if (started_) {
     const StatusOr<Description> description = answered ? coordinator_->Describe() : failure;
     const std::string path = OutputFolder::ModelPath(job_.output);
     const Status kept =
         description.ok() ? GatherModel(job_, *description, path) : description.status();
-    display_.Say("ending the job without a new checkpoint; " +
-                 (kept.ok() ? "its model is in " + path : Reason(kept)));
+    display_.PrintLine("ending the job without a new checkpoint; " +
+                       (kept.ok() ? "its model is in " + path : Reason(kept)));
   }
   outcome_ = stopping_;
   children_.Signal(SIGTERM);
@@ -167,7 +169,7 @@ void Supervisor::KillFrozenShards() {
     WaitTimer& frozen = daemons_[shard].frozen;
     if (!children_.Frozen(shard)) frozen.Reset();
     if (frozen.Advance(Now()) < limit) continue;
-    display_.Say(fmt::format("shard {} has been frozen for {}", shard, HumanSeconds(limit)));
+    display_.PrintLine(fmt::format("shard {} has been frozen for {}", shard, HumanSeconds(limit)));
     children_.Kill(shard);
     frozen.Reset();
   }
@@ -175,7 +177,7 @@ void Supervisor::KillFrozenShards() {
 
 // What an earlier job has left says nothing about this one.
 bool Supervisor::IsNew(const std::string& path) const {
-  return WriteTime(path) != old_files_.at(path) &&
+  return WriteTime(path) != old_write_times_.at(path) &&
          WriteTime(path) != std::filesystem::file_time_type::min();
 }
 
@@ -189,15 +191,15 @@ std::optional<JobStatus> Supervisor::NewSummary() const {
 void Supervisor::AwaitScripts() {
   if (stopping_ && started_) return AwaitExits(job_.cluster.step_timeout_seconds);
   for (size_t id = job_.cluster.shards; id < daemons_.size(); ++id) {
-    if (!SawTheEnd(id)) continue;  // it has failed, or was restarted too late to join
+    if (!WasPresentAtEnd(id)) continue;  // it has failed, or was restarted too late to join
     while (children_.running(id) && !LeaveRequested()) Poll();
   }
 }
 
 // Whether the job has ended well, with that worker in it.
-bool Supervisor::SawTheEnd(size_t id) const {
+bool Supervisor::WasPresentAtEnd(size_t id) const {
   const std::optional<JobStatus> summary = NewSummary();
-  return summary && EndedWell(*summary) &&
+  return summary && EndedWithoutFailure(*summary) &&
          std::ranges::count(summary->workers, std::to_string(id - job_.cluster.shards),
                             &WorkerStatus::name) > 0;
 }

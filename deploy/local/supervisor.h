@@ -17,7 +17,7 @@ class Supervisor {
   struct Daemon {
     std::string name;
     Program program;
-    std::vector<std::string> first_words;  // added until the job has started
+    std::vector<std::string> startup_words;  // added until the job has started
     int restarts = 0;
     WaitTimer frozen;
   };
@@ -41,19 +41,19 @@ class Supervisor {
   std::optional<JobStatus> NewSummary() const;
   void AwaitExits(double seconds);
   void AwaitScripts();
-  bool SawTheEnd(size_t id) const;
-  bool HasWorkers() const;
+  bool WasPresentAtEnd(size_t id) const;
+  bool HasEnoughWorkers() const;
 
   const Job& job_;
   std::vector<Daemon> daemons_;
   ProgressDisplay& display_;
   std::unique_ptr<Control> coordinator_;
-  std::map<std::string, std::filesystem::file_time_type> old_files_;
+  std::map<std::string, std::filesystem::file_time_type> old_write_times_;
   bool started_ = false;
   std::optional<Status> outcome_;
   Status script_failure_;           // after the job had ended
   std::optional<Status> stopping_;  // the outcome once it has stopped
-  double stop_by_ = 0;              // until when a stop that finds no shard 0 is tried again
+  double stop_deadline_ = 0;        // until when a stop that finds no shard 0 is tried again
   std::future<Status> stop_;
   Children children_;  // destroyed first, which ends the call behind `stop_`
 };

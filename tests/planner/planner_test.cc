@@ -136,10 +136,10 @@ TEST_CASE("more shards relieve a server that is short of bandwidth or CPU", "[pl
   CHECK(cluster.In(Mode::kAsync).seconds == Approx(0.5));
 }
 
-LossCurve CurveOf(double stale_workers, double slowness) {
+LossCurve CurveOf(double stale_workers, double slowdown) {
   LossCurve curve{.stale_workers = stale_workers};
   for (int steps = 100; steps <= 2000; steps += 100)
-    curve.points.push_back({1.0 * steps, 9 * std::pow(steps / slowness, -0.6) + 0.25});
+    curve.points.push_back({1.0 * steps, 9 * std::pow(steps / slowdown, -0.6) + 0.25});
   return curve;
 }
 

@@ -9,7 +9,7 @@
 namespace weir {
 namespace {
 
-struct Dice {
+struct RandomDraws {
   uint64_t seed;
   uint64_t draws = 0;
 
@@ -19,48 +19,49 @@ struct Dice {
   }
 };
 
-Machine RandomMachine(Dice& dice) {
+Machine RandomMachine(RandomDraws& random) {
   Machine machine;
-  machine.vcpus = std::round(dice.Between(1, 64));
-  machine.memory_bytes = dice.Between(1e9, 1e11);
-  machine.speed = dice.Between(0.5, 2);
-  if (dice.Chance(0.3)) {
-    machine.gpus = static_cast<int>(dice.Between(1, 9));
-    machine.gpu = *FindGpu(dice.Chance(0.5) ? "t4" : "a100");
+  machine.vcpus = std::round(random.Between(1, 64));
+  machine.memory_bytes = random.Between(1e9, 1e11);
+  machine.speed = random.Between(0.5, 2);
+  if (random.Chance(0.3)) {
+    machine.gpus = static_cast<int>(random.Between(1, 9));
+    machine.gpu = *FindGpu(random.Chance(0.5) ? "t4" : "a100");
   }
-  machine.usd_per_hour = (0.03 * machine.vcpus + machine.gpus) * dice.Between(0.5, 2);
-  if (dice.Chance(0.7)) machine.spot_usd_per_hour = machine.usd_per_hour * dice.Between(0.1, 1);
-  if (dice.Chance(0.5)) machine.link = dice.Between(1e6, 1e10);
-  if (dice.Chance(0.3)) machine.interruptions_per_hour = dice.Between(0.01, 20);
+  machine.usd_per_hour = (0.03 * machine.vcpus + machine.gpus) * random.Between(0.5, 2);
+  if (random.Chance(0.7)) machine.spot_usd_per_hour = machine.usd_per_hour * random.Between(0.1, 1);
+  if (random.Chance(0.5)) machine.link = random.Between(1e6, 1e10);
+  if (random.Chance(0.3)) machine.interruptions_per_hour = random.Between(0.01, 20);
   return machine;
 }
 
-Problem RandomProblem(Dice& dice) {
+Problem RandomProblem(RandomDraws& random) {
   Problem problem;
-  for (int i = 0; i < 6; ++i) problem.machines.push_back(RandomMachine(dice));
-  problem.market = {dice.Between(1e6, 1e9), dice.Between(1e-4, 0.1), dice.Chance(0.5) ? 1 : 3};
-  const double weights = dice.Between(1e5, 3e8);
-  problem.profile.device = dice.Chance(0.8) ? "cpu" : "cuda:0 (Tesla T4)";
-  problem.profile.compute_seconds = {1e-9 * weights, weights * dice.Between(1e-11, 1e-8)};
+  for (int i = 0; i < 6; ++i) problem.machines.push_back(RandomMachine(random));
+  problem.market = {random.Between(1e6, 1e9), random.Between(1e-4, 0.1),
+                    random.Chance(0.5) ? 1 : 3};
+  const double weights = random.Between(1e5, 3e8);
+  problem.profile.device = random.Chance(0.8) ? "cpu" : "cuda:0 (Tesla T4)";
+  problem.profile.compute_seconds = {1e-9 * weights, weights * random.Between(1e-11, 1e-8)};
   problem.workload = {64, Precision::kFloat32, {{"", 1, {0, 6 * weights}, {20 * weights}}}};
   for (const double ratio : {10, 100, 1000}) {
     const double bytes = 4 * weights / ratio;
-    const auto cost = [&] { return (bytes + weights / 10) * dice.Between(1e-9, 1e-8); };
+    const auto cost = [&] { return (bytes + weights / 10) * random.Between(1e-9, 1e-8); };
     problem.profile.exchanges.push_back(
         {{.ratio = ratio}, bytes, bytes, cost(), cost(), cost(), cost(), cost()});
     problem.schemes.push_back({problem.profile.exchanges.back(),
                                {bytes, bytes, {20 * weights}, {bytes}, 4 * weights, 8 * weights}});
-    if (dice.Chance(0.3)) continue;
+    if (random.Chance(0.3)) continue;
     problem.schemes.push_back(problem.schemes.back());
     problem.schemes.back().exchange =
         ratio == 10 ? ExchangeType::kAllReduce : ExchangeType::kAllGather;
   }
   problem.evaluation_samples = 1000;
-  problem.staleness_cost = dice.Between(0.001, 0.5);
+  problem.staleness_cost = random.Between(0.001, 0.5);
   problem.modes = {{Mode::kSync}, {Mode::kSsp, 3}, {Mode::kAsync}};
   problem.shard_counts = {1, 2, 4, 8};
-  const double steps = dice.Between(1e3, 1e6);
-  const bool grows = dice.Chance(0.5);
+  const double steps = random.Between(1e3, 1e6);
+  const bool grows = random.Chance(0.5);
   problem.work.emplace_back();
   for (int workers = 1; workers <= 20; ++workers)
     problem.work.push_back(grows ? Work{64, std::ceil(steps / workers), 9}
@@ -77,9 +78,8 @@ std::vector<double> TryEverything(const Problem& problem, const Goal& goal) {
     Choice choice{kind / 2, kind % 2 == 1};
     const auto price = [&](int shards, std::optional<size_t> server) {
       choice.shards = shards, choice.server = server;
-      if (const std::optional<PricedPlan> quote = pricer.Price(choice);
-          quote && goal.Allows(*quote))
-        best = std::min(best, goal.Score(*quote));
+      if (const std::optional<PricedPlan> plan = pricer.Price(choice); plan && goal.Allows(*plan))
+        best = std::min(best, goal.Score(*plan));
     };
     for (choice.workers = 1; choice.workers < std::ssize(problem.work); ++choice.workers) {
       for (choice.mode = 0; choice.mode < problem.modes.size(); ++choice.mode) {
@@ -103,18 +103,18 @@ TEST_CASE("the search finds what trying every choice finds", "[search]") {
   int possible = 0;
   for (uint64_t seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
-    Dice dice{seed};
-    const Problem problem = RandomProblem(dice);
+    RandomDraws random{seed};
+    const Problem problem = RandomProblem(random);
     const std::vector<PricedPlan> quickest = Search(problem, {.quickest = true}, 1);
-    Goal goal{.quickest = dice.Chance(0.3)};
-    if (!quickest.empty() && dice.Chance(0.8))
-      goal.deadline_seconds = quickest[0].seconds * dice.Between(0.9, 10);
-    if (!quickest.empty() && dice.Chance(0.4))
-      goal.budget_usd = quickest[0].usd * dice.Between(0.05, 1);
+    Goal goal{.quickest = random.Chance(0.3)};
+    if (!quickest.empty() && random.Chance(0.8))
+      goal.deadline_seconds = quickest[0].seconds * random.Between(0.9, 10);
+    if (!quickest.empty() && random.Chance(0.4))
+      goal.budget_usd = quickest[0].usd * random.Between(0.05, 1);
     std::vector<double> expected = TryEverything(problem, goal);
     expected.resize(std::min<size_t>(expected.size(), 3));
     std::vector<double> found;
-    for (const PricedPlan& quote : Search(problem, goal, 3)) found.push_back(goal.Score(quote));
+    for (const PricedPlan& plan : Search(problem, goal, 3)) found.push_back(goal.Score(plan));
     REQUIRE_THAT(found, Catch::Approx(expected).epsilon(1e-10));
     possible += found.empty() ? 0 : 1;
   }

@@ -5,7 +5,7 @@
 
 namespace weir {
 
-Json Describe(const Problem& problem, const PricedPlan& quote);
+Json DescribePlan(const Problem& problem, const PricedPlan& plan);
 
 // "$1.23", with more digits for less than a dime.
 std::string Dollars(double usd);

@@ -1,4 +1,4 @@
-#include "planner/plan_report.h"
+#include "planner/plan_description.h"
 
 namespace weir {
 
@@ -6,11 +6,11 @@ std::string Dollars(double usd) {
   return usd < 0.1 ? fmt::format("${:.4f}", usd) : fmt::format("${:.2f}", usd);
 }
 
-Json Describe(const Problem& problem, const PricedPlan& quote) {
-  const Choice& choice = quote.choice;
+Json DescribePlan(const Problem& problem, const PricedPlan& plan) {
+  const Choice& choice = plan.choice;
   const CompressionSpec& compression = problem.schemes[choice.scheme].cost.compression;
   Json json = {{"machine", problem.machines[choice.machine].name},
-               {"machines", quote.machines},
+               {"machines", plan.machines},
                {"spot", choice.spot},
                {"workers", choice.workers},
                {"batch_size", std::llround(problem.work[choice.workers].batch)},
@@ -18,13 +18,13 @@ Json Describe(const Problem& problem, const PricedPlan& quote) {
                {"servers", choice.shards},
                {"mode", NameOf(problem.modes[choice.mode].mode)},
                {"compression", CompressionName(compression)},
-               {"steps", std::llround(quote.steps)},
-               {"step_seconds", quote.step.seconds},
-               {"seconds", quote.seconds},
-               {"usd", quote.usd},
-               {"traffic_usd", quote.traffic_usd},
-               {"expected_interruptions", quote.interruptions},
-               {"bottleneck", NameOf(quote.step.bottleneck)}};
+               {"steps", std::llround(plan.steps)},
+               {"step_seconds", plan.step.seconds},
+               {"seconds", plan.seconds},
+               {"usd", plan.usd},
+               {"traffic_usd", plan.traffic_usd},
+               {"expected_interruptions", plan.interruptions},
+               {"bottleneck", NameOf(plan.step.bottleneck)}};
   if (compression.type == CompressionType::kThreshold) json["ratio"] = compression.ratio;
   if (choice.server) json["server_machine"] = problem.machines[*choice.server].name;
   return json;
