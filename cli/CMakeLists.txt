@@ -7,5 +7,5 @@ target_link_libraries(weir PRIVATE
   CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS WEIR_VERSION="${PROJECT_VERSION}"
-  COMPILE_OPTIONS -O1)  # CLI11 is slow to optimise and runs once
+  COMPILE_OPTIONS -O1)  # CLI11 is slow to optimise, and parsing runs only once
 weir_compile_alone(main.cc)

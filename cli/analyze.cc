@@ -47,7 +47,7 @@ StatusOr<std::optional<DeviceSheet>> ChooseDevice(const AnalyzeArguments& argume
   return device;
 }
 
-// Builds the report in both forms.
+// Builds the report of `weir analyze` as text and as JSON at the same time.
 class Analysis {
  public:
   Analysis(const Job& job, const ModelSummary& model_summary, std::optional<DeviceSheet> device)
@@ -170,7 +170,7 @@ void Analysis::AddProjection(const Projection& projection, double target) {
     json[key] = estimate.value;
     if (!estimate.interval) return show(estimate.value);
     const auto [low, high] = *estimate.interval;
-    json[key + "_interval"] = {low, high};  // null is unbounded
+    json[key + "_interval"] = {low, high};  // an infinite bound is written as null
     return show(estimate.value) +
            (std::isinf(high) ? " (unbounded)" : fmt::format(" ({} to {})", show(low), show(high)));
   };

@@ -1,4 +1,6 @@
-// The subcommands of `weir`, one file each. main.cc turns the command line into Arguments.
+// The subcommands of `weir`, each in its own file. main.cc parses the command line into Arguments.
+// A command checks its flags, calls the lower layers and prints the result to standard output. It
+// returns a failure without printing it, and main turns that into a message and an exit status.
 #pragma once
 
 #include <string>
@@ -22,11 +24,14 @@ struct AnalyzeArguments {
   ModelOptions model;
 };
 
+// The flags of all subcommands, named as in main.cc. A flag that the chosen subcommand does not
+// have keeps its default.
 struct Arguments {
   std::string job;
-  std::string snapshot;  // a file with the job's text as it was when `weir run` began
+  // A file that holds the job's text as it was when `weir run` started. Only its children get one.
+  std::string snapshot;
   std::vector<std::string> overrides;
-  std::vector<std::string> command;  // after --
+  std::vector<std::string> command;  // the words after --, which start the user's script
   std::string log_level = "info";
   std::string log_format = "text";
   bool json = false;

@@ -7,10 +7,11 @@ namespace {
 
 bool Among(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
 
-// A sign and digits are a number, as the class -1 is.
+// A sign followed by digits, such as the class label -1, is a number and not a formula.
 bool IsFormula(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \""), text.size()));
-  for (const std::string_view wide : {"\uff1d", "\uff0b", "\uff0d", "\uff20"}) {  // = + - @
+  // These are the full-width forms of =, +, - and @.
+  for (const std::string_view wide : {"\uff1d", "\uff0b", "\uff0d", "\uff20"}) {
     if (text.starts_with(wide)) return true;
   }
   if (text.empty() || !Among(text[0], "=+-@")) return false;

@@ -5,8 +5,9 @@
 
 namespace weir {
 
-// Someone's text as a cell of a comma-separated file. An apostrophe goes before anything that a
-// spreadsheet would take for a formula, also if it splits the line at semicolons or tabs.
+// Quotes untrusted text as one cell of a CSV file. It puts an apostrophe before anything that a
+// spreadsheet would run as a formula, even if the spreadsheet splits the line at semicolons or
+// tabs.
 std::string CsvCell(std::string_view text);
 
 }  // namespace weir

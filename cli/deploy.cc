@@ -9,7 +9,8 @@
 namespace weir {
 namespace {
 
-// These go where a format has no quoting, or takes only some values.
+// Rejects options that do not apply to the target. It also checks each value against a pattern,
+// because some are written where the file format has no quoting, or allows only certain values.
 Status CheckOptions(const DeployOptions& options, Target target) {
   using enum Target;
   struct Rule {

@@ -35,7 +35,9 @@ StatusOr<Exported> Export(const Arguments& arguments) {
     if (!arguments.server.empty()) return description.status();
     return ExportCheckpoint(arguments, description.status());
   }
-  description->servers[description->shard] = running->address;  // known to work from here
+  // This address has just answered, whereas the one that the job lists may be unreachable from
+  // here.
+  description->servers[description->shard] = running->address;
   WEIR_TRY(CheckSameJob(arguments, *running, *description));
   if (const Status gathered = GatherModel(running->job, *description, arguments.output);
       !gathered.ok()) {

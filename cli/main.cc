@@ -117,7 +117,8 @@ class CommandLine {
       return Invalid("no command given{} (see --help)", Suggest("", names));
     if (takes_script && arguments_.job.empty()) {
       if (arguments_.command.size() != 1) return Invalid("JOB is required (see --help)");
-      arguments_.job = std::exchange(arguments_.command, {})[0];  // a name that looks like a flag
+      // A single word after -- is a job file whose name looks like a flag.
+      arguments_.job = std::exchange(arguments_.command, {})[0];
     }
     const std::optional<LogLevel> level = FromName<LogLevel>(arguments_.log_level);
     if (!level)
@@ -142,7 +143,8 @@ class CommandLine {
   CLI::App& AddJobCommand(const char* name, const char* purpose, Command command) {
     CLI::App& app = Add(name, purpose, command);
     app.add_option("JOB", arguments_.job, "The job's YAML file")->required();
-    // Taken one by one as text: CLI11 would split a value in brackets at its commas.
+    // Each value is taken as plain text, because CLI11 would split a value in brackets at its
+    // commas.
     app.add_option_function<std::string>(
            "--set", [](const std::string&) {}, "Override a job key, as key.path=VALUE; repeatable")
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
@@ -179,7 +181,7 @@ class CommandLine {
         ->allow_extra_args(false);
   }
 
-  // CLI11's own Range lets a NaN through.
+  // Adds an option with a range check. CLI11's own Range check accepts NaN.
   template <typename T>
   static CLI::Option* AddNumber(CLI::App& app, const char* flag, T& value, double least,
                                 double most, const char* purpose) {
@@ -310,7 +312,7 @@ class CommandLine {
     AddJson(app);
   }
 
-  // What follows -- is split off before CLI11 sees it.
+  // Run removes the words after -- before CLI11 parses the rest, and checks that JOB was given.
   static void AddScript(CLI::App& app) {
     app.footer("After --, the command of a PyTorch script that is the worker: -- python train.py");
     app.get_option("JOB")->required(false);

@@ -13,7 +13,8 @@ std::string NameAt(const std::vector<std::string>& names, int64_t index) {
   return names.empty() ? std::to_string(index) : names[index];
 }
 
-// Writes the predictions, then the id if there is one, then the probabilities.
+// Prints one CSV row for each row of the input. A row has the predictions, then the id if there is
+// one, and then a classifier's probabilities.
 class Predictions {
  public:
   explicit Predictions(const Scoring& scoring)
@@ -34,7 +35,7 @@ class Predictions {
     csv_.back() = '\n';
   }
 
-  // `row` is the file's.
+  // `row` is the sample's index in the input file, counting rows that were dropped.
   void Add(int64_t row, std::span<float> outputs) {
     SkipTo(row);
     if (classifies_) {
@@ -55,10 +56,10 @@ class Predictions {
     EndRow();
   }
 
-  // Rows that were dropped keep their place, with empty cells.
+  // Writes empty cells for dropped rows, so that the output's rows line up with the input's.
   void SkipTo(int64_t row) {
     while (next_ < row) {
-      csv_ += "\"\",";  // a line with nothing at all would be passed over by readers
+      csv_ += "\"\",";  // CSV readers would skip a completely empty line
       if (!classifies_) csv_.append(width_ - 1, ',');
       AddId();
       if (classifies_) csv_.append(width_, ',');

@@ -8,7 +8,8 @@
 namespace weir {
 namespace {
 
-// A job that runs, or was killed, has only its history.
+// A job that is still running, or was killed, has no summary. Its status is then rebuilt from its
+// history.
 StatusOr<RunRecord> ReadOutput(const std::string& folder) {
   StatusOr<JobStatus> summary = OutputFolder::ReadSummary(folder);
   if (std::error_code unused;
@@ -18,7 +19,8 @@ StatusOr<RunRecord> ReadOutput(const std::string& folder) {
   if (summary.ok()) return run;
   if (run.history.empty())
     return Invalid("{} is not a job's output: it has no summary.json, and no history", folder);
-  Json latest = Json::object();  // with the last evaluation's scores
+  // Merging all lines keeps the scores of the last evaluation, which later lines lack.
+  Json latest = Json::object();
   for (const Json& line : run.history) latest.update(line);
   const std::vector<WorkerStatus> workers = std::move(run.status.workers);
   run.status = ParseJobStatus(Dump(latest)).value_or(JobStatus());

@@ -22,13 +22,14 @@
 namespace weir {
 namespace {
 
-// Fails as bad input unless this machine can run a job without servers.
+// Fails as bad input unless this machine has the MPI plug-in and mpirun.
 Status CheckMpi() {
   WEIR_TRY(LoadCommunicator().status());
   return Within("cluster.exchange: it needs Open MPI", FindProgram("mpirun").status());
 }
 
-// Finds what is wrong with the job before any process starts, so that it is said once.
+// Checks the job before any process starts, so that an error is reported once and not by each
+// daemon. Then prints a line that describes the job.
 Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& display) {
   WEIR_TRY(CheckCommandLine(job, LaunchOptionsOf(arguments)));
   if (job.cluster.serverless()) WEIR_TRY(CheckMpi());
@@ -69,9 +70,11 @@ Status RunCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const std::string text, ReadFile(arguments.job, kMaxJobBytes));
   WEIR_ASSIGN(Job job, ParseJob(text, arguments.job, arguments.overrides));
   WEIR_TRY(DeviceChoice::Parse(arguments.device).status());
-  job.cluster.servers.clear();  // a job written for a cluster runs here too, on as many shards
+  // A job that was written for a cluster runs here too, with as many shards on local ports.
+  job.cluster.servers.clear();
   std::optional<ProgressDisplay> display(std::in_place);
-  // The data is parsed here, and the workers find it in the cache.
+  // Preflight parses the data, and the workers then read it from the cache. The energy of loading
+  // is therefore measured in this process and handed over to them.
   std::optional<EnergyMeter> energy(std::in_place, OpenEnergyCounters());
   WEIR_TRY(Preflight(job, arguments, *display));
   if (LeaveRequested()) return ToldToLeave();
@@ -84,7 +87,8 @@ Status RunCommand(const Arguments& arguments) {
   LaunchOptions passed = LaunchOptionsOf(arguments);
   passed.loading_energy = energy->HandOver();
   energy.reset();
-  // A script's command may be a wrapper that closes what it inherits.
+  // Children open the snapshot through this process's /proc entry. They cannot inherit the
+  // descriptor, because a script's command may be a wrapper that closes inherited descriptors.
   passed.snapshot = std::filesystem::canonical("/proc/self/fd") / std::to_string(snapshot.get());
   WEIR_ASSIGN(const JobStatus summary,
               job.cluster.serverless() ? RunRanks(job, passed, *display)

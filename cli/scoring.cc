@@ -66,7 +66,8 @@ StatusOr<std::unique_ptr<Scoring>> Scoring::Load(const Arguments& arguments, boo
   WEIR_ASSIGN(scoring->device, OpenDevice(choice, /*threads=*/0));
   Device& device = *scoring->device.device;
   for (std::vector<float>& tensor : model.tensors) {
-    const std::vector<float> values = std::move(tensor);  // freed as it goes
+    // Moving the tensor frees its host copy as soon as it has been uploaded.
+    const std::vector<float> values = std::move(tensor);
     WEIR_ASSIGN(scoring->tensors.emplace_back(), device.Allocate<float>(values.size()));
     device.Upload(scoring->tensors.back().get(), values.data(), values.size() * sizeof(float));
     scoring->weights.push_back(scoring->tensors.back().get());

@@ -9,7 +9,8 @@
 
 namespace weir {
 
-// A saved model on a device, with the data that `eval` or `predict` was given.
+// A saved model that is loaded onto a device, with the data that `eval` or `predict` was given.
+// `weights` points into `tensors`, and `network` uses `device`, so a Scoring must not be moved.
 struct Scoring {
   ModelSpec spec;
   Schema schema;
@@ -19,6 +20,7 @@ struct Scoring {
   std::vector<const float*> weights;
   std::optional<Network> network;
 
+  // Reads the model and the data that the flags name. `labelled` says whether labels are required.
   static StatusOr<std::unique_ptr<Scoring>> Load(const Arguments& arguments, bool labelled);
 };
 

@@ -1,4 +1,4 @@
-// What several subcommands share.
+// Functions that several subcommands use.
 #pragma once
 
 #include <memory>
@@ -11,21 +11,25 @@
 
 namespace weir {
 
-// Writes to standard output.
+// Writes all of `text` to standard output, without buffering.
 Status Print(std::string_view text);
 
 // Picks out the flags that are passed on to child processes.
 LaunchOptions LaunchOptionsOf(const Arguments& arguments);
 
-// Shard 0 of the running job: at --server, else as endpoints.json says, else as the job does.
+// A connection to shard 0 of a job.
 struct RunningJob {
   Job job;
   Address address;
   std::unique_ptr<Control> control;
 };
+// Takes the address from --server, or else from endpoints.json in the job's output, or else from
+// cluster.servers. Success does not mean that a job is running there; the first call finds that
+// out.
 StatusOr<RunningJob> FindRunningJob(const Arguments& arguments);
 
-// Another job may be at the address by now. With --server, the user has chosen.
+// Fails if the job at that address trains a different model, as happens when another job has taken
+// over the address. The check is skipped if the user gave the address with --server.
 Status CheckSameJob(const Arguments& arguments, const RunningJob& running,
                     const Description& description);
 

@@ -22,7 +22,8 @@ int Deployment::MetricsPort(int shard) const {
 
 namespace {
 
-// A cloud's VM often does not have the address by which others know it.
+// Daemons listen on all interfaces, because a cloud VM often cannot bind the address at which other
+// machines reach it.
 std::string AnyHost(const Address& like) {
   return like.host.find(':') == std::string::npos ? "0.0.0.0" : "::";
 }

@@ -1,4 +1,5 @@
-// The files that run one job under a scheduler. docs/deploy.md describes them.
+// Generates the files that run one job under a scheduler. docs/deploy.md describes them. Nothing
+// here writes to disk; write_deployment.h does that.
 #pragma once
 
 #include <map>
@@ -13,8 +14,12 @@ constexpr auto Names(Target) { return NameList("systemd", "cloud-init", "kuberne
 
 inline constexpr int kShardPort = 7070;
 inline constexpr int kShardMetricsPort = 9470;
-inline constexpr int kWorkerPortOffset = 300;  // beyond those of the most shards
+// A worker's metrics port is this far above the first shard's. A job has at most 256 shards, so the
+// ports cannot collide.
+inline constexpr int kWorkerPortOffset = 300;
 
+// The flags of `weir deploy`, whose --help describes them. An empty string means that the flag was
+// not given.
 struct DeployOptions {
   std::string target;
   std::string program;
@@ -38,35 +43,39 @@ struct DeployedFile {
   std::string text;
   int mode = kPlainFile;
 };
-using DeployedFiles = std::map<std::string, DeployedFile>;  // by relative path
+using DeployedFiles = std::map<std::string, DeployedFile>;  // keyed by path within the folder
 
+// Everything that the generated files depend on.
 struct Deployment {
   DeployOptions options;
-  std::string name;    // "weir-" and the job's, as a DNS label
-  std::string folder;  // where the files go; absolute
-  Job job;             // as it is on the machines
+  std::string name;    // "weir-" and the job's name, as a DNS label
+  std::string folder;  // the absolute path of the folder for the files
+  Job job;             // the job with the paths and addresses that the machines will use
   std::string job_text;
   std::vector<std::string> script;
   std::map<Role, Credentials> credentials;  // empty without TLS
 
-  // How long a daemon may take to leave.
+  // How long the scheduler should let a daemon shut down after SIGTERM before it kills it.
   std::string GraceSeconds() const;
-  // Shards of one host count up.
+  // Shards on the same host get consecutive ports, starting at --metrics-port.
   int MetricsPort(int shard) const;
+  // These return a daemon's command line. `more` holds additional flags for the worker.
   std::vector<std::string> ShardWords(const std::string& job_path, int shard) const;
   std::vector<std::string> WorkerWords(const std::string& job_path,
                                        const std::vector<std::string>& more) const;
-  // By their names in security.dir.
+  // Returns the TLS files that this role needs, keyed by their names in security.dir.
   DeployedFiles TlsFiles(Role role) const;
 };
 
-// A file of deploy/templates.
+// Returns a file of deploy/templates, which the build embeds. It aborts if there is no such file.
 std::string_view DeployTemplate(std::string_view name);
 
+// Each of these returns the files that are specific to one target.
 DeployedFiles SystemdFiles(const Deployment& deployment);
 DeployedFiles CloudInitFiles(const Deployment& deployment);
 DeployedFiles KubernetesFiles(const Deployment& deployment);
 DeployedFiles SlurmFiles(const Deployment& deployment);
+// Returns the Prometheus configuration, its alerts and the Grafana dashboard.
 DeployedFiles MonitoringFiles(const Deployment& deployment, Target target);
 
 }  // namespace weir

@@ -1,4 +1,4 @@
-# `cmake --install`. The wheel has rules of its own.
+# The rules for `cmake --install`. The Python wheel has its own, in python/CMakeLists.txt.
 include(GNUInstallDirs)
 install(TARGETS weir)
 if(TARGET weir_cuda)

@@ -19,6 +19,7 @@ std::vector<std::string> InputPathKeys(const Job& job, const fs::path& folder) {
     std::error_code unused;
     const std::string relocated =
         path.is_absolute() ? path : fs::proximate(fs::absolute(path, unused), folder, unused);
+    // A file named `inputs` needs the prefix, because `labels: inputs` means an autoencoder.
     keys.push_back(TextKey(key, relocated == "inputs" ? "./inputs" : relocated));
   };
   for (const auto& [name, files] :

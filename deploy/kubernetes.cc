@@ -12,7 +12,7 @@ std::string FillManifest(const char* name, const Blanks& blanks) {
   return Fill(DeployTemplate(fmt::format("kubernetes/{}.yaml", name)), blanks);
 }
 
-// Values in flow style, since blanks know nothing of indentation.
+// Writes a list or map on one line, because filling a template does not adjust indentation.
 std::string YamlFlow(const char* brackets, const std::vector<std::string>& items) {
   return brackets[0] + Join(items) + brackets[1];
 }
@@ -44,7 +44,8 @@ std::string WorkersManifest(const Deployment& deployment, Blanks blanks) {
       {"SOURCES", VolumeSources(deployment, Role::kWorker)},
       {"REQUESTS", YamlFlow("{}", requests)},
       {"LIMITS", options.gpu ? "{nvidia.com/gpu: 1}" : "{}"},
-      // A script serves nothing before it has made its optimizer, or after it has closed it.
+      // A script serves /healthz only while its DistributedOptimizer is open, so it gets no
+      // liveness probe.
       {"LIVENESS", deployment.job.scripted ? "" : FillManifest("liveness", {})},
       {"DATA_MOUNT",
        claims ? FillManifest("data-mount", {{"WORKDIR", YamlText(options.workdir)}}) : ""},

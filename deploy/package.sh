@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes a .deb of a finished build, and prints its path: package.sh BUILD_FOLDER OUTPUT_FOLDER
 #
-# It has no maintainer scripts, so that an upgrade restarts nothing.
+# The package has no maintainer scripts, so an upgrade does not restart any daemon.
 set -euo pipefail
 umask 022
 stage=$(mktemp -d)
@@ -9,7 +9,8 @@ trap 'rm -rf "$stage"' EXIT
 root=$stage/debian/weir
 cmake --install "$1" --prefix "$root/usr" --strip >/dev/null
 
-# The program's libraries alone: the plug-ins are loaded only for a GPU or an MPI job.
+# The package depends only on the libraries of the program itself. Those of the plug-ins are
+# optional, because a plug-in is loaded only for a GPU or an MPI job.
 echo "Source: weir" >"$stage/debian/control"
 depends=$(cd "$stage" && dpkg-shlibdeps -O --warnings=0 debian/weir/usr/bin/weir)
 version=$("$root/usr/bin/weir" --version)

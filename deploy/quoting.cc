@@ -57,7 +57,7 @@ std::string SystemdValue(std::string_view value) {
 std::string YamlText(const std::string& text) {
   YAML::Emitter out;
   out << YAML::DoubleQuoted << text;
-  // YAML 1.1 takes these for line breaks.
+  // YAML 1.1 reads the first two of these as line breaks, and does not allow an unescaped DEL.
   return absl::StrReplaceAll(out.c_str(),
                              {{"\u2028", "\\L"}, {"\u2029", "\\P"}, {"\x7f", "\\x7f"}});
 }

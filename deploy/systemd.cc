@@ -1,4 +1,4 @@
-// systemd's units, and cloud-init's user data that installs them.
+// Generates systemd units, and the cloud-init user data that installs them.
 #include <absl/strings/escaping.h>
 
 #include "deploy/deployment.h"
@@ -7,7 +7,7 @@
 namespace weir {
 namespace {
 
-// All that one machine needs, by the name of its folder.
+// Returns the files that each machine needs, keyed by its daemon: "shard-K" or "worker".
 std::map<std::string, DeployedFiles> FilesByDaemon(const Deployment& deployment) {
   std::map<std::string, DeployedFiles> by_daemon;
   const std::string& name = deployment.name;

@@ -18,7 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// It lists the others, so that a later call removes what it does not write again, and nothing else.
+// This file lists the files that were written, so that a later call can remove those that it does
+// not write again without touching the user's own files.
 constexpr const char* kListFile = "/.weir-deploy";
 
 std::string Absolute(const fs::path& path) {
@@ -26,6 +27,7 @@ std::string Absolute(const fs::path& path) {
   return whole;
 }
 
+// Fills in the defaults of --program, --workdir and --image, and checks the paths.
 Status ChoosePaths(const DeployRequest& request, Target target, Deployment& deployment) {
   DeployOptions& options = deployment.options;
   const bool slurm = target == Target::kSlurm;
@@ -86,12 +88,14 @@ StatusOr<std::string> ServersKey(const Job& job, Target target, const Deployment
   return "cluster.servers=" + servers.dump();
 }
 
-// Its paths lead from the workers' folder, and its credentials lie beside it.
+// Rewrites the job for the machines. Its input paths start at the workers' working directory, and
+// its credentials are in tls/ beside the job file.
 Status AdaptJob(const DeployRequest& request, const Job& job, Target target,
                 Deployment& deployment) {
   WEIR_ASSIGN(const std::string written, ReadFile(request.job, kMaxJobBytes));
   WEIR_ASSIGN(const std::string flat, RewriteJob(request.job, request.overrides, job, {}));
-  // Paths from --set lead from the working directory, which on the machines is that folder too.
+  // Relative paths from --set start at the current directory. On the machines that is --workdir, so
+  // they are resolved like the file's own. Slurm without --workdir uses the paths as they are here.
   const bool here = target == Target::kSlurm && request.options.workdir.empty();
   WEIR_ASSIGN(const Job moved,
               here ? ParseJob(written, fs::absolute(request.job), request.overrides)
@@ -107,7 +111,8 @@ Status AdaptJob(const DeployRequest& request, const Job& job, Target target,
   return OkStatus();
 }
 
-// The job's own, or else those in the deployment's folder, which are made once.
+// Uses the job's credentials if it has any. Otherwise it uses those in the deployment's folder, and
+// issues them if they do not exist yet.
 Status FindCredentials(const Job& job, Deployment& deployment) {
   if (!deployment.job.security.tls()) return OkStatus();
   const SecuritySpec& source = job.security.tls() ? job.security : deployment.job.security;
@@ -133,7 +138,7 @@ DeployedFiles MakeFiles(const Deployment& deployment, Target target) {
   DeployedFiles files = kMakers.at(static_cast<size_t>(target))(deployment);
   files.merge(MonitoringFiles(deployment, target));
   files["job.yaml"] = {deployment.job_text};
-  files[".gitignore"] = {"*\n"};  // several hold keys
+  files[".gitignore"] = {"*\n"};  // several of the files contain private keys
   for (const Role role : {Role::kServer, Role::kWorker}) {
     for (const auto& [path, file] : deployment.TlsFiles(role)) files["tls/" + path] = file;
   }

@@ -13,9 +13,10 @@
 namespace weir {
 namespace {
 
-constexpr double kGib = 0x1p30;  // which is what clouds mean by GB
+constexpr double kGib = 0x1p30;  // clouds that list memory in GB mean GiB
 
-// The row's own figures go before the table's. Returns false if the GPU is not known either way.
+// Figures in the row take precedence over Weir's built-in table of GPUs. Returns false if the two
+// together do not give all of the GPU's figures.
 bool ReadGpu(Records& table, size_t row, Machine& machine) {
   std::string name = table.Text(row, "gpu");
   if (IsMissing(name) || name == "-") name.clear();

@@ -1,4 +1,4 @@
-// Machines for rent. docs/planning.md describes the file.
+// The catalog of machine types that can be rented. docs/planning.md describes its file.
 #pragma once
 
 #include <optional>
@@ -7,6 +7,7 @@
 
 namespace weir {
 
+// One machine type. It runs one worker for each GPU, or a single worker if it has no GPU.
 struct Machine {
   std::string name;
   double vcpus = 1;
@@ -15,17 +16,19 @@ struct Machine {
   DeviceSheet gpu;
   double usd_per_hour = 0;
   std::optional<double> spot_usd_per_hour;
-  double speed = 1;  // of one vCPU, over the profiled machine's
-  // Where these are empty, the market's hold.
+  double speed = 1;  // the speed of one vCPU, relative to a thread of the profiled machine
+  // If one of these is empty, the value in Market applies. `link` is in bytes per second.
   std::optional<double> link;
   std::optional<double> interruptions_per_hour;
 };
 
 struct Catalog {
   std::vector<Machine> machines;
-  std::vector<std::string> unknown_gpus;  // whose machines are left out
+  // The GPUs whose peak figures are unknown. Their machines are not in `machines`.
+  std::vector<std::string> unknown_gpus;
 };
 
+// Fails as bad input, with the line and column of the first wrong cell.
 StatusOr<Catalog> ReadCatalog(const std::string& path);
 
 inline double BytesPerSecond(double mbit) { return mbit * 1e6 / 8; }

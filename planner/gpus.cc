@@ -18,8 +18,8 @@ struct Gpu {
   double memory_gib;
 };
 
-// docs/planning.md gives the sources. Before Ampere, Weir's products are float32 in every
-// precision.
+// docs/planning.md gives the sources. On GPUs older than Ampere, Weir multiplies matrices in
+// float32 whatever the precision, so their three figures are equal.
 constexpr std::array<Gpu, 11> kGpus = {{
     {"t4", {8.1, 8.1, 8.1}, 320, 16},
     {"v100", {15.7, 15.7, 15.7}, 900, 16},

@@ -1,3 +1,4 @@
+// The built-in table of GPUs and their peak figures.
 #pragma once
 
 #include <optional>
@@ -6,10 +7,11 @@
 
 namespace weir {
 
-// By a catalog's name for it, such as a100-80gb or nvidia-tesla-t4.
+// Looks up a GPU by the name that a catalog gives it, such as a100-80gb or nvidia-tesla-t4.
 StatusOr<DeviceSheet> FindGpu(std::string_view name);
 
-// By a worker's description of its device, which has the driver's name for it.
+// Looks up the GPU in a worker's description of its device, such as "cuda:0 (Tesla T4)", which
+// contains the driver's name for it. If several names match, the longest is chosen.
 std::optional<DeviceSheet> RecogniseGpu(std::string_view device);
 
 }  // namespace weir

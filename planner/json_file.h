@@ -1,4 +1,4 @@
-// The planner's own JSON files, which people may have edited.
+// Reads the planner's JSON files. Every value is checked, because users may edit these files.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,8 @@
 
 namespace weir {
 
-// These two throw what ReadJsonFile catches.
+// AmountAt and CountAt read a number of at least `least`. They throw std::range_error if it is
+// missing or out of range, so call them only from the `read` function of ReadJsonFile.
 inline double AmountAt(const Json& json, const std::string& key, double least = 0) {
   const double amount = json.contains(key) && json[key].is_number() ? json[key].get<double>() : -1;
   if (amount < least || amount > 1e30)
@@ -23,7 +24,9 @@ inline int64_t CountAt(const Json& json, const std::string& key, double least) {
   return static_cast<int64_t>(count);
 }
 
-// The file's `format` has to be that given, in its first version.
+// Parses the file and returns what `read` makes of it. It fails as bad input unless the file's
+// `format` is the given one and its `format_version` is 1, or if `read` throws a range or JSON
+// error.
 template <typename T>
 StatusOr<T> ReadJsonFile(const std::string& path, const std::string& format,
                          const std::function<T(const Json&)>& read) {

@@ -15,10 +15,12 @@ using Point = LossCurve::Point;
 
 constexpr size_t kLeastPoints = 5;
 constexpr size_t kMostPoints = 400;
-constexpr double kSkippedShare = 0.4;  // of a run, in which the loss falls in its own way
+// This share of each run, at its start, is not fitted, because the early loss follows no power law.
+constexpr double kSkippedShare = 0.4;
 constexpr double kUsualStalenessCost = 0.05;
 
-// The errors of neighbouring points are alike, so many say no more than this number would.
+// The errors of neighbouring points are correlated, so any number of points counts as at most this
+// many independent ones.
 constexpr double kMostDegreesOfFreedom = 6;
 
 struct History {
@@ -43,7 +45,7 @@ struct History {
           (!curve.training && line.value("event", Json()) != "evaluation"))
         continue;
       while (!curve.points.empty() && curve.points.back().steps >= steps)
-        curve.points.pop_back();  // it went back
+        curve.points.pop_back();  // the job resumed from an earlier checkpoint
       curve.points.push_back({steps, loss});
     }
     curve.lag = lag;
@@ -74,7 +76,7 @@ StatusOr<History> ReadHistory(const std::filesystem::path& given) {
   return history;
 }
 
-// The later part of each curve, in the steps of sync.
+// Returns the later part of each curve, with its steps converted to the equivalent in sync mode.
 std::vector<Point> PointsToFit(const std::vector<LossCurve>& curves, double staleness_cost) {
   std::vector<Point> points;
   for (const LossCurve& curve : curves) {
@@ -95,7 +97,7 @@ struct Line {
   double squared_errors;
 };
 
-// Least squares, after `bend` has moved each point.
+// Fits a line by least squares, after applying `transform` to each point.
 template <typename Transform>
 Line FitLine(std::vector<Point> points, Transform transform) {
   std::ranges::transform(points, points.begin(), transform);
@@ -120,8 +122,9 @@ struct Prior {
   double deviation;
 };
 
-// A short run shows how steeply its loss falls, but hardly how it will bend. Between logarithms, a
-// training loss goes on a little more steeply, and a held-out loss levels off at 0.6 of its value.
+// A short run shows how steeply its loss falls, but says little about how the curve will bend, so
+// the fit needs a prior. On a log-log plot, the prior has a training loss fall slightly more
+// steeply later on, and a held-out loss level off at 0.6 of its current value.
 Prior PriorOfPower(const std::vector<Point>& points, bool training) {
   const auto logarithms = [](const Point& point) {
     return Point{std::log(point.steps), std::log(std::max(point.loss, 1e-30))};

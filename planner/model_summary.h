@@ -1,3 +1,4 @@
+// Finds the sizes of a job's model and data without training it.
 #pragma once
 
 #include "planner/options.h"
@@ -6,14 +7,16 @@
 
 namespace weir {
 
-// From --description or --parameters if one is given, and else from the job and its data.
-// `known_parameters`, unless 0, stands in for a script that has neither.
+// Summarises the model from `options` if one of them is set, and otherwise from the job, whose data
+// it loads if there is any. For a script without either option, it uses `known_parameters` as the
+// number of weights, and fails if that is 0.
 StatusOr<ModelSummary> LoadModelSummary(const Job& job, const ModelOptions& options,
                                         int64_t known_parameters = 0);
 
-// A manifest without samples, from model.inputs.
+// Returns the manifest of a built-in model, using model.inputs in place of data. It has no samples.
 StatusOr<Manifest> DescribeWithoutData(const Job& job);
 
+// Returns the size of a worker's training, validation and test data.
 size_t DataBytes(const Job& job, const JobData& data);
 
 // Whether a built-in job has data to read, rather than only model.inputs.

@@ -5,9 +5,10 @@
 
 namespace weir {
 
+// Returns a plan as `weir plan --json` prints it, with names in place of indices.
 Json DescribePlan(const Problem& problem, const PricedPlan& plan);
 
-// "$1.23", with more digits for less than a dime.
+// Formats a price as "$1.23", or with four decimals if it is below $0.10.
 std::string Dollars(double usd);
 
 }  // namespace weir

@@ -102,7 +102,8 @@ StatusOr<std::vector<ConsistencySpec>> ChooseModes(const Job& job,
   return modes;
 }
 
-// From the least compression to the most, which wins only if it is better.
+// Each exchange's schemes are listed from the least compression to the most. The search keeps the
+// first of equally good plans, so it chooses more compression only if that is better.
 Status AddSchemes(const ModelSummary& model_summary, const PlannerOptions& options,
                   PlanInputs& inputs) {
   const double most_ratio = options.max_ratio;

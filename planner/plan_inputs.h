@@ -6,16 +6,19 @@
 
 namespace weir {
 
+// What `weir plan` knows about a job before it looks at any machine.
 struct PlanInputs {
   std::string job_path;
   std::vector<std::string> overrides;
   Job job;
   Problem problem;
-  Scheme own_scheme;  // the job's
+  Scheme own_scheme;  // the compression and exchange of the job as written
   Provenance provenance;
 };
 
-// Measures a profile first if the job has none that fits. The problem has no machines yet.
+// Loads the job, its profile and any short runs, and lists the settings to choose from. If a
+// built-in job has no matching profile and --profile was not given, it first measures one and saves
+// it in the job's output. `problem.machines` is left empty.
 StatusOr<PlanInputs> GatherPlanInputs(const std::string& job_path,
                                       const std::vector<std::string>& overrides,
                                       const PlannerOptions& options);

@@ -31,7 +31,7 @@ Status WritePlannedJob(const PlannerOptions& options, const PlanInputs& inputs,
     keys.insert(keys.end(), more.begin(), more.end());
   };
   add(InputPathKeys(job, fs::absolute(options.write_job, unused).parent_path()));
-  // It must not resume a short run.
+  // The planned job gets a new output folder, so that it does not resume a short trial run.
   add({TextKey("output", (fs::path(job.output) / "").parent_path().string() + "-planned")});
   add(CompressionKeys(problem.schemes[choice.scheme].cost.compression));
   const ConsistencySpec& mode = problem.modes[choice.mode];

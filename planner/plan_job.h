@@ -5,7 +5,9 @@
 
 namespace weir {
 
-// Writes the job as the quote has it to --write-job, without its comments.
+// Writes a copy of the job with the plan's settings to `options.write_job`. The copy loses the
+// original's comments and has its own output folder. It refuses to overwrite the job file or an
+// input that `options` names.
 Status WritePlannedJob(const PlannerOptions& options, const PlanInputs& inputs,
                        const PricedPlan& plan);
 

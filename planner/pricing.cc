@@ -9,8 +9,9 @@ namespace {
 
 constexpr double kHour = 3600;
 constexpr double kUsableMemory = 0.9;
-constexpr double kThreadGain = 0.8;      // the exponent of a worker's speed in its vCPUs
-constexpr double kLayerSeconds = 30e-6;  // to launch one layer's kernels
+// A worker's speed is assumed to grow as its number of vCPUs to this power.
+constexpr double kThreadGain = 0.8;
+constexpr double kLayerSeconds = 30e-6;  // the time to launch one layer's kernels
 constexpr double kMostLostTime = 0.9;
 
 }  // namespace
@@ -20,7 +21,7 @@ double StepsIn(const Problem& problem, const Work& work, const ConsistencySpec& 
          (mode.window() > 1 ? 1 + problem.staleness_cost * (std::sqrt(workers) - 1) : 1);
 }
 
-// A forward pass is a third of a step's layers.
+// Evaluation runs only the forward pass, which takes a third of a training step's computing.
 double TrainSeconds(const Problem& problem, const Work& work, double steps, double step_seconds,
                     double sample_seconds, Mode mode, int workers) {
   const double evaluating = work.evaluations * problem.evaluation_samples * sample_seconds / 3;
@@ -46,7 +47,7 @@ Pricer::Pricer(const Problem& problem)
   }
 }
 
-// A measurement on one GPU carries over to another in the ratio of their rooflines.
+// A time that was measured on one GPU is scaled to another by the ratio of their rooflines.
 Pricer::SpeedModel Pricer::SpeedModelOf(const Machine& machine) const {
   const Profile& profile = problem_.profile;
   if (machine.gpus == 0) {
@@ -65,7 +66,8 @@ Pricer::SpeedModel Pricer::SpeedModelOf(const Machine& machine) const {
   return {true, seconds(machine.gpu) / seconds(*profiled_gpu_)};
 }
 
-// The layers and the dense pass. The rest of encoding is one CPU thread's on any machine.
+// Returns the time of the layers and of the optimizer's pass over all weights. The rest of encoding
+// runs on one CPU thread on any machine, so it is not included.
 double Pricer::DeviceSeconds(size_t machine, double batch) const {
   const SpeedModel& speed = speed_models_[machine];
   if (speed.roofline == 0 || !problem_.workload)
@@ -86,7 +88,7 @@ bool Pricer::IsAvailable(const Choice& choice) const {
           (problem_.market.spot && problem_.machines[choice.machine].spot_usd_per_hour));
 }
 
-// With no shards, it is the workers alone.
+// If `choice.shards` is 0, only the workers' memory is checked.
 bool Pricer::FitsInMemory(const Choice& choice) const {
   const Machine& machine = problem_.machines[choice.machine];
   const Sizes& sizes = problem_.schemes[choice.scheme].sizes;
@@ -146,8 +148,8 @@ std::optional<PricedPlan> Pricer::PriceWith(const Choice& choice, const ModeEffe
                                 device / std::max(work.batch, problem_.evaluation_rows),
                                 effects.mode, choice.workers);
   if (choice.spot) {
-    // A lost machine is missing until another has started, and unless the mode is async, all wait
-    // until its silence is noticed.
+    // An interrupted machine is missing until its replacement has started. Unless the mode is
+    // async, all workers also wait until the worker timeout detects the loss.
     const double rate =
         machine.interruptions_per_hour.value_or(market.interruptions_per_hour) / kHour;
     const double lost =
@@ -172,8 +174,8 @@ std::optional<PricedPlan> Pricer::PriceWith(const Choice& choice, const ModeEffe
   return plan;
 }
 
-// Shard 0 has the checkpoints, so no shard is on a spot machine. Nor is a rank, whose loss ends the
-// job.
+// No shard runs on a spot machine, because shard 0 stores the checkpoints. No MPI rank does either,
+// because losing a rank ends the job.
 std::optional<PricedPlan> Pricer::Price(const Choice& choice) const {
   const Scheme& scheme = problem_.schemes[choice.scheme];
   if (scheme.serverless() != (choice.shards == 0) ||
@@ -216,8 +218,8 @@ std::optional<PricedPlan> Pricer::BoundWithServers(const Choice& choice,
   Servers servers =
       ServersOf(undecided == Undecided::kServer ? choice : workers_only, &best_server_);
   if (undecided != Undecided::kServer) {
-    // The most shards that there may be, at the price of one, and as near as those on the workers'
-    // machines.
+    // Assume the largest number of shards for the price of one. Workers on demand could host the
+    // shards, so for them also assume that shards are free and that some traffic stays local.
     Topology& topology = servers.topology;
     topology.shards = problem_.shard_counts.back();
     topology.one_header = true;
@@ -234,7 +236,8 @@ std::optional<PricedPlan> Pricer::BoundWithServers(const Choice& choice,
   }
   if (undecided != Undecided::kMode)
     return PriceWith(choice, ModeEffectsOf(choice), problem_.schemes[choice.scheme].cost, servers);
-  // The widest window, and async's freedom from the others' pauses if that is a choice.
+  // Assume the largest window of any mode. If async is allowed, also assume that no worker waits
+  // for another's evaluation or interruption.
   ModeEffects best_case{{Mode::kSsp}, Mode::kSync, problem_.work[choice.workers].steps};
   for (const ConsistencySpec& mode : problem_.modes) {
     best_case.consistency.staleness = std::max(best_case.consistency.staleness, mode.window() - 1);

@@ -1,3 +1,4 @@
+// Predicts how long a job takes, and what it costs, for one choice of machines and settings.
 #pragma once
 
 #include "planner/problem.h"
@@ -5,7 +6,8 @@
 
 namespace weir {
 
-// Indices are into a Problem's lists.
+// One way to run the job. `machine`, `server`, `mode` and `scheme` are indices into the lists of a
+// Problem. The search decides the members in the order in which they are declared.
 struct Choice {
   size_t machine = 0;
   bool spot = false;
@@ -13,39 +15,45 @@ struct Choice {
   size_t mode = 0;
   size_t scheme = 0;
   int shards = 1;  // 0 for a scheme without servers
-  std::optional<size_t>
-      server;  // on demand, one for each shard; empty: they are on the workers' machines
+  // The machine type of the shards, each of which gets one machine on demand. If this is empty, the
+  // shards run on the workers' machines.
+  std::optional<size_t> server;
 };
 
+// A choice with its predicted time and cost.
 struct PricedPlan {
   Choice choice;
-  int machines = 0;  // for the workers
+  int machines = 0;  // the number of machines for the workers
   double steps = 0;
   StepTime step;
-  double seconds = 0;  // from renting the machines
+  double seconds = 0;  // from renting the machines to the end of the job
   double usd = 0;
-  double traffic_usd = 0;  // of that
+  double traffic_usd = 0;  // the part of `usd` that pays for traffic between zones
   double interruptions = 0;
 };
 
+// Returns the number of steps in this mode, including the extra steps that staleness causes.
 double StepsIn(const Problem& problem, const Work& work, const ConsistencySpec& mode, int workers);
 
-// A job's time without faults: its steps, and the evaluations that hold them up.
+// Returns a job's time without failures, which is that of its steps and of the evaluations that
+// delay them. `sample_seconds` is a worker's computing time for one training sample.
 double TrainSeconds(const Problem& problem, const Work& work, double steps, double step_seconds,
                     double sample_seconds, Mode mode, int workers);
 
-// The time and cost of choices. `problem` must outlive it.
+// Predicts the time and cost of choices. `problem` must outlive it and must not change.
 class Pricer {
  public:
   explicit Pricer(const Problem& problem);
 
-  // Whether there are figures for workers on this kind of machine.
+  // Whether the speed of a worker on this machine type can be estimated.
   bool CanPriceWorkers(size_t machine) const { return speed_models_[machine].known; }
-  // Empty if the choice is not on offer, or does not fit in memory.
+  // Returns nothing if the choice is not available or allowed, does not fit in memory, or would
+  // lose nearly all of its time to spot interruptions.
   std::optional<PricedPlan> Price(const Choice& choice) const;
 
-  // No choice is quicker or cheaper that agrees with this one in all before the part named. Empty
-  // if there is none. Only kMode covers the schemes without servers.
+  // Bound returns a lower bound on the time and on the cost of every choice that agrees with
+  // `choice` in all members before the undecided one. If it returns nothing, no such choice is
+  // possible. Only the bound for kMode covers the schemes without servers.
   enum class Undecided : uint8_t { kMode, kShards, kServer };
   std::optional<PricedPlan> Bound(const Choice& choice, Undecided undecided) const;
 
@@ -54,8 +62,8 @@ class Pricer {
   }
 
  private:
-  // A worker's step on one kind of machine is `measured` x the profile's, plus `by_sheet` x the
-  // roofline.
+  // A worker's step on one machine type takes `measured` x the profile's time, plus `roofline` x
+  // the time that the GPU's data sheet predicts. Only one of the two factors is above 0.
   struct SpeedModel {
     bool known = false;
     double measured = 0;
@@ -64,10 +72,10 @@ class Pricer {
   struct Servers {
     Topology topology;
     double usd_per_hour = 0;
-    double remote_share = 1;  // of the traffic
+    double remote_share = 1;  // the share of the traffic that passes between machines
   };
 
-  // What a mode comes to.
+  // How a consistency mode affects the prediction. A bound combines the best of several modes.
   struct ModeEffects {
     ConsistencySpec consistency;
     Mode mode;
@@ -89,8 +97,8 @@ class Pricer {
   const Problem& problem_;
   LayerLoad load_;
   ExchangeCost floor_;
-  std::map<ExchangeType, ExchangeCost> least_;  // of each cost, over the schemes
-  Machine best_server_;                         // likewise, over the machines
+  std::map<ExchangeType, ExchangeCost> least_;  // each cost's minimum over the schemes
+  Machine best_server_;  // the best price, speed and link of any machine type
   std::optional<DeviceSheet> profiled_gpu_;
   std::vector<SpeedModel> speed_models_;
 };

@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kBatchTolerance = 0.05;
 
-// 0 if the whole batch would change.
+// Returns each worker's batch size, or 0 if rounding it would change the global batch too much.
 double BatchOf(const Job& job, const Job& base, const Profile& profile, int workers) {
   if (job.scripted) return Real(std::max<int64_t>(profile.batch_size, 1));
   if (job.training.scaling)
@@ -46,8 +46,8 @@ StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base,
       steps =
           std::ceil(length->steps * std::max(length->samples_per_step / (batch * workers), 1.0));
     const double every = training.eval_every > 0 ? Real(training.eval_every) : std::max(epoch, 1.0);
-    work[workers] = {batch, steps,
-                     std::ceil(steps / every) - 1};  // the last is after the last step
+    // The final evaluation comes after the last step, so it is not counted.
+    work[workers] = {batch, steps, std::ceil(steps / every) - 1};
   }
   return work;
 }
@@ -63,13 +63,13 @@ StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, Exchang
   job.compression = compression;
   WEIR_ASSIGN(const ExchangeCost cost, profile.CostOf(compression));
   Scheme scheme{cost, SizesOf(job, model_summary), exchange};
-  // Nothing is encoded, and what is left is the optimizer's pass.
+  // An all-reduce encodes nothing, so only the optimizer's pass remains.
   if (exchange == ExchangeType::kAllReduce)
     scheme.cost.encode_seconds = profile.Floor().encode_seconds;
   if (model_summary.workload)
     scheme.sizes.device_bytes.fixed += Real(model_summary.manifest.parameters()) *
                                        (BytesPerWeight(job, StoreRole::kWorker) - written_bytes);
-  if (job.scripted) {  // its process has been measured whole
+  if (job.scripted) {  // the profile measured the script's whole process
     const double on_device =
         profile.on_gpu() ? 0 : scheme.sizes.device_bytes.At(Real(profile.batch_size));
     scheme.sizes.host_bytes.fixed += std::max(profile.worker_peak_bytes - on_device, 0.0);

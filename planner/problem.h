@@ -1,4 +1,4 @@
-// All that a plan is made from.
+// The input of the search for a plan: the machines, the job's costs and the allowed settings.
 #pragma once
 
 #include "planner/catalog.h"
@@ -7,25 +7,26 @@
 
 namespace weir {
 
-// What a catalog does not say.
+// Assumptions about the network and the cloud, for what a catalog does not say. `link` is in bytes
+// per second, and `round_trip` in seconds.
 struct Market {
   double link = BytesPerSecond(1000);
   double round_trip = 1e-3;
-  int zones = 1;             // over which the machines are spread evenly
-  double usd_per_gb = 0.01;  // between them
+  int zones = 1;             // the machines are spread evenly over this many zones
+  double usd_per_gb = 0.01;  // the price of traffic between zones
   double interruptions_per_hour = 0.05;
-  double start_seconds = 120;  // of a machine, at first and after an interruption
+  double start_seconds = 120;  // a machine's start-up, at first and after an interruption
   bool spot = true;
 };
 
-// The job on some number of workers.
+// The job's work when it runs on a given number of workers.
 struct Work {
-  double batch = 0;  // for each; 0: the job cannot be divided so
+  double batch = 0;  // each worker's batch size; 0 if the job cannot use this many workers
   double steps = 0;
   double evaluations = 0;
 };
 
-// A way to compress and exchange.
+// A compression setting combined with an exchange, and the time and memory that they take.
 struct Scheme {
   ExchangeCost cost;
   Sizes sizes;
@@ -39,33 +40,36 @@ struct Problem {
   Market market;
 
   Profile profile;
-  std::optional<Workload> workload;  // without it, only the profiled kind of device can be priced
+  // Without this, no GPU other than the profiled one can be priced.
+  std::optional<Workload> workload;
   double data_bytes = 0;
   double evaluation_samples = 0;
   double evaluation_rows = 0;
   double worker_timeout_seconds = 10;
-  // Outside `sync`, the steps grow by this share times the square root of the workers, less 1.
+  // Outside sync mode, the steps are multiplied by 1 + staleness_cost x (sqrt(workers) - 1).
   double staleness_cost = 0;
 
-  // The choices.
-  std::vector<Work> work;  // by the number of workers, from 0
+  // The settings that the search chooses from.
+  std::vector<Work> work;  // indexed by the number of workers
   std::vector<ConsistencySpec> modes;
   std::vector<Scheme> schemes;
-  std::vector<int> shard_counts;  // rising
+  std::vector<int> shard_counts;  // in increasing order
 };
 
-// How long the job is to train, where that is not as it says.
+// How long to train, if --steps or --target-loss replaces the job's own length.
 struct TrainingLength {
   double steps = 0;
-  double samples_per_step = 0;  // of all workers, when those steps were counted
+  double samples_per_step = 0;  // the global batch size at which those steps were counted
 };
 
-// For up to `most` workers. Without training.scaling, they share the job's whole batch, so that it
-// learns the same. `base` is the job as it is for one worker.
+// Returns the work for each number of workers from 0 to `most`. Without training.scaling, the
+// workers divide the job's global batch among them, so that the model learns the same. `base` is
+// the same job loaded with cluster.workers=1. It fails if the job's length is unknown.
 StatusOr<std::vector<Work>> DivideWork(const Job& job, const Job& base,
                                        const ModelSummary& model_summary, const Profile& profile,
                                        const std::optional<TrainingLength>& length, int most);
 
+// Fails if the profile has no figures for this compression setting.
 StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, ExchangeType exchange,
                             const ModelSummary& model_summary, const Profile& profile);
 

@@ -8,15 +8,15 @@ namespace weir {
 namespace {
 
 constexpr const char* kFormat = "weir-profile";
-// A sparse message has at most half of the weights, which is about this ratio. From 2 down,
-// messages are dense.
+// A sparse message holds at most half of the weights, which corresponds to about this ratio. At a
+// ratio of 2 or less, messages are dense.
 constexpr double kLeastSparseRatio = 21.3;
 
 bool IsPlainRatio(const CompressionSpec& compression) {
   return compression.type == CompressionType::kThreshold && compression.threshold == 0;
 }
 
-// From the highest ratio to the lowest.
+// Returns the measurements without a fixed threshold, from the highest ratio to the lowest.
 std::vector<ExchangeCost> RatioPoints(const Profile& profile) {
   std::vector<ExchangeCost> points = profile.exchanges;
   std::erase_if(points, [](const ExchangeCost& point) { return !IsPlainRatio(point.compression); });
@@ -24,8 +24,8 @@ std::vector<ExchangeCost> RatioPoints(const Profile& profile) {
   return points;
 }
 
-// `density` is 1 / ratio, and there are at least two points. Noise may not make a cost fall with
-// it.
+// `density` is 1 / ratio, and there must be at least two points. If noise made a cost fall between
+// two points as the density rose, the cost is taken to be constant there.
 ExchangeCost Interpolate(const std::vector<ExchangeCost>& points, double density) {
   const auto density_of = [&](size_t i) { return 1 / points[i].compression.ratio; };
   size_t high = 1;

@@ -22,6 +22,7 @@ constexpr int64_t kWarmupSteps = 3;
 constexpr int64_t kLeastSteps = 3;
 constexpr double kReadingSeconds = 0.2;
 
+// The counters of the shard and the worker at one moment.
 struct Reading {
   JobStatus status;
   double time = 0;
@@ -31,12 +32,13 @@ struct Reading {
   const WorkerStatus& worker() const { return status.workers[0]; }
 };
 
-// Two readings of a steady stretch.
+// The first and last readings of an interval after the warm-up.
 struct Interval {
   Reading first;
   Reading last;
 
-  // The worker's figures and the shard's each go with their own count of steps.
+  // These return a counter's increase per step. The worker and the shard each use their own count
+  // of steps, because the two are not sampled at the same moment.
   template <typename T>
   double OfWorker(T WorkerStatus::*member) const {
     return static_cast<double>(last.worker().*member - first.worker().*member) /
@@ -76,7 +78,8 @@ struct ScratchFolder {
   }
 };
 
-// The daemons have deadlines of their own, so a job that stands still ends them, and this.
+// This loop needs no timeout. If the job stalls, the daemons' own timeouts end them, and their exit
+// ends the loop.
 StatusOr<Interval> ObserveInterval(Children& children, Control& control, double seconds) {
   std::optional<Interval> interval;
   const auto steps = [&] {
@@ -119,7 +122,8 @@ StatusOr<Interval> Measure(LaunchOptions options, const Job& written,
                 {"training.epochs=null", "training.steps=1000000000",
                  "training.eval_every=1000000000", "training.early_stopping=null",
                  "training.scaling=null", fmt::format("training.batch_size={}", batch)});
-    // Steps too small to diverge with a batch that the rate was not chosen for.
+    // The learning rate was chosen for the global batch. Lower it so that training with this
+    // smaller batch does not diverge.
     if (const int64_t whole = written.training.batch_size * written.cluster.workers;
         batch < whole && !written.training.optimizer.keeps_squares())
       keys.push_back(fmt::format("training.optimizer.lr={}", written.training.optimizer.lr *
@@ -140,7 +144,7 @@ StatusOr<Interval> Measure(LaunchOptions options, const Job& written,
   return ObserveInterval(children, *control, seconds);
 }
 
-// The job's own comes first.
+// The job's own setting comes first.
 std::vector<CompressionSpec> SettingsToMeasure(const Job& job) {
   std::vector<CompressionSpec> settings = {job.compression};
   for (const CompressionSpec& usual :

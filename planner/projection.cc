@@ -11,7 +11,7 @@
 namespace weir {
 namespace {
 
-// Student's t at 0.95. Beyond the table it is within 0.3% of the formula.
+// Returns the 0.95 quantile of Student's t. Beyond the table, the formula is within 0.3% of it.
 double Quantile(size_t degrees_of_freedom) {
   constexpr std::array kTable = {6.314, 2.920, 2.353, 2.132, 2.015,
                                  1.943, 1.895, 1.860, 1.833, 1.812};
@@ -20,14 +20,14 @@ double Quantile(size_t degrees_of_freedom) {
              : 1.645 + 1.65 / static_cast<double>(degrees_of_freedom);
 }
 
-// Least squares of log y on log samples.
+// A least-squares fit of log y against log samples.
 struct FittedLine {
   double count = 0;
   double mean_x = 0;
   double mean_y = 0;
   double spread_x = 0;  // the sum of squares about the mean
   double slope = 0;
-  std::optional<double> margin;  // t times the residuals' deviation
+  std::optional<double> margin;  // Student's t times the residuals' standard deviation
 
   FittedLine(const std::vector<SizedRun>& runs, double SizedRun::*y)
       : count(static_cast<double>(runs.size())) {
@@ -56,7 +56,7 @@ struct FittedLine {
   }
 };
 
-// Fieller's interval: every x at which the line's confidence band holds y.
+// Computes Fieller's interval, which holds every x at which the line's confidence band contains y.
 Estimate SamplesFor(const FittedLine& line, double y) {
   const double offset = (y - line.mean_y) / line.slope;
   Estimate samples{std::exp(line.mean_x + offset)};
@@ -84,7 +84,7 @@ Estimate ParametersFor(const FittedLine& line, const Estimate& samples) {
   return parameters;
 }
 
-// The error is that of classes if there is one, and otherwise the loss.
+// A run's error is 1 - accuracy if it has an accuracy, and otherwise its loss.
 StatusOr<SizedRun> ReadOutput(const std::string& folder) {
   WEIR_ASSIGN(const JobStatus summary, OutputFolder::ReadSummary(folder));
   const bool tested = summary.test_loss.has_value();

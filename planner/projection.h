@@ -1,4 +1,5 @@
-// How much data, and how large a model, an error would take: the power laws of Hestness et al.
+// Projects how much data and how large a model are needed to reach an error, with the power laws of
+// Hestness et al.
 #pragma once
 
 #include <optional>
@@ -16,27 +17,30 @@ struct SizedRun {
   double parameters = 0;
 };
 
-// Each path is a job's `output`, or a table with those three columns.
+// Each path is a job's `output` folder, or a table with the columns samples, error and parameters.
 StatusOr<std::vector<SizedRun>> ReadSizedRuns(const std::vector<std::string>& paths);
 
 struct Estimate {
   double value = 0;
-  // A 90% interval from the runs' scatter, which two runs do not have. It may be unbounded.
+  // A 90% confidence interval from the scatter of the runs. It is empty with only two runs, and its
+  // upper end may be infinite.
   std::optional<std::pair<double, double>> interval;
 };
 
-// error = a x samples^b and weights = c x samples^d
+// The fitted laws are error = a x samples^b and weights = c x samples^d.
 struct Projection {
   double a = 0;
   Estimate b;
   double c = 0;
   Estimate d;
-  // For the target error.
+  // The samples and weights that the target error needs.
   Estimate samples;
   Estimate parameters;
-  SizedRun largest;  // of the runs, by its samples
+  SizedRun largest;  // the run with the most samples
 };
 
+// Fails as bad input unless the runs have at least two amounts of data, their error falls with more
+// data, and the target is at most the worst run's error and can be reached.
 StatusOr<Projection> Project(const std::vector<SizedRun>& runs, double target_error);
 
 }  // namespace weir

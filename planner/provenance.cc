@@ -6,7 +6,7 @@
 namespace weir {
 namespace {
 
-// The most that benchmarks.md has checked predictions with.
+// docs/benchmarks.md compares predictions with real runs of up to this many workers.
 constexpr int kCheckedWorkers = 8;
 
 void NoteWorkers(const Problem& problem, const Machine& machine, Provenance& provenance) {

@@ -7,7 +7,7 @@
 
 namespace weir {
 
-// Where a plan's figures come from, in words.
+// Lists where a plan's figures come from, in phrases for the user.
 struct Provenance {
   std::vector<std::string> measured;
   std::vector<std::string> data_sheets;
@@ -15,11 +15,12 @@ struct Provenance {
   std::vector<std::string> extrapolated;
 };
 
-// Adds where the job is unlike what was measured.
+// Adds the ways in which this batch size, compression and number of workers go beyond what was
+// measured.
 void NoteExtrapolations(const Problem& problem, int workers, const CompressionSpec& compression,
                         Provenance& provenance);
 
-// Adds what this choice rests on.
+// Adds the data sheets, assumptions and extrapolations that this plan depends on.
 void NoteSources(const Problem& problem, const PricedPlan& plan, Provenance& provenance);
 
 }  // namespace weir

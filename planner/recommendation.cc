@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kMostPlans = 5;
 
-// The job as written, all of it on demand, on the kind of machine on which that is quickest.
+// Returns nothing if no machine type can run the job as it is written.
 std::optional<NaivePlan> PriceNaivePlan(const PlanInputs& inputs) {
   Problem problem = inputs.problem;
   problem.modes = {inputs.job.consistency};
@@ -31,7 +31,7 @@ std::optional<NaivePlan> PriceNaivePlan(const PlanInputs& inputs) {
   return NaivePlan{*best, DescribePlan(problem, *best)};
 }
 
-// Why no plan meets the goal, and the plans that come nearest.
+// Returns the reason why no plan meets the goal, and the plans that come nearest.
 StatusOr<std::pair<std::string, std::vector<PricedPlan>>> Nearest(const Problem& problem,
                                                                   const Goal& goal) {
   const std::vector<PricedPlan> quickest = Search(problem, {.quickest = true}, 1);

@@ -26,7 +26,7 @@ StatusOr<Records> Records::Read(const std::string& path, const std::vector<std::
       if (const auto count = std::ranges::count(records.names_, FoldName(name)); count != 1)
         return Invalid("it needs one column '{}', and has {}", name, SomeOf(layout.names));
     }
-    // The first number whose mark is certain decides for all.
+    // The first number with an unambiguous decimal separator decides it for the whole table.
     records.decimal_known_ = layout.delimiter == ',';
     bool decided = false;
     Chunk chunk;

@@ -1,4 +1,5 @@
-// The roofline of Hestness et al., "Beyond human-level accuracy" (PPoPP 2019).
+// The roofline model of a step's time, as in Hestness et al., "Beyond human-level accuracy" (PPoPP
+// 2019). A step is limited either by the device's arithmetic or by its memory bandwidth.
 #pragma once
 
 #include <array>
@@ -7,15 +8,15 @@
 
 namespace weir {
 
-// A data sheet's peaks.
+// A device's peak figures, from its data sheet.
 struct DeviceSheet {
   std::string name;
-  std::array<double, 3> flops{};  // a second, by Precision
+  std::array<double, 3> flops{};  // FLOPs per second, indexed by Precision
   double bytes_per_second = 0;
-  double memory_bytes = 0;  // 0: unknown
+  double memory_bytes = 0;  // 0 if it is unknown
 };
 
-// The shares of those that real kernels reach.
+// The shares of those peaks that real kernels are assumed to reach.
 inline constexpr double kAchievedFlopsShare = 0.8;
 inline constexpr double kAchievedBandwidthShare = 0.7;
 
@@ -34,7 +35,7 @@ inline Roofline RooflineOf(const LayerLoad& load, double batch, const DeviceShee
       load.bytes.At(batch) / (kAchievedBandwidthShare * device.bytes_per_second)};
 }
 
-// The smallest batch whose time for a sample is within 5% of the best that any batch reaches.
+// Returns the smallest batch whose time per sample is within 5% of the best that any batch reaches.
 double EfficientBatch(const LayerLoad& load, const DeviceSheet& device, Precision precision);
 
 }  // namespace weir

@@ -7,7 +7,7 @@ namespace {
 
 using Undecided = Pricer::Undecided;
 
-// Branch and bound, through the parts of a Choice in their order.
+// A branch-and-bound search that decides the members of a Choice in their order.
 class Searcher {
  public:
   Searcher(const Problem& problem, const Goal& goal, size_t count)
@@ -16,7 +16,8 @@ class Searcher {
   }
 
   std::vector<PricedPlan> Run() {
-    std::vector<std::pair<double, Choice>> kinds;  // each with its most promising number of workers
+    // Each machine type, spot or on demand, with the number of workers that has the best bound.
+    std::vector<std::pair<double, Choice>> kinds;
     for (size_t machine = 0; machine < problem_.machines.size(); ++machine) {
       for (const bool spot : {false, true}) {
         const std::vector<std::pair<double, Choice>> counts = WorkerCounts({machine, spot});
@@ -39,7 +40,8 @@ class Searcher {
   }
 
  private:
-  // A machine is no use as a server if one that costs no more is as good in every way.
+  // Lists the machine types worth using for shards, cheapest first. A type is left out if another
+  // costs no more and has at least its memory, speed and bandwidth.
   void FindServers() {
     const std::vector<Machine>& machines = problem_.machines;
     std::vector<size_t> by_price(machines.size());
@@ -55,7 +57,7 @@ class Searcher {
     }
   }
 
-  // Rounding may leave a bound a hair above what it bounds.
+  // Rounding may put a bound slightly above the true value, so the bound is lowered a little.
   bool Promising(std::optional<PricedPlan> bound) const {
     if (!bound) return false;
     bound->seconds *= 1 - 1e-12;
@@ -63,7 +65,7 @@ class Searcher {
     return goal_.Allows(*bound) && goal_.Score(*bound) < limit_;
   }
 
-  // The numbers of workers that may be worth trying, with their bounds.
+  // Returns the numbers of workers that may be worth trying, each with the score of its bound.
   std::vector<std::pair<double, Choice>> WorkerCounts(Choice choice) const {
     std::vector<std::pair<double, Choice>> counts;
     for (choice.workers = 1; choice.workers < std::ssize(problem_.work); ++choice.workers) {
@@ -93,7 +95,8 @@ class Searcher {
       Try(choice);
       const std::optional<PricedPlan> bound = pricer_.Bound(choice, Undecided::kServer);
       if (!bound) continue;
-      // They come by rising price, and none is quicker than the bound.
+      // The servers are sorted by price and none is faster than the bound, so the loop can stop at
+      // the first that is too expensive.
       const double least_price = problem_.machines[servers_[0]].usd_per_hour;
       for (const size_t server : servers_) {
         PricedPlan with_price = *bound;
@@ -127,7 +130,7 @@ class Searcher {
   const size_t count_;
   std::vector<size_t> servers_;
   std::vector<PricedPlan> found_;
-  std::optional<PricedPlan> best_;  // of the kind of machine in hand
+  std::optional<PricedPlan> best_;  // the best plan for the machine type being searched
   double limit_ = HUGE_VAL;         // the score to beat
 };
 

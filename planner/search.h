@@ -1,3 +1,4 @@
+// Finds the cheapest or the fastest way to run a job.
 #pragma once
 
 #include <cmath>
@@ -6,22 +7,24 @@
 
 namespace weir {
 
+// The limits that a plan must keep to, and what to minimise within them.
 struct Goal {
   double deadline_seconds = HUGE_VAL;
   double budget_usd = HUGE_VAL;
-  bool quickest = false;  // rather than cheapest
+  bool quickest = false;  // minimise the time instead of the cost
 
   bool Allows(const PricedPlan& plan) const {
     return plan.seconds <= deadline_seconds && plan.usd <= budget_usd;
   }
-  // Lower is better. The other measure breaks ties.
+  // A lower score is better. Cost breaks ties in time, and time breaks ties in cost.
   double Score(const PricedPlan& plan) const {
     return quickest ? plan.seconds + 1e-3 * plan.usd : plan.usd + 1e-9 * plan.seconds;
   }
 };
 
-// The best quotes that meet the goal, best first: at most `count`, and one for each kind of
-// machine, spot or not. They are those that trying every choice would find.
+// Returns at most `count` plans that meet the goal, best first. Each machine type has at most one
+// plan on demand and one on spot machines. The scores are those that an exhaustive search would
+// find. The result is empty if no plan meets the goal.
 std::vector<PricedPlan> Search(const Problem& problem, const Goal& goal, size_t count);
 
 }  // namespace weir

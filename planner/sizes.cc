@@ -7,12 +7,13 @@
 namespace weir {
 namespace {
 
-// Resident sizes of the daemons with a tiny model.
+// These are the resident sizes of the daemons with a tiny model.
 constexpr double kWorkerProgramBytes = 38e6;
 constexpr double kShardProgramBytes = 27e6;
 // A message is held as deltas, as a payload and in gRPC's buffers.
 constexpr double kMessageCopies = 2;
-// The batch in hand, the next, and what the first layer's products make of it.
+// A worker holds the current batch, the next one, and the first layer's working copies of its
+// input.
 constexpr double kBatchCopies = 4;
 
 }  // namespace
@@ -41,7 +42,8 @@ Sizes SizesOf(const Job& job, const ModelSummary& model_summary) {
         MaxEncodedBytes(blocks, PlanRules(manifest, blocks, job.compression, direction)));
   };
   Sizes sizes{.pull_bytes = payload(Direction::kUpdate)};
-  // A fixed threshold has no bound but the model's size, and is meant to send about as much.
+  // With a fixed threshold, only the model's size limits a push. Such a threshold is meant to send
+  // about as much as an update, so that is the estimate.
   sizes.push_bytes = job.compression.threshold > 0 ? sizes.pull_bytes : payload(Direction::kPush);
   sizes.device_bytes = model_summary.workload
                            ? model_summary.workload->Total().memory

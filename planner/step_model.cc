@@ -6,7 +6,7 @@
 namespace weir {
 namespace {
 
-// The seconds for which one round occupies each part.
+// The time for which one round occupies each link and CPU, in seconds.
 struct RoundCosts {
   double worker_up;
   double worker_down;
@@ -14,9 +14,9 @@ struct RoundCosts {
   double shard_out;
   double aggregating;
   double publishing;
-  double messages;  // the shard's CPU
-  double copying;   // of one worker's two messages, which overlaps their time on a link
-  double delay;     // whatever their size
+  double messages;  // the shard's CPU time for receiving and sending
+  double copying;   // copying one worker's push and update, which overlaps their time on a link
+  double delay;     // the latency that does not depend on the messages' size
 
   RoundCosts(double workers, const Topology& topology, const ExchangeCost& cost,
              const ExchangeCost& floor) {
@@ -43,7 +43,8 @@ struct RoundCosts {
     delay = fixed + (topology.shared && workers <= colocated ? 0 : topology.round_trip);
   }
 
-  // From the moment when the last workers, `share` of all, push, to their having the update.
+  // Returns the time from when the last workers push until they have the update. `share` is their
+  // fraction of all workers.
   double Exchange(double share) const {
     const double on_links =
         std::max(worker_up, share * shard_in) + std::max(worker_down, shard_out);
@@ -76,7 +77,7 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
                      slowest > 1.2 * mean_seconds ? Bottleneck::kSlowWorker : Bottleneck::kWorkers};
   const double shard_cpu = round.aggregating + round.publishing + round.messages;
 
-  // Fast workers' pushes are out of the way when a slow one's comes.
+  // The pushes of faster workers have already been handled when a slower worker's push arrives.
   double in_series = 0;
   double not_yet_pushed = workers;
   for (const WorkerGroup& group : groups) {
@@ -92,7 +93,8 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
       in_series > 2 * computing.seconds ? exchange.bottleneck : computing.bottleneck;
   if (consistency.window() == 1) return {in_series, of_series};
 
-  // All parts work at once, and a worker runs at most a window of steps ahead of its answers.
+  // Outside sync mode the workers, links and shards all work at the same time, so the busiest one
+  // sets the pace. But a worker may have at most a window of pushes unacknowledged.
   const double own_share = topology.shared ? 1 - 1 / topology.shards : 0;
   const double step_latency =
       consistency.mode == Mode::kAsync ? mean_seconds + round.Exchange(1) : in_series;
@@ -113,7 +115,7 @@ StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& to
                          ExchangeType exchange, const ExchangeCost& cost) {
   constexpr double kPieceBytes = 4 << 20;
   constexpr double kEagerBytes = 64 << 10;
-  constexpr double kHiddenShare = 0.4;  // of a step, in which an all-reduce is under way
+  constexpr double kHiddenShare = 0.4;  // the share of a step that overlaps an all-reduce
   double workers = 0;
   for (const WorkerGroup& group : groups) workers += group.count;
   const double own = groups.back().seconds;
@@ -125,10 +127,12 @@ StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& to
   const double on_link =
       colocated * remote * PeerBytes(workers, exchange, cost) / topology.worker_link;
   const double pieces = std::ceil(cost.push_bytes / kPieceBytes);
-  // One way each: the rounds of a ring, or a push, before which MPI asks if it is long.
+  // Count one-way trips. A ring all-reduce has one for each of its rounds. An all-gather has one,
+  // or three if the push is long enough that MPI does a handshake first.
   const double hops = reduces ? 2 * (workers - 1) * pieces : cost.push_bytes > kEagerBytes ? 3 : 1;
   const double delay = remote > 0 ? hops * topology.round_trip / 2 : 0;
-  // A push goes into two arrays. A sum costs about as much as folding the same bytes at a shard.
+  // In an all-gather, each push is added to two arrays. Adding a message costs about as much as
+  // aggregating the same bytes on a shard.
   const double adding =
       MessagesSent(exchange, workers) * (reduces ? 1 : 2) * cost.aggregate_seconds;
   const double hidden = reduces && pieces > 1 ? kHiddenShare * own : 0;
@@ -144,7 +148,8 @@ double TailSeconds(std::span<const WorkerGroup> groups, const ConsistencySpec& c
                    const StepTime& step) {
   if (consistency.mode != Mode::kAsync) return 0;
   const double remaining_batches =
-      static_cast<double>(consistency.window()) + 0.5;  // one more is half done
+      // The worker holds a window of batches, and on average half of the one that it is computing.
+      static_cast<double>(consistency.window()) + 0.5;
   return remaining_batches * std::max(groups.back().seconds - step.seconds, 0.0);
 }
 

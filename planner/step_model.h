@@ -1,6 +1,6 @@
-// How long a step of the whole job takes. It follows Cynthia (Zheng et al., ICPP 2019) in modelling
-// servers short of CPU or bandwidth, unequal workers, and communication that computing does not
-// hide.
+// Predicts how long a step of the whole job takes. Like Cynthia (Zheng et al., ICPP 2019), it
+// models servers that are short of CPU or bandwidth, workers of unequal speed, and communication
+// that does not overlap with computation.
 #pragma once
 
 #include <span>
@@ -22,50 +22,54 @@ constexpr auto Names(Bottleneck) {
                   "the servers' links", "the servers' CPU", "the round trip");
 }
 
-// Workers of one speed.
+// A group of workers that have the same speed.
 struct WorkerGroup {
   double count = 1;
-  double seconds = 0;  // of a step without waiting: layers and encoding
+  double seconds = 0;  // a step's time without waiting, for the layers and encoding
 };
 
-// Links carry bytes a second in each direction, and may be infinite.
+// Where the workers and shards run. A link's speed is in bytes per second in each direction, and
+// may be infinite. The round trip is in seconds.
 struct Topology {
   double workers_per_machine = 1;
   double worker_link = 0;
   double shards = 1;
   double shard_link = 0;
-  double shard_speed = 1;  // over the profiled machine's
-  bool shared = false;     // each shard is on a workers' machine, and uses its link
+  double shard_speed = 1;  // relative to the profiled machine
+  bool shared = false;     // each shard runs on a worker's machine and shares its link
   double round_trip = 0;
-  bool one_header = false;  // for a bound: dividing a message among shards adds no bytes
+  bool one_header = false;  // for lower bounds, count one header however many shards there are
 };
 
 struct StepTime {
-  double seconds = 0;  // for one batch from each worker, on average
+  double seconds = 0;  // the average time in which the job takes as many batches as it has workers
   Bottleneck bottleneck = Bottleneck::kWorkers;
 };
 
-// `groups` go from the fastest to the slowest, and `floor` is Profile::Floor. A faster part or a
-// smaller cost never makes the step longer, which the search relies on.
+// `groups` must be sorted from the fastest to the slowest, and `floor` is Profile::Floor. A faster
+// component or a smaller cost never makes the step longer. The search relies on that.
 StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topology,
                      const ConsistencySpec& consistency, const ExchangeCost& cost,
                      const ExchangeCost& floor);
 
-// The same without servers, so in `sync`. A smaller cost never makes it longer.
+// Predicts a step of a job without servers, which is always in sync mode. A smaller cost never
+// makes the step longer.
 StepTime PredictPeerStep(std::span<const WorkerGroup> groups, const Topology& topology,
                          ExchangeType exchange, const ExchangeCost& cost);
-// What one of those workers sends in a step: in whole pushes, and in bytes on the wire.
+// MessagesSent and PeerBytes return what one worker of such a job sends in a step. The first counts
+// in whole pushes, and the second in bytes on the wire.
 inline double MessagesSent(ExchangeType exchange, double workers) {
   return (workers - 1) * (exchange == ExchangeType::kAllReduce ? 2 / workers : 1);
 }
 double PeerBytes(double workers, ExchangeType exchange, const ExchangeCost& cost);
 
-// What the job's end adds in `async`: the slowest worker still has its stock of batches to compute
-// when the others run out.
+// Returns the extra time at the end of an async job, during which the slowest worker finishes the
+// batches that it was assigned after the others have run out. It is 0 in the other modes.
 double TailSeconds(std::span<const WorkerGroup> groups, const ConsistencySpec& consistency,
                    const StepTime& step);
 
-// With the headers of HTTP/2, TCP and Ethernet, for a message to or from each shard.
+// Returns the size of a message that is divided among the shards, including the headers of HTTP/2,
+// TCP and Ethernet.
 inline double WireBytes(double message_bytes, double shards) {
   return 1514.0 / 1448 * message_bytes + 100 * shards;
 }

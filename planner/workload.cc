@@ -11,8 +11,8 @@ namespace {
 
 constexpr double kFloat = sizeof(float);
 
-// Each kernel reads its operands and writes its result once. `passes_on` is whether a layer below
-// needs the gradient of this one's input.
+// Assumes that each kernel reads its operands once and writes its result once.
+// `needs_input_gradient` is whether an earlier layer needs the gradient of this layer's input.
 LayerLoad DescribeLayer(const Layer& layer, Extent in, Extent out, bool needs_input_gradient) {
   LayerLoad load{LayerName(layer)};
   const double x = kFloat * Real(in.size());
@@ -26,7 +26,7 @@ LayerLoad DescribeLayer(const Layer& layer, Extent in, Extent out, bool needs_in
     load.flops.per_sample = products * 2 * Real(weights) * positions;
     // The bias is added in a pass of its own, and its gradient takes another.
     load.bytes = {products * kFloat * Real(load.parameters), products * (x + y) + 3 * y};
-    load.memory.fixed = 2 * kFloat * Real(load.parameters);  // with their gradients
+    load.memory.fixed = 2 * kFloat * Real(load.parameters);  // weights and gradients
   } else {
     load.bytes.per_sample = x + y;
   }
@@ -37,7 +37,7 @@ LayerLoad DescribeLayer(const Layer& layer, Extent in, Extent out, bool needs_in
   return load;
 }
 
-// The gradient's norm, then the dense pass.
+// Counts one pass for the gradient's norm, and then the optimizer's pass over all weights.
 LayerLoad DescribeOptimizer(const Job& job, double parameters) {
   const OptimizerSpec& spec = job.training.optimizer;
   double floats = 1 + 3;
@@ -99,7 +99,8 @@ Workload DescribeWorkload(const Job& job, int64_t inputs) {
   }
   const double parameters = Real(workload.Total().parameters);
   const double outputs = kFloat * Real(job.model.outputs());
-  // It is charged with the batch, and with the two gradients that travel back through the layers.
+  // The loss's entry also counts the memory of the input batch, and of the two gradient buffers
+  // that the backward pass uses.
   workload.layers.push_back(
       {.name = std::string(NameOf(job.model.loss)),
        .bytes = {.per_sample = (job.model.loss == Loss::kCrossEntropy ? 4 : 3) * outputs},

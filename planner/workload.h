@@ -1,4 +1,4 @@
-// What one step of a model asks of a device, layer by layer.
+// The arithmetic, memory traffic and memory of one training step, layer by layer.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace weir {
 
-// An amount that grows with the batch.
+// An amount that is linear in the batch size.
 struct Affine {
   double fixed = 0;
   double per_sample = 0;
@@ -20,30 +20,31 @@ struct Affine {
   }
 };
 
-// Both passes. FLOPs are those of products and convolutions, and a multiply-add is 2.
+// One layer's load in the forward and backward passes together. Only the FLOPs of matrix products
+// and convolutions are counted, and a multiply-add counts as 2.
 struct LayerLoad {
   std::string name;
   int64_t parameters = 0;
   Affine flops;
-  Affine bytes;   // read and written
-  Affine memory;  // live at the step's peak
+  Affine bytes;   // the bytes that are read and written
+  Affine memory;  // the bytes that are in use at the step's peak
 };
 
 struct Workload {
   int64_t batch_size = 0;
   Precision precision = Precision::kFloat32;
-  std::vector<LayerLoad> layers;  // the loss and the optimizer among them
+  std::vector<LayerLoad> layers;  // includes entries for the loss and the optimizer
 
   LayerLoad Total() const;
 };
 
-// "conv1d 128 x 20, relu"
+// Returns a name such as "conv1d 128 x 20, relu".
 std::string LayerName(const Layer& layer);
 
-// For a built-in model, whose inputs have passed CheckExtents.
+// Describes a built-in model. `inputs` is the size of a sample, and must have passed CheckExtents.
 Workload DescribeWorkload(const Job& job, int64_t inputs);
 
-// Reads what weir.torch.describe has written.
+// Reads a file that weir.torch.describe wrote.
 StatusOr<Workload> ReadWorkload(const std::string& path);
 
 }  // namespace weir

@@ -18,9 +18,9 @@ namespace weir {
 namespace {
 
 constexpr size_t kMaxLineBytes = 16384;
-constexpr int kMostLastPieces = 256;  // more than a pipe holds
+constexpr int kMostLastPieces = 256;  // 1 MiB, which is more than a pipe holds
 
-// The parent's end never blocks. Both ends are closed by exec.
+// The reading end, which the parent keeps, never blocks. exec closes both ends.
 struct Pipe {
   Descriptor reading;
   Descriptor writing;
@@ -65,7 +65,7 @@ Status Children::Start(size_t id, const std::string& name, Program program) {
     program.script ? setsid() : sigprocmask(SIG_BLOCK, &blocked, nullptr);
     if (!program.script) fcntl(cause.writing.get(), F_SETFD, 0);
     if (program.output_to_log) dup2(log.writing.get(), STDOUT_FILENO);
-    // The parent may have died before that took effect.
+    // The parent may have died before PR_SET_PDEATHSIG took effect, so check that it is alive.
     if (getppid() == parent && dup2(log.writing.get(), STDERR_FILENO) >= 0) invocation.Execute();
     WriteAll(STDERR_FILENO, "the system cannot run this command\n");
     _exit(1);
@@ -82,7 +82,8 @@ Children::Events Children::Poll(double seconds) {
   Events events;
   for (auto& [id, child] : children_) {
     ReadLog(child, events.lines);
-    // Our own close the pipe as they exit. A script may close it sooner, or its children later.
+    // A `weir` process closes the pipe exactly when it exits. A script may close it earlier, and
+    // the script's children may keep it open for longer.
     if (child.script ? HasEnded(child) : !child.errors.valid())
       events.exits.push_back(Reap(id, child, events.lines));
   }
@@ -111,7 +112,8 @@ bool Children::ReadLog(Child& child, std::vector<Line>& lines) {
   if (got == 0) child.errors = Descriptor();
   for (const char c : std::string_view(piece.data(), std::max<ssize_t>(got, 0))) {
     if (c != '\n') {
-      if (child.partial_line.ends_with('\r')) child.partial_line.clear();  // a progress bar
+      // A progress bar redraws its line after a carriage return. Only the last version is kept.
+      if (child.partial_line.ends_with('\r')) child.partial_line.clear();
       if (child.partial_line.size() < kMaxLineBytes) child.partial_line += c;
       continue;
     }
@@ -125,13 +127,14 @@ bool Children::ReadLog(Child& child, std::vector<Line>& lines) {
   return got > 0;
 }
 
-// It is not collected yet, so that its process group's number stays its own.
+// This does not reap the child, so the id of its process group cannot be reused before the group is
+// killed.
 bool Children::HasEnded(const Child& child) {
   siginfo_t info{};
   return waitid(P_PID, child.pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
 }
 
-// Ends it if it runs, and returns how it ended.
+// Kills the child if it is still running, reaps it and returns its wait status.
 int Children::KillAndWait(const Child& child) {
   if (child.script) kill(-child.pid, SIGKILL);
   kill(child.pid, SIGKILL);

@@ -11,22 +11,23 @@
 
 namespace weir {
 
-// Other processes of this program, or scripts. None outlives this object, nor this process if it is
-// killed. They never see SIGINT or SIGHUP, so the terminal is the parent's to act on. Start them
-// from the main thread: the kernel ends a child when the thread that made it ends.
+// Starts and watches child processes, each of which is `weir` itself or a script. No child outlives
+// this object, or this process if it is killed. Children do not receive the terminal's SIGINT or
+// SIGHUP, so the parent decides what those mean. Start children from the main thread, because the
+// kernel kills a child when the thread that started it ends. The class is not thread-safe.
 class Children {
  public:
   struct Exit {
     size_t id;
-    bool killed;     // by a signal
-    Status outcome;  // in the child's own words
+    bool killed;     // whether a signal ended it
+    Status outcome;  // has the child's own error message, if it printed one
   };
   struct Line {
     std::string child;
     std::string text;
   };
   struct Events {
-    std::vector<Line> lines;  // that the children have logged, apart from their last words
+    std::vector<Line> lines;  // their log lines, except for the message that is in `outcome`
     std::vector<Exit> exits;
   };
 
@@ -34,16 +35,21 @@ class Children {
   Children(const Children&) = delete;
   ~Children();
 
-  // No running child may have this id.
+  // The caller chooses `id`, which no running child may have. `name` appears in messages.
   Status Start(size_t id, const std::string& name, Program program);
 
-  // Waits up to `seconds` for any.
+  // Waits up to `seconds` for a child to log or exit. Each exit is reported once, after which its
+  // id may be used again.
   Events Poll(double seconds);
 
+  // Sends the signal to every running child.
   void Signal(int signal);
+  // Whether the child is running but suspended, as by SIGSTOP.
   bool Frozen(size_t id) const;
+  // Sends SIGKILL to a running child. A later Poll reports its exit.
   void Kill(size_t id);
-  // So far, of a running child without its own children.
+  // These return the CPU time and the peak resident memory of a running child so far. They do not
+  // count the child's own children.
   double CpuSeconds(size_t id) const;
   double PeakBytes(size_t id) const;
   bool running(size_t id) const { return children_.contains(id); }
@@ -53,14 +59,14 @@ class Children {
   struct Child {
     std::string name;
     pid_t pid = 0;
-    bool script = false;  // it leads a process group, which ends with it
+    bool script = false;  // a script leads a process group, which is killed with it
     Descriptor errors;
     Descriptor cause;  // the pipe of kCausePipeVariable
     std::string partial_line;
     std::string error_message;
   };
 
-  // Returns whether there was anything to read.
+  // Reads one piece of the child's standard error, and returns whether there was any.
   static bool ReadLog(Child& child, std::vector<Line>& lines);
   static bool HasEnded(const Child& child);
   static int KillAndWait(const Child& child);

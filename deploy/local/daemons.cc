@@ -28,7 +28,8 @@ std::vector<Supervisor::Daemon> DaemonsOf(const Job& job, LaunchOptions options)
   for (int worker = 0; worker < job.cluster.workers; ++worker) {
     options.name = std::to_string(worker);
     options.state_dir = fmt::format("{}/workers/{}", job.output, worker);
-    // Only a script knows what there is to say of its optimizer, and one saying it is enough.
+    // Notes about a script's optimizer are logged by the script itself. All workers would log the
+    // same ones, so only worker 0 logs at this level.
     options.log_level = job.scripted && worker == 0 ? "info" : "warning";
     daemons.push_back(
         {"worker " + options.name, WorkerProgram(job, options, worker, job.cluster.workers)});

@@ -14,7 +14,7 @@ std::string Absolute(const std::string& path) {
   return path.empty() ? path : std::filesystem::absolute(path).string();
 }
 
-// An option with an empty value would take the next word for it.
+// An empty value is left out, because the parser would take the next word as the value.
 void AddOption(Program& program, const std::string& flag, const std::string& value) {
   if (!value.empty()) program.words.push_back(flag + "=" + value);
 }

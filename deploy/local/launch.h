@@ -1,4 +1,5 @@
-// How `weir run` and `weir worker` start the workers of one machine.
+// Builds the command lines of the processes that `weir run`, `weir worker` and `weir profile`
+// start.
 #pragma once
 
 #include "common/job/job.h"
@@ -27,16 +28,19 @@ struct LaunchOptions {
   int metrics_port = 0;
 };
 
-// Fails unless the job and the command line agree on who trains: Weir itself, or the command.
+// Checks that a script is given if, and only if, the job has no built-in model. It also checks that
+// the script's program exists, and that --device is not combined with a script.
 Status CheckCommandLine(const Job& job, const LaunchOptions& options);
 
+// Returns each process's equal share of this machine's cores, which is at least 1.
 int CoresEach(int processes);
 
-// `command JOB`, with the overrides, as a process of this program.
+// Returns `weir COMMAND JOB` with the overrides, the snapshot, the trace and the log level.
 Program DaemonProgram(const LaunchOptions& options, const char* command);
 
-// Worker `rank` of `count`: a process of this program, or the user's command. The name, state
-// directory and metrics port in `options` are its own.
+// Returns the program of worker `rank`, out of `count` on this machine. It is `weir worker`, or the
+// user's script with Weir's settings in its environment. The caller must have set the name, state
+// directory and metrics port in `options` for this worker.
 Program WorkerProgram(const Job& job, const LaunchOptions& options, int rank, int count);
 
 }  // namespace weir

@@ -38,7 +38,7 @@ StatusOr<Invocation> Invocation::Prepare(const Program& program) {
   if (program.script) {
     WEIR_ASSIGN(made.file_, FindProgram(program.words.at(0)));
   } else {
-    // The program may have been replaced since this process began.
+    // The executable may have been removed since this process started. /proc/self/exe still works.
     made.texts_.push_back(ProgramPath());
     made.file_ = CanRun(made.texts_[0]) ? made.texts_[0] : "/proc/self/exe";
   }

@@ -1,4 +1,4 @@
-// What a new process runs: this program, or a user's script.
+// Describes and executes the program of a new process, which is `weir` itself or a user's script.
 #pragma once
 
 #include <map>
@@ -10,16 +10,19 @@
 namespace weir {
 
 struct Program {
-  std::vector<std::string> words;  // a script's begin with its command, and this program's do not
+  // For a script, the first word is its command. For `weir`, these are only the arguments.
+  std::vector<std::string> words;
   bool script = false;
-  bool output_to_log = false;                      // standard output goes where standard error does
-  std::map<std::string, std::string> environment;  // over this process's own
+  bool output_to_log = false;  // sends standard output to standard error
+  // These variables are added to this process's environment, and replace those of the same name.
+  std::map<std::string, std::string> environment;
 };
 
-// Looks in PATH as a shell would. Fails as bad input.
+// Returns the path of an executable, searching PATH as a shell would. It fails as bad input.
 StatusOr<std::string> FindProgram(const std::string& command);
 
-// The arguments of execve, made before a fork because nothing may be allocated after one.
+// The arguments of execve. They are prepared before a fork, because the child of a process with
+// threads must not allocate memory.
 class Invocation {
  public:
   static StatusOr<Invocation> Prepare(const Program& program);
@@ -37,7 +40,7 @@ class Invocation {
   std::vector<char*> environment_;
 };
 
-// Replaces this process. Returns only if it fails.
+// Replaces this process with the program. It returns only if that fails.
 Status ExecProgram(const Program& program);
 
 }  // namespace weir

@@ -40,7 +40,7 @@ void ProgressDisplay::PrintLine(const std::string& line) {
 void ProgressDisplay::Draw(const std::string& line) {
   if (line.empty() && !drawn_) return;
   drawn_ = !line.empty();
-  // A line that wraps could not be redrawn.
+  // The line is cut to the terminal's width, because a wrapped line cannot be redrawn.
   winsize window{};
   const bool sized = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 1;
   WriteAll(STDERR_FILENO,

@@ -4,19 +4,19 @@
 
 namespace weir {
 
-// Progress on standard error: one line redrawn in place on a terminal, a plain line every few
-// seconds elsewhere. Destruction clears the live line.
+// Shows a job's progress on standard error. On a terminal it redraws one line in place, and
+// otherwise it prints a line every two seconds. The destructor erases the redrawn line.
 class ProgressDisplay {
  public:
   ProgressDisplay();
   ProgressDisplay(const ProgressDisplay&) = delete;
   ~ProgressDisplay() { Draw(""); }
 
-  // Whether it is time for Show.
+  // Whether enough time has passed since the last call of Show to call it again.
   bool due() const;
   void Show(const std::string& line);
 
-  // A line that stays.
+  // Prints a permanent line, after erasing the progress line.
   void PrintLine(const std::string& line);
 
  private:

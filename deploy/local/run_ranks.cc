@@ -16,7 +16,8 @@ namespace {
 constexpr double kPollSeconds = 0.05;
 constexpr double kStatusSeconds = 0.5;
 
-// The ranks talk through shared memory alone. Settings in the environment take precedence.
+// The ranks communicate only through shared memory. Open MPI settings that are already in the
+// environment take precedence over these.
 Program MpirunProgram(const Job& job, LaunchOptions options) {
   const int ranks = job.cluster.workers;
   options.log_level = "warning";
@@ -54,7 +55,8 @@ StatusOr<JobStatus> StatusOf(const Job& job) {
   return control->GetStatus(kStatusSeconds);
 }
 
-// mpirun exits as its first rank to fail does, and with 128 plus the signal if that was killed.
+// mpirun exits with the status of the first rank that fails, or with 128 plus the signal's number
+// if that rank was killed.
 Status OutcomeOf(const Children::Exit& exit, const std::string& error_message, bool restart) {
   if (exit.outcome.ok() || exit.killed) return exit.outcome;
   if (!error_message.empty()) return {exit.outcome.code(), error_message};
@@ -67,7 +69,8 @@ Status OutcomeOf(const Children::Exit& exit, const std::string& error_message, b
 StatusOr<JobStatus> RunRanks(const Job& job, const LaunchOptions& options,
                              ProgressDisplay& display) {
   std::future<Status> stop;
-  Children children;  // destroyed first, which ends the call behind `stop`
+  // This is destroyed before `stop`. Killing the ranks ends the RPC that `stop` is waiting for.
+  Children children;
   WEIR_TRY(children.Start(0, "mpirun", MpirunProgram(job, options)));
   std::string error_message;
   for (bool stopping = false;;) {

@@ -7,7 +7,8 @@
 
 namespace weir {
 
-// Runs such a job under mpirun, and turns a signal into a stop. Returns the summary.
+// Runs a job without servers under mpirun on this machine, and returns its summary. A signal to
+// this process stops the job at a checkpoint. Failed ranks are not restarted.
 StatusOr<JobStatus> RunRanks(const Job& job, const LaunchOptions& options,
                              ProgressDisplay& display);
 

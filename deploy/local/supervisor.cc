@@ -12,14 +12,15 @@
 namespace weir {
 namespace {
 
-constexpr int kMostRestarts = 10;  // of each daemon
+constexpr int kMostRestarts = 10;  // for each daemon
 constexpr double kPollSeconds = 0.05;
 constexpr double kStatusSeconds = 0.5;
-// At the end the daemons get this long to go by themselves, and as long again after SIGTERM.
+// When the job ends, the daemons get this long to exit by themselves, and this long again after
+// SIGTERM.
 constexpr double kGraceSeconds = 2;
 constexpr double kFrozenSeconds = 30;
 
-// The least time for a file that is missing.
+// Returns the minimum time value if the file does not exist.
 std::filesystem::file_time_type WriteTime(const std::string& path) {
   std::error_code unused;
   return std::filesystem::last_write_time(path, unused);
@@ -46,7 +47,7 @@ StatusOr<JobStatus> Supervisor::Run() {
     KillFrozenShards();
     if (outcome_ || !display_.due()) continue;
     const StatusOr<JobStatus> status = coordinator_->GetStatus(kStatusSeconds);
-    // A channel that has failed may take seconds to try again.
+    // Open a new channel, because one that has failed may wait for seconds before it reconnects.
     if (!status.ok()) {
       WEIR_ASSIGN(coordinator_, Control::Open(job_, job_.cluster.servers[0]));
     }
@@ -100,7 +101,7 @@ void Supervisor::OnExit(const Children::Exit& exit) {
     OnExit({exit.id, false,
             Failed("{} has ended without closing a weir.torch.DistributedOptimizer", daemon.name)});
   } else if (exit.outcome.ok() || (daemon.program.script && ended)) {
-    return;  // shard 0 follows
+    return;  // the job has ended, and shard 0's exit will decide the outcome
   } else if (left && LeaveRequested()) {
     if (exit.id == 0) outcome_ = ToldToLeave();
   } else if ((exit.killed || (shard && left)) && daemon.restarts < kMostRestarts) {
@@ -146,7 +147,8 @@ void Supervisor::AskToStop() {
   });
 }
 
-// Shard 0 may be coming back. If it cannot checkpoint, the model so far is all that can be kept.
+// If shard 0 did not answer, it may be restarting, so the stop is retried. If it answered but
+// cannot write a checkpoint, only the current model can be saved.
 void Supervisor::OnStopFailure(const Status& failure) {
   const bool answered = CauseOf(failure) == Cause::kServerError;
   if (started_ && !answered && Now() < stop_deadline_) return AskToStop();
@@ -162,7 +164,8 @@ void Supervisor::OnStopFailure(const Status& failure) {
   children_.Signal(SIGTERM);
 }
 
-// The job would wait for one until it fails, where a new process can recover.
+// The job would wait for a suspended shard until it timed out and failed, whereas a new process can
+// recover the shard.
 void Supervisor::KillFrozenShards() {
   const double limit = std::min(kFrozenSeconds, job_.cluster.start_timeout_seconds / 2);
   for (int shard = 0; shard < job_.cluster.shards; ++shard) {
@@ -175,7 +178,7 @@ void Supervisor::KillFrozenShards() {
   }
 }
 
-// What an earlier job has left says nothing about this one.
+// Whether this run wrote the file. A file from an earlier run says nothing about this one.
 bool Supervisor::IsNew(const std::string& path) const {
   return WriteTime(path) != old_write_times_.at(path) &&
          WriteTime(path) != std::filesystem::file_time_type::min();
@@ -187,16 +190,18 @@ std::optional<JobStatus> Supervisor::NewSummary() const {
   return summary.ok() ? std::optional(*summary) : std::nullopt;
 }
 
-// What a script does after the job, it may take its time for. After a stop it saves its optimizer.
+// A script may run for as long as it likes after the job has finished. After a stop, it gets one
+// step timeout to save its optimizer.
 void Supervisor::AwaitScripts() {
   if (stopping_ && started_) return AwaitExits(job_.cluster.step_timeout_seconds);
   for (size_t id = job_.cluster.shards; id < daemons_.size(); ++id) {
-    if (!WasPresentAtEnd(id)) continue;  // it has failed, or was restarted too late to join
+    // Do not wait for a script whose job failed, or that was restarted too late to join.
+    if (!WasPresentAtEnd(id)) continue;
     while (children_.running(id) && !LeaveRequested()) Poll();
   }
 }
 
-// Whether the job has ended well, with that worker in it.
+// Whether the job has ended without failing, and its summary lists this worker.
 bool Supervisor::WasPresentAtEnd(size_t id) const {
   const std::optional<JobStatus> summary = NewSummary();
   return summary && EndedWithoutFailure(*summary) &&

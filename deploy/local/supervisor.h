@@ -11,13 +11,16 @@
 
 namespace weir {
 
-// Keeps the daemons of `weir run` going until the job ends, and turns a signal into a stop.
+// Runs the shards and workers of `weir run` until the job ends. It restarts a daemon that is
+// killed, up to ten times, and kills and restarts a shard that stays suspended. A signal to this
+// process stops the job at a checkpoint. No daemon outlives the supervisor.
 class Supervisor {
  public:
   struct Daemon {
     std::string name;
     Program program;
-    std::vector<std::string> startup_words;  // added until the job has started
+    // These arguments are added to the program's only until the job has started training.
+    std::vector<std::string> startup_words;
     int restarts = 0;
     WaitTimer frozen;
   };
@@ -26,7 +29,8 @@ class Supervisor {
   Supervisor(const Job& job, std::vector<Daemon> daemons, ProgressDisplay& display)
       : job_(job), daemons_(std::move(daemons)), display_(display) {}
 
-  // Returns the summary, which is empty if the job was stopped before it began.
+  // Blocks until the job ends, and returns its summary. If the job ended without writing one, the
+  // result has only a name and the state "stopped". Call it once, from the main thread.
   StatusOr<JobStatus> Run();
 
  private:
@@ -51,11 +55,12 @@ class Supervisor {
   std::map<std::string, std::filesystem::file_time_type> old_write_times_;
   bool started_ = false;
   std::optional<Status> outcome_;
-  Status script_failure_;           // after the job had ended
-  std::optional<Status> stopping_;  // the outcome once it has stopped
-  double stop_deadline_ = 0;        // until when a stop that finds no shard 0 is tried again
+  Status script_failure_;           // the first failure of a script after the job ended
+  std::optional<Status> stopping_;  // set during a stop, to the outcome to report after it
+  double stop_deadline_ = 0;        // a stop that cannot reach shard 0 is retried until this time
   std::future<Status> stop_;
-  Children children_;  // destroyed first, which ends the call behind `stop_`
+  // This is destroyed before `stop_`. Killing the daemons ends the RPC that `stop_` is waiting for.
+  Children children_;
 };
 
 }  // namespace weir

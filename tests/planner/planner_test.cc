@@ -1,4 +1,4 @@
-// The planner's models: roofline, projection, step time and loss.
+// Tests of the planner's models of the roofline, the projection, the step time and the loss.
 #include <catch2/catch.hpp>
 #include <random>
 
@@ -72,7 +72,7 @@ TEST_CASE("a GPU is found by a catalog's name and by its driver's", "[planner]")
   CHECK(name("cuda:0 (NVIDIA L40S)").empty());
 }
 
-// Four workers of 0.1 s a step and one shard, with nothing else in the way.
+// By default, four workers take 0.1 s for a step, and one shard and the network take no time.
 struct Cluster {
   std::vector<WorkerGroup> groups = {{4, 0.1}};
   Topology topology{.worker_link = HUGE_VAL, .shard_link = HUGE_VAL};

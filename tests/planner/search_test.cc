@@ -1,4 +1,4 @@
-// Prices, and the search among them.
+// Tests of the prices of plans, and of the search for the best plan.
 #include "planner/search.h"
 
 #include <catch2/catch.hpp>
@@ -69,7 +69,7 @@ Problem RandomProblem(RandomDraws& random) {
   return problem;
 }
 
-// The best score of each kind of machine, spot or not, from the best on.
+// Returns the best score of each machine type, spot and on demand, from the best to the worst.
 std::vector<double> TryEverything(const Problem& problem, const Goal& goal) {
   const Pricer pricer(problem);
   std::vector<double> scores;
@@ -122,7 +122,7 @@ TEST_CASE("the search finds what trying every choice finds", "[search]") {
   CHECK(possible < 300);
 }
 
-// Two workers for 3,600 steps of one second, with nothing to send.
+// Two workers train for 3,600 steps of one second each, and send nothing.
 Problem PlainProblem() {
   Problem problem;
   Machine& machine = problem.machines.emplace_back();

@@ -1,4 +1,5 @@
-# Holds the job's volume for an hour after the job, for: kubectl cp @NAME@-results:/results/output output
+# This pod mounts the job's volume for an hour. Apply it after the job has ended, and then run:
+# kubectl cp @NAME@-results:/results/output output
 apiVersion: v1
 kind: Pod
 metadata: {name: @NAME@-results, namespace: @NAMESPACE@, labels: {app: @NAME@}}

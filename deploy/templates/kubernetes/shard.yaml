@@ -9,7 +9,7 @@ spec:
     - {name: grpc, port: @PORT@}
     - {name: metrics, port: @SHARD_METRICS@}
 ---
-# A StatefulSet would start it again after the job has ended.
+# The shard is a Job, because a StatefulSet would restart it after training has ended.
 apiVersion: batch/v1
 kind: Job
 metadata: {name: @NAME@-shard-@SHARD@, namespace: @NAMESPACE@, labels: {app: @NAME@}}
@@ -41,5 +41,5 @@ spec:
             - {name: job, mountPath: /etc/weir, readOnly: true}
             - {name: state, mountPath: /var/lib/@NAME@}
       volumes:
-        - {name: job, projected: {defaultMode: 288, sources: @SOURCES@}}  # 0440
+        - {name: job, projected: {defaultMode: 288, sources: @SOURCES@}}  # 288 is mode 0440
         - {name: state, @VOLUME@}

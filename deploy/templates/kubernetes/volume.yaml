@@ -1,4 +1,5 @@
-# The checkpoints and the model. It has no label, so that deleting the job by its label spares it.
+# This volume holds the checkpoints and the model. It has no label, so deleting the job's resources
+# by their label does not delete it.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: @NAME@, namespace: @NAMESPACE@}

@@ -1,4 +1,5 @@
-# Without `completions`, no pod is replaced once one has seen the job end.
+# `completions` is left out so that Kubernetes stops replacing pods once any worker has exited
+# successfully, which it does when training ends.
 apiVersion: batch/v1
 kind: Job
 metadata: {name: @NAME@-workers, namespace: @NAMESPACE@, labels: {app: @NAME@}}
@@ -33,5 +34,5 @@ spec:
             - {name: job, mountPath: /etc/weir, readOnly: true}
             - {name: cache, mountPath: /var/cache/weir}@DATA_MOUNT@
       volumes:
-        - {name: job, projected: {defaultMode: 288, sources: @SOURCES@}}  # 0440
+        - {name: job, projected: {defaultMode: 288, sources: @SOURCES@}}  # 288 is mode 0440
         - {name: cache, emptyDir: {}}@DATA_VOLUME@

@@ -1,4 +1,4 @@
-# For targets with the labels `role` and, on shards, `shard`.
+# These rules expect every target to have the label `role`, and every shard the label `shard`.
 groups:
   - name: weir
     rules:
@@ -7,7 +7,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.job }} takes no steps; weir status says what it waits for"}
-      # When a job ends, all of its daemons go.
+      # All daemons exit when a job ends, so this fires only while another daemon still reports.
       - alert: WeirShardLost
         expr: max by (job, shard) (up{role="shard"}) == 0 and on (job) count by (job) (weir_steps_total)
         for: 1m
@@ -36,7 +36,8 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} holds back ever more change; lower the ratio or the rate"}
-      # An interval in steps has no metric, and counts as 20 minutes.
+      # If checkpoint.every is a number of steps, there is no interval metric, and 20 minutes is
+      # used.
       - alert: WeirCheckpointOld
         expr: >-
           max by (job) (weir_checkpoint_age_seconds)

@@ -1,3 +1,3 @@
-    # Each daemon writes its address there as it starts.
+    # Each daemon writes its metrics address to a file in targets/ when it starts.
     file_sd_configs:
       - {files: [targets/*.json], refresh_interval: 10s}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One task of job.sbatch: `daemon.sh shard K PORT` or `daemon.sh worker`.
+# Runs one task of job.sbatch: `daemon.sh shard K PORT` or `daemon.sh worker`.
 set -uo pipefail
 folder=@FOLDER@
 program=@PROGRAM@
@@ -20,7 +20,8 @@ fi
 echo "[{\"targets\": [\"$SLURMD_NODENAME:$metrics_port\"], \"labels\": {$labels}}]" \
   >"$folder/monitoring/targets/$name.json"
 
-# Slurm's SIGTERM reaches the daemon too.
+# Restart a daemon that fails, up to 10 times, unless its input is wrong (status 2) or Slurm is
+# ending the task. Slurm sends SIGTERM to the daemon too, so this script need not forward it.
 leaving=0
 trap 'leaving=1' TERM
 for ((restarts = 0; ; ++restarts)); do

@@ -10,7 +10,8 @@ folder=@FOLDER@
 program=@PROGRAM@
 cd -- @WORKDIR@ || exit 2
 
-# Shards take turns on the job's nodes, at ports that depend on the job's number.
+# Shards are assigned to the job's nodes round-robin. Their ports depend on the Slurm job id, so
+# that jobs on the same node are unlikely to collide.
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 port=${WEIR_PORT:-$((15000 + SLURM_JOB_ID % 250 * 32))}
 servers=
@@ -30,7 +31,8 @@ srun --overlap --ntasks=@WORKERS@ --cpus-per-task=@CPUS@ --kill-on-bad-exit=0 --
   "$folder/daemon.sh" worker &
 workers=$!
 
-# Two minutes before the time limit, it stops at a checkpoint and queues again.
+# Slurm sends USR1 two minutes before the time limit. The job then stops at a checkpoint and is
+# requeued.
 out_of_time=0
 trap 'out_of_time=1' USR1
 wait -n "$coordinator" "$workers"
