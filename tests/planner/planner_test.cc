@@ -24,7 +24,8 @@ TEST_CASE("the roofline gives the step times of Hestness et al.", "[planner]") {
   CHECK(OnPapersDevice(1e12, 2.8e12).seconds() == Approx(2.8e12 / (0.7 * 898e9)));
 }
 
-TEST_CASE("the efficient batch is the first within 5% of the least time a sample", "[planner]") {
+TEST_CASE("the efficient batch is the smallest within 5% of the best time per sample",
+          "[planner]") {
   const LayerLoad load{.flops = {0, GENERATE(1e6, 1e8, 3e9)}, .bytes = {4e9, 1e5}};
   const auto each = [&](double batch) {
     return RooflineOf(load, batch, kPapersDevice, Precision::kFloat32).seconds() / batch;
@@ -42,12 +43,13 @@ TEST_CASE("projections give the data and model sizes of Hestness et al.", "[plan
       Project({{1e5, now * std::pow(0.1, b), 1e7 * std::pow(0.1, d)}, {1e6, now, 1e7}}, target);
   REQUIRE(projection.ok());
   CHECK(projection->b.value == Approx(b));
+  CHECK(projection->d.value == Approx(d));
   CHECK(projection->samples.value / 1e6 == Approx(data).epsilon(0.01));
   CHECK(projection->parameters.value / 1e7 == Approx(model).epsilon(0.02));
   CHECK(!projection->samples.interval);
 }
 
-TEST_CASE("a projection's interval holds the truth nine times in ten", "[planner]") {
+TEST_CASE("a projection's interval contains the true value in 90% of trials", "[planner]") {
   std::mt19937 random(1);
   std::normal_distribution<double> noise(0, 0.03);
   int held = 0;
@@ -61,7 +63,7 @@ TEST_CASE("a projection's interval holds the truth nine times in ten", "[planner
   CHECK(held / 2000.0 == Approx(0.9).margin(0.025));
 }
 
-TEST_CASE("a GPU is found by a catalog's name and by its driver's", "[planner]") {
+TEST_CASE("a GPU is found by its catalog name and by its driver's name", "[planner]") {
   CHECK(FindGpu("NVIDIA Tesla T4")->name == "t4");
   CHECK(!FindGpu("t5").ok());
   const auto name = [](const char* device) {
@@ -83,7 +85,7 @@ struct Cluster {
   }
 };
 
-TEST_CASE("only async is free of a slow worker", "[planner]") {
+TEST_CASE("a slow worker sets the step time in sync and ssp, but not in async", "[planner]") {
   const Cluster cluster{{{3, 0.1}, {1, 0.4}}};
   for (const Mode mode : {Mode::kSync, Mode::kSsp}) {
     CHECK(cluster.In(mode).seconds == Approx(0.4));
@@ -92,7 +94,7 @@ TEST_CASE("only async is free of a slow worker", "[planner]") {
   CHECK(cluster.In(Mode::kAsync).seconds == Approx(4 / 32.5));
 }
 
-TEST_CASE("an async job ends with its slow worker's last batches", "[planner]") {
+TEST_CASE("only an async job spends extra time on its slowest worker's last batches", "[planner]") {
   const auto tail = [](const Cluster& cluster, Mode mode) {
     return TailSeconds(cluster.groups, {mode}, cluster.In(mode));
   };
@@ -102,7 +104,8 @@ TEST_CASE("an async job ends with its slow worker's last batches", "[planner]") 
   CHECK(tail({}, Mode::kAsync) == Approx(0).margin(1e-12));
 }
 
-TEST_CASE("an all-gather's bytes grow with the workers, and an all-reduce's do not", "[planner]") {
+TEST_CASE("an all-gather sends a push per peer, and an all-reduce less than two in all",
+          "[planner]") {
   const auto step = [](double workers, ExchangeType exchange) {
     const WorkerGroup all{workers, 0.1};
     return PredictPeerStep({&all, 1}, {.worker_link = 1514e3}, exchange, {.push_bytes = 1448e3});
@@ -114,7 +117,7 @@ TEST_CASE("an all-gather's bytes grow with the workers, and an all-reduce's do n
   CHECK(step(16, ExchangeType::kAllGather).bottleneck == Bottleneck::kWorkerLinks);
 }
 
-TEST_CASE("staleness hides a round trip, as far as its window goes", "[planner]") {
+TEST_CASE("ssp hides the round trip until it exceeds the window of steps", "[planner]") {
   Cluster cluster;
   cluster.topology.round_trip = 0.2;
   CHECK(cluster.In(Mode::kSync).seconds == Approx(0.3));
@@ -124,13 +127,14 @@ TEST_CASE("staleness hides a round trip, as far as its window goes", "[planner]"
   CHECK(cluster.In(Mode::kSsp).bottleneck == Bottleneck::kRoundTrip);
 }
 
-TEST_CASE("more shards relieve a server that is short of bandwidth or CPU", "[planner]") {
+TEST_CASE("more shards shorten a step that the servers' bandwidth or CPU limits", "[planner]") {
   Cluster cluster;
   cluster.topology.shard_link = WireBytes(1e6, 1) / 0.2;
   CHECK(cluster.In(Mode::kSync).seconds == Approx(0.1 + 0.8 + 0.8));
   CHECK(cluster.In(Mode::kAsync).seconds == Approx(0.8));
   CHECK(cluster.In(Mode::kAsync).bottleneck == Bottleneck::kServerLinks);
   cluster.cost.aggregate_seconds = 0.5;
+  CHECK(cluster.In(Mode::kAsync).seconds == Approx(4 * 0.5));
   CHECK(cluster.In(Mode::kAsync).bottleneck == Bottleneck::kServerCpu);
   cluster.topology.shards = 4;
   CHECK(cluster.In(Mode::kAsync).seconds == Approx(0.5));
@@ -143,7 +147,7 @@ LossCurve CurveOf(double stale_workers, double slowdown) {
   return curve;
 }
 
-TEST_CASE("the loss model recovers a curve, and what staleness costs", "[planner]") {
+TEST_CASE("the loss model recovers a known curve and the cost of staleness", "[planner]") {
   const StatusOr<LossModel> model = FitLossModel({CurveOf(1, 1), CurveOf(9, 1.4)});
   REQUIRE(model.ok());
   CHECK(model->staleness_cost == Approx(0.2));
@@ -151,16 +155,17 @@ TEST_CASE("the loss model recovers a curve, and what staleness costs", "[planner
   CHECK_THAT(std::string(model->StepsTo(0.2).status().message()), Catch::Contains("the nearest"));
 }
 
-TEST_CASE("noise does not flatten a training loss that falls steeply", "[planner]") {
+TEST_CASE("a steep, noisy training loss is extrapolated to within 25% of its steps", "[planner]") {
   LossCurve curve{.training = true};
   for (int i = 1; i <= 16; ++i) curve.points.push_back({50.0 * i, (i % 2 == 0 ? 4.1 : 3.9) / i});
   CHECK(*FitLossModel({curve})->StepsTo(4.0 / 48) == Approx(2400).epsilon(0.25));
 }
 
-TEST_CASE("a loss that rises is not fitted", "[planner]") {
+TEST_CASE("a rising loss is refused", "[planner]") {
   LossCurve curve = CurveOf(1, 1);
   for (LossCurve::Point& point : curve.points) point.loss = 3 - point.loss;
-  CHECK(!FitLossModel({curve}).ok());
+  CHECK_THAT(std::string(FitLossModel({curve}).status().message()),
+             Catch::Contains("the loss does not fall"));
 }
 
 }  // namespace

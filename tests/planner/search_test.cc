@@ -99,7 +99,7 @@ std::vector<double> TryEverything(const Problem& problem, const Goal& goal) {
   return scores;
 }
 
-TEST_CASE("the search finds what trying every choice finds", "[search]") {
+TEST_CASE("the search finds the same best scores as an exhaustive search", "[search]") {
   int possible = 0;
   for (uint64_t seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
@@ -140,7 +140,8 @@ PricedPlan PriceOf(const Problem& problem, const Choice& choice) {
   return Pricer(problem).Price(choice).value_or(PricedPlan());
 }
 
-TEST_CASE("a price has the start, the server, interruptions and traffic in it", "[search]") {
+TEST_CASE("a price includes start-up, servers, interruptions and traffic between zones",
+          "[search]") {
   Problem problem = PlainProblem();
   CHECK(PriceOf(problem, {.workers = 2}).usd == Approx(2 * 1.1));
   CHECK(PriceOf(problem, {.workers = 2, .server = 0}).usd == Approx(3 * 1.1));
@@ -151,12 +152,15 @@ TEST_CASE("a price has the start, the server, interruptions and traffic in it", 
   CHECK(spot.usd == Approx((0.1 + hours) * 1.5));
   CHECK(spot.interruptions == Approx(2 * 2 * hours));
 
-  problem.market.zones = 2;
   problem.schemes[0].cost.push_bytes = 1448e6;
-  CHECK(PriceOf(problem, {.workers = 2, .server = 0}).traffic_usd == Approx(3600 * 1.514 * 0.01));
+  CHECK(PriceOf(problem, {.workers = 2, .server = 0}).usd == Approx(3 * 1.1));
+  problem.market.zones = 2;
+  const PricedPlan two_zones = PriceOf(problem, {.workers = 2, .server = 0});
+  CHECK(two_zones.traffic_usd == Approx(3600 * 1.514 * 0.01));
+  CHECK(two_zones.usd == Approx(3 * 1.1 + two_zones.traffic_usd));
 }
 
-TEST_CASE("without servers a job is sync and on demand", "[search]") {
+TEST_CASE("a plan without servers must be sync and on demand", "[search]") {
   Problem problem = PlainProblem();
   problem.schemes[0].exchange = ExchangeType::kAllGather;
   problem.modes.push_back({Mode::kAsync});
@@ -167,9 +171,16 @@ TEST_CASE("without servers a job is sync and on demand", "[search]") {
     CHECK(!Pricer(problem).Price(choice));
 }
 
-TEST_CASE("no shard is on a spot machine, and nothing where it does not fit", "[search]") {
-  Problem problem = PlainProblem();
+TEST_CASE("shards may not share the workers' spot machines", "[search]") {
+  const Problem problem = PlainProblem();
+  CHECK(Pricer(problem).Price({.spot = true, .workers = 2, .server = 0}));
   CHECK(!Pricer(problem).Price({.spot = true, .workers = 2}));
+}
+
+TEST_CASE("a plan may use at most 90% of a machine's memory", "[search]") {
+  Problem problem = PlainProblem();
+  problem.data_bytes = 8.5e9;
+  CHECK(!Search(problem, {}, 1).empty());
   problem.data_bytes = 9.5e9;
   CHECK(Search(problem, {}, 1).empty());
 }
