@@ -1,4 +1,6 @@
-// The subcommands of `weir`, one file each. main.cc turns the command line into Arguments.
+// The subcommands of `weir`, each in its own file. main.cc parses the command line into Arguments.
+// A command checks its flags, calls the lower layers and prints the result to standard output. It
+// returns a failure without printing it, and main turns that into a message and an exit status.
 #pragma once
 
 #include <string>
@@ -7,51 +9,29 @@
 #include "common/base/status.h"
 #include "common/job/job.h"
 #include "deploy/deployment.h"
+#include "planner/options.h"
 
 namespace weir {
 
-// Of analyze, profile and plan. docs/planning.md describes them.
-struct PlannerArguments {
-  std::string description;
-  std::optional<double> parameters;
+// The flags that only `weir analyze` has. docs/planning.md describes them.
+struct AnalyzeArguments {
   std::string gpu;
   std::optional<double> tflops;
   std::optional<double> gb_per_second;
   std::optional<double> memory_gb;
   std::vector<std::string> runs;
   std::optional<double> target_error;
-
-  double seconds = 3;
-
-  std::string profile;
-  std::string catalog;
-  std::string deadline;
-  std::optional<double> budget;
-  std::optional<double> steps;
-  std::optional<double> target_loss;
-  std::vector<std::string> histories;
-  std::string loss;
-  std::vector<std::string> modes = {"sync", "ssp", "async"};
-  std::vector<std::string> exchanges = {"server", "allreduce", "allgather"};
-  int max_workers = 1024;
-  double max_ratio = 1000;
-  bool no_spot = false;
-  double link_mbit = 1000;
-  double round_trip_ms = 1;
-  int zones = 1;
-  double usd_per_gb = 0.01;
-  double interruptions_per_hour = 0.05;
-  double start_seconds = 120;
-  std::optional<double> server_link_mbit;
-  std::vector<double> worker_seconds;
-  std::string write_job;
+  ModelOptions model;
 };
 
+// The flags of all subcommands, named as in main.cc. A flag that the chosen subcommand does not
+// have keeps its default.
 struct Arguments {
   std::string job;
-  std::string snapshot;  // a file with the job's text as it was when `weir run` began
+  // A file that holds the job's text as it was when `weir run` started. Only its children get one.
+  std::string snapshot;
   std::vector<std::string> overrides;
-  std::vector<std::string> command;  // after --
+  std::vector<std::string> command;  // the words after --, which start the user's script
   std::string log_level = "info";
   std::string log_format = "text";
   bool json = false;
@@ -84,7 +64,12 @@ struct Arguments {
   bool renew = false;
   std::vector<std::string> folders;
   DeployOptions deploy;
-  PlannerArguments planner;
+
+  AnalyzeArguments analyze;
+  double profile_seconds = kDefaultProfileSeconds;
+  std::string deadline;
+  std::optional<double> budget;
+  PlannerOptions planner;
 };
 
 Status RunCommand(const Arguments& arguments);

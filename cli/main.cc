@@ -117,7 +117,8 @@ class CommandLine {
       return Invalid("no command given{} (see --help)", Suggest("", names));
     if (takes_script && arguments_.job.empty()) {
       if (arguments_.command.size() != 1) return Invalid("JOB is required (see --help)");
-      arguments_.job = std::exchange(arguments_.command, {})[0];  // a name that looks like a flag
+      // A single word after -- is a job file whose name looks like a flag.
+      arguments_.job = std::exchange(arguments_.command, {})[0];
     }
     const std::optional<LogLevel> level = FromName<LogLevel>(arguments_.log_level);
     if (!level)
@@ -142,7 +143,8 @@ class CommandLine {
   CLI::App& AddJobCommand(const char* name, const char* purpose, Command command) {
     CLI::App& app = Add(name, purpose, command);
     app.add_option("JOB", arguments_.job, "The job's YAML file")->required();
-    // Taken one by one as text: CLI11 would split a value in brackets at its commas.
+    // Each value is taken as plain text, because CLI11 would split a value in brackets at its
+    // commas.
     app.add_option_function<std::string>(
            "--set", [](const std::string&) {}, "Override a job key, as key.path=VALUE; repeatable")
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
@@ -179,7 +181,7 @@ class CommandLine {
         ->allow_extra_args(false);
   }
 
-  // CLI11's own Range lets a NaN through.
+  // Adds an option with a range check. CLI11's own Range check accepts NaN.
   template <typename T>
   static CLI::Option* AddNumber(CLI::App& app, const char* flag, T& value, double least,
                                 double most, const char* purpose) {
@@ -197,11 +199,11 @@ class CommandLine {
   void AddAnalyze() {
     CLI::App& app = AddJobCommand(
         "analyze", "Count a step's FLOPs, bytes and memory, without training", AnalyzeCommand);
-    PlannerArguments& options = arguments_.planner;
+    AnalyzeArguments& options = arguments_.analyze;
     app.get_option("JOB")->required(false);
-    app.add_option("--description", options.description,
+    app.add_option("--description", options.model.description,
                    "A script's model, from weir.torch.describe");
-    AddNumber(app, "--parameters", options.parameters, 1, 1e15,
+    AddNumber(app, "--parameters", options.model.parameters, 1, 1e15,
               "Only a number of weights, to size servers and traffic");
     app.add_option("--device", options.gpu, "A GPU's name, such as t4, l4 or a100-80gb");
     AddNumber(app, "--tflops", options.tflops, 1e-6, 1e9, "A device's peak TFLOP/s");
@@ -219,7 +221,7 @@ class CommandLine {
                                   ProfileCommand);
     app.add_option("-o,--output", arguments_.output,
                    "The default is profile.json in the job's output");
-    AddNumber(app, "--seconds", arguments_.planner.seconds, 0.1, 3600,
+    AddNumber(app, "--seconds", arguments_.profile_seconds, 0.1, 3600,
               "Of training, for each setting");
     AddDevice(app);
     AddScript(app);
@@ -229,11 +231,11 @@ class CommandLine {
   void AddPlan() {
     CLI::App& app = AddJobCommand(
         "plan", "Find the cheapest machines and settings that meet a goal", PlanCommand);
-    PlannerArguments& options = arguments_.planner;
+    PlannerOptions& options = arguments_.planner;
     app.add_option("--catalog", options.catalog,
                    "A table of machines and prices; without one, the job is timed as written");
-    app.add_option("--deadline", options.deadline, "Such as 2h");
-    AddNumber(app, "--budget", options.budget, 0, 1e12,
+    app.add_option("--deadline", arguments_.deadline, "Such as 2h");
+    AddNumber(app, "--budget", arguments_.budget, 0, 1e12,
               "In USD; alone, it asks for the quickest plan");
     AddNumber(app, "--target-loss", options.target_loss, 1e-12, 1e12,
               "Train until this loss, as short runs predict");
@@ -297,7 +299,8 @@ class CommandLine {
     app.add_option("--prepare", options.prepare,
                    "cloud-init: a shell command that fetches a worker's data");
     app.add_option("--image", options.image, "Kubernetes: the default is weir");
-    app.add_option("--namespace", options.space, "Kubernetes")->capture_default_str();
+    app.add_option("--namespace", options.kubernetes_namespace, "Kubernetes")
+        ->capture_default_str();
     app.add_option("--volume-size", options.volume_size, "Kubernetes: for the output")
         ->capture_default_str();
     app.add_option("--data-claim", options.data_claim,
@@ -309,7 +312,7 @@ class CommandLine {
     AddJson(app);
   }
 
-  // What follows -- is split off before CLI11 sees it.
+  // Run removes the words after -- before CLI11 parses the rest, and checks that JOB was given.
   static void AddScript(CLI::App& app) {
     app.footer("After --, the command of a PyTorch script that is the worker: -- python train.py");
     app.get_option("JOB")->required(false);

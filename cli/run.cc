@@ -1,9 +1,5 @@
-#include <sys/mman.h>
 
-#include <algorithm>
 
-#include "cli/launch.h"
-#include "cli/run_ranks.h"
 #include "cli/support.h"
 #include "common/base/process.h"
 #include "common/base/text.h"
@@ -14,7 +10,11 @@
 #include "common/telemetry/report/output_folder.h"
 #include "common/telemetry/report/status_text.h"
 #include "common/telemetry/report/trace.h"
+#include "deploy/local/daemons.h"
+#include "deploy/local/launch.h"
+#include "deploy/local/run_ranks.h"
 #include "deploy/local/supervisor.h"
+#include "peer/communicator.h"
 #include "server/service/resume.h"
 #include "worker/data/job_data.h"
 #include "worker/train/open_device.h"
@@ -22,9 +22,16 @@
 namespace weir {
 namespace {
 
-// Finds what is wrong with the job before any process starts, so that it is said once.
+// Fails as bad input unless this machine has the MPI plug-in and mpirun.
+Status CheckMpi() {
+  WEIR_TRY(LoadCommunicator().status());
+  return Within("cluster.exchange: it needs Open MPI", FindProgram("mpirun").status());
+}
+
+// Checks the job before any process starts, so that an error is reported once and not by each
+// daemon. Then prints a line that describes the job.
 Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& display) {
-  WEIR_TRY(CheckCommandLine(job, arguments));
+  WEIR_TRY(CheckCommandLine(job, LaunchOptionsOf(arguments)));
   if (job.cluster.serverless()) WEIR_TRY(CheckMpi());
   WEIR_TRY(CheckSecurity(job, Role::kServer));
   WEIR_TRY(CheckSecurity(job));
@@ -50,46 +57,10 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
                : OneLine(Join(arguments.command, " "));
   const std::string way = job.cluster.serverless() ? std::string(NameOf(job.cluster.exchange))
                                                    : fmt::format("shards: {}", job.cluster.shards);
-  display.Say(fmt::format("{}: {}; {}, workers: {}, {}", OneLine(job.name), what, way,
-                          job.cluster.workers, NameOf(job.consistency.mode)));
-  for (const std::string& note : notes) display.Say("note: " + OneLine(note));
+  display.PrintLine(fmt::format("{}: {}; {}, workers: {}, {}", OneLine(job.name), what, way,
+                                job.cluster.workers, NameOf(job.consistency.mode)));
+  for (const std::string& note : notes) display.PrintLine("note: " + OneLine(note));
   return OkStatus();
-}
-
-// The daemons' command lines differ from the user's in addresses, and in sharing the cores.
-std::vector<Supervisor::Daemon> Daemons(const Job& job, Arguments arguments) {
-  std::vector<std::string> servers;
-  for (const Address& server : job.cluster.servers)
-    servers.push_back('"' + server.ToString() + '"');
-  arguments.overrides.push_back("cluster.servers=[" + Join(servers) + "]");
-  arguments.log_level = "warning";
-  std::vector<Supervisor::Daemon> daemons;
-  for (int shard = 0; shard < job.cluster.shards; ++shard) {
-    Program program = DaemonProgram(arguments, "server");
-    program.words.push_back(fmt::format("--threads={}", CoresEach(job.cluster.shards)));
-    program.words.push_back(fmt::format("--shard={}", shard));
-    daemons.push_back(
-        {fmt::format("shard {}", shard), program, {arguments.restart ? "--restart" : "--cold"}});
-  }
-  for (int worker = 0; worker < job.cluster.workers; ++worker) {
-    arguments.name = std::to_string(worker);
-    arguments.state_dir = fmt::format("{}/workers/{}", job.output, worker);
-    // Only a script knows what there is to say of its optimizer, and one saying it is enough.
-    arguments.log_level = job.scripted && worker == 0 ? "info" : "warning";
-    daemons.push_back(
-        {"worker " + arguments.name, WorkerProgram(job, arguments, worker, job.cluster.workers)});
-    if (!job.scripted)
-      daemons.back().first_words = {"--loading-energy=" + arguments.loading_energy};
-  }
-  return daemons;
-}
-
-// Daemons that are restarted must get the job as it was, whatever has become of its file.
-StatusOr<Descriptor> Snapshot(const std::string& text) {
-  Descriptor file(memfd_create("job", MFD_CLOEXEC));
-  if (!file.valid() || !WriteAll(file.get(), text))
-    return Failed("cannot keep a copy of the job: {}", SystemError());
-  return file;
 }
 
 }  // namespace
@@ -99,9 +70,11 @@ Status RunCommand(const Arguments& arguments) {
   WEIR_ASSIGN(const std::string text, ReadFile(arguments.job, kMaxJobBytes));
   WEIR_ASSIGN(Job job, ParseJob(text, arguments.job, arguments.overrides));
   WEIR_TRY(DeviceChoice::Parse(arguments.device).status());
-  job.cluster.servers.clear();  // a job written for a cluster runs here too, on as many shards
+  // A job that was written for a cluster runs here too, with as many shards on local ports.
+  job.cluster.servers.clear();
   std::optional<ProgressDisplay> display(std::in_place);
-  // The data is parsed here, and the workers find it in the cache.
+  // Preflight parses the data, and the workers then read it from the cache. The energy of loading
+  // is therefore measured in this process and handed over to them.
   std::optional<EnergyMeter> energy(std::in_place, OpenEnergyCounters());
   WEIR_TRY(Preflight(job, arguments, *display));
   if (LeaveRequested()) return ToldToLeave();
@@ -110,15 +83,16 @@ Status RunCommand(const Arguments& arguments) {
     WEIR_ASSIGN(ports.emplace_back(), ReservePort({"127.0.0.1", 0}));
     job.cluster.servers.push_back(ports.back().address);
   }
-  WEIR_ASSIGN(const Descriptor snapshot, Snapshot(text));
-  Arguments passed = arguments;
+  WEIR_ASSIGN(const Descriptor snapshot, SnapshotJob(text));
+  LaunchOptions passed = LaunchOptionsOf(arguments);
   passed.loading_energy = energy->HandOver();
   energy.reset();
-  // A script's command may be a wrapper that closes what it inherits.
+  // Children open the snapshot through this process's /proc entry. They cannot inherit the
+  // descriptor, because a script's command may be a wrapper that closes inherited descriptors.
   passed.snapshot = std::filesystem::canonical("/proc/self/fd") / std::to_string(snapshot.get());
-  WEIR_ASSIGN(const JobStatus summary, job.cluster.serverless()
-                                           ? RunRanks(job, passed, *display)
-                                           : Supervisor(job, Daemons(job, passed), *display).Run());
+  WEIR_ASSIGN(const JobStatus summary,
+              job.cluster.serverless() ? RunRanks(job, passed, *display)
+                                       : Supervisor(job, DaemonsOf(job, passed), *display).Run());
   display.reset();
   if (arguments.json) return Print(ToJson(summary));
   if (summary.parameters == 0) return Print(OneLine(job.name) + " has ended without a summary\n");

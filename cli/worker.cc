@@ -1,16 +1,15 @@
 #include "worker/service/worker.h"
 
-#include <unistd.h>
-
 #include <charconv>
-#include <csignal>
 
-#include "cli/launch.h"
 #include "cli/support.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
+#include "deploy/local/daemons.h"
+#include "deploy/local/launch.h"
 #include "peer/rank.h"
+#include "worker/train/open_device.h"
 
 namespace weir {
 namespace {
@@ -33,35 +32,8 @@ StatusOr<int> CountProcesses(const Arguments& arguments) {
   return count;
 }
 
-// The others go on when one fails. The outcome is the first failure's.
-Status RunSeveral(const Job& job, const Arguments& arguments, int count) {
-  Children children;
-  const std::string stem =
-      arguments.name.empty() ? fmt::format("{}-{}", HostName(), getpid()) : arguments.name;
-  for (int rank = 0; rank < count; ++rank) {
-    Arguments own = arguments;
-    own.log_format = NameOf(LogFormat::kText);
-    own.name = fmt::format("{}-{}", stem, rank);
-    if (!own.state_dir.empty()) own.state_dir += fmt::format("/{}", rank);
-    if (own.metrics_port != 0) own.metrics_port += rank;
-    WEIR_TRY(children.Start(rank, "worker " + own.name, WorkerProgram(job, own, rank, count)));
-  }
-  Status outcome;
-  for (bool told = false; !children.empty();) {
-    if (LeaveRequested() && !std::exchange(told, true)) children.Signal(SIGTERM);
-    const Children::News news = children.Poll(0.05);
-    for (const auto& [child, text] : news.lines) LogRelayed(child, text);
-    for (const Children::Exit& exit : news.exits) {
-      if (!exit.outcome.ok() && !children.empty() && !told)
-        LogWarning("a worker has ended: {}", Reason(exit.outcome));
-      outcome.Update(exit.outcome);
-    }
-  }
-  return outcome;
-}
-
-Status BeRank(const Job& job, const Arguments& arguments, const DeviceChoice& device,
-              const WorkerOptions& options) {
+Status RunAsRank(const Job& job, const Arguments& arguments, const DeviceChoice& device,
+                 const WorkerOptions& options) {
   if (arguments.processes != "1")
     return Invalid("--processes: without servers, mpirun starts the processes");
   const auto load = [&](int workers) {
@@ -83,17 +55,18 @@ Status WorkerCommand(const Arguments& arguments) {
   CatchLeaveSignals();
   WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
   WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
-  WEIR_TRY(CheckCommandLine(job, arguments));
+  const LaunchOptions launch = LaunchOptionsOf(arguments);
+  WEIR_TRY(CheckCommandLine(job, launch));
   const WorkerOptions options{arguments.name,
                               {arguments.metrics_host, arguments.metrics_port},
                               arguments.state_dir,
                               arguments.trace,
                               arguments.loading_energy};
-  if (job.cluster.serverless()) return BeRank(job, arguments, device, options);
+  if (job.cluster.serverless()) return RunAsRank(job, arguments, device, options);
   if (arguments.restart) return Invalid("--restart: in a job with servers, pass it to shard 0");
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
-  if (arguments.processes != "1") return RunSeveral(job, arguments, count);
-  if (job.scripted) return Become(WorkerProgram(job, arguments, 0, 1));
+  if (arguments.processes != "1") return RunWorkerProcesses(job, launch, count);
+  if (job.scripted) return ExecProgram(WorkerProgram(job, launch, 0, 1));
   return RunWorker(job, device, options);
 }
 

@@ -18,8 +18,8 @@ struct Gpu {
   double memory_gib;
 };
 
-// docs/planning.md gives the sources. Before Ampere, Weir's products are float32 in every
-// precision.
+// docs/planning.md gives the sources. On GPUs older than Ampere, Weir multiplies matrices in
+// float32 whatever the precision, so their three figures are equal.
 constexpr std::array<Gpu, 11> kGpus = {{
     {"t4", {8.1, 8.1, 8.1}, 320, 16},
     {"v100", {15.7, 15.7, 15.7}, 900, 16},
@@ -62,8 +62,10 @@ std::optional<DeviceSheet> RecogniseGpu(std::string_view device) {
   std::optional<DeviceSheet> found;
   for (const Gpu& gpu : kGpus) {
     const std::vector<std::string> parts = absl::StrSplit(std::string(gpu.name), '-');
-    const auto said = [&](const std::string& part) { return std::ranges::count(words, part) > 0; };
-    if (std::ranges::all_of(parts, said) && (!found || gpu.name.size() > found->name.size()))
+    const auto mentioned = [&](const std::string& part) {
+      return std::ranges::count(words, part) > 0;
+    };
+    if (std::ranges::all_of(parts, mentioned) && (!found || gpu.name.size() > found->name.size()))
       found = SheetOf(gpu);
   }
   return found;

@@ -18,9 +18,9 @@ namespace weir {
 namespace {
 
 constexpr size_t kMaxLineBytes = 16384;
-constexpr int kMostLastPieces = 256;  // more than a pipe holds
+constexpr int kMostLastPieces = 256;  // 1 MiB, which is more than a pipe holds
 
-// The parent's end never blocks. Both ends are closed by exec.
+// The reading end, which the parent keeps, never blocks. exec closes both ends.
 struct Pipe {
   Descriptor reading;
   Descriptor writing;
@@ -44,7 +44,7 @@ Cause CauseIn(const Descriptor& pipe) {
 }  // namespace
 
 Children::~Children() {
-  for (const auto& [id, child] : children_) Collect(child);
+  for (const auto& [id, child] : children_) KillAndWait(child);
 }
 
 Status Children::Start(size_t id, const std::string& name, Program program) {
@@ -65,7 +65,7 @@ Status Children::Start(size_t id, const std::string& name, Program program) {
     program.script ? setsid() : sigprocmask(SIG_BLOCK, &blocked, nullptr);
     if (!program.script) fcntl(cause.writing.get(), F_SETFD, 0);
     if (program.output_to_log) dup2(log.writing.get(), STDOUT_FILENO);
-    // The parent may have died before that took effect.
+    // The parent may have died before PR_SET_PDEATHSIG took effect, so check that it is alive.
     if (getppid() == parent && dup2(log.writing.get(), STDERR_FILENO) >= 0) invocation.Execute();
     WriteAll(STDERR_FILENO, "the system cannot run this command\n");
     _exit(1);
@@ -74,20 +74,21 @@ Status Children::Start(size_t id, const std::string& name, Program program) {
   return OkStatus();
 }
 
-Children::News Children::Poll(double seconds) {
+Children::Events Children::Poll(double seconds) {
   std::vector<pollfd> logs;
   logs.reserve(children_.size());
   for (const auto& [id, child] : children_) logs.push_back({child.errors.get(), POLLIN, 0});
   poll(logs.data(), logs.size(), static_cast<int>(1e3 * seconds));
-  News news;
+  Events events;
   for (auto& [id, child] : children_) {
-    ReadLog(child, news.lines);
-    // Our own close the pipe as they exit. A script may close it sooner, or its children later.
+    ReadLog(child, events.lines);
+    // A `weir` process closes the pipe exactly when it exits. A script may close it earlier, and
+    // the script's children may keep it open for longer.
     if (child.script ? HasEnded(child) : !child.errors.valid())
-      news.exits.push_back(Reap(id, child, news.lines));
+      events.exits.push_back(Reap(id, child, events.lines));
   }
-  for (const Exit& exit : news.exits) children_.erase(exit.id);
-  return news;
+  for (const Exit& exit : events.exits) children_.erase(exit.id);
+  return events;
 }
 
 double Children::CpuSeconds(size_t id) const {
@@ -111,13 +112,14 @@ bool Children::ReadLog(Child& child, std::vector<Line>& lines) {
   if (got == 0) child.errors = Descriptor();
   for (const char c : std::string_view(piece.data(), std::max<ssize_t>(got, 0))) {
     if (c != '\n') {
-      if (child.partial_line.ends_with('\r')) child.partial_line.clear();  // a progress bar
+      // A progress bar redraws its line after a carriage return. Only the last version is kept.
+      if (child.partial_line.ends_with('\r')) child.partial_line.clear();
       if (child.partial_line.size() < kMaxLineBytes) child.partial_line += c;
       continue;
     }
     const std::string line = std::exchange(child.partial_line, {});
     if (line.starts_with(kErrorPrefix) && !child.script) {
-      child.last_words = line.substr(kErrorPrefix.size());
+      child.error_message = line.substr(kErrorPrefix.size());
     } else {
       lines.push_back({child.name, line});
     }
@@ -125,39 +127,40 @@ bool Children::ReadLog(Child& child, std::vector<Line>& lines) {
   return got > 0;
 }
 
-// It is not collected yet, so that its process group's number stays its own.
+// This does not reap the child, so the id of its process group cannot be reused before the group is
+// killed.
 bool Children::HasEnded(const Child& child) {
   siginfo_t info{};
   return waitid(P_PID, child.pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
 }
 
-// Ends it if it runs, and returns how it ended.
-int Children::Collect(const Child& child) {
+// Kills the child if it is still running, reaps it and returns its wait status.
+int Children::KillAndWait(const Child& child) {
   if (child.script) kill(-child.pid, SIGKILL);
   kill(child.pid, SIGKILL);
-  int how = 0;
-  waitpid(child.pid, &how, 0);
-  return how;
+  int wait_status = 0;
+  waitpid(child.pid, &wait_status, 0);
+  return wait_status;
 }
 
 Children::Exit Children::Reap(size_t id, Child& child, std::vector<Line>& lines) {
   siginfo_t unused{};
   waitid(P_PID, child.pid, &unused, WEXITED | WNOWAIT);
-  const int how = Collect(child);
+  const int wait_status = KillAndWait(child);
   for (int pieces = 0; pieces < kMostLastPieces && ReadLog(child, lines);) ++pieces;
   if (!child.partial_line.empty()) lines.push_back({child.name, child.partial_line});
-  if (WIFSIGNALED(how)) {
-    const int signal = WTERMSIG(how);
+  if (WIFSIGNALED(wait_status)) {
+    const int signal = WTERMSIG(wait_status);
     return {id, true,
             Failed("{} was ended by signal {} ({}){}", child.name, signal, strsignal(signal),
                    signal == SIGKILL ? ", as when the machine is out of memory" : "")};
   }
-  std::string reason = child.last_words;
+  std::string reason = child.error_message;
   if (reason.empty())
-    reason = fmt::format("{} exited with status {}", child.name, WEXITSTATUS(how));
-  if (WEXITSTATUS(how) == ExitStatusOf(absl::CancelledError()))
+    reason = fmt::format("{} exited with status {}", child.name, WEXITSTATUS(wait_status));
+  if (WEXITSTATUS(wait_status) == ExitStatusOf(absl::CancelledError()))
     reason = child.name + " was told to leave";
-  return {id, false, OutcomeOfExit(WEXITSTATUS(how), reason, CauseIn(child.cause))};
+  return {id, false, OutcomeOfExit(WEXITSTATUS(wait_status), reason, CauseIn(child.cause))};
 }
 
 bool Children::Frozen(size_t id) const {

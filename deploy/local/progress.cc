@@ -29,10 +29,10 @@ bool ProgressDisplay::due() const { return Now() >= next_; }
 
 void ProgressDisplay::Show(const std::string& line) {
   next_ = Now() + (live_ ? kLiveSeconds : kPlainSeconds);
-  live_ ? Draw(line) : Say(line);
+  live_ ? Draw(line) : PrintLine(line);
 }
 
-void ProgressDisplay::Say(const std::string& line) {
+void ProgressDisplay::PrintLine(const std::string& line) {
   Draw("");
   WriteAll(STDERR_FILENO, line + "\n");
 }
@@ -40,7 +40,7 @@ void ProgressDisplay::Say(const std::string& line) {
 void ProgressDisplay::Draw(const std::string& line) {
   if (line.empty() && !drawn_) return;
   drawn_ = !line.empty();
-  // A line that wraps could not be redrawn.
+  // The line is cut to the terminal's width, because a wrapped line cannot be redrawn.
   winsize window{};
   const bool sized = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 1;
   WriteAll(STDERR_FILENO,

@@ -1,4 +1,4 @@
-#include "cli/job_copy.h"
+#include "deploy/job_copy.h"
 
 #include "common/base/json.h"
 #include "common/job/load.h"
@@ -17,9 +17,10 @@ std::vector<std::string> InputPathKeys(const Job& job, const fs::path& folder) {
   const auto add = [&](const std::string& key, const fs::path& path) {
     if (path.empty()) return;
     std::error_code unused;
-    const std::string led =
+    const std::string relocated =
         path.is_absolute() ? path : fs::proximate(fs::absolute(path, unused), folder, unused);
-    keys.push_back(TextKey(key, led == "inputs" ? "./inputs" : led));
+    // A file named `inputs` needs the prefix, because `labels: inputs` means an autoencoder.
+    keys.push_back(TextKey(key, relocated == "inputs" ? "./inputs" : relocated));
   };
   for (const auto& [name, files] :
        {std::pair("train", std::optional(job.data.train)), std::pair("test", job.data.test),
@@ -34,15 +35,15 @@ std::vector<std::string> InputPathKeys(const Job& job, const fs::path& folder) {
   return keys;
 }
 
-StatusOr<std::string> RewriteJob(const Arguments& arguments, const Job& job,
-                                 const std::vector<std::string>& keys) {
-  std::vector<std::string> all = arguments.overrides;
+StatusOr<std::string> RewriteJob(const std::string& path, const std::vector<std::string>& overrides,
+                                 const Job& job, const std::vector<std::string>& keys) {
+  std::vector<std::string> all = overrides;
   all.push_back(TextKey("name", job.name));
   all.insert(all.end(), keys.begin(), keys.end());
-  WEIR_ASSIGN(const std::string written, ReadFile(arguments.job, kMaxJobBytes));
-  WEIR_ASSIGN(const YamlValue root, YamlValue::Parse(written, arguments.job, all));
+  WEIR_ASSIGN(const std::string written, ReadFile(path, kMaxJobBytes));
+  WEIR_ASSIGN(const YamlValue root, YamlValue::Parse(written, path, all));
   const std::string text = root.Dump();
-  WEIR_TRY(ParseJob(text, arguments.job, {}).status());
+  WEIR_TRY(ParseJob(text, path, {}).status());
   return text;
 }
 

@@ -1,16 +1,14 @@
-#include "cli/run_ranks.h"
+#include "deploy/local/run_ranks.h"
 
 #include <csignal>
 #include <future>
 
-#include "cli/launch.h"
-#include "cli/support.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/protocol/ending.h"
+#include "common/rpc/control.h"
 #include "common/telemetry/report/output_folder.h"
 #include "common/telemetry/report/status_text.h"
-#include "peer/communicator.h"
 
 namespace weir {
 namespace {
@@ -18,22 +16,23 @@ namespace {
 constexpr double kPollSeconds = 0.05;
 constexpr double kStatusSeconds = 0.5;
 
-// The ranks talk through shared memory alone. Settings in the environment take precedence.
-Program Launcher(const Job& job, Arguments arguments) {
+// The ranks communicate only through shared memory. Open MPI settings that are already in the
+// environment take precedence over these.
+Program MpirunProgram(const Job& job, LaunchOptions options) {
   const int ranks = job.cluster.workers;
-  arguments.log_level = "warning";
+  options.log_level = "warning";
   Program program{.words = {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "--stdin",
                             "none", "--host", fmt::format("localhost:{}", ranks), "-n",
                             std::to_string(ranks), ProgramPath()},
                   .script = true,
                   .output_to_log = true};
   std::vector<std::string>& words = program.words;
-  std::ranges::copy(DaemonProgram(arguments, "worker").words, std::back_inserter(words));
+  std::ranges::copy(DaemonProgram(options, "worker").words, std::back_inserter(words));
   words.insert(words.end(),
-               {"--device=" + arguments.device, "--loading-energy=" + arguments.loading_energy});
+               {"--device=" + options.device, "--loading-energy=" + options.loading_energy});
   if (job.training.threads == 0)
     words.push_back(fmt::format("--set=training.threads={}", CoresEach(ranks)));
-  if (arguments.restart) words.emplace_back("--restart");
+  if (options.restart) words.emplace_back("--restart");
   for (const auto& [name, value] : {std::pair{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
                                     {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
                                     {"OMPI_MCA_mpi_yield_when_idle", "1"},
@@ -46,55 +45,53 @@ Program Launcher(const Job& job, Arguments arguments) {
   return program;
 }
 
-StatusOr<std::unique_ptr<Control>> Reach(const Job& job) {
+StatusOr<std::unique_ptr<Control>> ConnectToCoordinator(const Job& job) {
   WEIR_ASSIGN(const Address address, OutputFolder::ReadCoordinator(job.output));
   return Control::Open(job, address);
 }
 
 StatusOr<JobStatus> StatusOf(const Job& job) {
-  WEIR_ASSIGN(const std::unique_ptr<Control> control, Reach(job));
+  WEIR_ASSIGN(const std::unique_ptr<Control> control, ConnectToCoordinator(job));
   return control->GetStatus(kStatusSeconds);
 }
 
-// mpirun exits as its first rank to fail does, and with 128 plus the signal if that was killed.
-Status OutcomeOf(const Children::Exit& exit, const std::string& last_words, bool restart) {
+// mpirun exits with the status of the first rank that fails, or with 128 plus the signal's number
+// if that rank was killed.
+Status OutcomeOf(const Children::Exit& exit, const std::string& error_message, bool restart) {
   if (exit.outcome.ok() || exit.killed) return exit.outcome;
-  if (!last_words.empty()) return {exit.outcome.code(), last_words};
+  if (!error_message.empty()) return {exit.outcome.code(), error_message};
   return Failed("a rank was lost, or could not start ({}); the same command{} resumes the job",
                 Reason(exit.outcome), restart ? " without --restart" : "");
 }
 
 }  // namespace
 
-Status CheckMpi() {
-  WEIR_TRY(LoadCommunicator().status());
-  return Within("cluster.exchange: it needs Open MPI", FindProgram("mpirun").status());
-}
-
-StatusOr<JobStatus> RunRanks(const Job& job, const Arguments& arguments, ProgressDisplay& display) {
+StatusOr<JobStatus> RunRanks(const Job& job, const LaunchOptions& options,
+                             ProgressDisplay& display) {
   std::future<Status> stop;
-  Children children;  // destroyed first, which ends the call behind `stop`
-  WEIR_TRY(children.Start(0, "mpirun", Launcher(job, arguments)));
-  std::string last_words;
+  // This is destroyed before `stop`. Killing the ranks ends the RPC that `stop` is waiting for.
+  Children children;
+  WEIR_TRY(children.Start(0, "mpirun", MpirunProgram(job, options)));
+  std::string error_message;
   for (bool stopping = false;;) {
-    const Children::News news = children.Poll(kPollSeconds);
-    for (const auto& [child, text] : news.lines) {
+    const Children::Events events = children.Poll(kPollSeconds);
+    for (const auto& [child, text] : events.lines) {
       if (!text.starts_with(kErrorPrefix)) {
-        display.Say(text);
-      } else if (last_words.empty()) {
-        last_words = text.substr(kErrorPrefix.size());
+        display.PrintLine(text);
+      } else if (error_message.empty()) {
+        error_message = text.substr(kErrorPrefix.size());
       }
     }
-    if (!news.exits.empty()) {
-      const Status outcome = OutcomeOf(news.exits[0], last_words, arguments.restart);
+    if (!events.exits.empty()) {
+      const Status outcome = OutcomeOf(events.exits[0], error_message, options.restart);
       StatusOr<JobStatus> summary = outcome.ok() ? OutputFolder::ReadSummary(job.output) : outcome;
       if (stopping && !(summary.ok() && summary->state == "finished")) return ToldToLeave();
       return summary;
     }
     if (LeaveRequested() && !std::exchange(stopping, true)) {
-      display.Say("stopping at a checkpoint; another signal ends the job at once");
+      display.PrintLine("stopping at a checkpoint; another signal ends the job at once");
       stop = std::async(std::launch::async, [&job]() -> Status {
-        WEIR_ASSIGN(const std::unique_ptr<Control> control, Reach(job));
+        WEIR_ASSIGN(const std::unique_ptr<Control> control, ConnectToCoordinator(job));
         return control->Stop("a signal to weir run").status();
       });
     }

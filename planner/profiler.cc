@@ -1,9 +1,7 @@
-#include "cli/profiler.h"
+#include "planner/profiler.h"
 
 #include <filesystem>
 
-#include "cli/launch.h"
-#include "cli/support.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
 #include "common/base/process.h"
@@ -11,6 +9,7 @@
 #include "common/base/time.h"
 #include "common/job/load.h"
 #include "common/protocol/ending.h"
+#include "common/rpc/control.h"
 #include "deploy/local/children.h"
 #include "worker/data/job_data.h"
 
@@ -19,10 +18,11 @@ namespace {
 
 constexpr size_t kShard = 0;
 constexpr size_t kWorker = 1;
-constexpr int64_t kWarmSteps = 3;
+constexpr int64_t kWarmupSteps = 3;
 constexpr int64_t kLeastSteps = 3;
 constexpr double kReadingSeconds = 0.2;
 
+// The counters of the shard and the worker at one moment.
 struct Reading {
   JobStatus status;
   double time = 0;
@@ -32,12 +32,13 @@ struct Reading {
   const WorkerStatus& worker() const { return status.workers[0]; }
 };
 
-// Two readings of a steady stretch.
+// The first and last readings of an interval after the warm-up.
 struct Interval {
   Reading first;
   Reading last;
 
-  // The worker's figures and the shard's each go with their own count of steps.
+  // These return a counter's increase per step. The worker and the shard each use their own count
+  // of steps, because the two are not sampled at the same moment.
   template <typename T>
   double OfWorker(T WorkerStatus::*member) const {
     return static_cast<double>(last.worker().*member - first.worker().*member) /
@@ -67,17 +68,18 @@ struct Interval {
   }
 };
 
-struct Scratch {
+struct ScratchFolder {
   std::string path = std::filesystem::temp_directory_path() / "weir-profile-XXXXXX";
   bool made = mkdtemp(path.data()) != nullptr;
 
-  ~Scratch() {
+  ~ScratchFolder() {
     std::error_code unused;
     if (made) std::filesystem::remove_all(path, unused);
   }
 };
 
-// The daemons have deadlines of their own, so a job that stands still ends them, and this.
+// This loop needs no timeout. If the job stalls, the daemons' own timeouts end them, and their exit
+// ends the loop.
 StatusOr<Interval> ObserveInterval(Children& children, Control& control, double seconds) {
   std::optional<Interval> interval;
   const auto steps = [&] {
@@ -86,17 +88,17 @@ StatusOr<Interval> ObserveInterval(Children& children, Control& control, double 
   for (double next = 0; steps() < kLeastSteps ||
                         interval.value().last.time < interval.value().first.time + seconds;) {
     if (LeaveRequested()) return ToldToLeave();
-    const Children::News news = children.Poll(kReadingSeconds);
-    for (const auto& [child, text] : news.lines) LogRelayed(child, text);
-    for (const Children::Exit& exit : news.exits) WEIR_TRY(exit.outcome);
-    if (!news.exits.empty()) {
+    const Children::Events events = children.Poll(kReadingSeconds);
+    for (const auto& [child, text] : events.lines) LogRelayed(child, text);
+    for (const Children::Exit& exit : events.exits) WEIR_TRY(exit.outcome);
+    if (!events.exits.empty()) {
       if (steps() >= kLeastSteps) break;
       return Invalid("the script has ended too soon to be measured; let it train for some seconds");
     }
     if (Now() < next) continue;
     next = Now() + kReadingSeconds / 2;
     const StatusOr<JobStatus> status = control.GetStatus(/*seconds=*/2);
-    if (!status.ok() || status->workers.empty() || status->workers[0].steps < kWarmSteps ||
+    if (!status.ok() || status->workers.empty() || status->workers[0].steps < kWarmupSteps ||
         status->workers[0].state != "training")
       continue;
     const Reading reading{*status, Now(), children.CpuSeconds(kShard), children.PeakBytes(kWorker)};
@@ -105,9 +107,9 @@ StatusOr<Interval> ObserveInterval(Children& children, Control& control, double 
   return interval.value();
 }
 
-StatusOr<Interval> Measure(Arguments arguments, const Job& written,
-                           const CompressionSpec& compression, int64_t batch) {
-  const Scratch scratch;
+StatusOr<Interval> Measure(LaunchOptions options, const Job& written,
+                           const CompressionSpec& compression, int64_t batch, double seconds) {
+  const ScratchFolder scratch;
   if (!scratch.made) return Failed("cannot make a scratch folder: {}", SystemError());
   WEIR_ASSIGN(const ReservedPort port, ReservePort({"127.0.0.1", 0}));
   std::vector<std::string> keys = CompressionKeys(compression);
@@ -120,28 +122,29 @@ StatusOr<Interval> Measure(Arguments arguments, const Job& written,
                 {"training.epochs=null", "training.steps=1000000000",
                  "training.eval_every=1000000000", "training.early_stopping=null",
                  "training.scaling=null", fmt::format("training.batch_size={}", batch)});
-    // Steps too small to diverge with a batch that the rate was not chosen for.
+    // The learning rate was chosen for the global batch. Lower it so that training with this
+    // smaller batch does not diverge.
     if (const int64_t whole = written.training.batch_size * written.cluster.workers;
         batch < whole && !written.training.optimizer.keeps_squares())
       keys.push_back(fmt::format("training.optimizer.lr={}", written.training.optimizer.lr *
                                                                  static_cast<double>(batch) /
                                                                  static_cast<double>(4 * whole)));
   }
-  arguments.overrides.insert(arguments.overrides.end(), keys.begin(), keys.end());
-  arguments.log_level = "error";
-  arguments.json = true;  // a script's output goes to the log
-  arguments.name = "profile";
-  WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
-  Program shard = DaemonProgram(arguments, "server");
+  options.overrides.insert(options.overrides.end(), keys.begin(), keys.end());
+  options.log_level = "error";
+  options.script_output_to_log = true;
+  options.name = "profile";
+  WEIR_ASSIGN(const Job job, LoadJob(options.job, options.overrides));
+  Program shard = DaemonProgram(options, "server");
   shard.words.emplace_back("--threads=1");
   Children children;
   WEIR_TRY(children.Start(kShard, "the shard", shard));
-  WEIR_TRY(children.Start(kWorker, "the worker", WorkerProgram(job, arguments, 0, 1)));
+  WEIR_TRY(children.Start(kWorker, "the worker", WorkerProgram(job, options, 0, 1)));
   WEIR_ASSIGN(const std::unique_ptr<Control> control, Control::Open(job, port.address));
-  return ObserveInterval(children, *control, arguments.planner.seconds);
+  return ObserveInterval(children, *control, seconds);
 }
 
-// The job's own comes first.
+// The job's own setting comes first.
 std::vector<CompressionSpec> SettingsToMeasure(const Job& job) {
   std::vector<CompressionSpec> settings = {job.compression};
   for (const CompressionSpec& usual :
@@ -153,9 +156,10 @@ std::vector<CompressionSpec> SettingsToMeasure(const Job& job) {
 
 }  // namespace
 
-StatusOr<Profile> MakeProfile(const Job& job, const Arguments& arguments, const std::string& path) {
+StatusOr<Profile> MakeProfile(const Job& job, const LaunchOptions& options, double seconds,
+                              const std::string& path) {
   CatchLeaveSignals();
-  WEIR_TRY(CheckCommandLine(job, arguments));
+  WEIR_TRY(CheckCommandLine(job, options));
   if (!job.scripted) WEIR_TRY(LoadJobData(job).status());
   std::error_code unused;
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), unused);
@@ -168,7 +172,7 @@ StatusOr<Profile> MakeProfile(const Job& job, const Arguments& arguments, const 
   for (const CompressionSpec& compression : settings) {
     LogInfo("measuring with compression {}", CompressionName(compression));
     WEIR_ASSIGN(const Interval interval,
-                Measure(arguments, job, compression, job.training.batch_size));
+                Measure(options, job, compression, job.training.batch_size, seconds));
     profile.exchanges.push_back(interval.Cost(compression));
     compute_seconds += interval.compute_seconds() / static_cast<double>(settings.size());
     if (profile.exchanges.size() > 1) continue;
@@ -183,7 +187,7 @@ StatusOr<Profile> MakeProfile(const Job& job, const Arguments& arguments, const 
   if (const int64_t batch = profile.batch_size; !job.scripted) {
     const int64_t other = batch >= 4 ? batch / 4 : 4 * batch;
     LogInfo("measuring with a batch of {}", other);
-    WEIR_ASSIGN(const Interval interval, Measure(arguments, job, settings[0], other));
+    WEIR_ASSIGN(const Interval interval, Measure(options, job, settings[0], other, seconds));
     const double most = compute_seconds / static_cast<double>(batch);
     const double slope = std::clamp(
         (compute_seconds - interval.compute_seconds()) / static_cast<double>(batch - other), 0.0,
