@@ -20,8 +20,8 @@ StatusOr<Exported> ExportCheckpoint(const Arguments& arguments, const Status& no
               FindNewest(OpenFolder(OutputFolder::CheckpointsPath(job.output)), /*verify=*/true));
   if (!newest.reader && newest.damaged.empty()) return not_running;
   if (!newest.reader)
-    return Invalid("no checkpoint can be read: {}", Join(newest.complaints, "; "));
-  for (const std::string& complaint : newest.complaints)
+    return Invalid("no checkpoint can be read: {}", Join(newest.damage_reasons, "; "));
+  for (const std::string& complaint : newest.damage_reasons)
     LogWarning("{}; falling back to {}", complaint, newest.reader->name());
   WEIR_TRY(WriteModelOf(*newest.reader, arguments.output));
   return Exported{newest.reader->info().manifest.parameters(), newest.reader->path()};

@@ -377,7 +377,7 @@ int main(int count, char** words) {
   const weir::Status outcome = weir::RunProgram(count, words);
   cause_pipe.Write(outcome);
   if (!outcome.ok())
-    weir::LogLastWords(weir::Reason(outcome), absl::IsCancelled(outcome) ? weir::LogLevel::kWarning
-                                                                         : weir::LogLevel::kError);
+    weir::LogExitReason(weir::Reason(outcome), absl::IsCancelled(outcome) ? weir::LogLevel::kWarning
+                                                                          : weir::LogLevel::kError);
   return weir::ExitStatusOf(outcome);
 }

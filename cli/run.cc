@@ -85,7 +85,7 @@ Status RunCommand(const Arguments& arguments) {
   }
   WEIR_ASSIGN(const Descriptor snapshot, SnapshotJob(text));
   LaunchOptions passed = LaunchOptionsOf(arguments);
-  passed.loading_energy = energy->HandOver();
+  passed.loading_energy = energy->ExportLoading();
   energy.reset();
   // Children open the snapshot through this process's /proc entry. They cannot inherit the
   // descriptor, because a script's command may be a wrapper that closes inherited descriptors.

@@ -60,7 +60,7 @@ StatusOr<std::unique_ptr<Scoring>> Scoring::Load(const Arguments& arguments, boo
   const CacheSpec cache{arguments.cache != "false", arguments.cache};
   WEIR_ASSIGN(scoring->samples,
               LoadSamples(files, model.spec, schema, cache, /*keep_ids=*/!labelled));
-  scoring->samples.Follow(schema);
+  scoring->samples.ApplySchema(schema);
   for (const std::string& note : scoring->samples.notes) LogInfo("{}", note);
 
   WEIR_ASSIGN(scoring->device, OpenDevice(choice, /*threads=*/0));

@@ -43,7 +43,7 @@ Status RunAsRank(const Job& job, const Arguments& arguments, const DeviceChoice&
     return LoadDaemonJob(arguments.job, arguments.snapshot, overrides);
   };
   const auto quit = [](const Status& outcome) {
-    if (!outcome.ok()) LogLastWords(Reason(outcome));
+    if (!outcome.ok()) LogExitReason(Reason(outcome));
     std::_Exit(ExitStatusOf(outcome));
   };
   return RunRank(job, load, {device, options, arguments.restart, quit});

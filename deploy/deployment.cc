@@ -75,14 +75,16 @@ DeployedFiles MonitoringFiles(const Deployment& deployment, Target target) {
     };
     std::string shards;
     for (int shard = 0; shard < deployment.job.cluster.shards; ++shard)
-      shards += Fill(DeployTemplate("monitoring/shard.yml"),
-                     {{"ADDRESS", YamlText(address(shard))}, {"SHARD", std::to_string(shard)}});
-    discovery = Fill(DeployTemplate("monitoring/from-shard.yml"),
+      shards +=
+          FillTemplate(DeployTemplate("monitoring/shard.yml"),
+                       {{"ADDRESS", YamlText(address(shard))}, {"SHARD", std::to_string(shard)}});
+    discovery =
+        FillTemplate(DeployTemplate("monitoring/from-shard.yml"),
                      {{"SHARDS", shards}, {"URL", YamlText("http://" + address(0) + "/targets")}});
   }
   return {
       {"monitoring/prometheus.yml",
-       {Fill(DeployTemplate("monitoring/prometheus.yml"), {{"NAME", deployment.name}}) +
+       {FillTemplate(DeployTemplate("monitoring/prometheus.yml"), {{"NAME", deployment.name}}) +
         discovery}},
       {"monitoring/alerts.yml", {std::string(DeployTemplate("monitoring/alerts.yml"))}},
       {"monitoring/dashboard.json", {std::string(DeployTemplate("monitoring/dashboard.json"))}}};

@@ -8,8 +8,8 @@ namespace {
 
 constexpr const char* kJobPath = "/etc/weir/job.yaml";
 
-std::string FillManifest(const char* name, const Blanks& blanks) {
-  return Fill(DeployTemplate(fmt::format("kubernetes/{}.yaml", name)), blanks);
+std::string FillManifest(const char* name, const TemplateValues& values) {
+  return FillTemplate(DeployTemplate(fmt::format("kubernetes/{}.yaml", name)), values);
 }
 
 // Writes a list or map on one line, because filling a template does not adjust indentation.
@@ -28,7 +28,7 @@ std::string VolumeSources(const Deployment& deployment, Role role) {
   return YamlFlow("[]", sources);
 }
 
-std::string WorkersManifest(const Deployment& deployment, Blanks blanks) {
+std::string WorkersManifest(const Deployment& deployment, TemplateValues values) {
   const DeployOptions& options = deployment.options;
   std::vector<std::string> requests;
   if (options.cpus > 0) requests.push_back(fmt::format("cpu: {}", options.cpus));
@@ -37,7 +37,7 @@ std::string WorkersManifest(const Deployment& deployment, Blanks blanks) {
   if (options.cpus > 0 && !deployment.job.scripted && deployment.job.training.threads == 0)
     more.push_back(fmt::format("--set=training.threads={}", options.cpus));
   const bool claims = !options.data_claim.empty();
-  blanks.merge(Blanks{
+  values.merge(TemplateValues{
       {"WORKERS", std::to_string(deployment.job.cluster.workers)},
       {"COMMAND", ContainerWords(deployment.WorkerWords(kJobPath, more))},
       {"WORKDIR", YamlText(options.workdir)},
@@ -51,21 +51,22 @@ std::string WorkersManifest(const Deployment& deployment, Blanks blanks) {
        claims ? FillManifest("data-mount", {{"WORKDIR", YamlText(options.workdir)}}) : ""},
       {"DATA_VOLUME",
        claims ? FillManifest("data-volume", {{"CLAIM", YamlText(options.data_claim)}}) : ""}});
-  return FillManifest("workers", blanks);
+  return FillManifest("workers", values);
 }
 
 }  // namespace
 
 DeployedFiles KubernetesFiles(const Deployment& deployment) {
   const DeployOptions& options = deployment.options;
-  const Blanks common = {{"NAME", deployment.name},
-                         {"NAMESPACE", YamlText(options.kubernetes_namespace)},
-                         {"IMAGE", YamlText(options.image)},
-                         {"GRACE", deployment.GraceSeconds()},
-                         {"PORT", std::to_string(kShardPort)},
-                         {"SHARD_METRICS", std::to_string(kShardMetricsPort)},
-                         {"WORKER_METRICS", std::to_string(kShardMetricsPort + kWorkerPortOffset)}};
-  const auto with = [&](Blanks more) {
+  const TemplateValues common = {
+      {"NAME", deployment.name},
+      {"NAMESPACE", YamlText(options.kubernetes_namespace)},
+      {"IMAGE", YamlText(options.image)},
+      {"GRACE", deployment.GraceSeconds()},
+      {"PORT", std::to_string(kShardPort)},
+      {"SHARD_METRICS", std::to_string(kShardMetricsPort)},
+      {"WORKER_METRICS", std::to_string(kShardMetricsPort + kWorkerPortOffset)}};
+  const auto with = [&](TemplateValues more) {
     more.insert(common.begin(), common.end());
     return more;
   };

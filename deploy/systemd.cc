@@ -13,17 +13,18 @@ std::map<std::string, DeployedFiles> FilesByDaemon(const Deployment& deployment)
   const std::string& name = deployment.name;
   const auto add = [&](const std::string& daemon, Role role, const std::string& folder,
                        const std::vector<std::string>& words) {
-    const Blanks blanks = {{"NAME", name},
-                           {"DAEMON", daemon},
-                           {"FOLDER", SystemdValue(folder)},
-                           {"COMMAND", SystemdWords(words)},
-                           {"GRACE", deployment.GraceSeconds()},
-                           {"PROGRAM", ShellWord(words[0])},
-                           {"WORKDIR", ShellWord(folder)}};
+    const TemplateValues values = {{"NAME", name},
+                                   {"DAEMON", daemon},
+                                   {"FOLDER", SystemdValue(folder)},
+                                   {"COMMAND", SystemdWords(words)},
+                                   {"GRACE", deployment.GraceSeconds()},
+                                   {"PROGRAM", ShellWord(words[0])},
+                                   {"WORKDIR", ShellWord(folder)}};
     DeployedFiles& files = by_daemon[daemon];
     files[fmt::format("{}-{}.service", name, daemon)] = {
-        Fill(DeployTemplate("systemd/daemon.service"), blanks)};
-    files["install.sh"] = {Fill(DeployTemplate("systemd/install.sh"), blanks), kProgramFile};
+        FillTemplate(DeployTemplate("systemd/daemon.service"), values)};
+    files["install.sh"] = {FillTemplate(DeployTemplate("systemd/install.sh"), values),
+                           kProgramFile};
     files["job.yaml"] = {deployment.job_text};
     for (const auto& [path, file] : deployment.TlsFiles(role)) files["tls/" + path] = file;
   };
@@ -52,20 +53,20 @@ DeployedFiles CloudInitFiles(const Deployment& deployment) {
   for (auto [daemon, files] : FilesByDaemon(deployment)) {
     const std::string folder = fmt::format("/root/{}-{}", deployment.name, daemon);
     files["first-boot.sh"] = {
-        Fill(DeployTemplate("cloud-init/first-boot.sh"),
-             {{"PACKAGE", ShellWord(options.package)},
-              {"PREPARE", ShellWord(daemon == "worker" ? options.prepare : "")}}),
+        FillTemplate(DeployTemplate("cloud-init/first-boot.sh"),
+                     {{"PACKAGE", ShellWord(options.package)},
+                      {"PREPARE", ShellWord(daemon == "worker" ? options.prepare : "")}}),
         kProgramFile};
     std::string entries;
     for (const auto& [path, file] : files) {
-      entries += Fill(DeployTemplate("cloud-init/file.yaml"),
-                      {{"PATH", fmt::format("{}/{}", folder, path)},
-                       {"MODE", file.mode == kProgramFile ? "0700" : "0600"},
-                       {"CONTENT", absl::Base64Escape(file.text)}});
+      entries += FillTemplate(DeployTemplate("cloud-init/file.yaml"),
+                              {{"PATH", fmt::format("{}/{}", folder, path)},
+                               {"MODE", file.mode == kProgramFile ? "0700" : "0600"},
+                               {"CONTENT", absl::Base64Escape(file.text)}});
     }
-    all[daemon + ".yaml"] = {
-        Fill(DeployTemplate("cloud-init/user-data.yaml"), {{"FILES", entries}, {"FOLDER", folder}}),
-        kSecretFile};
+    all[daemon + ".yaml"] = {FillTemplate(DeployTemplate("cloud-init/user-data.yaml"),
+                                          {{"FILES", entries}, {"FOLDER", folder}}),
+                             kSecretFile};
   }
   return all;
 }

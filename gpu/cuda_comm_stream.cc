@@ -23,7 +23,7 @@ class CudaCommStream final : public CommStream {
     cudaEventRecord(events_[event].get(), static_cast<cudaStream_t>(device_.stream()));
   }
   void Attach() override { cudaSetDevice(index_); }
-  void Follow(size_t event) override {
+  void WaitForEvent(size_t event) override {
     cudaStreamWaitEvent(stream_.get(), events_[event].get(), 0);
   }
 

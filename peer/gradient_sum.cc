@@ -50,7 +50,7 @@ Status GradientSum::Finish() {
 }
 
 Status GradientSum::Send(size_t bucket, float weight) {
-  comm_.Follow(bucket);
+  comm_.WaitForEvent(bucket);
   return reduce_.Sum(buckets_[bucket].values.data(), buckets_[bucket].values.size(), weight);
 }
 

@@ -26,7 +26,7 @@ bool Bind(void* library, const char* name, Function*& function) {
 StatusOr<std::string> Agree(ProcessGroup& group, const Status& readiness, std::string data = "") {
   MessageBatch own = {BlockData{.payload = MakePayload(std::move(data))}};
   if (!readiness.ok()) own.emplace_back(End{End::Kind::kUnfit, Reason(readiness)});
-  WEIR_ASSIGN(const std::vector<MessageBatch> all, group.Meet(own));
+  WEIR_ASSIGN(const std::vector<MessageBatch> all, group.AllGather(own));
   for (size_t rank = 0; rank < all.size(); ++rank) {
     if (const End* end = Find<End>(all[rank]))
       return absl::UnavailableError(fmt::format("rank {}: {}", rank, end->reason));

@@ -39,13 +39,14 @@ PeerExchange::PeerExchange(const Job& job, const Manifest& manifest, Parts parts
 
 Status PeerExchange::Begin(const Identity& identity,
                            std::span<const std::vector<float>> first_weights) {
-  WEIR_ASSIGN(std::vector<MessageBatch> all, group_.Meet({Hello{.settings = AgreedSettings(job_),
-                                                                .manifest = manifest_,
-                                                                .identity = identity,
-                                                                .features = job_.features}}));
+  WEIR_ASSIGN(std::vector<MessageBatch> all,
+              group_.AllGather({Hello{.settings = AgreedSettings(job_),
+                                      .manifest = manifest_,
+                                      .identity = identity,
+                                      .features = job_.features}}));
   WEIR_ASSIGN(const MessageBatch start_messages,
               coordinator_ != nullptr ? coordinator_->StartGeneration(all) : MessageBatch());
-  WEIR_ASSIGN(all, group_.Meet(start_messages));
+  WEIR_ASSIGN(all, group_.AllGather(start_messages));
   const auto& run_info = std::get<RunInfo>(all[0].at(0));
   WEIR_TRY(CheckAnswer(job_.features, run_info.features, "rank 0"));
   position_ = std::get<Update>(all[0].at(1)).position;
@@ -56,7 +57,7 @@ Status PeerExchange::Begin(const Identity& identity,
     WEIR_TRY(steps_.store().WriteWeights(first_weights));
   }
   WEIR_TRY(steps_.Resume(run_info, altered));
-  WEIR_TRY(group_.Meet({}).status());
+  WEIR_TRY(group_.AllGather({}).status());
   group_.Begin();
   phase_timer_.BeginSteps();
   if (coordinator_ != nullptr) coordinator_->Begin();
@@ -78,7 +79,7 @@ StatusOr<bool> PeerExchange::Restore() {
     for (size_t i = 0; coordinator_ != nullptr && i < arrays.size(); ++i) {
       WEIR_ASSIGN(own.emplace_back(), coordinator_->Read(id, arrays[i]));
     }
-    WEIR_ASSIGN(const std::vector<MessageBatch> all, group_.Meet(own));
+    WEIR_ASSIGN(const std::vector<MessageBatch> all, group_.AllGather(own));
     const auto bytes_at = [&](size_t i) {
       return Bytes(std::get<BlockData>(all[0].at(i)).payload);
     };
@@ -121,9 +122,9 @@ std::optional<Lease> PeerExchange::NextLease() const {
   return next.count > 0 ? std::optional(next) : std::nullopt;
 }
 
-StatusOr<std::vector<MessageBatch>> PeerExchange::Meet(const MessageBatch& own) {
+StatusOr<std::vector<MessageBatch>> PeerExchange::AllGather(const MessageBatch& own) {
   Stopwatch watch;
-  StatusOr<std::vector<MessageBatch>> all = group_.Meet(own);
+  StatusOr<std::vector<MessageBatch>> all = group_.AllGather(own);
   Spend(Activity::kWait, watch.Lap());
   const Traffic traffic = group_.traffic();
   report_.bytes_pushed = traffic.sent;
@@ -155,7 +156,7 @@ MessageBatch PeerExchange::StepMessages(Push push, int64_t next) {
 Status PeerExchange::TakeStep(const double* loss) {
   const int64_t next = RoundEnd(position_);
   WEIR_ASSIGN(Push push, steps_.MakePush(loss));
-  WEIR_ASSIGN(const std::vector<MessageBatch> all, Meet(StepMessages(std::move(push), next)));
+  WEIR_ASSIGN(const std::vector<MessageBatch> all, AllGather(StepMessages(std::move(push), next)));
   WEIR_TRY(CompareWeights(all));
   std::vector<Push> pushes;
   for (const MessageBatch& batch : all) {
@@ -214,7 +215,7 @@ Status PeerExchange::CompareWeights(const std::vector<MessageBatch>& batches) co
 
 Status PeerExchange::FinishPause() {
   pausing_ = false;
-  WEIR_ASSIGN(std::vector<MessageBatch> all, Meet({TakeReport()}));
+  WEIR_ASSIGN(std::vector<MessageBatch> all, AllGather({TakeReport()}));
   MessageBatch decision;
   if (coordinator_ != nullptr) {
     coordinator_->Record(all, {}, position_);
@@ -223,7 +224,7 @@ Status PeerExchange::FinishPause() {
         coordinator_->DecideAtPause(std::exchange(scores_, std::nullopt), leaving_, steps_));
     if (barrier) decision.emplace_back(Membership{.barrier = *barrier});
   }
-  WEIR_ASSIGN(all, Meet(decision));
+  WEIR_ASSIGN(all, AllGather(decision));
   const auto* announcement = Find<Membership>(all[0]);
   if (announcement == nullptr) return OkStatus();
 
@@ -233,7 +234,7 @@ Status PeerExchange::FinishPause() {
                   ? coordinator_->TryFinish(announcement->barrier, leaving_, steps_)
                   : false);
   WEIR_ASSIGN(const std::vector<MessageBatch> last,
-              Meet(ends ? MessageBatch{JobEnd(OkStatus())} : MessageBatch()));
+              AllGather(ends ? MessageBatch{JobEnd(OkStatus())} : MessageBatch()));
   if (Find<End>(last[0]) != nullptr)
     ended_ = leaving_ && position_ < plan_.total_samples() ? ToldToLeave() : OkStatus();
   return OkStatus();

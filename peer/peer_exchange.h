@@ -49,7 +49,7 @@ class PeerExchange final : public Exchange {
   StatusOr<bool> Restore();
   int64_t RoundEnd(int64_t position) const;
   Lease LeaseAt(int64_t position) const;
-  StatusOr<std::vector<MessageBatch>> Meet(const MessageBatch& own);
+  StatusOr<std::vector<MessageBatch>> AllGather(const MessageBatch& own);
   Report TakeReport();
 
   Status TakeStep(const double* loss);

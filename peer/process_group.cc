@@ -89,7 +89,7 @@ StatusOr<std::vector<MessageBatch>> ProcessGroup::Share(const MessageBatch& own)
   return batches;
 }
 
-StatusOr<std::vector<MessageBatch>> ProcessGroup::Meet(const MessageBatch& own) {
+StatusOr<std::vector<MessageBatch>> ProcessGroup::AllGather(const MessageBatch& own) {
   const auto busy = [](const MessageBatch& batch) { return Find<Wait>(batch) != nullptr; };
   while (true) {
     WEIR_ASSIGN(std::vector<MessageBatch> batches, Share(own));

@@ -28,14 +28,14 @@ class ProcessGroup {
 
   // Every rank passes its messages, and gets those of all ranks in rank order. Fails if another
   // rank has called Leave with a failure.
-  StatusOr<std::vector<MessageBatch>> Meet(const MessageBatch& own);
-  // Call this often during long work, while the other ranks may be waiting in Meet. It renews their
-  // deadline when that is due.
+  StatusOr<std::vector<MessageBatch>> AllGather(const MessageBatch& own);
+  // Call this often during long work, while the other ranks may be waiting in AllGather. It renews
+  // their deadline when that is due.
   Status StillWorking();
 
   // Must be the last call. If `outcome` is a failure that the other ranks do not know of, tells
-  // them, provided that they reach Meet in time. Returns whether all ranks have the same outcome,
-  // so that only one needs to report it.
+  // them, provided that they reach AllGather in time. Returns whether all ranks have the same
+  // outcome, so that only one needs to report it.
   bool Leave(const Status& outcome);
 
   // Runs `call` under the current deadline. Use it for anything that waits for other ranks.

@@ -109,7 +109,7 @@ class Rank {
     const ClusterSpec& cluster = job_.cluster;
     const Settings own = {{"cluster.exchange", std::string(NameOf(cluster.exchange))},
                           {"cluster.algorithm", std::string(NameOf(cluster.algorithm))}};
-    WEIR_ASSIGN(const std::vector<MessageBatch> all, group_->Meet({Hello{.settings = own}}));
+    WEIR_ASSIGN(const std::vector<MessageBatch> all, group_->AllGather({Hello{.settings = own}}));
     if (std::get<Hello>(all[0].at(0)).settings != own)
       return Invalid("its cluster.exchange or cluster.algorithm is not that of rank 0");
     if (cluster.exchange == ExchangeType::kAllReduce)

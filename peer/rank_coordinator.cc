@@ -49,7 +49,7 @@ StatusOr<std::unique_ptr<RankCoordinator>> RankCoordinator::Open(const Job& job,
   WEIR_ASSIGN(made->listener_, Listener::Start(job, port.address, made->transport_, *made));
   WEIR_ASSIGN(made->metrics_, MetricsServer::Start(metrics));
   const std::string page = made->metrics_->address().ToString();
-  WarnOf(made->output_->WriteEndpoints({port.address}, page));
+  WarnIfFailed(made->output_->WriteEndpoints({port.address}, page));
   LogInfo("the job's metrics are at http://{}/metrics", page);
   made->thread_ = std::thread(&RankCoordinator::Serve, made.get());
   return made;
@@ -91,7 +91,7 @@ void RankCoordinator::Begin() {
   last_step_ = Now();
   control_.Begin(*bootstrap_, plan_->StepAt(position_), last_step_);
   control_.stats().Record(0, {}, {}, last_step_);  // starts the job's clock
-  WarnOf(output_->Begin(bootstrap_->continues()));
+  WarnIfFailed(output_->Begin(bootstrap_->continues()));
   control_.Event(bootstrap_->continues() ? "resume" : "start");
   Flush();
   LogInfo("the job has started");
@@ -118,7 +118,7 @@ void RankCoordinator::Flush() {
   for (const Outbox::Note& note : taken.notes)
     LogLine(note.warning ? LogLevel::kWarning : LogLevel::kInfo, note.text);
   if (!output_) return;
-  for (const Outbox::Event& event : taken.history) WarnOf(output_->AppendHistory(event.line));
+  for (const Outbox::Event& event : taken.history) WarnIfFailed(output_->AppendHistory(event.line));
 }
 
 void RankCoordinator::Serve() {
@@ -145,7 +145,7 @@ void RankCoordinator::Observe(double now) {
   // When a rank is lost, the launcher signals the others and kills them soon after. If there is
   // time for an orderly stop, that replaces this summary.
   if (control_.begun() && LeaveRequested() && !std::exchange(signalled_, true)) {
-    WarnOf(output_->WriteSummary(
+    WarnIfFailed(output_->WriteSummary(
         control_.Summary(Failed("a rank was lost, or the launcher ended the job"), Complete())));
   }
   TrainingMeasures measures = step_stats_.Measures();
@@ -188,15 +188,15 @@ void RankCoordinator::End(const Status& outcome) {
   if (!output_) return;
   const JobStatus summary = control_.Summary(outcome, Complete());
   if (control_.begun()) {
-    WarnOf(output_->AppendHistory(HistoryLine("end", summary)));
-    WarnOf(output_->WriteSummary(summary));
+    WarnIfFailed(output_->AppendHistory(HistoryLine("end", summary)));
+    WarnIfFailed(output_->WriteSummary(summary));
   }
   output_.reset();
-  AnswerStoppers(outcome.ok() ? StatusOr<JobStatus>(summary) : Failed("{}", Reason(outcome)));
+  AnswerStops(outcome.ok() ? StatusOr<JobStatus>(summary) : Failed("{}", Reason(outcome)));
 }
 
-void RankCoordinator::AnswerStoppers(const StatusOr<JobStatus>& answer) {
-  for (const Stopper& stopper : std::exchange(stoppers_, {})) stopper(answer);
+void RankCoordinator::AnswerStops(const StatusOr<JobStatus>& answer) {
+  for (const StopCallback& callback : std::exchange(pending_stops_, {})) callback(answer);
 }
 
 JobStatus RankCoordinator::GetStatus() {
@@ -212,12 +212,12 @@ StatusOr<Queries::Weights> RankCoordinator::GetBlock(uint64_t /*run_id*/, size_t
   return Describe().status();
 }
 
-void RankCoordinator::Stop(const std::string& reason, Stopper answer) {
+void RankCoordinator::Stop(const std::string& reason, StopCallback answer) {
   const std::lock_guard lock(mutex_);
-  if (!output_ || stoppers_.size() == kMaxStoppers)
+  if (!output_ || pending_stops_.size() == kMaxPendingStops)
     return answer(Failed("the job is already being stopped"));
   control_.RequestStop(reason);
-  stoppers_.push_back(std::move(answer));
+  pending_stops_.push_back(std::move(answer));
 }
 
 }  // namespace weir

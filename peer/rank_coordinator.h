@@ -75,12 +75,12 @@ class RankCoordinator final : private Queries {
   void Flush();
   bool Complete() const;
   JobStatus CurrentStatus() const;
-  void AnswerStoppers(const StatusOr<JobStatus>& answer);
+  void AnswerStops(const StatusOr<JobStatus>& answer);
 
   JobStatus GetStatus() override;
   StatusOr<Description> Describe() override;
   StatusOr<Weights> GetBlock(uint64_t run_id, size_t block) override;
-  void Stop(const std::string& reason, Stopper answer) override;
+  void Stop(const std::string& reason, StopCallback answer) override;
 
   const Job& job_;
   ProcessGroup& group_;
@@ -100,7 +100,7 @@ class RankCoordinator final : private Queries {
   ShardStats step_stats_;
   std::optional<std::pair<uint64_t, int64_t>> writing_;  // a checkpoint's id and position
   Status last_checkpoint_;
-  std::vector<Stopper> stoppers_;
+  std::vector<StopCallback> pending_stops_;
   JobMonitor monitor_{job_};
   double last_step_ = 0;
   double next_progress_ = 0;

@@ -140,7 +140,7 @@ StatusOr<bool> RankCoordinator::TryFinish(const Barrier& barrier, bool leaving, 
   const bool complete = Complete();
   const bool saved = last_checkpoint_.ok();
   if (!saved && !complete && !leaving) {
-    AnswerStoppers(control_.CancelStop(last_checkpoint_));
+    AnswerStops(control_.CancelStop(last_checkpoint_));
     return false;
   }
   lock.unlock();

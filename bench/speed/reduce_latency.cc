@@ -17,7 +17,7 @@ StatusOr<double> Time(ProcessGroup& group, AllReduce& reduce, float* values, siz
   std::array<double, 5> seconds{};
   WEIR_TRY(reduce.Sum(values, bytes / sizeof(float)));
   for (double& turn : seconds) {
-    WEIR_TRY(group.Meet({}).status());
+    WEIR_TRY(group.AllGather({}).status());
     Stopwatch watch;
     for (size_t i = 0; i < calls; ++i) WEIR_TRY(reduce.Sum(values, bytes / sizeof(float)));
     turn = watch.Lap() / static_cast<double>(calls);
@@ -30,7 +30,7 @@ Status Run(const std::vector<std::string>& words) {
   WEIR_ASSIGN(const CommunicatorOpener open, LoadCommunicator());
   WEIR_ASSIGN(const std::unique_ptr<ProcessGroup> group,
               ProcessGroup::Join(open, {}, [](const Status& why) {
-                LogLastWords(Reason(why));
+                LogExitReason(Reason(why));
                 std::_Exit(1);
               }));
   CpuDevice device(1);

@@ -65,7 +65,7 @@ void LogRelayed(std::string_view process, std::string_view line) {
   WriteAll(STDERR_FILENO, relayed + "\n");
 }
 
-void LogLastWords(std::string_view text, LogLevel level) {
+void LogExitReason(std::string_view text, LogLevel level) {
   WriteAll(STDERR_FILENO,
            (LogsJson() ? Entry(level, text) : std::string(kErrorPrefix) + OneLine(text)) + "\n");
 }

@@ -28,7 +28,7 @@ void LogLine(LogLevel level, std::string_view text);
 void LogRelayed(std::string_view process, std::string_view line);
 // Logs why this process is exiting, whatever the log level is. In the text format the line begins
 // with kErrorPrefix.
-void LogLastWords(std::string_view text, LogLevel level = LogLevel::kError);
+void LogExitReason(std::string_view text, LogLevel level = LogLevel::kError);
 
 template <typename... Args>
 void LogInfo(fmt::format_string<Args...> format, Args&&... args) {

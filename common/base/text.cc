@@ -67,13 +67,13 @@ std::string Join(const std::vector<std::string>& parts, std::string_view separat
   return text;
 }
 
-std::string Fill(std::string_view form, const Blanks& blanks) {
+std::string FillTemplate(std::string_view form, const TemplateValues& values) {
   std::string text;
   for (size_t at = 0; (at = form.find('@')) != std::string_view::npos;) {
     const size_t end = form.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_", at + 1);
     const bool blank = end != std::string_view::npos && end > at + 1 && form[end] == '@';
     text += form.substr(0, blank ? at : at + 1);
-    if (blank) text += blanks.at(std::string(form.substr(at + 1, end - at - 1)));
+    if (blank) text += values.at(std::string(form.substr(at + 1, end - at - 1)));
     form.remove_prefix((blank ? end : at) + 1);
   }
   return text += form;

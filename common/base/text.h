@@ -21,10 +21,10 @@ std::string Suggest(std::string_view word, std::span<const std::string_view> kno
 
 std::string Join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 
-// Fill returns `form` with each @KEY@ replaced by its value in `blanks`, which must have the key. A
-// key consists of capital letters and underscores. The values are not searched for keys.
-using Blanks = std::map<std::string, std::string, std::less<>>;
-std::string Fill(std::string_view form, const Blanks& blanks);
+// FillTemplate returns `form` with each @KEY@ replaced by its value in `values`, which must have
+// the key. A key consists of capital letters and underscores. The values are not searched for keys.
+using TemplateValues = std::map<std::string, std::string, std::less<>>;
+std::string FillTemplate(std::string_view form, const TemplateValues& values);
 
 // Returns one line for each row, with the columns aligned. No row may be empty.
 std::string Table(const std::vector<std::vector<std::string>>& rows);

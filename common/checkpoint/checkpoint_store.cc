@@ -38,7 +38,7 @@ StatusOr<NewestCheckpoint> FindNewest(const std::shared_ptr<Disk>& disk, bool ve
       break;
     }
     newest.damaged.push_back(name);
-    newest.complaints.push_back(
+    newest.damage_reasons.push_back(
         fmt::format("{} is damaged: {}", disk->PathOf(name), Reason(whole)));
   }
   return newest;
@@ -125,7 +125,7 @@ std::optional<StatusOr<std::string>> CheckpointStore::Result(uint64_t id) const 
   return state_->result;
 }
 
-void CheckpointStore::SetAside(const std::string& name) {
+void CheckpointStore::MarkDamaged(const std::string& name) {
   Run([name](State& state) { state.disk->Rename(name, name + ".damaged").IgnoreError(); });
 }
 

@@ -15,8 +15,8 @@ StatusOr<std::vector<std::string>> CheckpointNames(Disk& disk);
 struct NewestCheckpoint {
   // `reader` is empty if the folder has no usable checkpoint.
   std::optional<CheckpointReader> reader;
-  std::vector<std::string> damaged;     // the names of the damaged files that were skipped
-  std::vector<std::string> complaints;  // "PATH is damaged: CAUSE", for each of them
+  std::vector<std::string> damaged;         // the names of the damaged files that were skipped
+  std::vector<std::string> damage_reasons;  // "PATH is damaged: CAUSE", for each of them
 };
 
 // Finds the newest checkpoint that opens and, with `verify`, passes all its checksums. It skips
@@ -50,7 +50,7 @@ class CheckpointStore {
   std::optional<StatusOr<std::string>> Result(uint64_t id) const;
 
   // Renames a damaged file to NAME.damaged, so that it does not count as one of the kept files.
-  void SetAside(const std::string& name);
+  void MarkDamaged(const std::string& name);
 
  private:
   // Tasks share ownership of this state, because they may outlive the store.

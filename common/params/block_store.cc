@@ -194,7 +194,7 @@ Status BlockStore::Rebase(const OptimizerStep& step) {
   return device_.delta_kernels().Compress(blocks, step, deltas, stats, device_.stream()).status();
 }
 
-void BlockStore::ShowWeights() {
+void BlockStore::ResetLocalWeights() {
   for (const BlockArrays& block : arrays_)
     device_.Copy(block.local_weights, block.weights, block.size * sizeof(float));
 }

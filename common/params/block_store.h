@@ -66,7 +66,7 @@ class BlockStore {
   // optimizer's move to the residual.
   Status Rebase(const OptimizerStep& step = {});
   // Sets the local weights to the weights.
-  void ShowWeights();
+  void ResetLocalWeights();
 
   // Read and Write copy one array of a block as float32 bytes. Write refuses bytes of another
   // length. It also refuses values that are not finite, except in the optimizer's squares.

@@ -20,10 +20,10 @@ class Queries {
   };
   virtual StatusOr<Weights> GetBlock(uint64_t run_id, size_t block) = 0;
   // Stop asks the job to stop. The implementation must call `answer` exactly once, before the
-  // listener is destroyed, and keeps at most kMaxStoppers such calls waiting.
-  using Stopper = std::function<void(const StatusOr<JobStatus>&)>;
-  static constexpr size_t kMaxStoppers = 64;
-  virtual void Stop(const std::string& reason, Stopper answer) = 0;
+  // listener is destroyed, and keeps at most kMaxPendingStops such calls waiting.
+  using StopCallback = std::function<void(const StatusOr<JobStatus>&)>;
+  static constexpr size_t kMaxPendingStops = 64;
+  virtual void Stop(const std::string& reason, StopCallback answer) = 0;
 };
 
 // A shard's gRPC server. Each incoming stream becomes a link of the transport. Destroying the

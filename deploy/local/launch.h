@@ -17,7 +17,7 @@ struct LaunchOptions {
   std::string device = "auto";
   bool restart = false;
   std::string trace;
-  std::string loading_energy;  // from EnergyMeter::HandOver
+  std::string loading_energy;  // from EnergyMeter::ExportLoading
   std::string log_level = "info";
   std::string log_format = "text";
 

@@ -96,12 +96,12 @@ StatusOr<std::optional<CheckpointReader>> RunBootstrap::OpenCheckpoint() {
               FindNewest(output_state_.checkpoints->disk(), /*verify=*/true));
   if (!newest.reader && !newest.damaged.empty()) {
     return Invalid("no checkpoint can be read: {}; pass --restart to begin afresh",
-                   Join(newest.complaints, "; "));
+                   Join(newest.damage_reasons, "; "));
   }
   for (size_t i = 0; newest.reader && i < newest.damaged.size(); ++i) {
     outbox_.Warn(
-        fmt::format("{}; falling back to {}", newest.complaints[i], newest.reader->name()));
-    output_state_.checkpoints->SetAside(newest.damaged[i]);
+        fmt::format("{}; falling back to {}", newest.damage_reasons[i], newest.reader->name()));
+    output_state_.checkpoints->MarkDamaged(newest.damaged[i]);
   }
   if (newest.reader && newest.reader->info().manifest != run_info_.manifest)
     return Invalid("{} is of another model or other data", newest.reader->path());

@@ -65,7 +65,7 @@ class Server final : private Queries {
       WEIR_ASSIGN(output_state, ReadOutputState(job_, options_.restart));
       output_state.checkpoints = &checkpoints_;
       output_state.survivors = output_state.survivors && !options_.cold;
-      WarnOf(output_->WriteEndpoints(job_.cluster.servers, metrics_->address().ToString()));
+      WarnIfFailed(output_->WriteEndpoints(job_.cluster.servers, metrics_->address().ToString()));
     }
     const IdGenerator ids(UniqueId(),
                           absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now());
@@ -98,9 +98,9 @@ class Server final : private Queries {
                                   : kCloseAfterFailureSeconds);
     // Whoever stopped the job may start it again at once, so the folder has to be free.
     output_.reset();
-    if (!stoppers_.empty())
-      AnswerStoppers(outcome.ok() ? StatusOr<JobStatus>(node_->coordinator()->Summary(outcome))
-                                  : Failed("{}", Reason(outcome)));
+    if (!pending_stops_.empty())
+      AnswerStops(outcome.ok() ? StatusOr<JobStatus>(node_->coordinator()->Summary(outcome))
+                               : Failed("{}", Reason(outcome)));
     return outcome;
   }
 
@@ -113,7 +113,7 @@ class Server final : private Queries {
     if (!begun_ && node_->shard().run_info()) {
       begun_ = true;
       transport_.AllowPayloads(node_->Describe()->manifest);
-      if (output_) WarnOf(output_->Begin(node_->coordinator()->bootstrap().continues()));
+      if (output_) WarnIfFailed(output_->Begin(node_->coordinator()->bootstrap().continues()));
       LogInfo("the job has started");
     }
     for (const Outbox::Note& note : outbox.notes) {
@@ -121,10 +121,10 @@ class Server final : private Queries {
       if (trace_) trace_->Mark(note.text);
     }
     for (const Outbox::Event& event : outbox.history)
-      WarnOf(output_.value().AppendHistory(event.line));
+      WarnIfFailed(output_.value().AppendHistory(event.line));
     const std::optional<Status>& outcome = node_->outcome();
     if (outcome && output_ && node_->coordinator()->started() && !IsReplacement(*outcome))
-      WarnOf(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
+      WarnIfFailed(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
     for (const Envelope& envelope : outbox.messages) transport_.Send(envelope);
     return std::ranges::any_of(outbox.messages, [](const Envelope& sent) {
       return std::holds_alternative<Update>(sent.message);
@@ -132,8 +132,7 @@ class Server final : private Queries {
   }
 
   void ServeCoordinator(Coordinator& coordinator, double now) {
-    if (const std::optional<Status> failure = coordinator.TakeStopFailure())
-      AnswerStoppers(*failure);
+    if (const std::optional<Status> failure = coordinator.TakeStopFailure()) AnswerStops(*failure);
     const std::optional<ModelOrder> order = coordinator.ModelDue(now);
     if (!order) return;
     const std::string path = order->new_best ? OutputFolder::BestPath(job_.output)
@@ -162,8 +161,8 @@ class Server final : private Queries {
         [this] { transport_.StillWorking(); });
   }
 
-  void AnswerStoppers(const StatusOr<JobStatus>& answer) {
-    for (const Stopper& stopper : std::exchange(stoppers_, {})) stopper(answer);
+  void AnswerStops(const StatusOr<JobStatus>& answer) {
+    for (const StopCallback& callback : std::exchange(pending_stops_, {})) callback(answer);
   }
 
   void Observe(double now) {
@@ -191,12 +190,13 @@ class Server final : private Queries {
     WEIR_ASSIGN(Payload bytes, node_->ReadBlock(run_id, block));
     return Weights{node_->shard().publisher()->version(), std::move(bytes)};
   }
-  void Stop(const std::string& reason, Stopper answer) override {
+  void Stop(const std::string& reason, StopCallback answer) override {
     if (node_->coordinator() == nullptr)
       return answer(Invalid("it is shard {}, and only shard 0 can stop the job", options_.shard));
-    if (stoppers_.size() == kMaxStoppers) return answer(Failed("the job is already being stopped"));
+    if (pending_stops_.size() == kMaxPendingStops)
+      return answer(Failed("the job is already being stopped"));
     node_->coordinator()->Stop(reason);
-    stoppers_.push_back(std::move(answer));
+    pending_stops_.push_back(std::move(answer));
   }
 
   const Job& job_;
@@ -211,7 +211,7 @@ class Server final : private Queries {
   std::unique_ptr<MetricsServer> metrics_;
   std::optional<OutputFolder> output_;  // on shard 0
   JobMonitor monitor_{job_};
-  std::vector<Stopper> stoppers_;
+  std::vector<StopCallback> pending_stops_;
   bool begun_ = false;
   double busy_seconds_ = 0;
   double next_log_ = 0;

@@ -4,7 +4,7 @@
 
 namespace weir {
 
-void ConsistencyGate::Follow(const std::vector<Participant>& participants) {
+void ConsistencyGate::SetParticipants(const std::vector<Participant>& participants) {
   std::vector<SlotState> states;
   std::map<uint64_t, size_t> slot_of;
   for (const Participant& participant : participants) {

@@ -16,7 +16,7 @@ class ConsistencyGate {
   explicit ConsistencyGate(const ConsistencySpec& consistency) : consistency_(consistency) {}
 
   // Takes a new list of participants. The queued pushes of a participant that has gone are dropped.
-  void Follow(const std::vector<Participant>& participants);
+  void SetParticipants(const std::vector<Participant>& participants);
 
   // Queues a push. Returns false for a duplicate, or if its sender is no longer a participant.
   // Fails if the push skips a step or exceeds the window.

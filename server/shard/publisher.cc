@@ -32,9 +32,9 @@ void Publisher::Subscribe(PeerId peer, const Hello& hello) {
   Send(peer, nullptr, std::move(notice));
 }
 
-void Publisher::Follow(const Membership& membership) {
+void Publisher::OnMembership(const Membership& membership) {
   if (membership.participants != participants_) {
-    gate_.Follow(participants_ = membership.participants);
+    gate_.SetParticipants(participants_ = membership.participants);
     must_notify_ = true;
   }
   if (membership.barrier != barrier_) {

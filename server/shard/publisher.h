@@ -23,7 +23,7 @@ class Publisher {
 
   void Subscribe(PeerId peer, const Hello& hello);
   void Unsubscribe(PeerId peer) { subscribers_.erase(peer); }
-  void Follow(const Membership& membership);
+  void OnMembership(const Membership& membership);
 
   // Handles a message from a worker. Fails if the worker has broken the protocol.
   Status Handle(PeerId peer, const Message& message);

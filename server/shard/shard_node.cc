@@ -16,7 +16,7 @@ void ShardNode::OnCoordinator(const Message& message) {
 Status ShardNode::Dispatch(const Message& message) {
   if (const auto* run_info = std::get_if<RunInfo>(&message)) return OnRunInfo(*run_info);
   if (const auto* membership = std::get_if<Membership>(&message)) {
-    Follow(*membership);
+    OnMembership(*membership);
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
     waiting_for_ = wait->whom;
     if (wait->advancing) deadline_.Reset();
@@ -103,15 +103,15 @@ void ShardNode::ServeFirstWeights(Shard shard, const Version& from) {
 
 // A membership comes from the coordinator, and also from each worker ahead of the first push that
 // depends on it. The first copy of each version is the one that counts.
-void ShardNode::Follow(const Membership& membership) {
+void ShardNode::OnMembership(const Membership& membership) {
   if (membership.version <= membership_.version) return;
   membership_ = membership;
-  if (publisher_) publisher_->Follow(membership);
+  if (publisher_) publisher_->OnMembership(membership);
 }
 
 void ShardNode::Serve(Shard shard, Version version, UpdateLog log) {
   publisher_.emplace(job_, std::move(shard), version, std::move(log), shard_stats_, outbox_);
-  publisher_->Follow(membership_);
+  publisher_->OnMembership(membership_);
   for (auto& [peer, hello] : callers_) Subscribe(peer, hello);
 }
 
@@ -137,7 +137,7 @@ void ShardNode::Subscribe(PeerId peer, Hello& hello) {
 
 Status ShardNode::Handle(PeerId peer, const Message& message) {
   if (const auto* membership = std::get_if<Membership>(&message)) {
-    Follow(*membership);
+    OnMembership(*membership);
     return OkStatus();
   }
   if (publisher_) return publisher_->Handle(peer, message);

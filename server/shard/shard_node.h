@@ -49,7 +49,7 @@ class ShardNode {
   Status Dispatch(const Message& message);
   Status OnRunInfo(const RunInfo& run_info);
   void OnEnd(const End& end);
-  void Follow(const Membership& membership);
+  void OnMembership(const Membership& membership);
   void Serve(Shard shard, Version version, UpdateLog log);
   void ServeFirstWeights(Shard shard, const Version& from);
   void Subscribe(PeerId peer, Hello& hello);

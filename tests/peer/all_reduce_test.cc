@@ -49,7 +49,7 @@ void CheckSum(const std::vector<float>& got, const std::vector<double>& sum, boo
   for (size_t i = 0; i < sum.size(); ++i) wrong += std::abs(got[i] - sum[i]) <= most ? 0 : 1;
   CHECK(wrong == 0);
   const uint64_t bits = ChecksumOf({reinterpret_cast<const char*>(got.data()), 4 * got.size()});
-  for (const MessageBatch& other : Must(TheGroup().Meet({Fetch{.tag = bits}})))
+  for (const MessageBatch& other : Must(TheGroup().AllGather({Fetch{.tag = bits}})))
     CHECK(std::get<Fetch>(other.at(0)).tag == bits);
 }
 
@@ -120,15 +120,16 @@ TEST_CASE("a bucket is summed only after the kernels that write it") {
   }
 }
 
-TEST_CASE("Meet waits for a rank that is still working, and carries messages of unequal sizes") {
+TEST_CASE(
+    "AllGather waits for a rank that is still working, and carries messages of unequal sizes") {
   ProcessGroup& group = TheGroup();
   for (const double end = Now() + 0.6; group.rank() == 0 && Now() < end;) {
     absl::SleepFor(absl::Milliseconds(10));
     Must(group.StillWorking());
   }
   const auto bytes_of = [](int rank) { return std::string(size_t{100'000} * rank, 'x'); };
-  const std::vector<MessageBatch> all = Must(
-      group.Meet({Push{.payload = MakePayload(bytes_of(group.rank()))}, Applied{group.rank()}}));
+  const std::vector<MessageBatch> all = Must(group.AllGather(
+      {Push{.payload = MakePayload(bytes_of(group.rank()))}, Applied{group.rank()}}));
   for (int rank = 0; rank < group.size(); ++rank) {
     CHECK(Bytes(std::get<Push>(all.at(rank).at(0)).payload) == bytes_of(rank));
     CHECK(std::get<Applied>(all.at(rank).at(1)).bytes == rank);

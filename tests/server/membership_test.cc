@@ -198,7 +198,7 @@ TEST_CASE("a reader that stalls is cut off, and a participant only blocks publis
                       {1, 1, 0}, UpdateLog(0), shard_stats, outbox);
   publisher.Subscribe(7, {.id = 7});
   publisher.Subscribe(8, {.id = 8});
-  publisher.Follow({.participants = {{7, 1, 1}, {8, 1, 1}}});
+  publisher.OnMembership({.participants = {{7, 1, 1}, {8, 1, 1}}});
   Must(publisher.Advance());
   // Returns the bytes sent to worker 7 for that many requests, and whether it was then cut off.
   const auto fetch = [&](int requests) {

@@ -42,7 +42,7 @@ inline std::vector<std::vector<float>> RunLoneScript(Device& device, const std::
   }
   script.Close();
   await();
-  Must(client->replica().ShowWeights());
+  Must(client->replica().ResetLocalWeights());
   seen.push_back(tensor.Read());
   if (seen.back() != servers.Weights()) throw std::runtime_error("the replica is not the model");
   return seen;

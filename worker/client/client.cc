@@ -101,7 +101,7 @@ Status Client::OnRunInfo(const RunInfo& run_info) {
 void Client::OnMembership(const Membership& next) {
   const bool new_barrier = next.barrier.id != 0 && next.barrier != membership().barrier;
   connection_.OnMembership(next);
-  if (participation_.Follow(next, id())) {
+  if (participation_.OnMembership(next, id())) {
     if (new_barrier) saved_state_.SaveAt(next.barrier);
   } else if (participation_.admitted()) {
     EndParticipation();

@@ -12,7 +12,7 @@ Participation Participation::Next() const {
   return next;
 }
 
-bool Participation::Follow(const Membership& membership, uint64_t worker) {
+bool Participation::OnMembership(const Membership& membership, uint64_t worker) {
   const auto own = std::ranges::find_if(membership.participants, [&](const Participant& each) {
     return each.worker == worker && each.incarnation == incarnation_;
   });

@@ -27,7 +27,7 @@ class Participation {
   int64_t slot() const { return slot_; }
 
   // Looks for this incarnation in the membership. Returns whether it is there.
-  bool Follow(const Membership& membership, uint64_t worker);
+  bool OnMembership(const Membership& membership, uint64_t worker);
   // Takes the acknowledgement, clock and leases from an update that is addressed to this
   // incarnation. `samples` is the size of an epoch.
   Status OnUpdate(int shard, const Update& update, int64_t samples, Replica& replica);

@@ -99,9 +99,9 @@ void Replica::InvalidateLocalWeights() {
   stale_ = true;
 }
 
-Status Replica::ShowWeights() {
+Status Replica::ResetLocalWeights() {
   InvalidateLocalWeights();
-  store_->ShowWeights();
+  store_->ResetLocalWeights();
   return device_->Wait();
 }
 

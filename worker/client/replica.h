@@ -42,7 +42,7 @@ class Replica {
   void KeepMove(float share, bool leads) { move_ = MoveStep(share, leads); }
   void ForgetMove() { stale_ = true; }
   // Copies the replica into a script's tensors. Refresh restores the local weights.
-  Status ShowWeights();
+  Status ResetLocalWeights();
 
   // Returns the empty payloads of a step without samples.
   std::vector<Payload> CompressNothing();

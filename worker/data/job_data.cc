@@ -76,7 +76,7 @@ StatusOr<uint64_t> ComputeStatistics(const Job& job, std::vector<Samples>& sets,
   const auto compute = [&](Spool& /*unused*/) {
     Schema found = schema;
     if (averages) found.means = ColumnMeans(sets[0].data);
-    sets[0].Follow(found);
+    sets[0].ApplySchema(found);
     if (fits) found.scaling = FitScaling(sets[0].data, job.data.normalize);
     uint64_t digest = 0;
     for (const Samples& set : sets) digest = Digest(set.data, digest);
@@ -86,7 +86,7 @@ StatusOr<uint64_t> ComputeStatistics(const Job& job, std::vector<Samples>& sets,
   WEIR_ASSIGN(const CacheValue made, Cached(cache, sets[0].files, request, compute));
   uint64_t digest = 0;
   Unpack(made.description, digest, schema.means, schema.scaling.shift, schema.scaling.scale);
-  for (Samples& set : sets) set.Follow(schema);
+  for (Samples& set : sets) set.ApplySchema(schema);
   return digest;
 }
 

@@ -82,7 +82,7 @@ Status CheckInputs(const RawData& raw, const DataFiles& files, const Schema& sch
 
 }  // namespace
 
-void Samples::Follow(const Schema& schema) {
+void Samples::ApplySchema(const Schema& schema) {
   data.scaling = schema.scaling;
   if (!has_missing_values || schema.missing == Missing::kDrop) return;
   data.fill = schema.missing == Missing::kMean ? schema.means : std::vector<float>(schema.inputs);

@@ -17,7 +17,7 @@ struct Samples {
   uint64_t checksum = 0;
 
   // Gives the dataset the schema's scaling and its replacements for missing values.
-  void Follow(const Schema& schema);
+  void ApplySchema(const Schema& schema);
 };
 
 // Reads inputs and labels for a model. If the schema has no inputs yet, its width, column names and

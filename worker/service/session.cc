@@ -70,7 +70,7 @@ void Session::Leave(const Status& cause) {
 
 Status Session::ShowReplica(bool keep_move) {
   if (keep_move && !outcome_) client().KeepMove();
-  return client().replica().ShowWeights();
+  return client().replica().ResetLocalWeights();
 }
 
 Status Session::HideReplica() { return client().replica().Refresh(); }

@@ -11,7 +11,7 @@ struct WorkerOptions {
   Address metrics;
   std::string state_dir;       // if empty, the worker does not save its own state
   std::string trace;           // if empty, no trace is written
-  std::string loading_energy;  // what `weir run` measured, from EnergyMeter::HandOver
+  std::string loading_energy;  // what `weir run` measured, from EnergyMeter::ExportLoading
 };
 
 std::vector<Metric> WorkerMetrics(const TrainingMeasures& measures, int64_t checksum_mismatches,

@@ -24,7 +24,7 @@ class CommStream {
   // The communication thread must call this before any of the methods below.
   virtual void Attach() = 0;
   // Makes later work on this stream wait until the kernels before `event` have finished.
-  virtual void Follow(size_t event) = 0;
+  virtual void WaitForEvent(size_t event) = 0;
 
   // Computes target += values. The uint16_t arrays hold bfloat16.
   virtual void Add(float* target, const float* values, size_t count) = 0;

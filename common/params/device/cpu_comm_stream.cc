@@ -14,7 +14,7 @@ class CpuCommStream final : public CommStream {
   void CreateEvents(size_t /*count*/) override {}
   void RecordEvent(size_t /*event*/) override {}
   void Attach() override {}
-  void Follow(size_t /*event*/) override {}
+  void WaitForEvent(size_t /*event*/) override {}
 
   void Add(float* target, const float* values, size_t count) override {
     AddValues({values, count}, 1, target);

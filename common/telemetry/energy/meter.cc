@@ -61,7 +61,7 @@ void EnergyMeter::FinishLoading() {
   Divide();
 }
 
-std::string EnergyMeter::HandOver() {
+std::string EnergyMeter::ExportLoading() {
   FinishLoading();
   std::string text = fmt::format("{}", seconds_.loading);
   for (const Meter& meter : meters_) text += fmt::format(" {}", meter.joules.loading);

@@ -18,7 +18,7 @@ namespace weir {
 // that the owner has reported with Spend. All methods must be called from one thread.
 class EnergyMeter {
  public:
-  // `earlier` is empty, or what HandOver returned in the process that started this one.
+  // `earlier` is empty, or what ExportLoading returned in the process that started this one.
   explicit EnergyMeter(std::vector<EnergyCounter> counters, const std::string& earlier = "");
   ~EnergyMeter();
 
@@ -28,7 +28,7 @@ class EnergyMeter {
   // Assigns all time and energy that has no phase yet to loading.
   void FinishLoading();
   // Finishes loading, and returns the loading time and energy as text for a child process's meter.
-  std::string HandOver();
+  std::string ExportLoading();
 
   // Returns the counters that have measured any energy. A virtual machine may have counters that
   // never advance.

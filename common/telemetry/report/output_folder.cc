@@ -17,7 +17,7 @@ constexpr size_t kMaxJsonBytes = 16'000'000;
 
 }  // namespace
 
-void WarnOf(const Status& status) {
+void WarnIfFailed(const Status& status) {
   if (!status.ok()) LogWarning("{}", Reason(status));
 }
 

@@ -11,7 +11,7 @@ namespace weir {
 
 // Logs a failure as a warning. Use it for writes to the output folder, because a full disk should
 // not stop training.
-void WarnOf(const Status& status);
+void WarnIfFailed(const Status& status);
 
 // A job's output folder. The object holds a lock on the folder, so that only one job at a time
 // writes there. Its destructor removes endpoints.json.

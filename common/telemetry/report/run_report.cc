@@ -173,11 +173,11 @@ std::string ReportPage(const std::vector<RunRecord>& runs, bool live) {
   // Every '<' is escaped, so that nothing in the data can end its script element.
   std::string safe;
   for (const char c : Dump(data, /*indent=*/-1)) safe += c == '<' ? "\\u003c" : std::string(1, c);
-  return Fill(ReportFile("page.html"),
-              {{"REFRESH", live ? R"(<meta http-equiv="refresh" content="10">)" : ""},
-               {"STYLE", std::string(ReportFile("page.css"))},
-               {"DATA", safe},
-               {"SCRIPT", std::string(ReportFile("page.js"))}});
+  return FillTemplate(ReportFile("page.html"),
+                      {{"REFRESH", live ? R"(<meta http-equiv="refresh" content="10">)" : ""},
+                       {"STYLE", std::string(ReportFile("page.css"))},
+                       {"DATA", safe},
+                       {"SCRIPT", std::string(ReportFile("page.js"))}});
 }
 
 }  // namespace weir
