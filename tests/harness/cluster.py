@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tests.harness.paths import WEIR
+from tests.harness.paths import BIN, WEIR
 from tests.harness.processes import Process, free_addresses, set_options, wait_for
 
 
@@ -53,7 +53,7 @@ class Cluster:
         for process in self._started:
             process.__exit__()
 
-    def start(self, name: str, *extra: str, prefix: Sequence[str] = ()) -> Process:
+    def start(self, name: str, *extra: str, prefix: Sequence[str] = (), bin: Path = BIN) -> Process:
         kind, which = name.split()
         words = (
             ["server", f"--shard={which}", "--threads=1"]
@@ -61,7 +61,7 @@ class Cluster:
             else ["worker", f"--name={which}", f"--state-dir=state-{which}", "--device=cpu"]
         )
         words += [str(self._job), *set_options(self.settings), *extra]
-        self.daemons[name] = Process(words, self.folder, prefix)
+        self.daemons[name] = Process(words, self.folder, prefix, bin)
         self._started.append(self.daemons[name])
         return self.daemons[name]
 

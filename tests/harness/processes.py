@@ -24,9 +24,9 @@ def set_options(overrides: Mapping[str, object]) -> list[str]:
     return [f"--set={key}={json.dumps(value)}" for key, value in overrides.items()]
 
 
-def script_environment() -> dict[str, str]:
+def script_environment(bin: Path = BIN) -> dict[str, str]:
     """Returns this process's environment, with the build's Python package on PYTHONPATH."""
-    paths = [str(BIN.parent / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(bin.parent / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
 
@@ -82,18 +82,21 @@ class Process:
 
     `words` are its arguments and `folder` is its working directory. `prefix` is a command that
     starts it, such as `mpirun`. Its standard output and standard error both go to `log`.
+    `bin` is the folder of the build to run.
     """
 
-    def __init__(self, words: Sequence[object], folder: Path, prefix: Sequence[str] = ()) -> None:
+    def __init__(
+        self, words: Sequence[object], folder: Path, prefix: Sequence[str] = (), bin: Path = BIN
+    ) -> None:
         descriptor, name = tempfile.mkstemp(suffix=".log", dir=folder)
         self._log = Path(name)
         self.peak_bytes = 0
         self.popen = subprocess.Popen(
-            [*prefix, WEIR, *map(str, words)],
+            [*prefix, str(bin / "weir"), *map(str, words)],
             cwd=folder,
             stdout=descriptor,
             stderr=descriptor,
-            env=script_environment(),
+            env=script_environment(bin),
         )
         os.close(descriptor)
 
