@@ -1,11 +1,13 @@
 """How a job ends and what it records. Jobs with servers and MPI jobs have to behave alike."""
 
 import json
+import os
 import signal
 
 import numpy as np
 import pytest
 
+from tests.harness import mpi
 from tests.harness.paths import BIN
 from tests.harness.processes import wait_for
 
@@ -53,20 +55,37 @@ def test_a_job_whose_loss_is_not_finite_has_the_cause_diverged(project, exchange
     assert recorded_ending(project) == ("failed", "diverged")
 
 
-def test_a_job_that_gets_sigterm_has_the_cause_told_to_leave(project, exchange):
+def test_sigterm_to_shard_0_gives_the_cause_told_to_leave(project):
+    cluster = project.cluster({})
+    cluster.signal("shard 0", signal.SIGTERM)
+    assert cluster.daemons["shard 0"].wait() == 75
+    assert recorded_ending(project) == ("stopped", "told_to_leave")
+
+
+@needs_mpi
+def test_sigterm_to_a_rank_gives_the_cause_told_to_leave(project):
+    settings = ENDLESS | {"cluster.exchange": "allgather"}
+    launcher = project.start("worker", settings=settings, prefix=mpi.on_loopback(2))
+    project.await_status(lambda status: status["steps"] > 5)
+    os.kill(launcher.children()[1], signal.SIGTERM)
+    assert launcher.wait() == 75
+    assert recorded_ending(project) == ("stopped", "told_to_leave")
+
+
+def test_sigterm_to_weir_run_stops_the_job_with_the_cause_stopped(project, exchange):
     run = project.start("run", settings=exchange | ENDLESS)
     project.await_status(lambda status: status["steps"] > 5)
     run.popen.send_signal(signal.SIGTERM)
     assert run.wait() == 75
-    assert recorded_ending(project) == ("stopped", "told_to_leave")
+    assert recorded_ending(project) == ("stopped", "stopped")
 
 
-def test_a_job_has_no_cause_while_it_runs_and_the_cause_other_after_weir_stop(project, exchange):
+def test_a_job_has_no_cause_while_it_runs_and_the_cause_stopped_after_weir_stop(project, exchange):
     run = project.start("run", settings=exchange | ENDLESS)
     assert "stop_cause" not in project.await_status(lambda status: status["steps"] > 5)
     project.json("stop", "job.yaml")
     assert run.wait() == 0
-    assert recorded_ending(project) == ("stopped", "other")
+    assert recorded_ending(project) == ("stopped", "stopped")
 
 
 def test_a_job_that_waits_too_long_for_a_worker_has_the_cause_timed_out(project):
