@@ -1,4 +1,4 @@
-# The rules for `cmake --install`. The Python wheel has its own, in python/CMakeLists.txt.
+# The rules for `cmake --install`. The Python wheel has its own, in python/wheel.cmake.
 include(GNUInstallDirs)
 install(TARGETS weir)
 if(TARGET weir_cuda)

@@ -13,8 +13,8 @@
 namespace weir {
 namespace {
 
-constexpr double kPollSeconds = 0.05;
-constexpr double kStatusSeconds = 0.5;
+constexpr double kMpirunPollSeconds = 0.05;
+constexpr double kRankStatusSeconds = 0.5;
 
 // The ranks communicate only through shared memory. Open MPI settings that are already in the
 // environment take precedence over these.
@@ -52,7 +52,7 @@ StatusOr<std::unique_ptr<Control>> ConnectToCoordinator(const Job& job) {
 
 StatusOr<JobStatus> StatusOf(const Job& job) {
   WEIR_ASSIGN(const std::unique_ptr<Control> control, ConnectToCoordinator(job));
-  return control->GetStatus(kStatusSeconds);
+  return control->GetStatus(kRankStatusSeconds);
 }
 
 // mpirun exits with the status of the first rank that fails, or with 128 plus the signal's number
@@ -74,7 +74,7 @@ StatusOr<JobStatus> RunRanks(const Job& job, const LaunchOptions& options,
   WEIR_TRY(children.Start(0, "mpirun", MpirunProgram(job, options)));
   std::string error_message;
   for (bool stopping = false;;) {
-    const Children::Events events = children.Poll(kPollSeconds);
+    const Children::Events events = children.Poll(kMpirunPollSeconds);
     for (const auto& [child, text] : events.lines) {
       if (!text.starts_with(kErrorPrefix)) {
         display.PrintLine(text);
