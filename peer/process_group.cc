@@ -64,12 +64,14 @@ void ProcessGroup::SetDeadline(double seconds, const char* key) {
 void ProcessGroup::GiveUp() {
   const std::lock_guard lock(mutex_);
   if (leaving_) return quit_(*leaving_);
-  if (!communicator_) return quit_(Failed("the ranks have not all started within {}", deadline_));
+  const auto time_out = [&](const Status& failure) { quit_(WithCause(Cause::kTimedOut, failure)); };
+  if (!communicator_)
+    return time_out(Failed("the ranks have not all started within {}", deadline_));
   const int awaited = communicator_->awaited;
   const bool chained = awaited >= 0 && size() > 2 && cluster_.exchange == ExchangeType::kAllReduce;
-  quit_(Failed("rank {} has waited for {} for {}{}", rank(),
-               awaited < 0 ? "the others" : fmt::format("rank {}", awaited), deadline_,
-               chained ? "; that one may be waiting for another" : ""));
+  time_out(Failed("rank {} has waited for {} for {}{}", rank(),
+                  awaited < 0 ? "the others" : fmt::format("rank {}", awaited), deadline_,
+                  chained ? "; that one may be waiting for another" : ""));
 }
 
 StatusOr<std::vector<MessageBatch>> ProcessGroup::Share(const MessageBatch& own) {

@@ -51,10 +51,18 @@ add_dependencies(weir_tests fake_nvml)
 target_compile_definitions(weir_common_suite PRIVATE
   FAKE_NVML="${CMAKE_CURRENT_BINARY_DIR}/fake_nvml/libnvidia-ml.so.1")
 
-foreach(tag blocks chaos checkpoint codec data device early_stopping energy ratio_controller instruction_sets job membership planner products bf16_products sparse_products protocol script search training)
+# One CTest entry for each tag. The entry `other_tags` runs any test case whose tag is not listed.
+set(unlisted "")
+foreach(tag IN ITEMS bf16_products blocks cause chaos checkpoint codec data device early_stopping
+    energy instruction_sets job membership negotiation planner products protocol ratio_controller
+    script search sparse_products training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
-  set_tests_properties(${tag} PROPERTIES LABELS quick TIMEOUT 600 SKIP_REGULAR_EXPRESSION "SKIPPED: ")
+  set_tests_properties(${tag} PROPERTIES LABELS quick TIMEOUT 600
+    SKIP_REGULAR_EXPRESSION "SKIPPED: " FAIL_REGULAR_EXPRESSION "No test cases matched")
+  string(APPEND unlisted "~[${tag}]")
 endforeach()
+add_test(NAME other_tags COMMAND weir_tests "${unlisted}")
+set_tests_properties(other_tags PROPERTIES LABELS quick TIMEOUT 600)
 
 # The same suite on a GPU. CTest lists it as skipped where there is none.
 add_test(NAME device_on_gpu COMMAND weir_tests "[device]")

@@ -13,6 +13,9 @@ trap 'rm -rf "$scratch"' EXIT
 
 mkdir -p "$scratch/tests/release" "tests/fixtures/frames-$version"
 cp tests/release/recorded_jobs.h "$scratch/tests/release"
+if [[ $version == 0.1 ]]; then  # one member of the simulation has another name there
+  sed -i 's/disk_tasks/errands/g' "$scratch/tests/release/recorded_jobs.h"
+fi
 mapfile -t libraries < <(find "$release/build" -name 'libweir_*.a')
 read -ra packages < <(pkg-config --libs protobuf grpc++ fmt spdlog yaml-cpp libutf8proc libxxhash \
   libhwy zlib absl_statusor absl_synchronization)
