@@ -49,6 +49,7 @@ class ReleasedContract {
     pb::util::MessageDifferencer differencer;
     differencer.IgnoreField(pool_.FindFieldByName("weir.v1.End.reason"));
     differencer.IgnoreField(pool_.FindFieldByName("weir.v1.Wait.whom"));
+    differencer.set_report_ignores(false);
     differencer.ReportDifferencesToString(&difference);
     differencer.Compare(*Read(released), *Read(today));
     return difference;
