@@ -171,8 +171,8 @@ class Server final : private Queries {
     measures.bytes_pushed = traffic.received;
     measures.bytes_pulled = traffic.sent;
     std::vector<Metric> metrics = ToMetrics(measures);
-    metrics.push_back(
-        {"weir_shard_busy_seconds_total", "Time spent folding and publishing.", busy_seconds_});
+    metrics.push_back({"weir_shard_busy_seconds_total",
+                       "Time spent aggregating pushes and publishing updates.", busy_seconds_});
     metrics.push_back(
         {"weir_workers", "Workers in the job.", static_cast<double>(node_->shard().workers())});
     const JobStatus status = node_->status();

@@ -81,7 +81,8 @@ Status ShardNode::OnRunInfo(const RunInfo& run_info) {
   // The workers may now hold the only copy of the first weights. Cutting their links makes each
   // send a new Hello, which says whether it has them.
   if (publisher_ && job_.workers_bring_weights() && run_info.origin == RunInfo::Origin::kReplicas) {
-    for (const auto& [peer, hello] : callers_) outbox_.Cut(peer, "the job has begun a new era");
+    for (const auto& [peer, hello] : callers_)
+      outbox_.Cut(peer, "the job has begun a new generation");
   }
   publisher_.reset();
   WEIR_ASSIGN(Shard shard, Shard::Create(job_, *run_info.manifest, index_, device_));
