@@ -12,11 +12,12 @@ from statistics import mean
 from bench.support.results_page import make_parser, median_and_range, show_table
 from tests.harness.cluster import Cluster
 from tests.harness.paths import ROOT
-from tests.harness.processes import report
+from tests.harness.processes import CommandError, report
 
 FASHION = ROOT / "examples" / "fashion.yaml"
 WIDE = ROOT / "bench" / "wide.yaml"
 SPEECH = ROOT / "examples" / "speech" / "job.yaml"
+NO_PLAN = 1  # the exit status of `weir plan` when no plan meets the goal; bad input gives 2
 STEPS = 2400
 SEEDS = range(10, 13)
 # The loss at step n is the mean of the evaluations within this fraction of n on either side.
@@ -59,8 +60,8 @@ def loss_errors(
             steps = report("plan", job, settings | changes, *words, f"--target-loss={target}")[
                 "steps"
             ]
-        except RuntimeError as error:
-            if "no plan meets the goal" not in str(error):
+        except CommandError as error:
+            if error.exit_status != NO_PLAN:
                 raise
             steps = float("inf")
         errors[kind, place] = steps / true - 1
@@ -175,8 +176,8 @@ def search_rows(folder: Path) -> Iterator[list[str]]:
                     "plan", WIDE, settings, f"--profile={folder}/wide", f"--catalog={catalog}", goal
                 )
                 workers = f"{plan['plan']['workers']:,}"
-            except RuntimeError as error:
-                if "no plan meets the goal" not in str(error):
+            except CommandError as error:
+                if error.exit_status != NO_PLAN:
                     raise
             seconds.append(time.monotonic() - start)
         yield [f"`{goal}`", workers, median_and_range(seconds, ".2f")]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bench.support.results_page import make_parser, show_table
 from tests.harness.paths import ROOT
-from tests.harness.processes import report
+from tests.harness.processes import CommandError, report
 
 # Each rule has the values of `mode`, `batch` and `lr`.
 RULES = [
@@ -32,8 +32,8 @@ def sweep(job: Path, epochs: int, counts: list[int]) -> Iterator[list[str]]:
             row = [str(workers), mode, batch, rate, str(plan["epochs"]), str(plan["batch_size"])]
             try:
                 run = report("run", job, overrides)
-            except RuntimeError as error:
-                if "diverged" not in str(error):
+            except CommandError as error:
+                if error.summary.get("stop_cause") != "diverged":
                     raise
                 yield [*row, "", "diverged", ""]
                 continue

@@ -30,13 +30,24 @@ def script_environment(bin: Path = BIN) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
 
+class CommandError(RuntimeError):
+    """A `weir` command has failed. `summary` is that of the job it ran, or empty if it ran none."""
+
+    def __init__(self, message: str, exit_status: int, summary: Mapping[str, Any]) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
+        self.summary = summary
+
+
 def report(command: str, job: Path, overrides: Mapping[str, object], *options: str) -> Any:
     """Runs `weir COMMAND JOB --json` in a scratch folder, and returns what it reports."""
     with tempfile.TemporaryDirectory() as folder:
         words = [WEIR, command, str(job.resolve()), "--json", *set_options(overrides), *options]
         done = subprocess.run(words, cwd=folder, capture_output=True, text=True, timeout=3600)
-    if done.returncode != 0:
-        raise RuntimeError(done.stderr)
+        if done.returncode != 0:
+            written = next(Path(folder).rglob("summary.json"), None)
+            summary = json.loads(written.read_text()) if written else {}
+            raise CommandError(done.stderr, done.returncode, summary)
     return json.loads(done.stdout)
 
 
