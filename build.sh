@@ -5,6 +5,7 @@
 #   ./build.sh run [ARG...]  build what this machine needs, then train examples/fashion.yaml;
 #                            the ARGs go to `weir run`
 #   ./build.sh quick         run the C++ tests that need no other process; for use after each edit
+#   ./build.sh all           build everything, the tests and benchmarks too
 #   ./build.sh test          run the C++, system and PyTorch tests
 #   ./build.sh lint          run the formatters' checks and the linters
 #   ./build.sh test-release  run jobs that mix this build with the last release; slow
@@ -107,8 +108,12 @@ case "${1:-build}" in
     if has_nvidia_driver; then build program; else build cpu_program; fi
     exec build/bin/weir run examples/fashion.yaml --restart "${@:2}"
     ;;
+  all)
+    build_with_tests all
+    ;;
   quick)
     build_with_tests weir_tests weir_wire_tests
+    install_missing git python3
     python3 .ci/layers.py
     WEIR_SEEDS="0 200" ctest --test-dir build --output-on-failure --parallel "$(nproc)" -L quick
     ;;
@@ -133,7 +138,7 @@ case "${1:-build}" in
     ;;
   test-deploy)
     build program
-    install_missing debootstrap dpkg-dev iproute2 openssl
+    install_missing debootstrap dpkg-dev git iproute2 openssl
     use_python_tools
     pytest -q tests/deploy "${@:2}"
     ;;
@@ -150,7 +155,7 @@ case "${1:-build}" in
     python .ci/tidy.py "$cache/tidy"
     ;;
   *)
-    echo "usage: ./build.sh [run [ARG...] | quick | test | lint | test-release | test-deploy | package]" >&2
+    echo "usage: ./build.sh [run [ARG...] | quick | all | test | lint | test-release | test-deploy | package]" >&2
     exit 2
     ;;
 esac

@@ -373,9 +373,9 @@ Status RunProgram(int count, char** words) {
 }  // namespace weir
 
 int main(int count, char** words) {
-  const weir::CausePipe cause_pipe;
+  const weir::CauseReporter cause_reporter;
   const weir::Status outcome = weir::RunProgram(count, words);
-  cause_pipe.Write(outcome);
+  cause_reporter.Write(outcome);
   if (!outcome.ok())
     weir::LogExitReason(weir::Reason(outcome), absl::IsCancelled(outcome) ? weir::LogLevel::kWarning
                                                                           : weir::LogLevel::kError);

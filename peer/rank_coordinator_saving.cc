@@ -157,6 +157,10 @@ Status RankCoordinator::WriteFinalModel(bool complete, bool saved, Steps& steps)
   };
   const double deadline =
       Now() + job_.cluster.step_timeout_seconds + job_.cluster.start_timeout_seconds;
+  const auto told_to_stop = [this] {
+    const std::lock_guard lock(mutex_);
+    return control_.stopping() || LeaveRequested();
+  };
   while (true) {
     std::unique_lock lock(mutex_);
     const bool from_best = control_.kept_best().has_value();
@@ -168,12 +172,12 @@ Status RankCoordinator::WriteFinalModel(bool complete, bool saved, Steps& steps)
     lock.unlock();
     if (next == AfterModel::kEnd) return written;
     if (next == AfterModel::kWriteLastWeights) continue;
-    if (next == AfterModel::kEndWithoutModel || Now() > deadline || LeaveRequested())
+    if (next == AfterModel::kEndWithoutModel || Now() > deadline || told_to_stop())
       return saved ? Failed("{}; `weir export` can write the model from the checkpoint",
                             Reason(written))
                    : written;
     for (const double retry = Now() + JobControl::kRetrySeconds;
-         Now() < retry && !LeaveRequested();) {
+         Now() < retry && !told_to_stop();) {
       WEIR_TRY(group_.StillWorking());
       absl::SleepFor(absl::Milliseconds(100));
     }

@@ -8,13 +8,12 @@ root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 archive=$(realpath "${1:-$root/build/weir-gpu.tar.gz}")
 readonly root archive most_bytes=$((60 << 20))
 
-"$root/build.sh"
+"$root/build.sh" all
 cd "$root"
 if [[ ! -f build/lib/libweir_cuda.so ]]; then
   echo "pack.sh: this build has no CUDA plug-in; install nvcc 12 or later and remove build/" >&2
   exit 1
 fi
-cmake --build build --parallel "$(nproc)" --target weir_bare weir_tests >&2
 
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT

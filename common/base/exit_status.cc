@@ -1,8 +1,7 @@
 #include "common/base/exit_status.h"
 
-#include <absl/strings/numbers.h>
-#include <fcntl.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include "common/base/files.h"
 
@@ -27,16 +26,13 @@ Status OutcomeOfExit(int exit_status, const std::string& reason, Cause cause) {
                    exit_status == kExitBadInput ? Invalid("{}", reason) : Failed("{}", reason));
 }
 
-CausePipe::CausePipe() {
-  const char* number = std::getenv(kCausePipeVariable);
-  if (number == nullptr) return;
-  if (!absl::SimpleAtoi(number, &descriptor_) || fcntl(descriptor_, F_SETFD, FD_CLOEXEC) != 0)
-    descriptor_ = -1;
-  unsetenv(kCausePipeVariable);
+CauseReporter::CauseReporter() : wanted_(std::getenv(kReportCauseVariable) != nullptr) {
+  unsetenv(kReportCauseVariable);
 }
 
-void CausePipe::Write(const Status& outcome) const {
-  if (descriptor_ >= 0 && !outcome.ok()) WriteAll(descriptor_, NameOf(CauseOf(outcome)));
+void CauseReporter::Write(const Status& outcome) const {
+  if (wanted_ && !outcome.ok())
+    WriteAll(STDERR_FILENO, fmt::format("{}{}\n", kCausePrefix, NameOf(CauseOf(outcome))));
 }
 
 }  // namespace weir

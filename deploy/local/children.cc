@@ -34,13 +34,6 @@ StatusOr<Pipe> OpenPipe(const std::string& child) {
   return Pipe{Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-Cause CauseIn(const Descriptor& pipe) {
-  std::array<char, 64> name{};
-  const ssize_t got = read(pipe.get(), name.data(), name.size());
-  return FromName<Cause>({name.data(), static_cast<size_t>(std::max<ssize_t>(got, 0))})
-      .value_or(Cause::kOther);
-}
-
 }  // namespace
 
 Children::~Children() {
@@ -49,9 +42,7 @@ Children::~Children() {
 
 Status Children::Start(size_t id, const std::string& name, Program program) {
   WEIR_ASSIGN(Pipe log, OpenPipe(name));
-  WEIR_ASSIGN(Pipe cause, OpenPipe(name));
-  if (!program.script)
-    program.environment[kCausePipeVariable] = std::to_string(cause.writing.get());
+  if (!program.script) program.environment[kReportCauseVariable] = "1";
   WEIR_ASSIGN(const Invocation invocation, Invocation::Prepare(program));
   const pid_t parent = getpid();
   const pid_t pid = fork();
@@ -63,14 +54,13 @@ Status Children::Start(size_t id, const std::string& name, Program program) {
     sigaddset(&blocked, SIGINT);
     sigaddset(&blocked, SIGHUP);
     program.script ? setsid() : sigprocmask(SIG_BLOCK, &blocked, nullptr);
-    if (!program.script) fcntl(cause.writing.get(), F_SETFD, 0);
     if (program.output_to_log) dup2(log.writing.get(), STDOUT_FILENO);
     // The parent may have died before PR_SET_PDEATHSIG took effect, so check that it is alive.
     if (getppid() == parent && dup2(log.writing.get(), STDERR_FILENO) >= 0) invocation.Execute();
     WriteAll(STDERR_FILENO, "the system cannot run this command\n");
     _exit(1);
   }
-  children_[id] = {name, pid, program.script, std::move(log.reading), std::move(cause.reading)};
+  children_[id] = {name, pid, program.script, std::move(log.reading)};
   return OkStatus();
 }
 
@@ -120,6 +110,8 @@ bool Children::ReadLog(Child& child, std::vector<Line>& lines) {
     const std::string line = std::exchange(child.partial_line, {});
     if (line.starts_with(kErrorPrefix) && !child.script) {
       child.error_message = line.substr(kErrorPrefix.size());
+    } else if (line.starts_with(kCausePrefix) && !child.script) {
+      child.cause_name = line.substr(kCausePrefix.size());
     } else {
       lines.push_back({child.name, line});
     }
@@ -160,7 +152,9 @@ Children::Exit Children::Reap(size_t id, Child& child, std::vector<Line>& lines)
     reason = fmt::format("{} exited with status {}", child.name, WEXITSTATUS(wait_status));
   if (WEXITSTATUS(wait_status) == ExitStatusOf(absl::CancelledError()))
     reason = child.name + " was told to leave";
-  return {id, false, OutcomeOfExit(WEXITSTATUS(wait_status), reason, CauseIn(child.cause))};
+  return {id, false,
+          OutcomeOfExit(WEXITSTATUS(wait_status), reason,
+                        ReadCause(child.cause_name, child.error_message))};
 }
 
 bool Children::Frozen(size_t id) const {

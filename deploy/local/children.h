@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -61,9 +62,9 @@ class Children {
     pid_t pid = 0;
     bool script = false;  // a script leads a process group, which is killed with it
     Descriptor errors;
-    Descriptor cause;  // the pipe of kCausePipeVariable
     std::string partial_line;
     std::string error_message;
+    std::optional<std::string> cause_name;  // a child that is Weir 0.1 reports none
   };
 
   // Reads one piece of the child's standard error, and returns whether there was any.

@@ -16,6 +16,8 @@ function(host_objects target source)
   set_source_files_properties(${source} PROPERTIES LANGUAGE CXX)
   add_library(${target} OBJECT ${source})
   target_link_libraries(${target} PUBLIC weir_cuda_host)
+  # shared_memory.ld finds the kernels' objects by the names of their sources.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
 endfunction()
 
 foreach(file IN LISTS backend)
@@ -68,6 +70,6 @@ planted_fault(wrong_leading_dimension cuda_layers.cc "op_b == CUBLAS_OP_N ? k : 
 planted_fault(missing_stream_wait cuda_device.cc "WaitFor(cuda_stream)" "failure_"
   "FAILED:.*device not ready" "bf16 rounds*")
 planted_fault(missing_event_wait upload_stream.cc "cudaStreamWaitEvent(user, copied_.get(), 0)" "(void)user"
-  "FAILED:.*target.Read" "an upload that has only started*")
+  "FAILED:.*target.Read" "work that is queued after StartUpload*")
 planted_fault(write_out_of_bounds layer_kernels.cu " || column >= width" ""
   "AddressSanitizer.*WRITE of size 4" "a dense layer's products*")

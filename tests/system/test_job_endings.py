@@ -137,3 +137,18 @@ def test_retries_of_the_final_model_end_at_the_deadline_and_leave_a_checkpoint(p
     summary = project.summary()
     assert (summary["state"], summary["checkpoint_samples"]) == ("failed", 2002)
     assert project.json("export", "job.yaml", "-o", "model")["source"].endswith(".ckpt")
+
+
+@needs_mpi
+def test_a_stop_ends_the_retries_of_a_job_without_servers(project):
+    settings = {"cluster.exchange": "allgather", "cluster.start_timeout": "never"}
+    run = start_with_blocked_model(project, settings)
+    assert project.weir("stop", "job.yaml", settings=settings).returncode == 1
+    assert run.wait() == 1
+    assert "`weir export` can write the model from the checkpoint" in run.log
+
+
+def test_a_launcher_needs_one_descriptor_for_each_daemon(project):
+    limited = ["prlimit", "--nofile=56"]
+    run = project.start("run", settings={"cluster.workers": 22, "cluster.servers": 1}, prefix=limited)
+    assert run.wait(300) == 0, run.log

@@ -133,25 +133,27 @@ TEST_CASE("a step's gradient norm is right, whichever products made the gradient
   }
 }
 
-TEST_CASE("dense products are right across tile edges", "[products]") {
+// Each use repeats the test case for every form of product, at sizes on both sides of a tile's
+// edge.
+Case AnyDenseCase() {
   const int form = GENERATE(0, 1, 2);
   const auto [m, n, k] =
       GENERATE(std::array{1, 1, 1}, std::array{33, 290, 47}, std::array{301, 10, 64});
-  CAPTURE(form, m, n, k);
+  UNSCOPED_INFO("form " << form << ", " << m << " x " << n << " x " << k);
+  return {m, n, k, form, 1};
+}
+
+TEST_CASE("dense products are right across tile edges", "[products]") {
   ThreadPool pool(2);
-  Case test(m, n, k, form, 1);
+  Case test = AnyDenseCase();
   DenseProducts(pool).Multiply(test.product);
   CHECK(test.Error() < 2e-5);
 }
 
 TEST_CASE("bfloat16 products are right across tile edges", "[bf16_products]") {
   SKIP_UNLESS(Bf16Products::Possible(), "oneDNN has no bfloat16 on this CPU");
-  const int form = GENERATE(0, 1, 2);
-  const auto [m, n, k] =
-      GENERATE(std::array{1, 1, 1}, std::array{33, 290, 47}, std::array{301, 10, 64});
-  CAPTURE(form, m, n, k);
   ThreadPool pool(2);
-  Case test(m, n, k, form, 1);
+  Case test = AnyDenseCase();
   Bf16Products(pool).Multiply(test.product);
   CHECK(test.Error(AsBf16) < 2e-5);
 }
