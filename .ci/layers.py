@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Lowest first. A folder may include itself and the folders on lower lines, but not its neighbours
+# Lowest first. A folder may include itself and the folders on earlier lines, but not its neighbours
 # on the same line. The folders in one tuple are ordered too: each may include those before it.
 LAYERS: list[list[tuple[str, ...]]] = [
     [("proto",), ("common/base",)],

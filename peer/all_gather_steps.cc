@@ -46,7 +46,8 @@ class AllGatherSteps final : public Steps {
   StatusOr<Push> MakePush(const double* loss) override {
     if (lease_.count == 0) return Push{.payload = replica_.CompressNothing()[0]};
     Stopwatch watch;
-    WEIR_ASSIGN(const std::vector<Payload> payloads, replica_.Compress(loss, lease_.share, rate_));
+    WEIR_ASSIGN(const std::vector<Payload> payloads,
+                replica_.OptimizeAndCompress(loss, lease_.share, rate_));
     const StepSums& sums = replica_.stats().sums;
     spend_(Activity::kCompute, sums.queued_seconds);
     spend_(Activity::kCompress, watch.Lap() - sums.queued_seconds);

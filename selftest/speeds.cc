@@ -138,7 +138,8 @@ Json StepSpeed(TrainingDevice& opened, const SpeedSizes& sizes, Precision precis
   const double step = MedianSeconds(device, 4 * sizes.seconds, [&] {
     const double* loss = network.Train(batch, 0, weights, gradients,
                                        std::bind_front(&Replica::GradientReady, &replica));
-    Must(replica.Apply(0, Must(replica.Compress(loss, 1, job.training.optimizer.lr))[0]));
+    Must(
+        replica.Apply(0, Must(replica.OptimizeAndCompress(loss, 1, job.training.optimizer.lr))[0]));
     Must(replica.Acknowledge(0, 1));
     if (!replica.stats().sums.finite()) Must(Failed("the timed model's loss is not finite"));
   });

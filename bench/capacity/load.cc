@@ -45,7 +45,8 @@ StatusOr<Recording> Record(const Job& job, const JobData& data) {
     const Lease lease{.begin = step * data.manifest.samples, .count = rows};
     const double* loss = network.Train(batches.Take(lease, std::nullopt), lease.begin, weights,
                                        gradients, [](auto...) {});
-    WEIR_ASSIGN(recording.emplace_back(), replica.Compress(loss, 1, job.training.optimizer.lr));
+    WEIR_ASSIGN(recording.emplace_back(),
+                replica.OptimizeAndCompress(loss, 1, job.training.optimizer.lr));
     for (int shard = 0; shard < job.cluster.shards; ++shard) {
       WEIR_TRY(replica.Apply(shard, recording.back()[shard]));
       WEIR_TRY(replica.Acknowledge(shard, 1));

@@ -20,7 +20,7 @@ Coordinator::Coordinator(const Job& job, OutputState output, IdGenerator& ids, O
   if (job.compression.automatic) ratio_controller_.emplace(job);
 }
 
-StatusOr<bool> Coordinator::Admit(PeerId peer, const Hello& hello) {
+StatusOr<bool> Coordinator::AcceptCaller(PeerId peer, const Hello& hello) {
   RunBootstrap& bootstrap = context_.bootstrap;
   MembershipTracker& members = context_.members;
   WEIR_ASSIGN(const bool manifest_replaced, bootstrap.CheckCaller(hello));
@@ -39,8 +39,8 @@ StatusOr<bool> Coordinator::Admit(PeerId peer, const Hello& hello) {
   bootstrap.Learn(hello);
   members.shards().LearnTerms(remembered.membership.terms);
   if (hello.from_shard) {
-    if (!members.shards().Admit(peer, hello, bootstrap.recovery_state().generation,
-                                context_.outbox))
+    if (!members.shards().AcceptCaller(peer, hello, bootstrap.recovery_state().generation,
+                                       context_.outbox))
       return false;
     // It may have replaced another process, which took the pushes in flight with it.
     if (generation_) generation_->scheduler().RemoveAll();
@@ -179,7 +179,7 @@ void Coordinator::OnShard(int shard, PeerId peer, const Message& message) {
   }
 }
 
-void Coordinator::Complete(PeerId peer, Update& update, double now) {
+void Coordinator::AddToUpdate(PeerId peer, Update& update, double now) {
   const Worker* worker = context_.members.workers().Find(peer);
   if (!generation_ || worker == nullptr) return;
   SamplePolicy& samples = generation_->samples();

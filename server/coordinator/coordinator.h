@@ -19,13 +19,13 @@ class Coordinator {
   Coordinator(const Job& job, OutputState output, IdGenerator& ids, Outbox& outbox,
               std::function<TrainingMeasures()> own_shard);
 
-  // Returns whether the caller is admitted. A failure is the reason to refuse it. After false, the
-  // caller has already had its answer, or this process is ending.
-  StatusOr<bool> Admit(PeerId peer, const Hello& hello);
+  // Returns whether the caller may stay linked. A failure is the reason to refuse it. After false,
+  // the caller has already had its answer, or this process is ending.
+  StatusOr<bool> AcceptCaller(PeerId peer, const Hello& hello);
   void Handle(PeerId peer, const Message& message, double now);
   void OnGone(PeerId peer, const End& how);
   // Adds leases and the job's progress to an update that shard 0 is about to send.
-  void Complete(PeerId peer, Update& update, double now);
+  void AddToUpdate(PeerId peer, Update& update, double now);
 
   // Call after any of those.
   void Advance(double now);

@@ -4,7 +4,8 @@
 
 namespace weir {
 
-bool ShardRegistry::Admit(PeerId peer, const Hello& hello, uint64_t generation, Outbox& outbox) {
+bool ShardRegistry::AcceptCaller(PeerId peer, const Hello& hello, uint64_t generation,
+                                 Outbox& outbox) {
   Entry& entry = entries_[hello.shard];
   const End replaced = LeaveMessage(Replaced(hello.shard));
   const uint64_t term = hello.version.term;

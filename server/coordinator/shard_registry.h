@@ -20,7 +20,7 @@ class ShardRegistry {
 
   // Returns whether the caller now runs its shard. If two processes have weights, the older one is
   // told to exit. A caller without weights is told to call again while another process is linked.
-  bool Admit(PeerId peer, const Hello& hello, uint64_t generation, Outbox& outbox);
+  bool AcceptCaller(PeerId peer, const Hello& hello, uint64_t generation, Outbox& outbox);
   // Returns the number of the shard that this peer ran, if any.
   std::optional<int> Remove(PeerId peer);
   std::optional<int> ShardOf(PeerId peer) const;

@@ -10,8 +10,9 @@ namespace weir {
 
 // Keeps the list of participants and grants them steps, as leases. Each participant is kept
 // supplied with leases for all the steps that it may have unacknowledged, and one more, so that it
-// can prepare its next batch. A lease's samples are assigned again only if its participant is
-// removed before every shard has acknowledged that step.
+// can prepare its next batch. When a participant is removed, the samples of its steps that are not
+// known to be done are assigned again. A step is known to be done when a later push, or the
+// worker's JoinRequest, shows that every shard has acknowledged it.
 //
 // In a job of scripts a lease has a count of 1 and stands for no sample (SamplesOnRequest).
 class StepScheduler {

@@ -111,30 +111,30 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
         hello.id != ids_.id() && hello.shard == index_ && hello.settings == own_hello_.settings;
     return outbox_.Send(peer, End{other ? End::Kind::kLeaving : End::Kind::kBusy});
   }
-  StatusOr<bool> admitted = true;
-  if (const Status fits = CheckCaller(hello); !fits.ok()) admitted = fits;
+  StatusOr<bool> accepted = true;
+  if (const Status fits = CheckCaller(hello); !fits.ok()) accepted = fits;
   const auto earlier =
       std::ranges::find(connections_, hello.id, [](const auto& entry) { return entry.second.id; });
-  if (admitted.ok() && earlier != connections_.end()) {
+  if (accepted.ok() && earlier != connections_.end()) {
     outbox_.Cut(earlier->first, "it has called again");
     Drop(earlier->first, {End::Kind::kFailed, "it has called again"});
   }
-  if (admitted.ok() && coordinator_) admitted = coordinator_->Admit(peer, hello);
-  if (!admitted.ok()) {
+  if (accepted.ok() && coordinator_) accepted = coordinator_->AcceptCaller(peer, hello);
+  if (!accepted.ok()) {
     const std::string who =
         hello.from_shard ? fmt::format("shard {}", hello.shard) : "worker " + hello.identity.name;
     if (refused_.size() > kMostRefused) refused_.clear();
     if (refused_.insert(hello.id).second)
-      outbox_.Warn(fmt::format("refused {}: {}", who, Reason(admitted.status())));
+      outbox_.Warn(fmt::format("refused {}: {}", who, Reason(accepted.status())));
     if (coordinator_ && coordinator_->bootstrap().MustYieldTo(hello)) {
-      outcome_ = WithCause(CauseOf(admitted.status()),
+      outcome_ = WithCause(CauseOf(accepted.status()),
                            Invalid("{} has the state of a run that this shard 0 does not fit: {}; "
                                    "start it with that run's "
                                    "job, or end that run's daemons",
-                                   who, Reason(admitted.status())));
+                                   who, Reason(accepted.status())));
     }
-    outbox_.Send(peer, Refusal(hello, admitted.status()));
-  } else if (*admitted) {
+    outbox_.Send(peer, Refusal(hello, accepted.status()));
+  } else if (*accepted) {
     connections_[peer] = {hello.id, hello.from_shard};
     if (!hello.from_shard) shard_.OnWorker(peer, hello);
   }
@@ -188,13 +188,13 @@ bool Node::Route(Outbox& from, double now) {
   for (auto& [peer, message] : taken.messages) {
     if (peer != kCoordinator || !coordinator_) {
       if (auto* update = std::get_if<Update>(&message); update != nullptr && coordinator_)
-        coordinator_->Complete(peer, *update, now);
+        coordinator_->AddToUpdate(peer, *update, now);
       if (const std::optional<End> end = LinkEnd(message)) Drop(peer, *end);
       outbox_.Send(peer, std::move(message));
     } else if (&from == &from_coordinator_) {
       shard_.OnCoordinator(message);
     } else if (const auto* hello = std::get_if<Hello>(&message)) {
-      Require(coordinator_->Admit(peer, *hello).value_or(false),
+      Require(coordinator_->AcceptCaller(peer, *hello).value_or(false),
               "the coordinator takes its own shard");
     } else {
       coordinator_->Handle(peer, message, now);

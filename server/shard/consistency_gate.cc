@@ -68,7 +68,7 @@ bool ConsistencyGate::UpdateDue() const {
   });
 }
 
-void ConsistencyGate::Publish() {
+void ConsistencyGate::AcknowledgeAll() {
   for (SlotState& slot : slot_states_) slot.acked = slot.aggregated;
   clock_ = Least(&SlotState::acked);
   pending_ = 0;

@@ -32,7 +32,7 @@ class ConsistencyGate {
 
   bool UpdateDue() const;
   // Call when an update is published. Every push aggregated so far then counts as acknowledged.
-  void Publish();
+  void AcknowledgeAll();
 
   // Fills in the update's incarnation, acknowledgement and clock for one worker.
   void Address(uint64_t worker, Update& update) const;

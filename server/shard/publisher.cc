@@ -89,8 +89,8 @@ Status Publisher::Advance() {
 }
 
 Status Publisher::Publish() {
-  WEIR_ASSIGN(const Payload payload, shard_.Compress());
-  gate_.Publish();
+  WEIR_ASSIGN(const Payload payload, shard_.UpdateWeights());
+  gate_.AcknowledgeAll();
   if (!Bytes(payload).empty()) {
     const Version before = version_;
     ++version_.number;

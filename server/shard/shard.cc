@@ -31,7 +31,7 @@ Status Shard::Aggregate(const Push& push) {
   return OkStatus();
 }
 
-StatusOr<Payload> Shard::Compress() {
+StatusOr<Payload> Shard::UpdateWeights() {
   if (!aggregated_) return Payload();
   Stopwatch watch;
   OptimizerStep step;

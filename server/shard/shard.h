@@ -21,7 +21,7 @@ class Shard {
 
   // Moves the largest entries of the residual to the weights, and returns them as the payload of an
   // update. Returns an empty payload if no push was aggregated since the last call.
-  StatusOr<Payload> Compress();
+  StatusOr<Payload> UpdateWeights();
 
   // The checksums to send with the update of this number: one block's in every 16th update.
   std::vector<Checksum> ChecksumDue(uint64_t number);
@@ -38,7 +38,7 @@ class Shard {
   int64_t optimizer_steps() const { return optimizer_steps_; }
   void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
   const CompressStats& stats() const { return stats_; }
-  // The total time spent in Aggregate and in Compress. No decision depends on it.
+  // The total time spent in Aggregate and in UpdateWeights. No decision depends on it.
   double aggregate_seconds() const { return aggregate_seconds_; }
   double publish_seconds() const { return publish_seconds_; }
 
@@ -60,7 +60,7 @@ class Shard {
   double aggregate_seconds_ = 0;
   double publish_seconds_ = 0;
 
-  // These cover the pushes since the last call of Compress.
+  // These cover the pushes since the last call of UpdateWeights.
   bool aggregated_ = false;
   double share_ = 0;
   double rate_ = 0;  // the sum of share x rate

@@ -180,7 +180,8 @@ void ShardNode::FinishRecovery(double now) {
   recovery_.reset();
   if (result.first) return ServeFirstWeights(std::move(result.shard), result.version.value());
   const uint64_t generation = run_info_.value().generation;
-  // This is the version of a checkpoint. A number above 0 shows that the weights are trained.
+  // Weights from a checkpoint get this version, whose number shows that they are trained. Weights
+  // from a replica keep its number and get a new term.
   Version version{generation, generation, 1};
   if (result.version) {
     uint64_t highest =

@@ -150,5 +150,7 @@ def test_a_stop_ends_the_retries_of_a_job_without_servers(project):
 
 def test_a_launcher_needs_one_descriptor_for_each_daemon(project):
     limited = ["prlimit", "--nofile=56"]
-    run = project.start("run", settings={"cluster.workers": 22, "cluster.servers": 1}, prefix=limited)
+    run = project.start(
+        "run", settings={"cluster.workers": 22, "cluster.servers": 1}, prefix=limited
+    )
     assert run.wait(300) == 0, run.log

@@ -127,7 +127,7 @@ TEST_CASE("a step's gradient norm is right, whichever products made the gradient
           known += squares ? 1 : 0;
           replica.GradientReady(i, squares);
         });
-    Must(replica.Compress(loss, 1, 0.01));
+    Must(replica.OptimizeAndCompress(loss, 1, 0.01));
     CHECK(known == (SparsePanel() > 0 ? 1 : 0));
     CHECK(std::abs(replica.stats().sums.gradient_squares / expected - 1) < 1e-5);
   }

@@ -7,7 +7,8 @@
 namespace weir {
 
 // Requests batches from the coordinator for a script's loader. It keeps one step's batches ready,
-// so that the loader does not wait for a round trip.
+// so that the loader does not wait for a round trip. A batch is a Lease of which only `begin` and
+// `count` are used.
 class BatchPrefetcher {
  public:
   // Starts a pass over the samples before position `end`.

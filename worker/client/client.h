@@ -36,8 +36,9 @@ class Client {
 
   State state() const;
 
-  // Neither may be called during a step, because an update would change the weights while the
-  // gradient is taken. Call Tick several times a second. After any failure, call only Leave.
+  // Handle and Tick may not be called during a step, because an update would change the weights
+  // while the gradient is taken. Call Tick several times a second. After any failure, call only
+  // Leave.
   Status Handle(const Envelope& envelope, double now);
   Status Tick(double now);
 

@@ -28,7 +28,7 @@ StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Devi
 
 Status Replica::Load(std::span<const std::vector<float>> tensors) {
   WEIR_TRY(store_->WriteWeights(tensors));
-  stale_ = true;
+  must_rebuild_ = true;
   return OkStatus();
 }
 
@@ -46,7 +46,8 @@ void Replica::GradientReady(size_t tensor, std::optional<double> squares) {
                                       gradient_squares_.get(), nullptr);
 }
 
-StatusOr<std::vector<Payload>> Replica::Compress(const double* loss, float share, double rate) {
+StatusOr<std::vector<Payload>> Replica::OptimizeAndCompress(const double* loss, float share,
+                                                            double rate) {
   OptimizerStep step =
       optimizes() ? MakeOptimizerStep(training_.optimizer, optimizer_steps_ + 1, rate * share)
                   : PassGradient(share);
@@ -92,11 +93,11 @@ Status Replica::AddInFlight(float sign) {
 // again in the next Compress.
 void Replica::InvalidateLocalWeights() {
   if (const std::optional<OptimizerStep> move = std::exchange(move_, std::nullopt);
-      move && !stale_) {
+      move && !must_rebuild_) {
     AddInFlight(-1).IgnoreError();
     store_->Rebase(*move).IgnoreError();
   }
-  stale_ = true;
+  must_rebuild_ = true;
 }
 
 Status Replica::ResetLocalWeights() {
@@ -145,12 +146,12 @@ void Replica::ForgetOwnState() {
     }
   }
   optimizer_steps_ = 0;
-  stale_ = true;
+  must_rebuild_ = true;
   move_.reset();
 }
 
 Status Replica::Refresh() {
-  if (!std::exchange(stale_, false) || !optimizes()) return OkStatus();
+  if (!std::exchange(must_rebuild_, false) || !optimizes()) return OkStatus();
   WEIR_TRY(store_->Rebase());
   return AddInFlight(1);
 }

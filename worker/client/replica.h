@@ -31,16 +31,17 @@ class Replica {
   TensorView tensor(size_t index) const;
   void GradientReady(size_t tensor, std::optional<double> squares = std::nullopt);
 
-  // Turns the step's gradient into one payload for each shard. `loss` is on the device. If
-  // stats().sums is then not finite, no state was touched and the payloads are empty.
-  StatusOr<std::vector<Payload>> Compress(const double* loss, float share, double rate);
+  // Runs the optimizer on the step's gradient, adds the change to the residual, and returns its
+  // largest entries as one payload for each shard. `loss` is on the device. If stats().sums is then
+  // not finite, no state was touched and the payloads are empty.
+  StatusOr<std::vector<Payload>> OptimizeAndCompress(const double* loss, float share, double rate);
   // The same for the change that a script's optimizer has made to its tensors, which is called its
   // move. Changes to exact tensors count only if the worker `leads`.
   StatusOr<std::vector<Payload>> CompressMove(float share, bool leads);
   // Notes that the tensors hold a move that is not yet pushed. If the local weights have to be
   // rebuilt before CompressMove, the move is first added to the residual.
   void KeepMove(float share, bool leads) { move_ = MoveStep(share, leads); }
-  void ForgetMove() { stale_ = true; }
+  void ForgetMove() { must_rebuild_ = true; }
   // Copies the replica into a script's tensors. Refresh restores the local weights.
   Status ResetLocalWeights();
 
@@ -59,7 +60,7 @@ class Replica {
   // wrong.
   Status Refresh();
   // Call after loading saved state, which includes the local weights except in a script.
-  void TrustLocalWeights() { stale_ = scripted_; }
+  void TrustLocalWeights() { must_rebuild_ = scripted_; }
 
   // Starts to compare a block with its checksum. The result comes with the next Compress, which
   // waits for the device anyway, or with FinishChecks.
@@ -116,7 +117,7 @@ class Replica {
   std::vector<Check> checks_;                   // by shard
   std::vector<std::pair<int, size_t>> mismatches_;
   int64_t optimizer_steps_ = 0;
-  bool stale_ = false;  // the local weights have to be rebuilt
+  bool must_rebuild_ = false;  // the local weights have to be rebuilt
   std::optional<OptimizerStep> move_;
   CompressStats stats_;
   double pushed_squares_ = 0;

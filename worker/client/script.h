@@ -5,7 +5,7 @@
 namespace weir {
 
 // Drives a Client for a PyTorch script, with no I/O. The script owns its loop and its optimizer. It
-// first changes the weights, and then calls Step, which pushes that change.
+// first changes the weights, and then calls Step. Advance pushes that change.
 //
 // Make one request, then call Advance after each of the client's messages until it returns true.
 // The script may then use its weights again. Every request is complete once the job has ended.

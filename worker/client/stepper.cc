@@ -34,7 +34,7 @@ StatusOr<Stepper::Result> Stepper::Finish(const double* loss, double now) {
 Status Stepper::CompressGradient(const Lease& lease, const double* loss, Result& result) {
   Push& push = result.push;
   const double rate = plan_.value().RateAt(lease.begin);
-  WEIR_ASSIGN(result.payloads, replica_.Compress(loss, lease.share, rate));
+  WEIR_ASSIGN(result.payloads, replica_.OptimizeAndCompress(loss, lease.share, rate));
   const StepSums& sums = replica_.stats().sums;
   if (!sums.finite()) {
     NoteSkipped(push, fmt::format("skipped the {} samples from position {}: their {} is not finite",

@@ -22,8 +22,9 @@ class Subscription {
   void Call(const std::function<Hello()>& hello, double now);
   void OnLost();
 
-  // These fail if the shard has broken the protocol.
   void OnSubscribeReply(const SubscribeReply& subscribe_reply);
+
+  // These fail if the shard has broken the protocol.
   Status OnReplay(const Replay& replay);
   Status OnUpdate(const Update& update);
   Status OnBlockData(const BlockData& data);
