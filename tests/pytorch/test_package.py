@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.paths import ROOT
+from tests.harness.paths import BIN, ROOT
 
 pytestmark = pytest.mark.timeout(3000)
 
@@ -19,7 +19,10 @@ def venv(tmp_path_factory):
     """An environment with the wheel. It shares the tests' PyTorch, which is several gigabytes."""
     folder = tmp_path_factory.mktemp("wheel")
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
+    # With the same flags as the main build, ccache already has nearly every object.
+    werror = re.search(r"^WEIR_WERROR:BOOL=(.*)", (BIN.parent / "CMakeCache.txt").read_text(), re.M)
+    options = ["--no-deps", f"--config-settings=cmake.define.WEIR_WERROR={werror[1]}"]
+    subprocess.run([*pip, "wheel", *options, "--wheel-dir", folder, ROOT], check=True)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     (wheel,) = folder.glob("weir_train-*.whl")
     subprocess.run(
