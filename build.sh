@@ -8,6 +8,7 @@
 #   ./build.sh all           build everything, the tests and benchmarks too
 #   ./build.sh test          run the C++, system and PyTorch tests
 #   ./build.sh lint          run the formatters' checks and the linters
+#   ./build.sh tools         only install what `test` and `lint` need besides the build
 #   ./build.sh test-release  run jobs that mix this build with the last release; slow
 #   ./build.sh test-deploy   check packages and schedulers; slow, and needs root
 #   ./build.sh package       make a .deb in dist
@@ -82,7 +83,9 @@ build() {
     cmake --preset release -DWEIR_WERROR="${CI:-OFF}" -DBUILD_TESTING=OFF >&2
   fi
   if (($# > 0)); then
-    CCACHE_BASEDIR="$PWD" cmake --build --preset release --parallel "$(nproc)" --target "$@" >&2
+    # The lock keeps two commands from running Ninja in this folder at the same time.
+    CCACHE_BASEDIR="$PWD" flock --wait 3600 build \
+      cmake --build --preset release --parallel "$(nproc)" --target "$@" >&2
   fi
 }
 
@@ -93,6 +96,17 @@ build_with_tests() {
     cmake --preset release -DBUILD_TESTING=ON >&2
   fi
   build "$@"
+}
+
+use_test_tools() {
+  install_missing chromium git iproute2 openssl shellcheck
+  use_python_tools
+  use_promtool
+}
+
+use_linters() {
+  install_missing clang-format clang-tidy git shellcheck
+  use_python_tools
 }
 
 has_nvidia_driver() {
@@ -119,11 +133,13 @@ case "${1:-build}" in
     ;;
   test)
     build_with_tests all
-    install_missing chromium git iproute2 openssl shellcheck
-    use_python_tools
-    use_promtool
+    use_test_tools
     ctest --test-dir build --output-on-failure --parallel "$(nproc)"
     pytest -q "${@:2}"
+    ;;
+  tools)
+    use_test_tools
+    use_linters
     ;;
   test-release)
     build_with_tests all
@@ -144,8 +160,7 @@ case "${1:-build}" in
     ;;
   lint)
     build_with_tests all
-    install_missing clang-format clang-tidy git shellcheck
-    use_python_tools
+    use_linters
     git ls-files -z '*.cc' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format --dry-run --Werror
     git ls-files -z "*.sh" "*.bash" .ci/run ":!deploy/templates" | xargs -0 shellcheck
     python .ci/layers.py
@@ -155,7 +170,7 @@ case "${1:-build}" in
     python .ci/tidy.py "$cache/tidy"
     ;;
   *)
-    echo "usage: ./build.sh [run [ARG...] | quick | all | test | lint | test-release | test-deploy | package]" >&2
+    sed -n 's/^#   //p' build.sh >&2
     exit 2
     ;;
 esac

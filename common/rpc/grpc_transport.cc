@@ -63,6 +63,7 @@ GrpcTransport::GrpcTransport(const Job& job, std::optional<double> stuck_seconds
       monitor_([=, this] { MonitorLinks(stuck_seconds); }),
       diagnoser_([this] { Diagnose(); }) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): std::visit throws only for a valueless variant
 GrpcTransport::~GrpcTransport() {
   Close(0);
   {

@@ -26,7 +26,7 @@ class GrpcTransport final : public Transport {
   // StillWorking for that long, so that peers treat a hung process as lost. `job` must outlive the
   // transport.
   explicit GrpcTransport(const Job& job, std::optional<double> stuck_seconds = std::nullopt);
-  ~GrpcTransport() override;
+  ~GrpcTransport() override;  // NOLINT(bugprone-exception-escape)
 
   void StillWorking() { owner_seen_ = true; }
 

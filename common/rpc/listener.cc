@@ -46,6 +46,7 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
   GrpcListener(GrpcTransport& transport, Queries& queries)
       : transport_(transport), queries_(queries) {}
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): std::visit throws only for a valueless variant
   ~GrpcListener() override {
     transport_.Close(0);
     if (server_) server_->Shutdown(DeadlineIn(kShutdownSeconds));

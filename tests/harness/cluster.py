@@ -58,8 +58,10 @@ class Cluster:
         words = (
             ["server", f"--shard={which}", "--threads=1"]
             if kind == "shard"
-            else ["worker", f"--name={which}", f"--state-dir=state-{which}", "--device=cpu"]
+            else ["worker", f"--name={which}", f"--state-dir=state-{which}"]
         )
+        if kind == "worker" and "--" not in extra:  # a script chooses its own device
+            words.append("--device=cpu")
         words += [str(self._job), *set_options(self.settings), *extra]
         self.daemons[name] = Process(words, self.folder, prefix, bin)
         self._started.append(self.daemons[name])

@@ -52,7 +52,8 @@ def start(cluster, builds, mix, *script):
 
 
 def make_cluster(project, settings=None):
-    return project.keep(Cluster(project.folder / "job.yaml", project.folder, 2, 2, settings or {}))
+    settings = {"cluster.start_timeout": "60s", **(settings or {})}
+    return project.keep(Cluster(project.folder / "job.yaml", project.folder, 2, 2, settings))
 
 
 def weir(project, bin, *words, settings=None):
