@@ -5,7 +5,7 @@ add_executable(weir
 target_link_libraries(weir PRIVATE
   weir_deploy weir_job_planner weir_local weir_peer weir_selftest weir_server weir_worker
   CLI11::CLI11)
-set_source_files_properties(main.cc PROPERTIES
-  COMPILE_DEFINITIONS WEIR_VERSION="${PROJECT_VERSION}"
-  COMPILE_OPTIONS -O1)  # CLI11 is slow to optimise, and parsing runs only once
+# The commands are slow to optimise fully, and the work that takes time is in the libraries.
+target_compile_options(weir PRIVATE -O1)
+set_source_files_properties(main.cc PROPERTIES COMPILE_DEFINITIONS WEIR_VERSION="${PROJECT_VERSION}")
 weir_compile_alone(main.cc)

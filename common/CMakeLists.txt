@@ -54,6 +54,7 @@ weir_library(tls
   SOURCES rpc/tls/authority.cc rpc/tls/context.cc rpc/tls/credentials.cc rpc/tls/diagnosis.cc
           rpc/tls/pem.cc
   USES weir_job OpenSSL::SSL)
+weir_barely_optimise(weir_tls)
 
 # The generated headers are private, so nothing else can include them.
 weir_library(rpc

@@ -8,3 +8,5 @@ weir_library(local
   SOURCES local/children.cc local/daemons.cc local/launch.cc local/program.cc local/progress.cc
           local/run_ranks.cc local/supervisor.cc
   USES weir_server weir_train)
+
+weir_barely_optimise(weir_deploy weir_local)

@@ -10,3 +10,4 @@ weir_library(job_planner
   SOURCES analysis.cc forecast.cc model_summary.cc plan_description.cc plan_inputs.cc plan_job.cc
           profiler.cc provenance.cc recommendation.cc
   USES weir_deploy weir_local weir_planner weir_train)
+weir_barely_optimise(weir_job_planner)

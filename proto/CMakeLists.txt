@@ -9,5 +9,7 @@ add_custom_command(
   VERBATIM)
 
 add_library(weir_proto STATIC ${sources})
-target_include_directories(weir_proto SYSTEM PUBLIC ${generated})
-target_link_libraries(weir_proto PUBLIC PkgConfig::grpc protobuf::libprotobuf)
+target_include_directories(weir_proto SYSTEM PUBLIC ${generated} ${GRPC_INCLUDE_DIR})
+target_link_libraries(weir_proto PUBLIC
+  ${GRPCPP_LIBRARY} ${GRPC_LIBRARY} ${GPR_LIBRARY} absl::cord absl::synchronization
+  protobuf::libprotobuf)

@@ -17,10 +17,10 @@ if [[ $version == 0.1 ]]; then  # one member of the simulation has another name 
   sed -i 's/disk_tasks/errands/g' "$scratch/tests/release/recorded_jobs.h"
 fi
 mapfile -t libraries < <(find "$release/build" -name 'libweir_*.a')
-read -ra packages < <(pkg-config --libs protobuf grpc++ fmt spdlog yaml-cpp libutf8proc libxxhash \
+read -ra packages < <(pkg-config --libs protobuf fmt spdlog yaml-cpp libutf8proc libxxhash \
   libhwy zlib absl_statusor absl_synchronization)
 c++ -std=c++20 -DSPDLOG_COMPILED_LIB -DSPDLOG_FMT_EXTERNAL -o "$scratch/record_frames" \
   -I"$scratch" -I"$release" -I"$release/build/generated" tests/release/record_frames.cc \
   "$release"/tests/{sim/{network,simulation},support/{fixtures,memory_disk}}.cc \
-  -Wl,--start-group "${libraries[@]}" -Wl,--end-group "${packages[@]}" -ldnnl
+  -Wl,--start-group "${libraries[@]}" -Wl,--end-group "${packages[@]}" -ldnnl -lgrpc++ -lgpr
 "$scratch/record_frames" "tests/fixtures/frames-$version"
