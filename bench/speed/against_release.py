@@ -29,7 +29,7 @@ def main() -> None:
     speeds: dict[str, list[float]] = {name: [] for name in builds}
     models = set()
     for turn in range(arguments.turns):
-        for name in sorted(builds, reverse=turn % 2 == 1):  # each goes first equally often
+        for name in sorted(builds, reverse=turn % 2 == 1):  # they take turns to go first
             speed, model = train(builds[name], arguments.job)
             speeds[name].append(speed)
             models.add(model)

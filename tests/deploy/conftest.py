@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.namespaces import hosts
-from tests.harness.paths import BIN, ROOT
+from tests.harness.paths import BIN, ROOT, released_bin
 from tests.harness.processes import wait_for
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "weir")
@@ -115,9 +115,9 @@ def package(tmp_path_factory):
 @pytest.fixture(scope="session")
 def released_package(tmp_path_factory):
     """The .deb of the last release, which is built first if the cache does not have it."""
-    source = printed_path(ROOT / "tests/release/build_commit.sh")
+    build = released_bin().parent
     output = tmp_path_factory.mktemp("released")
-    return printed_path(source / "deploy/package.sh", source / "build", output)
+    return printed_path(build.parent / "deploy/package.sh", build, output)
 
 
 @pytest.fixture(scope="session")
