@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
-# Packs what a machine with only CUDA and glibc needs to check and time the GPU back end.
+# Packs what a machine with only CUDA, glibc and PyTorch needs to check and time the GPU back end.
 #
 #   bench/gpu/pack.sh [ARCHIVE]     the default is build/weir-gpu.tar.gz
+#
+# PYTHON names an interpreter of the same minor version as the other machine's.
 set -euo pipefail
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 archive=$(realpath "${1:-$root/build/weir-gpu.tar.gz}")
-readonly root archive most_bytes=$((60 << 20))
+readonly root archive most_bytes=$((35 << 20))
 
 "$root/build.sh" all
 cd "$root"
@@ -18,15 +20,19 @@ fi
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 pack=$staging/weir-gpu
-mkdir -p "$pack"/{bin,lib}
-cp build/bin/{weir_bare,weir_tests} "$pack/bin"
-cp build/lib/libweir_cuda*.so "$pack/lib"
-strip "$pack"/bin/* "$pack"/lib/*
-cp bench/gpu/{run.sh,pytorch_step.py} bench/wide.yaml LICENSE "$pack"
+# With the same flags as the main build, ccache already has nearly every object.
+werror=$(sed -n 's/^WEIR_WERROR:BOOL=//p' build/CMakeCache.txt)
+"${PYTHON:-python3}" -m pip install --quiet --no-deps --no-compile --target "$pack/python" \
+  --config-settings="cmake.define.WEIR_WERROR=$werror" .
+ln --symbolic python/weir/bin python/weir/lib "$pack"
+strip -o "$pack/bin/weir_bare" build/bin/weir_bare
+strip -o "$pack/bin/weir_tests" build/bin/weir_tests
+cp bench/gpu/{run.sh,pytorch_step.py,script_step.py} bench/wide.yaml LICENSE "$pack"
+cp --parents tests/{__init__.py,harness/*.py,pytorch/{conftest,models,test_cuda}.py} "$pack"
 # Copy every shared library but those of glibc and CUDA, which the other machine has.
-ldd "$pack"/bin/* "$pack"/lib/* |
-  awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|cublas(Lt)?)\.so/ { print $3 }' |
-  sort -u | xargs cp --dereference --target-directory "$pack/lib"
+ldd "$pack"/bin/weir_* |
+  awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|ssl|crypto|z)\.so/ { print $3 }' |
+  sort -u | xargs cp --no-clobber --dereference --target-directory "$pack/lib"
 
 # libstdc++ needs a later glibc than the other libraries do, so run.sh uses this copy only if the
 # programs do not start with the machine's own.

@@ -67,6 +67,19 @@ part "two-worker job" packed "$pack/bin/weir_bare" job "$device" "$pack/wide.yam
 if python3 -c 'import torch' 2>/dev/null; then
   part "PyTorch comparison" python3 "$pack/pytorch_step.py" "$report"
 else
-  results+=("skipped: PyTorch comparison; python3 has no torch")
+  results+=("skipped: PyTorch comparison and weir.torch; python3 has no torch")
+  finish
 fi
+
+export PYTHONPATH=$pack/python:$pack WEIR_BIN=$pack/bin
+if ! python3 -c 'import weir.torch'; then
+  results+=("skipped: weir.torch, which was packed for another version of Python")
+  finish
+fi
+if [[ $device == cpu ]] || ! python3 -c 'import pytest, safetensors' 2>/dev/null; then
+  results+=("skipped: weir.torch's tests, which need a GPU, pytest and safetensors")
+else
+  part "weir.torch's tests" python3 -m pytest -q -p no:cacheprovider "$pack/tests/pytorch"
+fi
+part "weir.torch's step" python3 "$pack/script_step.py" "$device"
 finish

@@ -20,7 +20,9 @@ def mlp(seed=0, width=16):
 
 def loss(model, *key, shape=(6, 8)):
     inputs = torch.randn(shape, generator=torch.Generator().manual_seed(hash(key) % 2**32))
-    outputs = model(inputs.to(next(model.parameters()).dtype)).float()
+    weight = next(model.parameters())
+    inputs = inputs.to(weight.device)
+    outputs = model(inputs.to(weight.dtype)).float()
     return (outputs - inputs.flatten(1)[:, : outputs.shape[1]]).square().mean()
 
 
@@ -32,7 +34,7 @@ def learn(model, optimizer, *key, **batch):
 
 def assert_close(model, other, tolerance=1e-5):
     states = (each if isinstance(each, dict) else each.state_dict() for each in (model, other))
-    torch.testing.assert_close(*states, rtol=tolerance, atol=tolerance)
+    torch.testing.assert_close(*states, rtol=tolerance, atol=tolerance, check_device=False)
 
 
 def assert_equal(model, other):

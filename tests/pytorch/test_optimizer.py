@@ -259,21 +259,3 @@ def test_a_model_that_cannot_be_trained_is_refused_before_connecting(job, damage
     damage(model)
     with pytest.raises(weir.JobError, match=message):
         job.wrap(optimizer, model)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_cuda_tensors_match_plain_pytorch_on_the_callers_stream(job):
-    job.serve(1, DENSE)
-    models = mlp().cuda(), mlp().cuda()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        with job.wrap(AdamW(models[0].parameters()), models[0]) as wrapped:
-            for model, optimizer in zip(
-                models, [wrapped, AdamW(models[1].parameters())], strict=True
-            ):
-                for _ in range(20):
-                    optimizer.zero_grad()
-                    model(torch.ones(8, device="cuda")).square().sum().backward()
-                    optimizer.step()
-        assert_close(*models)
-    assert job.cluster.finish()["workers"][0]["device"].startswith("cuda")
