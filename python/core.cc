@@ -1,103 +1,41 @@
 // The extension module weir._core, which exposes Session to Python. weir/_core.pyi declares its
 // interface.
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
-#include <mutex>
+#include <csignal>
 
-#include "common/base/log.h"
 #include "common/base/shuffle.h"
-#include "common/job/load.h"
-#include "common/params/device/cpu_device.h"
-#include "common/params/device/cuda_plugin.h"
 #include "common/protocol/ending.h"
+#include "python/arguments.h"
+#include "python/follower.h"
 #include "worker/service/session.h"
-
-namespace py = pybind11;
 
 namespace weir {
 namespace {
 
 using Range = std::pair<int64_t, int64_t>;  // a batch's begin and count
 
-// Raises a failure as weir.JobError if it is bad input, and otherwise as weir.Error.
-void Raise(const Status& status) {
-  if (status.ok()) return;
-  const char* kind = absl::IsInvalidArgument(status) ? "JobError" : "Error";
-  const std::string text = OneLine(Reason(status));
-  const auto message = py::reinterpret_steal<py::object>(
-      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-  PyErr_SetObject(py::module_::import("weir._errors").attr(kind).ptr(), message.ptr());
-  throw py::error_already_set();
-}
-
-template <typename T>
-T Take(StatusOr<T> result) {
-  Raise(result.status());
-  return *std::move(result);
-}
-
-template <typename T>
-T Field(const py::handle& object, const char* name) {
-  return object.attr(name).cast<T>();
-}
-
-template <typename T>
-T* AtAddress(uintptr_t address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
-}
-
 Lease ToLease(const Range& range) { return {.begin = range.first, .count = range.second}; }
 
-Job ReadJob(const py::handle& options) {
-  return Take(LoadDaemonJob(Field<std::string>(options, "job"),
-                            Field<std::string>(options, "snapshot"),
-                            Field<std::vector<std::string>>(options, "overrides")));
-}
-
-std::unique_ptr<Device> OpenExchangeDevice(std::optional<int> gpu, int threads,
-                                           const std::string& libraries) {
-  if (!gpu) return std::make_unique<CpuDevice>(threads);
-  const CudaPlugin* plugin = Take(LoadCudaPlugin(libraries + "/" + kCudaDeltaPluginFile));
-  return Take(plugin->open(*gpu)).device;
+ScriptNotes ToNotes(const py::handle& notes) {
+  return {Field<Logged>(notes, "logged"), Field<std::string>(notes, "state"),
+          Field<std::vector<float>>(notes, "signature")};
 }
 
 class Binding {
  public:
-  Binding(const py::handle& options, const py::list& tensors, std::optional<int> gpu,
-          uintptr_t stream, int threads, const std::string& libraries) {
-    static std::once_flag logging;
-    std::call_once(logging, [&] {
-      StartLog(
-          FromName<LogLevel>(Field<std::string>(options, "log_level")).value_or(LogLevel::kInfo),
-          FromName<LogFormat>(Field<std::string>(options, "log_format"))
-              .value_or(LogFormat::kText));
-    });
+  Binding(const py::handle& options, const py::handle& description) {
     Job job = ReadJob(options);
-    if (!job.scripted)
-      Raise(Invalid("{}: {}", Field<std::string>(options, "job"), kScriptBringsItsOwn));
-    Manifest manifest{.metadata = {{"format", "pt"}}};
-    std::vector<float*> addresses;
-    for (const py::handle& tensor : tensors) {
-      manifest.tensors.push_back({.name = Field<std::string>(tensor, "name"),
-                                  .shape = Field<std::vector<int64_t>>(tensor, "shape"),
-                                  .type = Field<std::string>(tensor, "type"),
-                                  .thresholded = Field<bool>(tensor, "thresholded"),
-                                  .exact = Field<bool>(tensor, "exact"),
-                                  .aliases = Field<std::vector<std::string>>(tensor, "aliases")});
-      addresses.push_back(AtAddress<float>(Field<uintptr_t>(tensor, "address")));
-      if (!gpu) UseLargePages(addresses.back(), manifest.tensors.back().size() * sizeof(float));
-    }
-    std::unique_ptr<Device> device = OpenExchangeDevice(gpu, threads, libraries);
-    device->set_stream(AtAddress<void>(stream));
+    ScriptModel model = ReadScriptModel(description);
     const WorkerOptions worker_options{
         Field<std::string>(options, "name"),
         {Field<std::string>(options, "metrics_host"), Field<int>(options, "metrics_port")},
         Field<std::string>(options, "state_dir"),
         Field<std::string>(options, "trace")};
-    session_ = Take(Session::Open(std::move(job), worker_options, manifest, std::move(device),
-                                  addresses, [this] { return Interrupted(); }));
+    session_ =
+        Take(Session::Open(std::move(job), worker_options, model.manifest, std::move(model.device),
+                           model.addresses, [this] { return Interrupted(); }));
   }
 
   Binding(const Binding&) = delete;
@@ -140,16 +78,22 @@ class Binding {
 
 void DefineRequests(py::class_<Binding>& type) {
   type.def("join", [](Binding& self) { self.Wait(std::mem_fn(&Session::Join)); });
-  type.def("step", [](Binding& self, bool taken, const std::vector<Range>& used) {
-    ScriptMove move{taken ? ScriptMove::Kind::kTaken : ScriptMove::Kind::kSkipped};
-    std::ranges::transform(used, std::back_inserter(move.used), ToLease);
-    self.Wait([&](Session& session) { return session.Step(move); });
-  });
+  type.def("step",
+           [](Binding& self, bool taken, const std::vector<Range>& used, const py::handle& notes) {
+             ScriptMove move{taken ? ScriptMove::Kind::kTaken : ScriptMove::Kind::kSkipped};
+             move.notes = ToNotes(notes);
+             std::ranges::transform(used, std::back_inserter(move.used), ToLease);
+             self.Wait([&](Session& session) { return session.Step(move); });
+           });
   type.def("show_replica", [](Binding& self, bool keep_move) {
     self.Wait([=](Session& session) { return session.ShowReplica(keep_move); });
   });
   type.def("hide_replica", [](Binding& self) { self.Wait(std::mem_fn(&Session::HideReplica)); });
-  type.def("close", [](Binding& self) { self.Wait(std::mem_fn(&Session::Close)); });
+  type.def("finish",
+           [](Binding& self, const std::string& reason) { self.session().Finish(reason); });
+  type.def("close", [](Binding& self, const py::handle& notes) {
+    self.Wait([read = ToNotes(notes)](Session& session) { return session.Close(read); });
+  });
   type.def("leave", [](Binding& self, const std::string& reason) {
     self.Wait([&](Session& session) {
       session.Leave(absl::CancelledError(reason));
@@ -158,6 +102,23 @@ void DefineRequests(py::class_<Binding>& type) {
   });
   type.def("use_stream", [](Binding& self, uintptr_t stream) {
     self.session().UseStream(AtAddress<void>(stream));
+  });
+}
+
+void DefineWeights(py::class_<Binding>& type) {
+  type.def("keep_move", [](Binding& self) { self.session().KeepMove(); });
+  type.def("measure_move",
+           [](Binding& self) { return Take(self.session().client().replica().MeasureMove()); });
+  type.def("offer", [](Binding& self, const std::vector<bool>& tensors, int64_t steps, bool whole) {
+    self.session().Offer(tensors, {steps, whole});
+  });
+  type.def("copy_replica",
+           [](Binding& self) { self.session().client().replica().store().ResetLocalWeights(); });
+  type.def("take_journal", [](Binding& self) {
+    return JournalToPython(self.session().client().replica().journal().Take());
+  });
+  type.def("read_block", [](Binding& self, size_t id) {
+    return py::bytes(ReadForFollower(self.session().client().replica().store(), id));
   });
 }
 
@@ -179,13 +140,6 @@ void DefineBatches(py::class_<Binding>& type) {
   type.def("spend", [](Binding& self, const Range& batch) {
     self.session().client().prefetcher().Spend(ToLease(batch));
   });
-  type.def("rows", [](Binding& self, int64_t samples, const Range& batch) {
-    const uint64_t seed = self.session().job().seed;
-    std::vector<int64_t> rows(batch.second);
-    for (int64_t i = 0; i < batch.second; ++i)
-      rows[i] = ShuffledRow(seed, samples, batch.first + i);
-    return rows;
-  });
 }
 
 void DefineState(py::class_<Binding>& type) {
@@ -205,10 +159,36 @@ void DefineState(py::class_<Binding>& type) {
   of_client("samples_wanted", [](const Client& client) { return client.progress().end; });
   of_client("loaded_checkpoint", [](const Client& client) { return client.loaded_checkpoint(); });
   of_client("final_checkpoint", [](const Client& client) { return client.final_checkpoint(); });
+  of_client("periodic_checkpoint",
+            [](const Client& client) { return client.periodic_checkpoint(); });
+  of_client("run_id", [](const Client& client) { return client.run_id(); });
+  of_client("slot", [](const Client& client) { return client.slot(); });
+  of_client("metrics", [](const Client& client) { return client.news().logged; });
+  of_client("shared_state", [](const Client& client) { return client.news().state; });
+  of_client("finishing", [](const Client& client) { return client.news().finish.has_value(); });
+  of_client("blocks", [](Client& client) { return client.replica().store().blocks().size(); });
   type.def_property_readonly("over", [](Binding& self) { return self.session().over(); });
-  type.def_property_readonly("momentum_cap", [](Binding& self) {
-    return self.session().job().compression.caps_momentum() ? std::optional(kMomentumCap)
-                                                            : std::nullopt;
+}
+
+void DefineJob(py::module_& module) {
+  py::class_<Job> type(module, "Job");
+  type.def(py::init(&ReadJob));
+  type.def_property_readonly("workers", [](const Job& job) { return job.cluster.workers; });
+  type.def_property_readonly("sync",
+                             [](const Job& job) { return job.consistency.mode == Mode::kSync; });
+  type.def_property_readonly("thresholds", [](const Job& job) {
+    return job.compression.type == CompressionType::kThreshold;
+  });
+  type.def_property_readonly("compression_chosen",
+                             [](const Job& job) { return job.compression.chosen; });
+  type.def_property_readonly("momentum_cap", [](const Job& job) {
+    return job.compression.caps_momentum() ? std::optional(kMomentumCap) : std::nullopt;
+  });
+  type.def("rows", [](const Job& job, int64_t samples, const Range& batch) {
+    std::vector<int64_t> rows(batch.second);
+    for (int64_t i = 0; i < batch.second; ++i)
+      rows[i] = ShuffledRow(job.seed, samples, batch.first + i);
+    return rows;
   });
 }
 
@@ -216,6 +196,12 @@ void DefineState(py::class_<Binding>& type) {
 }  // namespace weir
 
 PYBIND11_MODULE(_core, module) {
+  namespace py = pybind11;
+  module.attr("MAX_LOGGED_NAMES") = weir::kMostLoggedNames;
+  module.attr("MAX_LOGGED_NAME_BYTES") = weir::kMaxLoggedNameBytes;
+  module.attr("MAX_STATE_BYTES") = weir::kMaxScriptStateBytes;
+  module.attr("MAX_SIGNATURE_SIZE") = weir::kMaxSignatureSize;
+  module.attr("FROZEN_PREFIX") = weir::kFrozenPrefix;
   module.attr("MAX_PREFETCHED") = weir::kMostPrefetched;
   module.def("log", [](bool warning, const std::string& text) {
     weir::LogLine(warning ? weir::LogLevel::kWarning : weir::LogLevel::kInfo, text);
@@ -226,9 +212,18 @@ PYBIND11_MODULE(_core, module) {
         return weir::SumSquares({weir::AtAddress<float>(address), count});
       },
       py::call_guard<py::gil_scoped_release>());
+  module.def(
+      "checksum",
+      [](uintptr_t address, size_t bytes) {
+        return weir::ChecksumOf({weir::AtAddress<char>(address), bytes});
+      },
+      py::call_guard<py::gil_scoped_release>());
+  module.def("die_with_parent", [] { prctl(PR_SET_PDEATHSIG, SIGKILL); });
+  weir::DefineJob(module);
+  weir::DefineFollower(module);
   py::class_<weir::Binding> type(module, "Session");
-  type.def(py::init<const py::handle&, const py::list&, std::optional<int>, uintptr_t, int,
-                    const std::string&>());
+  type.def(py::init<const py::handle&, const py::handle&>());
+  weir::DefineWeights(type);
   weir::DefineRequests(type);
   weir::DefineBatches(type);
   weir::DefineState(type);

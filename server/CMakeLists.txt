@@ -5,14 +5,16 @@ weir_library(control
 
 weir_library(shard
   SOURCES shard/consistency_gate.cc shard/publisher.cc shard/recovery.cc shard/shard.cc
-          shard/shard_node.cc
+          shard/shard_node.cc shard/staged_weights.cc
   USES weir_control weir_device)
 
 weir_library(coordinator
   SOURCES coordinator/batch_assigner.cc coordinator/checkpoint_fetch.cc coordinator/checkpointer.cc
-          coordinator/coordinator.cc coordinator/final_barrier.cc coordinator/generation.cc
+          coordinator/coordinator.cc coordinator/final_barrier.cc coordinator/final_weights.cc
+          coordinator/generation.cc
           coordinator/membership_tracker.cc coordinator/ratio_controller.cc
-          coordinator/sample_policy.cc coordinator/shard_registry.cc coordinator/step_scheduler.cc
+          coordinator/sample_policy.cc coordinator/script_board.cc coordinator/shard_registry.cc
+          coordinator/step_scheduler.cc
           coordinator/waiting_for.cc coordinator/worker_registry.cc
   USES weir_control weir_device)
 

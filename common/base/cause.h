@@ -30,12 +30,13 @@ enum class Cause : uint8_t {
   kServerError,     // a server answered a call with an error
   kSlowWorker,      // a worker held the job up for too long
   kSamplesUnused,   // the job ends before every sample was used
+  kScriptFinished,  // a script called finish()
 };
 constexpr auto Names(Cause) {
   return NameList("other", "completed", "early_stopping", "stopped", "told_to_leave", "diverged",
                   "timed_out", "weights_lost", "replaced", "shard_taken", "other_run",
                   "missing_feature", "ended_by_peer", "server_error", "slow_worker",
-                  "samples_unused");
+                  "samples_unused", "script_finished");
 }
 
 // Returns the same failure with this cause. An OK status stays as it is.

@@ -18,6 +18,7 @@ constexpr uint32_t kDescription = 101;
 constexpr uint64_t kMaxRecordBytes = uint64_t{128} << 20;
 constexpr int64_t kMaxCount = int64_t{1} << 61;
 constexpr const char* kValidationSamples = "validation_samples";  // written only if it is not 0
+constexpr const char* kScriptState = "script_state";              // written only if there is any
 
 struct Head {
   uint32_t kind;
@@ -136,6 +137,7 @@ std::string CheckpointClosing(const CheckpointInfo& info) {
   InfoFields(info, WriteTo(json));
   if (info.manifest.validation_samples > 0)
     json[kValidationSamples] = info.manifest.validation_samples;
+  if (!info.script_state.empty()) json[kScriptState] = info.script_state;
   if (info.totals.energy) EnergyFields(*info.totals.energy, WriteTo(json["energy"]));
   if (info.manifest.scripted()) ScriptFields(info, WriteTo(json));
   for (const TensorInfo& tensor : info.manifest.tensors) {
@@ -207,6 +209,7 @@ Status CheckpointReader::ReadInfo() {
   InfoFields(info_, ReadFrom(json));
   if (json.contains(kValidationSamples))
     ReadFrom(json)(kValidationSamples, info_.manifest.validation_samples);
+  if (json.contains(kScriptState)) ReadFrom(json)(kScriptState, info_.script_state);
   if (json.contains("energy"))
     EnergyFields(info_.totals.energy.emplace(), ReadFrom(json["energy"]));
   if (info_.manifest.scripted()) ScriptFields(info_, ReadFrom(json));

@@ -22,6 +22,7 @@ struct CheckpointInfo {
   int64_t optimizer_steps = 0;
   Totals totals;
   Progress progress;              // used only by script jobs
+  std::string script_state;       // ScriptNotes::state, if a script has sent any
   std::vector<ArrayKind> arrays;  // the arrays that the file holds for every block
   Manifest manifest;
 };

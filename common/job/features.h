@@ -13,8 +13,12 @@ namespace weir {
 // Features are names and not numbers, so that a daemon can name one that it does not know.
 using Features = std::set<std::string>;
 
+// Scripts log values, finish the job, share registered state and offer final weights
+// (common/protocol/script_messages.h). No job requires it.
+inline constexpr const char* kScriptControl = "script_control";
+
 // The features that this build implements. Protocol 2 as first released is the empty set.
-inline Features SupportedFeatures() { return {}; }
+inline Features SupportedFeatures() { return {kScriptControl}; }
 
 // The value of a job key on which all daemons must agree. Exactly one member is set.
 struct TypedValue {

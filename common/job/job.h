@@ -119,6 +119,7 @@ struct CompressionSpec {
   bool adjust_momentum = true;
   bool automatic = false;  // true for `ratio: auto`; `ratio` is then only the first ratio
   double max_ratio = 10000;
+  bool chosen = false;  // the job sets a key of this section
 
   bool caps_momentum() const { return type == CompressionType::kThreshold && adjust_momentum; }
 };

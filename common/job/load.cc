@@ -27,6 +27,7 @@ void ReadConsistency(const YamlValue& section, Job& job) {
 void ReadCompression(const YamlValue& section, Job& job) {
   section.AllowKeys({"type", "ratio", "max_ratio", "threshold", "adjust_momentum"});
   CompressionSpec& spec = job.compression;
+  spec.chosen = !section.Keys().empty();
   spec.type = section["type"].Choice(spec.type);
   if (spec.type != CompressionType::kThreshold) {
     return NoteIgnored(section, {"ratio", "max_ratio", "threshold", "adjust_momentum"},

@@ -194,6 +194,22 @@ Status BlockStore::Rebase(const OptimizerStep& step) {
   return device_.delta_kernels().Compress(blocks, step, deltas, stats, device_.stream()).status();
 }
 
+void BlockStore::IgnoreMovesOfUnthresholded() {
+  for (size_t id = 0; id < blocks_.size(); ++id) {
+    if (holds(id)) arrays_[index_[id]].exact = !manifest_.tensors[blocks_[id].tensor].thresholded;
+  }
+}
+
+void BlockStore::ClearOwnState() {
+  for (size_t id = 0; id < blocks_.size(); ++id) {
+    const std::string zeros(holds(id) ? blocks_[id].size * sizeof(float) : 0, '\0');
+    for (const ArrayKind array :
+         {ArrayKind::kResidual, ArrayKind::kMomentum, ArrayKind::kSquares}) {
+      if (holds(id) && has(array)) Write(id, array, zeros).IgnoreError();
+    }
+  }
+}
+
 void BlockStore::ResetLocalWeights() {
   for (const BlockArrays& block : arrays_)
     device_.Copy(block.local_weights, block.weights, block.size * sizeof(float));

@@ -65,6 +65,10 @@ class BlockStore {
   // Sets the local weights to weights + residual. For a script, `step` first adds its share of the
   // optimizer's move to the residual.
   Status Rebase(const OptimizerStep& step = {});
+  // Makes Rebase and Compress treat every tensor that is not thresholded as they treat exact ones.
+  void IgnoreMovesOfUnthresholded();
+  // Sets the residual and the optimizer's state to zero.
+  void ClearOwnState();
   // Sets the local weights to the weights.
   void ResetLocalWeights();
 

@@ -10,9 +10,10 @@
 
 namespace weir {
 
-using Message = std::variant<Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest,
-                             ShardState, Push, Update, Applied, Fetch, FetchLog, BlockData,
-                             Evaluation, Report, Wait, End, BatchRequest, BatchGrant, Lost>;
+using Message =
+    std::variant<Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest, ShardState, Push,
+                 Update, Applied, Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End,
+                 BatchRequest, BatchGrant, Replacement, Lost>;
 
 // Names the other end of a link. On a link that this process opened, it is the number of the shard
 // that was called. Links that others opened count up from kFirstCaller. Within the process of

@@ -9,6 +9,7 @@
 #include "common/job/agreed_settings.h"
 #include "common/protocol/membership.h"
 #include "common/protocol/statistics.h"
+#include "common/protocol/training_messages.h"
 
 namespace weir {
 
@@ -103,11 +104,14 @@ struct SubscribeReply {
   Version version;
   bool download = false;
   Features features;  // that both ends of this link support
+  // After a Replacement, these let the worker skip the blocks that it already has.
+  std::vector<Checksum> checksums;
 };
 void Fields(Is<SubscribeReply> auto& m, auto f) {
   f("version", m.version);
   f("download", m.download);
   f("features", m.features);
+  f("checksums", m.checksums);
 }
 
 // A worker asks to take part under this incarnation, and stops taking part under any lower one.
@@ -117,9 +121,12 @@ struct JoinRequest {
   int64_t done = 0;  // the previous incarnation's last step that every shard acknowledged
   std::optional<int64_t> slot;  // its slot in the checkpoint whose state it has loaded
   float step_seconds = 0;
-  double train_seconds = 0;  // the job's, by the worker's clock
-  bool idle = false;         // a script does not want to take part for now
-  bool closed = false;       // a script will never take part again
+  double train_seconds = 0;           // the job's, by the worker's clock
+  bool idle = false;                  // a script does not want to take part for now
+  bool closed = false;                // a script will never take part again
+  std::optional<std::string> finish;  // a script asks the job to finish, for this reason
+  std::optional<ScriptNotes> notes;   // from after a closed script's last push
+  std::optional<WeightsOffer> offer;  // from a closed script
 };
 void Fields(Is<JoinRequest> auto& m, auto f) {
   f("ticket", m.incarnation);
@@ -130,6 +137,9 @@ void Fields(Is<JoinRequest> auto& m, auto f) {
   f("train_seconds", m.train_seconds);
   f("rests", m.idle);
   f("closed", m.closed);
+  f("finish", m.finish);
+  f("notes", m.notes);
+  f("offer", m.offer);
 }
 
 // What a shard tells the coordinator whenever its state changes.
@@ -140,7 +150,9 @@ struct ShardState {
   uint64_t barrier = 0;                  // the barrier whose state can now be fetched, or 0
   uint64_t number = 0;                   // the update number of that state
   int64_t optimizer_steps = 0;
-  bool leaving = false;  // the process got SIGTERM, and exits when the coordinator tells it to
+  bool leaving = false;   // the process got SIGTERM, and exits when the coordinator tells it to
+  uint64_t staged = 0;    // the last Replacement whose weights it has fetched
+  uint64_t replaced = 0;  // the last Replacement that it has committed
 };
 void Fields(Is<ShardState> auto& m, auto f) {
   f("era", m.generation);
@@ -150,6 +162,8 @@ void Fields(Is<ShardState> auto& m, auto f) {
   f("number", m.number);
   f("optimizer_steps", m.optimizer_steps);
   f("leaving", m.leaving);
+  f("staged", m.staged);
+  f("replaced", m.replaced);
 }
 
 // Sent once a second while the job makes no progress.

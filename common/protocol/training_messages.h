@@ -7,6 +7,7 @@
 #include "common/params/blocks/layout.h"
 #include "common/protocol/membership.h"
 #include "common/protocol/payload.h"
+#include "common/protocol/script_messages.h"
 #include "common/protocol/statistics.h"
 
 namespace weir {
@@ -45,6 +46,7 @@ struct Push {
   std::vector<Lease> used;  // the batches that a script has trained on since its last push
   float ratio = 0;          // with `ratio: auto`, the ratio of this push
   float overhead = 0;       // with `ratio: auto`, the exchange's time over the worker's other time
+  std::optional<ScriptNotes> notes;
   Payload payload;
 
   bool trained() const { return samples > 0 || share > 0; }
@@ -62,6 +64,7 @@ void Fields(Is<Push> auto& m, auto f) {
   f("used", m.used);
   f("ratio", m.ratio);
   f("overhead", m.overhead);
+  f("notes", m.notes);
 }
 
 // A script's sampler asks the coordinator for batches.
@@ -119,7 +122,7 @@ struct Update {
   std::optional<Totals> totals;
   std::optional<Progress> progress;
   float ratio = 0;  // with `ratio: auto`, the ratio for the next pushes
-
+  std::optional<ScriptNews> news;
   Payload payload;
 };
 void Fields(Is<Update> auto& m, auto f) {
@@ -134,6 +137,7 @@ void Fields(Is<Update> auto& m, auto f) {
   f("totals", m.totals);
   f("course", m.progress);
   f("ratio", m.ratio);
+  f("news", m.news);
 }
 
 // An earlier update from a log. Without a payload, it only changes the term.
@@ -153,16 +157,19 @@ struct Applied {
 };
 void Fields(Is<Applied> auto& m, auto f) { f("bytes", m.bytes); }
 
-// Asks for one array of one block. The BlockData that answers repeats all three members.
+// Asks for one array of one block. The BlockData that answers repeats the first three members.
 struct Fetch {
   size_t block = 0;
   ArrayKind array = ArrayKind::kWeights;
   uint64_t tag = 0;
+  bool offered = false;  // asks a script for the weights of its WeightsOffer, and not its replica
 };
+
 void Fields(Is<Fetch> auto& m, auto f) {
   f("block", m.block);
   f("array", m.array);
   f("tag", m.tag);
+  f("offered", m.offered);
 }
 
 // A recovering shard asks a worker for the updates in its log from this number on.

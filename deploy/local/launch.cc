@@ -28,7 +28,8 @@ Program ScriptProgram(const LaunchOptions& options, int rank, int count) {
                          {"metrics_host", options.metrics_host},
                          {"metrics_port", options.metrics_port},
                          {"log_level", options.log_level},
-                         {"log_format", options.log_format}};
+                         {"log_format", options.log_format},
+                         {"inside_torchrun", std::getenv("TORCHELASTIC_RUN_ID") != nullptr}};
   Program program{.words = options.command,
                   .script = true,
                   .output_to_log = options.script_output_to_log,
@@ -36,6 +37,13 @@ Program ScriptProgram(const LaunchOptions& options, int rank, int count) {
                                   {"WEIR_OPTIONS", Dump(settings, /*indent=*/-1)},
                                   {"LOCAL_RANK", std::to_string(rank)},
                                   {"LOCAL_WORLD_SIZE", std::to_string(count)}}};
+  // Frameworks take LOCAL_RANK to mean that torch.distributed is set up. These make each script a
+  // process group of its own, on a port that the system chooses.
+  for (const auto& [name, value] :
+       {std::pair("RANK", "0"), std::pair("WORLD_SIZE", "1"), std::pair("MASTER_ADDR", "127.0.0.1"),
+        std::pair("MASTER_PORT", "0")}) {
+    if (std::getenv(name) == nullptr) program.environment[name] = value;
+  }
   if (count > 1 && std::getenv("OMP_NUM_THREADS") == nullptr)
     program.environment["OMP_NUM_THREADS"] = std::to_string(CoresEach(count));
   return program;

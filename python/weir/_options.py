@@ -21,6 +21,13 @@ class Options:
     log_format: str = "text"
     # Whether `weir run` or `weir worker` started the script.
     launched: bool = False
+    # Whether torchrun started that command, as opposed to the command starting torchrun.
+    inside_torchrun: bool = False
+
+
+def has_job() -> bool:
+    """Whether the environment names a job, as it does under `weir run` and `weir worker`."""
+    return bool(os.environ.get("WEIR_JOB"))
 
 
 def read_options(job: str | os.PathLike[str] | None) -> Options:

@@ -24,6 +24,8 @@ class JobStats {
 
   const Totals& totals() const { return totals_; }
   const TimeSplit& seconds() const { return seconds_; }
+  // Whether any step was recorded here.
+  bool stepped() const { return taken_ + skipped_ > 0; }
   // Whether most of the steps recorded here were not finite.
   bool MostlySkipped() const { return skipped_ > taken_; }
 

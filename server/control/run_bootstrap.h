@@ -18,6 +18,7 @@ struct OutputState {
   std::optional<CheckpointInfo> checkpoint;  // the newest one
   bool restart = false;      // --restart was given, so all of this is to be replaced
   bool interrupted = false;  // a job has trained here and did not end
+  bool finished = false;     // the job that trained here has finished
   bool survivors = false;    // the daemons of its run may still be alive
   std::optional<KeptModel> best;
 };
@@ -62,6 +63,8 @@ class RunBootstrap {
   const RunInfo& run_info() const { return run_info_; }
   const RecoveryState& recovery_state() const { return recovery_state_; }
   const OutputState& output_state() const { return output_state_; }
+  // The registered state in the checkpoint from which the generation began, if any.
+  std::string saved_script_state() const { return reader_ ? reader_->info().script_state : ""; }
   // Whether the files in `output` belong to this run.
   bool continues() const { return continues_; }
 

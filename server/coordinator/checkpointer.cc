@@ -11,6 +11,7 @@ void Checkpointer::Start(const Barrier& barrier, const SamplePolicy& samples, do
                                 .generation = run.generation,
                                 .position = samples.PositionAt(barrier),
                                 .progress = samples.progress().value_or(Progress()),
+                                .script_state = context_.scripts.state(),
                                 .manifest = run.manifest.value()},
                  context_.bootstrap.output_state().checkpoints, context_.outbox);
   unsaved_ = false;

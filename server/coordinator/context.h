@@ -2,6 +2,7 @@
 
 #include "server/control/job_control.h"
 #include "server/coordinator/membership_tracker.h"
+#include "server/coordinator/script_board.h"
 #include "server/coordinator/stall_timer.h"
 
 namespace weir {
@@ -16,7 +17,8 @@ struct CoordinatorContext {
         outbox(outbox),
         bootstrap(job, std::move(output), ids, outbox),
         control(job, outbox, std::move(describe)),
-        members(job, bootstrap, ids, outbox) {}
+        members(job, bootstrap, ids, outbox),
+        scripts(job, outbox) {}
   CoordinatorContext(const CoordinatorContext&) = delete;
 
   const Job& job;
@@ -25,6 +27,7 @@ struct CoordinatorContext {
   RunBootstrap bootstrap;
   JobControl control;
   MembershipTracker members;
+  ScriptBoard scripts;
   StallTimer stall;
   std::optional<Status> stop_failure;  // the answer to a stop that was cancelled, until it is taken
 };

@@ -106,6 +106,7 @@ void Coordinator::OnWorker(PeerId peer, Worker& worker, const Message& message, 
     worker.join_request = *request;
     worker.step_seconds = request->step_seconds;
     if (request->closed) context_.members.NoteClosed();
+    context_.scripts.OnJoinRequest(*request);
     if (generation_ && !context_.members.first_admission_pending())
       stats.RecordSeconds(request->train_seconds, now);
   }
@@ -130,6 +131,7 @@ void Coordinator::OnPush(Worker& worker, const Push& push, double now) {
   context_.stall.NoteActivity();
   worker.timer.Reset();
   context_.control.RecordPush(worker.identity, push, now);
+  context_.scripts.OnPush(worker, push, generation()->scheduler().size());
   if (push.trained()) {
     worker.step_seconds = push.seconds;
     context_.bootstrap.NoteTraining();
@@ -180,8 +182,9 @@ void Coordinator::OnShard(int shard, PeerId peer, const Message& message) {
 }
 
 void Coordinator::AddToUpdate(PeerId peer, Update& update, double now) {
-  const Worker* worker = context_.members.workers().Find(peer);
+  Worker* worker = context_.members.workers().Find(peer);
   if (!generation_ || worker == nullptr) return;
+  context_.scripts.AddToUpdate(*worker, update);
   SamplePolicy& samples = generation_->samples();
   update.leases = samples.scheduler().Assign(worker->id, update);
   update.position = samples.position();
@@ -265,6 +268,7 @@ void Coordinator::StartTraining(double now) {
   checkpointer_.set_unsaved(origin == RunInfo::Origin::kReplicas);
   if (origin == RunInfo::Origin::kReplicas)
     return control.Event("recovery", context_.job.cluster.DescribeShard(0));
+  context_.scripts.set_state(context_.bootstrap.saved_script_state());
   control.Event(origin == RunInfo::Origin::kSeed ? "start" : "resume");
 }
 
@@ -364,7 +368,8 @@ JobStatus Coordinator::status() const {
     status.waiting_for = ExplainWait(context_, generation()).whom;
   if (!generation_) return status;
   status.parameters = context_.bootstrap.run_info().manifest.value().parameters();
-  status.train_loss = own_shard_().loss;
+  status.logged = context_.scripts.logged();
+  status.train_loss = status.logged.contains("loss") ? status.logged["loss"] : own_shard_().loss;
   if (ratio_controller_) status.auto_ratio = ratio_controller_->settled_ratio();
   generation_->samples().Describe(status);
   context_.control.Describe(generation_->scheduler().plan(), last_tick_, status);
@@ -372,8 +377,14 @@ JobStatus Coordinator::status() const {
 }
 
 JobStatus Coordinator::Summary(const Status& outcome) const {
-  return context_.control.Summary(outcome,
-                                  final_barrier() != nullptr && final_barrier()->complete());
+  const bool complete = final_barrier() != nullptr && final_barrier()->complete();
+  JobStatus summary = context_.control.Summary(outcome, complete);
+  const std::optional<std::string>& finish = context_.scripts.finish();
+  if (outcome.ok() && complete && finish && !finish->empty()) {
+    summary.stop_cause = Cause::kScriptFinished;
+    summary.stop_reason = *finish;
+  }
+  return summary;
 }
 
 }  // namespace weir

@@ -54,6 +54,7 @@ class Coordinator {
   bool started() const { return context_.control.begun(); }
   JobStatus status() const;
   JobStatus Summary(const Status& outcome) const;
+  Logged logged() const { return context_.scripts.logged(); }
   const TimeSplit& seconds() const { return context_.control.stats().seconds(); }
 
  private:

@@ -26,6 +26,11 @@ bool FinalBarrier::NeedsEvaluation() const {
 
 std::vector<const FinalBarrier::Worker*> FinalBarrier::Unfinished() const {
   std::vector<const Worker*> workers = context_->members.CurrentWorkers();
+  // A closed script that is not current is downloading the final weights.
+  for (const auto& [peer, worker] : context_->members.workers().all()) {
+    if (worker.join_request.closed && std::ranges::count(workers, &worker) == 0)
+      workers.push_back(&worker);
+  }
   std::erase_if(workers, [&](const Worker* worker) {
     return worker->report.done == barrier_.id ||
            (pause_ && std::ranges::count(participants_, worker->id, &Participant::worker) == 0);

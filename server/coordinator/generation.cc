@@ -48,6 +48,7 @@ bool Generation::PeriodicCheckpointDue(double now) const {
 Status Generation::AdvancePhase(double now) {
   if (!context_.members.shards().serving()) {
     final_barrier_.reset();  // it begins again once the shard has recovered
+    final_weights_.Restart();
     return OkStatus();
   }
   if (phase() == JobPhase::kTraining) PauseIfDue(now);
@@ -109,25 +110,40 @@ void Generation::ResumeIfStopFailed(const FinalBarrier& end) {
 }
 
 Status Generation::EndIfDue(double now) {
-  if (!scheduler().settled()) return OkStatus();
   const bool complete = samples_->complete();
+  if (!complete) final_weights_.Restart();
+  if (!scheduler().settled()) return OkStatus();
   if (!context_.control.stopping()) {
     if (!complete) return OkStatus();
     WEIR_TRY(context_.control.CheckTrained());
   }
-  if (const Progress progress = samples_->progress().value_or(Progress());
-      complete && progress.done < progress.end) {
-    context_.outbox.Warn(
-        fmt::format(
-            "every worker has closed or gone, and {} of the sampler's {} samples may be unused",
-            progress.end - progress.done, progress.end),
-        Cause::kSamplesUnused);
+  if (complete) {
+    WEIR_ASSIGN(const bool in_place, final_weights_.Advance(samples_->step()));
+    if (!in_place) return OkStatus();
+    WarnOfUntrainedSamples();
   }
   scheduler().RemoveAll();
   const FinalBarrier& end = final_barrier_.emplace(FinalBarrier::ForEnd(context_, complete));
   checkpointer_.Start(end.barrier(), *samples_, now);
   context_.stall.NoteActivity();
   return OkStatus();
+}
+
+void Generation::WarnOfUntrainedSamples() {
+  const Progress progress = samples_->progress().value_or(Progress());
+  if (context_.job.scripted && context_.bootstrap.output_state().finished &&
+      !context_.control.stats().stepped()) {
+    context_.outbox.Warn(
+        fmt::format("nothing was trained, because {} holds a finished job; raise the script's "
+                    "epochs to go on, or pass --restart to replace it",
+                    context_.job.output));
+  } else if (progress.done < progress.end && !context_.scripts.finish()) {
+    context_.outbox.Warn(
+        fmt::format(
+            "every worker has closed or gone, and {} of the sampler's {} samples may be unused",
+            progress.end - progress.done, progress.end),
+        Cause::kSamplesUnused);
+  }
 }
 
 void Generation::Tick(double now) {

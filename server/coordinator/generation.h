@@ -2,6 +2,7 @@
 
 #include "server/coordinator/checkpointer.h"
 #include "server/coordinator/final_barrier.h"
+#include "server/coordinator/final_weights.h"
 
 namespace weir {
 
@@ -25,13 +26,17 @@ class Generation {
  public:
   // Both arguments must outlive the generation.
   Generation(CoordinatorContext& context, Checkpointer& checkpointer)
-      : context_(context), checkpointer_(checkpointer), samples_(MakeSamplePolicy(context)) {}
+      : context_(context),
+        checkpointer_(checkpointer),
+        samples_(MakeSamplePolicy(context)),
+        final_weights_(context) {}
 
   JobPhase phase() const;
   SamplePolicy& samples() { return *samples_; }
   const SamplePolicy& samples() const { return *samples_; }
   StepScheduler& scheduler() { return samples_->scheduler(); }
   const StepScheduler& scheduler() const { return samples_->scheduler(); }
+  const FinalWeights& final_weights() const { return final_weights_; }
   // Null in kTraining.
   FinalBarrier* final_barrier() { return final_barrier_ ? &*final_barrier_ : nullptr; }
   const FinalBarrier* final_barrier() const { return final_barrier_ ? &*final_barrier_ : nullptr; }
@@ -52,10 +57,12 @@ class Generation {
   void ResumeIfValidated(const FinalBarrier& pause);
   void ResumeIfStopFailed(const FinalBarrier& end);
   Status EndIfDue(double now);
+  void WarnOfUntrainedSamples();
 
   CoordinatorContext& context_;
   Checkpointer& checkpointer_;
   std::unique_ptr<SamplePolicy> samples_;
+  FinalWeights final_weights_;
   std::optional<FinalBarrier> final_barrier_;
 };
 

@@ -89,11 +89,13 @@ std::vector<uint64_t> MembershipTracker::WorkerIds() const {
   return ids;
 }
 
-// A leader that has closed is replaced by a worker that has not, so that logging goes on.
+// The leader changes only when it is lost. Weir 0.1 promises its scripts that a leader which has
+// closed is replaced by a worker that has not, so that rule stays for them.
 uint64_t MembershipTracker::Leader(const std::vector<uint64_t>& workers) const {
   std::vector<uint64_t> open = workers;
   for (const auto& [peer, worker] : workers_.all()) {
-    if (worker.join_request.closed) std::erase(open, worker.id);
+    if (worker.join_request.closed && !worker.features.contains(kScriptControl))
+      std::erase(open, worker.id);
   }
   const std::vector<uint64_t>& able = open.empty() ? workers : open;
   const uint64_t last =

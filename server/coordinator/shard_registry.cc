@@ -25,7 +25,9 @@ bool ShardRegistry::AcceptCaller(PeerId peer, const Hello& hello, uint64_t gener
     outbox.Send(*entry.peer, entry.state.term != 0
                                  ? replaced
                                  : End{End::Kind::kBusy, "another process of this shard to end"});
-  entry = {.peer = peer, .highest_term = std::max(entry.highest_term, term)};
+  entry = {.peer = peer,
+           .highest_term = std::max(entry.highest_term, term),
+           .features = hello.features.supported};
   return true;
 }
 

@@ -14,6 +14,7 @@ class ShardRegistry {
     std::optional<PeerId> peer;  // nothing while the shard has no link
     ShardState state;
     uint64_t highest_term = 0;
+    Features features;  // that it supports
   };
 
   explicit ShardRegistry(int shards) : entries_(shards) {}

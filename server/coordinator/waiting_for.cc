@@ -87,6 +87,8 @@ std::string ExplainTraining(const CoordinatorContext& context, const Generation&
     const bool unsure = late.size() == scheduler.size() && context.job.cluster.shards > 1;
     return NamesOf(late) + (unsure ? ", or a shard for which they wait" : "");
   }
+  if (const Worker* source = generation.final_weights().source())
+    return "the final weights of " + Describe(source->identity);
   const auto open =
       Select(registry, [](const Worker& worker) { return !worker.join_request.closed; });
   if (context.members.any_closed() && !open.empty()) return NamesOf(open) + " to close";

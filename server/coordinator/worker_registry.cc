@@ -5,7 +5,8 @@
 namespace weir {
 
 WorkerRegistry::Worker& WorkerRegistry::Add(PeerId peer, const Hello& hello) {
-  return workers_[peer] = {hello.id, hello.identity, hello.recovery_state.report};
+  return workers_[peer] = {hello.id, hello.identity, hello.recovery_state.report,
+                           hello.features.supported};
 }
 
 WorkerRegistry::Worker* WorkerRegistry::Find(PeerId peer) {

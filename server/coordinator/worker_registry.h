@@ -15,12 +15,15 @@ class WorkerRegistry {
     uint64_t id = 0;
     Identity identity;
     Report report;
+    Features features;         // that it supports
     JoinRequest join_request;  // its latest
     uint64_t admitted = 0;     // its last incarnation that was made a participant
     float step_seconds = 0;    // of its last step with samples
     int64_t slot = INT64_MAX;  // that it last had
     WaitTimer timer;
-    double lagged = 0;  // the seconds for which the job has waited for its next push
+    double lagged = 0;           // the seconds for which the job has waited for its next push
+    bool has_pushed = false;     // a step, on this link
+    uint64_t heard_changes = 0;  // of the ScriptBoard
   };
 
   // `job` must outlive the registry.

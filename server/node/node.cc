@@ -229,7 +229,10 @@ JobStatus Node::status() const {
 
 TrainingMeasures Node::Measures() const {
   TrainingMeasures measures = shard_.Measures();
-  if (coordinator_) measures.seconds = coordinator_->seconds();
+  if (!coordinator_) return measures;
+  measures.seconds = coordinator_->seconds();
+  if (const Logged logged = coordinator_->logged(); logged.contains("loss"))
+    measures.loss = logged.at("loss");
   return measures;
 }
 

@@ -20,6 +20,8 @@ std::vector<Metric> JobMetrics(const JobStatus& status) {
   add("weir_test_accuracy_ratio", "Latest test accuracy.", status.test_accuracy);
   add("weir_validation_loss", "Latest validation loss.", status.validation_loss);
   add("weir_validation_accuracy_ratio", "Latest validation accuracy.", status.validation_accuracy);
+  for (const auto& [name, value] : status.logged)
+    metrics.push_back({"weir_logged", "Latest mean of a value that scripts log.", value, "", name});
   add("weir_energy_available", "1 if there is an energy counter, else 0.",
       status.used.joules ? 1 : 0);
   for (size_t i = 0; i < kPhases.size(); ++i)

@@ -60,11 +60,10 @@ StatusOr<OutputState> ReadOutputState(const Job& job, bool restart) {
   }
   const Manifest& manifest = output_state.checkpoint->manifest;
   if (!SameModel(job, manifest)) return OutputInUse(job, "the checkpoints of another model");
-  if (job.scripted)
-    return summary.ok() && summary->state == "finished" ? OutputInUse(job, "a finished job")
-                                                        : StatusOr<OutputState>(output_state);
+  output_state.finished = summary.ok() && summary->state == "finished";
+  if (job.scripted) return output_state;  // only the script knows whether it has more to train
   const Plan plan(job.training, manifest.samples, job.cluster.workers);
-  if (!summary.ok() || summary->state != "finished") return output_state;
+  if (!output_state.finished) return output_state;
   if (job.training.early_stopping && summary->stop_cause == Cause::kEarlyStopping &&
       !output_state.best)
     return OutputInUse(job, "a job that has stopped early, and no best.safetensors to go on with");

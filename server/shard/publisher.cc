@@ -19,17 +19,31 @@ Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log
 // A worker that the log cannot bring up to date downloads every block. Each block is sent between
 // two updates with the weights that it has at that moment, so the later updates apply to it.
 void Publisher::Subscribe(PeerId peer, const Hello& hello) {
-  subscribers_[peer] = {hello.id};
+  const Features features = CommonFeatures(job_.features.supported, hello.features.supported);
+  subscribers_[peer] = {hello.id, features};
   const std::vector<Replay> missed =
       hello.whole ? log_.After(hello.version) : std::vector<Replay>();
   const bool download = !hello.whole || (hello.version != version_ && missed.empty());
-  outbox_.Send(peer,
-               SubscribeReply{version_, download,
-                              CommonFeatures(job_.features.supported, hello.features.supported)});
+  outbox_.Send(peer, SubscribeReply{version_, download, features});
   for (const Replay& replay : missed) Send(peer, replay.payload, replay);
   Update notice = EmptyUpdate();
   gate_.Address(hello.id, notice);
   Send(peer, nullptr, std::move(notice));
+}
+
+Status Publisher::ReplaceWeights(const std::vector<BlockData>& blocks) {
+  for (const BlockData& data : blocks) {
+    if (Bytes(data.payload).empty()) continue;
+    WEIR_TRY(shard_.Write(data));
+    const Payload zeros = MakePayload(std::string(data.payload->size(), '\0'));
+    WEIR_TRY(shard_.Write({data.block, ArrayKind::kResidual, 0, zeros}));
+  }
+  ++version_.number;
+  log_.Clear();
+  const std::vector<Checksum> checksums = shard_.AllChecksums();
+  for (const auto& [peer, subscriber] : subscribers_)
+    outbox_.Send(peer, SubscribeReply{version_, /*download=*/true, subscriber.features, checksums});
+  return OkStatus();
 }
 
 void Publisher::OnMembership(const Membership& membership) {

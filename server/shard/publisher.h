@@ -33,6 +33,10 @@ class Publisher {
   Status Advance();
   void Tick(double now);
 
+  // Puts these blocks in place of the weights, and makes every subscriber download them. A block
+  // without a payload stays as it is. Call it only while nobody trains.
+  Status ReplaceWeights(const std::vector<BlockData>& blocks);
+
   // The id of the barrier whose snapshot is ready, or 0. Each array of it can be taken once.
   uint64_t snapshot_barrier() const { return snapshot_ ? barrier_.id : 0; }
   uint64_t snapshot_number() const { return snapshot_number_; }
@@ -45,6 +49,7 @@ class Publisher {
  private:
   struct Subscriber {
     uint64_t worker;
+    Features features;    // that both ends support
     int64_t backlog = 0;  // bytes sent that the worker has not yet reported as applied
     WaitTimer blocking;   // how long that backlog has blocked publishing
   };

@@ -15,6 +15,7 @@ void ShardNode::OnCoordinator(const Message& message) {
 
 Status ShardNode::Dispatch(const Message& message) {
   if (const auto* run_info = std::get_if<RunInfo>(&message)) return OnRunInfo(*run_info);
+  if (const auto* order = std::get_if<Replacement>(&message)) return OnReplacement(*order);
   if (const auto* membership = std::get_if<Membership>(&message)) {
     OnMembership(*membership);
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
@@ -67,6 +68,7 @@ Status ShardNode::OnRunInfo(const RunInfo& run_info) {
   run_info_ = run_info;
   has_run_info_ = true;
   reported_state_.reset();
+  staged_.reset();
   waiting_for_.clear();
   const Plan plan(job_.training, run_info.manifest->samples, run_info.planned_workers);
   shard_stats_.set_total_steps(plan.total_steps());
@@ -110,6 +112,18 @@ void ShardNode::OnMembership(const Membership& membership) {
   if (publisher_) publisher_->OnMembership(membership);
 }
 
+Status ShardNode::OnReplacement(const Replacement& order) {
+  if (!publisher_) return OkStatus();
+  if (!order.commit) {
+    staged_.emplace(order, publisher_->shard().ids(), outbox_);
+  } else if (staged_ && staged_->id() == order.id && staged_->complete()) {
+    WEIR_TRY(Within("the offered weights", publisher_->ReplaceWeights(staged_->TakeBlocks())));
+    staged_.reset();
+    replaced_ = order.id;
+  }
+  return OkStatus();
+}
+
 void ShardNode::Serve(Shard shard, Version version, UpdateLog log) {
   publisher_.emplace(job_, std::move(shard), version, std::move(log), shard_stats_, outbox_);
   publisher_->OnMembership(membership_);
@@ -141,6 +155,8 @@ Status ShardNode::Handle(PeerId peer, const Message& message) {
     OnMembership(*membership);
     return OkStatus();
   }
+  if (const auto* data = std::get_if<BlockData>(&message); data != nullptr && staged_)
+    recovery_advanced_ = staged_->OnBlockData(*data) || recovery_advanced_;
   if (publisher_) return publisher_->Handle(peer, message);
   recovery_advanced_ = recovery_advanced_ || std::holds_alternative<BlockData>(message);
   return recovery_ ? recovery_->Handle(peer, message) : OkStatus();
@@ -169,6 +185,9 @@ void ShardNode::Advance(double now) {
   }
   if (recovery_) recovery_->Advance(callers_, membership_);
   if (recovery_ && recovery_->done()) FinishRecovery(now);
+  for (auto caller = callers_.begin(); staged_ && caller != callers_.end(); ++caller) {
+    if (caller->second.id == staged_->worker()) staged_->Advance(caller->first);
+  }
   if (publisher_ && !outcome_) {
     if (const Status advanced = publisher_->Advance(); !advanced.ok()) outcome_ = advanced;
   }
@@ -200,7 +219,9 @@ void ShardNode::FinishRecovery(double now) {
 void ShardNode::TellShardState() {
   if (!has_run_info_) return;
   ShardState shard_state{.generation = run_info_.value().generation,
-                         .leaving = leaving_.has_value()};
+                         .leaving = leaving_.has_value(),
+                         .staged = staged_ && staged_->complete() ? staged_->id() : 0,
+                         .replaced = replaced_};
   if (recovery_ && recovery_->unrecoverable()) shard_state.unrecoverable = membership_.version;
   if (publisher_) {
     shard_state.term = publisher_->version().term;
@@ -209,7 +230,7 @@ void ShardNode::TellShardState() {
     shard_state.optimizer_steps = publisher_->shard().optimizer_steps();
   }
   const auto key = [](const ShardState& s) {
-    return std::tuple(s.term, s.unrecoverable, s.barrier, s.leaving);
+    return std::tuple(s.term, s.unrecoverable, s.barrier, s.leaving, s.staged, s.replaced);
   };
   if (reported_state_ && key(*reported_state_) == key(shard_state)) return;
   outbox_.Send(kCoordinator, *(reported_state_ = shard_state));
@@ -220,7 +241,8 @@ void ShardNode::Tick(double now) {
   if (recovery_) recovery_->Tick(now);
   if (leaving_ && leaving_->Advance(now) > job_.cluster.worker_timeout_seconds)
     outcome_ = ToldToLeave();
-  if (recovery_ && now >= next_progress_notice_ && std::exchange(recovery_advanced_, false)) {
+  if ((recovery_ || staged_) && now >= next_progress_notice_ &&
+      std::exchange(recovery_advanced_, false)) {
     next_progress_notice_ = now + 1;
     outbox_.Send(kCoordinator, Wait{.advancing = true});
   }
@@ -251,7 +273,7 @@ StatusOr<Payload> ShardNode::ReadWeights(size_t block) {
 
 TrainingMeasures ShardNode::Measures() const {
   TrainingMeasures measures = shard_stats_.Measures();
-  if (job_.scripted) measures.loss.reset();  // a script does not report its loss
+  if (job_.scripted) measures.loss.reset();  // only the coordinator knows a script's loss
   if (publisher_) measures.compression = publisher_->shard().stats();
   return measures;
 }

@@ -3,6 +3,7 @@
 #include "common/protocol/calling.h"
 #include "server/shard/publisher.h"
 #include "server/shard/recovery.h"
+#include "server/shard/staged_weights.h"
 
 namespace weir {
 
@@ -53,6 +54,7 @@ class ShardNode {
   void Serve(Shard shard, Version version, UpdateLog log);
   void ServeFirstWeights(Shard shard, const Version& from);
   void Subscribe(PeerId peer, Hello& hello);
+  Status OnReplacement(const Replacement& order);
   void FinishRecovery(double now);
   void TellShardState();
   std::string name() const { return fmt::format("shard {}", index_); }
@@ -80,6 +82,8 @@ class ShardNode {
   ShardStats shard_stats_;
   std::optional<Recovery> recovery_;  // never set at the same time as publisher_
   std::optional<Publisher> publisher_;
+  std::optional<StagedWeights> staged_;
+  uint64_t replaced_ = 0;  // the last Replacement that was committed
 };
 
 }  // namespace weir

@@ -73,7 +73,7 @@ Status Client::Dispatch(int shard, const Message& message, double now) {
   } else if (const auto* reply = std::get_if<SubscribeReply>(&message)) {
     // A second reply on one link means that the shard has started again from other weights.
     if (subscription.subscribed()) EndParticipation();
-    subscription.OnSubscribeReply(*reply);
+    return subscription.OnSubscribeReply(*reply);
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
     connection_.OnWait(*wait);
   } else if (const auto* lost = std::get_if<Lost>(&message)) {
@@ -110,10 +110,26 @@ void Client::OnMembership(const Membership& next) {
 
 Status Client::OnUpdate(int shard, const Update& update, double now) {
   WEIR_ASSIGN(const bool from_coordinator, connection_.OnUpdate(shard, update, now));
+  if (shard == 0 && update.news) OnNews(*update.news);
   if (from_coordinator && update.ratio != 0) WEIR_TRY(stepper_.SetRatio(update.ratio));
   const std::optional<Plan>& plan = stepper_.plan();
   if (update.incarnation != participation_.incarnation() || !plan) return OkStatus();
   return participation_.OnUpdate(shard, update, plan->samples(), replica_);
+}
+
+void Client::OnNews(const ScriptNews& news) {
+  for (const auto& [name, value] : news.logged) news_.logged[name] = value;
+  if (!news.state.empty()) news_.state = news.state;
+  if (news.finish) Finish(*news.finish);
+}
+
+void Client::Finish(const std::string& reason) {
+  if (!news_.finish) news_.finish = reason;
+}
+
+void Client::SetClosingNotes(ScriptNotes notes, std::optional<WeightsOffer> offer) {
+  if (!notes.empty()) closing_notes_ = std::move(notes);
+  offer_ = offer;
 }
 
 void Client::OnLost(int shard, const Lost& lost) {
@@ -151,7 +167,7 @@ void Client::RequestJoin(double now) {
     outbox_.Send(kCoordinator, *std::move(batches));
   if (last_request_ && last_request_->incarnation == participation_.incarnation() &&
       last_request_->terms.empty() != ready && last_request_->idle == idle_ &&
-      last_request_->closed == closed_)
+      last_request_->closed == closed_ && last_request_->finish == news_.finish)
     return;
   if (ready) saved_state_.LoadIfDue(connection_);
   JoinRequest request{.incarnation = participation_.incarnation(),
@@ -160,7 +176,12 @@ void Client::RequestJoin(double now) {
                       .step_seconds = stepper_.last_seconds(),
                       .train_seconds = connection_.TrainSeconds(now),
                       .idle = idle_,
-                      .closed = closed_};
+                      .closed = closed_,
+                      .finish = news_.finish};
+  if (closed_) {
+    request.notes = std::exchange(closing_notes_, std::nullopt);
+    request.offer = offer_;
+  }
   if (ready) {
     for (const Subscription& each : connection_.subscriptions())
       request.terms.push_back(each.version().term);
@@ -208,7 +229,8 @@ Status Client::FinishStep(const double* loss, double now) {
 }
 
 Status Client::FinishStep(const ScriptMove& move, double now) {
-  WEIR_ASSIGN(Stepper::Result result, stepper_.Finish(move, /*leads=*/slot() == 0));
+  WEIR_ASSIGN(Stepper::Result result,
+              stepper_.Finish(move, /*leads=*/move.may_lead && slot() == 0));
   return Send(std::move(result), move.kind != ScriptMove::Kind::kNone, now);
 }
 
@@ -227,6 +249,7 @@ Status Client::Send(Stepper::Result result, bool has_work, double now) {
     // Only the coordinator reads these.
     push.seconds = push.overhead = 0;
     push.used.clear();
+    push.notes.reset();
   }
   WEIR_TRY(stepper_.CheckSkips());
   Advance(now);
@@ -253,7 +276,8 @@ void Client::Leave(const Status& outcome) {
     outbox_.Send(kCoordinator, JoinRequest{.incarnation = participation_.incarnation() + 1,
                                            .done = done,
                                            .idle = true,
-                                           .closed = closed_});
+                                           .closed = closed_,
+                                           .finish = news_.finish});
   }
   stepper_.Cancel();
   for (int shard = 0; shard < job_.cluster.shards; ++shard)

@@ -53,10 +53,17 @@ class Client {
   Status FinishStep(const ScriptMove& move, double now);
   // Makes sure that the script's last move is not lost if the worker has to rejoin before pushing
   // it.
-  void KeepMove() { replica_.KeepMove(NextShare(), slot() == 0); }
+  void KeepMove(bool may_lead) { replica_.KeepMove(NextShare(), may_lead && slot() == 0); }
+  bool MayLead() const { return participation_.MayLead(); }
   float NextShare() const;
   // Stops taking part until Rejoin is called or, if `closed`, for good.
   void GoIdle(bool closed);
+  // What the request that says that the script has closed will carry.
+  void SetClosingNotes(ScriptNotes notes, std::optional<WeightsOffer> offer);
+  // Asks every script to finish. The job keeps the first reason.
+  void Finish(const std::string& reason);
+  // All that the coordinator has told this script, with the newest value of each part.
+  const ScriptNews& news() const { return news_; }
   void Rejoin() { idle_ = closed_; }
   // Sends the messages that those calls, or the prefetcher, have made due.
   void Advance(double now);
@@ -68,6 +75,9 @@ class Client {
   uint64_t loaded_checkpoint() const { return saved_state_.loaded_checkpoint(); }
   // The job's last checkpoint, once the replica has been checked against it. Otherwise 0.
   uint64_t final_checkpoint() const { return stepper_.report().done; }
+  // The last periodic checkpoint for which this worker has saved its state, or 0.
+  uint64_t periodic_checkpoint() const { return saved_state_.last_barrier(); }
+  uint64_t run_id() const { return connection_.run_id(); }
   uint64_t id() const { return connection_.worker_id(); }
 
   // The owner keeps the report's traffic and times up to date.
@@ -98,6 +108,7 @@ class Client {
   void OnMembership(const Membership& next);
   Status OnUpdate(int shard, const Update& update, double now);
   void OnLost(int shard, const Lost& lost);
+  void OnNews(const ScriptNews& news);
   void EndParticipation();
   void RequestJoin(double now);
   Status Send(Stepper::Result result, bool has_work, double now);
@@ -115,6 +126,9 @@ class Client {
   Version forwarded_;                        // of the last membership sent to the other shards
   uint64_t evaluated_ = 0;                   // the last final barrier at which it began to evaluate
   bool evaluating_ = false;                  // the present step is that evaluation
+  ScriptNews news_;
+  std::optional<ScriptNotes> closing_notes_;
+  std::optional<WeightsOffer> offer_;
   bool idle_ = false;
   bool closed_ = false;
   bool ended_ = false;

@@ -14,6 +14,8 @@ class JobConnection {
   JobConnection(const Job& job, Hello hello, Replica& replica, Outbox& outbox);
 
   uint64_t worker_id() const { return hello_.id; }
+  // 0 until the coordinator has named the run.
+  uint64_t run_id() const { return hello_.run_id; }
   const Manifest& manifest() const { return hello_.manifest.value(); }
   Subscription& subscription(int shard) { return subscriptions_[shard]; }
   const Subscription& subscription(int shard) const { return subscriptions_[shard]; }

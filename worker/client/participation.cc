@@ -17,6 +17,7 @@ bool Participation::OnMembership(const Membership& membership, uint64_t worker) 
     return each.worker == worker && each.incarnation == incarnation_;
   });
   if (own == membership.participants.end()) return false;
+  if (admitted_ && slot_ != 0) leads_after_ = step_ + 1;
   if (!std::exchange(admitted_, true)) last_step_with_work_ = step_ = own->first - 1;
   slot_ = own - membership.participants.begin();
   return true;

@@ -26,6 +26,11 @@ class Participation {
   // The worker's slot, or the one that it last had.
   int64_t slot() const { return slot_; }
 
+  // Whether the changes to exact tensors of a step that begins now may count. A worker that moves
+  // up to slot 0 must first have every change of the worker before it, because changes to the limbs
+  // of one element cannot be added.
+  bool MayLead() const { return slot_ == 0 && Acked() >= leads_after_; }
+
   // Looks for this incarnation in the membership. Returns whether it is there.
   bool OnMembership(const Membership& membership, uint64_t worker);
   // Takes the acknowledgement, clock and leases from an update that is addressed to this
@@ -62,6 +67,7 @@ class Participation {
   int64_t done_before_ = 0;
   bool admitted_ = false;
   int64_t slot_ = 0;
+  int64_t leads_after_ = 0;  // the first step that it pushed after moving up to slot 0
   int64_t step_ = 0;
   int64_t last_step_with_work_ = 0;
   std::vector<ShardProgress> shards_;

@@ -5,6 +5,28 @@
 #include "common/base/log.h"
 
 namespace weir {
+namespace {
+
+void AddDelta(const Delta& delta, std::vector<float>& values) {
+  for (const uint32_t entry : delta.entries)
+    values[entry / 2] += entry % 2 == 0 ? delta.magnitude : -delta.magnitude;
+  for (size_t i = 0; i < delta.values.size(); ++i) values[i] += delta.values[i];
+}
+
+// The largest difference, divided by the largest magnitude. It is 1 if `found` is not finite.
+float RelativeDifference(const std::vector<float>& found, const std::vector<float>& expected) {
+  if (!AllFinite({reinterpret_cast<const char*>(found.data()), found.size() * sizeof(float)}))
+    return 1;
+  float difference = 0;
+  float magnitude = kLeastSent;
+  for (size_t i = 0; i < found.size(); ++i) {
+    difference = std::max(difference, std::abs(found[i] - expected[i]));
+    magnitude = std::max({magnitude, std::abs(found[i]), std::abs(expected[i])});
+  }
+  return difference / magnitude;
+}
+
+}  // namespace
 
 StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Device& device,
                                   std::span<float* const> tensors) {
@@ -75,6 +97,7 @@ StatusOr<std::vector<Payload>> Replica::Compress(const OptimizerStep& step) {
   pushes.reserve(in_flight_.size());
   for (int shard = 0; shard < std::ssize(in_flight_); ++shard)
     pushes.push_back(MakePayload(Encode(deltas_, store_->blocks_of(shard))));
+  journal_.Add({ReplicaChange::Kind::kMove, step.moved_share, pushes});
   // Compress has set the local weights to replica + residual before it took this push out of the
   // residual. They therefore include this push, and lack only the earlier ones.
   WEIR_TRY(AddInFlight(1));
@@ -96,12 +119,42 @@ void Replica::InvalidateLocalWeights() {
       move && !must_rebuild_) {
     AddInFlight(-1).IgnoreError();
     store_->Rebase(*move).IgnoreError();
+    journal_.Invalidate();
   }
   must_rebuild_ = true;
 }
 
+StatusOr<std::vector<float>> Replica::MeasureMove() {
+  std::vector<float> moves(tensor_sizes_.size());
+  const auto read = [&](size_t id, ArrayKind array) {
+    std::vector<float> values(store_->blocks()[id].size);
+    device_->Download(values.data(), store_->arrays(id).*MemberOf(array),
+                      values.size() * sizeof(float));
+    return values;
+  };
+  for (int shard = 0; shard < std::ssize(in_flight_); ++shard) {
+    const ShardBlocks& owned = store_->blocks_of(shard);
+    std::vector<DeltaSet> pushes;
+    for (const Payload& push : in_flight_[shard]) {
+      WEIR_ASSIGN(pushes.emplace_back(), Decode(Bytes(push), owned));
+    }
+    for (size_t i = 0; i < owned.ids.size(); ++i) {
+      const size_t id = owned.ids[i];
+      std::vector<float> expected = read(id, ArrayKind::kWeights);
+      std::ranges::transform(expected, read(id, ArrayKind::kResidual), expected.begin(),
+                             std::plus());
+      for (const DeltaSet& push : pushes) AddDelta(push.deltas[owned.first + i], expected);
+      float& move = moves[store_->blocks()[id].tensor];
+      move = std::max(move, RelativeDifference(read(id, ArrayKind::kLocalWeights), expected));
+    }
+  }
+  WEIR_TRY(device_->Wait());
+  return moves;
+}
+
 Status Replica::ResetLocalWeights() {
   InvalidateLocalWeights();
+  journal_.Invalidate();
   store_->ResetLocalWeights();
   return device_->Wait();
 }
@@ -115,6 +168,7 @@ Status Replica::Apply(int shard, const Payload& update) {
   WEIR_ASSIGN(deltas_, Decode(Bytes(update), store_->blocks_of(shard), std::move(deltas_)));
   store_->Apply(deltas_, shard, &BlockArrays::weights);
   if (optimizes()) store_->Apply(deltas_, shard, &BlockArrays::local_weights);
+  journal_.Add(ReplicaChange::Kind::kUpdate, 1, shard, update);
   return OkStatus();
 }
 
@@ -138,13 +192,8 @@ void Replica::DropPushes() {
 }
 
 void Replica::ForgetOwnState() {
-  for (size_t id = 0; id < store_->blocks().size(); ++id) {
-    const std::string zeros(store_->blocks()[id].size * sizeof(float), '\0');
-    for (const ArrayKind array :
-         {ArrayKind::kResidual, ArrayKind::kMomentum, ArrayKind::kSquares}) {
-      if (store_->has(array)) store_->Write(id, array, zeros).IgnoreError();
-    }
-  }
+  store_->ClearOwnState();
+  journal_.Add({ReplicaChange::Kind::kClearResidual});
   optimizer_steps_ = 0;
   must_rebuild_ = true;
   move_.reset();
@@ -153,6 +202,7 @@ void Replica::ForgetOwnState() {
 Status Replica::Refresh() {
   if (!std::exchange(must_rebuild_, false) || !optimizes()) return OkStatus();
   WEIR_TRY(store_->Rebase());
+  journal_.Add({ReplicaChange::Kind::kRebase});
   return AddInFlight(1);
 }
 
@@ -160,6 +210,7 @@ Status Replica::AddToLocalWeights(int shard, const Payload& push, float sign) {
   if (!optimizes()) return OkStatus();
   WEIR_ASSIGN(deltas_, Decode(Bytes(push), store_->blocks_of(shard), std::move(deltas_)));
   store_->Apply(deltas_, shard, &BlockArrays::local_weights, sign);
+  journal_.Add(ReplicaChange::Kind::kAddToLocal, sign, shard, push);
   return OkStatus();
 }
 
@@ -208,6 +259,7 @@ Status Replica::Replace(int shard, const BlockData& data) {
              std::pair(shard, data.block));  // the mismatch was in the block that is being replaced
   InvalidateLocalWeights();
   resumed_ = true;
+  journal_.Invalidate();
   return store_->Write(data.block, ArrayKind::kWeights, Bytes(data.payload));
 }
 

@@ -7,6 +7,8 @@
 #include "common/params/block_store.h"
 #include "common/protocol/messages.h"
 #include "worker/client/exchange.h"
+#include "worker/client/offered_weights.h"
+#include "worker/client/replica_journal.h"
 
 namespace weir {
 
@@ -42,6 +44,9 @@ class Replica {
   // rebuilt before CompressMove, the move is first added to the residual.
   void KeepMove(float share, bool leads) { move_ = MoveStep(share, leads); }
   void ForgetMove() { must_rebuild_ = true; }
+  // For each tensor, the largest change that the script has made since its last step, divided by
+  // the largest magnitude in that change's block. Rounding alone gives a few times 1e-7.
+  StatusOr<std::vector<float>> MeasureMove();
   // Copies the replica into a script's tensors. Refresh restores the local weights.
   Status ResetLocalWeights();
 
@@ -73,6 +78,9 @@ class Replica {
   Status CheckOwner(int shard, size_t block) const;
 
   BlockStore& store() { return *store_; }
+  OfferedWeights& offered() { return offered_; }
+  // Whoever writes to store() must invalidate the journal.
+  ReplicaJournal& journal() { return journal_; }
   int64_t optimizer_steps() const { return optimizer_steps_; }
   void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
 
@@ -119,6 +127,8 @@ class Replica {
   int64_t optimizer_steps_ = 0;
   bool must_rebuild_ = false;  // the local weights have to be rebuilt
   std::optional<OptimizerStep> move_;
+  OfferedWeights offered_;
+  ReplicaJournal journal_;
   CompressStats stats_;
   double pushed_squares_ = 0;
   bool resumed_ = false;  // pushed_squares_ covers only a part of the job

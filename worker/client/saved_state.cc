@@ -26,7 +26,7 @@ void SavedState::BeforeStep(int64_t last_step, int64_t slot) {
   loaded_slot_.reset();
   if (pending_.id == 0 || last_step < pending_.step) return;
   if (directory_ != nullptr) directory_->Save(pending_, slot, replica_);
-  pending_ = {};
+  last_barrier_ = std::exchange(pending_, {}).id;
 }
 
 void SavedState::SaveFinal(const Barrier& barrier, int64_t slot) {

@@ -24,6 +24,8 @@ class SavedState {
   // Saves before the first step that follows the barrier's. A barrier with id 0 cancels that.
   void SaveAt(const Barrier& barrier) { pending_ = barrier; }
   void BeforeStep(int64_t last_step, int64_t slot);
+  // The last barrier that BeforeStep has reached, or 0. A script then saves its own state.
+  uint64_t last_barrier() const { return last_barrier_; }
   // Saves now, and returns when the file is written.
   void SaveFinal(const Barrier& barrier, int64_t slot);
 
@@ -36,6 +38,7 @@ class SavedState {
   uint64_t loaded_checkpoint_ = 0;
   std::optional<int64_t> loaded_slot_;
   Barrier pending_;
+  uint64_t last_barrier_ = 0;
 };
 
 }  // namespace weir

@@ -4,9 +4,10 @@ namespace weir {
 
 void Script::Step(ScriptMove move) {
   request_ = Request::kStep;
-  if (move.kind == ScriptMove::Kind::kTaken) client_.KeepMove();
+  if (move.kind == ScriptMove::Kind::kTaken) KeepMove();
   if (move.kind == ScriptMove::Kind::kSkipped) client_.replica().ForgetMove();
   move.staleness = staleness_;
+  move.may_lead = may_lead_;
   move_ = std::move(move);
   client_.prefetcher().NoteStep();
 }
@@ -25,7 +26,11 @@ StatusOr<bool> Script::Advance(double now) {
   client_.Advance(now);
   if (!complete) return false;
   WEIR_TRY(client_.replica().Refresh());
-  if (!step_began_) step_began_ = now, staleness_ = client_.Staleness();
+  if (!step_began_) {
+    step_began_ = now;
+    staleness_ = client_.Staleness();
+    may_lead_ = client_.MayLead();
+  }
   return true;
 }
 
@@ -50,6 +55,7 @@ StatusOr<bool> Script::Serve(double now) {
 StatusOr<bool> Script::ServeBatch(double now) {
   BatchPrefetcher& prefetcher = client_.prefetcher();
   if (!client_.current()) return false;
+  if (client_.news().finish) return true;
   if (prefetcher.has_batch()) {
     client_.Rejoin();
     if (!ready() || client_.NextLease().value().count == 0) return false;

@@ -19,10 +19,13 @@ class Script {
 
   // This request is complete when batch() has the next batch, or the pass is over. At the end of a
   // pass, a script waits until all samples are used, unless it `holds_batches` that it has not
-  // trained on: the other workers may be waiting for those.
+  // trained on: the other workers may be waiting for those. The pass is over at once when a script
+  // has asked the job to finish.
   void Fetch(bool holds_batches);
   const std::optional<Lease>& batch() const { return batch_; }
 
+  // Keeps the changes that the script has made since its last step, if the tensors are rebuilt.
+  void KeepMove() { client_.KeepMove(may_lead_); }
   void Close() { request_ = Request::kClose; }
 
   StatusOr<bool> Advance(double now);
@@ -44,6 +47,7 @@ class Script {
 
   std::optional<double> step_began_;
   int64_t staleness_ = 0;  // of the weights that the script has
+  bool may_lead_ = true;
   float last_seconds_ = HUGE_VALF;
 };
 

@@ -53,6 +53,7 @@ std::optional<int64_t> StateDir::Load(uint64_t checkpoint, Replica& replica) {
 StatusOr<int64_t> StateDir::Load(const CheckpointReader& reader, Replica& replica) const {
   const CheckpointInfo& info = reader.info();
   if (info.optimizer != OptimizerKind(job_)) return Failed("it is of {}", info.optimizer);
+  replica.journal().Invalidate();
   for (size_t id = 0; id < replica.store().blocks().size(); ++id) {
     for (const ArrayKind array : SavedArrays(job_, StoreRole::kWorker)) {
       WEIR_ASSIGN(const std::string bytes, reader.Read(id, array));

@@ -57,6 +57,9 @@ StatusOr<Stepper::Result> Stepper::Finish(const ScriptMove& move, bool leads) {
   const Lease lease = std::exchange(lease_, std::nullopt).value();
   Result result{.push = {.used = move.used}};
   Push& push = result.push;
+  if (!move.notes.empty()) push.notes = move.notes;
+  if (const auto loss = move.notes.logged.find("loss"); loss != move.notes.logged.end())
+    last_loss_ = loss->second;
   if (move.kind != ScriptMove::Kind::kNone) {
     push.staleness = staleness_ = move.staleness;
     push.seconds = last_seconds_ = move.seconds;

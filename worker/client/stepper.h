@@ -15,8 +15,10 @@ struct ScriptMove {
   };
   Kind kind = Kind::kNone;
   std::vector<Lease> used;  // the batches that it trained on
+  ScriptNotes notes;
   int64_t staleness = 0;
   float seconds = 0;
+  bool may_lead = true;  // Participation::MayLead when the step began
 };
 
 // Turns each of a worker's steps into a push, and keeps the worker's counts. It knows nothing of

@@ -32,17 +32,34 @@ void Subscription::OnLost() {
   unreported_bytes_ = 0;
 }
 
-void Subscription::OnSubscribeReply(const SubscribeReply& subscribe_reply) {
+Status Subscription::OnSubscribeReply(const SubscribeReply& subscribe_reply) {
   target_ = subscribe_reply.version;
   final_barrier_ = 0;
   asked_.clear();
-  if (!subscribe_reply.download) return;
+  features_ = subscribe_reply.features;
+  if (!subscribe_reply.download) return OkStatus();
   version_ = subscribe_reply.version;
   log_.Clear();
   const std::vector<size_t>& ids = replica_->store().ids_of(shard_);
   missing_ = {ids.begin(), ids.end()};
+  WEIR_TRY(SkipBlocksAtHand(subscribe_reply.checksums));
   downloading_ = !missing_.empty();
   AskMore();
+  return OkStatus();
+}
+
+Status Subscription::SkipBlocksAtHand(const std::vector<Checksum>& checksums) {
+  for (const auto& [id, checksum] : checksums) {
+    WEIR_TRY(replica_->CheckOwner(shard_, id));
+    const Payload offered = replica_->offered().block(id);
+    if (offered && ChecksumOf(*offered) == checksum) {
+      WEIR_TRY(replica_->Replace(shard_, {.block = id, .payload = offered}));
+    } else if (replica_->store().Checksum(id) != checksum) {
+      continue;
+    }
+    missing_.erase(id);
+  }
+  return OkStatus();
 }
 
 Status Subscription::OnReplay(const Replay& replay) {
@@ -101,11 +118,14 @@ void Subscription::AskMore() {
   }
 }
 
-// The shard has sent no update on this link, so the blocks still have the version in the Hello.
+// A shard that asks for the replica has sent no update on this link, so the blocks still have the
+// version in the Hello.
 Status Subscription::OnFetch(const Fetch& fetch) {
   WEIR_TRY(replica_->CheckOwner(shard_, fetch.block));
   Send(BlockData{fetch.block, ArrayKind::kWeights, fetch.tag,
-                 MakePayload(replica_->store().Read(fetch.block, ArrayKind::kWeights))});
+                 fetch.offered
+                     ? replica_->offered().block(fetch.block)
+                     : MakePayload(replica_->store().Read(fetch.block, ArrayKind::kWeights))});
   return OkStatus();
 }
 

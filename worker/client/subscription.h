@@ -22,7 +22,7 @@ class Subscription {
   void Call(const std::function<Hello()>& hello, double now);
   void OnLost();
 
-  void OnSubscribeReply(const SubscribeReply& subscribe_reply);
+  Status OnSubscribeReply(const SubscribeReply& subscribe_reply);
 
   // These fail if the shard has broken the protocol.
   Status OnReplay(const Replay& replay);
@@ -34,6 +34,8 @@ class Subscription {
   // Fetches a block that did not match its checksum. Returns false if it is on its way already.
   bool Refetch(size_t block);
 
+  // Whether both ends of the latest link support the feature.
+  bool supports(const std::string& feature) const { return features_.contains(feature); }
   bool linked() const { return reconnect_.linked(); }
   bool subscribed() const { return target_.has_value(); }
   // Whether every block is at version(), and updates arrive.
@@ -47,6 +49,7 @@ class Subscription {
   Status Apply(const Replay& step);
   void Count(const Payload& payload);
   void AskMore();
+  Status SkipBlocksAtHand(const std::vector<Checksum>& checksums);
   void Send(Message message) {
     outbox_->push_back({static_cast<PeerId>(shard_), std::move(message)});
   }
@@ -56,6 +59,7 @@ class Subscription {
   std::vector<Envelope>* outbox_;
   ReconnectTimer reconnect_;
   std::optional<Version> target_;  // the SubscribeReply's, on the present link
+  Features features_;
   Version version_;
   UpdateLog log_;
   uint64_t final_barrier_ = 0;

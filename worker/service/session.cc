@@ -40,7 +40,22 @@ StatusOr<bool> Session::TryFetch(bool holds_batches) {
 
 Status Session::Fetch() { return Await(); }
 
-Status Session::Close() {
+void Session::Finish(const std::string& reason) {
+  if (outcome_) return;
+  if (!client().subscription(0).supports(kScriptControl))
+    LogWarning("shard 0 runs an older Weir, so finish() ends only this worker's training");
+  client().Finish(reason);
+  client().Advance(Now());
+  runtime_->exchange().Flush();
+}
+
+void Session::Offer(const std::vector<bool>& tensors, const WeightsOffer& offer) {
+  client().replica().offered().Copy(client().replica().store(), tensors);
+  offer_ = offer;
+}
+
+Status Session::Close(ScriptNotes notes) {
+  client().SetClosingNotes(std::move(notes), offer_);
   script_.value().Close();
   return Await();
 }
@@ -57,6 +72,9 @@ Status Session::Await() {
   LogInfo("the job has ended");
   if (client().final_checkpoint() == 0)
     LogWarning("it did so without this worker, whose weights may not be the last");
+  if (offer_ && offer_->whole && !client().replica().offered().AreIn(client().replica().store()))
+    LogWarning("the changes that this script made after its last step are not in the final model");
+  client().replica().offered() = {};
   client().replica().DropPushes();
   client().replica().ForgetOwnState();
   return client().replica().Refresh();
@@ -69,7 +87,7 @@ void Session::Leave(const Status& cause) {
 }
 
 Status Session::ShowReplica(bool keep_move) {
-  if (keep_move && !outcome_) client().KeepMove();
+  if (keep_move && !outcome_) KeepMove();
   return client().replica().ResetLocalWeights();
 }
 

@@ -36,6 +36,8 @@ class Session {
   // `holds_batches`, see Script::Fetch.
   StatusOr<bool> TryFetch(bool holds_batches);
   Status Fetch();
+  // Call before them if the script has changed its tensors since its last step.
+  void KeepMove() { script_.value().KeepMove(); }
   const std::optional<Lease>& batch() const { return script_.value().batch(); }
 
   // Puts the replica's weights in the tensors until HideReplica is called. `keep_move` is whether
@@ -43,8 +45,12 @@ class Session {
   Status ShowReplica(bool keep_move);
   Status HideReplica();
 
+  // Asks every script of the job to finish, without waiting.
+  void Finish(const std::string& reason);
+  // Call before Close. Offers the present values of the marked tensors as the job's final ones.
+  void Offer(const std::vector<bool>& tensors, const WeightsOffer& offer);
   // Returns when the job has ended. The tensors then hold the job's weights.
-  Status Close();
+  Status Close(ScriptNotes notes = {});
   // Leaves the job without waiting for it to end. Does nothing if the session is over.
   void Leave(const Status& cause);
 
@@ -63,6 +69,7 @@ class Session {
   std::unique_ptr<WorkerRuntime> runtime_;
   std::optional<Script> script_;
   std::optional<Status> outcome_;
+  std::optional<WeightsOffer> offer_;
   // Times the script's work between waits, from the first step on.
   std::optional<Stopwatch> since_wait_;
 };

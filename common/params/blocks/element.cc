@@ -16,9 +16,10 @@ struct Type {
 };
 
 constexpr std::array kTypes = {
-    Type{"F64", 8},     Type{"F32", 4}, Type{"F16", 2}, Type{"BF16", 2}, Type{"F8_E4M3", 1},
-    Type{"F8_E5M2", 1}, Type{"I64", 8}, Type{"I32", 4}, Type{"I16", 2},  Type{"I8", 1},
-    Type{"U64", 8},     Type{"U32", 4}, Type{"U16", 2}, Type{"U8", 1},   Type{"BOOL", 1}};
+    Type{"F64", 8},     Type{"F32", 4},     Type{"F16", 2},  Type{"BF16", 2},
+    Type{"F8_E4M3", 1}, Type{"F8_E5M2", 1}, Type{"I64", 8},  Type{"I32", 4},
+    Type{"I16", 2},     Type{"I8", 1},      Type{"U64", 8},  Type{"U32", 4},
+    Type{"U16", 2},     Type{"U8", 1},      Type{"BOOL", 1}, Type{"C64", 8}};
 
 // Removes the `low` lowest bits, rounding to the nearest value and ties to even.
 uint32_t RoundOff(uint32_t bits, int low) {
@@ -46,12 +47,12 @@ size_t ElementBytes(std::string_view type) {
   return found == kTypes.end() ? 0 : found->bytes;
 }
 
-bool IsReal(std::string_view type) {
-  return type == "F32" || type == "BF16" || type == "F16" || type == "F64";
+bool FitsFloats(std::string_view type) {
+  return type == "F32" || type == "BF16" || type == "F16" || type == "F64" || type == "C64";
 }
 
 std::string ToElements(std::string floats, std::string_view type, bool exact) {
-  if (type == "F32" && !exact) return floats;
+  if ((type == "F32" || type == "C64") && !exact) return floats;
   const auto bits_of = exact            ? LimbBits
                        : type == "BF16" ? Bf16Bits
                        : type == "F16"  ? HalfBits

@@ -21,6 +21,34 @@ std::string Describe(const TensorInfo& tensor) {
   return fmt::format("{} ({})", tensor.name, text);
 }
 
+// Describes the first frozen tensor that only one of the two has, or that differs.
+std::optional<std::string> FirstFrozenDifference(const Manifest& worker, const Manifest& registered,
+                                                 const char* source) {
+  const auto frozen_name = [](const std::string& key) {
+    return key.starts_with(kFrozenPrefix) ? key.substr(kFrozenPrefix.size()) : "";
+  };
+  for (const auto& [key, value] : worker.metadata) {
+    const std::string name = frozen_name(key);
+    if (name.empty()) continue;
+    const auto other = registered.metadata.find(key);
+    if (other == registered.metadata.end())
+      return fmt::format("it leaves out {} as frozen, and {} does not", name, source);
+    if (other->second != value) {
+      return fmt::format("it has another base model: its frozen tensor {} is {}, but {} has {}",
+                         name, value, source, other->second);
+    }
+  }
+  for (const auto& [key, value] : registered.metadata) {
+    if (!frozen_name(key).empty() && !worker.metadata.contains(key))
+      return fmt::format("{} leaves out {} as frozen, and it does not", source, frozen_name(key));
+  }
+  return std::nullopt;
+}
+
+std::string DescribeSharing(const TensorInfo& tensor) {
+  return tensor.exact ? "copies" : tensor.thresholded ? "compresses" : "does not compress";
+}
+
 }  // namespace
 
 int64_t TensorInfo::elements() const {
@@ -30,7 +58,7 @@ int64_t TensorInfo::elements() const {
 }
 
 int64_t TensorInfo::size() const {
-  return elements() * (exact ? static_cast<int64_t>(LimbsOf(type)) : 1);
+  return elements() * static_cast<int64_t>(FloatsPerElement(type, exact));
 }
 
 int64_t Manifest::parameters() const {
@@ -49,9 +77,9 @@ Status Validate(const Manifest& manifest) {
   int64_t room = kMaxParameters;
   for (const TensorInfo& tensor : manifest.tensors) {
     if (ElementBytes(tensor.type) == 0 ||
-        (tensor.exact ? tensor.thresholded : !IsReal(tensor.type)))
+        (tensor.exact ? tensor.thresholded : !FitsFloats(tensor.type)))
       return Invalid("tensor {} cannot be of type {}", tensor.name, tensor.type);
-    int64_t size = tensor.exact ? static_cast<int64_t>(LimbsOf(tensor.type)) : 1;
+    int64_t size = static_cast<int64_t>(FloatsPerElement(tensor.type, tensor.exact));
     for (const int64_t side : tensor.shape) {
       if (side < least) return Invalid("tensor {} is empty", Describe(tensor));
       if (side > room / size) {
@@ -74,8 +102,15 @@ Status Validate(const Manifest& manifest) {
 
 std::optional<std::string> FirstDifference(const Manifest& worker, const Manifest& registered,
                                            const char* source) {
+  if (auto difference = FirstFrozenDifference(worker, registered, source)) return difference;
   for (size_t i = 0; i < std::min(worker.tensors.size(), registered.tensors.size()); ++i) {
     if (worker.tensors[i] == registered.tensors[i]) continue;
+    if (Describe(worker.tensors[i]) == Describe(registered.tensors[i])) {
+      return fmt::format(
+          "it {} tensor {}, but {} {} it; use the same `buffers` and the same compression keys",
+          DescribeSharing(worker.tensors[i]), worker.tensors[i].name, source,
+          DescribeSharing(registered.tensors[i]));
+    }
     return fmt::format("it has tensor {}, but {} has {}", Describe(worker.tensors[i]), source,
                        Describe(registered.tensors[i]));
   }

@@ -34,6 +34,10 @@ struct TensorInfo {
 // The metadata key whose value is a checksum of the weights that the job began with.
 inline constexpr const char* kInitFromKey = "init_from";
 
+// The metadata keys that begin with this name a script's frozen tensors, which the job does not
+// hold. Their values have the shape, the type and a checksum.
+inline constexpr std::string_view kFrozenPrefix = "frozen:";
+
 struct Manifest {
   std::vector<TensorInfo> tensors;
   std::map<std::string, std::vector<float>> constants;  // stored in the model file, never trained

@@ -10,14 +10,15 @@
 
 namespace weir {
 
-// One time series. A name that ends in _total is a counter, and any other name is a gauge. All text
-// must be static, which also bounds the number of labels. In a list of metrics, the series with the
-// same name must be adjacent.
+// One time series. A name that ends in _total is a counter, and any other name is a gauge. The text
+// that the views point to must be static. In a list of metrics, the series with the same name must
+// be adjacent.
 struct Metric {
   std::string_view name;
   std::string_view help;
   double value = 0;
-  std::string_view phase = {};  // the only label
+  std::string_view phase = {};   // the label `phase`
+  std::string logged_name = {};  // the label `name`
 };
 
 // The values that both shards and workers measure. A worker counts its own steps, and a shard

@@ -35,6 +35,7 @@ void ProgressFields(S& job, Visit visit) {
   visit("paused_seconds", job.paused_seconds);
   visit("samples_per_second", job.samples_per_second);
   visit("train_loss", job.train_loss);
+  visit("logged", job.logged);
   visit("bytes_pushed", job.bytes_pushed);
   visit("bytes_pulled", job.bytes_pulled);
   visit("max_staleness", job.max_staleness);
@@ -103,6 +104,9 @@ struct Writer {
   void operator()(const char* key, const std::string& value) const {
     if (!value.empty()) json[key] = value;
   }
+  void operator()(const char* key, const std::map<std::string, double>& values) const {
+    if (!values.empty()) json[key] = values;
+  }
   void operator()(const char* key, Cause cause, const std::string& reason) const {
     if (!reason.empty()) json[key] = NameOf(cause);
   }
@@ -117,6 +121,12 @@ struct Reader {
   template <typename T>
   void operator()(const char* key, T& value) const {
     value = json.value(key, T{});
+  }
+  // JSON has no number that is not finite, so Writer has written null for one.
+  void operator()(const char* key, std::map<std::string, double>& values) const {
+    const Json object = json.value(key, Json::object());
+    for (const auto& [name, value] : object.items())
+      values[name] = value.is_number() ? value.get<double>() : NAN;
   }
   void operator()(const char* key, Cause& cause, const std::string& reason) const {
     cause = ReadCause(

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -58,6 +59,7 @@ struct JobStatus {
   double samples_per_second = 0;
   std::optional<double> seconds_left;
   std::optional<double> train_loss;
+  std::map<std::string, double> logged;  // the latest means of the values that scripts log
   std::optional<double> test_loss;
   std::optional<double> test_accuracy;
   std::optional<double> validation_loss;

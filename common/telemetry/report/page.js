@@ -162,9 +162,15 @@ function charts() {
   const staleness = (run) =>
     field(progress, run.history.some((line) => "staleness" in line) ? "staleness" : "max_staleness")(run);
   const counted = runs.every((run) => run.history.some((line) => line.samples > 0)) ? "samples" : "steps";
+  // Each line repeats the latest logged values, so only the points at which one changes are drawn.
+  const logged = (name) => (run) =>
+    points(run, progress, (line) => line.logged?.[name]).filter(([, y], i, all) => i === 0 || i === all.length - 1 || y !== all[i - 1][1]);
+  const names = new Set(runs.flatMap((run) => run.history.flatMap((line) => Object.keys(line.logged ?? {}))));
+  names.delete("loss");
   return html("div", { class: "charts" },
     chart("Loss", number, {}, [["training", field(progress, "train_loss")], ...heldOut("loss")]),
     chart("Accuracy", percent, {}, heldOut("accuracy")),
+    [...names].map((name) => chart(name, number, {}, [["mean of the workers", logged(name)]])),
     chart("Throughput", number, { zero: true }, [[`${counted} a second`, (run) => rate(run, counted)]]),
     chart("Bytes so far, against dense", bytes, { log: true }, [
       ["pushed", field(progress, "bytes_pushed")],

@@ -55,7 +55,7 @@ std::vector<Json> ReadHistory(const std::string& path) {
   std::vector<Json> history;
   for (const auto& [place, text] : lines) {
     Json json = Json::parse(
-        text, [](int depth, auto /*event*/, Json& /*value*/) { return depth < 2; },
+        text, [](int depth, auto /*event*/, Json& /*value*/) { return depth < 3; },
         /*allow_exceptions=*/false);
     if (json.is_object() && json["event"].is_string() && json["train_seconds"].is_number())
       history.push_back(std::move(json));

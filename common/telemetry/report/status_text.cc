@@ -37,6 +37,11 @@ std::string EnergyLine(const JobStatus& status) {
 std::string ScoreAndTraffic(const JobStatus& status) {
   std::string text = ScoreLine("validation", status.validation_loss, status.validation_accuracy) +
                      ScoreLine("test", status.test_loss, status.test_accuracy);
+  std::vector<std::string> logged;
+  for (const auto& [name, value] : status.logged) {
+    if (name != "loss") logged.push_back(fmt::format("{} {:.4g}", OneLine(name), value));
+  }
+  if (!logged.empty()) text += "logged: " + Join(logged) + "\n";
   if (status.best_step) {
     text += fmt::format("{}the best weights are from step {}\n",
                         status.stop_cause == Cause::kEarlyStopping ? "stopped early; " : "",
@@ -81,8 +86,12 @@ std::string ProgressLine(const JobStatus& status) {
   if (!status.waiting_for.empty()) return "waiting for " + OneLine(status.waiting_for);
   const std::string traffic =
       fmt::format("{} up, {} down", Ratio(status.push_ratio), Ratio(status.pull_ratio));
-  // A script does not report its loss, and reports its samples only if it uses Weir's sampler.
-  if (status.total_samples == 0) return fmt::format("step {}  {}", Count(status.steps), traffic);
+  // A script has a loss only if it logs one, and samples only if it uses Weir's sampler.
+  if (status.total_samples == 0) {
+    return fmt::format("step {}  {}{}", Count(status.steps),
+                       status.train_loss ? fmt::format("loss {:.4g}  ", *status.train_loss) : "",
+                       traffic);
+  }
   const std::string loss = status.train_loss        ? fmt::format("loss {:.4g}", *status.train_loss)
                            : status.total_steps > 0 ? "loss -"
                                                     : "step " + Count(status.steps);
@@ -102,6 +111,7 @@ std::string ResultText(const JobStatus& status) {
                         HumanSeconds(status.train_seconds), HumanCount(status.samples_per_second));
   if (!status.workers.empty()) text += " on " + OneLine(status.workers[0].device);
   text += "\n";
+  if (status.stop_cause == Cause::kScriptFinished) text += OneLine(status.stop_reason) + "\n";
   if (!status.test_loss && status.train_loss) {
     text += fmt::format("training loss {:.4g}\n", *status.train_loss);
   }

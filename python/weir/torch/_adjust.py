@@ -129,6 +129,7 @@ class NoiseGain:
         before, self._signs = self._signs, {}
         for parameter in parameters:
             if (gradient := parameter.grad) is not None and not gradient.is_sparse:
+                gradient = gradient.real  # which is the tensor itself unless it is complex
                 # An odd stride spreads the samples over many columns.
                 stride = gradient.numel() // self._SAMPLES | 1
                 self._signs[id(parameter)] = gradient.detach().reshape(-1)[::stride].sign()

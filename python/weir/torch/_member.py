@@ -7,9 +7,10 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch
 
@@ -17,7 +18,21 @@ import weir
 from weir import _core
 from weir._errors import JobEnded, JobError
 from weir._options import Options
-from weir.torch._weights import Weights
+from weir.torch._finite import all_finite
+from weir.torch._machine import Machine, MachineSession
+from weir.torch._weights import Entry, Weights
+
+
+@dataclass
+class Model:
+    """What the client needs to know of a script's model."""
+
+    tensors: list[Entry]
+    frozen: dict[str, str]
+    gpu: int | None
+    stream: int
+    threads: int
+    libraries: str = str(Path(weir.__file__).parent / "lib")
 
 
 class Member:
@@ -28,22 +43,26 @@ class Member:
 
     _live: ClassVar[set["Member"]] = set()
 
-    def __init__(self, weights: Weights, options: Options) -> None:
+    def __init__(self, weights: Weights, options: Options, machine: Machine) -> None:
         self._refuse_second(weights, options)
         self.weights = weights
+        self.machine = machine
         self.lock = threading.RLock()
         self.showing_replica = False
         self.closed = False
-        self.on_stop: Callable[[], None] = lambda: None
+        self.after_request: Callable[[], None] = lambda: None
+        # What to do if the script ends, without an exception, before it has closed.
+        self.on_script_end: Callable[[], None] | None = None
         self._process = os.getpid()
         self._told_to_leave = False
         self._gpu = weights.device.index if weights.device.type == "cuda" else None
-        libraries = str(Path(weir.__file__).parent / "lib")
         with self._on_device():
-            threads = torch.get_num_threads()
-            self.session = _core.Session(
-                options, weights.entries, self._gpu, self._stream(), threads, libraries
-            )
+            place = self._gpu, self._stream(), torch.get_num_threads()
+            model = Model(weights.entries, weights.frozen.digests, *place)
+            if machine.size == 1:
+                self.session = _core.Session(options, model)
+            else:
+                self.session = cast(_core.Session, MachineSession(machine, options, model))
         atexit.register(self._on_exit)
         self._live.add(self)
         if self._may_set_handler(signal.SIG_DFL):
@@ -70,17 +89,43 @@ class Member:
         return 0 if self._gpu is None else int(torch.cuda.current_stream(self._gpu).cuda_stream)
 
     @contextmanager
-    def handing_over(self) -> Iterator[_core.Session]:
-        """Yields the session, which may read and change the model's weights within the block."""
+    def handing_over(self, *, copying: bool = True) -> Iterator[_core.Session]:
+        """Yields the session, which may read and change the model's weights within the block.
+
+        Without `copying`, tensors that are not their own mirrors are neither read nor changed.
+        """
         with self.lock, self._on_device():
-            self.weights.gather()
+            if copying:
+                self.weights.gather()
             self.session.use_stream(self._stream())
             try:
                 yield self.session
             finally:
-                self.weights.scatter()
+                if copying:
+                    self.weights.scatter()
                 if self.session.over:
                     self._remove_handlers()
+
+    @contextmanager
+    def replica_in_place(self) -> Iterator[None]:
+        """Shows the replica in the model, and rebuilds the local weights afterwards."""
+        keep_changes = all_finite(self.weights.buffers())
+        with self.handing_over() as session:
+            session.show_replica(keep_changes)
+        try:
+            yield
+        finally:
+            with self.handing_over() as session:
+                session.hide_replica()
+            self.weights.note_step()
+
+    @contextmanager
+    def replica_over_copy(self) -> Iterator[None]:
+        """Shows the replica in the model, and restores the local weights from a copy afterwards."""
+        with self.weights.restored_afterwards():
+            with self.handing_over() as session:
+                session.copy_replica()
+            yield
 
     def check_training(self, what: str) -> None:
         if self.closed:
@@ -90,8 +135,8 @@ class Member:
 
     def end_if_over(self) -> None:
         """Raises JobEnded if the session is over. Call after a request that did not fail."""
+        self.after_request()
         if self.session.over:
-            self.on_stop()
             raise JobEnded(0)
 
     def leave(self, reason: str) -> None:
@@ -127,6 +172,8 @@ class Member:
             self.leave(leave_reason(error))
         elif self._told_to_leave:
             self.leave("told to leave before the job finished")
+        elif self.on_script_end is not None:
+            self.on_script_end()
         else:
             self.leave("its script has ended without close()")
 

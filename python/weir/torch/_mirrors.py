@@ -5,52 +5,42 @@ changes to the tensor.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
+
+from weir.torch._structure import Place, structure_error
 
 _SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-class Place(NamedTuple):
-    """The module and attribute that hold a tensor.
-
-    The tensor is looked up on each use, because modules may replace their buffers.
-    """
-
-    name: str
-    module: torch.nn.Module
-    attribute: str
-
-    def tensor(self) -> torch.Tensor:
-        found: torch.Tensor = getattr(self.module, self.attribute)
-        return found
+def _as_real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 class ValueMirror:
-    """Mirrors a floating-point tensor.
+    """Mirrors a floating-point tensor, or a complex one as pairs of reals.
 
     A contiguous float32 tensor on the client's device is used as the array, and nothing is copied.
     """
 
     def __init__(self, place: Place, device: torch.device) -> None:
         self._place = place
-        self.array = place.tensor().detach().to(device, torch.float32).contiguous()
+        self.array = _as_real(place.tensor().detach()).to(device, torch.float32).contiguous()
         self._address = self.array.data_ptr()
 
     def _separate_tensor(self) -> torch.Tensor | None:
         """Returns the tensor, or None if it shares its memory with the array."""
         tensor = self._place.tensor()
-        if tensor.data_ptr() == self._address:
-            return None
+        if tensor.is_complex():
+            tensor = _as_real(tensor.data)
         if tensor.shape != self.array.shape:
-            raise RuntimeError(f"{self._place.name} has changed its shape since the job began")
-        return tensor
+            raise structure_error(f"{self._place.name} has changed its shape")
+        return None if tensor.data_ptr() == self._address else tensor
 
-    def gather(self) -> None:
+    def gather(self, exactly: bool = False) -> None:
         if (tensor := self._separate_tensor()) is None:
             return
-        if tensor.element_size() >= 4:
+        if tensor.element_size() >= 4 or exactly:
             self.array.copy_(tensor)
         else:  # add only the change, so that the array keeps its extra precision
             change = tensor.to(self.array.device, torch.float32).sub_(self.array.to(tensor.dtype))
@@ -75,17 +65,17 @@ class BitsMirror:
         self._dtype = places[0].tensor().dtype
         self._sizes = [place.tensor().numel() for place in places]
         self._bits = self._read()
-        self._array = self._limbs(self._bits)
-        self._seen = self._array.clone()  # the array when it last matched the tensors
-        limbs = self._array.shape[1]
+        self.array = self._limbs(self._bits)
+        self._seen = self.array.clone()  # the array when it last matched the tensors
+        limbs = self.array.shape[1]
         self._shifts = 16 * torch.arange(limbs, device=device)
-        self.arrays = self._array.split(self._sizes)
+        self.arrays = self.array.split(self._sizes)
 
     def _read(self) -> torch.Tensor:
         parts = [place.tensor().detach().to(self._device).reshape(-1) for place in self._places]
-        if [part.numel() for part in parts] != self._sizes or parts[0].dtype != self._dtype:
-            names = " or ".join(place.name for place in self._places)
-            raise RuntimeError(f"{names} has changed its shape or type since the job began")
+        for place, part, size in zip(self._places, parts, self._sizes, strict=True):
+            if part.numel() != size or part.dtype != self._dtype:
+                raise structure_error(f"{place.name} has changed its shape or type")
         return torch.cat(parts).view(_SIGNED[self._dtype.itemsize])
 
     @staticmethod
@@ -95,18 +85,18 @@ class BitsMirror:
         limbs = bits.view(torch.int16).view(len(bits), bits.element_size() // 2)
         return limbs.int().bitwise_and_(0xFFFF).float()
 
-    def gather(self) -> None:
+    def gather(self, exactly: bool = False) -> None:
         bits = self._read()
         if not torch.equal(bits, self._bits):
-            self._array.add_(self._limbs(bits).sub_(self._limbs(self._bits)))
+            self.array.add_(self._limbs(bits).sub_(self._limbs(self._bits)))
             self._bits = bits
-            self._seen.copy_(self._array)
+            self._seen.copy_(self.array)
 
     def scatter(self) -> None:
-        if torch.equal(self._array, self._seen):
+        if torch.equal(self.array, self._seen):
             return
-        self._seen.copy_(self._array)
-        whole = (self._array.long() << self._shifts).sum(1)
+        self._seen.copy_(self.array)
+        whole = (self.array.long() << self._shifts).sum(1)
         self._bits = (whole > 0 if self._dtype == torch.bool else whole).to(self._bits.dtype)
         values = self._bits.view(self._dtype).split(self._sizes)
         for place, value in zip(self._places, values, strict=True):

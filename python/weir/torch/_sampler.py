@@ -1,6 +1,7 @@
 """Gets batches from the coordinator, and tracks which of them the script has trained on."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
@@ -8,6 +9,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from weir import _core
+from weir.torch._finite import all_finite
 from weir.torch._member import Member
 
 Batch = tuple[int, int]  # the first position, and the count
@@ -19,14 +21,43 @@ class Feed:
     A pass is one iteration over a sampler. Each begins at the position where the last one ended.
     """
 
-    def __init__(self, member: Member, parameters: Callable[[], Iterable[torch.Tensor]]) -> None:
+    def __init__(
+        self, member: Member, job: _core.Job, parameters: Callable[[], Iterable[torch.Tensor]]
+    ) -> None:
         self.member = member
+        self.job = job
+        self.on_begin: Callable[[int], None] = lambda _: None  # gets each pass's first position
         self.parameters = parameters
         self.span: tuple[int, int] | None = None  # the range of positions of the latest pass
         self.current: Pass | None = None
         self.used: list[Batch] = []  # the batches trained on since the last step
         self._next_begin = 0
         self.continues = False  # whether this pass continues one that the script left early
+
+    @property
+    def position(self) -> int:
+        """The position at which the current pass began, or at which the next will."""
+        return self._next_begin
+
+    def request(self, samples: int, batch_size: int, end: int) -> None:
+        """Starts to ask for the samples before `end`, `batch_size` for each process at a time."""
+        self.member.session.begin_pass(samples, batch_size * self.member.machine.size, end)
+
+    def fetch(self, holds_batches: bool) -> Batch | None:
+        """Returns the next batch, or None at the end of the pass."""
+        member, weights = self.member, self.member.weights
+        if not member.session.try_fetch(holds_batches or bool(self.used)):
+            weights.check()
+            with member.handing_over() as session:
+                if any(weights.written()) and all_finite(weights.buffers()):
+                    session.keep_move()
+                session.fetch()
+            member.end_if_over()
+        return member.session.batch()
+
+    def rows(self, samples: int, batch: Batch) -> list[int]:
+        """Returns the dataset's indices for this process."""
+        return self.member.machine.own_rows(self.job.rows(samples, batch))
 
     def plan(self, samples: int) -> None:
         if self.current is None:
@@ -37,6 +68,7 @@ class Feed:
         self._end_pass()
         self.current = new
         self.span = self._next_begin, self._next_begin + samples
+        self.on_begin(self._next_begin)
         return self.span[1]
 
     def _end_pass(self) -> None:
@@ -52,6 +84,7 @@ class Feed:
             self.continues = False
         elif self.current.trained:
             self.continues = True
+            self.current.warn_if_cut_at_length()
         self.current = None
 
     def skip_ahead(self) -> int:
@@ -118,28 +151,30 @@ class Pass(Iterator[list[int]]):
                 advice = "the sampler is for training, and a plain DataLoader for evaluation"
                 raise RuntimeError(f"{len(self.held)} batches were taken without a step; {advice}")
             self._requests += 1
-            batch = self._fetch()
+            batch = feed.fetch(bool(self.held))
             if batch is None and self._requests == 1 and feed.continues:
-                member.session.begin_pass(sampler.samples, sampler.batch_size, feed.skip_ahead())
-                batch = self._fetch()
+                feed.request(sampler.samples, sampler.batch_size, feed.skip_ahead())
+                batch = feed.fetch(bool(self.held))
             if batch is None:
                 self._refusals += 1
                 raise StopIteration
             self.held.append(batch)
-            return member.session.rows(sampler.samples, batch)
+            return feed.rows(sampler.samples, batch)
 
-    def _fetch(self) -> Batch | None:
-        member = self._feed.member
-        if not member.session.try_fetch(bool(self.held or self._feed.used)):
-            with member.handing_over() as session:
-                session.fetch()
-            member.end_if_over()
-        return member.session.batch()
+    def warn_if_cut_at_length(self) -> None:
+        sampler = self._sampler
+        if not self._feed.job.sync and self._consumed == len(sampler) and not sampler.warned:
+            sampler.warned = True
+            _core.log(
+                True,
+                "this loop stops after len(sampler) batches, which can leave samples unused unless "
+                "the mode is sync; iterate to the sampler's end, or in Lightning use WeirStrategy",
+            )
 
     def _begin(self) -> None:
         sampler = self._sampler
         end = self._feed.begin(self, sampler.epochs * sampler.samples)
-        self._feed.member.session.begin_pass(sampler.samples, sampler.batch_size, end)
+        self._feed.request(sampler.samples, sampler.batch_size, end)
         self._hooks = [
             parameter.register_hook(self._note_lead)
             for parameter in self._feed.parameters()
@@ -188,12 +223,19 @@ class Sampler(torch.utils.data.Sampler[list[int]]):
         self.samples = samples
         self.batch_size = batch_size
         self.epochs = epochs
+        self.warned = False
         feed.plan(epochs * samples)
 
     def __iter__(self) -> Pass:
+        if isinstance(sys._getframe(1).f_locals.get("self"), torch.utils.data.BatchSampler):
+            raise TypeError(
+                "optimizer.sampler() yields whole batches; give it to the DataLoader as "
+                "batch_sampler=, and not as sampler="
+            )
         return Pass(self, self._feed)
 
     def __len__(self) -> int:
         """The number of batches that one worker gets if the current workers share them evenly."""
-        workers = max(self._feed.member.session.world_size, 1)
-        return self.epochs * math.ceil(self.samples / (self.batch_size * workers))
+        member = self._feed.member
+        processes = max(member.session.world_size, 1) * member.machine.size
+        return self.epochs * math.ceil(self.samples / (self.batch_size * processes))

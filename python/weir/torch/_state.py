@@ -1,49 +1,95 @@
-"""Saves the wrapped optimizer's state when the job is stopped, and loads it on resuming."""
+"""Keeps a script's optimizer and registered state in the worker's state directory."""
 
+import copy
 import os
-import pickle
+import threading
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from weir import _core
+from weir.torch._registered import LOAD_ERRORS
+
+_KEPT = 2  # periodic files of each kind; the newest may belong to a checkpoint that failed
+_WAIT_SECONDS = 60
 
 
-class StateFile:
-    """The file optimizer.pt in a worker's state directory. Failures are logged, and not raised."""
+def _copy_to_host(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.detach().to("cpu", copy=True)
+    if isinstance(value, dict):
+        same_kind = copy.copy(value)
+        same_kind.update((key, _copy_to_host(item)) for key, item in value.items())
+        return same_kind
+    if type(value) in (list, tuple):
+        return type(value)(map(_copy_to_host, value))
+    return copy.deepcopy(value)
 
-    def __init__(self, folder: str, optimizer: torch.optim.Optimizer) -> None:
-        self._path = Path(folder, "optimizer.pt")
-        self._optimizer = optimizer
 
-    def _kind(self) -> list[object]:
-        groups = self._optimizer.param_groups
-        shapes = [list(parameter.shape) for group in groups for parameter in group["params"]]
-        return [type(self._optimizer).__name__, shapes]
+class StateFiles:
+    """One kind of state, such as "optimizer". Failures are logged, and not raised.
 
-    def save(self, checkpoint: int) -> None:
-        """Saves the state without the settings, which the script and its scheduler control."""
-        partial = self._path.with_suffix(".partial")
+    KIND.pt is written when the job stops or finishes, and KIND-RUN-CHECKPOINT.pt at each periodic
+    checkpoint. A file holds the checkpoint's id, `form` and the state. State of another form is not
+    loaded.
+    """
+
+    def __init__(self, folder: str, kind: str, run: int) -> None:
+        self._folder = Path(folder)
+        self._kind = kind
+        self._run = run
+        self._writer: threading.Thread | None = None
+
+    def _periodic_path(self, checkpoint: int) -> Path:
+        return self._folder / f"{self._kind}-{self._run:x}-{checkpoint:x}.pt"
+
+    def _newest_first(self, pattern: str) -> list[Path]:
+        return sorted(self._folder.glob(pattern), key=lambda path: -path.stat().st_mtime_ns)
+
+    def save_final(self, checkpoint: int, form: object, state: Any) -> None:
+        if self._writer is not None:
+            self._writer.join(_WAIT_SECONDS)
+        self._write(self._folder / f"{self._kind}.pt", [str(checkpoint), form, state])
+
+    def save_periodic(self, checkpoint: int, form: object, state: Any) -> None:
+        """Copies the state and writes it in the background, unless the last is still on its way."""
+        if self._writer is not None and self._writer.is_alive():
+            return
+        content = [str(checkpoint), form, _copy_to_host(state)]
+        arguments = self._periodic_path(checkpoint), content
+        self._writer = threading.Thread(target=self._write, args=arguments)
+        self._writer.start()
+
+    def _write(self, path: Path, content: list[Any]) -> None:
+        partial = self._folder / f"{self._kind}.partial"
         try:
             with partial.open("wb") as file:
-                state = self._optimizer.state_dict()["state"]
-                torch.save([str(checkpoint), self._kind(), state], file)
+                torch.save(content, file)
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(self._path)
-        except (OSError, RuntimeError) as error:
+            partial.replace(path)
+            for old in self._newest_first(f"{self._kind}-*.pt")[_KEPT:]:
+                old.unlink()
+        except LOAD_ERRORS as error:
             partial.unlink(missing_ok=True)
-            _core.log(True, f"the optimizer's state was not saved in {self._path}: {error}")
+            _core.log(True, f"the {self._kind} state was not saved in {path}: {error}")
 
-    def load(self, checkpoint: int) -> None:
-        try:
-            saved_at, kind, state = torch.load(self._path, map_location="cpu", weights_only=True)
-            if saved_at != str(checkpoint):
-                raise ValueError("it is of an earlier stop")
-            if kind != self._kind():
-                raise ValueError("it is of another optimizer")
-            groups = self._optimizer.state_dict()["param_groups"]
-            self._optimizer.load_state_dict({"state": state, "param_groups": groups})
-        except (OSError, RuntimeError, ValueError, EOFError, pickle.UnpicklingError) as error:
-            cause = "it is written by a stop" if isinstance(error, FileNotFoundError) else error
-            _core.log(True, f"the optimizer starts afresh, without {self._path}: {cause}")
+    def load(self, checkpoint: int, form: object) -> Any:
+        """Returns the state at that checkpoint, or else the run's newest, or else None."""
+        paths = self._newest_first(f"{self._kind}-{self._run:x}-*.pt")
+        paths.sort(key=lambda path: path != self._periodic_path(checkpoint))
+        final = self._folder / f"{self._kind}.pt"
+        for path in [final, *paths] if checkpoint and final.exists() else paths:
+            try:
+                saved_at, saved_form, state = torch.load(
+                    path, map_location="cpu", weights_only=True
+                )
+                if saved_form != form:
+                    raise ValueError(f"it is of another {self._kind}")
+            except LOAD_ERRORS as error:
+                _core.log(True, f"{path} is not used: {error}")
+                continue
+            if path != final or saved_at == str(checkpoint):
+                return state
+        return None

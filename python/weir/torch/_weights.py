@@ -1,20 +1,30 @@
 """Describes a model's `state_dict` to the client, and copies values between the two."""
 
-import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 
-from weir import _core
 from weir._errors import JobError
-from weir.torch._mirrors import BitsMirror, Place, ValueMirror
+from weir.torch._finite import all_finite
+from weir.torch._frozen import Frozen
+from weir.torch._mirrors import BitsMirror, ValueMirror
+from weir.torch._structure import Place, Structure, structure_error
 
 # The dtypes have the names that the safetensors format gives them.
-_REAL = {torch.float32: "F32", torch.bfloat16: "BF16", torch.float16: "F16", torch.float64: "F64"}
-_TYPES = _REAL | {
+# The format has no complex128, so such a tensor is saved with the precision that the job holds.
+_INEXACT = {
+    torch.float32: "F32",
+    torch.bfloat16: "BF16",
+    torch.float16: "F16",
+    torch.float64: "F64",
+    torch.complex64: "C64",
+    torch.complex128: "C64",
+}
+_TYPES = _INEXACT | {
     torch.float8_e4m3fn: "F8_E4M3",
     torch.float8_e5m2: "F8_E5M2",
     torch.int64: "I64",
@@ -41,26 +51,47 @@ class Entry:
     name: str
     shape: list[int]
     type: str
+    aliases: list[str]
+    trained: bool  # it is a parameter whose changes are averaged
+    finite: bool  # it holds floating-point numbers, which were finite at the start
     thresholded: bool
     exact: bool
-    aliases: list[str] = field(default_factory=list)
     address: int = 0
 
 
-def _describe(place: Place) -> Entry:
+def _is_frozen(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) and not tensor.requires_grad
+
+
+def _describe(place: Place, copy_buffers: bool) -> Entry:
     tensor = place.tensor()
     if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
         raise JobError(f"{place.name} has no values yet; wrap the optimizer once it has")
-    if tensor.dtype not in _TYPES or tensor.layout != torch.strided:
+    parameter = isinstance(tensor, torch.nn.Parameter)
+    wraps_others = hasattr(tensor, "__tensor_flatten__")
+    if tensor.dtype not in _TYPES or tensor.layout != torch.strided or wraps_others:
         kind = tensor.layout if tensor.dtype in _TYPES else tensor.dtype
-        raise JobError(f"{place.name} is {kind}, which Weir cannot hold")
-    trained = isinstance(tensor, torch.nn.Parameter) and tensor.dtype in _REAL
-    finite = tensor.dtype in _REAL and all_finite([tensor])
-    if trained and not finite and tensor.requires_grad:
+        advice = "; include_frozen=False leaves it out" if _is_frozen(tensor) else ""
+        name = type(tensor).__name__ if wraps_others else kind
+        raise JobError(f"{place.name} is {name}, which Weir cannot hold{advice}")
+    finite = tensor.dtype in _INEXACT and all_finite([tensor])
+    if parameter and tensor.requires_grad and not finite:
         raise JobError(f"{place.name} is not finite")
-    exact = not finite or (tensor.dtype == torch.float64 and not trained)
-    shape = list(tensor.shape)
-    return Entry(place, place.name, shape, _TYPES[tensor.dtype], trained and not exact, exact)
+    exact = not finite or (not parameter and (copy_buffers or tensor.dtype == torch.float64))
+    if exact and tensor.dtype == torch.complex128:
+        raise JobError(f"{place.name} is {tensor.dtype}, which Weir cannot copy bit for bit")
+    trained = parameter and not exact
+    return Entry(
+        place,
+        place.name,
+        list(tensor.shape),
+        _TYPES[tensor.dtype],
+        place.aliases,
+        trained=trained,
+        finite=finite and (not exact or tensor.dtype != torch.float64),
+        thresholded=trained,
+        exact=exact,
+    )
 
 
 def _refuse_overlaps(entries: Iterable[Entry]) -> None:
@@ -77,47 +108,21 @@ def _refuse_overlaps(entries: Iterable[Entry]) -> None:
             raise JobError(f"{name} and {other} share memory in different shapes; tie one tensor")
 
 
-def _plainly_finite(tensor: torch.Tensor) -> bool:
-    """A fast check for simple CPU tensors. False means that the tensor needs the full check.
-
-    On one thread, the client's loop reads memory faster than PyTorch's sum does.
-    """
-    return (
-        type(tensor) is torch.Tensor
-        and tensor.is_cpu
-        and tensor.dtype == torch.float32
-        and tensor.layout == torch.strided
-        and tensor.is_contiguous()
-        and torch.get_num_threads() == 1
-        and math.isfinite(_core.sum_squares(tensor.data_ptr(), tensor.numel()))
-    )
-
-
-def all_finite(tensors: Iterable[torch.Tensor]) -> bool:
-    """Whether no tensor has a NaN or an infinity.
-
-    A sum preserves both, so this reads each tensor once and waits once for each device and dtype.
-    """
-    sums = defaultdict(list)
-    for tensor in tensors:
-        values = tensor.detach().coalesce().values() if tensor.is_sparse else tensor.detach()
-        if _plainly_finite(values):
-            continue
-        wide = torch.float32 if values.dtype == torch.float16 else None
-        sums[values.device, values.dtype].append(values.sum(dtype=wide))
-    return all(bool(torch.stack(each).isfinite().all()) for each in sums.values())
-
-
 class Weights:
     """A model's parameters and buffers, with the mirrors through which the client reaches them.
 
     `left_out` names the entries of the `state_dict` that are neither, and so are not shared.
     """
 
-    def __init__(self, model: torch.nn.Module) -> None:
-        self.entries: list[Entry] = []
-        self.left_out: list[str] = []
-        self._find(model)
+    def __init__(self, model: torch.nn.Module, *, include_frozen: bool, copy_buffers: bool) -> None:
+        self._structure = structure = Structure(model)
+        shared, frozen = [], []
+        for place in structure.places:
+            left_out = not include_frozen and _is_frozen(place.tensor())
+            (frozen if left_out else shared).append(place)
+        self.entries = [_describe(place, copy_buffers) for place in shared]
+        self.frozen = Frozen(frozen, {} if include_frozen else structure.others)
+        self.left_out = [name for name in structure.others if name not in self.frozen.digests]
         _refuse_overlaps(self.entries)
         # The client works on the first GPU that has a tensor, or else on the CPU. Tensors on other
         # devices are copied there.
@@ -125,27 +130,9 @@ class Weights:
         self.device = next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
         self._mirrors: list[ValueMirror | BitsMirror] = []
         self._make_mirrors()
-        self._buffers = [e.place for e in self.entries if not e.thresholded and not e.exact]
-
-    def _find(self, model: torch.nn.Module) -> None:
-        homes = {
-            id(tensor): (module, attribute)
-            for module in model.modules()
-            for members in (module.named_parameters, module.named_buffers)
-            for attribute, tensor in members(recurse=False)
-        }
-        by_memory: dict[object, Entry] = {}
-        for name, value in model.state_dict(keep_vars=True).items():
-            if id(value) not in homes:
-                self.left_out.append(name)
-                continue
-            entry = _describe(Place(name, *homes[id(value)]))
-            memory = value.device, value.data_ptr(), value.dtype, value.shape, value.stride()
-            first = by_memory.setdefault(memory if value.numel() > 0 else name, entry)
-            if first is entry:
-                self.entries.append(entry)
-            else:
-                first.aliases.append(name)
+        self._buffers = [each.place for each in self.entries if each.finite and not each.trained]
+        self._empty = [each.place for each in self.entries if 0 in each.shape]
+        self.note_step()
 
     def _make_mirrors(self) -> None:
         groups = defaultdict(list)
@@ -161,14 +148,55 @@ class Weights:
             for entry, array in zip(group, bits.arrays, strict=True):
                 entry.address = array.data_ptr()
 
+    def count(self, *, frozen: bool = False) -> int:
+        """Returns the number of weights in the shared parameters, or in the frozen ones of those."""
+        tensors = [entry.place.tensor() for entry in self.entries if entry.trained]
+        return sum(tensor.numel() for tensor in tensors if not frozen or _is_frozen(tensor))
+
     def buffers(self) -> list[torch.Tensor]:
-        """Returns the buffers that are averaged over the workers."""
+        """Returns the floating-point buffers that were finite at the start."""
         return [place.tensor() for place in self._buffers]
 
+    def check(self) -> None:
+        """Follows replaced tensors, and raises JobError for a change that the job cannot follow."""
+        self._structure.follow()
+        self.frozen.check()
+        for place in self._empty:
+            if place.tensor().numel() > 0:
+                raise structure_error(f"{place.name} has changed its shape")
+
+    def _count_writes(self) -> list[tuple[int, int]]:
+        tensors = (entry.place.tensor() for entry in self.entries)
+        return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors]
+
+    def note_step(self) -> None:
+        self._writes = self._count_writes()
+
+    def written(self) -> list[bool]:
+        """For each entry, whether the script is known to have written to it since note_step.
+
+        PyTorch does not count writes through `.data`.
+        """
+        return [now != then for now, then in zip(self._count_writes(), self._writes, strict=True)]
+
+    @contextmanager
+    def restored_afterwards(self) -> Iterator[None]:
+        """Keeps a copy of the arrays on the host, and puts it back in the model after the block."""
+        self.gather()
+        copies = [mirror.array.to("cpu", copy=True) for mirror in self._mirrors]
+        try:
+            yield
+        finally:
+            self.gather()
+            for mirror, saved in zip(self._mirrors, copies, strict=True):
+                mirror.array.data.copy_(saved)
+            self.scatter()
+
     @torch.no_grad()
-    def gather(self) -> None:
+    def gather(self, exactly: bool = False) -> None:
+        """Copies the script's changes to the arrays. `exactly` drops the arrays' extra precision."""
         for mirror in self._mirrors:
-            mirror.gather()
+            mirror.gather(exactly)
 
     @torch.no_grad()
     def scatter(self) -> None:

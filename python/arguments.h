@@ -1,0 +1,98 @@
+// Converts between Python's objects and Weir's, for the classes of weir._core.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <mutex>
+
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/job/load.h"
+#include "common/params/blocks/manifest.h"
+#include "common/params/device/cpu_device.h"
+#include "common/params/device/cuda_plugin.h"
+
+namespace weir {
+
+namespace py = pybind11;
+
+// Raises a failure as weir.JobError if it is bad input, and otherwise as weir.Error.
+inline void Raise(const Status& status) {
+  if (status.ok()) return;
+  const char* kind = absl::IsInvalidArgument(status) ? "JobError" : "Error";
+  const std::string text = OneLine(Reason(status));
+  const auto message = py::reinterpret_steal<py::object>(
+      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+  PyErr_SetObject(py::module_::import("weir._errors").attr(kind).ptr(), message.ptr());
+  throw py::error_already_set();
+}
+
+template <typename T>
+T Take(StatusOr<T> result) {
+  Raise(result.status());
+  return *std::move(result);
+}
+
+template <typename T>
+T Field(const py::handle& object, const char* name) {
+  return object.attr(name).cast<T>();
+}
+
+template <typename T>
+T* AtAddress(uintptr_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Reads the job that a weir._options.Options names. The first call also starts the log.
+inline Job ReadJob(const py::handle& options) {
+  static std::once_flag logging;
+  std::call_once(logging, [&] {
+    StartLog(
+        FromName<LogLevel>(Field<std::string>(options, "log_level")).value_or(LogLevel::kInfo),
+        FromName<LogFormat>(Field<std::string>(options, "log_format")).value_or(LogFormat::kText));
+  });
+  const auto path = Field<std::string>(options, "job");
+  Job job = Take(LoadDaemonJob(path, Field<std::string>(options, "snapshot"),
+                               Field<std::vector<std::string>>(options, "overrides")));
+  if (!job.scripted) Raise(Invalid("{}: {}", path, kScriptBringsItsOwn));
+  return job;
+}
+
+// A script's tensors, and the device that they are on.
+struct ScriptModel {
+  Manifest manifest{.metadata = {{"format", "pt"}}};
+  std::vector<float*> addresses;
+  std::unique_ptr<Device> device;
+};
+
+// Reads a weir.torch._member.Model.
+inline ScriptModel ReadScriptModel(const py::handle& description) {
+  ScriptModel model;
+  const auto gpu = Field<std::optional<int>>(description, "gpu");
+  for (const py::handle& tensor : Field<py::list>(description, "tensors")) {
+    const TensorInfo& info = model.manifest.tensors.emplace_back(
+        TensorInfo{.name = Field<std::string>(tensor, "name"),
+                   .shape = Field<std::vector<int64_t>>(tensor, "shape"),
+                   .type = Field<std::string>(tensor, "type"),
+                   .thresholded = Field<bool>(tensor, "thresholded"),
+                   .exact = Field<bool>(tensor, "exact"),
+                   .aliases = Field<std::vector<std::string>>(tensor, "aliases")});
+    model.addresses.push_back(AtAddress<float>(Field<uintptr_t>(tensor, "address")));
+    if (!gpu) UseLargePages(model.addresses.back(), info.size() * sizeof(float));
+  }
+  for (const auto& [name, digest] :
+       Field<std::map<std::string, std::string>>(description, "frozen"))
+    model.manifest.metadata[std::string(kFrozenPrefix) + name] = digest;
+  if (gpu) {
+    const auto libraries = Field<std::string>(description, "libraries");
+    model.device =
+        Take(Take(LoadCudaPlugin(libraries + "/" + kCudaDeltaPluginFile))->open(*gpu)).device;
+  } else {
+    model.device = std::make_unique<CpuDevice>(Field<int>(description, "threads"));
+  }
+  model.device->set_stream(AtAddress<void>(Field<uintptr_t>(description, "stream")));
+  return model;
+}
+
+}  // namespace weir
