@@ -70,16 +70,14 @@ class _TrainingLoader(_Loader):
     def attach(self, optimizer: DistributedOptimizer) -> None:
         data = self.data
         data.attach(optimizer)
-        if isinstance(data, JobData):
+        if isinstance(data, JobData) and data.accumulated == 1:
             # A script may accumulate without telling Accelerate, which its steps then show.
-            data.accumulated = max(data.accumulated, data.estimate_accumulated())
+            data.accumulated = max(data.estimate_accumulated(), 1)
             optimizer.register_step_pre_hook(lambda *_: self._measure_accumulation(data))
 
     def _measure_accumulation(self, data: JobData) -> None:
-        least = (
-            data.accumulated if self._measured else self._accelerator.gradient_accumulation_steps
-        )
-        data.accumulated = max(least, 1 if self._measured else data.unstepped)
+        if not self._measured:
+            data.accumulated = max(data.unstepped, 1)
         self._measured = True
 
     def __len__(self) -> int:

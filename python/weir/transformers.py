@@ -56,7 +56,7 @@ class _Batches(Iterator[Any]):
     def __iter__(self) -> "_Batches":
         data = self._data
         if isinstance(data, JobStream):
-            self._open = self._open or data.batches()
+            self._open = data.batches() if self._open is None else self._open
         elif self._open is None:
             data.epoch = int(
                 min(max(data.epoch + self.epoch_ended, data.job_epoch), self._epochs - 1)
@@ -69,7 +69,7 @@ class _Batches(Iterator[Any]):
     def __next__(self) -> Any:
         data = self._data
         while not self.epoch_ended:
-            for batch in self._open or ():
+            if self._open is not None and (batch := next(self._open, self)) is not self:
                 self._unstepped = True
                 return batch
             self._open = None

@@ -16,11 +16,12 @@ void ScriptBoard::OnPush(Worker& worker, const Push& push, size_t participants) 
   worker.has_pushed = worker.has_pushed || push.trained();
   last_step_ = push.step;
   if (const std::optional<ScriptNotes>& notes = push.notes) {
-    AddLogged(notes->logged);
+    AddLogged(notes->logged, &Value::pushed);
     if (!notes->state.empty()) set_state(notes->state);
     if (!notes->signature.empty()) CompareSignature(worker, notes->signature);
   }
-  if (++pushes_ >= participants && job_.consistency.mode != Mode::kSync) ComputeMeans();
+  if (++pushes_ >= participants && job_.consistency.mode != Mode::kSync)
+    ComputeMeans(&Value::pushed);
 }
 
 void ScriptBoard::OnJoinRequest(const JoinRequest& request) {
@@ -29,7 +30,7 @@ void ScriptBoard::OnJoinRequest(const JoinRequest& request) {
     finish_changed_ = ++changes_;
   }
   if (!request.notes) return;
-  AddLogged(request.notes->logged);
+  AddLogged(request.notes->logged, &Value::closing);
   if (!request.notes->state.empty()) set_state(request.notes->state);
 }
 
@@ -39,13 +40,13 @@ void ScriptBoard::set_state(std::string state) {
   state_changed_ = ++changes_;
 }
 
-void ScriptBoard::AddLogged(const Logged& logged) {
+void ScriptBoard::AddLogged(const Logged& logged, Sum Value::*to) {
   for (const auto& [name, number] : logged) {
     if (name.size() > kMaxLoggedNameBytes) continue;
     if (values_.size() < kMostLoggedNames || values_.contains(name)) {
-      Value& value = values_[name];
-      value.sum += number;
-      ++value.count;
+      Sum& sum = values_[name].*to;
+      sum.total += number;
+      ++sum.count;
     } else if (!std::exchange(warned_of_names_, true)) {
       outbox_.Warn(fmt::format("the job keeps {} logged values, so {} and later ones are left out",
                                kMostLoggedNames, OneLine(name)));
@@ -53,10 +54,13 @@ void ScriptBoard::AddLogged(const Logged& logged) {
   }
 }
 
-void ScriptBoard::ComputeMeans() {
+void ScriptBoard::ComputeMeans(Sum Value::*of) {
   pushes_ = 0;
   for (auto& [name, value] : values_) {
-    if (value.count > 0) value = {value.sum / static_cast<double>(value.count), ++changes_};
+    const Sum sum = std::exchange(value.*of, {});
+    if (sum.count == 0) continue;
+    value.mean = sum.total / static_cast<double>(sum.count);
+    value.changed = ++changes_;
   }
 }
 
@@ -65,7 +69,8 @@ void ScriptBoard::ComputeMeans() {
 void ScriptBoard::AddToUpdate(Worker& worker, Update& update) {
   if (update.final != 0 || (job_.consistency.mode == Mode::kSync && update.incarnation != 0 &&
                             update.clock >= last_step_))
-    ComputeMeans();
+    ComputeMeans(&Value::pushed);
+  if (update.final != 0) ComputeMeans(&Value::closing);
   const uint64_t heard = std::exchange(worker.heard_changes, changes_);
   if (heard == changes_) return;
   ScriptNews news;
@@ -91,16 +96,16 @@ void ScriptBoard::CompareSignature(const Worker& worker, const std::vector<float
     return std::abs(one - other) <= kSignatureTolerance * std::abs(one);
   };
   const std::string name = Describe(worker.identity);
-  for (const auto& [other_name, other] : signatures_) {
-    if (other_name == name || !std::ranges::equal(signature, other, close)) continue;
+  for (const auto& [id, other] : signatures_) {
+    if (id == worker.id || !std::ranges::equal(signature, other.second, close)) continue;
     warned_of_batches_ = true;
     return outbox_.Warn(fmt::format(
         "{} and {} have the same first gradient, so they seem to train on identical batches; share "
         "the data out with optimizer.sampler(), or with Weir's Trainer, Accelerator or "
         "WeirStrategy",
-        other_name, name));
+        other.first, name));
   }
-  if (signatures_.size() < kMostSignatures) signatures_.emplace_back(name, signature);
+  if (signatures_.size() < kMostSignatures) signatures_[worker.id] = {name, signature};
 }
 
 }  // namespace weir

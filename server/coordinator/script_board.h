@@ -27,15 +27,19 @@ class ScriptBoard {
   const std::optional<std::string>& finish() const { return finish_; }
 
  private:
+  struct Sum {
+    double total = 0;
+    int64_t count = 0;
+  };
   struct Value {
     double mean = 0;
     uint64_t changed = 0;  // the value of changes_ when `mean` was set, or 0 if it never was
-    double sum = 0;        // of the values that are not yet in a mean
-    int64_t count = 0;
+    Sum pushed;            // of the values that are not yet in a mean
+    Sum closing;           // of those that came after last steps, which count at the job's end
   };
 
-  void AddLogged(const Logged& logged);
-  void ComputeMeans();
+  void AddLogged(const Logged& logged, Sum Value::*to);
+  void ComputeMeans(Sum Value::*of);
   void CompareSignature(const Worker& worker, const std::vector<float>& signature);
 
   const Job& job_;
@@ -51,7 +55,7 @@ class ScriptBoard {
   std::optional<std::string> finish_;
   uint64_t finish_changed_ = 0;
 
-  std::vector<std::pair<std::string, std::vector<float>>> signatures_;  // with the workers' names
+  std::map<uint64_t, std::pair<std::string, std::vector<float>>> signatures_;  // by worker, named
   bool warned_of_batches_ = false;
 };
 

@@ -48,7 +48,7 @@ class Job:
         self._stack = stack
         self.cluster = None
 
-    def serve(self, workers, settings=None, shards=2):
+    def serve(self, workers, settings=None, shards=2, prefix=()):
         """Writes the job file, starts its shards, and returns the cluster."""
         self.cluster = self._stack.enter_context(
             Cluster(self.path, self.folder, shards, workers, {})
@@ -61,11 +61,11 @@ class Job:
             (keys.setdefault(section, {}) if section else keys)[key] = value
         self.path.write_text(json.dumps(keys))
         for shard in self.cluster.shards:
-            self.cluster.start(shard)
+            self.cluster.start(shard, prefix=prefix)
         return self.cluster
 
-    def wrap(self, optimizer, model):
-        return weir.torch.DistributedOptimizer(optimizer, model, job=self.path)
+    def wrap(self, optimizer, model, **options):
+        return weir.torch.DistributedOptimizer(optimizer, model, job=self.path, **options)
 
     def threads(self, work, count):
         """Starts work(index) in that many threads, and returns their futures."""

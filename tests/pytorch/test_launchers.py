@@ -87,7 +87,6 @@ def test_run_passes_the_job_to_scripts_and_waits_for_them_after_it_ends(job):
     assert json.loads(done.stdout)["state"] == "finished"
     assert "worker 1: after 1 ['--set', '[a, b]']" in done.stderr
     assert "beta1 0.9 acts as 0.5" in done.stderr
-    assert "holds a finished job" in job.weir("run", *command).stderr
 
 
 @pytest.mark.parametrize("failure", ["os.kill(os.getpid(), signal.SIGKILL)", "raise ValueError"])

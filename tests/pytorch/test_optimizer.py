@@ -245,8 +245,8 @@ def test_a_different_model_or_dataset_is_refused_by_name_and_the_job_goes_on(job
         (lambda model: model[0].weight.data.fill_(float("nan")), "0.weight is not finite"),
         (lambda model: model.append(torch.nn.LazyLinear(2)), "3.weight has no values yet"),
         (
-            lambda model: model.register_buffer("z", torch.zeros(2, dtype=torch.cfloat)),
-            "z is torch.complex64",
+            lambda model: model.register_buffer("z", torch.eye(2).to_sparse()),
+            "z is torch.sparse_coo",
         ),
         (lambda model: model.register_buffer("t", model[0].weight.data.t()), "share memory"),
         (lambda model: model.pop(2), "not in the model"),

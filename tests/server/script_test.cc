@@ -10,14 +10,14 @@ namespace {
 
 constexpr int64_t kSamples = 101;
 
-Simulation SimulateScripts(const std::string& mode, int workers, int lead) {
+Simulation SimulateScripts(const std::string& mode, int workers, int lead, uint64_t seed = 1) {
   Job job =
       Must(ParseJob("cluster: {servers: 2, worker_timeout: 2s, step_timeout: 6s}", "scripts.yaml",
                     {"consistency.mode=" + mode, fmt::format("cluster.workers={}", workers)}));
   return {
       job,
       {.tensors = {{"a", {50}}, {"empty", {0, 3}}, {"b", {40}}}, .metadata = {{"format", "pt"}}},
-      1,
+      seed,
       std::nullopt,
       {.samples = kSamples, .batch_size = 4, .epochs = 2, .most_lead = lead, .vary = false}};
 }
@@ -138,6 +138,81 @@ TEST_CASE("the leader stays through the loss of shard 0, and is replaced when it
   simulation.Kill(*first[0]);
   run_for(3);
   CHECK(leaders().size() == 1);
+}
+
+// Worker 0 sets every weight to this after its last step.
+constexpr float kOffered = 0.375F;
+
+void OfferWeights(sim::Worker& worker) {
+  for (std::vector<float>& tensor : worker.tensors) std::ranges::fill(tensor, kOffered);
+  Replica& replica = worker.client->replica();
+  replica.offered().Copy(replica.store(), std::vector<bool>(worker.tensors.size(), true));
+  worker.client->SetClosingNotes({}, WeightsOffer{.whole = true});
+}
+
+TEST_CASE("offered weights become the whole model or, with a warning, none of it", "[script]") {
+  const int seed = GENERATE(range(0, 240));
+  CAPTURE(seed);
+  Simulation simulation = SimulateScripts(seed % 2 == 0 ? "sync" : "async", 2, 0, seed);
+  simulation.network.most_delay = 0.1;
+  sim::Worker& source = simulation.workers[0];
+  source.loop.value().before_close = [&] { OfferWeights(source); };
+
+  // One process is killed at some moment after the shards were told to fetch the weights.
+  const int victim = seed / 2 % 4;
+  bool planned = false;
+  simulation.on_send = [&](sim::Process& /*from*/, Envelope& envelope) {
+    if (!std::holds_alternative<Replacement>(envelope.message) || std::exchange(planned, true))
+      return 1;
+    simulation.At(simulation.network.now() + simulation.network.Uniform(0, 0.8), [&] {
+      if (!simulation.server(0).alive) return;
+      if (victim >= 2) return simulation.Kill(simulation.workers[victim - 2]);
+      simulation.Kill(simulation.server(victim));
+      simulation.StartServer(victim);
+    });
+    return 1;
+  };
+  simulation.Run();
+
+  CheckEnded(simulation);
+  const std::vector<float> model = simulation.Weights();
+  const bool dropped = simulation.Said("are not in the model, because it is gone");
+  CHECK(std::ranges::count(model, kOffered) == (dropped ? 0 : std::ssize(model)));
+  CHECK((victim == 2 || !dropped));
+}
+
+TEST_CASE("a shard that lacks script_control is sent no replacement, and the job says so",
+          "[script]") {
+  Simulation simulation = SimulateScripts("sync", 2, 0);
+  sim::Worker& source = simulation.workers[0];
+  source.loop.value().before_close = [&] { OfferWeights(source); };
+  simulation.on_send = [](sim::Process& /*from*/, Envelope& envelope) {
+    CHECK_FALSE(std::holds_alternative<Replacement>(envelope.message));
+    auto* hello = std::get_if<Hello>(&envelope.message);
+    if (hello != nullptr && hello->from_shard) hello->features.supported.clear();
+    return 1;
+  };
+  simulation.Run();
+  CheckEnded(simulation);
+  CHECK(simulation.Said("because a shard runs an older Weir"));
+}
+
+TEST_CASE("a request to finish and the logged values outlast shard 0", "[script]") {
+  Simulation simulation = SimulateScripts(GENERATE("sync", "ssp", "async"), 3, 0);
+  simulation.on_step = [&](sim::Worker& worker) {
+    if (worker.index != 1 || worker.leases.size() != 4) return;
+    worker.client->Finish("enough");
+    simulation.Kill(simulation.server(0));
+    simulation.StartServer(0);
+  };
+  simulation.Run();
+  CheckEnded(simulation);
+  const JobStatus summary = simulation.coordinator().Summary(OkStatus());
+  CHECK(summary.stop_cause == Cause::kScriptFinished);
+  CHECK(summary.stop_reason == "enough");
+  CHECK(summary.steps < 10);
+  for (const sim::Worker& worker : simulation.workers)
+    CHECK(worker.client->news().logged.contains("machine"));
 }
 
 template <typename T>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 
 #include "worker/client/script.h"
 
@@ -32,6 +33,7 @@ class ScriptLoop {
         return held_.front();
       } else {
         closed_ = true;
+        if (before_close) before_close();
         script_.Close();
       }
     }
@@ -40,7 +42,7 @@ class ScriptLoop {
   }
 
   void FinishStep() {
-    script_.Step({ScriptMove::Kind::kTaken, {held_.front()}});
+    script_.Step({ScriptMove::Kind::kTaken, {held_.front()}, notes});
     held_.pop_front();
     --requests_;
     computing_ = false;
@@ -49,6 +51,8 @@ class ScriptLoop {
   bool computing() const { return computing_; }
 
   int lead = 0;
+  ScriptNotes notes;  // sent with every step
+  std::function<void()> before_close;
 
  private:
   Script script_;

@@ -67,6 +67,7 @@ Worker& Simulation::StartWorker(int machine) {
     worker.loop.emplace(*worker.client, sampling.samples, sampling.batch_size, sampling.epochs)
         .lead = sampling.vary ? static_cast<int>(network.random() % (sampling.most_lead + 1))
                               : sampling.most_lead;
+    worker.loop->notes = {.logged = {{"machine", machine}}, .state = std::to_string(machine)};
   }
   return worker;
 }

@@ -27,5 +27,5 @@ def offer_changes(session: _core.Session, weights: Weights, last_step: int) -> N
         _core.log(True, "the changes after the last step are dropped, as they are not finite")
         return
     whole = any(entry.trained for entry, each in zip(weights.entries, changed, strict=True) if each)
-    weights.gather(exactly=True)
+    weights.gather_written(every=True)
     session.offer([whole or each for each in changed], last_step, whole)

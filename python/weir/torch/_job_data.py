@@ -72,6 +72,7 @@ class JobData:
         self._round = self.batch_size * planned_processes()
         self._held: deque[Batch] = deque()
         self._step = 0
+        self._used_before = 0  # the end of the last epoch that was seen to be used up
         if self.batches_per_epoch == 0:
             raise JobError(
                 f"the training dataset has {self.samples} samples, too few for a batch of "
@@ -100,14 +101,19 @@ class JobData:
         return math.ceil(self.batches_per_epoch / self.accumulated)
 
     @property
+    def _samples_done(self) -> int:
+        # The news that an epoch is used up can arrive before the count that shows it.
+        return max(self._session.samples_done, self._used_before)
+
+    @property
     def job_epoch(self) -> int:
         """The number of epochs that the job has trained on."""
-        return self._session.samples_done // self.samples
+        return self._samples_done // self.samples
 
     @property
     def job_step(self) -> int:
         """The job's steps so far. It never falls, and ends an epoch only when all of it is used."""
-        rest = self._session.samples_done % self.samples
+        rest = self._samples_done % self.samples
         within = min(math.ceil(rest / (self._round * self.accumulated)), self.steps_per_epoch - 1)
         self._step = max(self._step, self.job_epoch * self.steps_per_epoch + within)
         return self._step
@@ -160,6 +166,8 @@ class JobData:
         self._feed.request(self.samples, self.batch_size, end)
         if (batch := self._fetch()) is not None:
             self._session.put_back(batch)
+        elif not self.unstepped and not self.finishing:
+            self._used_before = end
         return batch is not None
 
     def batches(self) -> Iterator[Any]:

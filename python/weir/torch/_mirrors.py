@@ -85,7 +85,7 @@ class BitsMirror:
         limbs = bits.view(torch.int16).view(len(bits), bits.element_size() // 2)
         return limbs.int().bitwise_and_(0xFFFF).float()
 
-    def gather(self, exactly: bool = False) -> None:
+    def gather(self) -> None:
         bits = self._read()
         if not torch.equal(bits, self._bits):
             self.array.add_(self._limbs(bits).sub_(self._limbs(self._bits)))

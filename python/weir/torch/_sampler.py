@@ -48,6 +48,7 @@ class Feed:
         member, weights = self.member, self.member.weights
         if not member.session.try_fetch(holds_batches or bool(self.used)):
             weights.check()
+            weights.gather_written()
             with member.handing_over() as session:
                 if any(weights.written()) and all_finite(weights.buffers()):
                     session.keep_move()

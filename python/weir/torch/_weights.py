@@ -129,6 +129,7 @@ class Weights:
         devices = [entry.place.tensor().device for entry in self.entries]
         self.device = next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
         self._mirrors: list[ValueMirror | BitsMirror] = []
+        self._value_mirrors: dict[str, ValueMirror] = {}
         self._make_mirrors()
         self._buffers = [each.place for each in self.entries if each.finite and not each.trained]
         self._empty = [each.place for each in self.entries if 0 in each.shape]
@@ -142,6 +143,7 @@ class Weights:
                 groups[entry.type, entry.name if size > _SMALL else ""].append(entry)
             elif size > 0:
                 self._mirrors.append(mirror := ValueMirror(entry.place, self.device))
+                self._value_mirrors[entry.name] = mirror
                 entry.address = mirror.array.data_ptr()
         for group in groups.values():
             self._mirrors.append(bits := BitsMirror([entry.place for entry in group], self.device))
@@ -182,6 +184,7 @@ class Weights:
     @contextmanager
     def restored_afterwards(self) -> Iterator[None]:
         """Keeps a copy of the arrays on the host, and puts it back in the model after the block."""
+        self.gather_written()
         self.gather()
         copies = [mirror.array.to("cpu", copy=True) for mirror in self._mirrors]
         try:
@@ -193,10 +196,19 @@ class Weights:
             self.scatter()
 
     @torch.no_grad()
-    def gather(self, exactly: bool = False) -> None:
-        """Copies the script's changes to the arrays. `exactly` drops the arrays' extra precision."""
+    def gather(self) -> None:
         for mirror in self._mirrors:
-            mirror.gather(exactly)
+            mirror.gather()
+
+    @torch.no_grad()
+    def gather_written(self, *, every: bool = False) -> None:
+        """Gives the arrays exactly the values that the script has written, or all its values.
+
+        The array of a 16-bit tensor otherwise keeps its extra precision.
+        """
+        for entry, written in zip(self.entries, self.written(), strict=True):
+            if (written or every) and entry.name in self._value_mirrors:
+                self._value_mirrors[entry.name].gather(exactly=True)
 
     @torch.no_grad()
     def scatter(self) -> None:

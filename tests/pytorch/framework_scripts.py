@@ -1,0 +1,181 @@
+"""One small training script in each framework. Each writes what it does to notes-PID.jsonl.
+
+All train with a rate that falls linearly from 1e-3, accumulate two batches a step, and save the
+model in the folder "saved" after each epoch.
+"""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import lightning
+import torch
+import transformers
+from torch.utils.data import DataLoader
+
+import weir.accelerate
+import weir.lightning
+import weir.transformers
+
+SAMPLES, EPOCHS, BATCH, ACCUMULATED, RATE = 602, 2, 4, 2, 1e-3
+DATA = [{"rows": torch.tensor(row)} for row in range(SAMPLES)]
+
+
+def note(**facts):
+    with open(f"notes-{os.getpid()}.jsonl", "a") as file:
+        print(json.dumps(facts | {"time": time.monotonic()}), file=file)
+
+
+class Model(torch.nn.Module):
+    """Its loss on held-out data is best when the bias is near `best`, which training passes."""
+
+    def __init__(self, best=1.0):
+        super().__init__()
+        self.bias = torch.nn.Parameter(torch.zeros(1))
+        self.best = best
+        self.rows = []
+
+    def forward(self, rows, return_loss=True):
+        if not self.training:
+            return {"loss": (self.bias - self.best).abs().sum()}
+        self.rows += rows.tolist()
+        if Path("slow").exists():
+            time.sleep(0.25)
+        return {"loss": 1 - self.bias.sum()}
+
+    def make_optimizer(self):
+        def record(optimizer, *_):
+            note(rows=self.rows, rate=optimizer.param_groups[0]["lr"])
+            self.rows = []
+
+        optimizer = torch.optim.SGD(self.parameters(), RATE)
+        optimizer.register_step_post_hook(record)
+        return optimizer
+
+
+def falling(optimizer, steps):
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
+
+
+def with_trainer(best=1.0, patience=None, data=DATA, **settings):
+    class NoteSaves(transformers.TrainerCallback):
+        def on_save(self, args, state, control, **_):
+            note(saved=state.global_step)
+
+    model = Model(best)
+    defaults = {
+        "num_train_epochs": EPOCHS,
+        "eval_strategy": "epoch",
+        "save_strategy": "epoch",
+        "max_grad_norm": 0,
+    }
+    args = transformers.TrainingArguments(
+        "saved",
+        per_device_train_batch_size=BATCH,
+        gradient_accumulation_steps=ACCUMULATED,
+        dataloader_pin_memory=False,
+        report_to=[],
+        **defaults | settings,
+    )
+    stopping = [transformers.EarlyStoppingCallback(patience)] if patience else []
+    trainer = weir.transformers.Trainer(
+        model,
+        args,
+        train_dataset=data,
+        eval_dataset=DATA[:4],
+        optimizers=(model.make_optimizer(), None),
+        callbacks=[NoteSaves(), *stopping],
+    )
+    trainer.train()
+    note(bias=model.bias.item(), leader=trainer.is_world_process_zero())
+
+
+def with_accelerate(best=1.0, patience=None, data=DATA):
+    accelerator = weir.accelerate.Accelerator(gradient_accumulation_steps=ACCUMULATED)
+    module = Model(best)
+    optimizer = module.make_optimizer()
+    train = DataLoader(data, BATCH, shuffle=data is DATA)
+    processes = accelerator.num_processes
+    steps = EPOCHS * -(-SAMPLES // (BATCH * ACCUMULATED * processes)) * processes
+    model, optimizer, train, held_out, schedule = accelerator.prepare(
+        module, optimizer, train, DataLoader(DATA[:4], 4), falling(optimizer, steps)
+    )
+    for epoch in range(EPOCHS):
+        model.train()
+        trained = False
+        for batch in train:
+            trained = True
+            with accelerator.accumulate(model):
+                accelerator.backward(model(**batch)["loss"])
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
+        model.eval()
+        for batch in held_out:
+            accelerator.log({"eval_loss": model(**batch)["loss"].item()})
+        if trained:
+            accelerator.save_model(model, f"saved/{epoch}")
+        if trained and accelerator.is_main_process:
+            note(saved=epoch)
+    accelerator.end_training()
+    note(bias=module.bias.item(), leader=accelerator.is_main_process)
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, best):
+        super().__init__()
+        self.model = Model(best)
+
+    def training_step(self, batch):
+        return self.model(**batch)["loss"]
+
+    def validation_step(self, batch):
+        self.log("eval_loss", self.model(**batch)["loss"], batch_size=4)
+
+    def configure_optimizers(self):
+        optimizer = self.model.make_optimizer()
+        steps = self.trainer.estimated_stepping_batches
+        schedule = falling(optimizer, steps if steps > 0 else 1000)
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+
+def with_lightning(best=1.0, patience=None, data=DATA, **settings):
+    class NoteSaves(lightning.pytorch.plugins.TorchCheckpointIO):
+        def save_checkpoint(self, checkpoint, *args, **kwargs):
+            super().save_checkpoint(checkpoint, *args, **kwargs)
+            note(saved=checkpoint["global_step"])
+
+    callbacks = lightning.pytorch.callbacks
+    stopping = [callbacks.EarlyStopping("eval_loss", patience=patience)] if patience else []
+    trainer = lightning.Trainer(
+        strategy=weir.lightning.WeirStrategy(),
+        accumulate_grad_batches=ACCUMULATED,
+        callbacks=[callbacks.ModelCheckpoint("saved", monitor="eval_loss"), *stopping],
+        plugins=[NoteSaves()],
+        logger=lightning.pytorch.loggers.CSVLogger("."),
+        **{"max_epochs": EPOCHS} | settings,
+    )
+    module = Module(best)
+    held_out = DataLoader(DATA[:4], 4)
+    trainer.fit(module, DataLoader(data, BATCH, shuffle=data is DATA), held_out)
+    bias = module.model.bias.item()
+    (scores,) = trainer.validate(module, held_out, ckpt_path="best")
+    note(bias=bias, leader=trainer.is_global_zero, best=scores["eval_loss"])
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return iter(DATA[:64])
+
+
+def run(folder, environment, framework, settings):
+    """The body of a worker's process."""
+    os.chdir(folder)
+    os.environ.update(environment)
+    log = os.open(f"log-{os.getpid()}", os.O_WRONLY | os.O_CREAT)
+    os.dup2(log, 1), os.dup2(log, 2)
+    torch.set_num_threads(1)
+    if settings.pop("stream", False):
+        settings["data"] = Stream()
+    globals()[f"with_{framework}"](**settings)
