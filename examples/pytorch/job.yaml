@@ -4,5 +4,4 @@
 #   weir run examples/pytorch/job.yaml -- python examples/pytorch/fashion_cnn.py
 name: pytorch
 consistency: {mode: sync}
-compression: {ratio: 100}
 cluster: {servers: 1, workers: 2}

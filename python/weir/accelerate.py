@@ -98,11 +98,11 @@ class _TrainingLoader(_Loader):
         steps = self._accelerator.weir_steps
         while data.has_batches():
             for batch in data.batches():
-                # An iteration that is left before any step, as for a look at one batch, is no epoch.
                 data.note_used()
                 try:
                     yield batch
                 except GeneratorExit:
+                    # Leaving before any step, as after a look at one batch, does not end the epoch.
                     self._epoch_began = self._accelerator.weir_steps > steps
                     if not self._epoch_began:
                         data.forget_used()

@@ -65,7 +65,7 @@ class _Batches:
 
 
 class _JobFlow(pl.Callback):
-    """Makes Lightning's epochs, steps and validations follow the job's. It is the first callback."""
+    """Makes Lightning's epochs, steps and validations follow the job's. It is called first."""
 
     def __init__(self, strategy: "WeirStrategy", weir: DistributedOptimizer, batches: _Batches):
         self._strategy = strategy

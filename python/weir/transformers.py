@@ -94,9 +94,9 @@ class _JobFlow(DefaultFlowCallback):
 
     def _follow_job(self, args: Any, state: Any, control: Any) -> None:
         trainer, data = self._trainer, self._trainer.weir_data
-        for state.global_step in range(self._step + 1, min(data.job_step, state.max_steps) + 1):
+        while self._step < min(data.job_step, state.max_steps):
+            state.global_step = self._step = self._step + 1
             super().on_step_end(args, state, control)
-            self._step = state.global_step
         self._show_step(state)
         if trainer.weir.finishing or self._step >= state.max_steps:
             control.should_training_stop = True

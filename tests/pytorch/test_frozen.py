@@ -62,9 +62,9 @@ def test_frozen_tensors_are_not_sent_or_saved_and_the_result_loads_onto_the_same
     fresh = adapted()
     weir.torch.load_weights(fresh, job.folder / "out/model.safetensors")
     assert_equal(fresh[2], model[2])
-    with pytest.raises(weir.JobError, match="another base model: its frozen tensor 0."):
+    with pytest.raises(weir.JobError, match=r"another base model: its frozen tensor 0\."):
         weir.torch.load_weights(adapted(1), job.folder / "out/model.safetensors")
-    with pytest.raises(weir.JobError, match="lacks 3.weight"):
+    with pytest.raises(weir.JobError, match=r"lacks 3\.weight"):
         weir.torch.load_weights(fresh.append(nn.Linear(3, 3)), job.folder / "out/model.safetensors")
 
 
@@ -92,7 +92,7 @@ def test_a_worker_with_another_base_model_is_refused_by_the_tensors_name(job):
             ):
                 job.wrap(SGD(changed.parameters()), changed, include_frozen=False)
         whole = mlp(width=1100)
-        with pytest.raises(weir.JobError, match="leaves out 0.bias as frozen, and it does not"):
+        with pytest.raises(weir.JobError, match=r"leaves out 0\.bias as frozen, and it does not"):
             job.wrap(SGD(whole.parameters()), whole)
 
 

@@ -21,7 +21,8 @@ SCRIPT = """
     from torch.nn.parallel import DistributedDataParallel
 
     def digest(tensors):
-        return hashlib.md5(b"".join(each.detach().numpy().tobytes() for each in tensors)).hexdigest()
+        values = b"".join(each.detach().numpy().tobytes() for each in tensors)
+        return hashlib.sha256(values).hexdigest()
 
     torch.distributed.init_process_group("gloo")
     machine, local = sys.argv[1], torch.distributed.get_rank()
@@ -38,8 +39,8 @@ SCRIPT = """
             if optimizer.is_leader and optimizer.global_step % 7 == 0:
                 with optimizer.job_weights():
                     pass
-            weights = digest(net.parameters())
-            note(machine=machine, local=local, rows=rows, weights=weights, leads=optimizer.is_leader)
+            weights, leads = digest(net.parameters()), optimizer.is_leader
+            note(machine=machine, local=local, rows=rows, weights=weights, leads=leads)
             time.sleep(0.2 * os.path.exists("slow"))
     note(final=digest(net.state_dict().values()), metrics=optimizer.metrics)
     torch.save(net.state_dict(), f"final-{machine}-{local}.pt")

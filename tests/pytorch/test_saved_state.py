@@ -87,7 +87,7 @@ def test_after_a_crash_the_state_is_that_of_the_last_checkpoint(job, names, disk
 
     names("a" if disk == "kept" else "b")
     job.serve(1, {"cluster.worker_timeout": "1s"})
-    optimizer, step, state = start(job)
+    optimizer, _, state = start(job)
     resumed = state()
     optimizer.close()
     assert resumed["step"] == 10

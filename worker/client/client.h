@@ -71,7 +71,7 @@ class Client {
   int64_t Staleness() const { return participation_.Staleness(); }
   const Progress& progress() const { return connection_.job_state().progress; }
   const Membership& membership() const { return connection_.job_state().membership; }
-  // The checkpoint whose state was loaded from the state directory, or 0.
+  // The checkpoint whose state was looked for in the state directory, or 0.
   uint64_t loaded_checkpoint() const { return saved_state_.loaded_checkpoint(); }
   // The job's last checkpoint, once the replica has been checked against it. Otherwise 0.
   uint64_t final_checkpoint() const { return stepper_.report().done; }

@@ -18,8 +18,8 @@ class SavedState {
   void LoadIfDue(const JobConnection& connection);
   // The slot that the worker had in the checkpoint that it has loaded, until its first step.
   const std::optional<int64_t>& loaded_slot() const { return loaded_slot_; }
-  // That checkpoint's id, or 0.
-  uint64_t loaded_checkpoint() const { return loaded_slot_ ? loaded_checkpoint_ : 0; }
+  // The checkpoint whose state it has looked for, or 0.
+  uint64_t loaded_checkpoint() const { return loaded_checkpoint_; }
 
   // Saves before the first step that follows the barrier's. A barrier with id 0 cancels that.
   void SaveAt(const Barrier& barrier) { pending_ = barrier; }

@@ -44,9 +44,9 @@ std::optional<int64_t> StateDir::Load(uint64_t checkpoint, Replica& replica) {
     replica.ForgetOwnState();
     cause = fmt::format("{} cannot be used: {}", name, Reason(slot.status()));
   }
-  warnings_.push_back(fmt::format(
-      "this worker resumes with an empty residual and optimizer; of the files in {}, {}",
-      checkpoints_.disk()->PathOf(""), cause));
+  warnings_.push_back(
+      fmt::format("this worker resumes with an empty residual{}; of the files in {}, {}",
+                  job_.scripted ? "" : " and optimizer", checkpoints_.disk()->PathOf(""), cause));
   return std::nullopt;
 }
 

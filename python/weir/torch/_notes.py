@@ -1,4 +1,4 @@
-"""Collects what a script tells the coordinator with a push: logged values, state and a signature."""
+"""Collects what a script tells the coordinator with a push."""
 
 import numbers
 from collections.abc import Mapping, Sequence

@@ -151,7 +151,7 @@ class Weights:
                 entry.address = array.data_ptr()
 
     def count(self, *, frozen: bool = False) -> int:
-        """Returns the number of weights in the shared parameters, or in the frozen ones of those."""
+        """Returns the number of weights in the shared parameters, or in the frozen ones."""
         tensors = [entry.place.tensor() for entry in self.entries if entry.trained]
         return sum(tensor.numel() for tensor in tensors if not frozen or _is_frozen(tensor))
 
