@@ -82,8 +82,9 @@ StatusOr<std::shared_ptr<void>> CpuDevice::AllocateBytes(size_t bytes) {
   // that a step changes.
   madvise(memory, bytes, MADV_DONTFORK);
   // Touching all pages now makes a lack of memory show before the job starts, not in its first
-  // step.
-  madvise(memory, bytes, MADV_POPULATE_WRITE);
+  // step. This is MADV_POPULATE_WRITE, which needs Linux 5.14 and which older headers do not name.
+  constexpr int kPopulateWrite = 23;
+  madvise(memory, bytes, kPopulateWrite);
   allocated_ += bytes;
   return std::shared_ptr<void>(memory, [this, bytes](void* mapped) {
     munmap(mapped, bytes);
