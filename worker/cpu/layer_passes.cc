@@ -1,5 +1,7 @@
 #include "worker/cpu/layer_passes.h"
 
+#include <cmath>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "worker/cpu/layer_passes.cc"
 #include <hwy/foreach_target.h>  // includes this file again for each instruction set
