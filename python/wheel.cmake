@@ -1,38 +1,18 @@
-# Adds the compiled files to the wheel: the module, the program in bin, and in lib the plug-ins and
-# every library that a machine with Python cannot be expected to have.
-
-# An RPATH, unlike a RUNPATH, also applies to the libraries' own dependencies.
-foreach(target _core weir)
-  set_property(TARGET ${target} APPEND PROPERTY LINK_OPTIONS LINKER:--disable-new-dtags)
-endforeach()
-set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
-set_target_properties(weir PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+# Adds the compiled files to the wheel: the module, the program in bin, and the plug-ins in lib.
+# They use this machine's libraries. deploy/wheel/bundle.py adds those to a wheel for other machines.
 add_custom_target(wheel_contents DEPENDS _core program)
+# Modules whose pybind11 has the same name for the C++ library share their tables of types and
+# exceptions. This module must not, because it may run on another libstdc++ than PyTorch's modules.
+target_compile_definitions(_core PRIVATE PYBIND11_STDLIB="_weir")
 
 install(TARGETS _core DESTINATION weir)
-
 install(TARGETS weir DESTINATION weir/bin)
 if(TARGET weir_cuda)
   install(TARGETS weir_cuda weir_cuda_delta DESTINATION weir/lib)
+  # The plug-ins contain the CUDA runtime. Its licence is in one of these places, depending on
+  # whether NVIDIA's installer or its Python packages supplied the toolkit.
+  file(REAL_PATH ${CMAKE_CUDA_COMPILER} nvcc)
+  cmake_path(GET nvcc PARENT_PATH bin)
+  file(GLOB licence ${bin}/../EULA.txt ${bin}/../*/nvidia_cuda_runtime*/licenses/License.txt)
+  install(FILES ${licence} DESTINATION weir/licenses/cuda-runtime)
 endif()
-
-install(CODE [[
-  # OpenSSL and zlib are left to the system, since Python loads its own under the same names.
-  file(GET_RUNTIME_DEPENDENCIES
-    EXECUTABLES $<TARGET_FILE:weir> MODULES $<TARGET_FILE:_core>
-    RESOLVED_DEPENDENCIES_VAR libraries
-    PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+|z|ssl|crypto)\\.so")
-  set(package ${CMAKE_INSTALL_PREFIX}/weir)
-  file(MAKE_DIRECTORY ${package}/lib ${package}/licenses)
-  foreach(library IN LISTS libraries)
-    # A wheel cannot hold symbolic links, so each library is copied under the name that the loader
-    # asks for.
-    cmake_path(GET library FILENAME name)
-    file(COPY_FILE ${library} ${package}/lib/${name})
-    execute_process(COMMAND dpkg-query --search */${name} OUTPUT_VARIABLE owner ERROR_QUIET)
-    string(REGEX MATCH "^[^:]+" owner "${owner}")
-    if(EXISTS /usr/share/doc/${owner}/copyright)
-      file(COPY_FILE /usr/share/doc/${owner}/copyright ${package}/licenses/${owner})
-    endif()
-  endforeach()
-]])

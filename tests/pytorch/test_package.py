@@ -1,11 +1,14 @@
-"""The wheel, in a virtual environment of its own."""
+"""What `pip install .` builds, in a virtual environment of its own.
 
+tests/deploy/test_wheels.py checks the wheels for other machines.
+"""
+
+import importlib.metadata
 import os
 import re
 import subprocess
 import sys
 import sysconfig
-from pathlib import Path
 
 import pytest
 
@@ -60,15 +63,15 @@ def test_built_in_models_need_no_pytorch(venv, tmp_path):
         hidden.rename(borrowed)
 
 
-def test_the_wheel_needs_only_basic_system_libraries_and_not_libtorch(venv):
+def test_the_wheel_does_not_need_pytorch(venv):
     (package,) = venv.glob("lib/*/site-packages/weir")
     (extension,) = package.glob("_core*.so")
     for file in (package / "bin" / "weir", extension):
-        found = dict(re.findall(r"(\S+)\.so\S* => (\S+)", run(venv, ["ldd", file], venv)))
-        outside = {name for name, path in found.items() if not Path(path).is_relative_to(package)}
-        assert outside <= {"libc", "libm", "libgcc_s", "libstdc++", "libz", "libssl", "libcrypto"}
-        assert "libgrpc++" in found
-        assert not [name for name in found if "torch" in name]
+        assert not re.search(r"lib(torch|c10)", run(venv, ["ldd", file], venv))
+    (record,) = package.parent.glob("weir_train-*.dist-info")
+    needs = importlib.metadata.Distribution.at(record).requires
+    assert needs
+    assert all("extra ==" in need for need in needs)
 
 
 @pytest.mark.parametrize(
