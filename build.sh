@@ -12,6 +12,8 @@
 #   ./build.sh test-release  run jobs that mix this build with the last release; slow
 #   ./build.sh test-deploy   check packages and schedulers; slow, and needs root
 #   ./build.sh package       make a .deb in dist
+#   ./build.sh wheels [3.N]  make wheels for other machines in dist; needs micromamba
+#   ./build.sh test-wheels   make them, and run jobs from them on glibc 2.28; slow, and needs root
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")"
 
@@ -152,11 +154,20 @@ case "${1:-build}" in
     install_missing dpkg-dev
     deploy/package.sh build dist
     ;;
+  wheels)
+    deploy/wheel/build.sh dist "${@:2}"
+    ;;
+  test-wheels)
+    deploy/wheel/build.sh dist
+    install_missing dataset-fashion-mnist iproute2
+    use_python_tools
+    pytest -q tests/deploy/test_wheels.py "${@:2}"
+    ;;
   test-deploy)
     build program
     install_missing debootstrap dpkg-dev git iproute2 openssl
     use_python_tools
-    pytest -q tests/deploy "${@:2}"
+    pytest -q tests/deploy --ignore tests/deploy/test_wheels.py "${@:2}"
     ;;
   lint)
     build_with_tests all
