@@ -22,15 +22,17 @@ trap 'rm -rf "$staging"' EXIT
 pack=$staging/weir-gpu
 # With the same flags as the main build, ccache already has nearly every object.
 werror=$(sed -n 's/^WEIR_WERROR:BOOL=//p' build/CMakeCache.txt)
-"${PYTHON:-python3}" -m pip install --quiet --no-deps --no-compile --target "$pack/python" \
-  --config-settings="cmake.define.WEIR_WERROR=$werror" .
+# An RPATH, unlike a RUNPATH, also applies to the libraries' own dependencies.
+LDFLAGS=-Wl,--disable-new-dtags "${PYTHON:-python3}" -m pip install --quiet --no-deps --no-compile --target "$pack/python" \
+  --config-settings="cmake.define.WEIR_WERROR=$werror" \
+  --config-settings="cmake.define.CMAKE_INSTALL_RPATH=\$ORIGIN/lib;\$ORIGIN/../lib" .
 ln --symbolic python/weir/bin python/weir/lib "$pack"
 strip -o "$pack/bin/weir_bare" build/bin/weir_bare
 strip -o "$pack/bin/weir_tests" build/bin/weir_tests
 cp bench/gpu/{run.sh,pytorch_step.py,script_step.py} bench/wide.yaml LICENSE "$pack"
 cp --parents tests/{__init__.py,harness/*.py,pytorch/{conftest,models,test_cuda}.py} "$pack"
-# Copy every shared library but those of glibc and CUDA, which the other machine has.
-ldd "$pack"/bin/weir_* |
+# Copy every shared library but those of glibc and those that Python loads too.
+ldd "$pack"/bin/* "$pack"/python/weir/_core*.so |
   awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|ssl|crypto|z)\.so/ { print $3 }' |
   sort -u | xargs cp --no-clobber --dereference --target-directory "$pack/lib"
 

@@ -38,7 +38,8 @@ class Block(nn.Module):
 
     def forward(self, x: torch.Tensor) -> Any:
         heads = self.query_key_value(self.norm(x)).unflatten(2, (3, -1, 64)).permute(2, 0, 3, 1, 4)
-        attended = nn.functional.scaled_dot_product_attention(*heads, is_causal=True)
+        query, key, value = heads
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.mix(attended.transpose(1, 2).flatten(2))
         return x + self.feed_forward(x)
 

@@ -49,8 +49,8 @@ def main() -> None:
         accuracy = torch.cat(right).float().mean().item()
         accelerator.log({"test_accuracy": accuracy})
         accelerator.print(f"epoch {epoch + 1}: test accuracy {accuracy:.4f}")
-    accelerator.save_model(model, arguments.save)
     accelerator.end_training()
+    accelerator.save_model(model, arguments.save)
 
 
 if __name__ == "__main__":

@@ -144,7 +144,7 @@ class Accelerator(accelerate.Accelerator):  # type: ignore[misc]
         self._planned = planned_processes() if has_job() else None
         self._modules: list[torch.nn.Module] = []
         self._training_loader: _TrainingLoader | None = None
-        self._chosen: dict[type, object] = {}
+        self._chosen: dict[type, Any] = {}
         self._counting_own = False
         super().__init__(*args, **kwargs)
         if self._planned and self.distributed_type in _SHARDED:

@@ -31,6 +31,10 @@ from weir.torch._machine import count_processes
 __all__ = ["WeirStrategy"]
 
 
+def _set_rank_for_loggers(rank: int) -> None:
+    rank_zero_only.rank = rank  # type: ignore[attr-defined]
+
+
 class _OneProcess(LightningEnvironment):
     """Weir has started this process, and it is the only one of its worker."""
 
@@ -206,14 +210,14 @@ class WeirStrategy(DDPStrategy):
         return self.global_rank == 0 and (self.weir is None or self.weir.is_leader)
 
     def follow_leader(self) -> None:
-        rank_zero_only.rank = 0 if self.is_global_zero else max(self.global_rank, 1)
+        _set_rank_for_loggers(0 if self.is_global_zero else max(self.global_rank, 1))
 
     def setup_environment(self) -> None:
         super().setup_environment()
         self.follow_leader()
         if self._fitting:
             refuse_second_run(self.weir)
-            rank_zero_only.rank = 1  # loggers must not begin to write before the leader is known
+            _set_rank_for_loggers(1)  # loggers must not begin to write before the leader is known
 
     def configure_ddp(self) -> None:
         if not self._alone:

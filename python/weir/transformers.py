@@ -179,7 +179,7 @@ class _JobFlow(DefaultFlowCallback):
             (folder / _RUN_FILE).write_text(self._run())
 
 
-class TrainerMixin(_Base):
+class TrainerMixin(_Base):  # type: ignore[misc]
     """Makes a subclass of `transformers.Trainer` train in a job. List it first among the bases.
 
     Without a job it changes nothing. `weir_options` are keyword arguments of DistributedOptimizer.
@@ -221,7 +221,8 @@ class TrainerMixin(_Base):
             raise
         finally:
             self._weir_training = False
-            vars(self.args).update(kept)
+            for name, value in kept.items():
+                setattr(self.args, name, value)
         self.weir.finish(flow.stop_reason or "")
         self.weir.close()
         self.state.is_world_process_zero = self.state.is_local_process_zero = self.weir.is_leader

@@ -69,7 +69,7 @@ class JobData:
         self.accumulated = accumulated
         self.epoch = 0
         self._drop_last: bool = batches.drop_last
-        self._round = self.batch_size * planned_processes()
+        self._round: int = self.batch_size * planned_processes()
         self._held: deque[Batch] = deque()
         self._step = 0
         self._used_before = 0  # the end of the last epoch that was seen to be used up
@@ -89,7 +89,7 @@ class JobData:
 
     def attach(self, optimizer: DistributedOptimizer) -> None:
         self._feed = optimizer._feed
-        self._session = optimizer._member.session
+        self._session: _core.Session = optimizer._member.session
         self._machine_batch = self.batch_size * optimizer._member.machine.size
 
     @property

@@ -50,7 +50,7 @@ class Machine:
             )
         _core.die_with_parent()  # torchrun cannot end its processes if it is killed
         self.index = dist.get_rank()
-        self._group = dist.new_group(backend="gloo", timeout=_TIMEOUT)
+        self._group: Any = dist.new_group(backend="gloo", timeout=_TIMEOUT)
 
     def from_first(self, value: Any) -> Any:
         """Returns the first process's value. Every process must call it."""

@@ -116,7 +116,8 @@ class Weights:
 
     def __init__(self, model: torch.nn.Module, *, include_frozen: bool, copy_buffers: bool) -> None:
         self._structure = structure = Structure(model)
-        shared, frozen = [], []
+        shared: list[Place] = []
+        frozen: list[Place] = []
         for place in structure.places:
             left_out = not include_frozen and _is_frozen(place.tensor())
             (frozen if left_out else shared).append(place)
