@@ -19,6 +19,7 @@ ONE_THREAD = ["env", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo"]
 SECONDS = 4 * 3600
 
 # Scores the saved adapter as a user would load it. The arguments are the examples and the text.
+# The Trainer divides by all the tokens of a row, including the first, which is not predicted.
 RELOAD = """
 import pathlib, sys, torch, peft, transformers
 sys.path.append(sys.argv[1])
@@ -28,7 +29,7 @@ base = transformers.AutoModelForCausalLM.from_pretrained(name)
 model = peft.PeftModel.from_pretrained(base, "runs/lora").eval()
 rows = torch.stack([each["labels"] for each in load_rows(name, pathlib.Path(sys.argv[2]))[1]])
 with torch.no_grad():
-    losses = [model(part, labels=part).loss for part in rows.split(8)]
+    losses = [model(x, labels=x, num_items_in_batch=x.numel()).loss for x in rows.split(8)]
 print("held-out loss", torch.stack(losses).mean().item())
 """
 # Runs a script, and then prints the peak of its resident memory.
