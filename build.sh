@@ -9,6 +9,7 @@
 #   ./build.sh test          run the C++, system and PyTorch tests
 #   ./build.sh lint          run the formatters' checks and the linters
 #   ./build.sh tools         only install what `test` and `lint` need besides the build
+#   ./build.sh test-slow     run the PyTorch tests that `test` leaves out, such as those of torchrun
 #   ./build.sh test-release  run jobs that mix this build with the last release; slow
 #   ./build.sh test-deploy   check packages and schedulers; slow, and needs root
 #   ./build.sh package       make a .deb in dist
@@ -142,6 +143,11 @@ case "${1:-build}" in
   tools)
     use_test_tools
     use_linters
+    ;;
+  test-slow)
+    build_with_tests all
+    use_test_tools
+    pytest -q -m slow "${@:2}"
     ;;
   test-release)
     build_with_tests all

@@ -11,11 +11,10 @@ from pathlib import Path
 from bench.support.rerun import worker_environment
 from tests.harness.cluster import Cluster
 from tests.harness.paths import ROOT
+from tests.harness.torchrun import TORCHRUN
 
 EXAMPLES = ROOT / "examples" / "pytorch"
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-ONE_THREAD = ["env", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo"]
+ONE_THREAD = ["env", "OMP_NUM_THREADS=1"]
 SECONDS = 4 * 3600
 
 # Scores the saved adapter as a user would load it. The arguments are the examples and the text.
@@ -101,7 +100,7 @@ def main() -> None:
             scores["weir"].append(with_weir(script, arguments.compression, text))
         if arguments.only in (None, "ddp"):
             with tempfile.TemporaryDirectory() as folder:
-                scores["ddp"].append(score_in(output_of([*ONE_THREAD, *TORCHRUN, *script], folder)))
+                scores["ddp"].append(score_in(output_of([*TORCHRUN, *script], folder)))
             print(f"DDP: {scores['ddp'][-1]}", flush=True)
     if text and arguments.only in (None, "alone"):
         with tempfile.TemporaryDirectory() as folder:

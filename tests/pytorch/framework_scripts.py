@@ -6,10 +6,12 @@ model in the folder "saved" after each epoch.
 
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
 import lightning
+import peft
 import torch
 import transformers
 from torch.utils.data import DataLoader
@@ -76,6 +78,7 @@ def with_trainer(best=1.0, patience=None, data=DATA, **settings):
         gradient_accumulation_steps=ACCUMULATED,
         dataloader_pin_memory=False,
         report_to=[],
+        use_cpu=not torch.cuda.is_available(),
         **defaults | settings,
     )
     stopping = [transformers.EarlyStoppingCallback(patience)] if patience else []
@@ -92,7 +95,9 @@ def with_trainer(best=1.0, patience=None, data=DATA, **settings):
 
 
 def with_accelerate(best=1.0, patience=None, data=DATA):
-    accelerator = weir.accelerate.Accelerator(gradient_accumulation_steps=ACCUMULATED)
+    accelerator = weir.accelerate.Accelerator(
+        gradient_accumulation_steps=ACCUMULATED, cpu=not torch.cuda.is_available()
+    )
     module = Model(best)
     optimizer = module.make_optimizer()
     train = DataLoader(data, BATCH, shuffle=data is DATA)
@@ -164,6 +169,25 @@ def with_lightning(best=1.0, patience=None, data=DATA, **settings):
     note(bias=bias, leader=trainer.is_global_zero, best=scores["eval_loss"])
 
 
+def make_base():
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 50, "n_positions": 8, "n_embd": 16, "n_layer": 1, "n_head": 2}
+    config = transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
+    return transformers.GPT2LMHeadModel(config)
+
+
+def with_lora():
+    class Subclass(weir.transformers.TrainerMixin, transformers.Seq2SeqTrainer):
+        pass
+
+    model = peft.get_peft_model(make_base(), peft.LoraConfig(task_type="CAUSAL_LM"))
+    rows = [{"input_ids": row, "labels": row} for row in torch.arange(8).repeat(64, 1)]
+    args = transformers.Seq2SeqTrainingArguments("saved", learning_rate=0.01, report_to=[])
+    trainer = Subclass(model, args, train_dataset=rows)
+    trainer.train()
+    trainer.save_model()
+
+
 class Stream(torch.utils.data.IterableDataset):
     def __iter__(self):
         return iter(DATA[:64])
@@ -179,3 +203,7 @@ def run(folder, environment, framework, settings):
     if settings.pop("stream", False):
         settings["data"] = Stream()
     globals()[f"with_{framework}"](**settings)
+
+
+if __name__ == "__main__":
+    globals()[f"with_{sys.argv[1]}"](**json.loads(sys.argv[2]))

@@ -2,16 +2,23 @@
 
 import json
 import multiprocessing
+import sys
 from collections import Counter
 from pathlib import Path
 
+import peft
 import pytest
-from framework_scripts import ACCUMULATED, BATCH, EPOCHS, RATE, SAMPLES, run
+import torch
+from framework_scripts import ACCUMULATED, BATCH, EPOCHS, RATE, SAMPLES, make_base, run
 from models import DENSE
 
+import weir.torch
+from tests.harness.paths import ROOT
 from tests.harness.processes import script_environment, wait_for
+from tests.harness.torchrun import TORCHRUN
 
 FRAMEWORKS = ["trainer", "accelerate", "lightning"]
+MODES = ["sync", pytest.param("async", marks=pytest.mark.slow)]
 STEPS = EPOCHS * -(-SAMPLES // (2 * BATCH * ACCUMULATED))
 
 
@@ -82,7 +89,7 @@ def assert_one_writer_and_one_model(job, processes):
     assert list(job.folder.glob("saved/*"))
 
 
-@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("mode", [pytest.param("sync", marks=pytest.mark.slow), "async"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_late_joiner_a_stop_and_a_resume_use_every_sample_once(job, start, framework, mode):
     (job.folder / "slow").touch()
@@ -113,7 +120,7 @@ def test_a_late_joiner_a_stop_and_a_resume_use_every_sample_once(job, start, fra
     assert summary["logged"]["eval_loss"] < 1
 
 
-@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_without_faults_each_sample_is_used_exactly_once_an_epoch(job, start, framework, mode):
     cluster = job.serve(2, DENSE | {"consistency.mode": mode})
@@ -129,6 +136,7 @@ def test_without_faults_each_sample_is_used_exactly_once_an_epoch(job, start, fr
         assert [path.name for path in job.folder.glob("lightning_logs/*")] == ["version_0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["sync", "async"])
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_when_the_leader_is_killed_the_other_trains_the_rest_and_saves(job, start, framework, mode):
@@ -214,6 +222,55 @@ def test_without_a_job_each_behaves_as_its_original(job, start, framework):
     assert rates == pytest.approx([RATE * (1 - step / steps) for step in range(steps)])
 
 
+def test_a_subclass_with_the_mixin_shares_only_lora_adapters_and_both_of_its_files_load(job, start):
+    cluster = job.serve(2)
+    succeed(job, [start("lora", name) for name in "01"])
+    assert cluster.finish()["parameters"] == 8 * (16 + 48)
+    saved = peft.PeftModel.from_pretrained(make_base(), job.folder / "saved")
+    loaded = peft.get_peft_model(make_base(), peft.LoraConfig(task_type="CAUSAL_LM"))
+    weir.torch.load_weights(loaded, job.folder / "out/model.safetensors")
+    torch.testing.assert_close(saved.state_dict(), loaded.state_dict(), rtol=0, atol=0)
+    row = torch.arange(8)[None]
+    assert saved.eval()(row, labels=row).loss < make_base().eval()(row, labels=row).loss - 0.02
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="two processes cannot share one GPU")
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_under_torchrun_two_processes_are_one_worker(job, framework):
+    script = Path(__file__).with_name("framework_scripts.py")
+    settings = json.dumps({"devices": 2} if framework == "lightning" else {})
+    done = job.weir("run", "--", *TORCHRUN, script, framework, settings)
+    assert done.returncode == 0, done.stderr
+    assert uses(job) == dict.fromkeys(range(SAMPLES), EPOCHS)
+    for notes in job.notes().values():
+        rates = [step["rate"] for step in notes if "rate" in step]
+        assert rates == pytest.approx([RATE * (1 - step / STEPS) for step in range(STEPS)])
+    endings = noted(job, "bias")
+    assert [each["bias"] for each in endings] == [*job.saved().values()] * 2
+    assert sorted(each["leader"] for each in endings) == [False, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "score", "least", "most"),
+    [
+        (["accelerate_cnn.py", "--samples=6000", "--epochs=1"], "test accuracy", 0.7, 1),
+        (["lightning_resnet.py", "--steps=30"], "test accuracy", 0.5, 1),
+        (["trainer_lora.py", "text", "--steps=5"], "held-out loss", 0, 3),
+    ],
+)
+def test_the_examples_learn(job, words, score, least, most):
+    examples = ROOT / "examples" / "pytorch"
+    job.path.write_text((examples / "job.yaml").read_text())
+    (job.folder / "text").write_text("the quick brown fox jumps over the lazy dog. " * 200)
+    done = job.weir("run", "--", sys.executable, examples / words[0], *words[1:])
+    assert done.returncode == 0, done.stderr
+    (_, printed) = done.stdout.split(f"{score} ")
+    assert least < float(printed.split()[0]) < most
+
+
+@pytest.mark.slow
 def test_frameworks_without_an_adapter_start_and_identical_batches_get_a_warning(job):
     command = job.script("""
         import accelerate, transformers

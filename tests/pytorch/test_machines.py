@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 from collections import Counter
 
 import pytest
@@ -13,9 +12,8 @@ from torch.optim import SGD
 import weir
 from tests.harness.namespaces import hosts
 from tests.harness.processes import alive, wait_for
+from tests.harness.torchrun import TORCHRUN
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 SCRIPT = """
     import hashlib
     from torch.nn.parallel import DistributedDataParallel
@@ -45,12 +43,6 @@ SCRIPT = """
     note(final=digest(net.state_dict().values()), metrics=optimizer.metrics)
     torch.save(net.state_dict(), f"final-{machine}-{local}.pt")
 """
-
-
-@pytest.fixture(autouse=True)
-def gloo_on_loopback(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
 def start_machine(job, name, prefix=()):
@@ -99,6 +91,7 @@ def test_two_machines_end_with_four_equal_models_and_send_one_workers_bytes_each
     assert summary["logged"] == {"local": 0.5}
 
 
+@pytest.mark.slow
 def test_killing_one_process_takes_its_machine_out_and_the_other_trains_the_rest(job):
     (job.folder / "slow").touch()
     cluster = job.serve(2, {"consistency.mode": "ssp"})
@@ -120,6 +113,7 @@ def test_killing_one_process_takes_its_machine_out_and_the_other_trains_the_rest
     assert len(cluster.events("leave")) == 2  # the machine and the shard
 
 
+@pytest.mark.slow
 def test_processes_that_do_not_use_ddp_are_refused(job):
     job.serve(1, shards=1)
     job.script("""
@@ -134,10 +128,11 @@ def test_processes_that_do_not_use_ddp_are_refused(job):
     assert "run the forward pass through DistributedDataParallel" in done.stderr
 
 
-def test_fsdp_and_dtensor_are_refused_by_name(job):
+def test_fsdp_and_dtensor_are_refused_by_name(job, monkeypatch):
     from torch.distributed.fsdp import fully_shard
     from torch.distributed.tensor import distribute_module, init_device_mesh
 
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     torch.distributed.init_process_group("gloo", f"file://{job.folder}/store", rank=0, world_size=1)
     try:
         mesh = init_device_mesh("cpu", (1,))
