@@ -60,10 +60,14 @@ def falling(optimizer, steps):
     return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / steps)
 
 
-def with_trainer(best=1.0, patience=None, data=DATA, **settings):
+def with_trainer(best=1.0, patience=None, data=DATA, overflow=False, **settings):
     class NoteSaves(transformers.TrainerCallback):
         def on_save(self, args, state, control, **_):
             note(saved=state.global_step)
+
+    class Forget(transformers.TrainerCallback):
+        def on_step_end(self, *_, **__):
+            model.rows = []
 
     model = Model(best)
     defaults = {
@@ -90,6 +94,10 @@ def with_trainer(best=1.0, patience=None, data=DATA, **settings):
         optimizers=(model.make_optimizer(), None),
         callbacks=[NoteSaves(), *stopping],
     )
+    if overflow:  # in the short batch that ends each epoch
+        trainer.accelerator.scaler = torch.amp.GradScaler(args.device.type)
+        model.bias.register_hook(lambda gradient: gradient / (len(model.rows) % BATCH == 0))
+        trainer.add_callback(Forget())
     trainer.train()
     note(bias=model.bias.item(), leader=trainer.is_world_process_zero())
 

@@ -196,6 +196,14 @@ def test_lightning_stops_early_and_loads_its_best_checkpoint(job, start, mode):
     assert leader["best"] < 0.6 * abs(leader["bias"] - 0.019)
 
 
+def test_training_ends_although_a_scaler_skips_the_last_step_of_each_epoch(job, start):
+    cluster = job.serve(1)
+    succeed(job, [start("trainer", overflow=True)])
+    summary = cluster.finish()
+    assert summary["steps"] == EPOCHS * (SAMPLES // (BATCH * ACCUMULATED))
+    assert summary["samples"] == EPOCHS * SAMPLES
+
+
 @pytest.mark.parametrize("framework", ["trainer", "lightning"])
 def test_max_steps_counts_the_jobs_steps(job, start, framework):
     cluster = job.serve(2)

@@ -156,9 +156,11 @@ class JobData:
     def has_batches(self) -> bool:
         """Whether `epoch` has another batch for this worker.
 
-        If it has used no batch since its last step, it waits until the job has used the whole epoch
-        or has a lost worker's batch for it.
+        If all are assigned, it waits until the job has used them or has a lost worker's for it.
         """
+        # No step may follow these, as when a GradScaler skips the last step of an epoch.
+        while self._feed.used:
+            self._session.spend(self._feed.used.pop())
         while self._held:
             self._session.put_back(self._held.pop())
         end = (self.epoch + 1) * self.samples
@@ -166,7 +168,7 @@ class JobData:
         self._feed.request(self.samples, self.batch_size, end)
         if (batch := self._fetch()) is not None:
             self._session.put_back(batch)
-        elif not self.unstepped and not self.finishing:
+        elif not self.finishing:
             self._used_before = end
         return batch is not None
 

@@ -57,5 +57,8 @@ def signature_of(parameters: Sequence[torch.Tensor]) -> list[float]:
     """Returns the norms of a few gradients, or nothing if they are all zero."""
     gradients = [each.grad for each in parameters if each.grad is not None]
     dense = [gradient for gradient in gradients if not gradient.is_sparse]
-    norms = [float(each.abs().float().norm()) for each in dense[-_core.MAX_SIGNATURE_SIZE :]]
+    norms = [
+        float(torch.linalg.vector_norm(each, dtype=torch.float32 if each.itemsize < 4 else None))
+        for each in dense[-_core.MAX_SIGNATURE_SIZE :]
+    ]
     return norms if any(norms) else []
