@@ -123,9 +123,10 @@ void DefineWeights(py::class_<Binding>& type) {
 }
 
 void DefineBatches(py::class_<Binding>& type) {
-  type.def("begin_pass", [](Binding& self, int64_t samples, int64_t batch_size, int64_t end) {
-    self.session().client().prefetcher().BeginPass(samples, batch_size, end);
-  });
+  type.def("begin_pass",
+           [](Binding& self, int64_t samples, int64_t batch_size, int64_t end, int64_t planned) {
+             self.session().client().prefetcher().BeginPass(samples, batch_size, end, planned);
+           });
   type.def("try_fetch", [](Binding& self, bool holds_batches) {
     return Take(self.session().TryFetch(holds_batches));
   });

@@ -75,6 +75,7 @@ struct BatchRequest {
   int64_t end = 0;           // the position at which its present pass ends
   int64_t wanted = 0;        // the total number of batches, on this link and in this generation
   std::vector<Lease> spent;  // batches that it has used and that no push will name
+  int64_t planned = 0;  // the position at which its last pass will end, or 0 if it does not know
 };
 void Fields(Is<BatchRequest> auto& m, auto f) {
   f("era", m.generation);
@@ -83,6 +84,7 @@ void Fields(Is<BatchRequest> auto& m, auto f) {
   f("end", m.end);
   f("wanted", m.wanted);
   f("spent", m.spent);
+  f("planned", m.planned);
 }
 
 // The coordinator's answer. In sync mode it may also come without a request.

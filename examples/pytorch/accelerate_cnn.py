@@ -2,7 +2,8 @@
 
 weir run examples/pytorch/job.yaml -- python examples/pytorch/accelerate_cnn.py
 
-Only the import of Accelerator belongs to Weir. The script also runs with plain python or torchrun.
+Only the import of Accelerator and its `epochs` belong to Weir. The script also runs with plain
+python or torchrun.
 """
 
 import argparse
@@ -36,7 +37,7 @@ def main() -> None:
         model, optimizer, train, test, schedule
     )
 
-    for epoch in range(arguments.epochs):
+    for epoch in accelerator.epochs(arguments.epochs):
         model.train()
         for x, y in train:
             accelerator.backward(torch.nn.functional.cross_entropy(model(x), y))

@@ -1,18 +1,20 @@
 """A Lightning strategy that makes a script a worker of a Weir job. See docs/frameworks.md."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import lightning.pytorch as pl
 import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_only
-from torch.utils.data import DataLoader
 
 from weir import _core
 from weir._errors import JobError
@@ -21,11 +23,12 @@ from weir.torch import DistributedOptimizer
 from weir.torch._frameworks import (
     JobSchedule,
     check_job_resumes,
+    in_leader,
     log_numbers,
     refuse_second_run,
     wrap_optimizer,
 )
-from weir.torch._job_data import JobData, JobStream, is_stream
+from weir.torch._job_data import JobData, JobStream, share_out
 from weir.torch._machine import count_processes
 
 __all__ = ["WeirStrategy"]
@@ -33,6 +36,10 @@ __all__ = ["WeirStrategy"]
 
 def _set_rank_for_loggers(rank: int) -> None:
     rank_zero_only.rank = rank  # type: ignore[attr-defined]
+
+
+def _tell_loggers_of_leader(strategy: DDPStrategy) -> None:
+    _set_rank_for_loggers(0 if strategy.is_global_zero else max(strategy.global_rank, 1))
 
 
 class _OneProcess(LightningEnvironment):
@@ -50,16 +57,34 @@ class _OneProcess(LightningEnvironment):
 
 
 class _Batches:
-    """The training DataLoader. Lightning stops at a loader's length, so this claims a huge one."""
+    """The training DataLoader.
 
-    def __init__(self, data: JobData | JobStream) -> None:
-        self.data = data
+    Lightning ends an epoch at the length that the loader has when the epoch's iteration begins, and
+    a fast worker gets more batches than its even share. So at those moments the length is huge.
+    """
+
+    def __init__(self, loader: object, accumulated: int) -> None:
+        self.data = share_out(loader, accumulated)
         self.last = False  # whether the latest batch is this worker's last of the epoch
+        self.being_opened = True
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_loader"), name)
 
     def __len__(self) -> int:
-        return sys.maxsize // 4
+        if self.being_opened:
+            return sys.maxsize // 4
+        if isinstance(self.data, JobStream):
+            raise TypeError("a worker's share of an IterableDataset has no length")
+        return self.data.batches_per_epoch
 
     def __iter__(self) -> Iterator[Any]:
+        self.being_opened = True
+        return self._read_one_ahead()
+
+    def _read_one_ahead(self) -> Iterator[Any]:
+        self.being_opened = False
         batches, end = self.data.batches(), object()
         following = next(batches, end)
         while following is not end:
@@ -68,18 +93,33 @@ class _Batches:
             yield batch
 
 
+class _CheckpointState:
+    """The state of a ModelCheckpoint, which Lightning restores only if its folder is the same.
+
+    The default folder is new with each start, so this moves the callback back to the earlier one.
+    """
+
+    def __init__(self, callback: ModelCheckpoint) -> None:
+        self._callback = callback
+        self.state_dict = callback.state_dict
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        own, saved = Path(self._callback.dirpath or ""), Path(state["dirpath"] or "")
+        if own.name == saved.name == "checkpoints" and own.parent.parent == saved.parent.parent:
+            self._callback.dirpath = state["dirpath"]
+        self._callback.load_state_dict(state)
+
+
 class _JobFlow(pl.Callback):
     """Makes Lightning's epochs, steps and validations follow the job's. It is called first."""
 
-    def __init__(self, strategy: "WeirStrategy", weir: DistributedOptimizer, batches: _Batches):
-        self._strategy = strategy
+    def __init__(self, weir: DistributedOptimizer, batches: _Batches):
         self._weir = weir
         self._batches = batches
         self._data = batches.data
         self._step = self._data.job_step
-
-    def _has_epoch(self, trainer: Any, epoch: int) -> bool:
-        return not self._weir.finishing and (trainer.max_epochs == -1 or epoch < trainer.max_epochs)
+        self.data_ended = False
+        self.validating = ExitStack()  # holds job_weights() while a validation runs
 
     def _choose_epoch(self, trainer: Any, epoch: int) -> None:
         """Makes the next epoch the first from `epoch` on that has a batch for this worker.
@@ -87,19 +127,16 @@ class _JobFlow(pl.Callback):
         Lightning's callbacks fail after an epoch without batches. The last epoch is repeated if a
         lost worker has left some of its batches.
         """
-        data, found = self._data, self._has_epoch(trainer, epoch)
-        if isinstance(data, JobData):
-            data.epoch = epoch if found else max(epoch - 1, 0)
-            while not (found := data.has_batches()) and self._has_epoch(trainer, data.epoch + 1):
-                data.epoch += 1
+        data, epochs = self._data, math.inf if trainer.max_epochs == -1 else trainer.max_epochs
+        found = epoch < epochs and not self._weir.finishing
+        if isinstance(data, JobData) and (found := data.seek(epoch, epochs)):
             progress = trainer.fit_loop.epoch_progress.current
-            if found:
-                progress.completed += data.epoch - progress.processed
-                progress.ready = progress.started = progress.processed = data.epoch
+            progress.completed += data.epoch - progress.processed
+            progress.ready = progress.started = progress.processed = data.epoch
         if not found:
             trainer.should_stop = True
             trainer.fit_loop.min_epochs, trainer.fit_loop.epoch_loop.min_steps = 0, None
-            self._strategy.stop_reason = ""
+            self.data_ended = True
 
     def _show_step(self, trainer: Any) -> None:
         if trainer.lightning_module.automatic_optimization:
@@ -108,10 +145,14 @@ class _JobFlow(pl.Callback):
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._show_step(trainer)
-        first = self._data.job_epoch if isinstance(self._data, JobData) else 0
-        self._choose_epoch(
-            trainer, first if trainer.max_epochs == -1 else min(first, trainer.max_epochs)
-        )
+        if not module.automatic_optimization:  # Lightning then counts every optimizer's steps
+            progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
+            progress.total.completed = self._step * len(trainer.optimizers)
+        data = self._data
+        if isinstance(data, JobData):
+            limits = trainer.max_epochs, trainer.max_steps / data.steps_per_epoch
+            data.planned_epochs = min((each for each in limits if each > 0), default=0)
+        self._choose_epoch(trainer, data.job_epoch if isinstance(data, JobData) else 0)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
         trainer.fit_loop.max_batches = float("inf")
@@ -131,7 +172,7 @@ class _JobFlow(pl.Callback):
             log_numbers(self._weir, {"loss": loss * trainer.accumulate_grad_batches})
         before, self._step = self._step, self._data.job_step
         self._show_step(trainer)
-        self._strategy.follow_leader()
+        _tell_loggers_of_leader(trainer.strategy)
         if trainer.val_check_batch is not None:  # otherwise validation goes by the clock
             due = self._validation_is_due(trainer, before)
             trainer.val_check_batch = 1 if due else sys.maxsize
@@ -151,7 +192,7 @@ class _JobFlow(pl.Callback):
         return bool(now // steps > max(before, 0) // steps)
 
     def on_validation_start(self, trainer: Any, module: Any) -> None:
-        self._strategy.validating.enter_context(self._weir.job_weights())
+        self.validating.enter_context(self._weir.job_weights())
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if not trainer.sanity_checking:
@@ -159,8 +200,10 @@ class _JobFlow(pl.Callback):
 
     def on_train_epoch_end(self, trainer: Any, module: Any) -> None:
         self._log_metrics(trainer)
-        if not trainer.should_stop and not 0 <= trainer.max_steps <= trainer.global_step:
-            self._choose_epoch(trainer, trainer.fit_loop.epoch_progress.current.processed)
+        epochs, steps = trainer.fit_loop.epoch_progress.current.processed, trainer.global_step
+        may_stop = epochs >= (trainer.min_epochs or 0) and steps >= (trainer.min_steps or 0)
+        if not (trainer.should_stop and may_stop) and not 0 <= trainer.max_steps <= steps:
+            self._choose_epoch(trainer, epochs)
 
     def _log_metrics(self, trainer: Any) -> None:
         metrics = trainer.callback_metrics
@@ -184,8 +227,7 @@ class WeirStrategy(DDPStrategy):
             kwargs |= {"cluster_environment": _OneProcess(), "process_group_backend": "gloo"}
         super().__init__(**kwargs)
         self.weir: DistributedOptimizer | None = None
-        self.validating = ExitStack()
-        self.stop_reason: str | None = None
+        self._flow: _JobFlow | None = None
         self._weir_options = weir_options or {}
         self._batches: _Batches | None = None
         self._checkpoint: object = None
@@ -207,14 +249,11 @@ class WeirStrategy(DDPStrategy):
 
     @property
     def is_global_zero(self) -> bool:
-        return self.global_rank == 0 and (self.weir is None or self.weir.is_leader)
-
-    def follow_leader(self) -> None:
-        _set_rank_for_loggers(0 if self.is_global_zero else max(self.global_rank, 1))
+        return self.global_rank == 0 and in_leader(self.weir)
 
     def setup_environment(self) -> None:
         super().setup_environment()
-        self.follow_leader()
+        _tell_loggers_of_leader(self)
         if self._fitting:
             refuse_second_run(self.weir)
             _set_rank_for_loggers(1)  # loggers must not begin to write before the leader is known
@@ -226,14 +265,9 @@ class WeirStrategy(DDPStrategy):
     def process_dataloader(self, dataloader: object) -> object:
         if not self._fitting or not self._trainer.training:
             return dataloader
-        if not isinstance(dataloader, DataLoader):
-            raise JobError(
-                f"the training data must be a DataLoader, not {type(dataloader).__name__}"
-            )
         if self._batches is not None:
             raise JobError("a Weir job trains on one DataLoader, which is not reloaded")
-        kind = JobStream if is_stream(dataloader) else JobData
-        self._batches = _Batches(kind(dataloader, self._trainer.accumulate_grad_batches))
+        self._batches = _Batches(dataloader, self._trainer.accumulate_grad_batches)
         return self._batches
 
     def _set_up_data(self, trainer: Any) -> _Batches:
@@ -242,7 +276,7 @@ class WeirStrategy(DDPStrategy):
         trainer.fit_loop.setup_data()
         if self._batches is None:
             raise JobError("the LightningModule has no training_step")
-        data = self._batches.data
+        data, self._batches.being_opened = self._batches.data, False
         # This length gives configure_optimizers the right estimated_stepping_batches.
         length = data.batches_per_epoch if isinstance(data, JobData) else float("inf")
         trainer.fit_loop.max_batches = length
@@ -257,19 +291,17 @@ class WeirStrategy(DDPStrategy):
         batches.data.attach(weir)
         if self._checkpoint:
             check_job_resumes(weir, self._checkpoint)
-        self.follow_leader()
+        _tell_loggers_of_leader(self)
         if trainer.progress_bar_callback is not None and not self.is_global_zero:
             trainer.progress_bar_callback.disable()
         self._follow_schedules(trainer, weir, batches)
-        stateful = [*trainer.callbacks, self.precision_plugin, *others]
-        weir.register_state(
-            **{
-                getattr(each, "state_key", f"{type(each).__name__} {index}"): each
-                for index, each in enumerate(stateful)
-                if isinstance(each, torch.optim.Optimizer) or each.state_dict()
-            }
-        )
-        trainer.callbacks.insert(0, _JobFlow(self, weir, batches))
+        for index, each in enumerate([*trainer.callbacks, self.precision_plugin, *others]):
+            if isinstance(each, torch.optim.Optimizer) or each.state_dict():
+                name = getattr(each, "state_key", f"{type(each).__name__} {index}")
+                stateful = _CheckpointState(each) if isinstance(each, ModelCheckpoint) else each
+                weir.register_state(**{name: stateful})
+        self._flow = _JobFlow(weir, batches)
+        trainer.callbacks.insert(0, self._flow)
 
     def _follow_schedules(
         self, trainer: Any, weir: DistributedOptimizer, batches: _Batches
@@ -290,7 +322,8 @@ class WeirStrategy(DDPStrategy):
 
     def on_validation_end(self) -> None:
         super().on_validation_end()
-        self.validating.close()
+        if self._flow is not None:
+            self._flow.validating.close()
 
     def save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         # The checkpoint refers to the model's own tensors, so it gets the weights that they hold.
@@ -301,11 +334,7 @@ class WeirStrategy(DDPStrategy):
         """A job resumes by itself, and only its leader has the checkpoints that `fit` wrote."""
         if self._fitting:
             self._checkpoint = checkpoint_path
-        elif (
-            self.weir is None
-            or self.weir._member.session.is_leader
-            or os.path.exists(checkpoint_path)
-        ):
+        elif in_leader(self.weir) or os.path.exists(checkpoint_path):
             return super().load_checkpoint(checkpoint_path, *args, **kwargs)
         else:
             _core.log(True, f"only the leader has {checkpoint_path}; this worker keeps its weights")
@@ -321,22 +350,21 @@ class WeirStrategy(DDPStrategy):
         self._close()
 
     def _close(self) -> None:
-        trainer = self._trainer
-        if self.weir is None or self.weir._member.session.over:
+        trainer, flow = self._trainer, self._flow
+        if self.weir is None or flow is None or self.weir._member.session.over:
             return
-        if trainer.should_stop and self.stop_reason is None:
-            self.stop_reason = f"a callback stopped the training at step {trainer.global_step}"
-        self.weir.finish(self.stop_reason or "")
+        early = trainer.should_stop and not flow.data_ended
+        reason = f"a callback stopped the training at step {trainer.global_step}"
+        self.weir.finish(reason if early else "")
         self.weir.close()
-        trainer.callbacks[:] = [
-            each for each in trainer.callbacks if not isinstance(each, _JobFlow)
-        ]
-        self.follow_leader()
+        trainer.callbacks.remove(flow)
+        _tell_loggers_of_leader(self)
 
     def on_exception(self, exception: BaseException) -> None:
         super().on_exception(exception)
+        if self._flow is not None:
+            self._flow.validating.close()
         if self.weir is not None:
-            self.validating.close()
             self.weir.__exit__(type(exception), exception, None)
 
     def teardown(self) -> None:

@@ -22,7 +22,7 @@ Status BatchAssigner::OnRequest(uint64_t worker, const BatchRequest& request) {
   if (batch_size_ != 0 && request.batch_size != batch_size_)
     return Invalid("its batch size is {}, but the job's is {}", request.batch_size, batch_size_);
   progress_.samples = request.samples;
-  progress_.end = std::max(progress_.end, request.end);
+  progress_.end = std::max({progress_.end, request.end, std::min(request.planned, kMaxPosition)});
   batch_size_ = request.batch_size;
   Sampler& sampler = samplers_[worker];
   sampler.end = request.end;

@@ -74,8 +74,8 @@ void FinalWeights::Commit(const WorkerRegistry::Worker& worker, int64_t steps) {
                   offer.whole ? "model is the one" : "buffers are those", source_name_);
   if (offer.whole && steps > offer.steps) {
     context_.outbox.Warn(
-        fmt::format("{}, so what other workers learnt in steps {} to {} is dropped", text,
-                    offer.steps + 1, steps));
+        fmt::format("{}, so what other workers learnt after step {} of {} is dropped", text,
+                    offer.steps, steps));
   } else {
     context_.outbox.Tell(text);
   }

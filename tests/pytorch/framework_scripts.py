@@ -14,7 +14,7 @@ import lightning
 import peft
 import torch
 import transformers
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, WeightedRandomSampler
 
 import weir.accelerate
 import weir.lightning
@@ -102,23 +102,23 @@ def with_trainer(best=1.0, patience=None, data=DATA, overflow=False, **settings)
     note(bias=model.bias.item(), leader=trainer.is_world_process_zero())
 
 
-def with_accelerate(best=1.0, patience=None, data=DATA):
+def with_accelerate(data=DATA, epochs=EPOCHS, plain_loop=False, weighted=False):
     accelerator = weir.accelerate.Accelerator(
         gradient_accumulation_steps=ACCUMULATED, cpu=not torch.cuda.is_available()
     )
-    module = Model(best)
+    module = Model()
     optimizer = module.make_optimizer()
     train = DataLoader(data, BATCH, shuffle=data is DATA)
+    if weighted:
+        train = DataLoader(data, BATCH, sampler=WeightedRandomSampler([1] * SAMPLES, SAMPLES))
     processes = accelerator.num_processes
     steps = EPOCHS * -(-SAMPLES // (BATCH * ACCUMULATED * processes)) * processes
     model, optimizer, train, held_out, schedule = accelerator.prepare(
         module, optimizer, train, DataLoader(DATA[:4], 4), falling(optimizer, steps)
     )
-    for epoch in range(EPOCHS):
+    for epoch in range(epochs) if plain_loop else accelerator.epochs(epochs):
         model.train()
-        trained = False
         for batch in train:
-            trained = True
             with accelerator.accumulate(model):
                 accelerator.backward(model(**batch)["loss"])
                 optimizer.step()
@@ -127,11 +127,14 @@ def with_accelerate(best=1.0, patience=None, data=DATA):
         model.eval()
         for batch in held_out:
             accelerator.log({"eval_loss": model(**batch)["loss"].item()})
-        if trained:
-            accelerator.save_model(model, f"saved/{epoch}")
-        if trained and accelerator.is_main_process:
+        if plain_loop and train.steps == 0:
+            accelerator.set_trigger()  # as a rule for early stopping would
+        accelerator.save_model(model, f"saved/{epoch}")
+        accelerator.print("epoch", epoch, "is over", flush=True)
+        if accelerator.is_main_process:
             note(saved=epoch)
     accelerator.end_training()
+    accelerator.wait_for_everyone()
     note(bias=module.bias.item(), leader=accelerator.is_main_process)
 
 
@@ -149,11 +152,13 @@ class Module(lightning.LightningModule):
     def configure_optimizers(self):
         optimizer = self.model.make_optimizer()
         steps = self.trainer.estimated_stepping_batches
+        if steps > 0 and self.trainer.train_dataloader.dataset is DATA:
+            note(length=len(self.trainer.train_dataloader))
         schedule = falling(optimizer, steps if steps > 0 else 1000)
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
-def with_lightning(best=1.0, patience=None, data=DATA, **settings):
+def with_lightning(best=1.0, patience=None, data=DATA, folder="saved", **settings):
     class NoteSaves(lightning.pytorch.plugins.TorchCheckpointIO):
         def save_checkpoint(self, checkpoint, *args, **kwargs):
             super().save_checkpoint(checkpoint, *args, **kwargs)
@@ -164,7 +169,7 @@ def with_lightning(best=1.0, patience=None, data=DATA, **settings):
     trainer = lightning.Trainer(
         strategy=weir.lightning.WeirStrategy(),
         accumulate_grad_batches=ACCUMULATED,
-        callbacks=[callbacks.ModelCheckpoint("saved", monitor="eval_loss"), *stopping],
+        callbacks=[callbacks.ModelCheckpoint(folder, monitor="eval_loss"), *stopping],
         plugins=[NoteSaves()],
         logger=lightning.pytorch.loggers.CSVLogger("."),
         **{"max_epochs": EPOCHS} | settings,
@@ -186,7 +191,15 @@ def make_base():
 
 def with_lora():
     class Subclass(weir.transformers.TrainerMixin, transformers.Seq2SeqTrainer):
-        pass
+        def get_train_dataloader(self):
+            return DataLoader(self.train_dataset, 8, shuffle=True)
+
+        def create_optimizer(self):
+            self.optimizer = torch.optim.AdamW(self.model.parameters(), 0.01)
+
+        def training_step(self, model, inputs, *_):
+            self.accelerator.backward(loss := model(**self._prepare_inputs(inputs)).loss)
+            return loss.detach()
 
     model = peft.get_peft_model(make_base(), peft.LoraConfig(task_type="CAUSAL_LM"))
     rows = [{"input_ids": row, "labels": row} for row in torch.arange(8).repeat(64, 1)]

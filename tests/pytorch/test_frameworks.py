@@ -95,7 +95,7 @@ def test_a_late_joiner_a_stop_and_a_resume_use_every_sample_once(job, start, fra
     (job.folder / "slow").touch()
     cluster = job.serve(2, {"consistency.mode": mode})
     first = [start(framework, name) for name in "01"]
-    cluster.await_training(2, steps=6)
+    assert cluster.await_training(2, steps=6)["epochs"] == EPOCHS
     first.append(joiner := start(framework, "2"))
     wait_for(lambda: len(noted(job, "rows", joiner)) >= 2)
     cluster.ask("stop").check_returncode()
@@ -132,7 +132,11 @@ def test_without_faults_each_sample_is_used_exactly_once_an_epoch(job, start, fr
     for worker in workers if mode == "sync" else []:
         rates = [step["rate"] for step in noted(job, "rate", worker)]
         assert rates == pytest.approx([RATE * (1 - step / STEPS) for step in range(STEPS)])
+    if framework == "accelerate":
+        logs = "".join(path.read_text() for path in job.folder.glob("log-*"))
+        assert logs.count("epoch 1 is over") == 1
     if framework == "lightning":
+        assert {each["length"] for each in noted(job, "length")} == {-(-SAMPLES // (2 * BATCH))}
         assert [path.name for path in job.folder.glob("lightning_logs/*")] == ["version_0"]
 
 
@@ -196,6 +200,31 @@ def test_lightning_stops_early_and_loads_its_best_checkpoint(job, start, mode):
     assert leader["best"] < 0.6 * abs(leader["bias"] - 0.019)
 
 
+def test_lightning_trains_on_until_min_epochs_and_keeps_its_best_when_extended(job, start):
+    def train(**settings):
+        cluster = job.serve(1, DENSE)
+        succeed(job, [start("lightning", best=0.06, folder=None, **settings)])
+        return cluster.finish()["samples"], noted(job, "best")[-1]["best"]
+
+    samples, best = train(max_epochs=5, min_epochs=3, patience=1)
+    assert samples == 3 * SAMPLES
+    assert train(max_epochs=4) == (4 * SAMPLES, best)
+
+
+def test_accelerate_with_a_plain_loop_over_finished_epochs_warns_and_is_extended(job, start):
+    for epochs in (1, 2):
+        cluster = job.serve(1)
+        succeed(job, [worker := start("accelerate", epochs=epochs, plain_loop=True)])
+        assert cluster.finish()["samples"] == epochs * SAMPLES
+    assert "accelerator.epochs(count)" in (job.folder / f"log-{worker.pid}").read_text()
+
+
+def test_a_training_loader_with_its_own_sampler_is_refused(job, start):
+    job.serve(1, shards=1)
+    (worker := start("accelerate", weighted=True)).join(60)
+    assert "has its own WeightedRandomSampler" in (job.folder / f"log-{worker.pid}").read_text()
+
+
 def test_training_ends_although_a_scaler_skips_the_last_step_of_each_epoch(job, start):
     cluster = job.serve(1)
     succeed(job, [start("trainer", overflow=True)])
@@ -230,7 +259,7 @@ def test_without_a_job_each_behaves_as_its_original(job, start, framework):
     assert rates == pytest.approx([RATE * (1 - step / steps) for step in range(steps)])
 
 
-def test_a_subclass_with_the_mixin_shares_only_lora_adapters_and_both_of_its_files_load(job, start):
+def test_a_subclass_with_its_own_methods_shares_only_lora_adapters_and_its_files_load(job, start):
     cluster = job.serve(2)
     succeed(job, [start("lora", name) for name in "01"])
     assert cluster.finish()["parameters"] == 8 * (16 + 48)

@@ -128,6 +128,17 @@ def test_processes_that_do_not_use_ddp_are_refused(job):
     assert "run the forward pass through DistributedDataParallel" in done.stderr
 
 
+def test_ddp_over_one_process_does_not_rename_the_tensors(job):
+    command = job.script("""
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.distributed.init_process_group("gloo")
+        forward = torch.nn.parallel.DistributedDataParallel(model)
+        weir.torch.DistributedOptimizer(inner, forward).close()
+    """)
+    assert job.weir("run", *command).returncode == 0
+    assert set(job.saved()) == {"weight", "bias"}
+
+
 def test_fsdp_and_dtensor_are_refused_by_name(job, monkeypatch):
     from torch.distributed.fsdp import fully_shard
     from torch.distributed.tensor import distribute_module, init_device_mesh

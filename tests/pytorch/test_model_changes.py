@@ -54,7 +54,7 @@ def test_weights_loaded_after_the_last_step_are_the_final_model(job, mode, chang
     assert_equal(job.saved(), best)
     job.cluster.ask("export", "-o", "exported").check_returncode()
     assert_equal(job.saved("exported"), best)
-    assert "what other workers learnt in steps" in job.cluster.daemons["shard 0"].log
+    assert "what other workers learnt after step" in job.cluster.daemons["shard 0"].log
 
 
 def test_the_final_model_survives_the_loss_of_a_shard(job):

@@ -4,10 +4,11 @@
 
 namespace weir {
 
-void BatchPrefetcher::BeginPass(int64_t samples, int64_t batch_size, int64_t end) {
+void BatchPrefetcher::BeginPass(int64_t samples, int64_t batch_size, int64_t end, int64_t planned) {
   request_.samples = samples;
   request_.batch_size = batch_size;
   request_.end = end;
+  request_.planned = planned;
   asked_ = false;
 }
 

@@ -11,8 +11,8 @@ namespace weir {
 // `count` are used.
 class BatchPrefetcher {
  public:
-  // Starts a pass over the samples before position `end`.
-  void BeginPass(int64_t samples, int64_t batch_size, int64_t end);
+  // Starts a pass over the samples before position `end`. `planned` is as in BatchRequest.
+  void BeginPass(int64_t samples, int64_t batch_size, int64_t end, int64_t planned = 0);
 
   bool has_batch() const;
   Lease Take();

@@ -34,7 +34,7 @@ void StateDir::Save(const Barrier& barrier, int64_t slot, Replica& replica) {
 }
 
 std::optional<int64_t> StateDir::Load(uint64_t checkpoint, Replica& replica) {
-  std::string cause = "none is of the job's checkpoint";
+  std::string cause;
   for (const std::string& name :
        CheckpointNames(*checkpoints_.disk()).value_or(std::vector<std::string>())) {
     const StatusOr<CheckpointReader> reader = CheckpointReader::Open(checkpoints_.disk(), name);
@@ -44,6 +44,9 @@ std::optional<int64_t> StateDir::Load(uint64_t checkpoint, Replica& replica) {
     replica.ForgetOwnState();
     cause = fmt::format("{} cannot be used: {}", name, Reason(slot.status()));
   }
+  // A script saves no residual when its job finishes, and gives its own warning for its optimizer.
+  if (cause.empty() && job_.scripted) return std::nullopt;
+  if (cause.empty()) cause = "none is of the job's checkpoint";
   warnings_.push_back(
       fmt::format("this worker resumes with an empty residual{}; of the files in {}, {}",
                   job_.scripted ? "" : " and optimizer", checkpoints_.disk()->PathOf(""), cause));

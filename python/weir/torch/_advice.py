@@ -31,7 +31,7 @@ def advise(
             f"{frozen / count:.1%} of the weights are frozen; include_frozen=False saves the "
             "memory and the time that sharing them takes",
         )
-    step = f"a step of {count:,} weights is only {4e-3 * count:,.0f} kB"
+    step = f"a step of the {count:,} trained weights is only {4e-3 * count:,.0f} kB"
     if in_full:
         _core.log(False, f"{step}, so it is sent in full (compression.ratio turns thresholding on)")
     elif job.thresholds and isinstance(optimizer, torch.optim.LBFGS):

@@ -19,6 +19,14 @@ def wrap_optimizer(
     return DistributedOptimizer(optimizer, model, **{"include_frozen": not uses_peft, **options})
 
 
+def in_leader(optimizer: DistributedOptimizer | None) -> bool:
+    """True in every process of the leader, because a framework's saving involves them all.
+
+    It is also true without a job, and before the worker has joined.
+    """
+    return optimizer is None or optimizer._member.session.is_leader
+
+
 def refuse_second_run(optimizer: DistributedOptimizer | None) -> None:
     if optimizer is not None:
         raise JobError("a job trains once; to train further, start the script again")

@@ -68,6 +68,7 @@ class JobData:
         self.batch_size: int = batches.batch_size
         self.accumulated = accumulated
         self.epoch = 0
+        self.planned_epochs = 0.0  # for the job's status, if they are known
         self._drop_last: bool = batches.drop_last
         self._round: int = self.batch_size * planned_processes()
         self._held: deque[Batch] = deque()
@@ -165,12 +166,24 @@ class JobData:
             self._session.put_back(self._held.pop())
         end = (self.epoch + 1) * self.samples
         self._feed.span = end - self.samples, end
-        self._feed.request(self.samples, self.batch_size, end)
+        self._feed.request(
+            self.samples, self.batch_size, end, round(self.planned_epochs * self.samples)
+        )
         if (batch := self._fetch()) is not None:
             self._session.put_back(batch)
         elif not self.finishing:
             self._used_before = end
         return batch is not None
+
+    def seek(self, epoch: int, epochs: float) -> bool:
+        """Moves to the first epoch from `epoch` on that has a batch for this worker.
+
+        It goes no further than the last of `epochs`, and returns whether it has found a batch.
+        """
+        self.epoch = int(max(min(epoch, epochs - 1), 0))
+        while not (found := self.has_batches()) and self.epoch + 1 < epochs and not self.finishing:
+            self.epoch += 1
+        return found
 
     def batches(self) -> Iterator[Any]:
         """Yields batches of `epoch` until all are assigned. Call it after `has_batches`."""
@@ -188,7 +201,7 @@ class _Rows:
 
 
 class JobStream:
-    """An IterableDataset. Every process reads all of it, and keeps every so many batches.
+    """An IterableDataset. Every process reads all of it, and they take its batches in turn.
 
     The job does not know which samples are used. A worker that joins or resumes skips as many
     batches as the job's steps account for.
@@ -221,5 +234,9 @@ class JobStream:
             yield group[optimizer.rank % optimizer.world_size * machine.size + machine.index]
 
 
-def is_stream(loader: DataLoader[Any]) -> bool:
-    return isinstance(loader.dataset, IterableDataset)
+def share_out(loader: object, accumulated: int, wrap: Wrap | None = None) -> JobData | JobStream:
+    if not isinstance(loader, DataLoader):
+        raise JobError(f"the training data must be a DataLoader, not {type(loader).__name__}")
+    if isinstance(loader.dataset, IterableDataset):
+        return JobStream(loader, accumulated)
+    return JobData(loader, accumulated, wrap)

@@ -83,7 +83,7 @@ class DistributedOptimizer(Optimizer):
 
         options = read_options(job)
         processes = count_processes(options)
-        if isinstance(model, DistributedDataParallel) and processes > 1:
+        if isinstance(model, DistributedDataParallel) and model.process_group.size() == processes:
             model = model.module
         self._model = model
         weights = Weights(model, include_frozen=include_frozen, copy_buffers=buffers == "leader")

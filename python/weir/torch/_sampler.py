@@ -39,9 +39,12 @@ class Feed:
         """The position at which the current pass began, or at which the next will."""
         return self._next_begin
 
-    def request(self, samples: int, batch_size: int, end: int) -> None:
-        """Starts to ask for the samples before `end`, `batch_size` for each process at a time."""
-        self.member.session.begin_pass(samples, batch_size * self.member.machine.size, end)
+    def request(self, samples: int, batch_size: int, end: int, planned: int = 0) -> None:
+        """Starts to ask for the samples before `end`, `batch_size` for each process at a time.
+
+        `planned` is where the last pass will end, if that is known.
+        """
+        self.member.session.begin_pass(samples, batch_size * self.member.machine.size, end, planned)
 
     def fetch(self, holds_batches: bool) -> Batch | None:
         """Returns the next batch, or None at the end of the pass."""
