@@ -67,7 +67,7 @@ def main() -> None:
         devices=int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
         max_epochs=arguments.epochs,
         max_steps=arguments.steps,
-        callbacks=[EarlyStopping("validation_accuracy", mode="max")],
+        callbacks=[EarlyStopping("validation_accuracy", mode="max", strict=False)],
         default_root_dir="runs/resnet",
     )
     trainer.fit(model, DataLoader(train, 64, shuffle=True), DataLoader(validation, 250))

@@ -90,6 +90,55 @@ def test_a_mixed_pytorch_job_finishes_with_a_trained_model(project, builds, mix)
         assert f"package {builds[build].parent}/python/" in cluster.daemons[name].log
 
 
+@pytest.mark.parametrize(
+    ("shards", "replaced"),
+    [(("new", "new"), True), (("new", "released"), False), (("released", "new"), False)],
+)
+def test_a_change_after_the_last_step_reaches_a_released_worker_or_gets_a_warning(
+    project, builds, shards, replaced
+):
+    ending = """
+new = hasattr(optimizer, "finish")
+if new:
+    optimizer.log(loss=1)
+    torch.nn.init.ones_(model[0].bias)
+optimizer.close()
+print("replaced:", bool((model[0].bias == 1).all()))
+"""
+    (project.folder / "job.yaml").write_text("output: out\n")
+    (project.folder / "train.py").write_text(SCRIPT.split("optimizer.close()")[0] + ending)
+    cluster = make_cluster(project)
+    del cluster.settings["training.threads"]
+    start(cluster, builds, (*shards, "new", "released"), "--", sys.executable, "train.py")
+    assert cluster.finish()["state"] == "finished"
+    new, released = (cluster.daemons[name].log for name in cluster.workers)
+    assert f"replaced: {replaced}" in new
+    assert f"replaced: {replaced}" in released
+    assert ("are not in the final model" in new) != replaced
+
+
+def test_a_script_resumes_with_the_optimizer_that_the_release_saved(project, builds):
+    ending = """
+print("steps", optimizer.global_step, int(optimizer.state[model[0].bias].get("step", 0)))
+while not hasattr(optimizer, "finish"):
+    model(inputs).sum().backward()
+    optimizer.step()
+optimizer.close()
+"""
+    (project.folder / "job.yaml").write_text("output: out\n")
+    (project.folder / "train.py").write_text(SCRIPT.split("for x, y in")[0] + ending)
+    for build in ("released", "new"):
+        cluster = make_cluster(project)
+        del cluster.settings["training.threads"]
+        start(cluster, builds, [build] * 4, "--", sys.executable, "train.py")
+        if build == "released":
+            cluster.await_training(2, steps=5)
+            cluster.ask("stop").check_returncode()
+        steps = cluster.finish()["steps"]
+    log = cluster.daemons["worker 0"].log
+    assert f"steps {steps} {steps}" in log or f"steps {steps} {steps + 1}" in log
+
+
 @pytest.mark.parametrize("mode", ["sync", "ssp", "async"])
 @pytest.mark.parametrize("first", ["released", "new"])
 def test_a_running_job_changes_version_one_daemon_at_a_time(project, builds, first, mode):
