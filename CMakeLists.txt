@@ -34,11 +34,12 @@ add_subdirectory(common)
 add_subdirectory(server)
 add_subdirectory(worker)
 add_subdirectory(peer)
+set(WEIR_OLDEST_GPU 75)  # as a compute capability; gpu/ sets it if it builds the plug-in
+add_subdirectory(gpu)
 add_subdirectory(planner)
 add_subdirectory(deploy)
 add_subdirectory(selftest)
 add_subdirectory(cli)
-add_subdirectory(gpu)
 add_subdirectory(bench)
 
 # What users need: the program and its plug-ins. A machine without a GPU needs only cpu_program.

@@ -11,19 +11,23 @@ weir_library(job
           job/yaml_value.cc
   USES weir_base PkgConfig::yaml)
 
-weir_library(codec SOURCES params/codec/codec.cc USES weir_base)
+weir_library(codec
+  SOURCES params/codec/codec.cc params/codec/interleaved_code.cc params/codec/split_code.cc
+  USES weir_base PkgConfig::hwy)
+weir_compile_alone(params/codec/split_code.cc)
 
 weir_library(blocks
   SOURCES params/blocks/budget.cc params/blocks/element.cc params/blocks/layout.cc
-          params/blocks/manifest.cc
+          params/blocks/manifest.cc params/blocks/pieces.cc
   USES weir_codec weir_job)
 
 weir_library(model SOURCES params/model_file.cc USES weir_blocks)
 
 weir_library(device
   SOURCES params/block_store.cc params/delta_set.cc params/group_spec.cc
-          params/device/cpu_comm_stream.cc params/device/cpu_device.cc params/device/cpu_passes.cc
-          params/device/cpu_select.cc params/device/cuda_plugin.cc params/device/optimizer_step.cc
+          params/device/cpu_add.cc params/device/cpu_comm_stream.cc params/device/cpu_device.cc
+          params/device/cpu_passes.cc params/device/cpu_select.cc
+          params/device/cuda_plugin.cc params/device/optimizer_step.cc
   USES weir_blocks PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
 weir_compile_alone(params/device/cpu_passes.cc)
 

@@ -13,7 +13,19 @@ if(NOT nvcc_version MATCHES "release ([0-9]+)" OR CMAKE_MATCH_1 LESS 12)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90)
+  # Code for every family of cards from the P100 on that this toolkit knows. Code also runs on later
+  # cards of the same major version, and the last family's PTX serves cards newer than the toolkit.
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE known)
+  foreach(family 60 70 75 80 86 89 90 100 120)
+    if(known MATCHES "compute_${family}\n")
+      list(APPEND CMAKE_CUDA_ARCHITECTURES ${family}-real)
+      set(newest ${family})
+    endif()
+  endforeach()
+  list(APPEND CMAKE_CUDA_ARCHITECTURES ${newest}-virtual)
+endif()
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "^[0-9]+")
+  set(WEIR_OLDEST_GPU ${CMAKE_MATCH_0} PARENT_SCOPE)
 endif()
 enable_language(CUDA)
 # CMake knows nvcc's C++20 flag only from version 3.25.2, and Debian 12 has 3.25.1.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "common/base/process.h"
 #include "common/base/time.h"
 
 namespace weir {
@@ -15,6 +16,13 @@ constexpr uint32_t kMarkWordsPerTile = kTileSize / 32;
 // holds at least one.
 constexpr size_t kBufferedMessages = 16;
 constexpr size_t kBufferBytes = size_t{64} << 20;
+
+constexpr int kMostDefaultThreads = 8;
+// Below this many words, waking the pool's threads takes more time than they save.
+constexpr size_t kLeastThreadedWords = size_t{1} << 17;
+// The selection has one thread block for each block, so a launch needs this many blocks for each
+// multiprocessor to fill the GPU.
+constexpr size_t kBlocksPerMultiprocessor = 2;
 
 // Rounds a count of 32-bit words up, so that the data after them is aligned for 16-byte accesses.
 size_t WholeQuads(size_t words) { return (words + 3) / 4 * 4; }
@@ -32,6 +40,29 @@ size_t ListedWords(const BlockArrays& block) {
 }
 
 size_t WordsOf(const Delta& delta) { return delta.values.size() + delta.entries.size(); }
+
+// The number of elements that some blocks need in each scratch array.
+struct ScratchSizes {
+  size_t tiles = 0;
+  size_t words = 0;
+  size_t sparse_words = 0;
+  size_t listed = 0;
+  size_t upload_bytes = 0;
+};
+
+ScratchSizes SizesFor(std::span<const BlockArrays> blocks) {
+  ScratchSizes sizes;
+  for (const BlockArrays& block : blocks) {
+    sizes.tiles += TilesOf(block.size);
+    sizes.words += MostWords(block);
+    sizes.sparse_words += SparseWords(block);
+    sizes.listed += ListedWords(block);
+  }
+  const size_t message = sizes.words * sizeof(uint32_t) +
+                         blocks.size() * (sizeof(CompressTask) + 2 * sizeof(ApplyTask)) + 64;
+  sizes.upload_bytes = std::max(message, std::min(kBufferedMessages * message, kBufferBytes));
+  return sizes;
+}
 
 float GuessFor(const Rule& rule, const BlockStats& last) {
   if (rule.select == Select::kFixed) return std::max(rule.threshold, kLeastSent);
@@ -53,9 +84,12 @@ void Collect(const CompressTask& task, Delta& delta) {
 
 }  // namespace
 
-CudaDevice::CudaDevice(std::string name) : name_(std::move(name)) {
+CudaDevice::CudaDevice(std::string name, int multiprocessors, int threads)
+    : name_(std::move(name)),
+      multiprocessors_(multiprocessors),
+      pool_(threads > 0 ? threads : std::min(UsableCores(), kMostDefaultThreads)) {
   Grow(partial_sums_, kMaxPartialSums);
-  Grow(sums_, 1);
+  Grow(sums_, 2);
 }
 
 void CudaDevice::Check(cudaError_t error) {
@@ -118,37 +152,31 @@ Status CudaDevice::WaitFor(cudaStream_t stream) {
   return failure_;
 }
 
+void CudaDevice::ForEachCopy(size_t count, size_t words, ThreadPool::Task task) {
+  if (words >= kLeastThreadedWords) return pool_.ForEach(count, task);
+  for (size_t i = 0; i < count; ++i) task(i, 0);
+}
+
 Status CudaDevice::Reserve(std::span<const BlockArrays> blocks) {
-  size_t tiles = 0;
-  size_t words = 0;
-  size_t sparse_words = 0;
-  size_t listed = 0;
-  for (const BlockArrays& block : blocks) {
-    tiles += TilesOf(block.size);
-    words += MostWords(block);
-    sparse_words += SparseWords(block);
-    listed += ListedWords(block);
-  }
-  Grow(marks_, tiles * kMarkWordsPerTile);
-  Grow(selected_, sparse_words);
-  Grow(listed_, listed);
-  Grow(tile_squares_, tiles);
-  Grow(compressed_, words);
+  const ScratchSizes sizes = SizesFor(blocks);
+  Grow(marks_, sizes.tiles * kMarkWordsPerTile);
+  Grow(selected_, sizes.sparse_words);
+  Grow(listed_, sizes.listed);
+  Grow(tile_squares_, sizes.tiles);
+  Grow(compressed_, sizes.words);
   Grow(results_, blocks.size());
-  const size_t message =
-      words * sizeof(uint32_t) + blocks.size() * (sizeof(CompressTask) + sizeof(ApplyTask)) + 64;
-  if (ok())
-    Fail(upload_stream_.Reserve(
-        std::max(message, std::min(kBufferedMessages * message, kBufferBytes))));
+  if (ok()) Fail(upload_stream_.Reserve(sizes.upload_bytes));
   return failure_;
 }
 
-StatusOr<StepSums> CudaDevice::Compress(std::span<const BlockArrays> blocks,
-                                        const OptimizerStep& step, std::span<Delta> deltas,
-                                        std::span<BlockStats> stats, Stream stream) {
-  if (blocks.empty()) return StepSums();
-  WEIR_TRY(Reserve(blocks));
-  StartSquares();
+size_t CudaDevice::ScratchBytes(std::span<const BlockArrays> blocks) const {
+  const ScratchSizes sizes = SizesFor(blocks);
+  return (sizes.tiles * kMarkWordsPerTile + sizes.sparse_words + sizes.listed) * sizeof(uint32_t) +
+         sizes.tiles * sizeof(double) + sizes.upload_bytes;
+}
+
+void CudaDevice::PrepareTasks(std::span<const BlockArrays> blocks,
+                              std::span<const BlockStats> stats) {
   tasks_.clear();
   CompressTask next{.marks = marks_.memory.get(),
                     .selected = selected_.memory.get(),
@@ -156,13 +184,11 @@ StatusOr<StepSums> CudaDevice::Compress(std::span<const BlockArrays> blocks,
                     .tile_squares = tile_squares_.memory.get(),
                     .out = compressed_.memory.get(),
                     .result = results_.memory.get()};
-  uint32_t most_tiles = 0;
   for (size_t i = 0; i < blocks.size(); ++i) {
     next.block = blocks[i];
     next.guess = GuessFor(blocks[i].rule, stats[i]);
     tasks_.push_back(next);
     const uint32_t tiles = TilesOf(blocks[i].size);
-    most_tiles = std::max(most_tiles, tiles);
     next.marks += size_t{tiles} * kMarkWordsPerTile;
     next.selected += SparseWords(blocks[i]);
     next.listed += ListedWords(blocks[i]);
@@ -170,62 +196,125 @@ StatusOr<StepSums> CudaDevice::Compress(std::span<const BlockArrays> blocks,
     next.out += MostWords(blocks[i]);
     ++next.result;
   }
-  auto* cuda_stream = static_cast<cudaStream_t>(stream);
+}
+
+// Each launch covers as few of the parts as fill the GPU. All are queued at once, so the GPU works
+// on the later ones while the host codes and sends the earlier ones.
+StatusOr<std::vector<size_t>> CudaDevice::StartLaunches(const OptimizerStep& step,
+                                                        std::span<const size_t> ends,
+                                                        cudaStream_t stream) {
   const size_t bytes = tasks_.size() * sizeof(CompressTask);
-  WEIR_ASSIGN(const UploadStream::Part table, upload_stream_.Take(bytes, cuda_stream));
+  WEIR_ASSIGN(const UploadStream::Part table, upload_stream_.Take(bytes, stream));
   std::memcpy(table.host, tasks_.data(), bytes);
-  upload_stream_.Copy(table.device, table.host, bytes, cuda_stream);
+  upload_stream_.Copy(table.device, table.host, bytes, stream);
 
-  Stopwatch watch;
-  Check(cudaEventRecord(compress_began_.get(), cuda_stream));
-  LaunchCompress(reinterpret_cast<const CompressTask*>(table.device),
-                 static_cast<uint32_t>(blocks.size()), most_tiles, step, sums_.memory.get(),
-                 cuda_stream);
+  Check(cudaEventRecord(compress_began_.get(), stream));
+  std::vector<size_t> launched;
+  for (size_t begin = 0; begin < tasks_.size(); begin = launched.back()) {
+    const auto found =
+        std::ranges::lower_bound(ends, begin + kBlocksPerMultiprocessor * multiprocessors_);
+    const size_t end = found != ends.end() ? *found : tasks_.size();
+    uint32_t most_tiles = 0;
+    for (size_t i = begin; i < end; ++i)
+      most_tiles = std::max(most_tiles, TilesOf(tasks_[i].block.size));
+    // The host reads the first launch's sums while the later launches write theirs.
+    LaunchCompress(reinterpret_cast<const CompressTask*>(table.device) + begin,
+                   static_cast<uint32_t>(end - begin), most_tiles, step,
+                   sums_.memory.get() + (begin == 0 ? 0 : 1), stream);
+    if (launch_ended_.size() == launched.size())
+      launch_ended_.push_back(MakeEvent(cudaEventDefault));
+    Check(cudaEventRecord(launch_ended_[launched.size()].get(), stream));
+    launched.push_back(end);
+  }
   if (step.guard.gradient_squares != nullptr)
-    Check(cudaMemsetAsync(step.guard.gradient_squares, 0, sizeof(double), cuda_stream));
-  Check(cudaEventRecord(compress_ended_.get(), cuda_stream));
-  WEIR_TRY(WaitFor(cuda_stream));
+    Check(cudaMemsetAsync(step.guard.gradient_squares, 0, sizeof(double), stream));
+  return launched;
+}
 
-  StepSums sums = *sums_.memory;
-  float own_ms = 0;
-  Check(cudaEventElapsedTime(&own_ms, compress_began_.get(), compress_ended_.get()));
-  sums.queued_seconds = std::max(watch.Lap() - 1e-3 * own_ms, 0.0);
-  for (size_t i = 0; i < blocks.size() && sums.finite(); ++i) {
+void CudaDevice::CollectBlocks(size_t begin, size_t end, std::span<Delta> deltas,
+                               std::span<BlockStats> stats) {
+  size_t words = 0;
+  for (size_t i = begin; i < end; ++i) words += MostWords(tasks_[i].block);
+  ForEachCopy(end - begin, words, [&](size_t offset, size_t /*thread*/) {
+    const size_t i = begin + offset;
     Collect(tasks_[i], deltas[i]);
     stats[i] = tasks_[i].result->stats;
+  });
+}
+
+StatusOr<StepSums> CudaDevice::CompressInParts(std::span<const BlockArrays> blocks,
+                                               const OptimizerStep& step, std::span<Delta> deltas,
+                                               std::span<BlockStats> stats, const EarlyParts& early,
+                                               Stream stream) {
+  if (blocks.empty()) return StepSums();
+  WEIR_TRY(Reserve(blocks));
+  StartSquares();
+  PrepareTasks(blocks, stats);
+  auto* cuda_stream = static_cast<cudaStream_t>(stream);
+  Stopwatch watch;
+  WEIR_ASSIGN(const std::vector<size_t> launches, StartLaunches(step, early.ends, cuda_stream));
+
+  StepSums sums;
+  size_t collected = 0;
+  auto part = early.ends.begin();
+  for (size_t launch = 0; launch < launches.size(); ++launch) {
+    const bool last = launch + 1 == launches.size();
+    if (!last) {
+      Check(cudaGetLastError());
+      Check(cudaEventSynchronize(launch_ended_[launch].get()));
+    }
+    WEIR_TRY(last || !ok() ? WaitFor(cuda_stream) : OkStatus());
+    if (launch == 0) {
+      sums = *sums_.memory;
+      float own_ms = 0;
+      Check(cudaEventElapsedTime(&own_ms, compress_began_.get(), launch_ended_[0].get()));
+      sums.queued_seconds = std::max(watch.Lap() - 1e-3 * own_ms, 0.0);
+    }
+    for (; sums.finite() && part != early.ends.end() && *part <= launches[launch]; ++part) {
+      CollectBlocks(std::exchange(collected, *part), *part, deltas, stats);
+      early.on_ready(deltas.first(*part));
+    }
   }
+  if (sums.finite()) CollectBlocks(collected, blocks.size(), deltas, stats);
   return sums;
 }
 
 // A single upload carries the words of all deltas, followed by the table of tasks.
 void CudaDevice::Apply(std::span<const Addition> additions, Stream stream) {
+  std::vector<ApplyTask> tasks;
+  std::vector<std::pair<const Delta*, size_t>> uploads;  // each with the index of its first word
   size_t words = 0;
-  for (const Addition& addition : additions) words += WholeQuads(WordsOf(*addition.delta));
-  if (words == 0 || !ok()) return;
-  auto* cuda_stream = static_cast<cudaStream_t>(stream);
-  const size_t table_at = words * sizeof(uint32_t);
-  const StatusOr<UploadStream::Part> part =
-      upload_stream_.Take(table_at + additions.size() * sizeof(ApplyTask), cuda_stream);
-  if (!part.ok()) return Fail(part.status());
-
-  size_t first = 0;
-  uint32_t tasks = 0;
   uint32_t longest = 0;
   for (const auto& [target, delta, sign, unused] : additions) {
     const auto count = static_cast<uint32_t>(WordsOf(*delta));
     if (count == 0) continue;
+    if (uploads.empty() || uploads.back().first != delta)
+      uploads.emplace_back(delta, std::exchange(words, words + WholeQuads(count)));
     const bool dense = !delta->values.empty();
-    const ApplyTask task{target, first, count, dense, dense ? sign : sign * delta->magnitude};
-    std::memcpy(part->host + table_at + tasks++ * sizeof(task), &task, sizeof(task));
-    std::memcpy(part->host + first * sizeof(uint32_t),
-                dense ? static_cast<const void*>(delta->values.data()) : delta->entries.data(),
-                count * sizeof(uint32_t));
-    first += WholeQuads(count);
+    tasks.push_back(
+        {target, uploads.back().second, count, dense, dense ? sign : sign * delta->magnitude});
     longest = std::max(longest, count);
   }
-  upload_stream_.Copy(part->device, part->host, table_at + tasks * sizeof(ApplyTask), cuda_stream);
-  LaunchApply(reinterpret_cast<const ApplyTask*>(part->device + table_at), tasks,
-              reinterpret_cast<const uint32_t*>(part->device), longest, cuda_stream);
+  if (tasks.empty() || !ok()) return;
+  auto* cuda_stream = static_cast<cudaStream_t>(stream);
+  const size_t table_at = words * sizeof(uint32_t);
+  const size_t table_bytes = tasks.size() * sizeof(ApplyTask);
+  const StatusOr<UploadStream::Part> part =
+      upload_stream_.Take(table_at + table_bytes, cuda_stream);
+  if (!part.ok()) return Fail(part.status());
+
+  ForEachCopy(uploads.size(), words, [&](size_t i, size_t /*thread*/) {
+    const Delta& delta = *uploads[i].first;
+    std::memcpy(
+        part->host + uploads[i].second * sizeof(uint32_t),
+        delta.values.empty() ? static_cast<const void*>(delta.entries.data()) : delta.values.data(),
+        WordsOf(delta) * sizeof(uint32_t));
+  });
+  std::memcpy(part->host + table_at, tasks.data(), table_bytes);
+  upload_stream_.Copy(part->device, part->host, table_at + table_bytes, cuda_stream);
+  LaunchApply(reinterpret_cast<const ApplyTask*>(part->device + table_at),
+              static_cast<uint32_t>(tasks.size()), reinterpret_cast<const uint32_t*>(part->device),
+              longest, cuda_stream);
 }
 
 void CudaDevice::AddSquares(const float* values, size_t count, double* total, Stream stream) {

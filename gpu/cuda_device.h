@@ -13,10 +13,14 @@ namespace weir {
 // streams overlap.
 class CudaDevice final : public Device, private DeltaKernels {
  public:
-  explicit CudaDevice(std::string name);
+  // `threads` do the host's part of the work. 0 means one for each usable core, up to eight.
+  CudaDevice(std::string name, int multiprocessors, int threads);
 
   std::string name() const override { return name_; }
+  bool is_host() const override { return false; }
   DeltaKernels& delta_kernels() override { return *this; }
+  size_t threads() const override { return pool_.size(); }
+  void ForEach(size_t count, ThreadPool::Task task) override { pool_.ForEach(count, task); }
   std::pmr::memory_resource* host_memory() override { return PinnedResource(); }
   void Upload(void* device, const void* host, size_t bytes) override;
   void Download(void* host, const void* device, size_t bytes) override;
@@ -49,19 +53,31 @@ class CudaDevice final : public Device, private DeltaKernels {
   cudaStream_t own_stream() const { return static_cast<cudaStream_t>(stream()); }
   void CopyAndWait(void* to, const void* from, size_t bytes, cudaMemcpyKind kind);
   Status WaitFor(cudaStream_t stream);
+  // Runs `task` for each index, on the pool's threads if it copies enough 32-bit words in all.
+  void ForEachCopy(size_t count, size_t words, ThreadPool::Task task);
+
+  // These are the stages of CompressInParts. StartLaunches returns the end of each launch's blocks.
+  void PrepareTasks(std::span<const BlockArrays> blocks, std::span<const BlockStats> stats);
+  StatusOr<std::vector<size_t>> StartLaunches(const OptimizerStep& step,
+                                              std::span<const size_t> ends, cudaStream_t stream);
+  void CollectBlocks(size_t begin, size_t end, std::span<Delta> deltas,
+                     std::span<BlockStats> stats);
 
   Status Reserve(std::span<const BlockArrays> blocks) override;
-  StatusOr<StepSums> Compress(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-                              std::span<Delta> deltas, std::span<BlockStats> stats,
-                              Stream stream) override;
+  size_t ScratchBytes(std::span<const BlockArrays> blocks) const override;
+  StatusOr<StepSums> CompressInParts(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+                                     std::span<Delta> deltas, std::span<BlockStats> stats,
+                                     const EarlyParts& early, Stream stream) override;
   void Apply(std::span<const Addition> additions, Stream stream) override;
   void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
 
   std::string name_;
+  size_t multiprocessors_;
+  ThreadPool pool_;
   Status failure_;
   UploadStream upload_stream_;
   CudaEvent compress_began_ = MakeEvent(cudaEventDefault);
-  CudaEvent compress_ended_ = MakeEvent(cudaEventDefault);
+  std::vector<CudaEvent> launch_ended_;
   std::vector<CompressTask> tasks_;
   // AddSquares only queues its arrays here, so that one launch handles all tensors.
   std::vector<SquaresTask> squares_;

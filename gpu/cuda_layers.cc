@@ -3,7 +3,6 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
-#include <array>
 
 namespace weir {
 namespace {
@@ -138,21 +137,50 @@ class CudaLayers final : public LayerKernels {
     }
   }
 
+  struct Factors {
+    const void* a = nullptr;
+    const void* b = nullptr;
+    cudaDataType type = CUDA_R_32F;
+  };
+
+  // Copies both factors as bfloat16, because cuBLAS multiplies float32 arrays in TF32 at best. The
+  // scratch memory grows during the first step.
+  Factors Narrow(const float* a, int64_t a_count, const float* b, int64_t b_count) {
+    constexpr int64_t kAlignment = 128;  // values; tensor cores are fastest on aligned arrays
+    const int64_t b_at = (a_count + kAlignment - 1) / kAlignment * kAlignment;
+    if (b_at + b_count > narrowed_values_) {
+      device_.Fail(device_.Wait());  // earlier products may still read the old memory
+      narrowed_ = nullptr;
+      narrowed_values_ = 0;
+      StatusOr<DeviceArray<uint16_t>> memory = device_.Allocate<uint16_t>(b_at + b_count);
+      device_.Fail(memory.status());
+      if (!memory.ok()) return {};
+      narrowed_ = *std::move(memory);
+      narrowed_values_ = b_at + b_count;
+    }
+    LaunchNarrow(narrowed_.get(), a, a_count, 1, nullptr);
+    LaunchNarrow(narrowed_.get() + b_at, b, b_count, 1, nullptr);
+    return {narrowed_.get(), narrowed_.get() + b_at, CUDA_R_16BF};
+  }
+
   // Computes c = op(a) op(b), or adds the product to c if `add` is set. op(a) is m x k, op(b) is k
   // x n, and c is m x n. All are contiguous and column-major.
   void Multiply(cublasOperation_t op_a, cublasOperation_t op_b, int64_t m, int64_t n, int64_t k,
                 const float* a, const float* b, float* c, Precision precision, bool add = false) {
-    constexpr std::array kComputeTypes = {CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,
-                                          CUBLAS_COMPUTE_32F_FAST_16BF};
+    if (!tensor_cores_) precision = Precision::kFloat32;
     const cublasComputeType_t compute =
-        kComputeTypes[tensor_cores_ ? static_cast<size_t>(precision) : 0];
+        precision == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    const Factors factors =
+        precision == Precision::kBf16 ? Narrow(a, m * k, b, k * n) : Factors{a, b, CUDA_R_32F};
+    if (!device_.ok()) return;
     const float one = 1;
     const float kept = add ? 1 : 0;
     const auto side = [](int64_t value) { return static_cast<int>(value); };
-    const cublasStatus_t status = cublasGemmEx(
-        handle_.get(), op_a, op_b, side(m), side(n), side(k), &one, a, CUDA_R_32F,
-        side(op_a == CUBLAS_OP_N ? m : k), b, CUDA_R_32F, side(op_b == CUBLAS_OP_N ? k : n), &kept,
-        c, CUDA_R_32F, side(m), compute, CUBLAS_GEMM_DEFAULT);
+    const cublasStatus_t status =
+        cublasGemmEx(handle_.get(), op_a, op_b, side(m), side(n), side(k), &one, factors.a,
+                     factors.type, side(op_a == CUBLAS_OP_N ? m : k), factors.b, factors.type,
+                     side(op_b == CUBLAS_OP_N ? k : n), &kept, c, CUDA_R_32F, side(m), compute,
+                     CUBLAS_GEMM_DEFAULT);
     if (status != CUBLAS_STATUS_SUCCESS) {
       device_.Fail(
           Failed("a product of {} x {} x {} failed: {}", m, n, k, cublasGetStatusString(status)));
@@ -165,6 +193,8 @@ class CudaLayers final : public LayerKernels {
   int64_t scratch_values_;
   DeviceArray<float> scratch_;
   int64_t reserved_values_ = 0;
+  DeviceArray<uint16_t> narrowed_;
+  int64_t narrowed_values_ = 0;
   DeviceArray<Score> partial_scores_;
 };
 

@@ -241,7 +241,7 @@ __device__ uint32_t MarkEnough(const CompressTask& task, const ThreadRange& rang
 // writes the entries to task.out in order of position, and fills in task.result. For a dense rule
 // it only fills in the result. It also copies the guard's sums to *sums. The grid has one thread
 // block for each block.
-__global__ void __launch_bounds__(kSelectThreads)
+__global__ void __launch_bounds__(kSelectThreads, 1)
     SelectEntries(const CompressTask* tasks, StepGuard guard, StepSums* sums) {
   if (blockIdx.x == 0 && threadIdx.x == 0) *sums = guard.Read();
   if (!guard.Read().finite()) return;

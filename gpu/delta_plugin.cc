@@ -5,8 +5,8 @@
 namespace weir {
 namespace {
 
-StatusOr<TrainingDevice> Open(int index) {
-  WEIR_ASSIGN(Gpu gpu, OpenGpu(index));
+StatusOr<TrainingDevice> Open(int index, int threads) {
+  WEIR_ASSIGN(Gpu gpu, OpenGpu(index, threads));
   return TrainingDevice{std::move(gpu.device), nullptr};
 }
 

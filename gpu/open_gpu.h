@@ -13,6 +13,6 @@ struct Gpu {
 };
 
 // Opens a GPU and selects it for this thread. Fails if the GPU is too old to run the kernels.
-StatusOr<Gpu> OpenGpu(int index);
+StatusOr<Gpu> OpenGpu(int index, int threads = 1);
 
 }  // namespace weir

@@ -6,8 +6,8 @@
 namespace weir {
 namespace {
 
-StatusOr<TrainingDevice> Open(int index) {
-  WEIR_ASSIGN(Gpu gpu, OpenGpu(index));
+StatusOr<TrainingDevice> Open(int index, int threads) {
+  WEIR_ASSIGN(Gpu gpu, OpenGpu(index, threads));
   WEIR_ASSIGN(std::unique_ptr<LayerKernels> layers, OpenCudaLayers(*gpu.device, gpu.tensor_cores));
   return TrainingDevice{std::move(gpu.device), std::move(layers)};
 }

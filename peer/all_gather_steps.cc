@@ -25,6 +25,7 @@ class AllGatherSteps final : public Steps {
   int64_t optimizer_steps() const override { return 0; }
 
   Status Resume(const RunInfo& run_info, bool altered) override {
+    if (run_info.common_features.contains(kPipeline)) form_ = SparseForm::kSplit;
     const bool whole = run_info.checkpoint != 0 && state_.Load(run_info.checkpoint, replica_);
     Warn();
     if (run_info.checkpoint != 0) replica_.NoteResumed();
@@ -44,21 +45,27 @@ class AllGatherSteps final : public Steps {
   }
 
   StatusOr<Push> MakePush(const double* loss) override {
-    if (lease_.count == 0) return Push{.payload = replica_.CompressNothing()[0]};
+    if (lease_.count == 0) {
+      replica_.PushNothing();
+      return Push();
+    }
     Stopwatch watch;
-    WEIR_ASSIGN(const std::vector<Payload> payloads,
+    WEIR_ASSIGN(const DecodedDeltas deltas,
                 replica_.OptimizeAndCompress(loss, lease_.share, rate_));
+    const Payload payload =
+        deltas ? MakePayload(Encode(*deltas, store().blocks_of(0), form_, &replica_.device()))
+               : nullptr;
     const StepSums& sums = replica_.stats().sums;
     spend_(Activity::kCompute, sums.queued_seconds);
     spend_(Activity::kCompress, watch.Lap() - sums.queued_seconds);
     Push push = PushOf(lease_, sums);
-    push.payload = payloads[0];
+    push.payload = payload;
     return push;
   }
 
   Status Apply(std::span<Push> pushes) override {
     Stopwatch watch;
-    for (const Push& push : pushes) WEIR_TRY(replica_.Apply(0, push.payload));
+    for (const Push& push : pushes) WEIR_TRY(replica_.Apply(0, {&push.payload, 1}));
     WEIR_TRY(replica_.Acknowledge(0, 1));
     spend_(Activity::kApply, watch.Lap());
     return OkStatus();
@@ -76,6 +83,7 @@ class AllGatherSteps final : public Steps {
   Spend spend_;
   Lease lease_;
   double rate_ = 0;
+  SparseForm form_ = SparseForm::kInterleaved;
 };
 
 }  // namespace

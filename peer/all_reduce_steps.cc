@@ -77,8 +77,8 @@ class AllReduceSteps final : public Steps {
       OptimizerStep step = MakeOptimizerStep(job_.training.optimizer, optimizer_steps_ + 1, rate_);
       step.gradient_scale = 1 / static_cast<float>(ranks_);
       step.guard.gradient_squares = SumSquares();
-      WEIR_ASSIGN(const CompressedStep compressed, store_->Compress(step));
-      const CompressStats& stats = compressed.stats;
+      DeltaSet none;
+      WEIR_ASSIGN(const CompressStats stats, store_->Compress(step, none));
       taken = stats.sums.finite();
       spend_(Activity::kApply, watch.Lap());
     }

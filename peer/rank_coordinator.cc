@@ -7,6 +7,7 @@
 #include "common/protocol/ending.h"
 #include "common/protocol/negotiation.h"
 #include "common/rpc/tls/credentials.h"
+#include "common/telemetry/report/bottleneck.h"
 #include "common/telemetry/report/status_text.h"
 
 namespace weir {
@@ -61,8 +62,10 @@ RankCoordinator::~RankCoordinator() {
 }
 
 StatusOr<MessageBatch> RankCoordinator::StartGeneration(const std::vector<MessageBatch>& hellos) {
+  Features common = job_.features.supported;
   for (size_t rank = 0; rank < hellos.size(); ++rank) {
     const auto& hello = std::get<Hello>(hellos[rank].at(0));
+    common = CommonFeatures(common, hello.features.supported);
     Status fits = CheckRank(hello, std::get<Hello>(hellos[0].at(0)));
     if (fits.ok()) fits = bootstrap_->CheckCaller(hello).status();
     if (rank == 0 && !fits.ok()) return CannotResume(job_, Reason(fits));
@@ -75,7 +78,9 @@ StatusOr<MessageBatch> RankCoordinator::StartGeneration(const std::vector<Messag
   WEIR_TRY(bootstrap_->StartGeneration(0, Now()).status());
   const std::lock_guard lock(mutex_);
   Flush();
-  return MessageBatch{bootstrap_->run_info(),
+  RunInfo run_info = bootstrap_->run_info();
+  run_info.common_features = std::move(common);
+  return MessageBatch{std::move(run_info),
                       Update{.position = bootstrap_->recovery_state().position}};
 }
 
@@ -176,6 +181,7 @@ JobStatus RankCoordinator::CurrentStatus() const {
   status.train_loss = step_stats_.Measures().loss;
   DescribeProgress(*plan_, position_, status);
   control_.Describe(*plan_, Now(), status);
+  DescribeLimit(job_, /*shard_seconds=*/0, status);
   if (const int rank = group_.communicator().awaited;
       rank >= 0 && Now() > last_step_ + kLongStepSeconds)
     status.waiting_for = weir::Describe(ranks_[rank].identity);

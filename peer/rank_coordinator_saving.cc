@@ -44,7 +44,7 @@ Status RankCoordinator::Save(const Barrier& barrier, Steps& steps) {
   }
   checkpoints_.Begin();
   for (size_t id = 0; id < steps.store().blocks().size(); ++id) {
-    if (barrier.final) WEIR_TRY(AwaitDisk(kFetchWindow));
+    if (barrier.final) WEIR_TRY(AwaitDisk(kMostBlocksForDisk));
     for (const ArrayKind array : info.arrays)
       checkpoints_.Append({id, array, 0, MakePayload(steps.store().Read(id, array))});
   }

@@ -11,3 +11,4 @@ weir_library(job_planner
           profiler.cc provenance.cc recommendation.cc
   USES weir_deploy weir_local weir_planner weir_train)
 weir_barely_optimise(weir_job_planner)
+target_compile_definitions(weir_planner PUBLIC WEIR_OLDEST_GPU=${WEIR_OLDEST_GPU})

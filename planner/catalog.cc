@@ -63,7 +63,11 @@ StatusOr<Catalog> ReadCatalog(const std::string& path) {
     if (machine.name.empty()) table.Fail(row, "name", "it is empty");
     if (!names.insert(machine.name).second)
       table.Fail(row, "name", Quote(machine.name) + " is there twice");
-    if (ReadGpu(table, row, machine)) {
+    const bool known = ReadGpu(table, row, machine);
+    if (machine.gpus > 0 && LacksKernels(machine.gpu.name)) {
+      if (std::ranges::count(catalog.unsupported_gpus, machine.gpu.name) == 0)
+        catalog.unsupported_gpus.push_back(machine.gpu.name);
+    } else if (known) {
       catalog.machines.push_back(std::move(machine));
     } else if (std::ranges::count(catalog.unknown_gpus, machine.gpu.name) == 0) {
       catalog.unknown_gpus.push_back(machine.gpu.name);

@@ -1,6 +1,7 @@
 // The catalog of machine types that can be rented. docs/planning.md describes its file.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "planner/roofline.h"
@@ -20,12 +21,18 @@ struct Machine {
   // If one of these is empty, the value in Market applies. `link` is in bytes per second.
   std::optional<double> link;
   std::optional<double> interruptions_per_hour;
+
+  // The speed of a shard that has this machine to itself. Two vCPUs count as one core. Each core
+  // after the first adds 0.7, up to four cores, where memory is taken to be the limit.
+  double ShardSpeed() const { return speed * (1 + 0.7 * std::clamp(vcpus / 2 - 1, 0.0, 3.0)); }
 };
 
 struct Catalog {
   std::vector<Machine> machines;
   // The GPUs whose peak figures are unknown. Their machines are not in `machines`.
   std::vector<std::string> unknown_gpus;
+  // The same for the GPUs that this build has no kernels for.
+  std::vector<std::string> unsupported_gpus;
 };
 
 // Fails as bad input, with the line and column of the first wrong cell.

@@ -34,6 +34,14 @@ constexpr std::array<Gpu, 11> kGpus = {{
     {"b200", {75, 1125, 2250}, 7700, 180},
 }};
 
+// The cards before Turing that clouds offer, with their compute capabilities.
+constexpr std::array<std::pair<std::string_view, int>, 6> kOldGpus = {
+    {{"k80", 37}, {"m60", 52}, {"p100", 60}, {"p4", 61}, {"p40", 61}, {"v100", 70}}};
+
+std::vector<std::string> WordsOf(std::string_view name) {
+  return absl::StrSplit(absl::AsciiStrToLower(std::string(name)), absl::ByAnyChar(" _-(),"));
+}
+
 DeviceSheet SheetOf(const Gpu& gpu) {
   DeviceSheet sheet{std::string(gpu.name), gpu.teraflops, 1e9 * gpu.gb_per_second,
                     0x1p30 * gpu.memory_gib};
@@ -57,8 +65,7 @@ StatusOr<DeviceSheet> FindGpu(std::string_view name) {
 }
 
 std::optional<DeviceSheet> RecogniseGpu(std::string_view device) {
-  const std::vector<std::string> words =
-      absl::StrSplit(absl::AsciiStrToLower(std::string(device)), absl::ByAnyChar(" -(),"));
+  const std::vector<std::string> words = WordsOf(device);
   std::optional<DeviceSheet> found;
   for (const Gpu& gpu : kGpus) {
     const std::vector<std::string> parts = absl::StrSplit(std::string(gpu.name), '-');
@@ -69,6 +76,13 @@ std::optional<DeviceSheet> RecogniseGpu(std::string_view device) {
       found = SheetOf(gpu);
   }
   return found;
+}
+
+bool LacksKernels(std::string_view name) {
+  const std::vector<std::string> words = WordsOf(name);
+  return std::ranges::any_of(kOldGpus, [&](const auto& old) {
+    return old.second < WEIR_OLDEST_GPU && std::ranges::count(words, old.first) > 0;
+  });
 }
 
 }  // namespace weir

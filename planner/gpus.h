@@ -14,4 +14,8 @@ StatusOr<DeviceSheet> FindGpu(std::string_view name);
 // contains the driver's name for it. If several names match, the longest is chosen.
 std::optional<DeviceSheet> RecogniseGpu(std::string_view device);
 
+// Whether a catalog's name is that of a card older than any for which this build has kernels. A
+// build without the CUDA plug-in answers as one with CUDA 13 does.
+bool LacksKernels(std::string_view name);
+
 }  // namespace weir

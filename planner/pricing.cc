@@ -38,11 +38,13 @@ Pricer::Pricer(const Problem& problem)
     ExchangeCost& least = least_.try_emplace(scheme.exchange, scheme.cost).first->second;
     for (const auto& [name, member] : kExchangeCosts)
       least.*member = std::min(least.*member, scheme.cost.*member);
+    if (scheme.cost.for_pieces.bytes > least.for_pieces.bytes)
+      least.for_pieces = scheme.cost.for_pieces;
   }
   for (const Machine& machine : problem.machines) {
     speed_models_.push_back(SpeedModelOf(machine));
     best_server_.usd_per_hour = std::min(best_server_.usd_per_hour, machine.usd_per_hour);
-    best_server_.speed = std::max(best_server_.speed, machine.speed);
+    best_server_.speed = std::max(best_server_.speed, machine.ShardSpeed());
     best_server_.link = std::max(best_server_.link.value_or(0), LinkOf(machine));
   }
 }
@@ -115,7 +117,7 @@ Pricer::Servers Pricer::ServersOf(const Choice& choice, const Machine* server) c
            .worker_link = LinkOf(machine),
            .shards = static_cast<double>(choice.shards),
            .shard_link = LinkOf(host),
-           .shard_speed = host.speed,
+           .shard_speed = server != nullptr ? host.ShardSpeed() : host.speed,
            .shared = server == nullptr,
            .round_trip = problem_.market.round_trip},
           server != nullptr ? choice.shards * server->usd_per_hour : 0,

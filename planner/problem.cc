@@ -63,6 +63,12 @@ StatusOr<Scheme> MakeScheme(Job job, const CompressionSpec& compression, Exchang
   job.compression = compression;
   WEIR_ASSIGN(const ExchangeCost cost, profile.CostOf(compression));
   Scheme scheme{cost, SizesOf(job, model_summary), exchange};
+  if (job.training.optimizer.placement == Placement::kWorker) {
+    const auto shards = static_cast<size_t>(std::max(job.cluster.shards, 1));
+    scheme.cost.for_pieces = {static_cast<size_t>(model_summary.manifest.parameters()) / shards,
+                              CutIntoBlocks(model_summary.manifest, 1).size(),
+                              static_cast<size_t>(cost.push_bytes) / shards};
+  }
   // An all-reduce encodes nothing, so only the optimizer's pass remains.
   if (exchange == ExchangeType::kAllReduce)
     scheme.cost.encode_seconds = profile.Floor().encode_seconds;

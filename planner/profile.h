@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/params/blocks/pieces.h"
 #include "planner/workload.h"
 
 namespace weir {
@@ -20,6 +21,8 @@ struct ExchangeCost {
   double publish_seconds = 0;    // the shard's time to publish one update
   double message_seconds = 0;    // the rest of the shard's CPU time, for receiving and sending
   double transit_seconds = 0;    // the rest of the worker's wait, for both ways over loopback
+  // Not measured: what one shard gets of a push that may travel in pieces, or else zeros.
+  PushSize for_pieces{};
 };
 
 // Each cost with its key in the profile's file.

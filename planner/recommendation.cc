@@ -69,6 +69,9 @@ void AddMachines(Catalog catalog, const PlannerOptions& options, PlanInputs& inp
   if (!catalog.unknown_gpus.empty())
     notes.push_back("left out for want of gpu_tflops, gpu_gb_per_second and gpu_memory_gb: " +
                     Join(catalog.unknown_gpus));
+  if (!catalog.unsupported_gpus.empty())
+    notes.push_back("left out because they are too old for this build's CUDA kernels: " +
+                    Join(catalog.unsupported_gpus));
   const Pricer pricer(problem);
   for (size_t machine = 0; machine < problem.machines.size(); ++machine) {
     if (pricer.CanPriceWorkers(machine)) continue;

@@ -50,7 +50,7 @@ class Searcher {
     for (const size_t i : by_price) {
       const auto beats = [&](size_t other) {
         return machines[other].memory_bytes >= machines[i].memory_bytes &&
-               machines[other].speed >= machines[i].speed &&
+               machines[other].ShardSpeed() >= machines[i].ShardSpeed() &&
                pricer_.LinkOf(machines[other]) >= pricer_.LinkOf(machines[i]);
       };
       if (std::ranges::none_of(servers_, beats)) servers_.push_back(i);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/base/numbers.h"
+
 namespace weir {
 namespace {
 
@@ -14,9 +16,11 @@ struct RoundCosts {
   double shard_out;
   double aggregating;
   double publishing;
-  double messages;  // the shard's CPU time for receiving and sending
-  double copying;   // copying one worker's push and update, which overlaps their time on a link
-  double delay;     // the latency that does not depend on the messages' size
+  double messages;   // the shard's CPU time for receiving and sending
+  double copying;    // copying one worker's push and update, which overlaps their time on a link
+  double delay;      // the latency that does not depend on the messages' size
+  double parts = 1;  // the messages in which a push goes to one shard
+  double selecting;  // the worker's pass over its weights, during which pieces already leave
 
   RoundCosts(double workers, const Topology& topology, const ExchangeCost& cost,
              const ExchangeCost& floor) {
@@ -41,15 +45,22 @@ struct RoundCosts {
     const double fixed = std::min(floor.transit_seconds, cost.transit_seconds);
     copying = cost.transit_seconds - fixed;
     delay = fixed + (topology.shared && workers <= colocated ? 0 : topology.round_trip);
+    selecting = floor.encode_seconds;
   }
 
   // Returns the time from when the last workers push until they have the update. `share` is their
   // fraction of all workers.
+  //
+  // A push in several parts goes through a pipeline. That takes the time of its longest stage, and
+  // one part's time in each of the others.
   double Exchange(double share) const {
-    const double on_links =
-        std::max(worker_up, share * shard_in) + std::max(worker_down, shard_out);
-    return delay + share * aggregating + publishing +
-           std::max({on_links, copying, (1 + share) / 2 * messages});
+    const double up = std::max(worker_up, share * shard_in);
+    const double down = std::max(worker_down, shard_out);
+    const double on_shard = share * aggregating + publishing;
+    const double moving = std::max(copying, (1 + share) / 2 * messages);
+    const double in_series = selecting + on_shard + std::max(up + down, moving);
+    const double longest = std::max({selecting, up, down, on_shard + moving});
+    return delay + longest + (in_series - longest) / parts - selecting;
   }
 };
 
@@ -67,7 +78,11 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
   double steps_per_second = 0;
   for (const WorkerGroup& group : groups)
     workers += group.count, steps_per_second += group.count / group.seconds;
-  const RoundCosts round(workers, topology, cost, floor);
+  RoundCosts round(workers, topology, cost, floor);
+  // The worker's pass cannot hide more than the time that its step has.
+  round.selecting = std::min(round.selecting, groups.front().seconds);
+  if (consistency.mode == Mode::kSync)
+    round.parts = Real(PartsPerPush(cost.for_pieces, 1, static_cast<size_t>(workers), 1));
   const double mean_seconds = workers / steps_per_second;
   const double slowest = groups.back().seconds;
   const StepTime computing =

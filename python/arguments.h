@@ -59,6 +59,14 @@ inline Job ReadJob(const py::handle& options) {
   return job;
 }
 
+// `libraries` is the folder of the plug-ins.
+inline StatusOr<std::unique_ptr<Device>> OpenScriptGpu(const std::string& libraries, int gpu,
+                                                       int threads) {
+  WEIR_ASSIGN(const CudaPlugin* plugin, LoadCudaPlugin(libraries + "/" + kCudaDeltaPluginFile));
+  WEIR_ASSIGN(TrainingDevice opened, plugin->open(gpu, threads));
+  return std::move(opened.device);
+}
+
 // A script's tensors, and the device that they are on.
 struct ScriptModel {
   Manifest manifest{.metadata = {{"format", "pt"}}};
@@ -85,9 +93,7 @@ inline ScriptModel ReadScriptModel(const py::handle& description) {
        Field<std::map<std::string, std::string>>(description, "frozen"))
     model.manifest.metadata[std::string(kFrozenPrefix) + name] = digest;
   if (gpu) {
-    const auto libraries = Field<std::string>(description, "libraries");
-    model.device =
-        Take(Take(LoadCudaPlugin(libraries + "/" + kCudaDeltaPluginFile))->open(*gpu)).device;
+    model.device = Take(OpenScriptGpu(Field<std::string>(description, "libraries"), *gpu, 0));
   } else {
     model.device = std::make_unique<CpuDevice>(Field<int>(description, "threads"));
   }

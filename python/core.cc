@@ -219,6 +219,10 @@ PYBIND11_MODULE(_core, module) {
         return weir::ChecksumOf({weir::AtAddress<char>(address), bytes});
       },
       py::call_guard<py::gil_scoped_release>());
+  module.def("gpu_problem", [](const std::string& libraries, int gpu) {
+    const weir::Status opened = weir::OpenScriptGpu(libraries, gpu, 1).status();
+    return opened.ok() ? std::string() : weir::OneLine(weir::Reason(opened));
+  });
   module.def("die_with_parent", [] { prctl(PR_SET_PDEATHSIG, SIGKILL); });
   weir::DefineJob(module);
   weir::DefineFollower(module);

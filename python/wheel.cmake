@@ -8,6 +8,9 @@ target_compile_definitions(_core PRIVATE PYBIND11_STDLIB="_weir")
 install(TARGETS _core DESTINATION weir)
 install(TARGETS weir DESTINATION weir/bin)
 if(TARGET weir_cuda)
+  # pip puts the cuBLAS that comes with PyTorch in one of these folders, for CUDA 13 or for CUDA 12.
+  set_property(TARGET weir_cuda APPEND PROPERTY INSTALL_RPATH
+    "$ORIGIN/../../nvidia/cu13/lib" "$ORIGIN/../../nvidia/cublas/lib")
   install(TARGETS weir_cuda weir_cuda_delta DESTINATION weir/lib)
   # The plug-ins contain the CUDA runtime. Its licence is in one of these places, depending on
   # whether NVIDIA's installer or its Python packages supplied the toolkit.

@@ -138,10 +138,13 @@ Json StepSpeed(TrainingDevice& opened, const SpeedSizes& sizes, Precision precis
   const double step = MedianSeconds(device, 4 * sizes.seconds, [&] {
     const double* loss = network.Train(batch, 0, weights, gradients,
                                        std::bind_front(&Replica::GradientReady, &replica));
-    Must(
-        replica.Apply(0, Must(replica.OptimizeAndCompress(loss, 1, job.training.optimizer.lr))[0]));
+    const DecodedDeltas deltas =
+        Must(replica.OptimizeAndCompress(loss, 1, job.training.optimizer.lr));
+    if (!deltas) Must(Failed("the timed model's loss is not finite"));
+    const Payload push =
+        MakePayload(Encode(*deltas, replica.store().blocks_of(0), SparseForm::kSplit, &device));
+    Must(replica.Apply(0, {&push, 1}));
     Must(replica.Acknowledge(0, 1));
-    if (!replica.stats().sums.finite()) Must(Failed("the timed model's loss is not finite"));
   });
   const DenseShape shape{sizes.batch, sizes.units, sizes.units, precision};
   const OnDevice x(device, RandomFloats(sizes.batch * sizes.units, 1));

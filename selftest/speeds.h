@@ -21,6 +21,6 @@ SpeedSizes UsualSizes(const Device& device);
 Json KernelSpeeds(TrainingDevice& opened, const SpeedSizes& sizes);
 Json StepSpeed(TrainingDevice& opened, const SpeedSizes& sizes, Precision precision);
 
-inline bool IsGpu(const Device& device) { return device.name().starts_with("cuda"); }
+inline bool IsGpu(const Device& device) { return !device.is_host(); }
 
 }  // namespace weir

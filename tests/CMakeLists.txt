@@ -27,14 +27,16 @@ weir_suite(device
 weir_suite(common
   SOURCES common/blocks_test.cc common/cause_test.cc common/checkpoint_test.cc common/codec_test.cc
           common/energy_test.cc common/instruction_sets_test.cc common/job_test.cc
+          common/limit_test.cc
   USES weir_sim)
 weir_suite(server
   SOURCES server/early_stopping_test.cc server/membership_test.cc server/negotiation_test.cc
-          server/protocol_test.cc server/ratio_controller_test.cc server/script_test.cc
+          server/pipeline_test.cc server/protocol_test.cc server/ratio_controller_test.cc server/script_test.cc
           sim/chaos_test.cc
   USES weir_sim)
 weir_suite(worker
-  SOURCES worker/data_test.cc worker/number_test.cc worker/products_test.cc worker/training_test.cc
+  SOURCES worker/background_coder_test.cc worker/data_test.cc worker/number_test.cc
+          worker/products_test.cc worker/training_test.cc
   USES weir_sim)
 weir_suite(planner SOURCES planner/planner_test.cc planner/search_test.cc USES weir_planner weir_sim)
 
@@ -53,8 +55,8 @@ target_compile_definitions(weir_common_suite PRIVATE
 
 # One CTest entry for each tag. The entry `other_tags` runs any test case whose tag is not listed.
 set(unlisted "")
-foreach(tag IN ITEMS bf16_products blocks cause chaos checkpoint codec data device early_stopping
-    energy instruction_sets job membership negotiation planner products protocol ratio_controller
+foreach(tag IN ITEMS background_coder bf16_products blocks cause chaos checkpoint codec data device early_stopping
+    energy instruction_sets job limit membership negotiation pipeline planner products protocol ratio_controller
     script search sparse_products training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
   set_tests_properties(${tag} PROPERTIES LABELS quick TIMEOUT 600

@@ -18,9 +18,10 @@ weir_library(cpu
 weir_compile_alone(cpu/layer_passes.cc cpu/sparse_passes.cc)
 
 weir_library(client
-  SOURCES client/batch_prefetcher.cc client/client.cc client/job_connection.cc
-          client/participation.cc client/phase_timer.cc client/replica.cc client/replica_journal.cc
-          client/saved_state.cc
+  SOURCES client/background_coder.cc
+          client/batch_prefetcher.cc client/client.cc client/job_connection.cc
+          client/participation.cc client/phase_timer.cc client/push_writer.cc
+          client/replica.cc client/replica_journal.cc client/saved_state.cc
           client/script.cc client/shard_exchange.cc client/state_dir.cc client/stepper.cc
           client/subscription.cc
   USES weir_checkpoint weir_device weir_energy weir_report)

@@ -26,18 +26,19 @@ class FlushDenormals {
 
 }  // namespace
 
+std::thread StartHelperThread(std::function<void()> body) {
+  return std::thread([body = std::move(body)] {
+    sigset_t leaving;
+    sigemptyset(&leaving);
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&leaving, signal);
+    pthread_sigmask(SIG_BLOCK, &leaving, nullptr);
+    body();
+  });
+}
+
 ThreadPool::ThreadPool(int threads, bool keep_denormals) : keep_denormals_(keep_denormals) {
-  for (int thread = 1; thread < threads; ++thread) {
-    helpers_.emplace_back([this, thread] {
-      // Helpers block these signals, because only the thread that called CatchLeaveSignals has the
-      // separate stack that their handler needs.
-      sigset_t leaving;
-      sigemptyset(&leaving);
-      for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&leaving, signal);
-      pthread_sigmask(SIG_BLOCK, &leaving, nullptr);
-      HelperLoop(thread);
-    });
-  }
+  for (int thread = 1; thread < threads; ++thread)
+    helpers_.push_back(StartHelperThread([this, thread] { HelperLoop(thread); }));
 }
 
 ThreadPool::~ThreadPool() {

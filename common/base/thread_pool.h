@@ -4,10 +4,15 @@
 #include <absl/synchronization/mutex.h>
 
 #include <atomic>
+#include <functional>
 #include <thread>
 #include <vector>
 
 namespace weir {
+
+// Starts a thread that never handles the signals that ask a daemon to leave. Only the thread that
+// called CatchLeaveSignals has the separate stack that their handler needs.
+std::thread StartHelperThread(std::function<void()> body);
 
 // Runs parallel loops on a fixed set of threads, which includes the calling thread. Idle threads
 // sleep instead of spinning, because several daemons may share the cores. A pool runs only one loop

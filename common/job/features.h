@@ -17,8 +17,12 @@ using Features = std::set<std::string>;
 // (common/protocol/script_messages.h). No job requires it.
 inline constexpr const char* kScriptControl = "script_control";
 
+// Sparse deltas travel in the split form, and pushes and updates may travel in pieces. No job
+// requires it: a shard makes a copy of each update for the workers that lack it.
+inline constexpr const char* kPipeline = "pipeline";
+
 // The features that this build implements. Protocol 2 as first released is the empty set.
-inline Features SupportedFeatures() { return {kScriptControl}; }
+inline Features SupportedFeatures() { return {kPipeline, kScriptControl}; }
 
 // The value of a job key on which all daemons must agree. Exactly one member is set.
 struct TypedValue {

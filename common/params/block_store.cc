@@ -23,6 +23,17 @@ constexpr std::array kArrayOrder = {&BlockArrays::weights,  &BlockArrays::residu
                                     &BlockArrays::gradient, &BlockArrays::momentum,
                                     &BlockArrays::squares,  &BlockArrays::local_weights};
 
+// A block that has not changed costs no traffic, whatever its rule.
+void ClearIfUnchanged(Delta& delta) {
+  if (delta.entries.empty() &&
+      std::ranges::all_of(delta.values, [](float value) { return value == 0; }))
+    delta.Clear();
+}
+
+double LeastRatio(const CompressionSpec& compression) {
+  return compression.automatic ? kLeastAutoRatio : compression.ratio;
+}
+
 size_t Aligned(size_t size) {
   return (size + kBlockAlignment - 1) / kBlockAlignment * kBlockAlignment;
 }
@@ -41,16 +52,14 @@ BlockStore::BlockStore(const Job& job, const Manifest& manifest, int shard, Devi
   const StoreRole role = shard == kAllShards ? StoreRole::kWorker : StoreRole::kShard;
   for (const GroupKind kind : {GroupKind::kDense, GroupKind::kExact})
     groups_.push_back(MakeGroupSpec(job, role, kind));
-  for (int owner = 0; owner < job.cluster.shards; ++owner) {
-    if (role == StoreRole::kShard && owner != shard) continue;
-    ShardBlocks& owned = shards_[owner];
-    owned.ids = BlocksOfShard(blocks_, owner);
-    owned.first = arrays_.size();
-    for (const size_t id : owned.ids) {
-      owned.sizes.push_back(blocks_[id].size);
-      index_[id] = arrays_.size();
-      arrays_.push_back({.size = blocks_[id].size, .exact = GroupOf(id).kind == GroupKind::kExact});
-    }
+  for (size_t id = 0; id < blocks_.size(); ++id) {
+    const Block& block = blocks_[id];
+    if (role == StoreRole::kShard && block.shard != shard) continue;
+    ShardBlocks& owned = shards_[block.shard];
+    owned.ids.push_back(id);
+    owned.places.push_back(index_[id] = arrays_.size());
+    owned.sizes.push_back(block.size);
+    arrays_.push_back({.size = block.size, .exact = GroupOf(id).kind == GroupKind::kExact});
   }
   stats_.resize(arrays_.size());
   candidate_sets_.resize(arrays_.size());
@@ -62,12 +71,18 @@ StatusOr<std::unique_ptr<BlockStore>> BlockStore::Create(const Job& job, const M
   std::unique_ptr<BlockStore> store(new BlockStore(job, manifest, shard, device));
   WEIR_TRY(store->Allocate());
   // The device reserves room for the longest messages that the job may come to send.
-  store->SetRules(job.compression.automatic ? kLeastAutoRatio : job.compression.ratio);
+  store->SetRules(LeastRatio(job.compression));
   WEIR_TRY(device.delta_kernels().Reserve(store->arrays_));
   if (job.compression.automatic) store->SetRules(job.compression.ratio);
   store->SetFirstWeights(job, manifest, tensors);
   WEIR_TRY(device.Wait());
   return store;
+}
+
+size_t BlockStore::WorkerBytes(const Job& job, const Manifest& manifest, Device& device) {
+  BlockStore store(job, manifest, kAllShards, device);
+  store.SetRules(LeastRatio(job.compression));
+  return store.CountValues() * sizeof(float) + device.delta_kernels().ScratchBytes(store.arrays_);
 }
 
 const GroupSpec& BlockStore::GroupOf(size_t id) const {
@@ -77,6 +92,7 @@ const GroupSpec& BlockStore::GroupOf(size_t id) const {
 void BlockStore::SetRules(double ratio) {
   compression_.ratio = ratio;
   const std::vector<Rule> rules = PlanRules(manifest_, blocks_, compression_, direction_);
+  most_encoded_bytes_ = MaxEncodedBytes(blocks_, rules);
   for (size_t id = 0; id < blocks_.size(); ++id) {
     if (!holds(id)) continue;
     BlockArrays& block = arrays_[index_[id]];
@@ -90,8 +106,12 @@ void BlockStore::SetRules(double ratio) {
   }
 }
 
+Status BlockStore::CheckRatio(double ratio) {
+  return ratio >= 1 && ratio <= 1e6 ? OkStatus() : Failed("a compression ratio of {}", ratio);
+}
+
 Status BlockStore::SetRatio(double ratio) {
-  if (!(ratio >= 1 && ratio <= 1e6)) return Failed("a compression ratio of {}", ratio);
+  WEIR_TRY(CheckRatio(ratio));
   if (ratio != compression_.ratio) SetRules(ratio);
   return OkStatus();
 }
@@ -121,13 +141,17 @@ int64_t BlockStore::weights_of(int shard) const {
   return std::accumulate(shards_[shard].sizes.begin(), shards_[shard].sizes.end(), int64_t{0});
 }
 
-// The memory is one buffer. It holds array after array, each with its blocks in the order of ids.
-Status BlockStore::Allocate() {
+size_t BlockStore::CountValues() const {
   size_t total = 0;
   for (size_t id = 0; id < blocks_.size(); ++id) {
     if (holds(id)) total += GroupOf(id).arrays.size() * Aligned(blocks_[id].size);
   }
-  WEIR_ASSIGN(memory_, device_.Allocate<float>(total));
+  return total;
+}
+
+// The memory is one buffer. It holds array after array, each with its blocks in the order of ids.
+Status BlockStore::Allocate() {
+  WEIR_ASSIGN(memory_, device_.Allocate<float>(CountValues()));
   float* next = memory_.get();
   for (const ArrayMember array : kArrayOrder) {
     for (size_t id = 0; id < blocks_.size(); ++id) {
@@ -141,22 +165,44 @@ Status BlockStore::Allocate() {
   return OkStatus();
 }
 
-StatusOr<CompressedStep> BlockStore::Compress(const OptimizerStep& step, DeltaSet recycled) {
-  std::vector<Delta>& deltas = recycled.deltas;
+StatusOr<CompressStats> BlockStore::Compress(const OptimizerStep& step, DeltaSet& deltas,
+                                             const EarlyParts& early) {
   deltas.resize(arrays_.size());
-  WEIR_ASSIGN(const StepSums sums,
-              device_.delta_kernels().Compress(arrays_, step, deltas, stats_, device_.stream()));
-  if (!sums.finite()) return CompressedStep{std::move(recycled), {.sums = sums}};
+  size_t ready = 0;
+  bool finite = true;
+  const auto finish_until = [&](size_t end) {
+    for (; ready < end; ++ready) {
+      ClearIfUnchanged(deltas[ready]);
+      finite = finite && std::isfinite(stats_[ready].residual_squares);
+    }
+  };
+  const EarlyParts checked{early.ends, [&](std::span<const Delta> first) {
+                             finish_until(first.size());
+                             if (finite) early.on_ready(first);
+                           }};
+  WEIR_ASSIGN(const StepSums sums, device_.delta_kernels().CompressInParts(
+                                       arrays_, step, deltas, stats_, checked, device_.stream()));
+  if (!sums.finite()) return CompressStats{.sums = sums};
+  finish_until(deltas.size());
+  WEIR_ASSIGN(CompressStats stats, Summarize(deltas));
+  stats.sums = sums;
+  return stats;
+}
+
+void BlockStore::CompressBlock(size_t place, const OptimizerStep& step, Selector& selector,
+                               Delta& delta) {
+  selector.Compress(arrays_[place], step, /*bypass_cache=*/false, delta, stats_[place]);
+  if (!std::isfinite(stats_[place].residual_squares)) delta.Clear();
+  ClearIfUnchanged(delta);
+}
+
+StatusOr<CompressStats> BlockStore::Summarize(const DeltaSet& deltas) const {
   double weights = 0;
   double sent = 0;
   double thresholds = 0;
   double squares = 0;
   double sparse_squares = 0;
   for (size_t i = 0; i < arrays_.size(); ++i) {
-    // A block that has not changed costs no traffic, whatever its rule.
-    if (deltas[i].entries.empty() &&
-        std::ranges::all_of(deltas[i].values, [](float value) { return value == 0; }))
-      deltas[i].Clear();
     const auto entries = static_cast<double>(deltas[i].entries.size() + deltas[i].values.size());
     weights += arrays_[i].size;
     sent += entries;
@@ -165,21 +211,32 @@ StatusOr<CompressedStep> BlockStore::Compress(const OptimizerStep& step, DeltaSe
     sparse_squares += entries * deltas[i].magnitude * deltas[i].magnitude;
   }
   if (!std::isfinite(squares)) return Diverged("the weight changes are not finite", scripted_);
-  return CompressedStep{std::move(recycled),
-                        {.threshold = thresholds / std::max(sent, 1.0),
-                         .density = sent / std::max(weights, 1.0),
-                         .residual_norm = std::sqrt(squares),
-                         .sparse_squares = sparse_squares,
-                         .sums = sums}};
+  return CompressStats{.threshold = thresholds / std::max(sent, 1.0),
+                       .density = sent / std::max(weights, 1.0),
+                       .residual_norm = std::sqrt(squares),
+                       .sparse_squares = sparse_squares};
 }
 
-void BlockStore::Apply(const DeltaSet& set, int shard, ArrayMember array, float sign) {
-  const ShardBlocks& owned = shards_[shard];
-  additions_.clear();
-  for (size_t i = owned.first; i < owned.first + owned.ids.size(); ++i) {
-    additions_.push_back({arrays_[i].*array, &set.deltas[i], sign,
-                          array == &BlockArrays::residual ? arrays_[i].candidate_set : nullptr});
+void BlockStore::QueueAdditions(const Delta& delta, size_t place,
+                                std::initializer_list<ArrayMember> arrays, float sign) {
+  const BlockArrays& block = arrays_[place];
+  for (const ArrayMember array : arrays) {
+    additions_.push_back({block.*array, &delta, sign,
+                          array == &BlockArrays::residual ? block.candidate_set : nullptr});
   }
+}
+
+void BlockStore::Apply(const DeltaSet& set, BlockRange blocks,
+                       std::initializer_list<ArrayMember> arrays, float sign) {
+  additions_.clear();
+  for (const size_t place : blocks.places) QueueAdditions(set[place], place, arrays, sign);
+  device_.delta_kernels().Apply(additions_, device_.stream());
+}
+
+void BlockStore::ApplyInOrder(std::span<const Delta> deltas, BlockRange blocks,
+                              std::initializer_list<ArrayMember> arrays) {
+  additions_.clear();
+  for (size_t i = 0; i < deltas.size(); ++i) QueueAdditions(deltas[i], blocks.places[i], arrays, 1);
   device_.delta_kernels().Apply(additions_, device_.stream());
 }
 

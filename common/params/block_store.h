@@ -8,6 +8,7 @@
 #include "common/params/blocks/budget.h"
 #include "common/params/delta_set.h"
 #include "common/params/device/candidate_set.h"
+#include "common/params/device/cpu_select.h"
 #include "common/params/device/device.h"
 #include "common/params/group_spec.h"
 
@@ -20,11 +21,6 @@ struct CompressStats {
   double residual_norm = 0;
   double sparse_squares = 0;  // the sum of the squares of the entries sent
   StepSums sums;  // if these are not finite, no state changed and the deltas mean nothing
-};
-
-struct CompressedStep {
-  DeltaSet deltas;
-  CompressStats stats;
 };
 
 // Blocks of weights on a device, each with a residual. The optimizer or incoming deltas add to the
@@ -43,24 +39,40 @@ class BlockStore {
                                                       int shard, Device& device,
                                                       std::span<float* const> tensors = {});
 
+  // The bytes of device memory that Create would allocate for a worker.
+  static size_t WorkerBytes(const Job& job, const Manifest& manifest, Device& device);
+
   // All of the model's blocks by id, including those that this store does not hold.
   std::span<const Block> blocks() const { return blocks_; }
   bool holds(size_t id) const { return id < blocks_.size() && index_[id] != kAbsent; }
   // In a worker's store, the blocks of one tensor are adjacent in each array.
   const BlockArrays& arrays(size_t id) const { return arrays_[index_[id]]; }
-  const ShardBlocks& blocks_of(int shard) const { return shards_[shard]; }
+  BlockRange blocks_of(int shard) const { return {shards_[shard].places, shards_[shard].sizes}; }
   const std::vector<size_t>& ids_of(int shard) const { return shards_[shard].ids; }
   int64_t weights_of(int shard) const;
 
   // Sets the compression ratio for later calls of Compress. Fails for one that no job could have.
   Status SetRatio(double ratio);
+  static Status CheckRatio(double ratio);
+  // The most bytes that the deltas of all blocks take at the present ratio.
+  size_t most_encoded_bytes() const { return most_encoded_bytes_; }
 
-  // Runs the optimizer into the residual of every block, and moves out what the block's rule
-  // selects. Fails if the residual is no longer finite.
-  StatusOr<CompressedStep> Compress(const OptimizerStep& step, DeltaSet recycled = {});
+  // Runs the optimizer into the residual of every block, and moves what the block's rule selects to
+  // `deltas`. Fails if the residual is no longer finite. In a worker's store, the ends of `early`
+  // are ids of blocks. No part is reported once a block's residual has stopped being finite.
+  StatusOr<CompressStats> Compress(const OptimizerStep& step, DeltaSet& deltas,
+                                   const EarlyParts& early = {});
+  // These two do the same for a store in host memory, whose owner goes through the blocks itself.
+  // Different threads may compress different blocks at the same time.
+  void CompressBlock(size_t place, const OptimizerStep& step, Selector& selector, Delta& delta);
+  StatusOr<CompressStats> Summarize(const DeltaSet& deltas) const;
 
-  // Adds `sign` times the set's deltas to one array of one shard's blocks.
-  void Apply(const DeltaSet& set, int shard, ArrayMember array, float sign = 1);
+  // Adds `sign` times the set's deltas to these arrays of these blocks.
+  void Apply(const DeltaSet& set, BlockRange blocks, std::initializer_list<ArrayMember> arrays,
+             float sign = 1);
+  // The same for deltas that are in the order of `blocks`, and may cover only the first of them.
+  void ApplyInOrder(std::span<const Delta> deltas, BlockRange blocks,
+                    std::initializer_list<ArrayMember> arrays);
 
   // Sets the local weights to weights + residual. For a script, `step` first adds its share of the
   // optimizer's move to the residual.
@@ -84,9 +96,18 @@ class BlockStore {
  private:
   static constexpr size_t kAbsent = ~size_t{0};
 
+  struct ShardBlocks {
+    std::vector<size_t> ids;
+    std::vector<size_t> places;
+    std::vector<uint32_t> sizes;
+  };
+
   BlockStore(const Job& job, const Manifest& manifest, int shard, Device& device);
   const GroupSpec& GroupOf(size_t id) const;
   void SetRules(double ratio);
+  void QueueAdditions(const Delta& delta, size_t place, std::initializer_list<ArrayMember> arrays,
+                      float sign);
+  size_t CountValues() const;
   Status Allocate();
   void SetFirstWeights(const Job& job, const Manifest& manifest, std::span<float* const> tensors);
 
@@ -98,9 +119,10 @@ class BlockStore {
   std::vector<GroupSpec> groups_;  // by GroupKind
   std::vector<Block> blocks_;
   std::vector<ShardBlocks> shards_;
+  size_t most_encoded_bytes_ = 0;
 
-  // The tables have one entry for each block that the store holds, shard after shard.
-  std::vector<size_t> index_;  // from a block's id to its entry, or kAbsent
+  // The tables have one entry for each block that the store holds, in the order of ids.
+  std::vector<size_t> index_;  // from a block's id to its place in the tables, or kAbsent
   std::vector<BlockArrays> arrays_;
   std::vector<BlockStats> stats_;
   std::vector<CandidateSet> candidate_sets_;

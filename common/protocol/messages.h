@@ -13,7 +13,7 @@ namespace weir {
 using Message =
     std::variant<Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest, ShardState, Push,
                  Update, Applied, Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End,
-                 BatchRequest, BatchGrant, Replacement, Lost>;
+                 BatchRequest, BatchGrant, Replacement, Piece, Lost>;
 
 // Names the other end of a link. On a link that this process opened, it is the number of the shard
 // that was called. Links that others opened count up from kFirstCaller. Within the process of

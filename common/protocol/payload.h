@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,17 @@ inline Payload MakePayload(std::string bytes) {
   return std::make_shared<const std::string>(std::move(bytes));
 }
 
+// Returns the bytes of all the pieces, one after another.
+inline Payload JoinPieces(std::span<const Payload> pieces) {
+  if (pieces.size() == 1) return pieces[0];
+  size_t bytes = 0;
+  for (const Payload& piece : pieces) bytes += Bytes(piece).size();
+  std::string whole;
+  whole.reserve(bytes);
+  for (const Payload& piece : pieces) whole += Bytes(piece);
+  return MakePayload(std::move(whole));
+}
+
 // A shard stops publishing while a participant has this many bytes left to apply. A worker sends
 // Applied each time it has applied an eighth of that. Together these bound the queues of both.
 inline constexpr int64_t kMaxBacklogBytes = int64_t{256} << 20;
@@ -26,7 +38,7 @@ inline constexpr int64_t kAppliedNoticeBytes = kMaxBacklogBytes / 8;
 // What a message with this payload counts towards a backlog.
 inline int64_t BacklogBytes(const Payload& payload) { return 512 + std::ssize(Bytes(payload)); }
 
-// The most Fetch requests that may be unanswered on one link.
-inline constexpr size_t kFetchWindow = 8;
+// No more blocks are read or requested for a checkpoint while this many wait for the disk.
+inline constexpr size_t kMostBlocksForDisk = 8;
 
 }  // namespace weir

@@ -86,6 +86,7 @@ struct RunInfo {
   int64_t optimizer_steps = 0;
   std::optional<Manifest> manifest;  // to shards
   Features features;                 // that the job requires
+  Features common_features;  // that the coordinator supports; without servers, that all ranks do
 };
 void Fields(Is<RunInfo> auto& m, auto f) {
   f("run_id", m.run_id);
@@ -96,6 +97,7 @@ void Fields(Is<RunInfo> auto& m, auto f) {
   f("optimizer_steps", m.optimizer_steps);
   f("manifest", m.manifest);
   f("features", m.features);
+  f("common_features", m.common_features);
 }
 
 // A shard's answer to a worker's Hello. Replays then bring the replica to `version`. With
@@ -150,9 +152,10 @@ struct ShardState {
   uint64_t barrier = 0;                  // the barrier whose state can now be fetched, or 0
   uint64_t number = 0;                   // the update number of that state
   int64_t optimizer_steps = 0;
-  bool leaving = false;   // the process got SIGTERM, and exits when the coordinator tells it to
-  uint64_t staged = 0;    // the last Replacement whose weights it has fetched
-  uint64_t replaced = 0;  // the last Replacement that it has committed
+  bool leaving = false;    // the process got SIGTERM, and exits when the coordinator tells it to
+  uint64_t staged = 0;     // the last Replacement whose weights it has fetched
+  uint64_t replaced = 0;   // the last Replacement that it has committed
+  float step_seconds = 0;  // its mean time for the pushes and the update of one step
 };
 void Fields(Is<ShardState> auto& m, auto f) {
   f("era", m.generation);
@@ -164,6 +167,7 @@ void Fields(Is<ShardState> auto& m, auto f) {
   f("leaving", m.leaving);
   f("staged", m.staged);
   f("replaced", m.replaced);
+  f("step_seconds", m.step_seconds);
 }
 
 // Sent once a second while the job makes no progress.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/params/blocks/layout.h"
+#include "common/params/codec/delta.h"
 #include "common/protocol/membership.h"
 #include "common/protocol/payload.h"
 #include "common/protocol/script_messages.h"
@@ -32,6 +33,26 @@ void Fields(Is<Lease> auto& m, auto f) {
   f("evaluate", m.evaluate);
 }
 
+// A message's deltas in decoded form, by block id. They never travel. Within a worker they let a
+// thread other than the training thread do the coding.
+using DecodedDeltas = std::shared_ptr<const std::vector<Delta>>;
+
+// The deltas for some of a shard's blocks, sent ahead of the Push or Update that has the rest.
+struct Piece {
+  size_t first = 0;  // the number of blocks that earlier pieces have covered
+  // For a piece of a push, these are the same as in the Push.
+  uint64_t incarnation = 0;
+  int64_t step = 0;
+  float ratio = 0;
+  Payload payload;
+};
+void Fields(Is<Piece> auto& m, auto f) {
+  f("first", m.first);
+  f("ticket", m.incarnation);
+  f("step", m.step);
+  f("ratio", m.ratio);
+}
+
 // One step's deltas from a worker, for the blocks of one shard.
 struct Push {
   uint64_t incarnation = 0;
@@ -48,6 +69,7 @@ struct Push {
   float overhead = 0;       // with `ratio: auto`, the exchange's time over the worker's other time
   std::optional<ScriptNotes> notes;
   Payload payload;
+  DecodedDeltas deltas;  // if set, the payload is still to be encoded from them
 
   bool trained() const { return samples > 0 || share > 0; }
 };
@@ -126,6 +148,7 @@ struct Update {
   float ratio = 0;  // with `ratio: auto`, the ratio for the next pushes
   std::optional<ScriptNews> news;
   Payload payload;
+  DecodedDeltas deltas;  // if set, the payload has already been decoded
 };
 void Fields(Is<Update> auto& m, auto f) {
   f("number", m.number);

@@ -26,6 +26,9 @@ class Transport {
   virtual std::optional<Envelope> Receive(double seconds) = 0;
 
   virtual Traffic traffic() = 0;
+
+  // The total time that its own threads have spent encoding and decoding deltas.
+  virtual double coding_seconds() { return 0; }
 };
 
 }  // namespace weir

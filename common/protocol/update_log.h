@@ -27,6 +27,13 @@ class UpdateLog {
     }
   }
 
+  // The same for an update that is in pieces. They are joined only if the log has room for them.
+  void Append(const Version& from, const Version& to, std::span<const Payload> pieces) {
+    int64_t bytes = 0;
+    for (const Payload& piece : pieces) bytes += std::ssize(Bytes(piece));
+    bytes > capacity_ ? Clear() : Append({from, to, JoinPieces(pieces)});
+  }
+
   void Clear() {
     entries_.clear();
     bytes_ = 0;

@@ -1,5 +1,6 @@
 #include "common/rpc/channel.h"
 
+#include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -25,11 +26,11 @@ struct Setting {
   int value;
 };
 
-// gRPC's bandwidth probes add a ping and its reply to nearly every small message. They are turned
-// off, and the flow-control window is fixed at a size that allows 1 Gbit/s over a 130 ms round
-// trip.
+// Without the bandwidth probe, gRPC 1.51 keeps a stream's flow-control window near 256 KiB whatever
+// the lookahead, and a long link stays nearly empty. The probe is a ping of 17 bytes. gRPC sends it
+// only while data arrives, and ever more rarely once its estimate has settled.
 constexpr std::array kBothSides = {
-    Setting{GRPC_ARG_HTTP2_BDP_PROBE, 0},
+    Setting{GRPC_ARG_HTTP2_BDP_PROBE, 1},
     Setting{GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20},
     Setting{GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20},
     Setting{GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, kMaxMessageBytes},
@@ -45,6 +46,18 @@ constexpr std::array kDialling = {
     Setting{GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
 };
 
+// With this experiment, gRPC 1.51 opens its window to 16 MiB at once, which allows 1 Gbit/s over a
+// round trip of 130 ms. Without it, the window takes seconds to grow that far. gRPC reads the
+// variable when it first starts. It is then removed, so that no other gRPC in a script sees it.
+void OpenWindowsAtOnce() {
+  constexpr const char* kVariable = "GRPC_EXPERIMENTS";
+  if (std::getenv(kVariable) != nullptr) return;
+  setenv(kVariable, "memory_pressure_controller", /*replace=*/0);
+  grpc_init();
+  grpc_shutdown();
+  unsetenv(kVariable);
+}
+
 // Makes the process-wide settings once. gRPC's own log lines go to the debug level, because they
 // only repeat what Weir's errors say.
 void PrepareGrpc() {
@@ -59,6 +72,7 @@ void PrepareGrpc() {
     // Debian's Abseil enables deadlock detection, which unwinds the stack each time a mutex is
     // locked.
     absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+    OpenWindowsAtOnce();
   });
 }
 

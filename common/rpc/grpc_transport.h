@@ -15,7 +15,8 @@ namespace weir {
 class Link;
 
 // The gRPC transport of one daemon. It holds the daemon's links and one inbox for all of them.
-// gRPC's threads fill the inbox, and one thread, called the owner, empties it with Receive.
+// gRPC's threads fill the inbox, and one thread, called the owner, empties it with Receive. Another
+// thread may call Send, if only that one does and it has stopped before Close.
 //
 // The transport runs two threads of its own. One sends heartbeats and cuts links that have fallen
 // silent, so peers do not take a long step for a crash. The other checks whether a mismatch in

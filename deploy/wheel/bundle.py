@@ -159,7 +159,10 @@ def rewrite(file: Path, lib: Path, symbols: set[str], versions: dict[bytes, byte
     binutil("strip", "--strip-unneeded", file)
     rename_versions(file, versions)
     # The changes are made in one call, because each call can leave an unused copy of the names.
-    changes = ["--set-rpath", os.path.join("$ORIGIN", os.path.relpath(lib, file.parent))]
+    folders = [os.path.join("$ORIGIN", os.path.relpath(lib, file.parent))]
+    before = run("patchelf", "--print-rpath", file).strip().split(":")
+    folders += [folder for folder in before if folder.startswith("$ORIGIN/../../nvidia/")]
+    changes = ["--set-rpath", ":".join(folders)]
     for name in needed(file):
         changes += ["--replace-needed", name, private_name(name)]
     if file.parent == lib:

@@ -10,6 +10,7 @@ RunBootstrap::RunBootstrap(const Job& job, OutputState output_state, IdGenerator
     : job_(job), output_state_(std::move(output_state)), ids_(ids), outbox_(outbox) {
   run_info_.planned_workers = job.cluster.workers;
   run_info_.features = job.features.required;
+  run_info_.common_features = job.features.supported;
   if (!output_state_.checkpoint || output_state_.restart) return;
   run_info_.manifest = output_state_.checkpoint->manifest;
   confirmed_ = true;

@@ -45,6 +45,7 @@ bool CheckpointFetch::OnData(int shard, const BlockData& data) {
     return false;
   }
   ++source.received;
+  if (shard != 0) source.window.NoteAnswer(data.payload);  // shard 0 is in this process
   checkpoints_->Append(data);
   return true;
 }
@@ -52,14 +53,17 @@ bool CheckpointFetch::OnData(int shard, const BlockData& data) {
 std::optional<StatusOr<std::string>> CheckpointFetch::Advance() {
   if (checkpoints_ == nullptr) return std::string();
   for (Source& source : sources_) {
-    // Half of the usual window leaves room for the pushes on shard 0's link.
     while (source.peer &&
-           source.asked < std::min(source.received + kFetchWindow / 2, source.wanted.size()) &&
-           checkpoints_->queued() < kFetchWindow)
+           source.asked < std::min(source.received + source.window.size(), source.wanted.size()) &&
+           checkpoints_->queued() < kMostBlocksForDisk)
       outbox_.Send(*source.peer, source.wanted[source.asked++]);
   }
   if (fetched() && !std::exchange(committed_, true)) checkpoints_->Commit(info_);
   return committed_ ? checkpoints_->Result(barrier_.id) : std::nullopt;
+}
+
+void CheckpointFetch::Tick(double now) {
+  for (Source& source : sources_) source.window.Tick(now);
 }
 
 bool CheckpointFetch::fetched() const { return MissingShards().empty(); }

@@ -1,12 +1,13 @@
 #pragma once
 
 #include "common/checkpoint/checkpoint_store.h"
+#include "common/protocol/fetch_window.h"
 #include "common/protocol/outbox.h"
 
 namespace weir {
 
 // Copies one checkpoint from the shards' snapshots to the CheckpointStore. It fetches no faster
-// than the disk writes, so only a few blocks are in memory at a time.
+// than the disk writes, so only a few blocks, and those that fill the links, are in memory.
 class CheckpointFetch {
  public:
   // If `checkpoints` is null, nothing is fetched. It and `outbox` must outlive this object.
@@ -25,6 +26,7 @@ class CheckpointFetch {
   // Asks for more arrays. Once the checkpoint is written or has failed, returns its path or the
   // failure.
   std::optional<StatusOr<std::string>> Advance();
+  void Tick(double now);
 
   // Whether all arrays have arrived, so that the shards are no longer needed.
   bool fetched() const;
@@ -34,6 +36,8 @@ class CheckpointFetch {
   struct Source {
     std::optional<PeerId> peer;
     std::vector<Fetch> wanted;
+    // It starts at half of the usual window, which leaves room for the pushes on shard 0's link.
+    FetchWindow window{FetchWindow::kLeast / 2};
     size_t asked = 0;
     size_t received = 0;
   };

@@ -65,6 +65,7 @@ void Checkpointer::AdvanceLeavingShards(const SamplePolicy* samples, bool job_pa
 
 // A disk that hangs keeps later checkpoints from starting, so each timeout counts as a failure.
 void Checkpointer::Tick(double now) {
+  if (fetch_) fetch_->Tick(now);
   const Job& job = context_.job;
   const CheckpointStore* store = context_.bootstrap.output_state().checkpoints;
   if (store == nullptr || store->queued() == 0) disk_silence_.Reset();

@@ -1,6 +1,7 @@
 #include "server/coordinator/coordinator.h"
 
 #include "common/protocol/ending.h"
+#include "common/telemetry/report/bottleneck.h"
 #include "server/coordinator/waiting_for.h"
 
 namespace weir {
@@ -373,6 +374,7 @@ JobStatus Coordinator::status() const {
   if (ratio_controller_) status.auto_ratio = ratio_controller_->settled_ratio();
   generation_->samples().Describe(status);
   context_.control.Describe(generation_->scheduler().plan(), last_tick_, status);
+  DescribeLimit(context_.job, context_.members.shards().LongestStepSeconds(), status);
   return status;
 }
 

@@ -44,6 +44,11 @@ class ShardRegistry {
   bool any_leaving() const {
     return std::ranges::any_of(entries_, [](const Entry& entry) { return entry.state.leaving; });
   }
+  // The time for one step of the shard that needs longest, or 0 if none has said.
+  double LongestStepSeconds() const {
+    const auto seconds = [](const Entry& entry) { return entry.state.step_seconds; };
+    return seconds(std::ranges::max(entries_, {}, seconds));
+  }
   std::vector<uint64_t> HighestTerms() const;
 
  private:

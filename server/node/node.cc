@@ -34,7 +34,7 @@ std::optional<End> LinkEnd(const Message& message) {
 
 }  // namespace
 
-Node::Node(const Job& job, int shard, IdGenerator ids, Device& device, OutputState output_state)
+Node::Node(const Job& job, int shard, IdGenerator ids, CpuDevice& device, OutputState output_state)
     : job_(job),
       index_(shard),
       own_hello_(HelloFor(job)),

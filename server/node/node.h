@@ -17,12 +17,15 @@ namespace weir {
 class Node {
  public:
   // `job` and `device` must outlive the node. Only shard 0 uses `output_state`.
-  Node(const Job& job, int shard, IdGenerator ids, Device& device, OutputState output_state = {});
+  Node(const Job& job, int shard, IdGenerator ids, CpuDevice& device,
+       OutputState output_state = {});
   Node(const Node&) = delete;
 
   void Handle(const Envelope& envelope, double now);
   // Call several times a second, and whenever the checkpoint store has finished a task.
   void Tick(double now);
+  // Does work that no message had to wait for. It is otherwise done when its result is needed.
+  void AfterSending() { shard_.AfterSending(); }
   // Call on SIGTERM. This process leaves, and the job waits for its replacement.
   void Leave() { shard_.Leave(); }
 

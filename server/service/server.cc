@@ -38,6 +38,10 @@ Status AwaitName(const Job& job, const Address& address) {
   return OkStatus();
 }
 
+bool IsPush(const Message& message) {
+  return std::holds_alternative<Push>(message) || std::holds_alternative<Piece>(message);
+}
+
 // All of the node's work happens on the thread that calls Serve.
 class Server final : private Queries {
  public:
@@ -84,9 +88,10 @@ class Server final : private Queries {
       if (envelope) node_->Handle(*envelope, now);
       if (Coordinator* coordinator = node_->coordinator()) ServeCoordinator(*coordinator, now);
       if (!envelope || now >= next_tick) node_->Tick(now);
-      const char* work = FlushOutbox()                                                 ? "publish"
-                         : envelope && std::holds_alternative<Push>(envelope->message) ? "fold"
-                                                                                       : "other";
+      const char* work = FlushOutbox()                           ? "publish"
+                         : envelope && IsPush(envelope->message) ? "fold"
+                                                                 : "other";
+      node_->AfterSending();
       busy_seconds_ += Now() - now;
       if (trace_) trace_->Span(work, Now() - now);
       if (now < next_tick) continue;
@@ -107,7 +112,7 @@ class Server final : private Queries {
  private:
   // Writes files before it sends messages. Peers therefore hear of the start only after the old
   // files are gone, and of the end only after the summary is written. Returns whether it has sent
-  // an update.
+  // an update or a piece of one.
   bool FlushOutbox() {
     const Outbox outbox = node_->TakeOutbox();
     if (!begun_ && node_->shard().run_info()) {
@@ -127,7 +132,8 @@ class Server final : private Queries {
       WarnIfFailed(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
     for (const Envelope& envelope : outbox.messages) transport_.Send(envelope);
     return std::ranges::any_of(outbox.messages, [](const Envelope& sent) {
-      return std::holds_alternative<Update>(sent.message);
+      return std::holds_alternative<Update>(sent.message) ||
+             std::holds_alternative<Piece>(sent.message);
     });
   }
 

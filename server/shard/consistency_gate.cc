@@ -28,16 +28,39 @@ int64_t ConsistencyGate::Least(int64_t SlotState::*step) const {
   return slot_states_.empty() ? 0 : *std::ranges::min_element(slot_states_, {}, step).*step;
 }
 
-StatusOr<bool> ConsistencyGate::Accept(uint64_t worker, const Push& push) {
-  if (!participating(worker)) return false;
+StatusOr<PushDeltas*> ConsistencyGate::Arriving(uint64_t worker, uint64_t incarnation,
+                                                int64_t step) {
+  if (!participating(worker)) return nullptr;
   SlotState& slot = slot_states_[slot_of_[worker]];
   const int64_t expected = slot.aggregated + std::ssize(slot.queued) + 1;
-  if (push.incarnation != slot.participant.incarnation || push.step < expected) return false;
-  if (push.step > expected || push.step - slot.acked > consistency_.window()) {
-    return Failed("it pushed step {} out of turn", push.step);
+  if (incarnation != slot.participant.incarnation || step < expected) return nullptr;
+  if (step > expected || step - slot.acked > consistency_.window())
+    return Failed("it pushed step {} out of turn", step);
+  return &slot.arriving;
+}
+
+void ConsistencyGate::Accept(uint64_t worker, const Push& push) {
+  SlotState& slot = slot_states_[slot_of_.at(worker)];
+  slot.arriving.complete = true;
+  slot.queued.push_back({push, std::exchange(slot.arriving, {})});
+}
+
+std::vector<PushDeltas*> ConsistencyGate::ArrivedBeyond(size_t blocks) {
+  if (consistency_.mode != Mode::kSync) return {};
+  std::vector<PushDeltas*> round;
+  for (SlotState& slot : slot_states_) {
+    if (slot.aggregated != clock_) continue;
+    PushDeltas& deltas = slot.queued.empty() ? slot.arriving : slot.queued.front().deltas;
+    if (!deltas.complete && deltas.encoded.size() <= blocks) return {};
+    round.push_back(&deltas);
   }
-  slot.queued.push_back(push);
-  return true;
+  return round;
+}
+
+bool ConsistencyGate::AnyUnacknowledged() const {
+  return std::ranges::any_of(slot_states_, [](const SlotState& slot) {
+    return slot.aggregated > slot.acked || !slot.queued.empty() || !slot.arriving.encoded.empty();
+  });
 }
 
 std::optional<ConsistencyGate::QueuedPush> ConsistencyGate::NextToAggregate() {
@@ -46,7 +69,7 @@ std::optional<ConsistencyGate::QueuedPush> ConsistencyGate::NextToAggregate() {
       if (consistency_.mode == Mode::kSync && slot.aggregated == clock_) break;
       continue;
     }
-    QueuedPush next{slot.participant.worker, std::move(slot.queued.front())};
+    QueuedPush next = std::move(slot.queued.front());
     slot.queued.pop_front();
     ++slot.aggregated;
     ++pending_;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/protocol/messages.h"
+#include "server/shard/push_deltas.h"
 
 namespace weir {
 
@@ -18,17 +19,25 @@ class ConsistencyGate {
   // Takes a new list of participants. The queued pushes of a participant that has gone are dropped.
   void SetParticipants(const std::vector<Participant>& participants);
 
-  // Queues a push. Returns false for a duplicate, or if its sender is no longer a participant.
-  // Fails if the push skips a step or exceeds the window.
-  StatusOr<bool> Accept(uint64_t worker, const Push& push);
+  // Returns the place for the deltas of a participant's next push. Returns null for a duplicate, or
+  // if the sender is no longer a participant. Fails if the push skips a step or exceeds the window.
+  StatusOr<PushDeltas*> Arriving(uint64_t worker, uint64_t incarnation, int64_t step);
+  // Queues the push whose deltas have all been put there.
+  void Accept(uint64_t worker, const Push& push);
 
   struct QueuedPush {
-    uint64_t worker;
     Push push;
+    PushDeltas deltas;
   };
   // Removes and returns the next push to aggregate. In sync mode pushes come in the order of slots,
   // so that their sum has the same bits in every run.
   std::optional<QueuedPush> NextToAggregate();
+
+  // In sync mode, returns the deltas of the round's pushes that are not yet aggregated, in the
+  // order of slots. It returns none unless every one of them has arrived beyond the first `blocks`.
+  std::vector<PushDeltas*> ArrivedBeyond(size_t blocks);
+  // Whether some participant has sent anything that no update has acknowledged.
+  bool AnyUnacknowledged() const;
 
   bool UpdateDue() const;
   // Call when an update is published. Every push aggregated so far then counts as acknowledged.
@@ -45,9 +54,10 @@ class ConsistencyGate {
  private:
   struct SlotState {
     Participant participant;
-    int64_t aggregated;       // its last step that has been aggregated
-    int64_t acked;            // its last step that an update has acknowledged
-    std::deque<Push> queued;  // at most one window of pushes
+    int64_t aggregated;             // its last step that has been aggregated
+    int64_t acked;                  // its last step that an update has acknowledged
+    std::deque<QueuedPush> queued;  // at most one window of pushes
+    PushDeltas arriving;            // of the push after those
   };
 
   const SlotState* Find(uint64_t worker) const;

@@ -25,7 +25,10 @@ void Publisher::Subscribe(PeerId peer, const Hello& hello) {
       hello.whole ? log_.After(hello.version) : std::vector<Replay>();
   const bool download = !hello.whole || (hello.version != version_ && missed.empty());
   outbox_.Send(peer, SubscribeReply{version_, download, features});
-  for (const Replay& replay : missed) Send(peer, replay.payload, replay);
+  for (Replay replay : missed) {
+    if (!features.contains(kPipeline)) replay.payload = Interleaved(replay.payload);
+    Send(peer, replay.payload, replay);
+  }
   Update notice = EmptyUpdate();
   gate_.Address(hello.id, notice);
   Send(peer, nullptr, std::move(notice));
@@ -41,8 +44,10 @@ Status Publisher::ReplaceWeights(const std::vector<BlockData>& blocks) {
   ++version_.number;
   log_.Clear();
   const std::vector<Checksum> checksums = shard_.AllChecksums();
-  for (const auto& [peer, subscriber] : subscribers_)
+  for (auto& [peer, subscriber] : subscribers_) {
+    subscriber.has_pieces = false;  // a SubscribeReply makes it drop them
     outbox_.Send(peer, SubscribeReply{version_, /*download=*/true, subscriber.features, checksums});
+  }
   return OkStatus();
 }
 
@@ -62,13 +67,11 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
   const auto found = subscribers_.find(peer);
   if (found == subscribers_.end()) return OkStatus();  // it has been cut off
   Subscriber& subscriber = found->second;
-  if (const auto* push = std::get_if<Push>(&message)) {
-    if (push->samples < 0 ||
-        push->samples > (job_.scripted ? kMaxSamples : job_.training.batch_size) ||
-        !std::isfinite(push->loss))
-      return Failed("it pushed {} samples with loss {}", push->samples, push->loss);
-    WEIR_ASSIGN(const bool fresh, gate_.Accept(subscriber.worker, *push));
-    if (fresh) shard_stats_.Record(*push, gate_.participants());
+  if (const auto* push = std::get_if<Push>(&message)) return OnPush(subscriber, *push);
+  if (const auto* piece = std::get_if<Piece>(&message)) {
+    WEIR_ASSIGN(PushDeltas* const deltas,
+                gate_.Arriving(subscriber.worker, piece->incarnation, piece->step));
+    if (deltas != nullptr) WEIR_TRY(Within("its push was bad", shard_.Receive(*piece, *deltas)));
   } else if (const auto* applied = std::get_if<Applied>(&message)) {
     subscriber.backlog -= std::clamp<int64_t>(applied->bytes, 0, subscriber.backlog);
     subscriber.blocking.Reset();
@@ -82,54 +85,103 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
   return OkStatus();
 }
 
-Status Publisher::Advance() {
-  SnapshotIfDue();  // must come before any push of a step after the barrier is aggregated
-  while (const std::optional<ConsistencyGate::QueuedPush> next = gate_.NextToAggregate()) {
-    const Status aggregated = shard_.Aggregate(next->push);
-    if (aggregated.ok()) continue;
-    const auto sender = std::ranges::find(subscribers_, next->worker,
-                                          [](const auto& entry) { return entry.second.worker; });
-    if (sender == subscribers_.end()) continue;
-    outbox_.Send(sender->first,
-                 End{End::Kind::kFailed, Reason(Within("its push was bad", aggregated))});
-    subscribers_.erase(sender);
-  }
-  const auto blocks_publishing = [this](const auto& entry) {
-    return BlocksPublishing(entry.second);
-  };
-  if (gate_.UpdateDue() && std::ranges::none_of(subscribers_, blocks_publishing)) return Publish();
-  if (must_notify_) Broadcast(EmptyUpdate());
+Status Publisher::OnPush(const Subscriber& subscriber, const Push& push) {
+  if (push.samples < 0 || push.samples > (job_.scripted ? kMaxSamples : job_.training.batch_size) ||
+      !std::isfinite(push.loss))
+    return Failed("it pushed {} samples with loss {}", push.samples, push.loss);
+  WEIR_ASSIGN(PushDeltas* const deltas,
+              gate_.Arriving(subscriber.worker, push.incarnation, push.step));
+  if (deltas == nullptr) return OkStatus();
+  WEIR_TRY(Within("its push was bad", shard_.Receive(push, *deltas)));
+  gate_.Accept(subscriber.worker, push);
+  shard_stats_.Record(push, gate_.participants());
   return OkStatus();
 }
 
+Status Publisher::Advance() {
+  SnapshotIfDue();  // must come before any push of a step after the barrier is aggregated
+  while (std::optional<ConsistencyGate::QueuedPush> next = gate_.NextToAggregate())
+    shard_.Aggregate(next->push, std::move(next->deltas));
+  const auto blocks_publishing = [this](const auto& entry) {
+    return BlocksPublishing(entry.second);
+  };
+  const bool may_publish = std::ranges::none_of(subscribers_, blocks_publishing);
+  if (may_publish && UpdateDue()) return Publish();
+  if (must_notify_) Broadcast(EmptyUpdate());
+  if (may_publish && shard_.selects_pieces()) PublishPiece();
+  return OkStatus();
+}
+
+// An update whose first pieces are out has to be finished even if all who pushed for it are gone.
+bool Publisher::UpdateDue() const {
+  return gate_.UpdateDue() || (!pieces_.empty() && !gate_.AnyUnacknowledged());
+}
+
+void Publisher::PublishPiece() {
+  const size_t first = shard_.selected();
+  const std::vector<PushDeltas*> arriving = gate_.ArrivedBeyond(first);
+  size_t end = shard_.ids().size();
+  for (const PushDeltas* push : arriving) {
+    if (!push->complete) end = std::min(end, push->encoded.size());
+  }
+  if (end == shard_.ids().size()) return;
+  const Piece piece{.first = first, .payload = shard_.SelectPiece(arriving, end)};
+  pieces_.push_back(piece.payload);
+  for (auto next = subscribers_.begin(); next != subscribers_.end();) {
+    auto& [peer, subscriber] = *next++;
+    if (first == 0) subscriber.has_pieces = subscriber.pipelines();
+    if (subscriber.has_pieces) Send(peer, piece.payload, piece);
+  }
+}
+
 Status Publisher::Publish() {
-  WEIR_ASSIGN(const Payload payload, shard_.UpdateWeights());
+  WEIR_ASSIGN(const Payload rest, shard_.FinishUpdate());
   gate_.AcknowledgeAll();
-  if (!Bytes(payload).empty()) {
+  if (!Bytes(rest).empty()) {
     const Version before = version_;
     ++version_.number;
-    log_.Append({before, version_, payload});
+    pieces_.push_back(rest);
+    log_.Append(before, version_, pieces_);
   }
+  const std::vector<Payload> pieces = std::exchange(pieces_, {});
   Update update = EmptyUpdate();
-  update.payload = payload;
-  if (payload && !barrier_.final) update.checksums = shard_.ChecksumDue(version_.number);
-  Broadcast(std::move(update));
+  if (rest && !barrier_.final) update.checksums = shard_.ChecksumDue(version_.number);
+  Broadcast(std::move(update), pieces);
   SnapshotIfDue();
   return OkStatus();
 }
 
 Update Publisher::EmptyUpdate() {
-  if (!barrier_.final || gate_.UpdateDue()) return {.number = version_.number};
+  if (!barrier_.final || UpdateDue()) return {.number = version_.number};
   return {.number = version_.number, .final = barrier_.id, .checksums = shard_.AllChecksums()};
 }
 
-void Publisher::Broadcast(Update update) {
+void Publisher::Broadcast(Update update, std::span<const Payload> pieces) {
   must_notify_ = false;
+  Payload whole;  // these two are made only if a subscriber needs them
+  Payload interleaved;
+  const auto payload_for = [&](Subscriber& subscriber) -> Payload {
+    if (pieces.empty()) return nullptr;
+    if (std::exchange(subscriber.has_pieces, false)) return pieces.back();
+    if (!whole) whole = JoinPieces(pieces);
+    if (subscriber.pipelines()) return whole;
+    if (!interleaved) interleaved = Interleaved(whole);
+    return interleaved;
+  };
   for (auto next = subscribers_.begin(); next != subscribers_.end();) {
-    const auto& [peer, subscriber] = *next++;
+    auto& [peer, subscriber] = *next++;
     gate_.Address(subscriber.worker, update);
+    update.payload = payload_for(subscriber);
     Send(peer, update.payload, update);
   }
+}
+
+// A payload from a worker's log has not been checked. If it is malformed, it is passed on as it is,
+// and its receiver refuses it.
+Payload Publisher::Interleaved(const Payload& payload) const {
+  if (Bytes(payload).empty()) return payload;
+  StatusOr<std::string> interleaved = Interleave(*payload, shard_.blocks().sizes);
+  return interleaved.ok() ? MakePayload(*std::move(interleaved)) : payload;
 }
 
 void Publisher::Send(PeerId peer, const Payload& payload, Message message) {
@@ -159,7 +211,8 @@ void Publisher::Tick(double now) {
 }
 
 void Publisher::SnapshotIfDue() {
-  if (barrier_.id == 0 || snapshot_) return;
+  // While an update is under way, its first pieces are in neither the residual nor the weights.
+  if (barrier_.id == 0 || snapshot_ || !pieces_.empty()) return;
   if (gate_.participants() > 0 ? gate_.clock() < barrier_.step : gate_.UpdateDue()) return;
   snapshot_.emplace();
   snapshot_number_ = version_.number;

@@ -29,7 +29,8 @@ class Publisher {
   Status Handle(PeerId peer, const Message& message);
 
   // Aggregates the pushes that the consistency mode allows, and publishes an update if one is due.
-  // Fails if training has diverged.
+  // In sync mode it sends a piece of the update as soon as all pushes have arrived that far. Fails
+  // if training has diverged.
   Status Advance();
   void Tick(double now);
 
@@ -42,6 +43,9 @@ class Publisher {
   uint64_t snapshot_number() const { return snapshot_number_; }
   StatusOr<BlockData> TakeFromSnapshot(const Fetch& fetch);
 
+  // Call once the outbox has been sent. It does work that no message had to wait for.
+  void AfterSending() { shard_.ApplyUpdate(); }
+
   const Version& version() const { return version_; }
   Shard& shard() { return shard_; }
   const Shard& shard() const { return shard_; }
@@ -49,13 +53,21 @@ class Publisher {
  private:
   struct Subscriber {
     uint64_t worker;
-    Features features;    // that both ends support
-    int64_t backlog = 0;  // bytes sent that the worker has not yet reported as applied
-    WaitTimer blocking;   // how long that backlog has blocked publishing
+    Features features;        // that both ends support
+    int64_t backlog = 0;      // bytes sent that the worker has not yet reported as applied
+    WaitTimer blocking;       // how long that backlog has blocked publishing
+    bool has_pieces = false;  // it has been sent the pieces of the update under way
+
+    bool pipelines() const { return features.contains(kPipeline); }
   };
 
+  Status OnPush(const Subscriber& subscriber, const Push& push);
+  bool UpdateDue() const;
+  void PublishPiece();
   Status Publish();
-  void Broadcast(Update update);
+  // `pieces` are the update's whole payload. All but the last have been sent to some subscribers.
+  void Broadcast(Update update, std::span<const Payload> pieces = {});
+  Payload Interleaved(const Payload& payload) const;
   void Send(PeerId peer, const Payload& payload, Message message);
   Update EmptyUpdate();
   bool BlocksPublishing(const Subscriber& subscriber) const;
@@ -70,7 +82,8 @@ class Publisher {
   ConsistencyGate gate_;
   std::map<PeerId, Subscriber> subscribers_;
   std::vector<Participant> participants_;
-  bool must_notify_ = false;  // participants or barrier have changed since the last update
+  std::vector<Payload> pieces_;  // of the update under way
+  bool must_notify_ = false;     // participants or barrier have changed since the last update
 
   Barrier barrier_;
   uint64_t snapshot_number_ = 0;

@@ -92,7 +92,7 @@ void Recovery::FetchFrom(PeerId source, const std::vector<ArrayKind>& arrays) {
 }
 
 void Recovery::AskMore() {
-  for (; source_ && asked_ < std::min(received_ + kFetchWindow, wanted_.size()); ++asked_)
+  for (; source_ && asked_ < std::min(received_ + window_.size(), wanted_.size()); ++asked_)
     outbox_.Send(*source_, wanted_[asked_]);
 }
 
@@ -108,12 +108,14 @@ Status Recovery::Handle(PeerId peer, const Message& message) {
   if (!Bytes(data->payload).empty() || data->array == ArrayKind::kWeights)
     WEIR_TRY(result_.shard.Write(*data));
   ++received_;
+  window_.NoteAnswer(data->payload);
   timer_.Reset();
   AskMore();
   return OkStatus();
 }
 
 void Recovery::Tick(double now) {
+  window_.Tick(now);
   waited_ = timer_.Advance(now);
   if (source_ && *source_ != kCoordinator && waited_ > job_.cluster.step_timeout_seconds)
     outbox_.Cut(*source_, "it does not send its replica (cluster.step_timeout)");

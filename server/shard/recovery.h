@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/base/time.h"
+#include "common/protocol/fetch_window.h"
 #include "common/protocol/outbox.h"
 #include "common/protocol/update_log.h"
 #include "server/control/id_generator.h"
@@ -65,6 +66,7 @@ class Recovery {
 
   std::optional<PeerId> source_;
   std::vector<Fetch> wanted_;
+  FetchWindow window_;
   size_t asked_ = 0;
   size_t received_ = 0;
 };

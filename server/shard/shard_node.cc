@@ -6,7 +6,7 @@
 
 namespace weir {
 
-ShardNode::ShardNode(const Job& job, int index, Device& device, IdGenerator& ids, Outbox& outbox)
+ShardNode::ShardNode(const Job& job, int index, CpuDevice& device, IdGenerator& ids, Outbox& outbox)
     : job_(job), index_(index), device_(device), ids_(ids), outbox_(outbox) {}
 
 void ShardNode::OnCoordinator(const Message& message) {
@@ -216,12 +216,26 @@ void ShardNode::FinishRecovery(double now) {
   Serve(std::move(result.shard), version, std::move(result.log));
 }
 
+// The coordinator uses this time only to say what limits the job.
+void ShardNode::MeasureStep(double now) {
+  constexpr double kSecondsBetween = 2;
+  const int64_t steps = shard_stats_.Measures().steps;
+  if (!publisher_ || steps < 2 || now < next_measurement_ ||
+      !run_info_.value().common_features.contains(kPipeline))
+    return;
+  next_measurement_ = now + kSecondsBetween;
+  const Shard& shard = publisher_->shard();
+  step_seconds_ = static_cast<float>((shard.aggregate_seconds() + shard.publish_seconds()) /
+                                     static_cast<double>(steps));
+}
+
 void ShardNode::TellShardState() {
   if (!has_run_info_) return;
   ShardState shard_state{.generation = run_info_.value().generation,
                          .leaving = leaving_.has_value(),
                          .staged = staged_ && staged_->complete() ? staged_->id() : 0,
-                         .replaced = replaced_};
+                         .replaced = replaced_,
+                         .step_seconds = step_seconds_};
   if (recovery_ && recovery_->unrecoverable()) shard_state.unrecoverable = membership_.version;
   if (publisher_) {
     shard_state.term = publisher_->version().term;
@@ -230,7 +244,8 @@ void ShardNode::TellShardState() {
     shard_state.optimizer_steps = publisher_->shard().optimizer_steps();
   }
   const auto key = [](const ShardState& s) {
-    return std::tuple(s.term, s.unrecoverable, s.barrier, s.leaving, s.staged, s.replaced);
+    return std::tuple(s.term, s.unrecoverable, s.barrier, s.leaving, s.staged, s.replaced,
+                      s.step_seconds);
   };
   if (reported_state_ && key(*reported_state_) == key(shard_state)) return;
   outbox_.Send(kCoordinator, *(reported_state_ = shard_state));
@@ -238,7 +253,9 @@ void ShardNode::TellShardState() {
 
 void ShardNode::Tick(double now) {
   if (publisher_) publisher_->Tick(now);
+  MeasureStep(now);
   if (recovery_) recovery_->Tick(now);
+  if (staged_) staged_->Tick(now);
   if (leaving_ && leaving_->Advance(now) > job_.cluster.worker_timeout_seconds)
     outcome_ = ToldToLeave();
   if ((recovery_ || staged_) && now >= next_progress_notice_ &&

@@ -13,7 +13,7 @@ namespace weir {
 class ShardNode {
  public:
   // `job`, `device`, `ids` and `outbox` must outlive it.
-  ShardNode(const Job& job, int index, Device& device, IdGenerator& ids, Outbox& outbox);
+  ShardNode(const Job& job, int index, CpuDevice& device, IdGenerator& ids, Outbox& outbox);
 
   void OnCoordinator(const Message& message);
   void OnWorker(PeerId peer, const Hello& hello);
@@ -24,6 +24,9 @@ class ShardNode {
   // Call after any of the four functions above, and after Tick.
   void Advance(double now);
   void Tick(double now);
+  void AfterSending() {
+    if (publisher_) publisher_->AfterSending();
+  }
 
   // Makes this process leave the job. It asks the coordinator for a checkpoint first, and has an
   // outcome within cluster.worker_timeout.
@@ -56,12 +59,13 @@ class ShardNode {
   void Subscribe(PeerId peer, Hello& hello);
   Status OnReplacement(const Replacement& order);
   void FinishRecovery(double now);
+  void MeasureStep(double now);
   void TellShardState();
   std::string name() const { return fmt::format("shard {}", index_); }
 
   const Job& job_;
   int index_;
-  Device& device_;
+  CpuDevice& device_;
   IdGenerator& ids_;
   Outbox& outbox_;
   std::optional<Status> outcome_;
@@ -74,6 +78,8 @@ class ShardNode {
   std::optional<RunInfo> run_info_;
   Membership membership_;
   std::optional<ShardState> reported_state_;
+  float step_seconds_ = 0;
+  double next_measurement_ = 0;
   bool recovery_advanced_ = false;  // a block has arrived since the last progress notice
   double next_progress_notice_ = 0;
   std::optional<WaitTimer> leaving_;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "common/protocol/fetch_window.h"
 #include "common/protocol/outbox.h"
 
 namespace weir {
@@ -19,6 +20,7 @@ class StagedWeights {
 
   // Asks for more blocks. `peer` is the worker's present link.
   void Advance(PeerId peer);
+  void Tick(double now) { window_.Tick(now); }
   // Returns whether the data is the next that was asked for.
   bool OnBlockData(const BlockData& data);
 
@@ -31,6 +33,7 @@ class StagedWeights {
   std::vector<size_t> ids_;
   Outbox& outbox_;
   PeerId peer_ = 0;
+  FetchWindow window_;
   size_t asked_ = 0;
   std::vector<BlockData> blocks_;
 };

@@ -1,5 +1,6 @@
 #include "common/params/codec/codec.h"
 
+#include <hwy/targets.h>
 #include <rapidcheck.h>
 #include <sys/mman.h>
 
@@ -43,7 +44,8 @@ Sample RandomMessage(std::mt19937& random, uint32_t size_bits) {
       if (!delta.entries.empty())
         delta.magnitude = std::ldexp(1.5F, static_cast<int>(random() % 200) - 100);
     }
-    AppendDelta(delta, size, sample.payload);
+    AppendDelta(delta, size, sample.payload,
+                random() % 3 == 0 ? SparseForm::kInterleaved : SparseForm::kSplit);
     sample.sizes.push_back(size);
     sample.deltas.push_back(delta);
   }
@@ -61,7 +63,9 @@ StatusOr<std::vector<Delta>> DecodeAtGuardPage(std::string_view payload,
   char* copy = memory + readable - payload.size();
   std::ranges::copy(payload, copy);
   std::vector<Delta> deltas(sizes.size());
-  const Status status = DecodeDeltas({copy, payload.size()}, sizes, deltas);
+  std::vector<EncodedDelta> encoded;
+  const Status status = FindAllDeltas({copy, payload.size()}, sizes, encoded);
+  for (size_t i = 0; status.ok() && i < sizes.size(); ++i) DecodeDelta(encoded[i], deltas[i]);
   munmap(memory, readable + kPage);
   WEIR_TRY(status);
   return deltas;
@@ -143,9 +147,38 @@ TEST_CASE("values that could make replicas differ are refused", "[codec]") {
 }
 
 TEST_CASE("the example in docs/protocol.md encodes to the bytes that it shows", "[codec]") {
+  const Delta delta{.entries = {2 * 3, 2 * 12 + 1, 2 * 14}, .magnitude = 0.5F};
   std::string bytes;
-  AppendDelta({.entries = {2 * 3, 2 * 12 + 1, 2 * 14}, .magnitude = 0.5F}, 16, bytes);
+  AppendDelta(delta, 16, bytes, SparseForm::kInterleaved);
   CHECK(bytes == std::string("\x04\x03\x00\x00\x00\x3f\x06\x1d", 8));
+  bytes.clear();
+  AppendDelta(delta, 16, bytes, SparseForm::kSplit);
+  CHECK(bytes == std::string("\x17\x03\x00\x00\x00\x3f\xa6\x30", 8));
+}
+
+TEST_CASE("both forms take the same bytes, and every instruction set codes them alike", "[codec]") {
+  CHECK(rc::check([](uint32_t seed) {
+    std::mt19937 random(seed);
+    const Sample sample = RandomMessage(random, 16);
+    const auto encode = [&](SparseForm form) {
+      std::string bytes;
+      for (size_t i = 0; i < sample.sizes.size(); ++i)
+        AppendDelta(sample.deltas[i], sample.sizes[i], bytes, form);
+      return bytes;
+    };
+    const std::string split = encode(SparseForm::kSplit);
+    RC_ASSERT(Must(Interleave(split, sample.sizes)) == encode(SparseForm::kInterleaved));
+    RC_ASSERT(split.size() == encode(SparseForm::kInterleaved).size());
+    bool alike = true;
+    for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+      hwy::SetSupportedTargetsForTest(target);
+      hwy::GetChosenTarget().Update(target);
+      alike = alike && encode(SparseForm::kSplit) == split &&
+              Must(DecodeAtGuardPage(split, sample.sizes)) == sample.deltas;
+    }
+    hwy::SetSupportedTargetsForTest(0);
+    RC_ASSERT(alike);
+  }));
 }
 
 TEST_CASE("the size bound is a bitmap for many entries, and under 12 bits each for few",

@@ -48,6 +48,7 @@ TEST_CASE("on the CPU, a candidate set selects the same entries as a dense pass"
   constexpr uint32_t kSize = 20'001;
   CpuDevice device(1);
   std::mt19937 random(GENERATE(1, 2, 3));
+  const bool ties = GENERATE(false, true);
   CandidateSet candidate_set;
   std::array residuals = {std::vector<float>(kSize), std::vector<float>(kSize)};
   const Rule rule{Select::kLargest, 60};
@@ -62,7 +63,12 @@ TEST_CASE("on the CPU, a candidate set selects the same entries as a dense pass"
   for (int step = 0; step < 300; ++step) {
     // The pushes vary in size, their magnitude rises and falls, and every hundredth is dense.
     Delta push{.magnitude = std::exp2(3 * std::sin(0.05F * static_cast<float>(step)))};
-    const uint32_t gap = 2 + random() % 1000;
+    uint32_t gap = 2 + random() % 1000;
+    // With ties, most pushes have many equal entries, and the others have a few far larger ones.
+    if (ties) {
+      push.magnitude = step % 3 == 0 ? 50 : 1;
+      gap = step % 3 == 0 ? 2000 : 20 + gap;
+    }
     for (uint32_t at = random() % gap; at < kSize; at += 1 + random() % gap)
       push.entries.push_back(2 * at + static_cast<uint32_t>(random() % 2));
     if (step % 100 == 99) push = {.values = RandomFloats(kSize, step)};
@@ -75,6 +81,28 @@ TEST_CASE("on the CPU, a candidate set selects the same entries as a dense pass"
             1e-3 * stats[0].residual_squares + 1e-3);
   }
   CHECK(candidate_set.valid());
+}
+
+TEST_CASE("a candidate set keeps a tied entry that sending has made larger", "[device]") {
+  constexpr uint32_t kSize = 4096;
+  CpuDevice device(1);
+  CandidateSet candidate_set;
+  std::vector<float> residual(kSize);
+  std::fill_n(residual.begin(), 100, 1.0F);
+  residual[200] = 41;
+  const BlockArrays block{.size = kSize,
+                          .rule = {Select::kLargest, 4},
+                          .residual = residual.data(),
+                          .candidate_set = &candidate_set};
+  Delta delta;
+  BlockStats stats;
+  Must(device.delta_kernels().Compress({&block, 1}, {}, {&delta, 1}, {&stats, 1}, nullptr));
+  REQUIRE(delta == Delta{.entries = {0, 2, 4, 400}, .magnitude = 11});
+  const Delta push{.entries = {600, 602, 604, 606}, .magnitude = 2};
+  const Addition addition{residual.data(), &push, 1, &candidate_set};
+  device.delta_kernels().Apply({&addition, 1}, nullptr);
+  Must(device.delta_kernels().Compress({&block, 1}, {}, {&delta, 1}, {&stats, 1}, nullptr));
+  CHECK(delta == Delta{.entries = {1, 3, 5, 400}, .magnitude = 15});
 }
 
 TEST_CASE("a fixed threshold sends plus or minus itself, once, for each entry that reaches it",
@@ -144,6 +172,36 @@ TEST_CASE("sent plus residual equals what went in", "[device]") {
     std::ranges::transform(accounted, residual.Read(), accounted.begin(), std::plus());
     RC_ASSERT(Difference(accounted, went_in) < 1e-6);
   }));
+}
+
+TEST_CASE("early parts are final when they are reported, and change no result", "[device]") {
+  const TrainingDevice opened = Must(TryTestDevice());
+  constexpr uint32_t kSize = 300;
+  constexpr size_t kBlocks = 9;
+  const bool finite = GENERATE(true, false);
+  const OnDevice loss(*opened.device, std::vector<double>{finite ? 1.0 : NAN});
+  OptimizerStep step;
+  step.guard.loss = loss.get();
+  std::vector<std::vector<Delta>> reported;
+  const auto compress = [&](std::span<const size_t> ends) {
+    const OnDevice residual(*opened.device, RandomFloats(kBlocks * kSize, 1));
+    std::vector<BlockArrays> blocks(kBlocks, {.size = kSize, .rule = {Select::kLargest, 7}});
+    for (size_t i = 0; i < kBlocks; ++i) blocks[i].residual = residual.get() + i * kSize;
+    std::vector<Delta> deltas(kBlocks);
+    std::vector<BlockStats> stats(kBlocks);
+    const EarlyParts early{ends, [&](std::span<const Delta> ready) {
+                             reported.emplace_back(ready.begin(), ready.end());
+                           }};
+    Must(opened.device->delta_kernels().CompressInParts(blocks, step, deltas, stats, early,
+                                                        nullptr));
+    return deltas;
+  };
+  const std::vector<size_t> ends = {1, 2, 5, 6, 8};
+  const std::vector<Delta> whole = compress({});
+  CHECK((compress(ends) == whole));
+  REQUIRE(reported.size() == (finite ? ends.size() : 0));
+  for (size_t i = 0; i < reported.size(); ++i)
+    CHECK(std::ranges::equal(reported[i], std::span(whole).first(ends[i])));
 }
 
 TEST_CASE("a step whose loss or gradient is not finite touches nothing", "[device]") {

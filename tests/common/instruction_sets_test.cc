@@ -80,10 +80,31 @@ TEST_CASE("local weights that bypass the cache are right at any alignment", "[in
                             .weights = weights.data(),
                             .residual = residual.data(),
                             .local_weights = &memory[offset]};
-    DensePass(block, {}, /*threshold=*/2, {}, /*bypass_cache=*/true);
+    std::vector<uint32_t> positions(kSize + kCandidateSlack);
+    std::vector<float> values(positions.size());
+    DensePass(block, {}, /*threshold=*/2, {positions.data(), values.data()}, /*bypass_cache=*/true);
     std::ranges::transform(weights, residual, weights.begin(), std::plus());
     CHECK(std::equal(weights.begin(), weights.end(), block.local_weights));
     return std::vector(memory.begin(), memory.end());
+  };
+  AgainstScalar(compute, Same);
+}
+
+TEST_CASE("the cut of a selection is right on every instruction set, with or without ties",
+          "[instruction_sets]") {
+  std::vector<float> values = RandomFloats(kSize, 4);
+  if (GENERATE(false, true))
+    std::ranges::transform(values, values.begin(), [](float v) { return std::round(4 * v); });
+  const size_t count = GENERATE(1, 17, 500, kSize);
+  std::vector<float> sorted(kSize);
+  std::ranges::transform(values, sorted.begin(), [](float value) { return std::abs(value); });
+  std::ranges::sort(sorted, std::greater());
+  const auto compute = [&] {
+    const SelectionCut cut = FindCut(values, count);
+    CHECK(cut.magnitude == sorted[count - 1]);
+    CHECK(std::cmp_equal(cut.ties,
+                         std::ranges::count(std::span(sorted).first(count), cut.magnitude)));
+    return std::vector{cut.magnitude};
   };
   AgainstScalar(compute, Same);
 }

@@ -62,9 +62,9 @@ TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "
         device.Upload(store->arrays(id).gradient, gradient.data(), gradient.size() * sizeof(float));
       }
       if (job.compression.automatic) Must(store->SetRatio(step % 2 == 0 ? 20 : 900));
-      const CompressedStep compressed =
-          Must(store->Compress(MakeOptimizerStep(job.training.optimizer, step, 0.01)));
-      bytes += Encode(compressed.deltas, store->blocks_of(0));
+      DeltaSet deltas;
+      Must(store->Compress(MakeOptimizerStep(job.training.optimizer, step, 0.01), deltas));
+      bytes += Encode(deltas, store->blocks_of(0));
     }
     return bytes;
   };

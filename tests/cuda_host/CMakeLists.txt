@@ -23,7 +23,7 @@ endfunction()
 foreach(file IN LISTS backend)
   host_objects(host_${file} ${gpu}/${file})
 endforeach()
-host_objects(host_delta_plugin ${gpu}/delta_plugin.cc)  # compiled only so that it is linted
+host_objects(host_delta_plugin ${gpu}/delta_plugin.cc)
 host_objects(host_suite "test_device.cc;harness_test.cc")
 
 # Builds a program that runs the device test suite on the given objects of the CUDA back end.
@@ -43,6 +43,16 @@ set(host_backend ${objects} PARENT_SCOPE)
 host_program(weir_host_tests ${objects})
 host_test(device_on_host weir_host_tests "[device]")
 host_test(host_harness weir_host_tests "[harness]")
+
+# The plug-in of scripts, which tests/pytorch/test_cuda_binding.py loads into Python.
+set(script_objects ${objects})
+list(REMOVE_ITEM script_objects host_plugin.cc host_cuda_layers.cc)
+add_library(host_script_plugin MODULE script_memory.cc)
+target_link_libraries(host_script_plugin PRIVATE host_delta_plugin ${script_objects})
+set_target_properties(host_script_plugin PROPERTIES
+  OUTPUT_NAME weir_cuda_delta LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/script_plugin)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/script_plugin)
+file(CREATE_LINK libweir_cuda_delta.so ${CMAKE_CURRENT_BINARY_DIR}/script_plugin/libcuda.so.1 SYMBOLIC)
 
 # Builds the back end with `right` in `file` changed to `wrong`. The test passes if the suite then
 # fails with `symptom`.

@@ -107,8 +107,27 @@ TEST_CASE("a falling ratio allocates nothing", "[harness]") {
       BlockStore::Create(job, SmallData(job, 10).manifest, BlockStore::kAllShards, *opened.device));
   const auto before = cuda_host::TheCounts().allocations;
   Must(store->SetRatio(kLeastAutoRatio));
-  Must(store->Compress({}));
+  DeltaSet deltas;
+  Must(store->Compress({}, deltas));
   CHECK(cuda_host::TheCounts().allocations == before);
+}
+
+TEST_CASE("a worker allocates the device memory that it says it will", "[harness]") {
+  const Job job = SmallJob({GENERATE("compression.ratio=100", "compression.type=none"),
+                            "model.layers=[dense: {units: 9000}, dense: {units: 3}]"});
+  const Manifest manifest = SmallData(job, 10).manifest;
+  const TrainingDevice opened = Must(TryTestDevice());
+  const auto free_bytes = [] {
+    size_t free = 0;
+    size_t total = 0;
+    cudaMemGetInfo(&free, &total);
+    return static_cast<double>(free);
+  };
+  const auto said = static_cast<double>(BlockStore::WorkerBytes(job, manifest, *opened.device));
+  const double before = free_bytes();
+  const auto store =
+      Must(BlockStore::Create(job, manifest, BlockStore::kAllShards, *opened.device));
+  CHECK((before - free_bytes()) / said == Approx(1).margin(0.02));
 }
 
 TEST_CASE("lower precisions reach cuBLAS", "[harness]") {

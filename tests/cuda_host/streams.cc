@@ -51,11 +51,13 @@ void RunUntil(CUevent_st event) {  // NOLINT(misc-no-recursion): events refer to
   }
 }
 
-void Drain(cudaStream_t stream) {
+void WaitFor(CUevent_st event) {
   OpenDeviceMemory();
-  RunUntil({stream, TheRuntime().queues[stream].end()});
+  RunUntil(event);
   CloseDeviceMemory();
 }
+
+void Drain(cudaStream_t stream) { WaitFor({stream, TheRuntime().queues[stream].end()}); }
 
 }  // namespace
 
@@ -118,7 +120,7 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {.name = "host harness", .major = 9};
+  *properties = {.name = "host harness", .major = 9, .multiProcessorCount = 1};
   return cudaSetDevice(device);
 }
 
@@ -193,6 +195,12 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   *event = {stream, host::TheRuntime().queues[stream].end()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  ++host::TheCounts().waits;
+  host::WaitFor(*event);
   return cudaSuccess;
 }
 

@@ -6,6 +6,6 @@ namespace weir {
 
 extern "C" const CudaPlugin kWeirCudaPlugin;
 
-StatusOr<TrainingDevice> TryTestDevice() { return kWeirCudaPlugin.open(0); }
+StatusOr<TrainingDevice> TryTestDevice() { return kWeirCudaPlugin.open(0, 2); }
 
 }  // namespace weir

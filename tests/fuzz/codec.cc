@@ -8,6 +8,18 @@
 
 #include "tests/fuzz/target.h"
 
+namespace {
+
+bool Decode(std::string_view payload, std::span<const uint32_t> sizes,
+            std::span<weir::Delta> deltas) {
+  std::vector<weir::EncodedDelta> encoded;
+  if (!weir::FindAllDeltas(payload, sizes, encoded).ok()) return false;
+  for (size_t i = 0; i < encoded.size(); ++i) weir::DecodeDelta(encoded[i], deltas[i]);
+  return true;
+}
+
+}  // namespace
+
 void Fuzz(std::string_view input) {
   using weir::Require;
   std::array<uint32_t, 2> sizes{};
@@ -15,7 +27,7 @@ void Fuzz(std::string_view input) {
   std::memcpy(sizes.data(), input.data(), sizeof(sizes));
   for (uint32_t& size : sizes) size = size % (256 << 10) + 1;
   std::array<weir::Delta, 2> deltas;
-  if (!weir::DecodeDeltas(input.substr(sizeof(sizes)), sizes, deltas).ok()) return;
+  if (!Decode(input.substr(sizeof(sizes)), sizes, deltas)) return;
 
   std::string payload;
   for (size_t i = 0; i < deltas.size(); ++i) {
@@ -30,6 +42,5 @@ void Fuzz(std::string_view input) {
     weir::AppendDelta(delta, sizes[i], payload);
   }
   std::array<weir::Delta, 2> again;
-  Require(weir::DecodeDeltas(payload, sizes, again).ok() && again == deltas,
-          "deltas survive coding");
+  Require(Decode(payload, sizes, again) && again == deltas, "deltas survive coding");
 }

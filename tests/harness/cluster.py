@@ -42,6 +42,7 @@ class Cluster:
         }
         self.shards = [f"shard {k}" for k in range(shards)]
         self.workers = [f"worker {k}" for k in range(workers)]
+        self.shard_threads = 1
         self.daemons: dict[str, Process] = {}
         self._job = job.resolve()
         self._started: list[Process] = []
@@ -56,7 +57,7 @@ class Cluster:
     def start(self, name: str, *extra: str, prefix: Sequence[str] = (), bin: Path = BIN) -> Process:
         kind, which = name.split()
         words = (
-            ["server", f"--shard={which}", "--threads=1"]
+            ["server", f"--shard={which}", f"--threads={self.shard_threads}"]
             if kind == "shard"
             else ["worker", f"--name={which}", f"--state-dir=state-{which}"]
         )

@@ -1,4 +1,4 @@
-"""A TCP relay on loopback whose connections can be delayed and broken."""
+"""A TCP relay on loopback whose connections can be delayed, slowed and broken."""
 
 import socket
 import threading
@@ -11,13 +11,36 @@ MAX_QUEUED_CHUNKS = 1024
 Chunks = Queue[tuple[float, bytes] | None]
 
 
+class Direction:
+    """One direction of a link, which all of a relay's connections share."""
+
+    def __init__(self, bits_per_second: float) -> None:
+        self.chunks: list[tuple[float, int]] = []  # if there is a rate: each one's time and size
+        self._bits_per_second = bits_per_second
+        self._free_at = 0.0
+        self._lock = threading.Lock()
+
+    def carry(self, size: int) -> float:
+        """Returns the time at which a chunk that enters the link now has wholly entered it."""
+        if not self._bits_per_second:
+            return time.monotonic()
+        with self._lock:
+            self._free_at = max(self._free_at, time.monotonic()) + 8 * size / self._bits_per_second
+            self.chunks.append((self._free_at, size))
+            return self._free_at
+
+
 class Relay:
     """Forwards connections to `target`, and delays each direction by `delay` seconds.
 
+    `bits_per_second` limits each direction, over all connections together.
     Without a target, it accepts connections and never answers.
     """
 
-    def __init__(self, target: str | None = None, delay: float = 0) -> None:
+    def __init__(
+        self, target: str | None = None, delay: float = 0, bits_per_second: float = 0
+    ) -> None:
+        self.up, self.down = Direction(bits_per_second), Direction(bits_per_second)
         self.target = target
         self.delay = delay
         self.accepted = 0
@@ -57,15 +80,15 @@ class Relay:
             caller.close()
             return
         self._open.append(server)
-        for ends in ((caller, server), (server, caller)):
+        for ends in ((caller, server, self.up), (server, caller, self.down)):
             threading.Thread(target=self._forward, args=ends, daemon=True).start()
 
-    def _forward(self, source: socket.socket, sink: socket.socket) -> None:
+    def _forward(self, source: socket.socket, sink: socket.socket, way: Direction) -> None:
         in_transit: Chunks = Queue(MAX_QUEUED_CHUNKS)
         threading.Thread(target=self._deliver, args=(in_transit, sink), daemon=True).start()
         with suppress(OSError):
             while chunk := source.recv(1 << 16):
-                in_transit.put((time.monotonic() + self.delay, chunk))
+                in_transit.put((way.carry(len(chunk)) + self.delay, chunk))
         in_transit.put(None)
 
     @staticmethod
@@ -73,7 +96,8 @@ class Relay:
         with suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for due, chunk in iter(in_transit.get, None):
-            time.sleep(max(due - time.monotonic(), 0))
+            if (early := due - time.monotonic()) > 0:
+                time.sleep(early)
             with suppress(OSError):
                 sink.sendall(chunk)
         with suppress(OSError):

@@ -127,6 +127,21 @@ TEST_CASE("ssp hides the round trip until it exceeds the window of steps", "[pla
   CHECK(cluster.In(Mode::kSsp).bottleneck == Bottleneck::kRoundTrip);
 }
 
+TEST_CASE("pieces let the links and the shard work at the same time in sync", "[planner]") {
+  Cluster cluster;
+  cluster.topology.shard_link = WireBytes(1e6, 1) / 0.2;
+  cluster.cost.publish_seconds = 0.4;
+  CHECK(cluster.In(Mode::kSync).seconds == Approx(0.1 + 0.8 + 0.4 + 0.8));
+  cluster.cost.for_pieces = {.weights = 8 << 20, .blocks = 32, .bytes = 1000000};
+  CHECK(cluster.In(Mode::kSync).seconds == Approx(0.1 + 0.8 + (0.4 + 0.8) / 8));
+}
+
+TEST_CASE("a card that is older than the build's kernels is known as such", "[planner]") {
+  CHECK(LacksKernels("Tesla V100") == (WEIR_OLDEST_GPU > 70));
+  CHECK(LacksKernels("nvidia-tesla-k80"));
+  CHECK_FALSE(LacksKernels("t4"));
+}
+
 TEST_CASE("more shards shorten a step that the servers' bandwidth or CPU limits", "[planner]") {
   Cluster cluster;
   cluster.topology.shard_link = WireBytes(1e6, 1) / 0.2;

@@ -142,3 +142,15 @@ def test_job_weights_gives_the_exported_model_and_then_restores_the_local_weight
         with optimizer.job_weights():
             assert_equal(model, job.saved("running"))
         assert_close(model, own, 1e-6)
+
+
+def test_cuda_tensors_go_through_host_memory_if_the_kernels_are_missing(job, monkeypatch):
+    monkeypatch.setattr("weir.torch._device.LIBRARIES", str(job.folder))
+    job.serve(1, DENSE)
+    models = mlp().cuda(), mlp().cuda()
+    with job.wrap(AdamW(models[0].parameters()), models[0]) as wrapped:
+        for model, optimizer in zip(models, [wrapped, AdamW(models[1].parameters())], strict=True):
+            for step in range(20):
+                learn(model, optimizer, step)
+    assert_close(*models)
+    assert job.cluster.finish()["workers"][0]["device"].startswith("cpu")

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common/base/random.h"
+#include "common/params/blocks/pieces.h"
 #include "common/params/codec/codec.h"
 #include "tests/support/fixtures.h"
 
@@ -43,7 +44,9 @@ void Audit::OnSend(Process& from, Envelope& envelope) {
       membership != nullptr && membership->version > membership_.version)
     membership_ = *membership;
   if (auto* push = std::get_if<Push>(&envelope.message))
-    OnPush(static_cast<Worker&>(from), envelope.peer, *push);
+    OnPush(static_cast<Worker&>(from), static_cast<int>(envelope.peer), *push);
+  if (auto* piece = std::get_if<Piece>(&envelope.message); piece != nullptr && piece->step != 0)
+    OnPiece(static_cast<Worker&>(from), static_cast<int>(envelope.peer), *piece);
 }
 
 void Audit::NotePath(const Process& from, const Message& message) {
@@ -54,12 +57,29 @@ void Audit::NotePath(const Process& from, const Message& message) {
     paths.insert("download");
   if (const auto* replay = std::get_if<Replay>(&message); replay != nullptr && replay->payload)
     paths.insert(from_worker ? "log from a worker" : "replay");
+  if (std::holds_alternative<Piece>(message) && !from_worker) paths.insert("update in pieces");
   if (const auto* end = std::get_if<End>(&message);
       end != nullptr && end->cause == Cause::kShardTaken)
     paths.insert("shard taken");
 }
 
-void Audit::OnPush(Worker& worker, PeerId shard, Push& push) {
+size_t Audit::NumberOf(const StepKey& step) {
+  const auto [entry, first] = numbers_.try_emplace(step, leases_.size());
+  if (first) leases_.emplace_back();
+  Expect(leases_.size() < kMostPushes, "the job repeats itself without end");
+  return entry->second;
+}
+
+void Audit::OnPiece(const Worker& worker, int shard, Piece& piece) {
+  const BlockRange blocks = worker.client->replica().store().blocks_of(shard);
+  std::vector<EncodedDelta> found;
+  Must(FindDeltas(Bytes(piece.payload), blocks.After(piece.first).sizes, found));
+  const size_t number = NumberOf({worker.id, piece.incarnation, piece.step});
+  const size_t end = in_pieces_[{number, shard}] = piece.first + found.size();
+  piece.payload = MarkerPayload(number, shard, piece.first, end);
+}
+
+void Audit::OnPush(Worker& worker, int shard, Push& push) {
   const auto [entry, first] = pushes_.try_emplace({worker.id, push.incarnation, push.step});
   Expect(first == (shard == 0), "step {} was pushed again", push.step);
   if (first) CheckStaleness(worker, push);
@@ -67,21 +87,23 @@ void Audit::OnPush(Worker& worker, PeerId shard, Push& push) {
     paths.insert("ratio changes");
   if (push.samples == 0) return;
   if (first) {
-    entry->second = leases_.size();
-    leases_.push_back(push.used.empty() ? worker.leases.back() : push.used[0]);
-    Expect(leases_.size() < kMostPushes, "the job repeats itself without end");
+    entry->second = NumberOf(entry->first);
+    leases_[*entry->second] = push.used.empty() ? worker.leases.back() : push.used[0];
   }
-  push.payload = MarkerPayload(entry->second.value(), static_cast<int>(shard));
+  const size_t number = entry->second.value();
+  push.payload = MarkerPayload(number, shard, in_pieces_[{number, shard}],
+                               BlocksOfShard(blocks_, shard).size());
   // With these, plain SGD on the shard subtracts exactly the sum of the pushed gradients.
   if (simulation_.job.training.optimizer.placement == Placement::kShard) push.share = push.rate = 1;
 }
 
 // The payload has the form that the job's compression gives to pushes.
-Payload Audit::MarkerPayload(size_t push, int shard) const {
+Payload Audit::MarkerPayload(size_t push, int shard, size_t begin, size_t end) const {
   const Job& job = simulation_.job;
   const bool negative = job.training.optimizer.placement == Placement::kShard;
   std::string payload;
-  for (const size_t id : BlocksOfShard(blocks_, shard)) {
+  const std::vector<size_t> ids = BlocksOfShard(blocks_, shard);
+  for (const size_t id : std::span(ids).first(end).subspan(begin)) {
     const auto position = static_cast<uint32_t>(MarkerPosition(push, id));
     Delta delta;
     if (job.compression.type == CompressionType::kThreshold) {
@@ -139,8 +161,14 @@ void Audit::Record(int shard, const Version& version,
     }
     Expect(std::cmp_equal(std::ranges::count(values, 0.0F), kMostPushes - aggregated.count()),
            "block {} has a change that no push made", id);
-    Expect(std::exchange(first_block, false) || aggregated == state.aggregated,
-           "the blocks of shard {} hold different pushes at update {}", shard, version.number);
+    const Aggregated differing =
+        std::exchange(first_block, false) ? Aggregated() : aggregated ^ state.aggregated;
+    for (size_t push = 0; differing.any() && push < leases_.size(); ++push) {
+      if (!differing[push]) continue;
+      Expect(!aggregated[push] && AllowsPieces(simulation_.job),
+             "the blocks of shard {} hold different pushes at update {}", shard, version.number);
+      paths.insert("part of a push");
+    }
     state.aggregated = aggregated;
   }
   Expect(states_.try_emplace({shard, version}, state).first->second.checksum == state.checksum,

@@ -14,6 +14,10 @@ namespace weir::sim {
 // adds 1 to a single weight of every block, at a position that no other push uses. That weight is
 // then 1 if the push was aggregated, and 2 if it was aggregated twice. The position differs from
 // block to block, so a delta that reaches the wrong block shows too.
+//
+// A push counts in all blocks of a shard or in none, except that a shard which publishes in pieces
+// may have it in its first blocks alone. Its samples count as trained on only if every block has
+// it.
 class Audit {
  public:
   static constexpr size_t kMostPushes = 1024;
@@ -48,12 +52,16 @@ class Audit {
 
   // One shard's weights at one version.
   struct State {
-    Aggregated aggregated;
+    Aggregated aggregated;  // in every block
     uint64_t checksum = 0;
   };
 
-  void OnPush(Worker& worker, PeerId shard, Push& push);
-  Payload MarkerPayload(size_t push, int shard) const;
+  // Returns the number of the worker's push for this step, and gives it one at the first call.
+  size_t NumberOf(const StepKey& step);
+  void OnPiece(const Worker& worker, int shard, Piece& piece);
+  void OnPush(Worker& worker, int shard, Push& push);
+  // The payload for the shard's blocks from `begin` up to `end`.
+  Payload MarkerPayload(size_t push, int shard, size_t begin, size_t end) const;
   void CheckStaleness(const Worker& worker, const Push& push);
   // Checks that a shard's new process has every push that a live worker holds from `generation`.
   void CheckNothingLost(const Server& server, const Version& version, uint64_t generation);
@@ -66,6 +74,8 @@ class Audit {
   std::vector<Block> blocks_;
   std::vector<Lease> leases_;                        // by the number of the push
   std::map<StepKey, std::optional<size_t>> pushes_;  // that number, or nothing for an empty push
+  std::map<StepKey, size_t> numbers_;  // also of pushes of which only pieces have been sent
+  std::map<std::pair<size_t, int>, size_t> in_pieces_;  // by push and shard: the blocks sent ahead
   std::map<std::pair<int, Version>, State> states_;
   std::map<std::pair<const Process*, int>, Version> checked_;
   std::vector<Aggregated> ever_aggregated_;  // by shard, as are the next two

@@ -64,6 +64,7 @@ class Chaos {
                     {.samples = Samples(job, seed), .batch_size = 4, .epochs = 3, .most_lead = 2}),
         network_(simulation_.network),
         audit_(simulation_) {
+    simulation_.UsePieces(1 + seed % 5);
     network_.most_delay = Chance(3) ? 0.4 : 0.01;
     for (Worker& worker : simulation_.workers) worker.step_seconds = network_.Uniform(0.2, 1.2);
     simulation_.on_send = [this](Process& from, Envelope& envelope) {
@@ -106,11 +107,15 @@ class Chaos {
   int OnSend(Process& from, Envelope& envelope) {
     audit_.OnSend(from, envelope);
     Message& message = envelope.message;
+    // Some workers pose as a release that has no pieces.
+    if (auto* hello = std::get_if<Hello>(&message); hello != nullptr && hello->id % 7 == 0)
+      hello->features.supported.erase(kPipeline);
     // Simulated workers measure no time, so the overhead that steers `ratio: auto` is made up.
     if (auto* push = std::get_if<Push>(&message); push != nullptr && push->ratio != 0)
       push->overhead = static_cast<float>(network_.Uniform(0, 40) / push->ratio);
     const bool repeatable =
         std::holds_alternative<Push>(message) || std::holds_alternative<Membership>(message) ||
+        (std::holds_alternative<Piece>(message) && !IsServer(from)) ||
         std::holds_alternative<JoinRequest>(message) ||
         std::holds_alternative<ShardState>(message) || std::holds_alternative<BlockData>(message);
     return repeatable && Chance(20) ? 2 : 1;

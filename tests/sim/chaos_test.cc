@@ -30,8 +30,9 @@ void CheckSeeds(bool scripted) {
   for (const char* path :
        {"another shard recovers", "download", "leaving", "log from a worker",
         "nothing to recover from", "old shard 0 fenced", "old shard fenced", "shard taken",
-        "push from a former participant", "ratio changes", "replay", "resume",
-        "return to a checkpoint", "shard 0 recovers", "silence", "slow worker idles", "stop"}) {
+        "part of a push", "update in pieces", "push from a former participant", "ratio changes",
+        "replay", "resume", "return to a checkpoint", "shard 0 recovers", "silence",
+        "slow worker idles", "stop"}) {
     CAPTURE(path);
     CHECK((count < 1000 || reached[path] > 0));
   }

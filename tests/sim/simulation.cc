@@ -63,6 +63,7 @@ Worker& Simulation::StartWorker(int machine) {
   worker.client =
       Must(Client::Create(job, manifest, worker.id, {std::to_string(workers.size() - 1), "here"},
                           device, worker.state_dir.get(), tensors));
+  if (most_parts_ > 0) UsePieces(most_parts_);
   if (job.scripted) {
     worker.loop.emplace(*worker.client, sampling.samples, sampling.batch_size, sampling.epochs)
         .lead = sampling.vary ? static_cast<int>(network.random() % (sampling.most_lead + 1))
@@ -70,6 +71,12 @@ Worker& Simulation::StartWorker(int machine) {
     worker.loop->notes = {.logged = {{"machine", machine}}, .state = std::to_string(machine)};
   }
   return worker;
+}
+
+void Simulation::UsePieces(size_t most) {
+  most_parts_ = most;
+  for (size_t i = 0; i < workers.size(); ++i)
+    workers[i].client->push_writer().set_parts(most - i % most);
 }
 
 void Simulation::Kill(Process& process, Network::Exit how) {
@@ -147,6 +154,7 @@ void Simulation::Flush(Server& server) {
     events.insert(name);
     if (name != "progress") Note("history", line.substr(0, line.size() - 1));
   }
+  server.node->AfterSending();
   if (after_server) after_server(server);
   Send(server, std::move(outbox.messages));
   if (const std::optional<Status>& outcome = server.node->outcome()) Exit(server, *outcome);

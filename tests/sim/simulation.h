@@ -61,6 +61,9 @@ class Simulation {
   Simulation(Job job, Manifest manifest, uint64_t seed, std::optional<Disks> disks = std::nullopt,
              Sampling sampling = {});
 
+  // Makes every worker, also those that start later, cut its pushes into 1 to `most` parts.
+  void UsePieces(size_t most);
+
   // The new server takes the shard's address.
   Server& StartServer(int shard);
   Worker& StartWorker(int machine);
@@ -114,6 +117,8 @@ class Simulation {
   void Send(Process& from, std::vector<Envelope> messages);
   void Exit(Process& process, const Status& outcome);
   void Note(const std::string& who, const std::string& text);
+
+  size_t most_parts_ = 0;
 };
 
 }  // namespace weir::sim

@@ -11,6 +11,7 @@ Client::Client(const Job& job, Hello hello, Replica replica, StateDir* state_dir
       connection_(job, std::move(hello), replica_, outbox_),
       participation_(job),
       stepper_(job, replica_, outbox_),
+      push_writer_(job, replica_, connection_, outbox_),
       saved_state_(state_dir, replica_) {}
 
 StatusOr<std::unique_ptr<Client>> Client::Create(const Job& job, const Manifest& manifest,
@@ -61,6 +62,7 @@ Status Client::Handle(const Envelope& envelope, double now) {
 Status Client::Dispatch(int shard, const Message& message, double now) {
   Subscription& subscription = connection_.subscription(shard);
   if (const auto* update = std::get_if<Update>(&message)) return OnUpdate(shard, *update, now);
+  if (const auto* piece = std::get_if<Piece>(&message)) return subscription.OnPiece(*piece);
   if (const auto* replay = std::get_if<Replay>(&message)) return subscription.OnReplay(*replay);
   if (const auto* data = std::get_if<BlockData>(&message)) return subscription.OnBlockData(*data);
   if (const auto* fetch = std::get_if<Fetch>(&message)) return subscription.OnFetch(*fetch);
@@ -224,33 +226,25 @@ Status Client::FinishStep(const double* loss, double now) {
   const bool has_work = stepper_.lease().value().count > 0;
   // Empty leases come before the last checkpoint, whose totals should include every step.
   if (!has_work && report().steps != connection_.job_state().report.steps) TellReport();
-  WEIR_ASSIGN(Stepper::Result result, stepper_.Finish(loss, now));
+  WEIR_ASSIGN(Stepper::Result result, stepper_.Finish(loss, now, BeginPush()));
   return Send(std::move(result), has_work, now);
 }
 
 Status Client::FinishStep(const ScriptMove& move, double now) {
   WEIR_ASSIGN(Stepper::Result result,
-              stepper_.Finish(move, /*leads=*/move.may_lead && slot() == 0));
+              stepper_.Finish(move, /*leads=*/move.may_lead && slot() == 0, BeginPush()));
   return Send(std::move(result), move.kind != ScriptMove::Kind::kNone, now);
+}
+
+EarlyParts Client::BeginPush() {
+  return push_writer_.Begin({.incarnation = participation_.incarnation(),
+                             .step = participation_.step() + 1,
+                             .ratio = stepper_.ratio()});
 }
 
 Status Client::Send(Stepper::Result result, bool has_work, double now) {
   participation_.NotePush(has_work);
-  Push& push = result.push;
-  push.incarnation = participation_.incarnation();
-  push.step = participation_.step();
-  // The other shards must know of every participant in this step before they aggregate it, so a
-  // new membership goes ahead of the push.
-  const bool forward = std::exchange(forwarded_, membership().version) != membership().version;
-  for (PeerId shard = 0; shard < result.payloads.size(); ++shard) {
-    if (forward && shard != 0) outbox_.Send(shard, membership());
-    push.payload = std::move(result.payloads[shard]);
-    outbox_.Send(shard, push);
-    // Only the coordinator reads these.
-    push.seconds = push.overhead = 0;
-    push.used.clear();
-    push.notes.reset();
-  }
+  push_writer_.Finish(std::move(result.push), result.deltas);
   WEIR_TRY(stepper_.CheckSkips());
   Advance(now);
   return OkStatus();

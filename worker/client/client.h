@@ -3,6 +3,7 @@
 #include "worker/client/batch_prefetcher.h"
 #include "worker/client/job_connection.h"
 #include "worker/client/participation.h"
+#include "worker/client/push_writer.h"
 #include "worker/client/saved_state.h"
 #include "worker/client/stepper.h"
 
@@ -12,8 +13,8 @@ namespace weir {
 // messages come out, and state() says what the owner may do next. It knows blocks of weights, and
 // nothing of layers or data.
 //
-// It joins three parts. JobConnection keeps the links and the replica up to date. Participation
-// says when a step is allowed. Stepper turns the step into a push.
+// It joins four parts. JobConnection keeps the links and the replica up to date. Participation
+// says when a step is allowed. Stepper turns the step into a push, and PushWriter sends it.
 class Client {
  public:
   enum class State : uint8_t {
@@ -93,6 +94,7 @@ class Client {
   std::vector<Outbox::Note> TakeNotes();
 
   Replica& replica() { return replica_; }
+  PushWriter& push_writer() { return push_writer_; }
   const Subscription& subscription(int shard) const { return connection_.subscription(shard); }
   // Whether the replica follows every shard.
   bool current() const { return connection_.current(); }
@@ -111,6 +113,7 @@ class Client {
   void OnNews(const ScriptNews& news);
   void EndParticipation();
   void RequestJoin(double now);
+  EarlyParts BeginPush();
   Status Send(Stepper::Result result, bool has_work, double now);
 
   const Job& job_;
@@ -119,11 +122,11 @@ class Client {
   JobConnection connection_;
   Participation participation_;
   Stepper stepper_;
+  PushWriter push_writer_;
   SavedState saved_state_;
   BatchPrefetcher prefetcher_;
 
   std::optional<JoinRequest> last_request_;  // on the present link to the coordinator
-  Version forwarded_;                        // of the last membership sent to the other shards
   uint64_t evaluated_ = 0;                   // the last final barrier at which it began to evaluate
   bool evaluating_ = false;                  // the present step is that evaluation
   ScriptNews news_;

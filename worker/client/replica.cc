@@ -40,6 +40,7 @@ StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Devi
     replica.tensor_sizes_.push_back(manifest.tensors[tensor].size());
   }
   replica.in_flight_.resize(job.cluster.shards);
+  replica.arriving_.resize(job.cluster.shards);
   const size_t largest = std::ranges::max(blocks, {}, &Block::size).size;
   for (int shard = 0; shard < job.cluster.shards; ++shard) {
     replica.checks_.push_back({std::pmr::string(device.host_memory())});
@@ -68,56 +69,66 @@ void Replica::GradientReady(size_t tensor, std::optional<double> squares) {
                                       gradient_squares_.get(), nullptr);
 }
 
-StatusOr<std::vector<Payload>> Replica::OptimizeAndCompress(const double* loss, float share,
-                                                            double rate) {
+StatusOr<DecodedDeltas> Replica::OptimizeAndCompress(const double* loss, float share, double rate,
+                                                     const EarlyParts& early) {
   OptimizerStep step =
       optimizes() ? MakeOptimizerStep(training_.optimizer, optimizer_steps_ + 1, rate * share)
                   : PassGradient(share);
   step.guard = {loss, gradient_squares_.get(), training_.clip_norm,
                 std::exchange(known_squares_, 0)};
-  return Compress(step);
+  return Compress(step, early);
 }
 
-StatusOr<std::vector<Payload>> Replica::CompressMove(float share, bool leads) {
+StatusOr<DecodedDeltas> Replica::CompressMove(float share, bool leads, const EarlyParts& early) {
   move_.reset();
-  WEIR_TRY(AddInFlight(-1));
-  return Compress(MoveStep(share, leads));
+  AddInFlight(-1);
+  return Compress(MoveStep(share, leads), early);
 }
 
-StatusOr<std::vector<Payload>> Replica::Compress(const OptimizerStep& step) {
-  WEIR_ASSIGN(CompressedStep compressed, store_->Compress(step, std::move(deltas_)));
-  deltas_ = std::move(compressed.deltas);
-  stats_ = compressed.stats;
+StatusOr<DecodedDeltas> Replica::Compress(const OptimizerStep& step, const EarlyParts& early) {
+  const std::shared_ptr<DeltaSet> deltas = push_pool_.Take();
+  WEIR_ASSIGN(stats_, store_->Compress(step, *deltas, early));
   CompareChecksums();
-  if (!stats_.sums.finite()) return CompressNothing();
+  if (!stats_.sums.finite()) {
+    PushNothing();
+    return DecodedDeltas();
+  }
   ++optimizer_steps_;
   pushed_squares_ += stats_.sparse_squares;
 
-  std::vector<Payload> pushes;
-  pushes.reserve(in_flight_.size());
-  for (int shard = 0; shard < std::ssize(in_flight_); ++shard)
-    pushes.push_back(MakePayload(Encode(deltas_, store_->blocks_of(shard))));
-  journal_.Add({ReplicaChange::Kind::kMove, step.moved_share, pushes});
+  std::vector<InFlight> pushes(in_flight_.size(), {deltas});
+  if (journal_.active()) {
+    ReplicaChange move{ReplicaChange::Kind::kMove, step.moved_share};
+    for (int shard = 0; shard < std::ssize(pushes); ++shard)
+      move.payloads.push_back(EncodeForJournal(shard, pushes[shard]));
+    journal_.Add(std::move(move));
+  }
   // Compress has set the local weights to replica + residual before it took this push out of the
   // residual. They therefore include this push, and lack only the earlier ones.
-  WEIR_TRY(AddInFlight(1));
+  AddInFlight(1);
   for (size_t shard = 0; shard < pushes.size(); ++shard) in_flight_[shard].push_back(pushes[shard]);
-  return pushes;
+  return DecodedDeltas(deltas);
 }
 
-Status Replica::AddInFlight(float sign) {
-  for (int shard = 0; shard < std::ssize(in_flight_); ++shard) {
-    for (const Payload& push : in_flight_[shard]) WEIR_TRY(AddToLocalWeights(shard, push, sign));
+const Payload& Replica::EncodeForJournal(int shard, InFlight& push) {
+  if (!push.encoded) {
+    push.encoded =
+        MakePayload(Encode(*push.deltas, store_->blocks_of(shard), SparseForm::kSplit, device_));
   }
-  return OkStatus();
+  return push.encoded;
 }
 
-// Errors can be ignored here. The worker's own pushes always decode, and a failed device fails
-// again in the next Compress.
+void Replica::AddInFlight(float sign) {
+  for (int shard = 0; shard < std::ssize(in_flight_); ++shard) {
+    for (InFlight& push : in_flight_[shard]) AddToLocalWeights(shard, push, sign);
+  }
+}
+
+// An error can be ignored here, because a failed device fails again in the next Compress.
 void Replica::InvalidateLocalWeights() {
   if (const std::optional<OptimizerStep> move = std::exchange(move_, std::nullopt);
       move && !must_rebuild_) {
-    AddInFlight(-1).IgnoreError();
+    AddInFlight(-1);
     store_->Rebase(*move).IgnoreError();
     journal_.Invalidate();
   }
@@ -133,17 +144,13 @@ StatusOr<std::vector<float>> Replica::MeasureMove() {
     return values;
   };
   for (int shard = 0; shard < std::ssize(in_flight_); ++shard) {
-    const ShardBlocks& owned = store_->blocks_of(shard);
-    std::vector<DeltaSet> pushes;
-    for (const Payload& push : in_flight_[shard]) {
-      WEIR_ASSIGN(pushes.emplace_back(), Decode(Bytes(push), owned));
-    }
-    for (size_t i = 0; i < owned.ids.size(); ++i) {
-      const size_t id = owned.ids[i];
+    for (const size_t id : store_->ids_of(shard)) {
       std::vector<float> expected = read(id, ArrayKind::kWeights);
       std::ranges::transform(expected, read(id, ArrayKind::kResidual), expected.begin(),
                              std::plus());
-      for (const DeltaSet& push : pushes) AddDelta(push.deltas[owned.first + i], expected);
+      for (const InFlight& push : in_flight_[shard]) {
+        if (push.deltas) AddDelta((*push.deltas)[id], expected);
+      }
       float& move = moves[store_->blocks()[id].tensor];
       move = std::max(move, RelativeDifference(read(id, ArrayKind::kLocalWeights), expected));
     }
@@ -159,36 +166,82 @@ Status Replica::ResetLocalWeights() {
   return device_->Wait();
 }
 
-std::vector<Payload> Replica::CompressNothing() {
-  for (std::deque<Payload>& pushes : in_flight_) pushes.emplace_back();
-  return std::vector<Payload>(in_flight_.size());
+void Replica::PushNothing() {
+  for (std::deque<InFlight>& pushes : in_flight_) pushes.emplace_back();
 }
 
-Status Replica::Apply(int shard, const Payload& update) {
-  WEIR_ASSIGN(deltas_, Decode(Bytes(update), store_->blocks_of(shard), std::move(deltas_)));
-  store_->Apply(deltas_, shard, &BlockArrays::weights);
-  if (optimizes()) store_->Apply(deltas_, shard, &BlockArrays::local_weights);
-  journal_.Add(ReplicaChange::Kind::kUpdate, 1, shard, update);
+// Pieces come only in sync mode, where the update acknowledges the one push that is in flight. Each
+// weight gets the update and then loses the push, in the same order as without pieces.
+Status Replica::TakePiece(int shard, const Piece& piece) {
+  Arriving& arriving = arriving_[shard];
+  const BlockRange blocks = store_->blocks_of(shard);
+  if (piece.first != arriving.encoded.size()) return Failed("a piece came out of turn");
+  WEIR_TRY(FindDeltas(Bytes(piece.payload), blocks.After(piece.first).sizes, arriving.encoded));
+  const size_t end = arriving.ends.emplace_back(arriving.encoded.size());
+  if (end == piece.first || end == blocks.size())
+    return Failed("a piece must have a delta, and leave one for the update");
+
+  if (in_flight_[shard].size() != 1 || !optimizes() || move_ || must_rebuild_) return OkStatus();
+  InFlight& push = in_flight_[shard].front();
+  if (!push.deltas || push.removed != piece.first || arriving.added != piece.first)
+    return OkStatus();
+  const BlockRange fresh = blocks.First(end).After(piece.first);
+  store_->ApplyInOrder(
+      DecodeInOrder(std::span(arriving.encoded).subspan(piece.first), decoded_, device_), fresh,
+      {&BlockArrays::local_weights});
+  store_->Apply(*push.deltas, fresh, {&BlockArrays::local_weights}, -1);
+  push.removed = arriving.added = end;
+  return OkStatus();
+}
+
+void Replica::DropPieces(int shard) {
+  if (std::exchange(arriving_[shard], {}).added > 0) InvalidateLocalWeights();
+}
+
+// The pieces are decoded again, one at a time, which takes far less memory than keeping them.
+Status Replica::Apply(int shard, std::span<const Payload> pieces, const DecodedDeltas& decoded) {
+  Arriving arrived = std::exchange(arriving_[shard], {});
+  const BlockRange blocks = store_->blocks_of(shard);
+  const std::initializer_list<ArrayMember> weights = {&BlockArrays::weights};
+  const std::initializer_list<ArrayMember> both = {&BlockArrays::weights,
+                                                   &BlockArrays::local_weights};
+  if (decoded && arrived.ends.empty()) {
+    store_->Apply(*decoded, blocks, optimizes() ? both : weights);
+  } else if (!Bytes(pieces.back()).empty()) {
+    WEIR_TRY(
+        FindAllDeltas(*pieces.back(), blocks.After(arrived.encoded.size()).sizes, arrived.encoded));
+    arrived.ends.push_back(blocks.size());
+  }
+  for (size_t begin = 0; const size_t end : arrived.ends) {
+    store_->ApplyInOrder(
+        DecodeInOrder(std::span(arrived.encoded).first(end).subspan(begin), decoded_, device_),
+        blocks.After(begin), optimizes() && begin >= arrived.added ? both : weights);
+    begin = end;
+  }
+  if (journal_.active()) journal_.Add(ReplicaChange::Kind::kUpdate, 1, shard, JoinPieces(pieces));
   return OkStatus();
 }
 
 Status Replica::Acknowledge(int shard, int64_t pushes) {
-  std::deque<Payload>& waiting = in_flight_[shard];
+  std::deque<InFlight>& waiting = in_flight_[shard];
   if (pushes < 0 || pushes > std::ssize(waiting))
     return Failed("it acknowledges {} pushes of {}", pushes, waiting.size());
+  if (pushes > 0 && arriving_[shard].added > 0)
+    return Failed("it acknowledges a push before its update is whole");
   for (; pushes > 0; --pushes) {
-    WEIR_TRY(AddToLocalWeights(shard, waiting.front(), -1));
+    AddToLocalWeights(shard, waiting.front(), -1);
     waiting.pop_front();
   }
   return OkStatus();
 }
 
 void Replica::DropPushes() {
-  for (std::deque<Payload>& pushes : in_flight_) {
-    if (std::ranges::any_of(pushes, [](const Payload& push) { return push != nullptr; }))
+  for (std::deque<InFlight>& pushes : in_flight_) {
+    if (std::ranges::any_of(pushes, [](const InFlight& push) { return push.deltas != nullptr; }))
       InvalidateLocalWeights();
   }
-  for (std::deque<Payload>& pushes : in_flight_) pushes.clear();
+  for (std::deque<InFlight>& pushes : in_flight_) pushes.clear();
+  for (Arriving& arriving : arriving_) arriving.added = 0;
 }
 
 void Replica::ForgetOwnState() {
@@ -203,15 +256,20 @@ Status Replica::Refresh() {
   if (!std::exchange(must_rebuild_, false) || !optimizes()) return OkStatus();
   WEIR_TRY(store_->Rebase());
   journal_.Add({ReplicaChange::Kind::kRebase});
-  return AddInFlight(1);
+  for (Arriving& arriving : arriving_) arriving.added = 0;
+  for (std::deque<InFlight>& pushes : in_flight_) {
+    for (InFlight& push : pushes) push.removed = 0;
+  }
+  AddInFlight(1);
+  return OkStatus();
 }
 
-Status Replica::AddToLocalWeights(int shard, const Payload& push, float sign) {
-  if (!optimizes()) return OkStatus();
-  WEIR_ASSIGN(deltas_, Decode(Bytes(push), store_->blocks_of(shard), std::move(deltas_)));
-  store_->Apply(deltas_, shard, &BlockArrays::local_weights, sign);
-  journal_.Add(ReplicaChange::Kind::kAddToLocal, sign, shard, push);
-  return OkStatus();
+void Replica::AddToLocalWeights(int shard, InFlight& push, float sign) {
+  if (!optimizes() || !push.deltas) return;
+  store_->Apply(*push.deltas, store_->blocks_of(shard).After(push.removed),
+                {&BlockArrays::local_weights}, sign);
+  if (journal_.active())
+    journal_.Add(ReplicaChange::Kind::kAddToLocal, sign, shard, EncodeForJournal(shard, push));
 }
 
 void Replica::WarnIfMostlyHeldBack(const CompressionSpec& compression) const {

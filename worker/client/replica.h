@@ -34,12 +34,13 @@ class Replica {
   void GradientReady(size_t tensor, std::optional<double> squares = std::nullopt);
 
   // Runs the optimizer on the step's gradient, adds the change to the residual, and returns its
-  // largest entries as one payload for each shard. `loss` is on the device. If stats().sums is then
-  // not finite, no state was touched and the payloads are empty.
-  StatusOr<std::vector<Payload>> OptimizeAndCompress(const double* loss, float share, double rate);
+  // largest entries, which are the step's push. `loss` is on the device. If stats().sums is then
+  // not finite, no state was touched and the result is null.
+  StatusOr<DecodedDeltas> OptimizeAndCompress(const double* loss, float share, double rate,
+                                              const EarlyParts& early = {});
   // The same for the change that a script's optimizer has made to its tensors, which is called its
   // move. Changes to exact tensors count only if the worker `leads`.
-  StatusOr<std::vector<Payload>> CompressMove(float share, bool leads);
+  StatusOr<DecodedDeltas> CompressMove(float share, bool leads, const EarlyParts& early = {});
   // Notes that the tensors hold a move that is not yet pushed. If the local weights have to be
   // rebuilt before CompressMove, the move is first added to the residual.
   void KeepMove(float share, bool leads) { move_ = MoveStep(share, leads); }
@@ -50,10 +51,19 @@ class Replica {
   // Copies the replica into a script's tensors. Refresh restores the local weights.
   Status ResetLocalWeights();
 
-  // Returns the empty payloads of a step without samples.
-  std::vector<Payload> CompressNothing();
+  // Counts the empty push of a step without samples.
+  void PushNothing();
 
-  Status Apply(int shard, const Payload& update);
+  // Takes a piece of the shard's next update. While the worker waits for that update, the piece
+  // changes the local weights at once. The replica changes only when the update is whole, so that
+  // it always has a version from which a shard can recover. The payload must stay alive until
+  // Apply or DropPieces.
+  Status TakePiece(int shard, const Piece& piece);
+  // Forgets the pieces of an update that will not be finished.
+  void DropPieces(int shard);
+  // Applies an update. All of its `pieces` but the last have been given to TakePiece. If the update
+  // has no earlier pieces, it may come already `decoded`.
+  Status Apply(int shard, std::span<const Payload> pieces, const DecodedDeltas& decoded = nullptr);
   // The oldest `pushes` to that shard are now part of the replica, or of the shard's residual.
   Status Acknowledge(int shard, int64_t pushes);
   // Forgets the unacknowledged pushes, because no shard will acknowledge them.
@@ -78,6 +88,7 @@ class Replica {
   Status CheckOwner(int shard, size_t block) const;
 
   BlockStore& store() { return *store_; }
+  Device& device() { return *device_; }
   OfferedWeights& offered() { return offered_; }
   // Whoever writes to store() must invalidate the journal.
   ReplicaJournal& journal() { return journal_; }
@@ -99,15 +110,29 @@ class Replica {
     std::optional<Checksum> expected;
   };
 
+  // One shard's part of a push that the shard has not acknowledged.
+  struct InFlight {
+    DecodedDeltas deltas;  // null if the push is empty
+    size_t removed = 0;    // the shard's first blocks, whose local weights no longer include it
+    Payload encoded;       // set once the journal has needed it
+  };
+  // The pieces of a shard's next update. The caller keeps their payloads until it is whole.
+  struct Arriving {
+    std::vector<EncodedDelta> encoded;  // for the shard's first blocks
+    std::vector<size_t> ends;           // of the pieces, in blocks
+    size_t added = 0;                   // the first blocks whose local weights include them
+  };
+
   Replica(const Job& job, Device& device)
       : training_(job.training), scripted_(job.scripted), device_(&device) {}
   bool optimizes() const { return training_.optimizer.placement == Placement::kWorker; }
-  Status AddToLocalWeights(int shard, const Payload& push, float sign);
-  Status AddInFlight(float sign);
+  void AddToLocalWeights(int shard, InFlight& push, float sign);
+  void AddInFlight(float sign);
+  const Payload& EncodeForJournal(int shard, InFlight& push);
   static OptimizerStep MoveStep(float share, bool leads) {
     return {.moved_share = share, .exact_share = leads ? 1.0F : 0.0F};
   }
-  StatusOr<std::vector<Payload>> Compress(const OptimizerStep& step);
+  StatusOr<DecodedDeltas> Compress(const OptimizerStep& step, const EarlyParts& early);
   // Call before any change that makes the local weights differ from the sum above.
   void InvalidateLocalWeights();
   void CompareChecksums();
@@ -116,13 +141,15 @@ class Replica {
   bool scripted_;
   Device* device_;
   std::unique_ptr<BlockStore> store_;
-  DeltaSet deltas_;                   // kept between calls only for its memory
+  DeltaSetPool push_pool_;
+  std::vector<Delta> decoded_;        // kept between calls only for its memory
   std::vector<size_t> first_blocks_;  // by tensor
   std::vector<size_t> tensor_sizes_;
   DeviceArray<double> gradient_squares_;
   double known_squares_ = 0;
-  std::vector<std::deque<Payload>> in_flight_;  // by shard, oldest first; within the window
-  std::vector<Check> checks_;                   // by shard
+  std::vector<std::deque<InFlight>> in_flight_;  // by shard, oldest first; within the window
+  std::vector<Arriving> arriving_;               // by shard
+  std::vector<Check> checks_;                    // by shard
   std::vector<std::pair<int, size_t>> mismatches_;
   int64_t optimizer_steps_ = 0;
   bool must_rebuild_ = false;  // the local weights have to be rebuilt

@@ -35,6 +35,7 @@ std::optional<std::vector<ReplicaChange>> ReplicaJournal::Take() {
 StatusOr<ReplicaFollower> ReplicaFollower::Create(const Job& job, const Manifest& manifest,
                                                   Device& device, std::span<float* const> tensors) {
   ReplicaFollower follower;
+  follower.device_ = &device;
   WEIR_ASSIGN(follower.store_,
               BlockStore::Create(job, manifest, BlockStore::kAllShards, device, tensors));
   follower.store_->IgnoreMovesOfUnthresholded();
@@ -50,10 +51,13 @@ Status ReplicaFollower::Repeat(const ReplicaChange& change) {
   if (change.kind == Kind::kClearResidual) store_->ClearOwnState();
   for (int shard = 0; shard < std::ssize(change.payloads); ++shard) {
     if (Bytes(change.payloads[shard]).empty()) continue;
-    WEIR_ASSIGN(deltas_, Decode(Bytes(change.payloads[shard]), store_->blocks_of(shard),
-                                std::move(deltas_)));
-    if (change.kind == Kind::kUpdate) store_->Apply(deltas_, shard, &BlockArrays::weights);
-    store_->Apply(deltas_, shard, &BlockArrays::local_weights, change.factor);
+    const BlockRange blocks = store_->blocks_of(shard);
+    WEIR_TRY(Decode(Bytes(change.payloads[shard]), blocks, deltas_, device_));
+    if (change.kind == Kind::kUpdate) {
+      store_->Apply(deltas_, blocks, {&BlockArrays::weights, &BlockArrays::local_weights});
+    } else {
+      store_->Apply(deltas_, blocks, {&BlockArrays::local_weights}, change.factor);
+    }
   }
   return OkStatus();
 }
@@ -62,22 +66,18 @@ Status ReplicaFollower::Repeat(const ReplicaChange& change) {
 // Putting that into the residual here has the effect that the replica's own move had.
 Status ReplicaFollower::RepeatMove(const ReplicaChange& move) {
   const auto shards = static_cast<int>(move.payloads.size());
+  DeltaSet full(thresholded_.size());
   for (int shard = 0; shard < shards; ++shard) {
-    WEIR_ASSIGN(deltas_,
-                Decode(Bytes(move.payloads[shard]), store_->blocks_of(shard), std::move(deltas_)));
-  }
-  DeltaSet full{std::vector<Delta>(deltas_.deltas.size())};
-  for (int shard = 0; shard < shards; ++shard) {
-    const ShardBlocks& blocks = store_->blocks_of(shard);
-    for (size_t i = 0; i < blocks.ids.size(); ++i) {
-      if (!thresholded_[blocks.ids[i]])
-        full.deltas[blocks.first + i] = deltas_.deltas[blocks.first + i];
+    const BlockRange blocks = store_->blocks_of(shard);
+    WEIR_TRY(Decode(Bytes(move.payloads[shard]), blocks, deltas_, device_));
+    for (const size_t id : store_->ids_of(shard)) {
+      if (!thresholded_[id]) full[id] = deltas_[id];
     }
-    store_->Apply(full, shard, &BlockArrays::residual);
+    store_->Apply(full, blocks, {&BlockArrays::residual});
   }
   WEIR_TRY(store_->Rebase({.moved_share = move.factor, .exact_share = 0}));
   for (int shard = 0; shard < shards; ++shard)
-    store_->Apply(deltas_, shard, &BlockArrays::residual, -1);
+    store_->Apply(deltas_, store_->blocks_of(shard), {&BlockArrays::residual}, -1);
   return OkStatus();
 }
 

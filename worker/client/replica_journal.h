@@ -27,6 +27,8 @@ struct ReplicaChange {
 // The changes since the last Take. It keeps nothing until the first Take.
 class ReplicaJournal {
  public:
+  // Whether Add keeps anything.
+  bool active() const { return changes_.has_value(); }
   void Add(ReplicaChange change);
   void Add(ReplicaChange::Kind kind, float factor, int shard, const Payload& payload);
   // Call for a change that no ReplicaChange describes.
@@ -58,6 +60,7 @@ class ReplicaFollower {
  private:
   Status RepeatMove(const ReplicaChange& move);
 
+  Device* device_ = nullptr;
   std::unique_ptr<BlockStore> store_;
   std::vector<bool> thresholded_;  // by block
   DeltaSet deltas_;                // kept between calls only for its memory

@@ -56,8 +56,13 @@ StatusOr<bool> ShardExchange::Receive(double wait) {
     WEIR_TRY(Observe());
   }
   Flush();
+  const double coded_before = transport_.coding_seconds();
   const std::optional<Envelope> envelope = transport_.Receive(wait);
-  Spend(Activity::kWait, watch.Lap());
+  // Waiting for the transport's own coding is not the fault of the link.
+  const double waited = watch.Lap();
+  const double coding = std::min(waited, transport_.coding_seconds() - coded_before);
+  phase_timer_.Spend(Activity::kWait, waited - coding, client_.report(), coding);
+  if (coding > 0) Spend(Activity::kApply, coding);
   if (!envelope) return false;
   const Traffic traffic = transport_.traffic();
   client_.report().bytes_pushed = traffic.sent;

@@ -23,7 +23,11 @@ class ShardExchange final : public Exchange {
         client_(client),
         transport_(transport),
         observer_(std::move(observer)),
-        phase_timer_(trace, energy) {}
+        phase_timer_(trace, energy) {
+    client.push_writer().set_flush([this] { Flush(); });
+  }
+  ShardExchange(const ShardExchange&) = delete;
+  ~ShardExchange() override { client_.push_writer().set_flush(nullptr); }
 
   TensorView tensor(size_t index) override { return client_.replica().tensor(index); }
   StatusOr<std::optional<Lease>> BeginStep() override;

@@ -24,7 +24,7 @@ void StateDir::Save(const Barrier& barrier, int64_t slot, Replica& replica) {
                             .manifest = manifest_};
   checkpoints_.Begin();
   for (size_t id = 0; id < replica.store().blocks().size(); ++id) {
-    if (barrier.final && !AwaitDisk(kFetchWindow)) return;
+    if (barrier.final && !AwaitDisk(kMostBlocksForDisk)) return;
     for (const ArrayKind array : info.arrays)
       checkpoints_.Append({id, array, 0, MakePayload(replica.store().Read(id, array))});
   }

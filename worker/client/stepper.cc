@@ -18,23 +18,24 @@ void Stepper::Begin(const Lease& lease, int64_t staleness, double now) {
   began_ = now;
 }
 
-StatusOr<Stepper::Result> Stepper::Finish(const double* loss, double now) {
+StatusOr<Stepper::Result> Stepper::Finish(const double* loss, double now, const EarlyParts& early) {
   const Lease lease = std::exchange(lease_, std::nullopt).value();
   Result result{.push = {.staleness = staleness_}};
   if (lease.count == 0) {
-    result.payloads = replica_.CompressNothing();
+    replica_.PushNothing();
   } else {
-    WEIR_TRY(CompressGradient(lease, loss, result));
+    WEIR_TRY(CompressGradient(lease, loss, early, result));
     result.push.seconds = last_seconds_ = static_cast<float>(now - began_);
   }
   AddRatio(result.push);
   return result;
 }
 
-Status Stepper::CompressGradient(const Lease& lease, const double* loss, Result& result) {
+Status Stepper::CompressGradient(const Lease& lease, const double* loss, const EarlyParts& early,
+                                 Result& result) {
   Push& push = result.push;
   const double rate = plan_.value().RateAt(lease.begin);
-  WEIR_ASSIGN(result.payloads, replica_.OptimizeAndCompress(loss, lease.share, rate));
+  WEIR_ASSIGN(result.deltas, replica_.OptimizeAndCompress(loss, lease.share, rate, early));
   const StepSums& sums = replica_.stats().sums;
   if (!sums.finite()) {
     NoteSkipped(push, fmt::format("skipped the {} samples from position {}: their {} is not finite",
@@ -53,7 +54,8 @@ Status Stepper::CompressGradient(const Lease& lease, const double* loss, Result&
   return OkStatus();
 }
 
-StatusOr<Stepper::Result> Stepper::Finish(const ScriptMove& move, bool leads) {
+StatusOr<Stepper::Result> Stepper::Finish(const ScriptMove& move, bool leads,
+                                          const EarlyParts& early) {
   const Lease lease = std::exchange(lease_, std::nullopt).value();
   Result result{.push = {.used = move.used}};
   Push& push = result.push;
@@ -65,12 +67,12 @@ StatusOr<Stepper::Result> Stepper::Finish(const ScriptMove& move, bool leads) {
     push.seconds = last_seconds_ = move.seconds;
   }
   if (move.kind == ScriptMove::Kind::kTaken) {
-    WEIR_ASSIGN(result.payloads, replica_.CompressMove(lease.share, leads));
+    WEIR_ASSIGN(result.deltas, replica_.CompressMove(lease.share, leads, early));
     push.share = last_share_ = lease.share;
     for (const Lease& batch : move.used) push.samples += batch.count;
     NoteTaken(push.samples);
   } else {
-    result.payloads = replica_.CompressNothing();
+    replica_.PushNothing();
   }
   if (move.kind == ScriptMove::Kind::kSkipped)
     NoteSkipped(push, "skipped a step: a gradient or a buffer is not finite");

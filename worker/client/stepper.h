@@ -28,7 +28,7 @@ class Stepper {
   // The push of one step. The caller sets its incarnation and its step number.
   struct Result {
     Push push;
-    std::vector<Payload> payloads;  // by shard
+    DecodedDeltas deltas;  // null if the push is empty
   };
 
   // All arguments must outlive the stepper. Warnings go to the outbox.
@@ -40,6 +40,7 @@ class Stepper {
   const std::optional<Plan>& plan() const { return plan_; }
   // With compression.ratio: auto, follows the coordinator's choice.
   Status SetRatio(float ratio);
+  float ratio() const { return ratio_; }
 
   void Begin(const Lease& lease, int64_t staleness, double now);
   // The lease of the step that has begun and is not finished, if any.
@@ -48,9 +49,9 @@ class Stepper {
   void Cancel() { lease_.reset(); }
 
   // For the built-in trainer, whose gradient is in the replica. `loss` is on the device.
-  StatusOr<Result> Finish(const double* loss, double now);
+  StatusOr<Result> Finish(const double* loss, double now, const EarlyParts& early);
   // For a script. Changes to exact tensors count only if the worker `leads`.
-  StatusOr<Result> Finish(const ScriptMove& move, bool leads);
+  StatusOr<Result> Finish(const ScriptMove& move, bool leads, const EarlyParts& early);
   // Fails once too many steps in a row were not finite.
   Status CheckSkips() const;
 
@@ -62,7 +63,8 @@ class Stepper {
   TrainingMeasures Measures() const;
 
  private:
-  Status CompressGradient(const Lease& lease, const double* loss, Result& result);
+  Status CompressGradient(const Lease& lease, const double* loss, const EarlyParts& early,
+                          Result& result);
   void NoteTaken(int64_t samples);
   void NoteSkipped(Push& push, const std::string& warning);
   void AddRatio(Push& push);

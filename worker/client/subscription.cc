@@ -17,6 +17,7 @@ void Subscription::NameFirstWeights() {
 }
 
 void Subscription::Call(const std::function<Hello()>& hello, double now) {
+  window_.Tick(now);
   if (!reconnect_.Due(now)) return;
   Hello message = hello();
   message.shard = shard_;
@@ -30,12 +31,19 @@ void Subscription::OnLost() {
   target_.reset();
   final_barrier_ = 0;
   unreported_bytes_ = 0;
+  DropPieces();
+}
+
+void Subscription::DropPieces() {
+  pieces_.clear();
+  replica_->DropPieces(shard_);
 }
 
 Status Subscription::OnSubscribeReply(const SubscribeReply& subscribe_reply) {
   target_ = subscribe_reply.version;
   final_barrier_ = 0;
   asked_.clear();
+  DropPieces();
   features_ = subscribe_reply.features;
   if (!subscribe_reply.download) return OkStatus();
   version_ = subscribe_reply.version;
@@ -63,10 +71,18 @@ Status Subscription::SkipBlocksAtHand(const std::vector<Checksum>& checksums) {
 }
 
 Status Subscription::OnReplay(const Replay& replay) {
-  if (!target_ || replay.from != version_ || replay.to > *target_)
+  if (!target_ || replay.from != version_ || replay.to > *target_ || !pieces_.empty())
     return Failed("it replayed an update out of turn");
   Count(replay.payload);
-  return Apply(replay);
+  return Apply(replay.to, replay.payload);
+}
+
+Status Subscription::OnPiece(const Piece& piece) {
+  if (!target_ || version_ < *target_) return Failed("a piece came out of turn");
+  WEIR_TRY(replica_->TakePiece(shard_, piece));
+  pieces_.push_back(piece.payload);
+  Count(piece.payload);
+  return OkStatus();
 }
 
 Status Subscription::OnUpdate(const Update& update) {
@@ -74,7 +90,7 @@ Status Subscription::OnUpdate(const Update& update) {
   next.number += Bytes(update.payload).empty() ? 0 : 1;
   if (!target_ || version_ < *target_ || update.number != next.number)
     return Failed("update {} came after {}", update.number, version_.number);
-  if (next != version_) WEIR_TRY(Apply({version_, next, update.payload}));
+  if (next != version_) WEIR_TRY(Apply(next, update.payload, update.deltas));
   Count(update.payload);
   final_barrier_ = update.final;
   for (const Checksum& checksum : update.checksums) {
@@ -83,10 +99,11 @@ Status Subscription::OnUpdate(const Update& update) {
   return update.final != 0 ? replica_->FinishChecks() : OkStatus();
 }
 
-Status Subscription::Apply(const Replay& step) {
-  WEIR_TRY(replica_->Apply(shard_, step.payload));
-  version_ = step.to;
-  log_.Append(step);
+Status Subscription::Apply(const Version& next, const Payload& rest, const DecodedDeltas& decoded) {
+  pieces_.push_back(rest);
+  WEIR_TRY(replica_->Apply(shard_, pieces_, decoded));
+  log_.Append(std::exchange(version_, next), next, pieces_);
+  pieces_.clear();
   return OkStatus();
 }
 
@@ -98,6 +115,7 @@ void Subscription::Count(const Payload& payload) {
 Status Subscription::OnBlockData(const BlockData& data) {
   Count(data.payload);
   if (!target_ || asked_.erase(data.block) == 0) return OkStatus();
+  window_.NoteAnswer(data.payload);
   WEIR_TRY(replica_->Replace(shard_, data));
   missing_.erase(data.block);
   downloading_ = downloading_ && !missing_.empty();
@@ -113,7 +131,7 @@ bool Subscription::Refetch(size_t block) {
 
 void Subscription::AskMore() {
   for (auto next = missing_.begin();
-       target_ && next != missing_.end() && asked_.size() < kFetchWindow; ++next) {
+       target_ && next != missing_.end() && asked_.size() < window_.size(); ++next) {
     if (asked_.insert(*next).second) Send(Fetch{*next});
   }
 }
@@ -129,8 +147,14 @@ Status Subscription::OnFetch(const Fetch& fetch) {
   return OkStatus();
 }
 
+// A shard asks before it has said which features it has, so it gets the form that all can read.
 void Subscription::OnFetchLog(const FetchLog& fetch) {
-  for (Replay& replay : log_.Since(fetch.since)) Send(std::move(replay));
+  const BlockRange blocks = replica_->store().blocks_of(shard_);
+  for (Replay& replay : log_.Since(fetch.since)) {
+    // The log has only payloads that have been applied, so they are well-formed.
+    replay.payload = MakePayload(Interleave(Bytes(replay.payload), blocks.sizes).value());
+    Send(std::move(replay));
+  }
 }
 
 }  // namespace weir

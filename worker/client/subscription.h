@@ -3,6 +3,7 @@
 #include <set>
 
 #include "common/protocol/calling.h"
+#include "common/protocol/fetch_window.h"
 #include "common/protocol/update_log.h"
 #include "worker/client/replica.h"
 
@@ -18,7 +19,8 @@ class Subscription {
   // Sets the version to a checksum of the blocks, for first weights that are not from the seed.
   void NameFirstWeights();
 
-  // Sends `hello`, with the version of these blocks, if the shard has to be called now.
+  // Sends `hello`, with the version of these blocks, if the shard has to be called now. Call it
+  // several times a second.
   void Call(const std::function<Hello()>& hello, double now);
   void OnLost();
 
@@ -26,6 +28,7 @@ class Subscription {
 
   // These fail if the shard has broken the protocol.
   Status OnReplay(const Replay& replay);
+  Status OnPiece(const Piece& piece);
   Status OnUpdate(const Update& update);
   Status OnBlockData(const BlockData& data);
   Status OnFetch(const Fetch& fetch);
@@ -46,7 +49,8 @@ class Subscription {
   uint64_t final_barrier() const { return final_barrier_; }
 
  private:
-  Status Apply(const Replay& step);
+  Status Apply(const Version& next, const Payload& rest, const DecodedDeltas& decoded = nullptr);
+  void DropPieces();
   void Count(const Payload& payload);
   void AskMore();
   Status SkipBlocksAtHand(const std::vector<Checksum>& checksums);
@@ -62,6 +66,7 @@ class Subscription {
   Features features_;
   Version version_;
   UpdateLog log_;
+  std::vector<Payload> pieces_;  // of the next update
   uint64_t final_barrier_ = 0;
   int64_t unreported_bytes_ = 0;  // applied since the last Applied
 
@@ -69,6 +74,7 @@ class Subscription {
   // overwrites each of them.
   std::set<size_t> missing_;
   std::set<size_t> asked_;
+  FetchWindow window_;
   bool downloading_ = false;
 };
 

@@ -21,7 +21,7 @@ BatchSource::~BatchSource() {
 }
 
 const Batch& BatchSource::Take(const Lease& lease, const std::optional<Lease>& next) {
-  const absl::MutexLock lock(&mutex_);
+  const absl::MutexLock lock(&mutex_, absl::Condition(this, &BatchSource::Idle));
   if (prepared_ == lease) {
     std::swap(current_, ahead_);
   } else {
@@ -30,6 +30,13 @@ const Batch& BatchSource::Take(const Lease& lease, const std::optional<Lease>& n
   prepared_.reset();
   wanted_ = next;
   return current_;
+}
+
+const Batch* BatchSource::AwaitNext(double seconds) {
+  const absl::MutexLock lock(&mutex_);
+  const bool ready =
+      mutex_.AwaitWithTimeout(absl::Condition(this, &BatchSource::Idle), absl::Seconds(seconds));
+  return ready ? &ahead_ : nullptr;
 }
 
 void BatchSource::Fill(const Lease& lease, Batch& batch) const {
@@ -46,7 +53,10 @@ void BatchSource::Prepare() {
   };
   for (mutex_.Await(absl::Condition(&has_work)); !stopping_;
        mutex_.Await(absl::Condition(&has_work))) {
-    Fill(*wanted_, ahead_);
+    const Lease lease = wanted_.value();
+    mutex_.Unlock();
+    Fill(lease, ahead_);
+    mutex_.Lock();
     prepared_ = std::exchange(wanted_, std::nullopt);
   }
 }

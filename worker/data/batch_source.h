@@ -22,17 +22,22 @@ class BatchSource {
   // Returns the batch for `lease`, which is valid until the next call. Starts preparing the batch
   // for `next`.
   const Batch& Take(const Lease& lease, const std::optional<Lease>& next);
+  // Returns the batch for that `next`, which must have been given, or null if it is not ready within
+  // about `seconds`. It is valid until the next Take.
+  const Batch* AwaitNext(double seconds);
 
  private:
   void Fill(const Lease& lease, Batch& batch) const;
   void Prepare();
+  bool Idle() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !wanted_.has_value(); }
 
   const Dataset& data_;
   const uint64_t seed_;
   Batch current_;
 
-  absl::Mutex mutex_;  // held while a batch is prepared, so Take waits for that batch
-  Batch ahead_ ABSL_GUARDED_BY(mutex_);
+  Batch ahead_;  // belongs to the background thread while `wanted_` is set
+
+  absl::Mutex mutex_;
   std::optional<Lease> prepared_ ABSL_GUARDED_BY(mutex_);
   std::optional<Lease> wanted_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

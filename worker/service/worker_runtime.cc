@@ -42,6 +42,11 @@ Status WorkerRuntime::Connect(const Manifest& manifest, Device& device,
     WEIR_ASSIGN(lock_, LockFolder(folder, "--state-dir", "worker"));
     state_dir_.emplace(job_, manifest, OpenFolder(folder), disk_thread_.executor());
   }
+  if (!device.is_host()) {
+    const auto bytes = static_cast<double>(BlockStore::WorkerBytes(job_, manifest, device));
+    LogInfo("the exchange takes {} of the memory of {}, which is {:.1f} bytes a weight",
+            HumanBytes(bytes), identity.device, bytes / static_cast<double>(manifest.parameters()));
+  }
   WEIR_ASSIGN(client_, Client::Create(job_, manifest, UniqueId(), identity, device,
                                       state_dir_ ? &*state_dir_ : nullptr, tensors));
   LogInfo("worker {} trains {} weights on {}; metrics at http://{}/metrics", identity.name,
@@ -52,10 +57,14 @@ Status WorkerRuntime::Connect(const Manifest& manifest, Device& device,
   energy_.FinishLoading();
   client_->report().meters = energy_.meters();
   client_->report().metered_seconds = energy_.seconds();
-  GrpcTransport& transport = transport_.emplace(job_);
-  transport.AllowPayloads(manifest);
+  transport_.emplace(job_).AllowPayloads(manifest);
+  Transport* transport = &*transport_;
+  if (BackgroundCoder::Helps(job_, manifest)) {
+    transport = &coder_.emplace(*transport_, client_->replica().store(), job_.cluster.shards);
+    client_->push_writer().DeferEncoding();
+  }
   exchange_.emplace(
-      job_, *client_, transport,
+      job_, *client_, *transport,
       [this, must_leave = std::move(must_leave)](const Client&, const TrainingMeasures& measures) {
         Observe(measures);
         return !must_leave();
@@ -89,6 +98,7 @@ void WorkerRuntime::Observe(const TrainingMeasures& measures) {
 }
 
 void WorkerRuntime::Disconnect() {
+  if (coder_) coder_->Stop();
   transport_.value().Close(kCloseSeconds);
   if (trace_) trace_->Flush();
 }

@@ -2,6 +2,7 @@
 
 #include "common/rpc/grpc_transport.h"
 #include "common/telemetry/metrics/metrics_server.h"
+#include "worker/client/background_coder.h"
 #include "worker/client/shard_exchange.h"
 
 namespace weir {
@@ -56,6 +57,7 @@ class WorkerRuntime {
   std::unique_ptr<Trace> trace_;
   std::unique_ptr<Client> client_;
   std::optional<GrpcTransport> transport_;
+  std::optional<BackgroundCoder> coder_;
   std::optional<ShardExchange> exchange_;
   double next_log_ = 0;
 };

@@ -30,8 +30,11 @@ StatusOr<Network> Network::Create(const ModelSpec& model, int64_t inputs, int64_
     if (stage.layer.has_weights()) tensor += 2;
     network.stages_.push_back(std::move(stage));
   }
-  WEIR_ASSIGN(network.inputs_, allocate(inputs));
-  WEIR_ASSIGN(network.targets_, allocate(model.outputs()));
+  for (BatchArrays* arrays : {&network.batch_, &network.next_batch_}) {
+    WEIR_ASSIGN(arrays->inputs, allocate(inputs));
+    WEIR_ASSIGN(arrays->targets, allocate(model.outputs()));
+    if (device.device->is_host()) break;
+  }
   for (DeviceArray<float>& slope : network.backward_buffers_) {
     WEIR_ASSIGN(slope, allocate(WidestOutput(extents)));
   }
@@ -52,12 +55,23 @@ DropoutMask Network::MaskOf(const Stage& stage, int64_t position) {
           static_cast<float>(stage.layer.rate)};
 }
 
+void Network::Upload(const Batch& batch, const BatchArrays& arrays) {
+  Require(batch.rows > 0 && batch.rows <= capacity_, "a batch fits the network");
+  device_->StartUpload(arrays.inputs.get(), batch.inputs.data(),
+                       batch.inputs.size() * sizeof(float));
+  device_->StartUpload(arrays.targets.get(), batch.targets.data(),
+                       batch.targets.size() * sizeof(float));
+}
+
+void Network::Preload(const Batch& batch, int64_t position) {
+  Upload(batch, next_batch_);
+  preloaded_ = {position, batch.rows};
+}
+
 const float* Network::Forward(const Batch& batch, Weights weights,
                               std::optional<int64_t> position) {
-  Require(batch.rows > 0 && batch.rows <= capacity_, "a batch fits the network");
-  device_->StartUpload(inputs_.get(), batch.inputs.data(), batch.inputs.size() * sizeof(float));
   const Precision precision = position ? precision_ : Precision::kFloat32;
-  const float* x = inputs_.get();
+  const float* x = batch_.inputs.get();
   for (const Stage& stage : stages_) {
     float* y = stage.output.get();
     const int64_t count = batch.rows * stage.outputs;
@@ -82,8 +96,7 @@ const float* Network::Forward(const Batch& batch, Weights weights,
 }
 
 void Network::StartScore(const Batch& batch, const float* outputs, float* gradient) {
-  device_->StartUpload(targets_.get(), batch.targets.data(), batch.targets.size() * sizeof(float));
-  kernels_->ScoreOutputs(loss_, batch.rows, stages_.back().outputs, outputs, targets_.get(),
+  kernels_->ScoreOutputs(loss_, batch.rows, stages_.back().outputs, outputs, batch_.targets.get(),
                          gradient, score_.get());
 }
 
@@ -104,6 +117,11 @@ void Network::WeightGradient(const Stage& stage, int64_t rows, const float* x, c
 
 const double* Network::Train(const Batch& batch, int64_t position, Weights weights,
                              Gradients gradients, const Ready& ready) {
+  if (std::exchange(preloaded_, std::nullopt) == std::pair(position, batch.rows)) {
+    std::swap(batch_, next_batch_);
+  } else {
+    Upload(batch, batch_);
+  }
   float* dy = backward_buffers_[0].get();
   float* dx = backward_buffers_[1].get();
   StartScore(batch, Forward(batch, weights, position), dy);
@@ -115,7 +133,7 @@ const double* Network::Train(const Batch& batch, int64_t position, Weights weigh
     if (stage.layer.activation != Activation::kNone) {
       kernels_->ActivationGradient(stage.layer.activation, count, stage.output.get(), dy);
     }
-    const float* x = i == 0 ? inputs_.get() : stages_[i - 1].output.get();
+    const float* x = i == 0 ? batch_.inputs.get() : stages_[i - 1].output.get();
     if (stage.layer.has_weights()) WeightGradient(stage, batch.rows, x, dy, gradients, ready);
     if (stage.tensor == 0) break;  // no earlier layer has weights
     if (stage.layer.kind == LayerKind::kDense) {
@@ -135,6 +153,7 @@ const double* Network::Train(const Batch& batch, int64_t position, Weights weigh
 }
 
 StatusOr<Score> Network::Evaluate(const Batch& batch, Weights weights) {
+  Upload(batch, batch_);
   StartScore(batch, Forward(batch, weights, std::nullopt), nullptr);
   Score score;
   device_->Download(&score, score_.get(), sizeof(score));
@@ -143,6 +162,7 @@ StatusOr<Score> Network::Evaluate(const Batch& batch, Weights weights) {
 }
 
 StatusOr<std::vector<float>> Network::Predict(const Batch& batch, Weights weights) {
+  Upload(batch, batch_);
   std::vector<float> outputs(batch.rows * stages_.back().outputs);
   device_->Download(outputs.data(), Forward(batch, weights, std::nullopt),
                     outputs.size() * sizeof(float));

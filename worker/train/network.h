@@ -39,6 +39,11 @@ class Network {
   const double* Train(const Batch& batch, int64_t position, Weights weights, Gradients gradients,
                       const Ready& ready);
 
+  // Call after Train. Starts to upload the batch of a later call of Train, while the device still
+  // works on this one. Wait for the device before changing that batch. Only for a device that is
+  // not the host.
+  void Preload(const Batch& batch, int64_t position);
+
   // These run without dropout and wait for the device. Predict returns rows x outputs values,
   // before any softmax.
   StatusOr<Score> Evaluate(const Batch& batch, Weights weights);
@@ -71,7 +76,13 @@ class Network {
         device_(device.device.get()),
         kernels_(device.layers.get()) {}
 
-  // Returns the outputs. Dropout is applied only if there is a position.
+  struct BatchArrays {
+    DeviceArray<float> inputs;
+    DeviceArray<float> targets;
+  };
+
+  void Upload(const Batch& batch, const BatchArrays& arrays);
+  // Returns the outputs for the batch in `batch_`. Dropout is applied only if there is a position.
   const float* Forward(const Batch& batch, Weights weights, std::optional<int64_t> position);
   // The stage must have weights.
   void WeightGradient(const Stage& stage, int64_t rows, const float* x, const float* dy,
@@ -86,8 +97,9 @@ class Network {
   Device* device_;
   LayerKernels* kernels_;
   std::vector<Stage> stages_;
-  DeviceArray<float> inputs_;
-  DeviceArray<float> targets_;
+  BatchArrays batch_;
+  BatchArrays next_batch_;
+  std::optional<std::pair<int64_t, int64_t>> preloaded_;  // its position and rows
   // The gradients of a layer's output and of its input. The two arrays swap roles at each layer.
   std::array<DeviceArray<float>, 2> backward_buffers_;
   DeviceArray<Score> score_;

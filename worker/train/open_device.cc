@@ -10,9 +10,9 @@
 namespace weir {
 namespace {
 
-StatusOr<TrainingDevice> OpenCuda(int index) {
+StatusOr<TrainingDevice> OpenCuda(int index, int threads) {
   WEIR_ASSIGN(const CudaPlugin* plugin, LoadCudaPlugin(PluginPath(kCudaPluginFile)));
-  return plugin->open(index);
+  return plugin->open(index, threads);
 }
 
 }  // namespace
@@ -32,7 +32,7 @@ StatusOr<DeviceChoice> DeviceChoice::Parse(const std::string& text) {
 
 StatusOr<TrainingDevice> OpenDevice(const DeviceChoice& choice, int threads) {
   if (choice.kind == DeviceChoice::Kind::kCpu) return OpenCpu(threads);
-  StatusOr<TrainingDevice> gpu = OpenCuda(choice.index.value_or(0));
+  StatusOr<TrainingDevice> gpu = OpenCuda(choice.index.value_or(0), threads);
   if (gpu.ok()) return gpu;
   if (choice.kind == DeviceChoice::Kind::kCuda) return Within("--device cuda", gpu.status());
   if (HasCudaDriver()) LogWarning("using the CPU, not a GPU: {}", Reason(gpu.status()));

@@ -17,6 +17,7 @@ class Trainer {
         data_(data),
         network_(std::move(network)),
         exchange_(exchange),
+        preloads_(!device.is_host()),
         batches_(data.train, job.seed, job.training.batch_size, device.host_memory()) {
     for (size_t i = 0; i < data.manifest.tensors.size(); ++i) {
       const TensorView view = exchange.tensor(i);
@@ -31,7 +32,11 @@ class Trainer {
       WEIR_ASSIGN(const std::optional<Lease> lease, exchange_.BeginStep());
       if (!lease) return OkStatus();
       if (lease->evaluate) WEIR_TRY(Test());
-      WEIR_TRY(exchange_.FinishStep(TakeGradient(*lease)));
+      const double* loss = TakeGradient(*lease);
+      Stopwatch watch;
+      if (preloads_ && loss != nullptr) PreloadNextBatch();
+      WEIR_TRY(exchange_.FinishStep(loss));
+      device_seconds_ = watch.Lap();
     }
   }
 
@@ -45,6 +50,16 @@ class Trainer {
     const double* loss = network_.Train(batch, lease.begin, weights_, gradients_, ready);
     exchange_.Spend(Activity::kCompute, watch.Lap());
     return loss;
+  }
+
+  // It waits for the batch only while the device should still have work, so the wait counts as computing.
+  void PreloadNextBatch() {
+    const std::optional<Lease> next = exchange_.NextLease();
+    if (!next || next->count == 0) return;
+    Stopwatch watch;
+    if (const Batch* batch = batches_.AwaitNext(device_seconds_ / 2))
+      network_.Preload(*batch, next->begin);
+    exchange_.Spend(Activity::kCompute, watch.Lap());
   }
 
   Status Test() {
@@ -73,6 +88,8 @@ class Trainer {
   const JobData& data_;
   Network network_;
   Exchange& exchange_;
+  bool preloads_;
+  double device_seconds_ = 0;  // how long the last step went on after its layers were queued
   BatchSource batches_;
   std::vector<const float*> weights_;
   std::vector<const float*> job_weights_;

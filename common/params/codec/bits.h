@@ -16,19 +16,19 @@ static_assert(std::endian::native == std::endian::little,
 class BitWriter {
  public:
   static constexpr size_t kSlackBytes = 8;
+  static constexpr uint32_t kMostBits = 56;
 
   explicit BitWriter(char* zeroed) : out_(zeroed) {}
 
   void SkipZeros(uint32_t count) {
     used_ += count;
-    if (used_ < 32) return;
     // Write has already stored the pending bits, and the skipped memory is already zero.
+    pending_ &= -static_cast<uint64_t>(used_ < 8);
     out_ += used_ / 8;
     used_ %= 8;
-    pending_ = 0;
   }
 
-  // Writes the low `count` bits of `bits`. `count` is at most 32, and the higher bits must be zero.
+  // Writes the low `count` bits of `bits`, at most kMostBits. The higher bits must be zero.
   void Write(uint64_t bits, uint32_t count) {
     pending_ |= bits << used_;
     used_ += count;
@@ -49,7 +49,8 @@ class BitReader {
  public:
   static constexpr int kPeekBits = 56;
 
-  explicit BitReader(std::string_view bytes) : bytes_(bytes) {}
+  explicit BitReader(std::string_view bytes, size_t position = 0)
+      : bytes_(bytes), position_(position) {}
 
   // Returns the next bits without consuming them. At least the low kPeekBits are valid.
   uint64_t Peek() const {
@@ -63,13 +64,20 @@ class BitReader {
     return word >> (position_ % 8);
   }
   void Skip(size_t count) { position_ += count; }
+  // Moves to the start of the next byte. Returns whether the bits on the way were zero.
+  bool SkipPadding() {
+    const size_t padding = -position_ % 8;
+    const bool zero = (Peek() & ((1U << padding) - 1)) == 0;
+    Skip(padding);
+    return zero;
+  }
 
   size_t position() const { return position_; }
   bool overrun() const { return position_ > 8 * bytes_.size(); }
 
  private:
   std::string_view bytes_;
-  size_t position_ = 0;
+  size_t position_;
 };
 
 }  // namespace weir

@@ -16,6 +16,11 @@ struct CandidateSet {
 
   bool valid() const { return floor < HUGE_VALF; }
   void Forget() { floor = HUGE_VALF; }
+  void Prefetch() const {
+    constexpr size_t kWordsPerLine = 8;
+    for (size_t word = 0; word < marks.size(); word += kWordsPerLine)
+      __builtin_prefetch(&marks[word], 1);
+  }
   void Mark(uint32_t position, float value) {
     marks[position / 64] |= static_cast<uint64_t>(std::abs(value) >= floor) << position % 64;
   }

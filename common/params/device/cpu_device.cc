@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "common/base/process.h"
@@ -22,32 +21,6 @@ constexpr size_t kMostCachedWeights = size_t{4} << 20;
 
 Status OutOfMemory(size_t bytes) {
   return Failed("out of memory: at least {} is needed", HumanBytes(static_cast<double>(bytes)));
-}
-
-void AddOne(const Addition& addition) {
-  const Delta& delta = *addition.delta;
-  if (addition.candidate_set != nullptr && !delta.values.empty()) addition.candidate_set->Forget();
-  CandidateSet* candidate_set = addition.candidate_set != nullptr && addition.candidate_set->valid()
-                                    ? addition.candidate_set
-                                    : nullptr;
-  if (!delta.values.empty()) return AddValues(delta.values, addition.sign, addition.target);
-  const float magnitude = addition.sign * delta.magnitude;
-  const std::array signed_magnitude = {magnitude, -magnitude};
-  // Nearly every entry is on a different cache line, and the hardware prefetcher cannot predict
-  // which, so the loop prefetches them.
-  constexpr size_t kAhead = 48;
-  const std::span<const uint32_t> entries = delta.entries;
-  double rise = 0;
-  for (size_t i = 0; i < entries.size(); ++i) {
-    if (i + kAhead < entries.size())
-      __builtin_prefetch(addition.target + entries[i + kAhead] / 2, 1);
-    float& value = addition.target[entries[i] / 2];
-    const float before = std::exchange(value, value + signed_magnitude[entries[i] % 2]);
-    if (candidate_set == nullptr) continue;
-    candidate_set->Mark(entries[i] / 2, value);
-    rise += value * value - before * before;
-  }
-  if (candidate_set != nullptr) candidate_set->squares += rise;
 }
 
 }  // namespace
@@ -108,9 +81,10 @@ void CpuDevice::Copy(void* to, const void* from, size_t bytes) {
   });
 }
 
-StatusOr<StepSums> CpuDevice::Compress(std::span<const BlockArrays> blocks,
-                                       const OptimizerStep& step, std::span<Delta> deltas,
-                                       std::span<BlockStats> stats, Stream /*stream*/) {
+StatusOr<StepSums> CpuDevice::CompressInParts(std::span<const BlockArrays> blocks,
+                                              const OptimizerStep& step, std::span<Delta> deltas,
+                                              std::span<BlockStats> stats, const EarlyParts& early,
+                                              Stream /*stream*/) {
   const StepSums sums = step.guard.Read();
   if (step.guard.gradient_squares != nullptr) *step.guard.gradient_squares = 0;
   if (!sums.finite()) return sums;
@@ -121,9 +95,18 @@ StatusOr<StepSums> CpuDevice::Compress(std::span<const BlockArrays> blocks,
   // For a script, the pass reads the local weights before it writes them, so they are already in
   // the cache.
   const bool bypass_cache = weights > kMostCachedWeights && step.moved_share == 0;
-  pool_.ForEach(blocks.size(), [&](size_t i, size_t thread) {
-    selectors_[thread].Compress(blocks[i], clipped, bypass_cache, deltas[i], stats[i]);
-  });
+  const auto compress = [&](size_t begin, size_t end) {
+    pool_.ForEach(end - begin, [&](size_t offset, size_t thread) {
+      const size_t i = begin + offset;
+      selectors_[thread].Compress(blocks[i], clipped, bypass_cache, deltas[i], stats[i]);
+    });
+  };
+  size_t begin = 0;
+  for (const size_t end : early.ends) {
+    compress(std::exchange(begin, end), end);
+    early.on_ready(deltas.first(end));
+  }
+  compress(begin, blocks.size());
   return sums;
 }
 
@@ -133,9 +116,9 @@ void CpuDevice::Apply(std::span<const Addition> additions, Stream /*stream*/) {
     entries += addition.delta->entries.size() + addition.delta->values.size();
   }
   if (entries < kLeastThreadedEntries) {
-    std::ranges::for_each(additions, AddOne);
+    std::ranges::for_each(additions, Add);
   } else {
-    pool_.ForEach(additions.size(), [&](size_t i, size_t /*thread*/) { AddOne(additions[i]); });
+    pool_.ForEach(additions.size(), [&](size_t i, size_t /*thread*/) { Add(additions[i]); });
   }
 }
 

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "common/base/thread_pool.h"
+#include "common/params/device/cpu_add.h"
 #include "common/params/device/cpu_select.h"
 #include "common/params/device/device.h"
 
@@ -21,9 +22,14 @@ class CpuDevice final : public Device, private DeltaKernels {
   explicit CpuDevice(int threads);
 
   ThreadPool& pool() { return pool_; }
+  // For a task of ForEach that compresses a block itself.
+  Selector& selector(size_t thread) { return selectors_[thread]; }
 
   std::string name() const override;
+  bool is_host() const override { return true; }
   DeltaKernels& delta_kernels() override { return *this; }
+  size_t threads() const override { return pool_.size(); }
+  void ForEach(size_t count, ThreadPool::Task task) override { pool_.ForEach(count, task); }
   void Upload(void* device, const void* host, size_t bytes) override;
   void Download(void* host, const void* device, size_t bytes) override;
   std::pmr::memory_resource* host_memory() override { return std::pmr::new_delete_resource(); }
@@ -41,9 +47,10 @@ class CpuDevice final : public Device, private DeltaKernels {
   StatusOr<std::shared_ptr<void>> AllocateBytes(size_t bytes) override;
 
   Status Reserve(std::span<const BlockArrays> /*blocks*/) override { return OkStatus(); }
-  StatusOr<StepSums> Compress(std::span<const BlockArrays> blocks, const OptimizerStep& step,
-                              std::span<Delta> deltas, std::span<BlockStats> stats,
-                              Stream stream) override;
+  size_t ScratchBytes(std::span<const BlockArrays> /*blocks*/) const override { return 0; }
+  StatusOr<StepSums> CompressInParts(std::span<const BlockArrays> blocks, const OptimizerStep& step,
+                                     std::span<Delta> deltas, std::span<BlockStats> stats,
+                                     const EarlyParts& early, Stream stream) override;
   void Apply(std::span<const Addition> additions, Stream stream) override;
   void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
 

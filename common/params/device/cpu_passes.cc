@@ -2,8 +2,10 @@
 
 #include <hwy/cache_control.h>
 
-#include <array>
+#include <algorithm>
+#include <bit>
 #include <cstring>
+#include <limits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/params/device/cpu_passes.cc"
@@ -81,37 +83,87 @@ HWY_INLINE hn::Vec<D> Accumulate(D d, const BlockArrays& block, const OptimizerS
   return residual;
 }
 
-// Processes kParts consecutive ranges of `length` weights from `begin`, interleaving them. Each
-// range collects its candidates in its own part of `out`, and the parts are joined at the end.
-// `block` and `step` are passed by value, so that the compiler knows that no store changes them.
-template <size_t kParts, typename D>
-HWY_INLINE void PassRange(D d, const BlockArrays block, const OptimizerStep step, float threshold,
-                          Candidates out, bool bypass_cache, size_t begin, size_t length,
-                          PassResult& result) {
-  const hn::RebindToUnsigned<D> du;
-  const auto lanes = hn::Iota(du, 0);
+// The pass only marks the large entries, with one bit each, so that it has no branch that depends
+// on the data. Their positions and values are collected afterwards.
+using MarkWord = uint64_t;
+constexpr size_t kWordBits = 64;
+
+// Calls `load` for each vector of the `count` weights from `first`, and returns their marks.
+template <typename D, typename Load>
+HWY_INLINE MarkWord MarkRange(D d, Load load, size_t first, size_t count, float threshold,
+                              hn::Vec<D>& squares) {
+  MarkWord word = 0;
+  auto own = hn::Zero(d);
+#pragma GCC unroll 8
+  for (size_t i = 0; i < count; i += hn::Lanes(d)) {
+    const auto residual = load(d, first + i);
+    own = hn::MulAdd(residual, residual, own);
+    MarkWord bits = 0;
+    hn::StoreMaskBits(d, hn::Ge(hn::Abs(residual), hn::Set(d, threshold)),
+                      reinterpret_cast<uint8_t*>(&bits));
+    word |= bits << i;
+  }
+  squares = hn::Add(squares, own);
+  return word;
+}
+
+// Marks a whole block, going through `streams` ranges of it side by side. It returns the number of
+// marks. `marks` may point to memory of any type.
+template <typename Load>
+HWY_INLINE PassResult MarkBlock(Load load, size_t size, size_t streams, float threshold,
+                                char* marks) {
+  PassResult result{};
+  const auto keep = [&](size_t index, MarkWord word) {
+    std::memcpy(marks + index * sizeof(word), &word, sizeof(word));
+    result.candidates += hwy::PopCount(word);
+  };
+  const Wide d;
   auto squares = hn::Zero(d);
-  std::array<size_t, kParts> counts{};
-  for (size_t offset = 0; offset < length; offset += hn::Lanes(d)) {
-    for (size_t part = 0, first = begin; part < kParts; ++part, first += length) {
-      const auto residual = Accumulate(d, block, step, bypass_cache, first + offset);
-      squares = hn::MulAdd(residual, residual, squares);
-      const auto large = hn::Ge(hn::Abs(residual), hn::Set(d, threshold));
-      if (hn::AllFalse(d, large)) continue;
-      const auto positions = hn::Add(lanes, hn::Set(du, static_cast<uint32_t>(first + offset)));
-      const size_t at = first + counts[part];
-      hn::StoreU(hn::Compress(positions, hn::RebindMask(du, large)), du, out.positions + at);
-      hn::StoreU(hn::Compress(residual, large), d, out.values + at);
-      counts[part] += hn::CountTrue(d, large);
-    }
+  const size_t words = size / kWordBits;
+  const size_t each = words / streams;
+  for (size_t done = 0, stream = 0, offset = 0; done < words; ++done) {
+    const size_t index = done < each * streams ? stream * each + offset : done;
+    keep(index, MarkRange(d, load, index * kWordBits, kWordBits, threshold, squares));
+    if (++stream == streams) stream = 0, ++offset;
   }
-  for (size_t part = 0, first = begin; part < kParts; ++part, first += length) {
-    std::memmove(out.positions + result.candidates, out.positions + first,
-                 counts[part] * sizeof(uint32_t));
-    std::memmove(out.values + result.candidates, out.values + first, counts[part] * sizeof(float));
-    result.candidates += counts[part];
+  auto rest = hn::Zero(Single());
+  keep(words, MarkRange(Single(), load, words * kWordBits, size % kWordBits, threshold, rest));
+  result.residual_squares = double{hn::GetLane(hn::SumOfLanes(d, squares))} + hn::GetLane(rest);
+  return result;
+}
+
+// Writes the position of each mark. It writes kAtOnce positions for every word, however many marks
+// the word has, so that it branches only for a word that has more.
+template <size_t kAtOnce>
+HWY_INLINE void ListMarks(const char* marks, size_t words, uint32_t* positions) {
+  constexpr MarkWord kLastBit = MarkWord{1} << (kWordBits - 1);
+  for (size_t index = 0; index < words; ++index) {
+    MarkWord word = 0;
+    std::memcpy(&word, marks + index * sizeof(word), sizeof(word));
+    uint32_t* next = positions;
+    positions += hwy::PopCount(word);
+    do {
+      for (size_t i = 0; i < kAtOnce; ++i, word &= word - 1)
+        *next++ = index * kWordBits + hwy::Num0BitsBelowLS1Bit_Nonzero64(word | kLastBit);
+    } while (word != 0);
   }
-  result.residual_squares += hn::GetLane(hn::SumOfLanes(d, squares));
+}
+
+// `count` is the number of marks.
+void Collect(const char* marks, size_t words, size_t count, const float* residual, Candidates out) {
+  constexpr size_t kAhead = 48;
+  if (count == 0) return;
+  if (2 * count < words) {
+    ListMarks<2>(marks, words, out.positions);
+  } else if (count < 2 * words) {
+    ListMarks<4>(marks, words, out.positions);
+  } else {
+    ListMarks<8>(marks, words, out.positions);
+  }
+  for (size_t i = 0; i < count; ++i) {
+    __builtin_prefetch(residual + out.positions[std::min(i + kAhead, count - 1)]);
+    out.values[i] = residual[out.positions[i]];
+  }
 }
 
 template <typename D>
@@ -149,20 +201,76 @@ constexpr size_t kPassStreams = 3;  // fewer, because each of these reads severa
 
 size_t StreamLength(size_t count, size_t streams) { return WholeVectors(count / streams); }
 
-PassResult DensePassFor(const BlockArrays& block, const OptimizerStep& step, float threshold,
+// `block` and `step` are copied, so that the compiler knows that no store changes them. The marks
+// are kept in `out.values` until the values replace them.
+PassResult DensePassFor(const BlockArrays& arrays, const OptimizerStep& given, float threshold,
                         Candidates out, bool bypass_cache) {
-  const bool aligned =
-      reinterpret_cast<uintptr_t>(block.local_weights) % (hn::Lanes(Wide()) * sizeof(float)) == 0;
+  const BlockArrays block = arrays;
+  const OptimizerStep step = given;
+  char* marks = reinterpret_cast<char*>(out.values);
   PassResult result{};
-  const size_t length = StreamLength(block.size, kPassStreams);
-  const size_t whole = WholeVectors(block.size);
-  PassRange<kPassStreams>(Wide(), block, step, threshold, out, bypass_cache && aligned, 0, length,
-                          result);
-  if (bypass_cache) hwy::FlushStream();
-  PassRange<1>(Wide(), block, step, threshold, out, false, kPassStreams * length,
-               whole - kPassStreams * length, result);
-  PassRange<1>(Single(), block, step, threshold, out, false, whole, block.size - whole, result);
+  if (block.gradient == nullptr && block.local_weights == nullptr) {
+    const auto load = [&](auto d, size_t i) HWY_ATTR { return hn::LoadU(d, block.residual + i); };
+    result = MarkBlock(load, block.size, kSumStreams, threshold, marks);
+  } else {
+    const bool streams =
+        bypass_cache &&
+        reinterpret_cast<uintptr_t>(block.local_weights) % (hn::Lanes(Wide()) * sizeof(float)) == 0;
+    const auto load = [&](auto d, size_t i) HWY_ATTR __attribute__((always_inline)) {
+      return Accumulate(d, block, step, streams && hn::Lanes(d) > 1, i);
+    };
+    result = MarkBlock(load, block.size, kPassStreams, threshold, marks);
+    if (streams) hwy::FlushStream();
+  }
+  Collect(marks, block.size / kWordBits + 1, result.candidates, block.residual, out);
   return result;
+}
+
+size_t CollectMarkedFor(std::span<const uint64_t> marks, const float* residual, Candidates out) {
+  size_t count = 0;
+  for (const MarkWord word : marks) count += hwy::PopCount(word);
+  Collect(reinterpret_cast<const char*>(marks.data()), marks.size(), count, residual, out);
+  return count;
+}
+
+// The bits of magnitudes, as integers, have the same order as the magnitudes.
+int32_t MagnitudeBits(float value) { return std::bit_cast<int32_t>(value) & 0x7fffffff; }
+
+size_t CountAbove(std::span<const float> values, int32_t bits) {
+  const Wide d;
+  const hn::RebindToSigned<Wide> di;
+  const size_t whole = WholeVectors(values.size());
+  auto counts = hn::Zero(di);
+#pragma GCC unroll 4
+  for (size_t i = 0; i < whole; i += hn::Lanes(d)) {
+    const auto own = hn::BitCast(di, hn::Abs(hn::LoadU(d, &values[i])));
+    counts = hn::Sub(counts, hn::VecFromMask(di, hn::Gt(own, hn::Set(di, bits))));
+  }
+  auto count = static_cast<size_t>(hn::GetLane(hn::SumOfLanes(di, counts)));
+  for (const float value : values.subspan(whole)) count += MagnitudeBits(value) > bits ? 1 : 0;
+  return count;
+}
+
+// A binary search, in which each step counts with vectors. Its speed does not depend on the number
+// of equal values, of which a shard's residual has many.
+SelectionCut FindCutFor(std::span<const float> values, size_t count) {
+  int32_t low = std::numeric_limits<int32_t>::max();
+  int32_t high = 0;
+  for (const float value : values) {
+    low = std::min(low, MagnitudeBits(value));
+    high = std::max(high, MagnitudeBits(value));
+  }
+  size_t above_high = 0;
+  while (low < high) {
+    const int32_t middle = low + (high - low) / 2;
+    if (const size_t above = CountAbove(values, middle); above >= count) {
+      low = middle + 1;
+    } else {
+      high = middle;
+      above_high = above;
+    }
+  }
+  return {std::bit_cast<float>(high), count - above_high};
 }
 
 void MoveValuesFor(float* residual, bool bf16, std::span<float> values) {
@@ -205,6 +313,8 @@ HWY_AFTER_NAMESPACE();
 namespace weir {
 
 HWY_EXPORT(DensePassFor);
+HWY_EXPORT(CollectMarkedFor);
+HWY_EXPORT(FindCutFor);
 HWY_EXPORT(MoveValuesFor);
 HWY_EXPORT(AddValuesFor);
 HWY_EXPORT(SumSquaresFor);
@@ -213,6 +323,14 @@ HWY_EXPORT(InstructionSetFor);
 PassResult DensePass(const BlockArrays& block, const OptimizerStep& step, float threshold,
                      Candidates out, bool bypass_cache) {
   return HWY_DYNAMIC_DISPATCH(DensePassFor)(block, step, threshold, out, bypass_cache);
+}
+
+size_t CollectMarked(std::span<const uint64_t> marks, const float* residual, Candidates out) {
+  return HWY_DYNAMIC_DISPATCH(CollectMarkedFor)(marks, residual, out);
+}
+
+SelectionCut FindCut(std::span<const float> values, size_t count) {
+  return HWY_DYNAMIC_DISPATCH(FindCutFor)(values, count);
 }
 
 void MoveValues(float* residual, bool bf16, std::span<float> values) {

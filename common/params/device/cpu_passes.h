@@ -29,6 +29,20 @@ struct PassResult {
 PassResult DensePass(const BlockArrays& block, const OptimizerStep& step, float threshold,
                      Candidates out, bool bypass_cache = false);
 
+// Collects, in order of position, the residual entries that have a bit in `marks`, and returns
+// their number.
+size_t CollectMarked(std::span<const uint64_t> marks, const float* residual, Candidates out);
+
+// The boundary of a selection. It takes the values whose magnitude is above `magnitude`, and the
+// first `ties` of those whose magnitude equals it.
+struct SelectionCut {
+  float magnitude;
+  size_t ties;
+};
+// Returns the cut that takes the `count` largest values, of which there must be 1 to all. The
+// values must be finite.
+SelectionCut FindCut(std::span<const float> values, size_t count);
+
 // Moves the whole residual into `values`, rounded to bfloat16 if `bf16` is set. The rounding
 // errors, and entries whose magnitude is below kLeastSent, stay in the residual.
 void MoveValues(float* residual, bool bf16, std::span<float> values);

@@ -1,7 +1,6 @@
 #include "common/params/device/cpu_select.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -11,12 +10,21 @@
 namespace weir {
 namespace {
 
-constexpr float kGuess = 0.9F;  // the guess is this fraction of the block's last threshold
 constexpr float kNoCandidates = std::numeric_limits<float>::infinity();
+constexpr size_t kReservedUpdates = 3;
 constexpr uint32_t kSampleSize = 2048;
 
 // Returns the bits of the value's magnitude. These integers have the same order as the magnitudes.
 uint32_t MagnitudeBits(float value) { return std::bit_cast<uint32_t>(value) & 0x7fffffffU; }
+
+// Many entries lie just below the threshold, and each candidate costs time. The margin therefore
+// shrinks while it gives far too many, and grows quickly when it has given too few.
+float NextMargin(float margin, size_t found, size_t wanted) {
+  constexpr float kLeastMargin = 0.005F;
+  constexpr float kMostMargin = 0.2F;
+  const float factor = found < wanted ? 2 : found > wanted + wanted / 3 ? 0.85F : 1;
+  return std::clamp(factor * margin, kLeastMargin, kMostMargin);
+}
 
 float MeanMagnitude(std::span<const float> values) {
   double sum = 0;
@@ -28,11 +36,14 @@ float MeanMagnitude(std::span<const float> values) {
 
 void Selector::Compress(const BlockArrays& block, const OptimizerStep& step, bool bypass_cache,
                         Delta& delta, BlockStats& stats) {
-  if (positions_.size() < block.size + kCandidateSlack) {
-    positions_.resize(block.size + kCandidateSlack);
-    values_.resize(block.size + kCandidateSlack);
+  if (capacity_ < block.size + kCandidateSlack) {
+    capacity_ = block.size + kCandidateSlack;
+    // NOLINTBEGIN(modernize-avoid-c-arrays)
+    positions_ = std::make_unique_for_overwrite<uint32_t[]>(capacity_);
+    values_ = std::make_unique_for_overwrite<float[]>(capacity_);
+    // NOLINTEND(modernize-avoid-c-arrays)
   }
-  const Candidates candidates{positions_.data(), values_.data()};
+  const Candidates candidates{positions_.get(), values_.get()};
   const Rule& rule = block.rule;
   if (!rule.sparse()) {
     const PassResult pass = DensePass(block, step, kNoCandidates, candidates, bypass_cache);
@@ -48,8 +59,9 @@ void Selector::Compress(const BlockArrays& block, const OptimizerStep& step, boo
   }
 
   const bool fixed = rule.select == Select::kFixed;
-  const float guess =
-      stats.threshold > 0 ? std::max(kGuess * stats.threshold, kLeastSent) : kNoCandidates;
+  const float guess = stats.threshold > 0
+                          ? std::max((1 - stats.margin) * stats.threshold, kLeastSent)
+                          : kNoCandidates;
   const bool trackable = block.candidate_set != nullptr && !fixed;
   const std::optional<PassResult> tracked =
       trackable ? ScanCandidateSet(block, guess) : std::nullopt;
@@ -66,53 +78,61 @@ void Selector::Compress(const BlockArrays& block, const OptimizerStep& step, boo
   } else {
     const BlockArrays only_residual{.size = block.size, .residual = block.residual};
     size_t found = pass.candidates;
+    // A candidate set has to last for many steps, so its margin stays wide.
+    if (!trackable) stats.margin = NextMargin(stats.margin, found, rule.count);
     if (found < rule.count && !tracked) {
       floor = EstimateThreshold(block);
       found = DensePass(only_residual, step, floor, candidates).candidates;
       if (found < rule.count && floor > kLeastSent)
         found = DensePass(only_residual, step, floor = kLeastSent, candidates).candidates;
     }
-    if (trackable && !tracked) StartCandidateSet(block, found, floor);
+    if (trackable)
+      found = RefillCandidateSet(block, found, tracked ? block.candidate_set->floor : floor,
+                                 tracked.has_value());
     count = std::min<size_t>(found, rule.count);
     stats.threshold = count > 0 ? KeepLargest(found, count) : 0;
   }
   if (count > 0) {
-    const float magnitude = fixed ? rule.threshold : MeanMagnitude({values_.data(), count});
+    const float magnitude = fixed ? rule.threshold : MeanMagnitude({values_.get(), count});
     stats.residual_squares =
         std::max(pass.residual_squares - Emit(count, magnitude, block.residual, delta), 0.0);
   }
-  // The entries that were sent are still marked, so the set stays valid whatever remains of them.
-  if (trackable) block.candidate_set->squares = stats.residual_squares;
+  if (!trackable) return;
+  // What remains of an entry can be larger than the entry was, and so newly reach the floor.
+  for (size_t i = 0; i < count; ++i)
+    block.candidate_set->Mark(positions_[i], block.residual[positions_[i]]);
+  block.candidate_set->squares = stats.residual_squares;
 }
 
 std::optional<PassResult> Selector::ScanCandidateSet(const BlockArrays& block, float guess) {
   CandidateSet& candidate_set = *block.candidate_set;
   if (!candidate_set.valid() || !std::isfinite(candidate_set.squares)) return std::nullopt;
   if (guess < kNoCandidates) candidate_set.floor = std::max(candidate_set.floor, guess);
-  size_t marked = 0;
-  for (size_t word = 0; word < candidate_set.marks.size(); ++word) {
-    for (uint64_t marks = std::exchange(candidate_set.marks[word], 0); marks != 0;
-         marks &= marks - 1) {
-      positions_[marked] = 64 * word + std::countr_zero(marks);
-      __builtin_prefetch(block.residual + positions_[marked++]);
-    }
-  }
+  const size_t marked =
+      CollectMarked(candidate_set.marks, block.residual, {positions_.get(), values_.get()});
+  std::ranges::fill(candidate_set.marks, 0);
   size_t found = 0;
   for (size_t i = 0; i < marked; ++i) {
-    const uint32_t position = positions_[found] = positions_[i];
-    const float value = values_[found] = block.residual[position];
-    candidate_set.Mark(position, value);
+    positions_[found] = positions_[i];
+    const float value = values_[found] = values_[i];
     found += std::abs(value) >= candidate_set.floor ? 1 : 0;
   }
   if (found < block.rule.count && candidate_set.floor > kLeastSent) return std::nullopt;
   return PassResult{found, candidate_set.squares};
 }
 
-void Selector::StartCandidateSet(const BlockArrays& block, size_t found, float floor) const {
+// With many workers, a great many entries gather just below the threshold. The set keeps only
+// enough of them to last for a few updates, because each one is read again for every update.
+size_t Selector::RefillCandidateSet(const BlockArrays& block, size_t found, float floor,
+                                    bool marks_are_clear) {
+  const size_t kept = kReservedUpdates * block.rule.count;
+  if (kept > 0 && found > kept + block.rule.count)
+    floor = std::nextafter(KeepLargest(std::exchange(found, kept), kept), HUGE_VALF);
   CandidateSet& candidate_set = *block.candidate_set;
-  candidate_set.marks.assign((block.size + 63) / 64, 0);
+  if (!marks_are_clear) candidate_set.marks.assign((block.size + 63) / 64, 0);
   candidate_set.floor = floor;
   for (size_t i = 0; i < found; ++i) candidate_set.Mark(positions_[i], values_[i]);
+  return found;
 }
 
 float Selector::EstimateThreshold(const BlockArrays& block) {
@@ -130,42 +150,24 @@ float Selector::EstimateThreshold(const BlockArrays& block) {
 }
 
 float Selector::KeepLargest(size_t found, size_t count) {
-  // A histogram finds the bin that holds the count-th largest magnitude, and only that bin is
-  // partly sorted.
-  constexpr uint32_t kBinBits = 10;
-  const std::span<float> values(values_.data(), found);
-  uint32_t low = std::numeric_limits<uint32_t>::max();
-  uint32_t high = 0;
-  for (const float value : values) {
-    low = std::min(low, MagnitudeBits(value));
-    high = std::max(high, MagnitudeBits(value));
-  }
-  const uint32_t shift = std::bit_width((high - low) >> kBinBits);
-  const auto bin_of = [=](float value) { return (MagnitudeBits(value) - low) >> shift; };
-  std::array<uint32_t, 1U << kBinBits> bins{};
-  for (const float value : values) ++bins[bin_of(value)];
-  uint32_t bin = bins.size() - 1;
-  size_t wanted = count;  // the entries still to take from this bin and lower ones
-  for (; bins[bin] < wanted; --bin) wanted -= bins[bin];
-
-  magnitudes_.clear();
-  for (const float value : values) {
-    if (bin_of(value) == bin) magnitudes_.push_back(MagnitudeBits(value));
-  }
-  const auto last = magnitudes_.begin() + static_cast<ptrdiff_t>(wanted) - 1;
-  std::nth_element(magnitudes_.begin(), last, magnitudes_.end(), std::greater());
-  const uint32_t cut = *last;
-  ptrdiff_t ties = std::count(magnitudes_.begin(), last + 1, cut);
-
+  float* values = values_.get();
+  uint32_t* positions = positions_.get();
+  const SelectionCut cut = FindCut({values, found}, count);
+  const uint32_t cut_bits = MagnitudeBits(cut.magnitude);
   size_t kept = 0;
-  for (size_t i = 0; i < found; ++i) {
-    const uint32_t bits = MagnitudeBits(values[i]);
-    positions_[kept] = positions_[i];
+  size_t i = 0;
+  const auto keep_if = [&](bool selected) {
+    positions[kept] = positions[i];
     values[kept] = values[i];
-    kept += bits > cut ? 1 : 0;
-    if (bits == cut && ties-- > 0) ++kept;
+    kept += selected ? 1 : 0;
+  };
+  for (size_t ties = cut.ties; ties > 0; ++i) {
+    const uint32_t bits = MagnitudeBits(values[i]);
+    ties -= bits == cut_bits ? 1 : 0;
+    keep_if(bits >= cut_bits);
   }
-  return std::bit_cast<float>(cut);
+  for (; i < found; ++i) keep_if(MagnitudeBits(values[i]) > cut_bits);
+  return cut.magnitude;
 }
 
 double Selector::Emit(size_t count, float magnitude, float* residual, Delta& delta) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -21,12 +22,13 @@ class Selector {
                 Delta& delta, BlockStats& stats);
 
  private:
-  // Collects the candidates from the block's candidate set instead of with a dense pass. Returns
-  // nothing if the set is not valid or has too few entries.
+  // Collects the candidates from the block's candidate set instead of with a dense pass. It clears
+  // the marks. Returns nothing if the set is not valid or has too few entries.
   std::optional<PassResult> ScanCandidateSet(const BlockArrays& block, float guess);
-  // Rebuilds the block's candidate set from the first `found` candidates, which must be all the
-  // entries whose magnitude is at least `floor`.
-  void StartCandidateSet(const BlockArrays& block, size_t found, float floor) const;
+  // Marks the largest of the first `found` candidates, which must be all the entries whose
+  // magnitude is at least `floor`. It moves those to the front, in order, and returns their number.
+  size_t RefillCandidateSet(const BlockArrays& block, size_t found, float floor,
+                            bool marks_are_clear);
 
   // Returns a threshold, estimated from a sample, that at least rule.count entries very likely
   // reach.
@@ -40,8 +42,12 @@ class Selector {
   // that from the residual. Returns the decrease in the residual's sum of squares.
   double Emit(size_t count, float magnitude, float* residual, Delta& delta) const;
 
-  std::vector<uint32_t> positions_;
-  std::vector<float> values_;
+  // These are not initialised, so the pages that no candidate reaches take no memory.
+  // NOLINTBEGIN(modernize-avoid-c-arrays)
+  std::unique_ptr<uint32_t[]> positions_;
+  std::unique_ptr<float[]> values_;
+  // NOLINTEND(modernize-avoid-c-arrays)
+  size_t capacity_ = 0;
   std::vector<uint32_t> magnitudes_;
 };
 

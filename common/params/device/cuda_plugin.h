@@ -8,9 +8,10 @@ namespace weir {
 
 struct CudaPlugin {
   int cuda_version;  // the version that it was built with, as 1000 x major + 10 x minor
-  // `count` returns the number of GPUs, and `open` opens one for the calling thread.
+  // `count` returns the number of GPUs, and `open` opens one for the calling thread. `threads` do
+  // the host's part of the work, and 0 lets the device choose their number.
   int (*count)();
-  StatusOr<TrainingDevice> (*open)(int index);
+  StatusOr<TrainingDevice> (*open)(int index, int threads);
 };
 
 inline constexpr const char* kCudaPluginSymbol = "kWeirCudaPlugin";

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "common/base/status.h"
+#include "common/base/thread_pool.h"
 #include "common/params/device/delta_kernels.h"
 #include "common/params/device/layer_kernels.h"
 
@@ -28,7 +29,14 @@ class Device {
   // Returns a description for people, such as "cpu (AVX2, 4 threads)".
   virtual std::string name() const = 0;
 
+  // Whether its memory is the host's, so that an upload is a plain copy.
+  virtual bool is_host() const = 0;
+
   virtual DeltaKernels& delta_kernels() = 0;
+
+  // The host threads that work for this device, as in ThreadPool.
+  virtual size_t threads() const = 0;
+  virtual void ForEach(size_t count, ThreadPool::Task task) = 0;
 
   // Allocates `count` zeroed elements, aligned to 64 bytes. A failure says how much memory is
   // needed.

@@ -80,6 +80,8 @@ void JobFields(S& job, Visit visit) {
   visit("failed_checkpoints", job.failed_checkpoints);
   visit("seconds_left", job.seconds_left);
   visit("bottleneck", job.bottleneck);
+  visit("limit", job.limit);
+  visit("advice", job.advice);
   visit("best_step", job.best_step);
   visit("fold_seconds", job.aggregate_seconds);
   visit("publish_seconds", job.publish_seconds);

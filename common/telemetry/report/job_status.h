@@ -44,6 +44,8 @@ struct JobStatus {
   Cause stop_cause = Cause::kOther;  // written only together with stop_reason
   std::string waiting_for;
   std::string bottleneck;
+  std::string limit;  // device, coding, data, link, shard or slowest worker
+  std::string advice;
   std::string mode;
   std::string exchange;
   int shard = 0;

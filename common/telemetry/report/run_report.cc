@@ -88,6 +88,11 @@ double IdleSeconds(const RunRecord& run) {
   return idle;
 }
 
+std::string AdviceSentence(const JobStatus& status) {
+  if (status.advice.empty() || !status.waiting_for.empty()) return "";
+  return fmt::format(" To go faster, {}.", status.advice);
+}
+
 }  // namespace
 
 RunRecord ReadRun(const std::string& folder, JobStatus status) {
@@ -132,6 +137,8 @@ std::string Verdict(const RunRecord& run) {
   const auto part = [](double percent) {
     return fmt::format("{:.0f}% of the workers' time", percent);
   };
+  // A summary from Weir 0.1 has no advice of its own.
+  const auto hint = [&](const char* text) { return status.advice.empty() ? text : ""; };
   // The record of an unfinished run has no bottleneck and lists only the workers that left, so it
   // cannot show that one worker was slow.
   if (const auto slow = FindSpeedLimit(status.workers).slow_worker;
@@ -139,7 +146,10 @@ std::string Verdict(const RunRecord& run) {
     return fmt::format(
         "One slow machine, worker {}, limited the run: waiting took {}{}.", *slow, part(waiting),
         status.mode == "async" || status.exchange.starts_with("all") ? ""
-                                                                     : ", which async would avoid");
+                                                                     : hint(", which async would avoid"));
+  if (status.limit == "link" || status.limit == "shard")
+    return fmt::format("The {}s limited the run, unless workers shared cores: waiting took {}.",
+                       status.limit, part(waiting));
   if (waiting > 50)
     return fmt::format(
         "The network or the shards limited the run, unless workers shared cores: waiting took {}.",
@@ -147,13 +157,10 @@ std::string Verdict(const RunRecord& run) {
   const double most = std::max({computing, encoding, loading, waiting});
   if (most == computing)
     return fmt::format(
-        "Computing limited the run: it took {}, so faster or more workers would help.",
-        part(computing));
+        "Computing limited the run: it took {}{}.", part(computing), hint(", so faster or more workers would help"));
   if (most == encoding)
     return fmt::format(
-        "The optimizer and compression limited the run: they took {}, so a larger batch would "
-        "help.",
-        part(encoding));
+        "The optimizer and compression limited the run: they took {}{}.", part(encoding), hint(", so a larger batch would help"));
   if (most == loading)
     return fmt::format("Loading batches limited the run: it took {}.", part(loading));
   return fmt::format(
@@ -166,7 +173,7 @@ std::string ReportPage(const std::vector<RunRecord>& runs, bool live) {
   Json data = Json::array();
   for (const RunRecord& run : runs) {
     data.push_back({{"label", run.label},
-                    {"verdict", Verdict(run)},
+                    {"verdict", Verdict(run) + AdviceSentence(run.status)},
                     {"status", Json::parse(ToJson(run.status))},
                     {"history", run.history}});
   }

@@ -126,7 +126,11 @@ std::string StatusText(const JobStatus& status) {
                         status.total_steps > 0 ? " of " + Count(status.total_steps) : "",
                         status.max_staleness, ScoreAndTraffic(status));
   }
-  if (!status.bottleneck.empty()) text += "bottleneck: " + OneLine(status.bottleneck) + "\n";
+  if (!status.bottleneck.empty()) {
+    text += "bottleneck: " + OneLine(status.bottleneck);
+    text += status.limit.empty() ? "\n" : " (limit: " + OneLine(status.limit) + ")\n";
+  }
+  if (!status.advice.empty()) text += "to go faster: " + OneLine(status.advice) + "\n";
   return status.workers.empty() ? text : text + "\n" + WorkerTable(status.workers);
 }
 

@@ -9,7 +9,7 @@ if [[ $1 == shard ]]; then
   labels="\"role\": \"shard\", \"shard\": \"$2\""
   metrics_port=$(($3 + 8500))
   command=server
-  words=("--shard=$2" "--listen=0.0.0.0:$3" --threads=1)
+  words=("--shard=$2" "--listen=0.0.0.0:$3")
 else
   name=worker-$SLURM_PROCID
   labels="\"role\": \"worker\", \"worker\": \"$name\""

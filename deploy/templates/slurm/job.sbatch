@@ -23,7 +23,8 @@ rm -rf "$folder/monitoring/targets"
 mkdir -p "$folder/monitoring/targets"
 
 for ((shard = 0; shard < @SHARDS@; ++shard)); do
-  srun --overlap --nodes=1 --ntasks=1 --nodelist="${nodes[shard % ${#nodes[@]}]}" \
+  srun --overlap --nodes=1 --ntasks=1 --cpus-per-task=@CPUS@ \
+    --nodelist="${nodes[shard % ${#nodes[@]}]}" \
     "$folder/daemon.sh" shard "$shard" "$((port + shard))" &
   if ((shard == 0)); then coordinator=$!; fi
 done

@@ -8,16 +8,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from types import FrameType
 from typing import ClassVar, cast
 
 import torch
 
-import weir
 from weir import _core
 from weir._errors import JobEnded, JobError
 from weir._options import Options
+from weir.torch._device import LIBRARIES
 from weir.torch._finite import all_finite
 from weir.torch._machine import Machine, MachineSession
 from weir.torch._weights import Entry, Weights
@@ -32,7 +31,7 @@ class Model:
     gpu: int | None
     stream: int
     threads: int
-    libraries: str = str(Path(weir.__file__).parent / "lib")
+    libraries: str = LIBRARIES
 
 
 class Member:

@@ -9,6 +9,7 @@ from itertools import pairwise
 import torch
 
 from weir._errors import JobError
+from weir.torch._device import client_device
 from weir.torch._finite import all_finite
 from weir.torch._frozen import Frozen
 from weir.torch._mirrors import BitsMirror, ValueMirror
@@ -125,10 +126,8 @@ class Weights:
         self.frozen = Frozen(frozen, {} if include_frozen else structure.others)
         self.left_out = [name for name in structure.others if name not in self.frozen.digests]
         _refuse_overlaps(self.entries)
-        # The client works on the first GPU that has a tensor, or else on the CPU. Tensors on other
-        # devices are copied there.
-        devices = [entry.place.tensor().device for entry in self.entries]
-        self.device = next((each for each in devices if each.type == "cuda"), torch.device("cpu"))
+        # Tensors on other devices are copied to this one.
+        self.device = client_device(entry.place.tensor().device for entry in self.entries)
         self._mirrors: list[ValueMirror | BitsMirror] = []
         self._value_mirrors: dict[str, ValueMirror] = {}
         self._make_mirrors()

@@ -31,6 +31,7 @@ using cudaEvent_t = struct CUevent_st*;
 struct cudaDeviceProp {
   char name[256];
   int major;
+  int multiProcessorCount;
 };
 
 const char* cudaGetErrorString(cudaError_t error);
@@ -59,6 +60,7 @@ cudaError_t cudaDeviceSynchronize();
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags);
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t begin, cudaEvent_t end);
 
