@@ -10,7 +10,7 @@ target_link_libraries(bare_client PRIVATE weir_client weir_rpc)
 add_executable(alone speed/alone.cc)
 target_link_libraries(alone PRIVATE weir_train)
 
-add_executable(load capacity/load.cc)
+add_executable(load capacity/load.cc capacity/recording.cc)
 target_link_libraries(load PRIVATE weir_client weir_rpc weir_train)
 
 add_executable(paced_worker planner/paced_worker.cc)

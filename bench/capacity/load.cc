@@ -1,75 +1,43 @@
 // Generates load for a job's shards. It runs all of the job's workers in one process, and they use
 // the real protocol.
 //
-//   load JOB [key.path=VALUE...]
+//   load JOB [--pace=SECONDS] [--pushes=FOLDER] [key.path=VALUE...]
 //
-// It first trains the job's model for a few steps and keeps the pushes. Each generated worker then
-// answers every lease with one of those, and reads updates without applying them.
+// It first trains the job's model for a few steps and keeps the pushes, or reads those in FOLDER.
+// Each generated worker then answers every lease with one of those, after sleeping for SECONDS. It
+// reads updates without applying them.
+#include <absl/strings/strip.h>
+
 #include <thread>
 
+#include "bench/capacity/recording.h"
 #include "bench/support/bench_program.h"
 #include "common/base/process.h"
 #include "common/job/plan.h"
 #include "common/protocol/ending.h"
 #include "common/rpc/grpc_transport.h"
 #include "common/rpc/tls/credentials.h"
-#include "worker/client/replica.h"
-#include "worker/cpu/cpu_layers.h"
-#include "worker/data/batch_source.h"
-#include "worker/data/job_data.h"
-#include "worker/train/network.h"
 
 namespace weir {
 namespace {
 
-// This is a prime, so that every worker cycles through all the recorded pushes.
-constexpr int64_t kRecordedSteps = 67;
-
-using Recording = std::vector<std::vector<Payload>>;  // indexed by step, then by shard
-
-StatusOr<Recording> Record(const Job& job, const JobData& data) {
-  TrainingDevice cpu = OpenCpu(0);
-  const int64_t rows = std::min(job.training.batch_size, data.manifest.samples);
-  WEIR_ASSIGN(Replica replica, Replica::Create(job, data.manifest, *cpu.device));
-  WEIR_ASSIGN(Network network,
-              Network::Create(job.model, data.train.inputs.width, rows, job.seed, cpu));
-  BatchSource batches(data.train, job.seed, rows, cpu.device->host_memory());
-  std::vector<const float*> weights;
-  std::vector<float*> gradients;
-  for (size_t i = 0; i < data.manifest.tensors.size(); ++i) {
-    weights.push_back(replica.tensor(i).weights);
-    gradients.push_back(replica.tensor(i).gradient);
-  }
-  Recording recording;
-  for (int64_t step = 0; step < kRecordedSteps; ++step) {
-    const Lease lease{.begin = step * data.manifest.samples, .count = rows};
-    const double* loss = network.Train(batches.Take(lease, std::nullopt), lease.begin, weights,
-                                       gradients, [](auto...) {});
-    WEIR_ASSIGN(recording.emplace_back(),
-                replica.OptimizeAndCompress(loss, 1, job.training.optimizer.lr));
-    for (int shard = 0; shard < job.cluster.shards; ++shard) {
-      WEIR_TRY(replica.Apply(shard, recording.back()[shard]));
-      WEIR_TRY(replica.Acknowledge(shard, 1));
-    }
-  }
-  return recording;
-}
-
 // Sends the messages that a Client would. It supports only a new job without faults.
 class GeneratedWorker {
  public:
-  GeneratedWorker(const Job& job, const Manifest& manifest, const Recording& recording, int index)
+  GeneratedWorker(const Job& job, const Recording& recording, int index, double pace)
       : job_(job),
         recording_(recording),
         index_(index),
+        pace_(pace),
         hello_{.id = UniqueId(),
                .settings = AgreedSettings(job),
-               .manifest = manifest,
+               .manifest = recording.manifest,
                .identity = {fmt::format("generated-{}", index), HostName()},
-               .whole = true},
+               .whole = true,
+               .features = job.features},
         transport_(job),
         shards_(job.cluster.shards) {
-    transport_.AllowPayloads(manifest);
+    transport_.AllowPayloads(recording.manifest);
   }
 
   Status Run() {
@@ -90,6 +58,7 @@ class GeneratedWorker {
 
   struct ShardView {
     uint64_t term = 0;
+    bool pipelines = false;
     std::optional<Update> last;  // the latest update since this worker was admitted
     int64_t unreported_bytes = 0;
   };
@@ -97,6 +66,8 @@ class GeneratedWorker {
   void Handle(PeerId shard, const Message& message) {
     if (const auto* update = std::get_if<Update>(&message)) {
       OnUpdate(shard, *update);
+    } else if (const auto* piece = std::get_if<Piece>(&message)) {
+      Count(shard, piece->payload);
     } else if (const auto* run_info = std::get_if<RunInfo>(&message)) {
       hello_.run_id = run_info->run_id;
       hello_.manifest.reset();
@@ -104,6 +75,7 @@ class GeneratedWorker {
         transport_.Send({static_cast<PeerId>(hello_.shard), hello_});
     } else if (const auto* subscribe_reply = std::get_if<SubscribeReply>(&message)) {
       shards_[shard].term = subscribe_reply->version.term;
+      shards_[shard].pipelines = subscribe_reply->features.contains(kPipeline);
       JoinRequest join_request{.incarnation = kIncarnation};
       for (const ShardView& each : shards_) join_request.terms.push_back(each.term);
       if (std::ranges::count(join_request.terms, 0) == 0)
@@ -122,13 +94,16 @@ class GeneratedWorker {
     }
   }
 
+  void Count(PeerId shard, const Payload& payload) {
+    int64_t& bytes = shards_[shard].unreported_bytes;
+    bytes += BacklogBytes(payload);
+    if (bytes >= kAppliedNoticeBytes) transport_.Send({shard, Applied{std::exchange(bytes, 0)}});
+  }
+
   void OnUpdate(PeerId shard, const Update& update) {
-    ShardView& from = shards_[shard];
-    from.unreported_bytes += BacklogBytes(update.payload);
-    if (from.unreported_bytes >= kAppliedNoticeBytes)
-      transport_.Send({shard, Applied{std::exchange(from.unreported_bytes, 0)}});
+    Count(shard, update.payload);
     if (update.incarnation != kIncarnation) return;
-    from.last = update;
+    shards_[shard].last = update;
     leases_.insert(leases_.end(), update.leases.begin(), update.leases.end());
   }
 
@@ -142,19 +117,37 @@ class GeneratedWorker {
   void Step() {
     const Lease lease = leases_.front();
     leases_.pop_front();
-    Push push{
-        .incarnation = kIncarnation, .step = ++step_.value(), .samples = lease.count, .loss = 1};
+    const int64_t step = ++step_.value();
+    if (lease.count > 0) std::this_thread::sleep_for(std::chrono::duration<double>(pace_));
+    const std::vector<RecordedPush>& recorded =
+        recording_.pushes[(step * job_.cluster.workers + index_) % recording_.pushes.size()];
+    if (lease.count > 0) SendPieces(step, recorded);
+    Push push{.incarnation = kIncarnation, .step = step, .samples = lease.count, .loss = 1};
     for (PeerId shard = 0; shard < shards_.size(); ++shard) {
+      const RecordedPush& own = recorded[shard];
       if (lease.count > 0)
-        push.payload =
-            recording_[(push.step * job_.cluster.workers + index_) % kRecordedSteps][shard];
+        push.payload = shards_[shard].pipelines ? own.parts.back().second : own.interleaved;
       transport_.Send({shard, push});
+    }
+  }
+
+  // Every shard gets its first piece before any gets its second.
+  void SendPieces(int64_t step, const std::vector<RecordedPush>& recorded) {
+    size_t most = 0;
+    for (const RecordedPush& push : recorded) most = std::max(most, push.parts.size());
+    for (size_t part = 0; part < most; ++part) {
+      for (PeerId shard = 0; shard < shards_.size(); ++shard) {
+        if (!shards_[shard].pipelines || part + 1 >= recorded[shard].parts.size()) continue;
+        const auto& [first, payload] = recorded[shard].parts[part];
+        transport_.Send({shard, Piece{first, kIncarnation, step, 0, payload}});
+      }
     }
   }
 
   const Job& job_;
   const Recording& recording_;
   int index_;
+  double pace_;
   Hello hello_;
   GrpcTransport transport_;
   std::vector<ShardView> shards_;
@@ -164,22 +157,34 @@ class GeneratedWorker {
 };
 
 Status Run(const std::vector<std::string>& words) {
-  if (words.empty() || words[0].starts_with("-")) return Invalid("usage: load JOB [KEY=VALUE...]");
-  WEIR_ASSIGN(const Job job, LoadJob(words[0], {words.begin() + 1, words.end()}));
+  if (words.empty() || words[0].starts_with("-"))
+    return Invalid("usage: load JOB [--pace=SECONDS] [--pushes=FOLDER] [KEY=VALUE...]");
+  double pace = 0;
+  std::string folder;
+  std::vector<std::string> overrides;
+  for (absl::string_view word : std::span(words).subspan(1)) {
+    if (absl::ConsumePrefix(&word, "--pace=")) {
+      pace = std::strtod(std::string(word).c_str(), nullptr);
+    } else if (absl::ConsumePrefix(&word, "--pushes=")) {
+      folder = std::string(word);
+    } else {
+      overrides.emplace_back(word);
+    }
+  }
+  WEIR_ASSIGN(const Job job, LoadJob(words[0], overrides));
   WEIR_TRY(CheckSecurity(job));
   if (job.scripted || job.training.optimizer.placement != Placement::kWorker)
     return Invalid("the job needs a built-in model, with the optimizer on the workers");
   if (job.cluster.servers.empty()) return Invalid("cluster.servers has to list addresses");
-  WEIR_ASSIGN(JobData data, LoadJobData(job));
-  data.manifest.test_samples = 0;  // generated workers cannot evaluate
-  WEIR_ASSIGN(const Recording recording, Record(job, data));
+  WEIR_ASSIGN(const Recording recording,
+              folder.empty() ? RecordTraining(job) : ReadRecording(job, folder));
   std::vector<Status> outcomes(job.cluster.workers);
   {
     std::vector<std::jthread> threads;
     threads.reserve(outcomes.size());
     for (int i = 0; i < job.cluster.workers; ++i)
       threads.emplace_back(
-          [&, i] { outcomes[i] = GeneratedWorker(job, data.manifest, recording, i).Run(); });
+          [&, i] { outcomes[i] = GeneratedWorker(job, recording, i, pace).Run(); });
   }
   for (const Status& outcome : outcomes) WEIR_TRY(outcome);
   return OkStatus();

@@ -1,6 +1,5 @@
 """Measures the time and memory that Weir adds to a PyTorch step, on bench/wide.yaml's model."""
 
-import argparse
 import copy
 import json
 import os
@@ -15,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from bench.support.rerun import worker_environment
-from tests.harness.paths import WEIR
+from bench.support.results_page import make_parser, median_and_range, show_table
+from tests.harness.paths import BIN, ROOT, released_bin
 
 WIDTHS = [784, *[1808] * 5, 10]
 BATCH = 256
@@ -64,13 +64,15 @@ def work(mode: str, turns: int) -> None:
         Path("result").write_text(json.dumps(result | {"bytes": peak / weights}))
 
 
-def run(mode: str, turns: int, settings: list[str]) -> Any:
+def run(mode: str, turns: int, settings: list[str], bin: Path = BIN) -> Any:
     words = [sys.executable, "-m", __spec__.name, f"--turns={turns}", f"--worker={mode}"]
     environment = worker_environment()
+    environment["PYTHONPATH"] = os.pathsep.join([str(bin.parent / "python"), str(ROOT)])
     if mode != "both":  # keeps memory that was freed out of the peak
         environment["MALLOC_MMAP_THRESHOLD_"] = "131072"
     if mode != "plain":
-        words = [WEIR, "run", "job.yaml", *(f"--set={each}" for each in settings), "--", *words]
+        options = [f"--set={each}" for each in settings]
+        words = [str(bin / "weir"), "run", "job.yaml", *options, "--", *words]
     with tempfile.TemporaryDirectory() as name:
         Path(name, "job.yaml").write_text("name: step\n")
         done = subprocess.run(words, cwd=name, env=environment, capture_output=True, timeout=3600)
@@ -79,35 +81,46 @@ def run(mode: str, turns: int, settings: list[str]) -> Any:
         return json.loads(Path(name, "result").read_text())
 
 
+def added_ms(turns: int, settings: list[str], bin: Path) -> tuple[float, float]:
+    """Returns the plain step's time and what Weir adds to it, as medians over the turns."""
+    times = run("both", turns, settings, bin)
+    added = [ours - plain for ours, plain in zip(times["weir"], times["plain"], strict=True)]
+    return 1e3 * statistics.median(times["plain"]), 1e3 * statistics.median(added)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=15)
+    parser = make_parser(__doc__)
+    parser.add_argument("--runs", type=int, default=3, help="of each build, in rotation")
+    parser.add_argument("--turns", type=int, default=5, help="in each run")
     parser.add_argument("--ratios", type=int, nargs="+", default=[1000, 100])
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.worker:
-        return work(arguments.worker, arguments.turns)
-    print("| Ratio | Workers | Plain | On Weir | Added (range) | Added memory |")
-    print("|---|---|---|---|---|---|")
+    parser.add_argument("--worker", help="only for the benchmark's own use")
+    given = parser.parse_args()
+    if given.worker:
+        return work(given.worker, given.turns)
+    builds = [BIN, released_bin()]
     plain_bytes = run("plain", 1, [])["bytes"]
-    for ratio in arguments.ratios:
-        added_bytes = run("weir", 1, [f"compression.ratio={ratio}"])["bytes"] - plain_bytes
-        for workers in arguments.workers:
-            times = run(
-                "both",
-                arguments.turns,
-                [f"compression.ratio={ratio}", f"cluster.workers={workers}"],
-            )
-            added = [
-                ours / plain - 1 for ours, plain in zip(times["weir"], times["plain"], strict=True)
+    rows = []
+    for ratio in given.ratios:
+        setting = f"compression.ratio={ratio}"
+        memory = [run("weir", 3, [setting], bin)["bytes"] - plain_bytes for bin in builds]
+        for workers in given.workers:
+            settings = [setting, f"cluster.workers={workers}"]
+            runs = [
+                [added_ms(given.turns, settings, bin) for bin in builds] for _ in range(given.runs)
             ]
-            plain, ours = (1e3 * statistics.median(times[name]) for name in ("plain", "weir"))
-            print(f"| {ratio:,} | {workers} | {plain:.0f} ms | {ours:.0f} ms ", end="")
-            print(
-                f"| {statistics.median(added):.1%} ({min(added):.0%} to {max(added):.0%}) ", end=""
+            rows.append(
+                [
+                    f"{ratio:,}",
+                    str(workers),
+                    f"{statistics.median(new[0] for new, _ in runs):.0f}",
+                    *(median_and_range([run[i][1] for run in runs], ".0f") for i in (0, 1)),
+                    median_and_range([new[1] / old[1] for new, old in runs], ".2f"),
+                    "; ".join(f"{each:.2f}" for each in memory),
+                ]
             )
-            print(f"| {added_bytes:.1f} B/weight |", flush=True)
+    head = ["Ratio", "Workers", "Plain, ms", "Added, ms", "Added by Weir 0.1", "Over Weir 0.1"]
+    show_table("torch-step", [*head, "Added bytes a weight: now; 0.1"], rows, given.write)
 
 
 if __name__ == "__main__":
