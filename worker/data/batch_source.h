@@ -22,8 +22,8 @@ class BatchSource {
   // Returns the batch for `lease`, which is valid until the next call. Starts preparing the batch
   // for `next`.
   const Batch& Take(const Lease& lease, const std::optional<Lease>& next);
-  // Returns the batch for that `next`, which must have been given, or null if it is not ready within
-  // about `seconds`. It is valid until the next Take.
+  // Returns the batch for that `next`, which must have been given, or null if it is not ready
+  // within about `seconds`. It is valid until the next Take.
   const Batch* AwaitNext(double seconds);
 
  private:

@@ -52,7 +52,8 @@ class Trainer {
     return loss;
   }
 
-  // It waits for the batch only while the device should still have work, so the wait counts as computing.
+  // It waits for the batch only while the device should still have work, so the wait counts as
+  // computing.
   void PreloadNextBatch() {
     const std::optional<Lease> next = exchange_.NextLease();
     if (!next || next->count == 0) return;

@@ -29,7 +29,8 @@ struct Cost {
 std::string SendLess(const CompressionSpec& compression) {
   if (compression.type != CompressionType::kThreshold) return "set compression.type to threshold";
   if (compression.automatic) return "raise compression.max_ratio";
-  return compression.threshold > 0 ? "raise compression.threshold and compression.ratio" : "raise compression.ratio";
+  return compression.threshold > 0 ? "raise compression.threshold and compression.ratio"
+                                   : "raise compression.ratio";
 }
 
 // In sync mode a shard's time is a part of each worker's wait. In the other modes a shard works

@@ -143,10 +143,11 @@ std::string Verdict(const RunRecord& run) {
   // cannot show that one worker was slow.
   if (const auto slow = FindSpeedLimit(status.workers).slow_worker;
       slow && !status.bottleneck.empty())
-    return fmt::format(
-        "One slow machine, worker {}, limited the run: waiting took {}{}.", *slow, part(waiting),
-        status.mode == "async" || status.exchange.starts_with("all") ? ""
-                                                                     : hint(", which async would avoid"));
+    return fmt::format("One slow machine, worker {}, limited the run: waiting took {}{}.", *slow,
+                       part(waiting),
+                       status.mode == "async" || status.exchange.starts_with("all")
+                           ? ""
+                           : hint(", which async would avoid"));
   if (status.limit == "link" || status.limit == "shard")
     return fmt::format("The {}s limited the run, unless workers shared cores: waiting took {}.",
                        status.limit, part(waiting));
@@ -156,11 +157,11 @@ std::string Verdict(const RunRecord& run) {
         part(waiting));
   const double most = std::max({computing, encoding, loading, waiting});
   if (most == computing)
-    return fmt::format(
-        "Computing limited the run: it took {}{}.", part(computing), hint(", so faster or more workers would help"));
+    return fmt::format("Computing limited the run: it took {}{}.", part(computing),
+                       hint(", so faster or more workers would help"));
   if (most == encoding)
-    return fmt::format(
-        "The optimizer and compression limited the run: they took {}{}.", part(encoding), hint(", so a larger batch would help"));
+    return fmt::format("The optimizer and compression limited the run: they took {}{}.",
+                       part(encoding), hint(", so a larger batch would help"));
   if (most == loading)
     return fmt::format("Loading batches limited the run: it took {}.", part(loading));
   return fmt::format(
