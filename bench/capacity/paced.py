@@ -86,9 +86,9 @@ def busy_share(made: list[Host], bin: Path, ratio: int, mode: str, steps: int) -
             addresses = [f"{host.address}:{7070 + i}" for i, host in enumerate(shards)]
             relays = [stack.enter_context(Relay(each, round_trip / 2)) for each in addresses]
             settings["cluster.servers"] = [relay.address for relay in relays]
-        words = [BIN / "load", JOB, f"--pace={STEP_SECONDS}", f"--pushes={recording(ratio)}"]
-        words += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
-        generator = stack.enter_context(subprocess.Popen([*workers.prefix, *words]))
+        load = [f"{BIN}/load", str(JOB), f"--pace={STEP_SECONDS}", f"--pushes={recording(ratio)}"]
+        load += [f"{key}={json.dumps(value)}" for key, value in settings.items()]
+        generator = stack.enter_context(subprocess.Popen([*workers.prefix, *load]))
         stack.callback(generator.kill)
         began, first = await_step(shards[0], WARM_STEPS)
         time.sleep(steps * STEP_SECONDS)  # asking meanwhile would take time from the shards
