@@ -21,7 +21,8 @@ def test_the_self_test_checks_trains_and_times_the_cpu(project):
     assert kernels["fused pass"]["of_copy"] == pytest.approx(
         kernels["fused pass"]["gb_per_second"] / kernels["copy"]["gb_per_second"]
     )
-    assert [step["parameters"] for step in report["steps"]] == [14_520_058]
+    # A CPU with bfloat16 instructions is timed in that precision too.
+    assert [step["parameters"] for step in report["steps"]] in ([14_520_058], [14_520_058] * 2)
 
 
 def test_the_self_test_does_not_fall_back_to_the_cpu(project):
