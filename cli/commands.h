@@ -10,6 +10,7 @@
 #include "common/job/job.h"
 #include "deploy/deployment.h"
 #include "planner/options.h"
+#include "server/service/resume.h"
 
 namespace weir {
 
@@ -35,7 +36,7 @@ struct Arguments {
   std::string log_level = "info";
   std::string log_format = "text";
   bool json = false;
-  bool restart = false;
+  StartOptions start;
   bool cold = false;
 
   int shard = 0;

@@ -95,7 +95,7 @@ Status DeployCommand(const Arguments& arguments) {
   const std::optional<Target> target = FromName<Target>(arguments.deploy.target);
   if (!target)
     return Invalid("--target: unknown value '{}'{}", arguments.deploy.target,
-                   Suggest(arguments.deploy.target, Names(Target{})));
+                   ListChoices(Names(Target{})));
   WEIR_TRY(CheckOptions(arguments.deploy, *target));
   const DeployRequest request{.job = arguments.job,
                               .overrides = arguments.overrides,

@@ -39,7 +39,7 @@ StatusOr<Exported> Export(const Arguments& arguments) {
   // here.
   description->servers[description->shard] = running->address;
   WEIR_TRY(CheckSameJob(arguments, *running, *description));
-  if (const Status gathered = GatherModel(running->job, *description, arguments.output);
+  if (const Status gathered = ExportModel(running->job, *description, arguments.output);
       !gathered.ok()) {
     if (absl::IsInvalidArgument(gathered) || !arguments.server.empty()) return gathered;
     StatusOr<Exported> saved = ExportCheckpoint(arguments, gathered);

@@ -123,11 +123,11 @@ class CommandLine {
     const std::optional<LogLevel> level = FromName<LogLevel>(arguments_.log_level);
     if (!level)
       return Invalid("--log-level: unknown value '{}'{}", arguments_.log_level,
-                     Suggest(arguments_.log_level, Names(LogLevel{})));
+                     ListChoices(Names(LogLevel{})));
     const std::optional<LogFormat> format = FromName<LogFormat>(arguments_.log_format);
     if (!format)
       return Invalid("--log-format: unknown value '{}'{}", arguments_.log_format,
-                     Suggest(arguments_.log_format, Names(LogFormat{})));
+                     ListChoices(Names(LogFormat{})));
     StartLog(*level, *format);
     return commands_.at(app_.get_subcommands().front()->get_name())(arguments_);
   }
@@ -321,8 +321,11 @@ class CommandLine {
   void AddJson(CLI::App& app) { app.add_flag("--json", arguments_.json, "Report as JSON"); }
 
   void AddRestart(CLI::App& app) {
-    app.add_flag("--restart", arguments_.restart,
-                 "Replace what is in the output, rather than resume it");
+    CLI::Option* restart = app.add_flag("--restart", arguments_.start.restart,
+                                        "Replace what is in the output, rather than resume it");
+    app.add_option("--resume-from", arguments_.start.resume_from,
+                   "A checkpoint to resume from, in place of the newest")
+        ->excludes(restart);
   }
 
   void AddDevice(CLI::App& app) {
@@ -373,6 +376,7 @@ Status RunProgram(int count, char** words) {
 }  // namespace weir
 
 int main(int count, char** words) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a write beyond the limit on a file's size then just fails
   const weir::CauseReporter cause_reporter;
   const weir::Status outcome = weir::RunProgram(count, words);
   cause_reporter.Write(outcome);

@@ -15,6 +15,7 @@
 #include "deploy/local/run_ranks.h"
 #include "deploy/local/supervisor.h"
 #include "peer/communicator.h"
+#include "server/service/mirror.h"
 #include "server/service/resume.h"
 #include "worker/data/job_data.h"
 #include "worker/train/open_device.h"
@@ -43,7 +44,8 @@ Status Preflight(const Job& job, const Arguments& arguments, ProgressDisplay& di
     notes.insert(notes.end(), data.notes.begin(), data.notes.end());
   }
   WEIR_TRY(OutputFolder::Claim(job.output).status());
-  WEIR_ASSIGN(const OutputState output_state, ReadOutputState(job, arguments.restart));
+  WEIR_ASSIGN(const OutputState output_state, ReadOutputState(job, arguments.start));
+  WEIR_TRY(Mirror::Open(job).status());
   if (manifest && output_state.checkpoint && !output_state.restart) {
     if (const auto difference =
             FirstDifference(*manifest, output_state.checkpoint->manifest, "the checkpoint"))

@@ -39,7 +39,7 @@ Status ChooseMissing(const std::string& word, Schema& schema) {
   if (word.empty()) return OkStatus();
   const std::optional<Missing> missing = FromName<Missing>(word);
   if (!missing)
-    return Invalid("--missing: unknown value '{}'{}", word, Suggest(word, Names(Missing{})));
+    return Invalid("--missing: unknown value '{}'{}", word, ListChoices(Names(Missing{})));
   schema.missing = *missing;
   return OkStatus();
 }

@@ -16,11 +16,13 @@ Status ServerCommand(const Arguments& arguments) {
     return Invalid("--shard {}: cluster.servers lists shards 0 to {}", arguments.shard,
                    job.cluster.shards - 1);
   }
+  if (arguments.shard != 0 && !arguments.start.resume_from.empty())
+    return Invalid("--resume-from: pass it to shard 0");
   ServerOptions options{.shard = arguments.shard,
                         .threads = arguments.threads,
                         .metrics = {arguments.metrics_host, arguments.metrics_port},
                         .trace = arguments.trace,
-                        .restart = arguments.restart,
+                        .start = arguments.start,
                         .cold = arguments.cold};
   if (!arguments.listen.empty()) {
     const StatusOr<Address> listen = Address::Parse(arguments.listen);

@@ -46,7 +46,7 @@ Status RunAsRank(const Job& job, const Arguments& arguments, const DeviceChoice&
     if (!outcome.ok()) LogExitReason(Reason(outcome));
     std::_Exit(ExitStatusOf(outcome));
   };
-  return RunRank(job, load, {device, options, arguments.restart, quit});
+  return RunRank(job, load, {device, options, arguments.start, quit});
 }
 
 }  // namespace
@@ -63,7 +63,10 @@ Status WorkerCommand(const Arguments& arguments) {
                               arguments.trace,
                               arguments.loading_energy};
   if (job.cluster.serverless()) return RunAsRank(job, arguments, device, options);
-  if (arguments.restart) return Invalid("--restart: in a job with servers, pass it to shard 0");
+  if (arguments.start.restart || !arguments.start.resume_from.empty()) {
+    return Invalid("{}: in a job with servers, pass it to shard 0",
+ arguments.start.restart ? "--restart" : "--resume-from");
+  }
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
   if (arguments.processes != "1") return RunWorkerProcesses(job, launch, count);
   if (job.scripted) return ExecProgram(WorkerProgram(job, launch, 0, 1));

@@ -1,7 +1,7 @@
 weir_library(base
   SOURCES base/address.cc base/cause.cc base/disk.cc base/encoding.cc base/exit_status.cc
-          base/files.cc base/log.cc base/process.cc base/serial_executor.cc base/status.cc
-          base/text.cc base/thread_pool.cc
+          base/files.cc base/log.cc base/process.cc base/program.cc base/serial_executor.cc
+          base/status.cc base/text.cc base/thread_pool.cc
   USES absl::cord absl::statusor absl::synchronization absl::time fmt::fmt
        nlohmann_json::nlohmann_json PkgConfig::utf8proc spdlog::spdlog Threads::Threads)
 
@@ -38,7 +38,8 @@ weir_library(checkpoint
   USES weir_protocol PkgConfig::xxhash)
 
 weir_library(report
-  SOURCES telemetry/report/bottleneck.cc telemetry/report/job_status.cc
+  SOURCES telemetry/report/bottleneck.cc telemetry/report/history_thinning.cc
+          telemetry/report/job_status.cc
           telemetry/report/output_folder.cc telemetry/report/run_report.cc
           telemetry/report/status_text.cc telemetry/report/trace.cc
   USES weir_base)

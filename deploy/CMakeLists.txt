@@ -5,7 +5,7 @@ file(GLOB_RECURSE templates RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPEN
 weir_embed(weir_deploy DeployTemplate templates ${templates})
 
 weir_library(local
-  SOURCES local/children.cc local/daemons.cc local/launch.cc local/program.cc local/progress.cc
+  SOURCES local/children.cc local/daemons.cc local/launch.cc local/progress.cc
           local/run_ranks.cc local/supervisor.cc
   USES weir_server weir_train)
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "common/params/device/cpu_passes.h"
 #include "common/base/process.h"
 #include "common/base/time.h"
 
@@ -239,6 +240,7 @@ void CudaDevice::CollectBlocks(size_t begin, size_t end, std::span<Delta> deltas
     const size_t i = begin + offset;
     Collect(tasks_[i], deltas[i]);
     stats[i] = tasks_[i].result->stats;
+    stats[i].dense_squares = SumSquares(deltas[i].values);
   });
 }
 

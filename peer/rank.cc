@@ -87,7 +87,7 @@ class Rank {
       return Invalid("--metrics-port: {} ranks need as many ports after it", rank_info.local_ranks);
     if (rank_info.rank == 0) {
       WEIR_ASSIGN(coordinator_,
-                  RankCoordinator::Open(job_, *group_, options_.restart, own.metrics));
+                  RankCoordinator::Open(job_, *group_, options_.start, own.metrics));
       open_coordinator_ = coordinator_.get();
     }
     if (own.metrics.port != 0) own.metrics.port += 1 + rank_info.local_rank;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "peer/process_group.h"
+#include "server/service/resume.h"
 #include "worker/service/worker_runtime.h"
 #include "worker/train/open_device.h"
 
@@ -10,7 +11,7 @@ namespace weir {
 struct RankOptions {
   DeviceChoice device;
   WorkerOptions worker;  // the same on all ranks; each derives its own from them
-  bool restart = false;
+  StartOptions start;
   ProcessGroup::Quit quit;
 };
 

@@ -36,13 +36,14 @@ RankCoordinator::RankCoordinator(const Job& job, ProcessGroup& group)
       transport_(job) {}
 
 StatusOr<std::unique_ptr<RankCoordinator>> RankCoordinator::Open(const Job& job,
-                                                                 ProcessGroup& group, bool restart,
+                                                                 ProcessGroup& group, const StartOptions& start,
                                                                  const Address& metrics) {
   WEIR_TRY(CheckSecurity(job, Role::kServer));
   std::unique_ptr<RankCoordinator> made(new RankCoordinator(job, group));
   WEIR_ASSIGN(OutputFolder output, OutputFolder::Claim(job.output));
   made->output_ = std::make_unique<OutputFolder>(std::move(output));
-  WEIR_ASSIGN(OutputState output_state, ReadOutputState(job, restart));
+  WEIR_ASSIGN(made->mirror_, Mirror::Open(job));
+  WEIR_ASSIGN(OutputState output_state, PrepareOutput(job, start, *made->mirror_));
   output_state.checkpoints = &made->checkpoints_;
   made->bootstrap_ =
       std::make_unique<RunBootstrap>(job, std::move(output_state), made->ids_, made->outbox_);
@@ -97,6 +98,7 @@ void RankCoordinator::Begin() {
   control_.Begin(*bootstrap_, plan_->StepAt(position_), last_step_);
   control_.stats().Record(0, {}, {}, last_step_);  // starts the job's clock
   WarnIfFailed(output_->Begin(bootstrap_->continues()));
+  mirror_->Begin(bootstrap_->run_info().run_id, bootstrap_->output_state().restart);
   control_.Event(bootstrap_->continues() ? "resume" : "start");
   Flush();
   LogInfo("the job has started");
@@ -137,6 +139,7 @@ void RankCoordinator::Serve() {
 
 void RankCoordinator::Observe(double now) {
   CollectCheckpoint();
+  if (const std::optional<Status> copied = mirror_ ? mirror_->Tick(now) : std::nullopt) control_.RecordMirror(*copied);
   JobStatus status = CurrentStatus();
   if (control_.begun() && now >= next_progress_) {
     next_progress_ = now + kHistorySeconds;

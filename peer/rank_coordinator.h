@@ -8,6 +8,8 @@
 #include "server/control/job_control.h"
 #include "server/control/shard_stats.h"
 #include "server/service/job_monitor.h"
+#include "server/service/mirror.h"
+#include "server/service/resume.h"
 #include "server/service/resume.h"
 
 namespace weir {
@@ -22,7 +24,7 @@ class RankCoordinator final : private Queries {
  public:
   // `job` and `group` must outlive it.
   static StatusOr<std::unique_ptr<RankCoordinator>> Open(const Job& job, ProcessGroup& group,
-                                                         bool restart, const Address& metrics);
+                                                         const StartOptions& start, const Address& metrics);
   ~RankCoordinator() override;
 
   // Checks that all ranks have the same job, and starts from the newest checkpoint or the seed.
@@ -64,7 +66,8 @@ class RankCoordinator final : private Queries {
   RankCoordinator(const Job& job, ProcessGroup& group);
   void Serve();
   Status AwaitDisk(size_t most_queued);
-  Status WhileRanksWait(const std::function<Status()>& write);
+  Status WhileRanksWait(const std::function<Status()>& write, bool has_deadline = false);
+  Status FinishMirror();
   Status WriteModel(const std::string& path, const Manifest& manifest, Steps& steps);
   Status WriteFinalModel(bool complete, bool saved, Steps& steps);
   const Manifest& manifest() const { return bootstrap_->run_info().manifest.value(); }
@@ -93,6 +96,7 @@ class RankCoordinator final : private Queries {
 
   mutable std::mutex mutex_;              // guards this group of members
   std::unique_ptr<OutputFolder> output_;  // null after End
+  std::unique_ptr<Mirror> mirror_;  // null once FinishMirror has begun
   Outbox outbox_;
   JobControl control_;
   int64_t position_ = 0;

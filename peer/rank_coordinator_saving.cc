@@ -34,11 +34,12 @@ Status RankCoordinator::Save(const Barrier& barrier, Steps& steps) {
                       .arrays = steps.shared_arrays(),
                       .manifest = manifest()};
   if (barrier.final) WEIR_TRY(AwaitDisk(0));
+  std::vector<std::string> spared;
   {
     const std::lock_guard lock(mutex_);
     CollectCheckpoint();
     info.position = position_;
-    info.totals = control_.stats().totals();
+    spared = control_.CompleteInfo(info, barrier.final);
     writing_ = {barrier.id, position_};
     control_.NoteCheckpointBegun(plan_->StepAt(position_), Now());
   }
@@ -48,7 +49,7 @@ Status RankCoordinator::Save(const Barrier& barrier, Steps& steps) {
     for (const ArrayKind array : info.arrays)
       checkpoints_.Append({id, array, 0, MakePayload(steps.store().Read(id, array))});
   }
-  checkpoints_.Commit(info);
+  checkpoints_.Commit(info, std::move(spared));
   return barrier.final ? AwaitDisk(0) : OkStatus();
 }
 
@@ -77,11 +78,11 @@ void RankCoordinator::CollectCheckpoint() {
 }
 
 // Renews the other ranks' deadline while `write` runs, for as long as the slowest working disk
-// needs.
-Status RankCoordinator::WhileRanksWait(const std::function<Status()>& write) {
+// needs, unless it `has_deadline` of its own.
+Status RankCoordinator::WhileRanksWait(const std::function<Status()>& write, bool has_deadline) {
   constexpr double kSlowestWeightsPerSecond = 250e3;
   const double end =
-      Now() + static_cast<double>(manifest().parameters()) / kSlowestWeightsPerSecond;
+      has_deadline ? HUGE_VAL : Now() + static_cast<double>(manifest().parameters()) / kSlowestWeightsPerSecond;
   absl::Notification done;
   std::future<Status> told = std::async(std::launch::async, [&] {
     while (!done.WaitForNotificationWithTimeout(absl::Milliseconds(100)) && Now() < end)
@@ -112,6 +113,7 @@ StatusOr<std::optional<Barrier>> RankCoordinator::DecideAtPause(const std::optio
     control_.Event("evaluation");
     Flush();
   }
+  WEIR_TRY(control_.CheckHealth());
   // The weights at a stop cannot be the best, so that stopping does not change the job's result.
   const bool judged =
       scores &&
@@ -145,7 +147,25 @@ StatusOr<bool> RankCoordinator::TryFinish(const Barrier& barrier, bool leaving, 
   }
   lock.unlock();
   WEIR_TRY(WriteFinalModel(complete, saved, steps));
+  WEIR_TRY(FinishMirror());
   return true;
+}
+
+// The other ranks wait for this too, because a launcher ends the job when they exit.
+Status RankCoordinator::FinishMirror() {
+  std::unique_lock lock(mutex_);
+  const std::unique_ptr<Mirror> mirror = std::move(mirror_);
+  lock.unlock();
+  Status copied;
+  const auto finish = [&] {
+    copied = mirror->Finish();
+    return OkStatus();
+  };
+  WEIR_TRY(WhileRanksWait(finish, /*has_deadline=*/true));
+  lock.lock();
+  control_.RecordMirror(copied);
+  Flush();
+  return OkStatus();
 }
 
 // Retries have the same deadline as on shard 0. `saved` is whether the last checkpoint was written.

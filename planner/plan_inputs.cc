@@ -93,7 +93,7 @@ StatusOr<std::vector<ConsistencySpec>> ChooseModes(const Job& job,
   std::vector<ConsistencySpec> modes;
   for (const std::string& name : names) {
     const std::optional<Mode> mode = FromName<Mode>(name);
-    if (!mode) return Invalid("--modes: unknown mode '{}'{}", name, Suggest(name, Names(Mode{})));
+    if (!mode) return Invalid("--modes: unknown mode '{}'{}", name, ListChoices(Names(Mode{})));
     constexpr int64_t kUsualStaleness = 3;
     modes.push_back(mode == job.consistency.mode
                         ? job.consistency
@@ -122,7 +122,7 @@ Status AddSchemes(const ModelSummary& model_summary, const PlannerOptions& optio
     const std::optional<ExchangeType> exchange = FromName<ExchangeType>(name);
     if (!exchange)
       return Invalid("--exchanges: unknown exchange '{}'{}", name,
-                     Suggest(name, Names(ExchangeType{})));
+                     ListChoices(Names(ExchangeType{})));
     if (exchange != ExchangeType::kServer && (job.scripted || !may_be_sync || job.security.tls()))
       continue;
     for (const CompressionSpec& compression : settings) {

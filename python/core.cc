@@ -163,6 +163,8 @@ void DefineState(py::class_<Binding>& type) {
   of_client("periodic_checkpoint",
             [](const Client& client) { return client.periodic_checkpoint(); });
   of_client("run_id", [](const Client& client) { return client.run_id(); });
+  of_client("rewound", [](const Client& client) { return client.rewound(); });
+  of_client("optimizer_resets", [](const Client& client) { return client.optimizer_resets(); });
   of_client("slot", [](const Client& client) { return client.slot(); });
   of_client("metrics", [](const Client& client) { return client.news().logged; });
   of_client("shared_state", [](const Client& client) { return client.news().state; });

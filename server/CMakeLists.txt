@@ -1,11 +1,11 @@
 weir_library(control
   SOURCES control/energy_totals.cc control/job_control.cc control/job_stats.cc
-          control/run_bootstrap.cc
+          control/loss_monitor.cc control/run_bootstrap.cc
   USES weir_checkpoint weir_report)
 
 weir_library(shard
-  SOURCES shard/consistency_gate.cc shard/publisher.cc shard/recovery.cc shard/shard.cc
-          shard/shard_node.cc shard/staged_weights.cc
+  SOURCES shard/consistency_gate.cc shard/link_trials.cc shard/publisher.cc shard/recovery.cc
+          shard/shard.cc shard/shard_node.cc shard/staged_weights.cc
   USES weir_control weir_device)
 
 weir_library(coordinator
@@ -21,6 +21,6 @@ weir_library(coordinator
 weir_library(node SOURCES node/node.cc USES weir_coordinator weir_shard)
 
 weir_library(server
-  SOURCES service/best_model.cc service/job_metrics.cc service/job_monitor.cc service/resume.cc
-          service/server.cc
+  SOURCES service/best_model.cc service/job_metrics.cc service/job_monitor.cc service/mirror.cc
+          service/mirror_store.cc service/mirror_sync.cc service/resume.cc service/server.cc
   USES weir_node weir_metrics weir_rpc)

@@ -19,7 +19,7 @@ enum class Cause : uint8_t {
   kEarlyStopping,   // the validation score stopped improving
   kStopped,         // the job was asked to stop, and ended at a checkpoint
   kToldToLeave,     // the process got SIGTERM or SIGINT
-  kDiverged,        // a loss, gradient or weight is not finite
+  kDiverged,        // a loss, gradient or weight is not finite, or is far too large
   kTimedOut,        // a deadline passed
   kWeightsLost,     // a deadline passed, and no worker or checkpoint has a shard's weights
   kReplaced,        // a newer process runs this shard
@@ -31,12 +31,13 @@ enum class Cause : uint8_t {
   kSlowWorker,      // a worker held the job up for too long
   kSamplesUnused,   // the job ends before every sample was used
   kScriptFinished,  // a script called finish()
+  kSlowLink,        // a worker's link cannot carry the job's updates
 };
 constexpr auto Names(Cause) {
   return NameList("other", "completed", "early_stopping", "stopped", "told_to_leave", "diverged",
                   "timed_out", "weights_lost", "replaced", "shard_taken", "other_run",
                   "missing_feature", "ended_by_peer", "server_error", "slow_worker",
-                  "samples_unused", "script_finished");
+                  "samples_unused", "script_finished", "slow_link");
 }
 
 // Returns the same failure with this cause. An OK status stays as it is.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #include <array>
@@ -75,6 +76,17 @@ Status WriteFile(const std::string& path, std::string_view bytes, int mode) {
   WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(path, mode));
   WEIR_TRY(file.Append(bytes));
   return file.Commit();
+}
+
+Status CopyToFile(int source, const std::string& path) {
+  std::error_code unused;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), unused);
+  WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(path));
+  for (off_t offset = 0;;) {
+    const ssize_t copied = sendfile(file.descriptor(), source, &offset, size_t{64} << 20);
+    if (copied == 0) return file.Commit();
+    if (copied < 0 && errno != EINTR) return CannotWrite(path);
+  }
 }
 
 StatusOr<Descriptor> LockFolder(const std::string& path, const char* key, const char* user) {

@@ -12,6 +12,9 @@ namespace weir {
 // Returns the text for the current errno, such as "No such file or directory".
 std::string SystemError();
 
+// Returns the part of a path after its last slash.
+inline std::string FileName(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
 // Owns a file descriptor and closes it on destruction. The value -1 means no descriptor.
 class Descriptor {
  public:
@@ -46,6 +49,8 @@ class AtomicFile {
   ~AtomicFile();
 
   Status Append(std::string_view bytes);
+  // For writing in place of Append.
+  int descriptor() const { return file_.get(); }
   Status Commit();
 
  private:
@@ -59,6 +64,9 @@ class AtomicFile {
 
 // Writes a whole file through an AtomicFile.
 Status WriteFile(const std::string& path, std::string_view bytes, int mode = kPlainFile);
+
+// Copies all of an open file to `path` through an AtomicFile, and creates the folders that it needs.
+Status CopyToFile(int source, const std::string& path);
 
 // Creates a folder and takes an advisory lock on it, which lasts while the returned descriptor is
 // open. Failures are bad input. Their messages name `key`, the job key or flag that gave the path,

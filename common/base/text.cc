@@ -51,8 +51,11 @@ std::optional<std::string_view> NearestWord(std::string_view word,
 }
 
 std::string Suggest(std::string_view word, std::span<const std::string_view> known) {
-  if (const auto nearest = NearestWord(word, known))
-    return fmt::format("; did you mean '{}'?", *nearest);
+  const auto nearest = NearestWord(word, known);
+  return nearest ? fmt::format("; did you mean '{}'?", *nearest) : ListChoices(known);
+}
+
+std::string ListChoices(std::span<const std::string_view> known) {
   std::string all;
   for (const std::string_view candidate : known) {
     if (!all.empty()) all += candidate == known.back() ? " or " : ", ";

@@ -19,6 +19,10 @@ std::optional<std::string_view> NearestWord(std::string_view word,
 // and otherwise "; expected a, b or c".
 std::string Suggest(std::string_view word, std::span<const std::string_view> known);
 
+// Returns "; expected a, b or c". Use it for a setting's values, where the nearest spelling may mean
+// something else.
+std::string ListChoices(std::span<const std::string_view> known);
+
 std::string Join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 
 // FillTemplate returns `form` with each @KEY@ replaced by its value in `values`, which must have

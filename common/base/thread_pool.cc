@@ -1,5 +1,7 @@
 #include "common/base/thread_pool.h"
 
+#include <fmt/format.h>
+
 #include <csignal>
 #include <optional>
 
@@ -37,11 +39,21 @@ std::thread StartHelperThread(std::function<void()> body) {
 }
 
 ThreadPool::ThreadPool(int threads, bool keep_denormals) : keep_denormals_(keep_denormals) {
-  for (int thread = 1; thread < threads; ++thread)
-    helpers_.push_back(StartHelperThread([this, thread] { HelperLoop(thread); }));
+  try {
+    for (int thread = 1; thread < threads; ++thread)
+      helpers_.push_back(StartHelperThread([this, thread] { HelperLoop(thread); }));
+  } catch (const std::system_error& error) {
+    StopHelpers();
+    throw std::runtime_error(fmt::format(
+        "the system allows only {} of the {} threads that were asked for ({}); lower "
+        "training.threads or --threads",
+        size(), threads, error.what()));
+  }
 }
 
-ThreadPool::~ThreadPool() {
+ThreadPool::~ThreadPool() { StopHelpers(); }
+
+void ThreadPool::StopHelpers() {
   {
     const absl::MutexLock lock(&mutex_);
     stopping_ = true;

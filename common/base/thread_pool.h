@@ -24,7 +24,8 @@ class ThreadPool {
   using Task = absl::FunctionRef<void(size_t index, size_t thread)>;
 
   // Unless `keep_denormals` is set, tasks run with denormal floats flushed to zero. Momentum and
-  // residuals decay into the denormal range, where arithmetic is slow.
+  // residuals decay into the denormal range, where arithmetic is slow. It throws if the system
+  // refuses a thread, as allocation does when it refuses memory.
   explicit ThreadPool(int threads, bool keep_denormals = false);
   ~ThreadPool();
 
@@ -34,6 +35,7 @@ class ThreadPool {
   void ForEach(size_t count, Task task);
 
  private:
+  void StopHelpers();
   void HelperLoop(size_t thread);
   void RunTasks(size_t count, Task task, size_t thread);
 

@@ -8,21 +8,20 @@ namespace {
 
 constexpr const char* kPartial = "partial.tmp";
 
-std::string NameOf(uint64_t number) { return fmt::format("{:08}.ckpt", number); }
+}  // namespace
 
-// Returns the number in a checkpoint's file name, or 0 if the name is not a checkpoint's.
-uint64_t NumberOf(const std::string& name) {
+std::string CheckpointName(uint64_t number) { return fmt::format("{:08}.ckpt", number); }
+
+uint64_t CheckpointNumber(const std::string& name) {
   uint64_t number = 0;
   std::from_chars(name.data(), name.data() + name.size(), number);
-  return name == NameOf(number) ? number : 0;
+  return name == CheckpointName(number) ? number : 0;
 }
-
-}  // namespace
 
 StatusOr<std::vector<std::string>> CheckpointNames(Disk& disk) {
   WEIR_ASSIGN(std::vector<std::string> names, disk.List());
-  std::erase_if(names, [](const std::string& name) { return NumberOf(name) == 0; });
-  std::ranges::sort(names, std::greater(), NumberOf);
+  std::erase_if(names, [](const std::string& name) { return CheckpointNumber(name) == 0; });
+  std::ranges::sort(names, std::greater(), CheckpointNumber);
   return names;
 }
 
@@ -85,10 +84,10 @@ void CheckpointStore::Append(BlockData data) {
   });
 }
 
-void CheckpointStore::Commit(CheckpointInfo info) {
-  Run([info = std::move(info)](State& state) {
+void CheckpointStore::Commit(CheckpointInfo info, std::vector<std::string> spared) {
+  Run([info = std::move(info), spared = std::move(spared)](State& state) {
     Write(state, CheckpointClosing(info));
-    StatusOr<std::string> result = Publish(state);
+    StatusOr<std::string> result = Publish(state, spared);
     if (!result.ok()) state.disk->Remove(kPartial);
     const std::lock_guard lock(state.mutex);
     state.id = info.id;
@@ -96,15 +95,17 @@ void CheckpointStore::Commit(CheckpointInfo info) {
   });
 }
 
-StatusOr<std::string> CheckpointStore::Publish(State& state) {
+StatusOr<std::string> CheckpointStore::Publish(State& state, const std::vector<std::string>& spared) {
   WEIR_TRY(state.failure);
   Disk& disk = *state.disk;
   WEIR_ASSIGN(const std::vector<std::string> older, CheckpointNames(disk));
-  const std::string name = NameOf(older.empty() ? 1 : NumberOf(older[0]) + 1);
+  const std::string name = CheckpointName(older.empty() ? 1 : CheckpointNumber(older[0]) + 1);
   WEIR_TRY(disk.Sync(kPartial));
   WEIR_TRY(disk.Rename(kPartial, name));
   WEIR_TRY(disk.SyncFolder());
-  for (size_t i = state.keep - 1; i < older.size(); ++i) disk.Remove(older[i]);
+  for (size_t i = state.keep - 1; i < older.size(); ++i) {
+    if (std::ranges::count(spared, older[i]) == 0) disk.Remove(older[i]);
+  }
   return disk.PathOf(name);
 }
 

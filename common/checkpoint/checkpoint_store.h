@@ -9,6 +9,11 @@
 
 namespace weir {
 
+// Converts between a checkpoint's number and its file's name. A name that is not a checkpoint's has
+// the number 0.
+std::string CheckpointName(uint64_t number);
+uint64_t CheckpointNumber(const std::string& name);
+
 // Returns the names of the checkpoint files in the folder, newest first.
 StatusOr<std::vector<std::string>> CheckpointNames(Disk& disk);
 
@@ -39,7 +44,8 @@ class CheckpointStore {
   // Starts a new file. A file that was begun but not committed is discarded.
   void Begin();
   void Append(BlockData data);
-  void Commit(CheckpointInfo info);
+  // The files in `spared` stay, even if they are not among the newest.
+  void Commit(CheckpointInfo info, std::vector<std::string> spared = {});
 
   // Returns the number of calls that the executor has not finished.
   size_t queued() const;
@@ -69,7 +75,7 @@ class CheckpointStore {
 
   void Run(std::function<void(State&)> task);
   static void Write(State& state, std::string_view bytes);
-  static StatusOr<std::string> Publish(State& state);
+  static StatusOr<std::string> Publish(State& state, const std::vector<std::string>& spared);
 
   std::shared_ptr<State> state_;
   Executor executor_;

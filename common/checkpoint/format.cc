@@ -98,6 +98,14 @@ void EnergyFields(Totals& energy, Visit visit) {
   }
 }
 
+// These fields are in the object "health", which Weir 0.1 neither writes nor reads.
+template <typename Info, typename Visit>
+void HealthFields(Info& info, Visit visit) {
+  visit("suspect", info.suspect);
+  visit("healthy", info.healthy);
+  visit("refused_pushes", info.totals.refused_pushes);
+}
+
 auto WriteTo(Json& json) {
   return [&json](const char* key, const auto& value) { json[key] = value; };
 }
@@ -139,6 +147,8 @@ std::string CheckpointClosing(const CheckpointInfo& info) {
     json[kValidationSamples] = info.manifest.validation_samples;
   if (!info.script_state.empty()) json[kScriptState] = info.script_state;
   if (info.totals.energy) EnergyFields(*info.totals.energy, WriteTo(json["energy"]));
+  HealthFields(info, WriteTo(json["health"]));
+  if (info.totals.loss_levels) Fields(*info.totals.loss_levels, WriteTo(json["loss_levels"]));
   if (info.manifest.scripted()) ScriptFields(info, WriteTo(json));
   for (const TensorInfo& tensor : info.manifest.tensors) {
     Json& entry = json["tensors"].emplace_back();
@@ -212,6 +222,9 @@ Status CheckpointReader::ReadInfo() {
   if (json.contains(kScriptState)) ReadFrom(json)(kScriptState, info_.script_state);
   if (json.contains("energy"))
     EnergyFields(info_.totals.energy.emplace(), ReadFrom(json["energy"]));
+  if (json.contains("health")) HealthFields(info_, ReadFrom(json["health"]));
+  if (json.contains("loss_levels"))
+    Fields(info_.totals.loss_levels.emplace(), ReadFrom(json["loss_levels"]));
   if (info_.manifest.scripted()) ScriptFields(info_, ReadFrom(json));
   for (const Json& entry : json.at("tensors")) {
     TensorInfo& tensor = info_.manifest.tensors.emplace_back();
@@ -229,7 +242,7 @@ Status CheckpointReader::ReadInfo() {
   const Totals& totals = info_.totals;
   for (const int64_t count :
        {info_.position, info_.slot, info_.optimizer_steps, totals.steps, totals.skipped_steps,
-        totals.bytes_pushed, totals.bytes_pulled, info_.progress.samples, info_.progress.end}) {
+        totals.refused_pushes, totals.bytes_pushed, totals.bytes_pulled, info_.progress.samples, info_.progress.end}) {
     if (count < 0 || count > kMaxCount) return Failed("its description has the count {}", count);
   }
   const Status valid = Validate(info_.manifest);

@@ -23,6 +23,8 @@ struct CheckpointInfo {
   Totals totals;
   Progress progress;              // used only by script jobs
   std::string script_state;       // ScriptNotes::state, if a script has sent any
+  bool suspect = false;           // the training loss was well above its best
+  std::string healthy;            // the file of an earlier checkpoint that is known to be good
   std::vector<ArrayKind> arrays;  // the arrays that the file holds for every block
   Manifest manifest;
 };

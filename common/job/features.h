@@ -21,8 +21,12 @@ inline constexpr const char* kScriptControl = "script_control";
 // requires it: a shard makes a copy of each update for the workers that lack it.
 inline constexpr const char* kPipeline = "pipeline";
 
+// A shard tests the link of a worker that subscribes, before that worker asks to take part
+// (server/shard/link_trials.h). No job requires it.
+inline constexpr const char* kLinkTrial = "link_trial";
+
 // The features that this build implements. Protocol 2 as first released is the empty set.
-inline Features SupportedFeatures() { return {kPipeline, kScriptControl}; }
+inline Features SupportedFeatures() { return {kLinkTrial, kPipeline, kScriptControl}; }
 
 // The value of a job key on which all daemons must agree. Exactly one member is set.
 struct TypedValue {

@@ -154,6 +154,9 @@ struct CheckpointSpec {
   double every_seconds = 300;
   int64_t every_steps = 0;  // if positive, it replaces every_seconds
   int keep = 3;
+  std::string mirror;  // a folder, or s3://BUCKET/PREFIX; empty if there is none
+
+  bool mirrors_to_s3() const { return mirror.starts_with("s3://"); }
 };
 
 enum class SecurityMode : uint8_t { kTls, kNone };
@@ -186,6 +189,7 @@ struct Job {
   ClusterSpec cluster;
   CheckpointSpec checkpoint;
   SecuritySpec security;
+  bool guard = true;  // refuses huge changes, and watches the training loss
   std::string output;
   FeatureSpec features;
 

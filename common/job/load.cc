@@ -144,8 +144,8 @@ void ReadSecurity(const YamlValue& section, const std::filesystem::path& job_fol
     section["server_name"].Fail("expected a DNS name");
 }
 
-CheckpointSpec ReadCheckpoint(const YamlValue& section) {
-  section.AllowKeys({"every", "keep"});
+CheckpointSpec ReadCheckpoint(const YamlValue& section, const std::string& output) {
+  section.AllowKeys({"every", "keep", "mirror"});
   CheckpointSpec spec;
   const YamlValue every = section["every"];
   if (const std::string text = every.Text();
@@ -155,6 +155,21 @@ CheckpointSpec ReadCheckpoint(const YamlValue& section) {
     spec.every_seconds = every.Seconds(spec.every_seconds);
   }
   spec.keep = static_cast<int>(section["keep"].Integer(spec.keep, 1, 1'000'000));
+
+  const YamlValue mirror = section["mirror"];
+  spec.mirror = mirror.Text();
+  while (spec.mirror.size() > 1 && spec.mirror.ends_with('/') && !spec.mirror.ends_with("://"))
+    spec.mirror.pop_back();
+  const auto normal = [](const std::string& folder) {
+    std::error_code unused;
+    return std::filesystem::absolute(folder + "/", unused).lexically_normal();
+  };
+  const bool is_url = spec.mirror.find("://") != std::string::npos;
+  if (is_url && (!spec.mirrors_to_s3() || spec.mirror.ends_with("://"))) {
+    mirror.Fail("expected a folder, or s3://BUCKET/PREFIX");
+  } else if (!is_url && mirror.present() && normal(spec.mirror) == normal(output)) {
+    mirror.Fail("is the job's output; it should be on another machine's disk");
+  }
   return spec;
 }
 
@@ -180,11 +195,12 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
                        const std::vector<std::string>& overrides) {
   WEIR_ASSIGN(const YamlValue root, YamlValue::Parse(text, path, overrides));
   root.AllowKeys({"model", "data", "training", "consistency", "compression", "cluster",
-                  "checkpoint", "security", "name", "seed", "output"});
+                  "checkpoint", "security", "guard", "name", "seed", "output"});
   const std::filesystem::path file(path);
   Job job;
   job.name = root["name"].Text(file.stem());
   job.seed = root["seed"].Integer(0, 0, std::numeric_limits<int64_t>::max());
+  job.guard = root["guard"].Flag(job.guard);
   job.scripted = !root["model"].present() && !root["data"].present() && !root["training"].present();
   if (!job.scripted) {
     job.model = ReadModel(root["model"]);
@@ -207,11 +223,11 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
   }
   ReadConsistency(root["consistency"], job);
   FitToExchange(root, job);
-  job.checkpoint = ReadCheckpoint(root["checkpoint"]);
   ReadSecurity(root["security"], file.parent_path(), job);
   std::string folder = job.name;
   std::ranges::replace(folder, '/', '-');
   job.output = root["output"].Text("runs/" + folder);
+  job.checkpoint = ReadCheckpoint(root["checkpoint"], job.output);
   WEIR_TRY(root.status());
   return job;
 }

@@ -1,5 +1,6 @@
 #include "common/job/yaml_value.h"
 
+#include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -79,6 +80,9 @@ StatusOr<YAML::Node> LoadOne(std::string text, const std::string& file) {
                      documents[1].Mark().line + 1);
     }
     return documents.empty() ? YAML::Node() : documents[0];
+  } catch (const YAML::DeepRecursion& error) {
+    return Invalid("{}:{}: the YAML is nested too deeply, at least {} levels", file,
+                   error.mark.line + 1, error.depth());
   } catch (const YAML::Exception& error) {
     return Invalid("{}:{}: not valid YAML: {}{}", file, error.mark.line + 1, error.msg, Hint(text));
   }
@@ -258,7 +262,7 @@ std::optional<size_t> YamlValue::IndexIn(std::span<const std::string_view> names
   const std::string word = Text();
   const auto found = std::ranges::find(names, word);
   if (found != names.end()) return found - names.begin();
-  Fail(fmt::format("unknown value '{}'{}", word, Suggest(word, names)));
+  Fail(fmt::format("unknown value '{}'{}", word, ListChoices(names)));
   return std::nullopt;
 }
 

@@ -30,6 +30,13 @@ void ClearIfUnchanged(Delta& delta) {
     delta.Clear();
 }
 
+double ChangeOf(const Delta& delta, const BlockStats& stats) {
+  const double sent = delta.values.empty() ? static_cast<double>(delta.entries.size()) *
+                                                 delta.magnitude * delta.magnitude
+                                           : stats.dense_squares;
+  return std::sqrt(stats.residual_squares + sent);
+}
+
 double LeastRatio(const CompressionSpec& compression) {
   return compression.automatic ? kLeastAutoRatio : compression.ratio;
 }
@@ -59,6 +66,7 @@ BlockStore::BlockStore(const Job& job, const Manifest& manifest, int shard, Devi
     owned.ids.push_back(id);
     owned.places.push_back(index_[id] = arrays_.size());
     owned.sizes.push_back(block.size);
+    trained_.push_back(!scripted_ || tensor_of(id).thresholded);
     arrays_.push_back({.size = block.size, .exact = GroupOf(id).kind == GroupKind::kExact});
   }
   stats_.resize(arrays_.size());
@@ -166,27 +174,48 @@ Status BlockStore::Allocate() {
 }
 
 StatusOr<CompressStats> BlockStore::Compress(const OptimizerStep& step, DeltaSet& deltas,
-                                             const EarlyParts& early) {
+                                             const EarlyParts& early, double most_change) {
   deltas.resize(arrays_.size());
   size_t ready = 0;
+  size_t reported = 0;
   bool finite = true;
+  std::pair<double, size_t> largest;
   const auto finish_until = [&](size_t end) {
     for (; ready < end; ++ready) {
       ClearIfUnchanged(deltas[ready]);
       finite = finite && std::isfinite(stats_[ready].residual_squares);
+      if (trained_[ready])
+        largest = std::max(largest, std::pair(ChangeOf(deltas[ready], stats_[ready]), ready));
     }
   };
   const EarlyParts checked{early.ends, [&](std::span<const Delta> first) {
                              finish_until(first.size());
-                             if (finite) early.on_ready(first);
+                             if (!finite || largest.first > most_change) return;
+                             reported = first.size();
+                             early.on_ready(first);
                            }};
   WEIR_ASSIGN(const StepSums sums, device_.delta_kernels().CompressInParts(
                                        arrays_, step, deltas, stats_, checked, device_.stream()));
   if (!sums.finite()) return CompressStats{.sums = sums};
   finish_until(deltas.size());
   WEIR_ASSIGN(CompressStats stats, Summarize(deltas));
+  std::tie(stats.largest_change, stats.largest_block) = largest;
+  stats.reported = reported;
   stats.sums = sums;
   return stats;
+}
+
+StatusOr<double> BlockStore::LargestWeightNorm() {
+  WEIR_ASSIGN(const DeviceArray<double> on_device, device_.Allocate<double>(arrays_.size()));
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    if (!trained_[i]) continue;
+    device_.delta_kernels().AddSquares(arrays_[i].weights, arrays_[i].size, on_device.get() + i,
+                                       device_.stream());
+  }
+  std::vector<double> squares(arrays_.size());
+  device_.Download(squares.data(), on_device.get(), squares.size() * sizeof(double));
+  WEIR_TRY(device_.Wait());
+  return std::sqrt(std::ranges::max(squares));
 }
 
 void BlockStore::CompressBlock(size_t place, const OptimizerStep& step, Selector& selector,

@@ -20,6 +20,11 @@ struct CompressStats {
   double density = 0;    // entries sent divided by weights
   double residual_norm = 0;
   double sparse_squares = 0;  // the sum of the squares of the entries sent
+  // A block's change is the norm of its residual before the delta left it. Only blocks of trained
+  // weights count, and so no buffer of a script.
+  double largest_change = 0;
+  size_t largest_block = 0;
+  size_t reported = 0;  // the number of first blocks that were reported as early parts
   StepSums sums;  // if these are not finite, no state changed and the deltas mean nothing
 };
 
@@ -50,6 +55,7 @@ class BlockStore {
   BlockRange blocks_of(int shard) const { return {shards_[shard].places, shards_[shard].sizes}; }
   const std::vector<size_t>& ids_of(int shard) const { return shards_[shard].ids; }
   int64_t weights_of(int shard) const;
+  const TensorInfo& tensor_of(size_t id) const { return manifest_.tensors[blocks_[id].tensor]; }
 
   // Sets the compression ratio for later calls of Compress. Fails for one that no job could have.
   Status SetRatio(double ratio);
@@ -59,9 +65,12 @@ class BlockStore {
 
   // Runs the optimizer into the residual of every block, and moves what the block's rule selects to
   // `deltas`. Fails if the residual is no longer finite. In a worker's store, the ends of `early`
-  // are ids of blocks. No part is reported once a block's residual has stopped being finite.
+  // are ids of blocks. No part is reported once a block's residual has stopped being finite, or its
+  // change has exceeded `most_change`.
   StatusOr<CompressStats> Compress(const OptimizerStep& step, DeltaSet& deltas,
-                                   const EarlyParts& early = {});
+                                   const EarlyParts& early = {}, double most_change = HUGE_VAL);
+  // The largest norm of a block of trained weights.
+  StatusOr<double> LargestWeightNorm();
   // These two do the same for a store in host memory, whose owner goes through the blocks itself.
   // Different threads may compress different blocks at the same time.
   void CompressBlock(size_t place, const OptimizerStep& step, Selector& selector, Delta& delta);
@@ -125,6 +134,7 @@ class BlockStore {
   std::vector<size_t> index_;  // from a block's id to its place in the tables, or kAbsent
   std::vector<BlockArrays> arrays_;
   std::vector<BlockStats> stats_;
+  std::vector<bool> trained_;
   std::vector<CandidateSet> candidate_sets_;
 
   DeviceArray<float> memory_;

@@ -13,7 +13,7 @@ namespace weir {
 using Message =
     std::variant<Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest, ShardState, Push,
                  Update, Applied, Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End,
-                 BatchRequest, BatchGrant, Replacement, Piece, Lost>;
+                 BatchRequest, BatchGrant, Replacement, Piece, LinkTest, LinkTiming, Lost>;
 
 // Names the other end of a link. On a link that this process opened, it is the number of the shard
 // that was called. Links that others opened count up from kFirstCaller. Within the process of
@@ -26,6 +26,7 @@ inline constexpr PeerId kFirstCaller = 1000;
 struct Envelope {
   PeerId peer = 0;
   Message message;
+  double arrived = 0;  // when its last byte reached this process
 };
 
 // What a running job tells `weir export`.

@@ -87,6 +87,7 @@ struct RunInfo {
   std::optional<Manifest> manifest;  // to shards
   Features features;                 // that the job requires
   Features common_features;  // that the coordinator supports; without servers, that all ranks do
+  bool rewound = false;      // the generation began at a checkpoint that --resume-from chose
 };
 void Fields(Is<RunInfo> auto& m, auto f) {
   f("run_id", m.run_id);
@@ -98,6 +99,7 @@ void Fields(Is<RunInfo> auto& m, auto f) {
   f("manifest", m.manifest);
   f("features", m.features);
   f("common_features", m.common_features);
+  f("rewound", m.rewound);
 }
 
 // A shard's answer to a worker's Hello. Replays then bring the replica to `version`. With
@@ -108,12 +110,34 @@ struct SubscribeReply {
   Features features;  // that both ends of this link support
   // After a Replacement, these let the worker skip the blocks that it already has.
   std::vector<Checksum> checksums;
+  bool trial = false;  // the worker may not ask to take part until its link has passed a test
 };
 void Fields(Is<SubscribeReply> auto& m, auto f) {
   f("version", m.version);
   f("download", m.download);
   f("features", m.features);
   f("checksums", m.checksums);
+  f("trial", m.trial);
+}
+
+// Ends a worker's trial or, without `passed`, asks it to time the arrival of the next update.
+struct LinkTest {
+  bool passed = false;
+};
+
+void Fields(Is<LinkTest> auto& m, auto f) { f("passed", m.passed); }
+
+// The answer to a LinkTest. A worker on trial also sends one when its replica becomes current.
+struct LinkTiming {
+  std::optional<double> seconds;  // between the arrivals of the LinkTest and of the whole update
+  uint64_t number = 0;            // the last update that the worker has applied
+  bool current = false;
+};
+
+void Fields(Is<LinkTiming> auto& m, auto f) {
+  f("seconds", m.seconds);
+  f("number", m.number);
+  f("current", m.current);
 }
 
 // A worker asks to take part under this incarnation, and stops taking part under any lower one.
@@ -189,7 +213,7 @@ struct End {
     kFinished,  // the job has finished or stopped
     kRefused,   // the receiver does not belong to this job, which goes on without it
     kLeaving,   // one process goes, and the job does not end
-    kDiverged,  // the same, because that process's numbers are not finite
+    kDiverged,  // the same, because that process's training has diverged
     kBusy,      // the receiver should call again
     kUnfit,     // the same as kRefused, and calling again cannot help
   };

@@ -85,6 +85,17 @@ void Fields(Is<Report> auto& m, auto f) {
   f("metered_seconds", m.metered_seconds);
 }
 
+// What the training loss is compared with, to find out whether the job diverges.
+struct LossLevels {
+  double first = 0;
+  double best = 0;
+};
+
+void Fields(Is<LossLevels> auto& m, auto f) {
+  f("first", m.first);
+  f("best", m.best);
+}
+
 // The job's totals so far, over all workers.
 struct Totals {
   double train_seconds = 0;
@@ -94,6 +105,8 @@ struct Totals {
   int64_t bytes_pulled = 0;
   int64_t max_staleness = 0;
   std::optional<Energy> energy;
+  int64_t refused_pushes = 0;
+  std::optional<LossLevels> loss_levels;
 };
 void Fields(Is<Totals> auto& m, auto f) {
   f("train_seconds", m.train_seconds);
@@ -103,6 +116,8 @@ void Fields(Is<Totals> auto& m, auto f) {
   f("bytes_pulled", m.bytes_pulled);
   f("max_staleness", m.max_staleness);
   f("energy", m.energy);
+  f("refused_pushes", m.refused_pushes);
+  f("loss_levels", m.loss_levels);
 }
 
 // How far a job of scripts has come.

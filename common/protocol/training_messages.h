@@ -58,7 +58,7 @@ struct Push {
   uint64_t incarnation = 0;
   int64_t step = 0;
   int64_t samples = 0;
-  bool skipped = false;  // the push is empty because the loss or the gradient was not finite
+  bool skipped = false;  // the step does not count, because it was not finite or was refused
   float loss = 0;
   int64_t staleness = 0;
   float seconds = 0;
@@ -68,6 +68,7 @@ struct Push {
   float ratio = 0;          // with `ratio: auto`, the ratio of this push
   float overhead = 0;       // with `ratio: auto`, the exchange's time over the worker's other time
   std::optional<ScriptNotes> notes;
+  std::string refusal;  // with `skipped`, why the guard refused the step, if it did
   Payload payload;
   DecodedDeltas deltas;  // if set, the payload is still to be encoded from them
 
@@ -87,6 +88,7 @@ void Fields(Is<Push> auto& m, auto f) {
   f("ratio", m.ratio);
   f("overhead", m.overhead);
   f("notes", m.notes);
+  f("refusal", m.refusal);
 }
 
 // A script's sampler asks the coordinator for batches.

@@ -8,10 +8,12 @@
 #include <grpcpp/security/server_credentials.h>
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 
 #include "common/base/log.h"
+#include "common/base/time.h"
 #include "common/rpc/tls/credentials.h"
 
 namespace weir {
@@ -58,6 +60,23 @@ void OpenWindowsAtOnce() {
   unsetenv(kVariable);
 }
 
+// A caller learns by itself why its handshake failed, but a server hears of it only through gRPC's
+// log. These are set once this process serves TLS.
+std::atomic<bool> serves_tls = false;
+std::atomic<double> next_handshake_warning = 0;
+
+void WarnOfHandshake(const gpr_log_func_args& entry) {
+  constexpr double kSecondsBetween = 60;
+  if (!serves_tls || entry.severity != GPR_LOG_SEVERITY_ERROR ||
+      !std::string_view(entry.file).ends_with("ssl_transport_security.cc"))
+    return;
+  const double now = Now();
+  double due = next_handshake_warning;
+  if (now < due || !next_handshake_warning.compare_exchange_strong(due, now + kSecondsBetween))
+    return;
+  LogWarning("a TLS handshake failed, which is logged at most once a minute: {}", entry.message);
+}
+
 // Makes the process-wide settings once. gRPC's own log lines go to the debug level, because they
 // only repeat what Weir's errors say.
 void PrepareGrpc() {
@@ -68,6 +87,7 @@ void PrepareGrpc() {
     setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
     gpr_set_log_function([](gpr_log_func_args* entry) {
       LogLine(LogLevel::kDebug, std::string("gRPC: ") + entry->message);
+      WarnOfHandshake(*entry);
     });
     // Debian's Abseil enables deadlock detection, which unwinds the stack each time a mutex is
     // locked.
@@ -107,6 +127,7 @@ Status ConfigureServer(const Job& job, const Address& listen, grpc::ServerBuilde
     options.pem_root_certs = own.authority;
     options.pem_key_cert_pairs = {{own.key, own.chain}};
     credentials = grpc::SslServerCredentials(options);
+    serves_tls = true;
   } else {
     WEIR_TRY(CheckSecurity(job, Role::kServer, listen));
     credentials = grpc::InsecureServerCredentials();

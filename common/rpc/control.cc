@@ -1,6 +1,7 @@
 #include "common/rpc/control.h"
 
 #include "common/base/cause.h"
+#include "common/base/log.h"
 #include "common/base/text.h"
 #include "common/params/model_file.h"
 #include "common/rpc/channel.h"
@@ -11,7 +12,7 @@
 namespace weir {
 namespace {
 
-// Stop waits this long because saving a large checkpoint can be slow. The coordinator gives up
+// Stop and Snapshot wait this long because saving a large checkpoint can be slow. The coordinator gives up
 // sooner if the checkpoint makes no progress.
 constexpr double kStopSeconds = 3600;
 
@@ -36,12 +37,21 @@ class GrpcControl final : public Control {
     return Read(reply);
   }
 
-  StatusOr<std::string> GetBlock(uint64_t run_id, size_t block) override {
+  StatusOr<Weights> GetBlock(uint64_t run_id, size_t block, const std::string& checkpoint) override {
     v1::BlockRequest request;
     request.set_run_id(run_id);
     request.set_block(block);
+    request.set_checkpoint(checkpoint);
     WEIR_ASSIGN(auto reply, Call(&v1::Shard::Stub::GetBlock, request, seconds_));
-    return std::move(*reply.mutable_weights());
+    const v1::Version& version = reply.version();
+    return Weights{{version.era(), version.term(), version.number()},
+                   std::move(*reply.mutable_weights())};
+  }
+
+  StatusOr<std::string> Snapshot() override {
+    WEIR_ASSIGN(const auto reply,
+                Call(&v1::Shard::Stub::Snapshot, v1::SnapshotRequest(), kStopSeconds));
+    return reply.checkpoint();
   }
 
   StatusOr<JobStatus> Stop(const std::string& reason) override {
@@ -99,15 +109,34 @@ Status GatherModel(const Job& job, const Description& description, const std::st
   for (const Address& server : description.servers) {
     WEIR_ASSIGN(shards.emplace_back(), Control::Open(job, server));
   }
+  std::map<int, Version> versions;  // by shard
+  bool changed = false;
   const auto read = [&](size_t id, const Block& block) -> StatusOr<std::string> {
     if (on_block) on_block();
     if (!read_own || block.shard != description.shard) {
-      return shards[block.shard]->GetBlock(description.run_id, id);
+      WEIR_ASSIGN(Control::Weights weights,
+                  shards[block.shard]->GetBlock(description.run_id, id, ""));
+      changed |= versions.emplace(block.shard, weights.version).first->second != weights.version;
+      return std::move(weights.bytes);
     }
     WEIR_ASSIGN(const Payload data, read_own(id));
     return *data;
   };
-  return WriteModelFile(path, description.manifest, static_cast<int>(shards.size()), read);
+  WEIR_TRY(WriteModelFile(path, description.manifest, static_cast<int>(shards.size()), read));
+  if (changed) LogWarning("the job trained meanwhile, so the blocks of {} are of several steps", path);
+  return OkStatus();
+}
+
+Status ExportModel(const Job& job, const Description& description, const std::string& path) {
+  WEIR_ASSIGN(const std::unique_ptr<Control> first, Control::Open(job, description.servers[0]));
+  const StatusOr<std::string> checkpoint = first->Snapshot();
+  if (checkpoint.value_or("").empty()) return GatherModel(job, description, path);
+  return WriteModelFile(path, description.manifest, 1,
+                        [&](size_t id, const Block& /*block*/) -> StatusOr<std::string> {
+                          WEIR_ASSIGN(Control::Weights weights,
+                                      first->GetBlock(description.run_id, id, *checkpoint));
+                          return std::move(weights.bytes);
+                        });
 }
 
 }  // namespace weir

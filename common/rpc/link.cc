@@ -180,7 +180,7 @@ Status Link::Assemble() {
     *payload = MakePayload(std::exchange(partial_payload_, {}));
   partial_payload_.clear();
   const absl::MutexLock lock(&mutex_);
-  if (lost_ || transport_.Deliver({peer_, std::move(*partial_)})) return OkStatus();
+  if (lost_ || transport_.Deliver({peer_, std::move(*partial_), Now()})) return OkStatus();
   return Failed("it sends faster than its messages can be handled");
 }
 

@@ -98,11 +98,27 @@ class GrpcListener final : public Listener, private v1::Shard::CallbackService {
                                      v1::BlockReply* reply) override {
     return Answer(context, [this, request, reply]() -> Status {
       WEIR_ASSIGN(const Queries::Weights data,
-                  queries_.GetBlock(request->run_id(), request->block()));
+                  request->checkpoint().empty()
+                      ? queries_.GetBlock(request->run_id(), request->block())
+                      : queries_.GetSavedBlock(request->checkpoint(), request->block()));
       Write(data.version, *reply->mutable_version());
       reply->set_weights(*data.bytes);
       return OkStatus();
     });
+  }
+
+  grpc::ServerUnaryReactor* Snapshot(grpc::CallbackServerContext* context,
+                                     const v1::SnapshotRequest* /*request*/,
+                                     v1::SnapshotReply* reply) override {
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    transport_.Post([=, this](bool running) {
+      if (!running) return reactor->Finish(Closing());
+      queries_.Snapshot([=](const StatusOr<std::string>& checkpoint) {
+        reply->set_checkpoint(checkpoint.value_or(""));
+        reactor->Finish(ToGrpc(checkpoint.status()));
+      });
+    });
+    return reactor;
   }
 
   grpc::ServerUnaryReactor* Stop(grpc::CallbackServerContext* context,

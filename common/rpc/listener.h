@@ -19,6 +19,14 @@ class Queries {
     Payload bytes;
   };
   virtual StatusOr<Weights> GetBlock(uint64_t run_id, size_t block) = 0;
+  // Snapshot and GetSavedBlock are for `weir export`; proto/weir.proto describes them. `answer` has
+  // the same rules as Stop's.
+  using SnapshotCallback = std::function<void(const StatusOr<std::string>& checkpoint)>;
+  virtual void Snapshot(SnapshotCallback answer) { answer(std::string()); }
+  virtual StatusOr<Weights> GetSavedBlock(const std::string& /*checkpoint*/, size_t /*block*/) {
+    return Invalid("it serves no checkpoint");
+  }
+
   // Stop asks the job to stop. The implementation must call `answer` exactly once, before the
   // listener is destroyed, and keeps at most kMaxPendingStops such calls waiting.
   using StopCallback = std::function<void(const StatusOr<JobStatus>&)>;

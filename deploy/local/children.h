@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "common/base/files.h"
-#include "deploy/local/program.h"
+#include "common/base/program.h"
 
 namespace weir {
 

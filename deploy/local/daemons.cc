@@ -24,6 +24,8 @@ std::vector<Supervisor::Daemon> DaemonsOf(const Job& job, LaunchOptions options)
     program.words.push_back(fmt::format("--shard={}", shard));
     daemons.push_back(
         {fmt::format("shard {}", shard), program, {options.restart ? "--restart" : "--cold"}});
+    if (shard == 0 && !options.resume_from.empty())
+      daemons.back().startup_words.push_back("--resume-from=" + options.resume_from);
   }
   for (int worker = 0; worker < job.cluster.workers; ++worker) {
     options.name = std::to_string(worker);

@@ -16,6 +16,7 @@ struct LaunchOptions {
   bool script_output_to_log = false;   // sends the script's standard output to the log
   std::string device = "auto";
   bool restart = false;
+  std::string resume_from;
   std::string trace;
   std::string loading_energy;  // from EnergyMeter::ExportLoading
   std::string log_level = "info";

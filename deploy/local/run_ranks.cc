@@ -33,6 +33,7 @@ Program MpirunProgram(const Job& job, LaunchOptions options) {
   if (job.training.threads == 0)
     words.push_back(fmt::format("--set=training.threads={}", CoresEach(ranks)));
   if (options.restart) words.emplace_back("--restart");
+  if (!options.resume_from.empty()) words.push_back("--resume-from=" + options.resume_from);
   for (const auto& [name, value] : {std::pair{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
                                     {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
                                     {"OMPI_MCA_mpi_yield_when_idle", "1"},

@@ -69,6 +69,8 @@ class Session:
     final_checkpoint: int
     periodic_checkpoint: int
     run_id: int
+    rewound: bool
+    optimizer_resets: int
     slot: int
     blocks: int
     metrics: dict[str, float]

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "server/control/early_stopping.h"
+#include "server/control/healthy_checkpoint.h"
 #include "server/control/job_stats.h"
 #include "server/control/run_bootstrap.h"
 
@@ -29,7 +30,7 @@ class JobControl {
 
   JobStats& stats() { return stats_; }
   const JobStats& stats() const { return stats_; }
-  // Counts a step. The first few skipped steps also get a warning and an event.
+  // Counts a step. The first few that were skipped or refused also get a warning and an event.
   void RecordPush(const Identity& worker, const Push& push, double now);
 
   // Checkpoints. With `checkpoint.every` in steps only the step counts, and otherwise the time.
@@ -38,9 +39,17 @@ class JobControl {
   void NoteCheckpointBegun(int64_t step, double now);
   // The checkpoint that was begun will never be complete, so the next one is due now.
   void NoteCheckpointAbandoned(double now) { next_checkpoint_time_ = now; }
+  // Call just before a checkpoint is committed. Fills in the totals and the model's health, and
+  // returns the files that rotation must spare. `last` is whether the job ends with it.
+  std::vector<std::string> CompleteInfo(CheckpointInfo& info, bool last);
   // `path` is empty if the job keeps no checkpoints, or says why the checkpoint failed.
   void RecordCheckpoint(int64_t position, const StatusOr<std::string>& path);
   void RecordCheckpointFailure(const char* headline, const std::string& reason);
+  // Takes the result of the latest attempt to bring checkpoint.mirror up to date.
+  void RecordMirror(const Status& copied);
+
+  // Logs a warning that the summary keeps too.
+  void Warn(const std::string& text, Cause cause = Cause::kOther);
 
   // Early stopping. Without it, no scores are the best and patience never runs out.
   bool IsNewBest(const Scores& scores) const;
@@ -58,8 +67,11 @@ class JobControl {
   // Lets training go on because the stop's checkpoint failed. Returns the answer to the request.
   Status CancelStop(const Status& checkpoint_failure);
 
-  // Call before a job ends as complete. Fails if most of its steps were skipped.
-  Status CheckTrained() const;
+  // Fails if the loss of a built-in model has blown up. Weir cannot know what a script's loss means,
+  // so a script only gets a warning.
+  Status CheckHealth() const;
+  // Call before a job ends as complete. Also fails if most of its steps were skipped.
+  Status CheckTrained();
 
   // Decides what follows an attempt to write the final model.
   enum class AfterModel : uint8_t {
@@ -83,6 +95,11 @@ class JobControl {
   void RecordProgress();
 
  private:
+  void RecordLoss(const Push& push);
+  void NoteHealth();
+  std::string DescribeRise() const;
+  std::vector<std::string> Warnings() const;
+
   const Job& job_;
   Outbox& outbox_;
   std::function<JobStatus()> describe_;
@@ -93,6 +110,15 @@ class JobControl {
   int64_t last_checkpoint_step_ = 0;
   std::optional<int64_t> saved_position_;
   int64_t failed_checkpoints_ = 0;
+  std::string checkpoint_failure_;  // the reason of the last one
+  Status mirror_;
+
+  LossMonitor losses_;
+  HealthyCheckpoint healthy_;
+  bool diverging_ = false;
+  std::string divergence_;    // what was said when the loss last began to diverge
+  std::string last_refusal_;  // with the worker's name
+  std::vector<std::string> kept_warnings_;
 
   std::optional<EarlyStopping> early_stopping_;
   bool out_of_patience_ = false;

@@ -54,7 +54,7 @@ void DescribeProgress(const Progress& progress, JobStatus& status) {
 void JobStats::Record(const Push& push, double now) {
   if (!push.trained() && !push.skipped) return;
   ++(push.skipped ? skipped_ : taken_);
-  totals_.skipped_steps += push.skipped ? 1 : 0;
+  if (push.skipped) ++(push.refusal.empty() ? totals_.skipped_steps : totals_.refused_pushes);
   totals_.max_staleness = std::max(totals_.max_staleness, push.staleness);
   staleness_ = std::max(staleness_.value_or(0), push.staleness);
   if (origin_) totals_.train_seconds = now - *origin_;
@@ -93,6 +93,7 @@ void JobStats::Describe(JobStatus& status, double now) const {
   status.validation_accuracy = scores_.validation_accuracy;
   DescribeEnergy(totals_.energy, status);
   status.skipped_steps = totals_.skipped_steps;
+  status.refused_pushes = totals_.refused_pushes;
   status.max_staleness = totals_.max_staleness;
   status.bytes_pushed = totals_.bytes_pushed;
   status.bytes_pulled = totals_.bytes_pulled;

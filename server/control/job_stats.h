@@ -15,6 +15,7 @@ class JobStats {
   // Adds the difference between two successive reports of one worker.
   void Record(uint64_t worker, const Report& before, const Report& after, double now);
   void Record(const Scores& scores) { scores_ = scores; }
+  void Record(const std::optional<LossLevels>& levels) { totals_.loss_levels = levels; }
   void Forget(uint64_t worker) { energy_.Forget(worker); }
   // Takes the training time from a worker's clock, which kept running while no coordinator did.
   void RecordSeconds(double train_seconds, double now);
@@ -26,7 +27,7 @@ class JobStats {
   const TimeSplit& seconds() const { return seconds_; }
   // Whether any step was recorded here.
   bool stepped() const { return taken_ + skipped_ > 0; }
-  // Whether most of the steps recorded here were not finite.
+  // Whether most of the steps recorded here were not finite, or were refused.
   bool MostlySkipped() const { return skipped_ > taken_; }
 
   // Fills in the speed, the scores, the traffic, the energy and the bottleneck. `status` must

@@ -14,10 +14,11 @@ RunBootstrap::RunBootstrap(const Job& job, OutputState output_state, IdGenerator
   if (!output_state_.checkpoint || output_state_.restart) return;
   run_info_.manifest = output_state_.checkpoint->manifest;
   confirmed_ = true;
-  NoteSaved(*output_state_.checkpoint);
+  NoteSaved(*output_state_.checkpoint, output_state_.checkpoint_name);
 }
 
-void RunBootstrap::NoteSaved(const CheckpointInfo& info) {
+void RunBootstrap::NoteSaved(const CheckpointInfo& info, const std::string& name) {
+  newest_ = {name, info.suspect, info.healthy};
   saved_generation_ = info.generation;
   saved_ = info.numbers;
 }
@@ -27,6 +28,7 @@ std::vector<uint64_t> RunBootstrap::saved() const {
 }
 
 bool RunBootstrap::heard_of_run() const {
+  if (output_state_.rewound && run_info_.generation == 0) return false;
   return recovery_state_.generation > run_info_.generation &&
          recovery_state_.generation >= saved_generation_;
 }
@@ -67,7 +69,7 @@ void RunBootstrap::Learn(const Hello& hello) {
     continues_ = !output_state_.checkpoint || output_state_.checkpoint->run_id == hello.run_id;
 
     run_info_.run_id = hello.run_id;
-    if (output_state_.checkpoint && continues_) NoteSaved(*output_state_.checkpoint);
+    if (output_state_.checkpoint && continues_) NoteSaved(*output_state_.checkpoint, output_state_.checkpoint_name);
   }
   const RecoveryState& recovery_state = hello.recovery_state;
   trained_ = trained_ || hello.version.number > 0 || recovery_state.position > 0;
@@ -111,6 +113,7 @@ StatusOr<std::optional<CheckpointReader>> RunBootstrap::OpenCheckpoint() {
 
 StatusOr<bool> RunBootstrap::StartGeneration(uint64_t highest_term, double now) {
   WEIR_ASSIGN(reader_, OpenCheckpoint());
+  if (!reader_ && run_info_.generation == 0) WEIR_TRY(output_state_.mirror_failure);
   if (!reader_ && trained_) return false;
   const CheckpointInfo blank;
   const CheckpointInfo& info = reader_ ? reader_->info() : blank;
@@ -125,6 +128,9 @@ StatusOr<bool> RunBootstrap::StartGeneration(uint64_t highest_term, double now) 
   confirmed_ = true;
   if (run_info_.run_id == 0) run_info_.run_id = reader_ ? info.run_id : ids_.NewId();
   continues_ = reader_.has_value();
+  run_info_.rewound = output_state_.rewound && run_info_.generation == 0;
+  newest_.reset();
+  if (reader_) newest_ = {reader_->name(), info.suspect, info.healthy};
   run_info_.generation =
       ids_.Above(std::max({highest_term, recovery_state_.generation, info.generation}), now);
   run_info_.origin = reader_ ? RunInfo::Origin::kCheckpoint : RunInfo::Origin::kSeed;
@@ -140,6 +146,11 @@ StatusOr<bool> RunBootstrap::StartGeneration(uint64_t highest_term, double now) 
       fmt::format("resuming from {}, after {} {}", reader_->path(),
                   HumanCount(by_steps ? info.progress.steps : static_cast<double>(info.position)),
                   by_steps ? "steps" : "samples"));
+  if (info.suspect && !info.healthy.empty() && !run_info_.rewound) {
+    outbox_.Warn(fmt::format(
+        "the loss had risen when that checkpoint was taken; --resume-from {} goes back to before that",
+        output_state_.checkpoints->disk()->PathOf(info.healthy)));
+  }
   if (info.optimizer != OptimizerKind(job_))
     outbox_.Warn(
         fmt::format("the checkpoint is of {}, so the optimizer starts afresh", info.optimizer));

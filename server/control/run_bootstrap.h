@@ -16,6 +16,10 @@ struct KeptModel {
 struct OutputState {
   CheckpointStore* checkpoints = nullptr;    // null: no checkpoints are read or written
   std::optional<CheckpointInfo> checkpoint;  // the newest one
+  std::string checkpoint_name;
+  // Why checkpoint.mirror could not be read, when this folder has no checkpoint.
+  Status mirror_failure;
+  bool rewound = false;      // --resume-from has made its checkpoint the newest
   bool restart = false;      // --restart was given, so all of this is to be replaced
   bool interrupted = false;  // a job has trained here and did not end
   bool finished = false;     // the job that trained here has finished
@@ -47,7 +51,14 @@ class RunBootstrap {
   void Learn(const Hello& hello);
   void NoteTraining() { trained_ = true; }
 
-  void NoteSaved(const CheckpointInfo& info);
+  void NoteSaved(const CheckpointInfo& info, const std::string& name);
+  // The run's newest checkpoint, with the members of the same names from its CheckpointInfo.
+  struct Newest {
+    std::string name;
+    bool suspect = false;
+    std::string healthy;
+  };
+  const std::optional<Newest>& newest() const { return newest_; }
   // Each shard's update number in the newest checkpoint, if that is of the present generation.
   std::vector<uint64_t> saved() const;
 
@@ -82,6 +93,7 @@ class RunBootstrap {
   RecoveryState recovery_state_;
   uint64_t saved_generation_ = 0;
   std::vector<uint64_t> saved_;
+  std::optional<Newest> newest_;
   bool confirmed_ = false;  // a checkpoint or a worker of the run has confirmed the manifest
   bool trained_ = false;
   bool continues_ = false;

@@ -50,15 +50,19 @@ bool CheckpointFetch::OnData(int shard, const BlockData& data) {
   return true;
 }
 
-std::optional<StatusOr<std::string>> CheckpointFetch::Advance() {
-  if (checkpoints_ == nullptr) return std::string();
+bool CheckpointFetch::Advance() {
+  if (checkpoints_ == nullptr) return false;
   for (Source& source : sources_) {
     while (source.peer &&
            source.asked < std::min(source.received + source.window.size(), source.wanted.size()) &&
            checkpoints_->queued() < kMostBlocksForDisk)
       outbox_.Send(*source.peer, source.wanted[source.asked++]);
   }
-  if (fetched() && !std::exchange(committed_, true)) checkpoints_->Commit(info_);
+  return fetched() && !std::exchange(committed_, true);
+}
+
+std::optional<StatusOr<std::string>> CheckpointFetch::Result() const {
+  if (checkpoints_ == nullptr) return std::string();
   return committed_ ? checkpoints_->Result(barrier_.id) : std::nullopt;
 }
 

@@ -15,7 +15,7 @@ class CheckpointFetch {
                   CheckpointStore* checkpoints, Outbox& outbox);
 
   const Barrier& barrier() const { return barrier_; }
-  // The caller may change the position and the totals until the last array has arrived.
+  // The caller may change the position and the totals until Commit.
   CheckpointInfo& info() { return info_; }
 
   // Call when the shard at `peer` has taken its snapshot for the barrier.
@@ -23,11 +23,15 @@ class CheckpointFetch {
   // Returns false, and ignores the data, unless it is the next array expected from that shard.
   bool OnData(int shard, const BlockData& data);
 
-  // Asks for more arrays. Once the checkpoint is written or has failed, returns its path or the
-  // failure.
-  std::optional<StatusOr<std::string>> Advance();
+  // Asks for more arrays. Returns true once, when all have arrived and Commit is due.
+  bool Advance();
+  void Commit(std::vector<std::string> spared) { checkpoints_->Commit(info_, std::move(spared)); }
+  // Once the checkpoint is written or has failed, returns its path or the failure.
+  std::optional<StatusOr<std::string>> Result() const;
   void Tick(double now);
 
+  // Whether some shard has reached the barrier.
+  bool any_snapshot() const { return counted_steps_; }
   // Whether all arrays have arrived, so that the shards are no longer needed.
   bool fetched() const;
   std::vector<int> MissingShards() const;

@@ -1,8 +1,17 @@
 #include "server/coordinator/checkpointer.h"
 
+#include "common/base/files.h"
+
 #include "common/protocol/ending.h"
 
 namespace weir {
+namespace {
+
+constexpr double kHoldSeconds = 30;
+// A job without a push for this long may not reach a barrier soon.
+constexpr double kStillSeconds = 3;
+
+}  // namespace
 
 void Checkpointer::Start(const Barrier& barrier, const SamplePolicy& samples, double now) {
   const RunInfo& run = context_.bootstrap.run_info();
@@ -15,6 +24,7 @@ void Checkpointer::Start(const Barrier& barrier, const SamplePolicy& samples, do
                                 .manifest = run.manifest.value()},
                  context_.bootstrap.output_state().checkpoints, context_.outbox);
   unsaved_ = false;
+  takes_snapshot_ = std::exchange(snapshot_wanted_, false) || takes_snapshot_;
   context_.control.NoteCheckpointBegun(samples.step(), now);
 }
 
@@ -33,19 +43,29 @@ void Checkpointer::OnBlockData(int shard, const BlockData& data) {
   if (fetch_ && fetch_->OnData(shard, data)) disk_silence_.Reset();
 }
 
-std::optional<Checkpointer::Result> Checkpointer::Advance(const SamplePolicy& samples) {
+std::optional<Checkpointer::Result> Checkpointer::Advance(const SamplePolicy& samples, bool ending) {
   if (!fetch_) return std::nullopt;
   CheckpointInfo& info = fetch_->info();
   info.position = std::min(info.position, samples.PositionLimit());
-  info.totals = context_.control.stats().totals();
-  const std::optional<StatusOr<std::string>> path = fetch_->Advance();
+  if (fetch_->Advance()) {
+    std::vector<std::string> spared = context_.control.CompleteInfo(info, ending);
+    for (const auto& [name, unread] : held_) spared.push_back(name);
+    fetch_->Commit(std::move(spared));
+  }
+  const std::optional<StatusOr<std::string>> path = fetch_->Result();
   if (!path) return std::nullopt;
-  if (path->ok()) context_.bootstrap.NoteSaved(info);
+  if (path->ok()) context_.bootstrap.NoteSaved(info, FileName(**path));
+  if (std::exchange(takes_snapshot_, false)) {
+    snapshot_ = path->ok() ? FileName(**path) : *path;
+    if (path->ok()) HoldSnapshot(FileName(**path));
+  }
   context_.control.RecordCheckpoint(info.position, *path);
   Result result{barrier(), *path};
   fetch_.reset();
   return result;
 }
+
+void Checkpointer::HoldSnapshot(const std::string& name) { held_[name].Reset(); }
 
 void Checkpointer::AdvanceLeavingShards(const SamplePolicy* samples, bool job_pausing, double now) {
   const ShardRegistry& shards = context_.members.shards();
@@ -67,6 +87,14 @@ void Checkpointer::AdvanceLeavingShards(const SamplePolicy* samples, bool job_pa
 void Checkpointer::Tick(double now) {
   if (fetch_) fetch_->Tick(now);
   const Job& job = context_.job;
+  for (auto held = held_.begin(); held != held_.end();)
+    held = held->second.Advance(now) > kHoldSeconds ? held_.erase(held) : std::next(held);
+  if (snapshot_wanted() && context_.stall.seconds() > kStillSeconds &&
+      !(fetch_ && fetch_->any_snapshot())) {
+    snapshot_wanted_ = takes_snapshot_ = false;
+    snapshot_ = "";
+  }
+
   const CheckpointStore* store = context_.bootstrap.output_state().checkpoints;
   if (store == nullptr || store->queued() == 0) disk_silence_.Reset();
   if (disk_silence_.Advance(now) <= job.cluster.step_timeout_seconds) return;

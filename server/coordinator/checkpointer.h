@@ -37,7 +37,18 @@ class Checkpointer {
   void OnBlockData(int shard, const BlockData& data);
 
   // Fetches more. Returns the result once, when the checkpoint is written or has failed.
-  std::optional<Result> Advance(const SamplePolicy& samples);
+  // `ending` is whether the job is about to end.
+  std::optional<Result> Advance(const SamplePolicy& samples, bool ending);
+
+  // Asks for a checkpoint that begins after this call, for `weir export`. TakeSnapshot returns its
+  // file's name once. The name is empty if the job stands still and so cannot take one.
+  void RequestSnapshot() { snapshot_wanted_ = unsaved_ = true; }
+  bool snapshot_wanted() const { return snapshot_wanted_ || takes_snapshot_; }
+  std::optional<StatusOr<std::string>> TakeSnapshot() {
+    return std::exchange(snapshot_, std::nullopt);
+  }
+  // Call for each read of that file. Rotation spares it until it has not been read for a while.
+  void HoldSnapshot(const std::string& name);
 
   // Lets shards go that got SIGTERM, after one checkpoint in case all other daemons are going too.
   // `samples` is null while the job cannot take a checkpoint. While `job_pausing`, shards stay.
@@ -52,6 +63,11 @@ class Checkpointer {
   bool unsaved_ = false;
   bool saved_for_leaving_ = false;
   WaitTimer disk_silence_;
+
+  bool snapshot_wanted_ = false;
+  bool takes_snapshot_ = false;  // the checkpoint under way began after a request
+  std::optional<StatusOr<std::string>> snapshot_;
+  std::map<std::string, WaitTimer> held_;  // the time since each snapshot was last read
 };
 
 }  // namespace weir

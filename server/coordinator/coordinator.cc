@@ -61,7 +61,7 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
     const std::string text =
         how.kind == End::Kind::kFailed
             ? fmt::format("lost {}: {}", who, how.reason)
-            : fmt::format("{} left: {}", who, diverged ? "its numbers are not finite" : how.reason);
+            : fmt::format("{} left: {}", who, diverged ? "its training has diverged" : how.reason);
     context_.outbox.Warn(text, how.cause);
     context_.control.Event("leave", text, gone);
   };
@@ -86,6 +86,7 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
 }
 
 void Coordinator::Handle(PeerId peer, const Message& message, double now) {
+  if (std::holds_alternative<LinkTiming>(message)) return;
   if (!std::holds_alternative<Push>(message) && !std::holds_alternative<BatchRequest>(message))
     changed_ = true;
   // While nobody trains, the transfer of weights counts as progress.

@@ -39,6 +39,13 @@ class Coordinator {
     return std::exchange(context_.stop_failure, std::nullopt);
   }
 
+  // See Checkpointer.
+  void RequestSnapshot() { checkpointer_.RequestSnapshot(); }
+  std::optional<StatusOr<std::string>> TakeSnapshot() { return checkpointer_.TakeSnapshot(); }
+  void HoldSnapshot(const std::string& name) { checkpointer_.HoldSnapshot(name); }
+
+  void RecordMirror(const Status& copied) { context_.control.RecordMirror(copied); }
+
   // When a model is due, the owner writes it and passes the result to OnModel.
   std::optional<ModelOrder> ModelDue(double now) const;
   void OnModel(const Status& written, double now);

@@ -13,6 +13,7 @@ bool Generation::DueAfterPushes() const {
 }
 
 Status Generation::Advance(double now) {
+  WEIR_TRY(context_.control.CheckHealth());
   AdvanceCheckpoint(now);
   WEIR_TRY(AdvancePhase(now));
   if (phase() == JobPhase::kTraining && context_.members.shards().serving() &&
@@ -26,7 +27,7 @@ void Generation::AdvanceCheckpoint(double now) {
   checkpointer_.CancelIfShardLost(now);
   if (PeriodicCheckpointDue(now))
     checkpointer_.Start({context_.ids.NewId(), samples_->BarrierStep()}, *samples_, now);
-  std::optional<Checkpointer::Result> result = checkpointer_.Advance(*samples_);
+  std::optional<Checkpointer::Result> result = checkpointer_.Advance(*samples_, phase() == JobPhase::kEnding);
   if (result && final_barrier_ && result->barrier == final_barrier_->barrier())
     final_barrier_->OnCheckpoint(std::move(result->path));
 }
@@ -40,6 +41,7 @@ bool Generation::PeriodicCheckpointDue(double now) const {
   if (context_.members.workers().size() < context_.job.cluster.min_workers &&
       context_.stall.seconds() >= 1)
     return true;
+  if (checkpointer_.snapshot_wanted()) return true;
   // Once all samples are assigned, the end or a pause is near, and that takes the checkpoint.
   return scheduler().first_unassigned() < scheduler().limit() &&
          context_.control.CheckpointDue(samples_->step(), now);
@@ -133,12 +135,12 @@ void Generation::WarnOfUntrainedSamples() {
   const Progress progress = samples_->progress().value_or(Progress());
   if (context_.job.scripted && context_.bootstrap.output_state().finished &&
       !context_.control.stats().stepped()) {
-    context_.outbox.Warn(
+    context_.control.Warn(
         fmt::format("nothing was trained, because {} holds a finished job; raise the script's "
                     "epochs to go on, or pass --restart to replace it",
                     context_.job.output));
   } else if (progress.done < progress.end && !context_.scripts.finish()) {
-    context_.outbox.Warn(
+    context_.control.Warn(
         fmt::format(
             "every worker has closed or gone, and {} of the sampler's {} samples may be unused",
             progress.end - progress.done, progress.end),

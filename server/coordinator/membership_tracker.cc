@@ -23,7 +23,8 @@ void MembershipTracker::SendRunInfo(PeerId peer, bool shard, RunInfo::Origin ori
                              .checkpoint = first_admission_pending_ ? run.checkpoint : 0,
                              .optimizer_steps = run.optimizer_steps,
                              .manifest = shard ? run.manifest : std::nullopt,
-                             .features = run.features});
+                             .features = run.features,
+.rewound = run.rewound});
 }
 
 void MembershipTracker::Broadcast(const Message& message) {

@@ -7,6 +7,12 @@ std::vector<Metric> JobMetrics(const JobStatus& status) {
   std::vector<Metric> metrics = {
       {"weir_skipped_steps_total", "Steps whose loss or gradient was not finite.",
        real(status.skipped_steps)},
+      {"weir_refused_pushes_total", "Steps whose change was far too large.",
+       real(status.refused_pushes)},
+      {"weir_diverging", "1 while the training loss is far above its best, else 0.",
+       status.diverging ? 1.0 : 0.0},
+      {"weir_mirror_failing", "1 while checkpoint.mirror cannot be written, else 0.",
+       status.mirror_failing ? 1.0 : 0.0},
       {"weir_checkpoint_failures_total", "Checkpoints that could not be written.",
        real(status.failed_checkpoints)},
       {"weir_unsaved_samples", "Samples trained on since the last checkpoint.",

@@ -1,12 +1,16 @@
 #include "server/service/resume.h"
 
+#include <fcntl.h>
+
 #include <filesystem>
 
+#include "common/base/log.h"
 #include "common/job/plan.h"
 #include "common/params/model_file.h"
 #include "common/telemetry/report/output_folder.h"
 #include "server/control/early_stopping.h"
 #include "server/service/best_model.h"
+#include "server/service/mirror.h"
 
 namespace weir {
 namespace {
@@ -19,6 +23,37 @@ bool Exists(const std::string& path) {
 Status OutputInUse(const Job& job, const std::string& by, const char* alternative = "") {
   return Invalid("output: {} holds {}; {}pass --restart to replace it, or set another output",
                  job.output, by, alternative);
+}
+
+StatusOr<CheckpointReader> OpenChosen(const std::string& path, bool verify) {
+  if (std::error_code unused; !std::filesystem::is_regular_file(path, unused))
+    return Invalid("--resume-from: there is no file {}", path);
+  const std::filesystem::path file = std::filesystem::absolute(path);
+  StatusOr<CheckpointReader> reader =
+      CheckpointReader::Open(OpenFolder(file.parent_path()), file.filename());
+  if (const Status whole = reader.ok() && verify ? reader->Verify() : reader.status(); !whole.ok())
+    return Invalid("--resume-from: {} cannot be used: {}", path, Reason(whole));
+  if (reader->info().run_id == 0) {
+    return Invalid("--resume-from: {} is a worker's state; choose a file in OUTPUT/checkpoints",
+                   path);
+  }
+  return reader;
+}
+
+// `found` describes the folder as it is.
+StatusOr<OutputState> RewindTo(const Job& job, const std::string& path, OutputState found) {
+  WEIR_ASSIGN(const CheckpointReader chosen, OpenChosen(path, /*verify=*/false));
+  if (!SameModel(job, chosen.info().manifest))
+    return Invalid("--resume-from: {} is of another model", path);
+  if (found.checkpoint ? found.checkpoint->run_id != chosen.info().run_id
+                       : Exists(OutputFolder::ModelPath(job.output))) {
+    return Invalid("--resume-from: {} is not of the run in {}; set another output", path,
+                   job.output);
+  }
+  found.checkpoint = chosen.info();
+  found.rewound = true;
+  found.survivors = false;
+  return found;
 }
 
 }  // namespace
@@ -40,7 +75,8 @@ bool SameModel(const Job& job, const Manifest& saved) {
 
 bool JobHasEnded(const JobStatus& summary) { return summary.stop_cause != Cause::kToldToLeave; }
 
-StatusOr<OutputState> ReadOutputState(const Job& job, bool restart) {
+StatusOr<OutputState> ReadOutputState(const Job& job, const StartOptions& start) {
+  const bool restart = start.restart;
   OutputState output_state{.restart = restart};
   const StatusOr<JobStatus> summary = OutputFolder::ReadSummary(job.output);
   const bool job_ended = summary.ok() && JobHasEnded(*summary);
@@ -49,10 +85,14 @@ StatusOr<OutputState> ReadOutputState(const Job& job, bool restart) {
 
   const StatusOr<NewestCheckpoint> newest =
       FindNewest(OpenFolder(OutputFolder::CheckpointsPath(job.output)), /*verify=*/false);
-  if (newest.ok() && newest->reader) output_state.checkpoint = newest->reader->info();
+  if (newest.ok() && newest->reader) {
+    output_state.checkpoint = newest->reader->info();
+    output_state.checkpoint_name = newest->reader->name();
+  }
   output_state.best = ReadBest(OutputFolder::BestPath(job.output));
   if (restart) return output_state;
   WEIR_TRY(newest.status());
+  if (!start.resume_from.empty()) return RewindTo(job, start.resume_from, std::move(output_state));
   if (!output_state.checkpoint) {
     const bool has_model = newest->damaged.empty() && Exists(OutputFolder::ModelPath(job.output));
     return has_model ? OutputInUse(job, "a model and no checkpoint")
@@ -76,6 +116,32 @@ StatusOr<OutputState> ReadOutputState(const Job& job, bool restart) {
                        job.training.steps > 0 ? "raise training.steps to go on, "
                                               : "raise training.epochs to go on, ");
   return output_state;
+}
+
+StatusOr<OutputState> PrepareOutput(const Job& job, const StartOptions& start, Mirror& mirror) {
+  WEIR_ASSIGN(OutputState state, ReadOutputState(job, start));
+  if (start.restart) return state;
+  const std::shared_ptr<Disk> disk = OpenFolder(OutputFolder::CheckpointsPath(job.output));
+  WEIR_ASSIGN(const std::vector<std::string> names, CheckpointNames(*disk));
+  if (state.rewound) {
+    WEIR_TRY(OpenChosen(start.resume_from, /*verify=*/true).status());
+    state.checkpoint_name = CheckpointName(names.empty() ? 1 : CheckpointNumber(names[0]) + 1);
+    const Descriptor chosen(open(start.resume_from.c_str(), O_RDONLY | O_CLOEXEC));
+    WEIR_TRY(CopyToFile(chosen.get(), disk->PathOf(state.checkpoint_name)));
+    LogWarning("{} is copied to {}", start.resume_from, disk->PathOf(state.checkpoint_name));
+    return state;
+  }
+  if (!names.empty() || job.checkpoint.mirror.empty()) return state;
+  const Status restored = mirror.Restore();
+  WEIR_ASSIGN(state, ReadOutputState(job, start));
+  // A run that was mirrored may also have daemons that are still alive.
+  state.survivors = state.survivors || state.checkpoint || !restored.ok();
+  if (restored.ok()) return state;
+  state.mirror_failure = Failed(
+      "{} has no checkpoint, and checkpoint.mirror cannot be read: {}; to begin afresh without "
+      "it, pass --restart",
+      job.output, Reason(restored));
+  return state;
 }
 
 Status WriteModelOf(const CheckpointReader& checkpoint, const std::string& path) {

@@ -7,9 +7,21 @@
 
 namespace weir {
 
+class Mirror;
+
+// What the command line says about earlier runs. At most one of the two is set.
+struct StartOptions {
+  bool restart = false;
+  std::string resume_from;  // the path of a checkpoint
+};
+
 // Fills in every member but `checkpoints`, and reads no weights. Without `restart`, it fails as bad
 // input if the job would overwrite a finished job or another model.
-StatusOr<OutputState> ReadOutputState(const Job& job, bool restart);
+StatusOr<OutputState> ReadOutputState(const Job& job, const StartOptions& start);
+
+// The same for the process that has claimed the folder. It first fetches a checkpoint from the
+// mirror if the folder has none, and makes a copy of `resume_from` the newest checkpoint.
+StatusOr<OutputState> PrepareOutput(const Job& job, const StartOptions& start, Mirror& mirror);
 
 // The failure for a job that differs from its checkpoint.
 Status CannotResume(const Job& job, const std::string& difference);

@@ -17,6 +17,7 @@
 #include "server/node/node.h"
 #include "server/service/best_model.h"
 #include "server/service/job_monitor.h"
+#include "server/service/mirror.h"
 #include "server/service/resume.h"
 
 namespace weir {
@@ -66,7 +67,8 @@ class Server final : private Queries {
     if (options_.shard == 0) {
       WEIR_ASSIGN(OutputFolder output, OutputFolder::Claim(job_.output));
       output_.emplace(std::move(output));
-      WEIR_ASSIGN(output_state, ReadOutputState(job_, options_.restart));
+      WEIR_ASSIGN(mirror_, Mirror::Open(job_));
+      WEIR_ASSIGN(output_state, PrepareOutput(job_, options_.start, *mirror_));
       output_state.checkpoints = &checkpoints_;
       output_state.survivors = output_state.survivors && !options_.cold;
       WarnIfFailed(output_->WriteEndpoints(job_.cluster.servers, metrics_->address().ToString()));
@@ -101,6 +103,8 @@ class Server final : private Queries {
     Status outcome = node_->outcome().value();
     transport_.Close(outcome.ok() ? job_.cluster.worker_timeout_seconds
                                   : kCloseAfterFailureSeconds);
+    AnswerSnapshots(Failed("the job has ended"));
+    if (mirror_ && !IsReplacement(outcome)) FinishMirror(outcome);
     // Whoever stopped the job may start it again at once, so the folder has to be free.
     output_.reset();
     if (!pending_stops_.empty())
@@ -118,7 +122,11 @@ class Server final : private Queries {
     if (!begun_ && node_->shard().run_info()) {
       begun_ = true;
       transport_.AllowPayloads(node_->Describe()->manifest);
-      if (output_) WarnIfFailed(output_->Begin(node_->coordinator()->bootstrap().continues()));
+      if (output_) {
+        const RunBootstrap& bootstrap = node_->coordinator()->bootstrap();
+        WarnIfFailed(output_->Begin(bootstrap.continues()));
+        mirror_->Begin(bootstrap.run_info().run_id, options_.start.restart);
+      }
       LogInfo("the job has started");
     }
     for (const Outbox::Note& note : outbox.notes) {
@@ -139,6 +147,8 @@ class Server final : private Queries {
 
   void ServeCoordinator(Coordinator& coordinator, double now) {
     if (const std::optional<Status> failure = coordinator.TakeStopFailure()) AnswerStops(*failure);
+    if (const auto snapshot = coordinator.TakeSnapshot()) AnswerSnapshots(*snapshot);
+    if (const std::optional<Status> copied = mirror_->Tick(now)) coordinator.RecordMirror(*copied);
     const std::optional<ModelOrder> order = coordinator.ModelDue(now);
     if (!order) return;
     const std::string path = order->new_best ? OutputFolder::BestPath(job_.output)
@@ -155,7 +165,7 @@ class Server final : private Queries {
       return CopyModelFile(OutputFolder::BestPath(job_.output), path, description.manifest);
     if (const std::string& checkpoint = order.checkpoint; !checkpoint.empty()) {
       const auto reader =
-          CheckpointReader::Open(checkpoints_.disk(), checkpoint.substr(checkpoint.rfind('/') + 1));
+          CheckpointReader::Open(checkpoints_.disk(), FileName(checkpoint));
       if (reader.ok() && WriteModelOf(*reader, path).ok()) return OkStatus();
     }
     if (order.new_best)
@@ -165,6 +175,20 @@ class Server final : private Queries {
         job_, description, path,
         [&](size_t id) { return node_->ReadBlock(description.run_id, id); },
         [this] { transport_.StillWorking(); });
+  }
+
+  // The other daemons have gone by now, so a slow store keeps no GPU waiting.
+  void FinishMirror(const Status& outcome) {
+    Coordinator& coordinator = *node_->coordinator();
+    if (job_.checkpoint.mirror.empty() || !coordinator.started()) return;
+    const Status copied = mirror_->Finish();
+    if (!copied.ok()) LogWarning("checkpoint.mirror lacks the last files: {}", Reason(copied));
+    coordinator.RecordMirror(copied);
+    WarnIfFailed(output_.value().WriteSummary(coordinator.Summary(outcome)));
+  }
+
+  void AnswerSnapshots(const StatusOr<std::string>& answer) {
+    for (const SnapshotCallback& callback : std::exchange(pending_snapshots_, {})) callback(answer);
   }
 
   void AnswerStops(const StatusOr<JobStatus>& answer) {
@@ -196,6 +220,25 @@ class Server final : private Queries {
     WEIR_ASSIGN(Payload bytes, node_->ReadBlock(run_id, block));
     return Weights{node_->shard().publisher()->version(), std::move(bytes)};
   }
+  void Snapshot(SnapshotCallback answer) override {
+    if (node_->coordinator() == nullptr || !node_->coordinator()->started() ||
+        pending_snapshots_.size() == kMaxPendingStops)
+      return answer(std::string());
+    node_->coordinator()->RequestSnapshot();
+    pending_snapshots_.push_back(std::move(answer));
+  }
+
+  StatusOr<Weights> GetSavedBlock(const std::string& checkpoint, size_t block) override {
+    if (node_->coordinator() == nullptr || CheckpointNumber(checkpoint) == 0)
+      return Invalid("shard {} has no such checkpoint", options_.shard);
+    if (!exported_ || exported_->name() != checkpoint) {
+      WEIR_ASSIGN(exported_, CheckpointReader::Open(checkpoints_.disk(), checkpoint));
+    }
+    node_->coordinator()->HoldSnapshot(checkpoint);
+    WEIR_ASSIGN(std::string bytes, exported_.value().Read(block, ArrayKind::kWeights));
+    return Weights{{}, MakePayload(std::move(bytes))};
+  }
+
   void Stop(const std::string& reason, StopCallback answer) override {
     if (node_->coordinator() == nullptr)
       return answer(Invalid("it is shard {}, and only shard 0 can stop the job", options_.shard));
@@ -216,6 +259,9 @@ class Server final : private Queries {
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<MetricsServer> metrics_;
   std::optional<OutputFolder> output_;  // on shard 0
+  std::unique_ptr<Mirror> mirror_;      // on shard 0
+  std::optional<CheckpointReader> exported_;
+  std::vector<SnapshotCallback> pending_snapshots_;
   JobMonitor monitor_{job_};
   std::vector<StopCallback> pending_stops_;
   bool begun_ = false;

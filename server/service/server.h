@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "common/job/job.h"
+#include "server/service/resume.h"
 
 namespace weir {
 
@@ -13,7 +14,7 @@ struct ServerOptions {
   std::optional<Address> listen;  // instead of the shard's entry in cluster.servers
   Address metrics;
   std::string trace;  // empty: none
-  bool restart = false;
+  StartOptions start;
   bool cold = false;  // do not wait for daemons of an earlier run, because none is alive
 };
 

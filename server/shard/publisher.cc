@@ -14,17 +14,21 @@ Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log
       log_(std::move(log)),
       shard_stats_(shard_stats),
       outbox_(outbox),
-      gate_(job.consistency) {}
+      gate_(job.consistency),
+      trials_(job) {}
 
 // A worker that the log cannot bring up to date downloads every block. Each block is sent between
 // two updates with the weights that it has at that moment, so the later updates apply to it.
 void Publisher::Subscribe(PeerId peer, const Hello& hello) {
+  if (const auto failed = failed_trials_.extract(hello.id))
+    return outbox_.Send(peer, End{End::Kind::kBusy, failed.mapped(), Cause::kSlowLink});
   const Features features = CommonFeatures(job_.features.supported, hello.features.supported);
-  subscribers_[peer] = {hello.id, features};
+  subscribers_[peer] = {hello.id, hello.identity.name, features};
   const std::vector<Replay> missed =
       hello.whole ? log_.After(hello.version) : std::vector<Replay>();
   const bool download = !hello.whole || (hello.version != version_ && missed.empty());
-  outbox_.Send(peer, SubscribeReply{version_, download, features});
+  if (features.contains(kLinkTrial)) trials_.Begin(peer);
+  outbox_.Send(peer, SubscribeReply{version_, download, features, {}, trials_.has(peer)});
   for (Replay replay : missed) {
     if (!features.contains(kPipeline)) replay.payload = Interleaved(replay.payload);
     Send(peer, replay.payload, replay);
@@ -32,6 +36,11 @@ void Publisher::Subscribe(PeerId peer, const Hello& hello) {
   Update notice = EmptyUpdate();
   gate_.Address(hello.id, notice);
   Send(peer, nullptr, std::move(notice));
+}
+
+void Publisher::Unsubscribe(PeerId peer) {
+  subscribers_.erase(peer);
+  trials_.Forget(peer);
 }
 
 Status Publisher::ReplaceWeights(const std::vector<BlockData>& blocks) {
@@ -46,6 +55,7 @@ Status Publisher::ReplaceWeights(const std::vector<BlockData>& blocks) {
   const std::vector<Checksum> checksums = shard_.AllChecksums();
   for (auto& [peer, subscriber] : subscribers_) {
     subscriber.has_pieces = false;  // a SubscribeReply makes it drop them
+    trials_.Forget(peer);
     outbox_.Send(peer, SubscribeReply{version_, /*download=*/true, subscriber.features, checksums});
   }
   return OkStatus();
@@ -75,6 +85,9 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
   } else if (const auto* applied = std::get_if<Applied>(&message)) {
     subscriber.backlog -= std::clamp<int64_t>(applied->bytes, 0, subscriber.backlog);
     subscriber.blocking.Reset();
+  } else if (const auto* timing = std::get_if<LinkTiming>(&message)) {
+    if (trials_.has(peer) || gate_.participating(subscriber.worker))
+      trials_.OnTiming(peer, *timing, version_.number);
   } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
     WEIR_ASSIGN(const Payload weights, shard_.Read(fetch->block, ArrayKind::kWeights));
     Send(peer, weights, BlockData{.block = fetch->block, .payload = weights});
@@ -98,7 +111,8 @@ Status Publisher::OnPush(const Subscriber& subscriber, const Push& push) {
   return OkStatus();
 }
 
-Status Publisher::Advance() {
+Status Publisher::Advance(double now) {
+  if (trials_.any()) JudgeTrials(now);
   SnapshotIfDue();  // must come before any push of a step after the barrier is aggregated
   while (std::optional<ConsistencyGate::QueuedPush> next = gate_.NextToAggregate())
     shard_.Aggregate(next->push, std::move(next->deltas));
@@ -106,7 +120,7 @@ Status Publisher::Advance() {
     return BlocksPublishing(entry.second);
   };
   const bool may_publish = std::ranges::none_of(subscribers_, blocks_publishing);
-  if (may_publish && UpdateDue()) return Publish();
+  if (may_publish && UpdateDue()) return Publish(now);
   if (must_notify_) Broadcast(EmptyUpdate());
   if (may_publish && shard_.selects_pieces()) PublishPiece();
   return OkStatus();
@@ -130,11 +144,13 @@ void Publisher::PublishPiece() {
   for (auto next = subscribers_.begin(); next != subscribers_.end();) {
     auto& [peer, subscriber] = *next++;
     if (first == 0) subscriber.has_pieces = subscriber.pipelines();
-    if (subscriber.has_pieces) Send(peer, piece.payload, piece);
+    if (!subscriber.has_pieces) continue;
+    if (first == 0) AskForTiming(peer, subscriber);
+    Send(peer, piece.payload, piece);
   }
 }
 
-Status Publisher::Publish() {
+Status Publisher::Publish(double now) {
   WEIR_ASSIGN(const Payload rest, shard_.FinishUpdate());
   gate_.AcknowledgeAll();
   if (!Bytes(rest).empty()) {
@@ -142,6 +158,9 @@ Status Publisher::Publish() {
     ++version_.number;
     pieces_.push_back(rest);
     log_.Append(before, version_, pieces_);
+    int64_t bytes = 0;
+    for (const Payload& piece : pieces_) bytes += std::ssize(Bytes(piece));
+    trials_.NoteUpdate(bytes, now);
   }
   const std::vector<Payload> pieces = std::exchange(pieces_, {});
   Update update = EmptyUpdate();
@@ -171,6 +190,7 @@ void Publisher::Broadcast(Update update, std::span<const Payload> pieces) {
   for (auto next = subscribers_.begin(); next != subscribers_.end();) {
     auto& [peer, subscriber] = *next++;
     gate_.Address(subscriber.worker, update);
+    if (!pieces.empty() && !subscriber.has_pieces) AskForTiming(peer, subscriber);
     update.payload = payload_for(subscriber);
     Send(peer, update.payload, update);
   }
@@ -189,24 +209,58 @@ void Publisher::Send(PeerId peer, const Payload& payload, Message message) {
   if (found == subscribers_.end()) return;
   // Publishing never waits for a worker that is not a participant. Such a worker is disconnected
   // when it falls too far behind, which bounds its queue.
-  if (found->second.backlog > 2 * kMaxBacklogBytes + 2 * shard_.bytes()) {
+  const int64_t backlog = found->second.backlog;
+  if (trials_.has(peer) && backlog > trials_.MostBacklog(shard_.bytes()))
+    return FailTrial(peer, trials_.DescribeFailure(peer, TrialSituation()));
+  if (backlog > 2 * kMaxBacklogBytes + 2 * shard_.bytes()) {
     outbox_.Cut(peer, "it is too far behind the updates");
-    subscribers_.erase(found);
-    return;
+    return Unsubscribe(peer);
   }
   found->second.backlog += BacklogBytes(payload);
   outbox_.Send(peer, std::move(message));
+}
+
+void Publisher::AskForTiming(PeerId peer, const Subscriber& subscriber) {
+  if (trials_.any() && subscriber.features.contains(kLinkTrial)) outbox_.Send(peer, LinkTest());
+}
+
+LinkTrials::Situation Publisher::TrialSituation() const {
+  const auto timed = [this](const auto& entry) {
+    return entry.second.features.contains(kLinkTrial) || !gate_.participating(entry.second.worker);
+  };
+  return {version_.number, gate_.participants(), std::ranges::all_of(subscribers_, timed)};
+}
+
+// A worker hears that it has passed only after it has applied every earlier update.
+void Publisher::JudgeTrials(double now) {
+  for (const auto& [peer, failure] : trials_.Judge(TrialSituation(), now))
+    failure ? FailTrial(peer, *failure) : outbox_.Send(peer, LinkTest{.passed = true});
+}
+
+// An End would wait behind the worker's backlog, so the worker gets the reason at its next call.
+void Publisher::FailTrial(PeerId peer, const std::string& reason) {
+  constexpr size_t kMostRemembered = 1024;
+  const Subscriber& subscriber = subscribers_.at(peer);
+  if (failed_trials_.size() == kMostRemembered) failed_trials_.clear();
+  failed_trials_[subscriber.worker] = reason;
+  // On shard 0 the coordinator logs the reason.
+  if (shard_.index() != 0)
+    outbox_.Warn(fmt::format("worker {} cannot join: {}", subscriber.name, reason));
+  outbox_.Cut(peer, reason);
+  Unsubscribe(peer);
 }
 
 bool Publisher::BlocksPublishing(const Subscriber& subscriber) const {
   return subscriber.backlog >= kMaxBacklogBytes && gate_.participating(subscriber.worker);
 }
 
+// The other workers wait too while publishing is blocked. This limit is half of the coordinator's,
+// so that the job drops the worker with the backlog and not one of them.
 void Publisher::Tick(double now) {
   for (auto& [peer, subscriber] : subscribers_) {
     if (!BlocksPublishing(subscriber)) subscriber.blocking.Reset();
-    if (subscriber.blocking.Advance(now) > job_.cluster.step_timeout_seconds)
-      outbox_.Cut(peer, "it has stopped applying updates (cluster.step_timeout)");
+    if (subscriber.blocking.Advance(now) > job_.cluster.step_timeout_seconds / 2)
+      outbox_.Cut(peer, "it has stopped applying updates (half of cluster.step_timeout)");
   }
 }
 

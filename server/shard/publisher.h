@@ -7,6 +7,7 @@
 #include "common/protocol/update_log.h"
 #include "server/control/shard_stats.h"
 #include "server/shard/consistency_gate.h"
+#include "server/shard/link_trials.h"
 #include "server/shard/shard.h"
 
 namespace weir {
@@ -22,7 +23,7 @@ class Publisher {
             Outbox& outbox);
 
   void Subscribe(PeerId peer, const Hello& hello);
-  void Unsubscribe(PeerId peer) { subscribers_.erase(peer); }
+  void Unsubscribe(PeerId peer);
   void OnMembership(const Membership& membership);
 
   // Handles a message from a worker. Fails if the worker has broken the protocol.
@@ -31,7 +32,7 @@ class Publisher {
   // Aggregates the pushes that the consistency mode allows, and publishes an update if one is due.
   // In sync mode it sends a piece of the update as soon as all pushes have arrived that far. Fails
   // if training has diverged.
-  Status Advance();
+  Status Advance(double now);
   void Tick(double now);
 
   // Puts these blocks in place of the weights, and makes every subscriber download them. A block
@@ -53,6 +54,7 @@ class Publisher {
  private:
   struct Subscriber {
     uint64_t worker;
+    std::string name;
     Features features;        // that both ends support
     int64_t backlog = 0;      // bytes sent that the worker has not yet reported as applied
     WaitTimer blocking;       // how long that backlog has blocked publishing
@@ -64,11 +66,16 @@ class Publisher {
   Status OnPush(const Subscriber& subscriber, const Push& push);
   bool UpdateDue() const;
   void PublishPiece();
-  Status Publish();
+  Status Publish(double now);
   // `pieces` are the update's whole payload. All but the last have been sent to some subscribers.
   void Broadcast(Update update, std::span<const Payload> pieces = {});
   Payload Interleaved(const Payload& payload) const;
   void Send(PeerId peer, const Payload& payload, Message message);
+  // Call before the subscriber is sent the first byte of an update's payload.
+  void AskForTiming(PeerId peer, const Subscriber& subscriber);
+  LinkTrials::Situation TrialSituation() const;
+  void JudgeTrials(double now);
+  void FailTrial(PeerId peer, const std::string& reason);
   Update EmptyUpdate();
   bool BlocksPublishing(const Subscriber& subscriber) const;
   void SnapshotIfDue();
@@ -81,6 +88,8 @@ class Publisher {
   Outbox& outbox_;
   ConsistencyGate gate_;
   std::map<PeerId, Subscriber> subscribers_;
+  LinkTrials trials_;
+  std::map<uint64_t, std::string> failed_trials_;  // reasons by worker, until it has been told
   std::vector<Participant> participants_;
   std::vector<Payload> pieces_;  // of the update under way
   bool must_notify_ = false;     // participants or barrier have changed since the last update

@@ -189,7 +189,7 @@ void ShardNode::Advance(double now) {
     if (caller->second.id == staged_->worker()) staged_->Advance(caller->first);
   }
   if (publisher_ && !outcome_) {
-    if (const Status advanced = publisher_->Advance(); !advanced.ok()) outcome_ = advanced;
+    if (const Status advanced = publisher_->Advance(now); !advanced.ok()) outcome_ = advanced;
   }
   if (!outcome_) TellShardState();
 }

@@ -196,10 +196,10 @@ TEST_CASE("a reader that stalls is cut off, and a participant only blocks publis
   Outbox outbox;
   Publisher publisher(job, Must(Shard::Create(job, SmallData(job, 10).manifest, 0, device)),
                       {1, 1, 0}, UpdateLog(0), shard_stats, outbox);
-  publisher.Subscribe(7, {.id = 7});
-  publisher.Subscribe(8, {.id = 8});
+  publisher.Subscribe(7, {.id = 7, .features = {.supported = {}}});
+  publisher.Subscribe(8, {.id = 8, .features = {.supported = {}}});
   publisher.OnMembership({.participants = {{7, 1, 1}, {8, 1, 1}}});
-  Must(publisher.Advance());
+  Must(publisher.Advance(0));
   // Returns the bytes sent to worker 7 for that many requests, and whether it was then cut off.
   const auto fetch = [&](int requests) {
     std::pair<int64_t, bool> sent;
@@ -215,13 +215,13 @@ TEST_CASE("a reader that stalls is cut off, and a participant only blocks publis
   };
   CHECK(fetch(320).first > kMaxBacklogBytes);
   for (const int64_t step : {1, 2}) Must(publisher.Handle(8, Push{.incarnation = 1, .step = step}));
-  Must(publisher.Advance());
+  Must(publisher.Advance(0));
   CHECK(outbox.messages.empty());
 
   const auto [bytes, cut] = fetch(2000);
   CHECK(cut);
   CHECK(bytes < kMaxBacklogBytes + (4 << 20));
-  Must(publisher.Advance());
+  Must(publisher.Advance(0));
   CHECK(std::get<Update>(outbox.messages.at(0).message).acked == 2);
 }
 

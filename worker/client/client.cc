@@ -19,6 +19,7 @@ StatusOr<std::unique_ptr<Client>> Client::Create(const Job& job, const Manifest&
                                                  Device& device, StateDir* state_dir,
                                                  std::span<float* const> tensors) {
   WEIR_ASSIGN(Replica replica, Replica::Create(job, manifest, device, tensors));
+  if (job.guard) replica.guard().emplace();
   Hello hello = HelloFor(job);
   hello.id = worker_id;
   hello.manifest = manifest;
@@ -47,21 +48,23 @@ Status Client::Handle(const Envelope& envelope, double now) {
   if (ended_) return OkStatus();
   const auto shard = static_cast<int>(envelope.peer);
   if (const auto* end = std::get_if<End>(&envelope.message)) {
-    const std::optional<Status> outcome = connection_.OnEnd(shard, *end);
+    const std::optional<Status> outcome = connection_.OnEnd(shard, *end, now);
     ended_ = outcome.has_value();
     return outcome.value_or(OkStatus());
   }
   if (const auto* run_info = std::get_if<RunInfo>(&envelope.message))
     WEIR_TRY(CheckAnswer(job_.features, run_info->features, job_.cluster.DescribeShard(shard)));
-  if (const Status handled = Dispatch(shard, envelope.message, now); !handled.ok())
+  if (const Status handled = Dispatch(envelope, now); !handled.ok())
     return Within("from " + job_.cluster.DescribeShard(shard), handled);
   Advance(now);
   return OkStatus();
 }
 
-Status Client::Dispatch(int shard, const Message& message, double now) {
+Status Client::Dispatch(const Envelope& envelope, double now) {
+  const auto shard = static_cast<int>(envelope.peer);
+  const Message& message = envelope.message;
   Subscription& subscription = connection_.subscription(shard);
-  if (const auto* update = std::get_if<Update>(&message)) return OnUpdate(shard, *update, now);
+  if (const auto* update = std::get_if<Update>(&message)) return OnUpdate(shard, *update, envelope.arrived, now);
   if (const auto* piece = std::get_if<Piece>(&message)) return subscription.OnPiece(*piece);
   if (const auto* replay = std::get_if<Replay>(&message)) return subscription.OnReplay(*replay);
   if (const auto* data = std::get_if<BlockData>(&message)) return subscription.OnBlockData(*data);
@@ -70,6 +73,8 @@ Status Client::Dispatch(int shard, const Message& message, double now) {
   if (const auto* grant = std::get_if<BatchGrant>(&message)) return prefetcher_.OnGrant(*grant);
   if (const auto* fetch = std::get_if<FetchLog>(&message)) {
     subscription.OnFetchLog(*fetch);
+  } else if (const auto* test = std::get_if<LinkTest>(&message)) {
+    subscription.OnLinkTest(*test, envelope.arrived);
   } else if (const auto* next = std::get_if<Membership>(&message)) {
     OnMembership(*next);
   } else if (const auto* reply = std::get_if<SubscribeReply>(&message)) {
@@ -92,6 +97,8 @@ Status Client::OnRunInfo(const RunInfo& run_info) {
   if (const uint64_t generation = connection_.job_state().generation;
       run_info.generation != generation) {
     if (generation != 0) replica_.ForgetOwnState();  // the job has returned to a checkpoint
+    rewound_ = run_info.rewound;
+    if (generation != 0 && rewound_) ++rewinds_;
     saved_state_.BeginGeneration(run_info.checkpoint);
   }
   connection_.OnRunInfo(run_info);
@@ -110,8 +117,8 @@ void Client::OnMembership(const Membership& next) {
   }
 }
 
-Status Client::OnUpdate(int shard, const Update& update, double now) {
-  WEIR_ASSIGN(const bool from_coordinator, connection_.OnUpdate(shard, update, now));
+Status Client::OnUpdate(int shard, const Update& update, double arrived, double now) {
+  WEIR_ASSIGN(const bool from_coordinator, connection_.OnUpdate(shard, update, arrived, now));
   if (shard == 0 && update.news) OnNews(*update.news);
   if (from_coordinator && update.ratio != 0) WEIR_TRY(stepper_.SetRatio(update.ratio));
   const std::optional<Plan>& plan = stepper_.plan();
@@ -206,6 +213,8 @@ StatusOr<Lease> Client::BeginStep(double now) {
     stepper_.Begin({.evaluate = true}, Measures().staleness, now);
   } else {
     WEIR_TRY(replica_.Refresh());
+    if (std::optional<ChangeGuard>& guard = replica_.guard())
+      guard->set_job_untrained(connection_.job_state().position == 0);
     saved_state_.BeforeStep(participation_.step(), slot());
     stepper_.Begin(participation_.TakeLease(), Staleness(), now);
   }

@@ -78,6 +78,11 @@ class Client {
   uint64_t final_checkpoint() const { return stepper_.report().done; }
   // The last periodic checkpoint for which this worker has saved its state, or 0.
   uint64_t periodic_checkpoint() const { return saved_state_.last_barrier(); }
+  // Whether the generation began at a checkpoint that --resume-from chose. State that was saved at
+  // any other checkpoint may then come from the trouble that the user went back from.
+  bool rewound() const { return rewound_; }
+  // Rises each time that a script's optimizer has to start afresh.
+  int64_t optimizer_resets() const { return rewinds_ + stepper_.refused_pushes(); }
   uint64_t run_id() const { return connection_.run_id(); }
   uint64_t id() const { return connection_.worker_id(); }
 
@@ -105,10 +110,10 @@ class Client {
 
  private:
   Client(const Job& job, Hello hello, Replica replica, StateDir* state_dir);
-  Status Dispatch(int shard, const Message& message, double now);
+  Status Dispatch(const Envelope& envelope, double now);
   Status OnRunInfo(const RunInfo& run_info);
   void OnMembership(const Membership& next);
-  Status OnUpdate(int shard, const Update& update, double now);
+  Status OnUpdate(int shard, const Update& update, double arrived, double now);
   void OnLost(int shard, const Lost& lost);
   void OnNews(const ScriptNews& news);
   void EndParticipation();
@@ -132,6 +137,8 @@ class Client {
   ScriptNews news_;
   std::optional<ScriptNotes> closing_notes_;
   std::optional<WeightsOffer> offer_;
+  bool rewound_ = false;
+  int64_t rewinds_ = 0;
   bool idle_ = false;
   bool closed_ = false;
   bool ended_ = false;

@@ -27,7 +27,7 @@ bool JobConnection::current() const {
 
 bool JobConnection::ready() const {
   return std::ranges::all_of(subscriptions_, [&](const Subscription& each) {
-    return each.current() && each.version().generation == job_state_.generation;
+    return each.current() && !each.on_trial() && each.version().generation == job_state_.generation;
   });
 }
 
@@ -55,8 +55,8 @@ void JobConnection::OnWait(const Wait& wait) {
   if (hello_.run_id != 0) deadline_.Postpone();
 }
 
-StatusOr<bool> JobConnection::OnUpdate(int shard, const Update& update, double now) {
-  WEIR_TRY(subscriptions_[shard].OnUpdate(update));
+StatusOr<bool> JobConnection::OnUpdate(int shard, const Update& update, double arrived, double now) {
+  WEIR_TRY(subscriptions_[shard].OnUpdate(update, arrived));
   if (update.incarnation != 0) job_waits_ = {};
   if (shard != 0 || subscriptions_[0].version().generation != job_state_.generation) return false;
   job_state_.position = std::max(job_state_.position, update.position);
@@ -79,7 +79,11 @@ void JobConnection::OnLost(int shard, const Lost& lost) {
 
 // A worker that has joined retries when refused, because it may hold the only copy of the weights
 // and the shard may have been restarted with the wrong job.
-std::optional<Status> JobConnection::OnEnd(int shard, const End& end) {
+std::optional<Status> JobConnection::OnEnd(int shard, const End& end, double now) {
+  if (end.kind == End::Kind::kBusy && end.cause == Cause::kSlowLink) {
+    BackOff(shard, end.reason, now);
+    return std::nullopt;
+  }
   const bool retries = end.kind == End::Kind::kRefused && hello_.run_id != 0;
   if (retries && std::exchange(refusal_, end.reason) != end.reason) {  // a repeat is not logged
     outbox_.Warn(fmt::format("{} refuses this worker, which keeps calling: {}",
@@ -89,6 +93,24 @@ std::optional<Status> JobConnection::OnEnd(int shard, const End& end) {
     return OutcomeOf(end, job_.cluster.DescribeShard(shard), "worker " + hello_.identity.name);
   outbox_.Cut(shard, "it has left");
   return std::nullopt;
+}
+
+// All links are closed, because a recovering shard would wait for a worker that is still listed.
+void JobConnection::BackOff(int shard, const std::string& reason, double now) {
+  constexpr double kFirstSeconds = 10;
+  constexpr double kMostSeconds = 120;
+  if (now >= call_again_at_) {
+    back_off_seconds_ = std::min({std::max(2 * back_off_seconds_, kFirstSeconds), kMostSeconds,
+                                  job_.cluster.start_timeout_seconds / 2});
+    call_again_at_ = now + back_off_seconds_;
+    outbox_.Warn(fmt::format("{} does not let this worker join, because {}; trying again in {}",
+                             job_.cluster.DescribeShard(shard), reason,
+                             HumanSeconds(back_off_seconds_)),
+                 Cause::kSlowLink);
+  }
+  for (int each = 0; each < job_.cluster.shards; ++each) {
+    if (subscriptions_[each].linked()) outbox_.Cut(each, "this worker's link is too slow");
+  }
 }
 
 void JobConnection::SendReport(const Report& report) {
@@ -109,6 +131,7 @@ Hello JobConnection::MakeHello(int shard) const {
 }
 
 void JobConnection::Advance(double now) {
+  if (now < call_again_at_) return;
   // The other shards are called only after shard 0 has named the run. A shard that starts and exits
   // before that therefore disturbs no worker.
   for (int shard = 0; shard < (hello_.run_id != 0 ? job_.cluster.shards : 1); ++shard)
@@ -125,6 +148,10 @@ void JobConnection::Advance(double now) {
 // Only a shard that is out of reach counts against the deadline. Any other wait is ended by the
 // coordinator.
 Status JobConnection::CheckDeadline(double now) {
+  if (now < call_again_at_) {
+    deadline_.Reset();
+    return OkStatus();
+  }
   std::vector<int64_t> unreached;
   std::vector<std::string> names;
   for (int shard = 0; shard < (has_run_info_ ? job_.cluster.shards : 1); ++shard) {

@@ -32,7 +32,7 @@ class JobConnection {
   bool has_run_info() const { return has_run_info_; }
   // Whether the replica follows every shard.
   bool current() const;
-  // Whether it also holds only weights of the coordinator's generation.
+  // Whether it also holds only weights of the coordinator's generation, and no link is on trial.
   bool ready() const;
   // Whether the replica holds every shard's weights as they are at the membership's final barrier.
   bool AtFinalBarrier() const;
@@ -41,10 +41,10 @@ class JobConnection {
   void OnMembership(const Membership& membership) { job_state_.membership = membership; }
   void OnWait(const Wait& wait);
   // Returns whether the update comes from the coordinator of the present generation.
-  StatusOr<bool> OnUpdate(int shard, const Update& update, double now);
+  StatusOr<bool> OnUpdate(int shard, const Update& update, double arrived, double now);
   void OnLost(int shard, const Lost& lost);
   // Returns the worker's outcome, or nothing if the worker should call again.
-  std::optional<Status> OnEnd(int shard, const End& end);
+  std::optional<Status> OnEnd(int shard, const End& end, double now);
 
   void SendReport(const Report& report);
   // Calls the shards that have no link, and fetches blocks that did not match their checksums.
@@ -56,6 +56,7 @@ class JobConnection {
 
  private:
   Hello MakeHello(int shard) const;
+  void BackOff(int shard, const std::string& reason, double now);
 
   const Job& job_;
   Replica& replica_;
@@ -71,6 +72,8 @@ class JobConnection {
   Wait job_waits_;       // the coordinator's last Wait, while the job stands still
   std::string refusal_;  // the reason of a shard that refuses this worker
   PeerDeadline deadline_;
+  double back_off_seconds_ = 0;  // the last pause after a failed trial
+  double call_again_at_ = -HUGE_VAL;
 };
 
 }  // namespace weir

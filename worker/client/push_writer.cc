@@ -69,6 +69,7 @@ void PushWriter::Finish(Push push, const DecodedDeltas& deltas) {
     push.seconds = push.overhead = 0;
     push.used.clear();
     push.notes.reset();
+    push.refusal.clear();
   }
 }
 

@@ -76,7 +76,7 @@ StatusOr<DecodedDeltas> Replica::OptimizeAndCompress(const double* loss, float s
                   : PassGradient(share);
   step.guard = {loss, gradient_squares_.get(), training_.clip_norm,
                 std::exchange(known_squares_, 0)};
-  return Compress(step, early);
+  return Compress(step, early, optimizes() ? 1 : rate);
 }
 
 StatusOr<DecodedDeltas> Replica::CompressMove(float share, bool leads, const EarlyParts& early) {
@@ -85,14 +85,18 @@ StatusOr<DecodedDeltas> Replica::CompressMove(float share, bool leads, const Ear
   return Compress(MoveStep(share, leads), early);
 }
 
-StatusOr<DecodedDeltas> Replica::Compress(const OptimizerStep& step, const EarlyParts& early) {
+StatusOr<DecodedDeltas> Replica::Compress(const OptimizerStep& step, const EarlyParts& early, double scale) {
+  refusal_.clear();
   const std::shared_ptr<DeltaSet> deltas = push_pool_.Take();
-  WEIR_ASSIGN(stats_, store_->Compress(step, *deltas, early));
+  const double most_change = guard_ && scale > 0 ? guard_->most_unchecked() / scale : HUGE_VAL;
+  WEIR_ASSIGN(stats_, store_->Compress(step, *deltas, early, most_change));
   CompareChecksums();
   if (!stats_.sums.finite()) {
     PushNothing();
     return DecodedDeltas();
   }
+  WEIR_TRY(JudgeChange(scale * stats_.largest_change));
+  if (!refusal_.empty()) return Refuse(deltas);
   ++optimizer_steps_;
   pushed_squares_ += stats_.sparse_squares;
 
@@ -108,6 +112,37 @@ StatusOr<DecodedDeltas> Replica::Compress(const OptimizerStep& step, const Early
   AddInFlight(1);
   for (size_t shard = 0; shard < pushes.size(); ++shard) in_flight_[shard].push_back(pushes[shard]);
   return DecodedDeltas(deltas);
+}
+
+// The weights are read only for a change that is already suspect, so a normal step pays nothing.
+Status Replica::JudgeChange(double change) {
+  if (!guard_) return OkStatus();
+  ChangeGuard& guard = *guard_;
+  if (change > guard.most_unchecked()) {
+    WEIR_ASSIGN(const double weights, store_->LargestWeightNorm());
+    if (!guard.Accepts(change, weights)) {
+      refusal_ = fmt::format(
+          "it would change {} by a norm of {:.2g}, where recent changes have up to {:.2g} and the "
+          "weights {:.2g}",
+          store_->tensor_of(stats_.largest_block).name, change, guard.recent(), weights);
+      return OkStatus();
+    }
+  }
+  guard.NoteAccepted(change);
+  return OkStatus();
+}
+
+DecodedDeltas Replica::Refuse(const std::shared_ptr<DeltaSet>& deltas) {
+  journal_.Invalidate();
+  ForgetOwnState();
+  const size_t reported = std::exchange(stats_, {.sums = stats_.sums}).reported;
+  if (reported == 0) {
+    PushNothing();
+    return nullptr;
+  }
+  std::ranges::for_each(std::span(*deltas).subspan(reported), &Delta::Clear);
+  for (std::deque<InFlight>& pushes : in_flight_) pushes.push_back({deltas});
+  return deltas;
 }
 
 const Payload& Replica::EncodeForJournal(int shard, InFlight& push) {

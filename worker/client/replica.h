@@ -6,6 +6,7 @@
 
 #include "common/params/block_store.h"
 #include "common/protocol/messages.h"
+#include "worker/client/change_guard.h"
 #include "worker/client/exchange.h"
 #include "worker/client/offered_weights.h"
 #include "worker/client/replica_journal.h"
@@ -41,6 +42,13 @@ class Replica {
   // The same for the change that a script's optimizer has made to its tensors, which is called its
   // move. Changes to exact tensors count only if the worker `leads`.
   StatusOr<DecodedDeltas> CompressMove(float share, bool leads, const EarlyParts& early = {});
+
+  // With a guard, those two refuse a change that is too large. The result then has only the parts
+  // that had already left, and the worker returns to the job's weights with an empty residual and
+  // optimizer. refusal() describes the last step's change if it was refused, and is otherwise empty.
+  std::optional<ChangeGuard>& guard() { return guard_; }
+  const std::string& refusal() const { return refusal_; }
+
   // Notes that the tensors hold a move that is not yet pushed. If the local weights have to be
   // rebuilt before CompressMove, the move is first added to the residual.
   void KeepMove(float share, bool leads) { move_ = MoveStep(share, leads); }
@@ -132,7 +140,11 @@ class Replica {
   static OptimizerStep MoveStep(float share, bool leads) {
     return {.moved_share = share, .exact_share = leads ? 1.0F : 0.0F};
   }
-  StatusOr<DecodedDeltas> Compress(const OptimizerStep& step, const EarlyParts& early);
+  // `scale` turns the residual into a change of the weights.
+  StatusOr<DecodedDeltas> Compress(const OptimizerStep& step, const EarlyParts& early,
+                                   double scale = 1);
+  Status JudgeChange(double change);
+  DecodedDeltas Refuse(const std::shared_ptr<DeltaSet>& deltas);
   // Call before any change that makes the local weights differ from the sum above.
   void InvalidateLocalWeights();
   void CompareChecksums();
@@ -156,6 +168,8 @@ class Replica {
   std::optional<OptimizerStep> move_;
   OfferedWeights offered_;
   ReplicaJournal journal_;
+  std::optional<ChangeGuard> guard_;
+  std::string refusal_;
   CompressStats stats_;
   double pushed_squares_ = 0;
   bool resumed_ = false;  // pushed_squares_ covers only a part of the job

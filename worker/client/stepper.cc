@@ -6,6 +6,13 @@
 #include "common/job/divergence.h"
 
 namespace weir {
+namespace {
+
+// A worker leaves the job after this many refusals within this many steps.
+constexpr size_t kMostRefusals = 3;
+constexpr int64_t kRefusalSteps = 100;
+
+}  // namespace
 
 Status Stepper::SetRatio(float ratio) {
   ratio_ = ratio;
@@ -43,6 +50,7 @@ Status Stepper::CompressGradient(const Lease& lease, const double* loss, const E
                                   std::isfinite(sums.loss) ? "gradient" : "loss"));
     return OkStatus();
   }
+  if (NoteIfRefused(push)) return OkStatus();
   last_loss_ = sums.loss / static_cast<double>(lease.count);
   push.samples = lease.count;
   push.loss = static_cast<float>(std::clamp(*last_loss_, -1e38, 1e38));
@@ -68,9 +76,11 @@ StatusOr<Stepper::Result> Stepper::Finish(const ScriptMove& move, bool leads,
   }
   if (move.kind == ScriptMove::Kind::kTaken) {
     WEIR_ASSIGN(result.deltas, replica_.CompressMove(lease.share, leads, early));
-    push.share = last_share_ = lease.share;
-    for (const Lease& batch : move.used) push.samples += batch.count;
-    NoteTaken(push.samples);
+    if (!NoteIfRefused(push)) {
+      push.share = last_share_ = lease.share;
+      for (const Lease& batch : move.used) push.samples += batch.count;
+      NoteTaken(push.samples);
+    }
   } else {
     replica_.PushNothing();
   }
@@ -92,7 +102,27 @@ void Stepper::NoteSkipped(Push& push, const std::string& warning) {
   if (skips_in_a_row_++ == 0) outbox_.Warn(warning);
 }
 
-Status Stepper::CheckSkips() const { return weir::CheckSkips(skips_in_a_row_, job_.scripted); }
+bool Stepper::NoteIfRefused(Push& push) {
+  if (replica_.refusal().empty()) return false;
+  push.skipped = true;
+  push.refusal = replica_.refusal();
+  ++refused_pushes_;
+  std::erase_if(refused_at_, [&](int64_t step) { return report_.steps - step > kRefusalSteps; });
+  refused_at_.push_back(report_.steps);
+  outbox_.Warn(fmt::format(
+      "refused a step, because {}; this worker returns to the job's weights, and its optimizer "
+      "starts afresh (`guard: false` turns this off)",
+      push.refusal));
+  return true;
+}
+
+Status Stepper::CheckSkips() const {
+  if (refused_at_.size() < kMostRefusals) return weir::CheckSkips(skips_in_a_row_, job_.scripted);
+  return Diverged(fmt::format("{} of {} steps made a change that was far too large",
+                              refused_at_.size(),
+                              report_.steps - refused_at_.front() + refused_at_.size()),
+                  job_.scripted);
+}
 
 // The coordinator chooses the next ratio from the overhead since the previous push.
 void Stepper::AddRatio(Push& push) {

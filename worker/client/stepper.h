@@ -52,7 +52,7 @@ class Stepper {
   StatusOr<Result> Finish(const double* loss, double now, const EarlyParts& early);
   // For a script. Changes to exact tensors count only if the worker `leads`.
   StatusOr<Result> Finish(const ScriptMove& move, bool leads, const EarlyParts& early);
-  // Fails once too many steps in a row were not finite.
+  // Fails once too many steps in a row were not finite, or too many were refused.
   Status CheckSkips() const;
 
   Report& report() { return report_; }
@@ -60,6 +60,7 @@ class Stepper {
   float last_share() const { return last_share_; }
   float last_seconds() const { return last_seconds_; }
   int64_t skipped_steps() const { return skipped_steps_; }
+  int64_t refused_pushes() const { return refused_pushes_; }
   TrainingMeasures Measures() const;
 
  private:
@@ -67,6 +68,8 @@ class Stepper {
                           Result& result);
   void NoteTaken(int64_t samples);
   void NoteSkipped(Push& push, const std::string& warning);
+  // Returns whether the replica has refused the step.
+  bool NoteIfRefused(Push& push);
   void AddRatio(Push& push);
 
   const Job& job_;
@@ -86,6 +89,8 @@ class Stepper {
   float last_seconds_ = 0;
   int skips_in_a_row_ = 0;
   int64_t skipped_steps_ = 0;
+  int64_t refused_pushes_ = 0;
+  std::deque<int64_t> refused_at_;  // the steps of the recent refusals
 };
 
 }  // namespace weir

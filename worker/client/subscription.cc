@@ -18,6 +18,7 @@ void Subscription::NameFirstWeights() {
 
 void Subscription::Call(const std::function<Hello()>& hello, double now) {
   window_.Tick(now);
+  TellIfCurrent();
   if (!reconnect_.Due(now)) return;
   Hello message = hello();
   message.shard = shard_;
@@ -45,6 +46,9 @@ Status Subscription::OnSubscribeReply(const SubscribeReply& subscribe_reply) {
   asked_.clear();
   DropPieces();
   features_ = subscribe_reply.features;
+  on_trial_ = subscribe_reply.trial;
+  told_current_ = false;
+  timing_began_.reset();
   if (!subscribe_reply.download) return OkStatus();
   version_ = subscribe_reply.version;
   log_.Clear();
@@ -85,12 +89,26 @@ Status Subscription::OnPiece(const Piece& piece) {
   return OkStatus();
 }
 
-Status Subscription::OnUpdate(const Update& update) {
+void Subscription::OnLinkTest(const LinkTest& test, double arrived) {
+  on_trial_ = on_trial_ && !test.passed;
+  if (!test.passed) timing_began_ = arrived;
+}
+
+void Subscription::TellIfCurrent() {
+  if (on_trial_ && current() && !std::exchange(told_current_, true))
+    Send(LinkTiming{.number = version_.number, .current = true});
+}
+
+Status Subscription::OnUpdate(const Update& update, double arrived) {
   Version next = version_;
   next.number += Bytes(update.payload).empty() ? 0 : 1;
   if (!target_ || version_ < *target_ || update.number != next.number)
     return Failed("update {} came after {}", update.number, version_.number);
-  if (next != version_) WEIR_TRY(Apply(next, update.payload, update.deltas));
+  if (next != version_) {
+    WEIR_TRY(Apply(next, update.payload, update.deltas));
+    if (const std::optional<double> began = std::exchange(timing_began_, std::nullopt))
+      Send(LinkTiming{arrived - *began, version_.number, current()});
+  }
   Count(update.payload);
   final_barrier_ = update.final;
   for (const Checksum& checksum : update.checksums) {

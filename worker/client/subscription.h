@@ -29,10 +29,11 @@ class Subscription {
   // These fail if the shard has broken the protocol.
   Status OnReplay(const Replay& replay);
   Status OnPiece(const Piece& piece);
-  Status OnUpdate(const Update& update);
+  Status OnUpdate(const Update& update, double arrived);
   Status OnBlockData(const BlockData& data);
   Status OnFetch(const Fetch& fetch);
   void OnFetchLog(const FetchLog& fetch);
+  void OnLinkTest(const LinkTest& test, double arrived);
 
   // Fetches a block that did not match its checksum. Returns false if it is on its way already.
   bool Refetch(size_t block);
@@ -43,6 +44,8 @@ class Subscription {
   bool subscribed() const { return target_.has_value(); }
   // Whether every block is at version(), and updates arrive.
   bool current() const { return target_ && version_ >= *target_ && !downloading_; }
+  // Whether the shard is still testing the link.
+  bool on_trial() const { return on_trial_; }
   bool whole() const { return missing_.empty(); }
   const Version& version() const { return version_; }
   // The final barrier that the last update named, or 0.
@@ -53,6 +56,7 @@ class Subscription {
   void DropPieces();
   void Count(const Payload& payload);
   void AskMore();
+  void TellIfCurrent();
   Status SkipBlocksAtHand(const std::vector<Checksum>& checksums);
   void Send(Message message) {
     outbox_->push_back({static_cast<PeerId>(shard_), std::move(message)});
@@ -76,6 +80,10 @@ class Subscription {
   std::set<size_t> asked_;
   FetchWindow window_;
   bool downloading_ = false;
+
+  bool on_trial_ = false;
+  bool told_current_ = false;            // during this trial
+  std::optional<double> timing_began_;  // when the LinkTest before the next update arrived
 };
 
 }  // namespace weir

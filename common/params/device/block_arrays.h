@@ -35,6 +35,8 @@ struct BlockStats {
   // The sum of the squares of what remains in the residual. If it is not finite, training has
   // diverged and the block's delta means nothing.
   double residual_squares = 0;
+  // With a dense rule, about the sum of the squares of the delta.
+  double dense_squares = 0;
   // On a CPU, the next search starts this fraction below the threshold.
   float margin = 0.1F;
 };

@@ -52,6 +52,7 @@ void Selector::Compress(const BlockArrays& block, const OptimizerStep& step, boo
     delta.bf16 = rule.select == Select::kBf16;
     delta.values.resize(block.size);
     MoveValues(block.residual, delta.bf16, delta.values);
+    stats.dense_squares = pass.residual_squares;
     stats.residual_squares = std::isfinite(pass.residual_squares)
                                  ? SumSquares({block.residual, block.size})
                                  : pass.residual_squares;

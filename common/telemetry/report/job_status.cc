@@ -76,6 +76,10 @@ void JobFields(S& job, Visit visit) {
   visit("push_ratio", job.push_ratio);
   visit("pull_ratio", job.pull_ratio);
   visit("skipped_steps", job.skipped_steps);
+  visit("refused_pushes", job.refused_pushes);
+  visit("diverging", job.diverging);
+  visit("warnings", job.warnings);
+  visit("mirror_failing", job.mirror_failing);
   visit("checkpoint_samples", job.checkpoint_samples);
   visit("failed_checkpoints", job.failed_checkpoints);
   visit("seconds_left", job.seconds_left);

@@ -75,8 +75,12 @@ struct JobStatus {
   int64_t max_staleness = 0;
   std::optional<int64_t> staleness;
   int64_t skipped_steps = 0;
+  int64_t refused_pushes = 0;
+  bool diverging = false;
+  std::vector<std::string> warnings;
   std::optional<int64_t> checkpoint_samples;
   int64_t failed_checkpoints = 0;
+  bool mirror_failing = false;
   std::optional<double> aggregate_seconds;
   std::optional<double> publish_seconds;
   std::string energy;  // which counters the energy figures come from

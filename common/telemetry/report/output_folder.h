@@ -39,7 +39,8 @@ class OutputFolder {
   // models and history.
   Status Begin(bool continues);
   // Appends a line to history.jsonl. Only the first of several consecutive failures is returned, so
-  // that the caller warns once.
+  // that the caller warns once. If the folder or its files have been removed, it first makes them
+  // again. A history that has grown long is thinned out.
   Status AppendHistory(const std::string& line);
   // Writes summary.json and report.html.
   Status WriteSummary(const JobStatus& status);
@@ -48,10 +49,16 @@ class OutputFolder {
   OutputFolder(std::string path, Descriptor lock)
       : path_(std::move(path)), lock_(std::move(lock)) {}
 
+  Status OpenHistory(int flags);
+  void RestoreIfRemoved();
+  Status Thin();
+
   std::string path_;
   Descriptor lock_;
   Descriptor history_;
   bool history_fails_ = false;
+  int64_t thinned_bytes_ = 0;  // the history's size after it was last thinned out
+  std::string endpoints_;      // the text of endpoints.json
 };
 
 }  // namespace weir

@@ -16,7 +16,8 @@ const HELD_OUT = { validation: 1, test: 2 };
 const MARKS = {
   join: ["▲", colour(2)], leave: ["▼", "var(--bad)"], idle: ["▼", colour(1)],
   recovery: ["◆", colour(4)], resume: ["◆", colour(0)], checkpoint: ["■", "var(--faint)"],
-  checkpoint_failure: ["■", "var(--bad)"], skip: ["●", colour(1)],
+  checkpoint_failure: ["■", "var(--bad)"], skip: ["●", colour(1)], refusal: ["●", "var(--bad)"],
+  divergence: ["✕", "var(--bad)"], mirror_failure: ["■", colour(1)],
 };
 
 function fill(node, attributes, children) {
@@ -223,12 +224,16 @@ function events(run) {
     html("summary", {}, html("b", {}, `Events${several ? `: ${run.label}` : ""}`)), table(["Time", "Step", "Event", "Detail"], rows)));
 }
 
+const warnings = (run) => (run.status.warnings ?? []).map((text) =>
+  html("p", { class: "verdict warning", style: "border-color: var(--bad)" }, html("b", {}, several ? `Warning for ${run.label}: ` : "Warning: "), text));
+
 function headOfOne(run) {
   const { state, stop_reason: reason, stop_cause: cause, mode, exchange, parameters } = run.status;
   const facts = [state + (reason && cause !== "completed" ? ` (${reason})` : ""), mode, exchange !== "server" && exchange, parameters && `${count(parameters)} weights`];
   return [
     html("h1", {}, run.label),
     html("p", { class: state === "failed" ? "note failed" : "note" }, facts.filter(Boolean).join(" · ")),
+    ...warnings(run),
     html("p", { class: "verdict" }, run.verdict),
     html("div", { class: "tiles" }, Object.entries(figures(run)).filter(([, value]) => value !== "–")
       .map(([name, value]) => html("section", {}, html("b", {}, value), html("small", {}, name)))),
@@ -242,6 +247,7 @@ function headOfSeveral() {
     html("h1", {}, `${runs.length} runs`),
     html("section", {}, table(["run", "state", "mode", ...names], runs.map((run, r) =>
       [html("div", { class: "legend" }, key(run.label, colour(r))), run.status.state, run.status.mode, ...names.map((name) => all[r][name] ?? "–")]))),
+    runs.flatMap(warnings),
     runs.map((run, r) => html("p", { class: "verdict", style: `border-color: ${colour(r)}` }, html("b", {}, `${run.label}: `), run.verdict)),
   ];
 }

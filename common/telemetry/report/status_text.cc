@@ -61,6 +61,12 @@ std::string ScoreAndTraffic(const JobStatus& status) {
          EnergyLine(status);
 }
 
+std::string WarningLines(const JobStatus& status) {
+  std::string text;
+  for (const std::string& warning : status.warnings) text += "warning: " + OneLine(warning) + "\n";
+  return text;
+}
+
 std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
   std::vector<std::vector<std::string>> rows = {{"WORKER", "HOST", "DEVICE", "STATE", "STEPS",
                                                  "DATA", "COMPUTE", "ENCODE", "WAIT", "PUSHED",
@@ -115,7 +121,7 @@ std::string ResultText(const JobStatus& status) {
   if (!status.test_loss && status.train_loss) {
     text += fmt::format("training loss {:.4g}\n", *status.train_loss);
   }
-  return text + ScoreAndTraffic(status);
+  return text + ScoreAndTraffic(status) + WarningLines(status);
 }
 
 std::string StatusText(const JobStatus& status) {
@@ -131,6 +137,7 @@ std::string StatusText(const JobStatus& status) {
     text += status.limit.empty() ? "\n" : " (limit: " + OneLine(status.limit) + ")\n";
   }
   if (!status.advice.empty()) text += "to go faster: " + OneLine(status.advice) + "\n";
+  text += WarningLines(status);
   return status.workers.empty() ? text : text + "\n" + WorkerTable(status.workers);
 }
 

@@ -45,3 +45,16 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.job }} has missed two checkpoints; look at shard 0's disk"}
+      - alert: WeirDiverging
+        expr: max by (job) (weir_diverging) == 1
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.job }} is diverging; weir status names a checkpoint to go back to"}
+      - alert: WeirPushRefused
+        expr: max by (job) (increase(weir_refused_pushes_total[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.job }} has refused a huge change; weir status names the worker"}
+      - alert: WeirMirrorFailing
+        expr: max by (job) (weir_mirror_failing) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.job }} cannot copy its checkpoints to checkpoint.mirror"}

@@ -184,7 +184,8 @@ class DistributedOptimizer(Optimizer):
             return False, losses[0]
         if len(losses) == 1 or all_finite([*self._parameters(), *self._member.weights.buffers()]):
             return True, loss
-        self.state.clear()  # a later call of the closure has put values in it that are not finite
+        # A later call of the closure has put values in the state that are not finite.
+        self._saving.reset_optimizer()
         return False, loss
 
     def _check_first_gradient(self) -> list[float]:

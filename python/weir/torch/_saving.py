@@ -22,11 +22,13 @@ class ScriptState:
         self._optimizer_files = StateFiles(folder, "optimizer", session.run_id)
         self._registered_files = StateFiles(folder, "registered", session.run_id)
         self._periodic = 0
+        self._resets = session.optimizer_resets
         own = None, None
         if self._saves and session.steps > 0:
+            checkpoint, exactly = session.loaded_checkpoint, session.rewound
             own = (
-                self._optimizer_files.load(session.loaded_checkpoint, self._form()),
-                self._registered_files.load(session.loaded_checkpoint, None),
+                self._optimizer_files.load(checkpoint, self._form(), exactly=exactly),
+                self._registered_files.load(checkpoint, None, exactly=exactly),
             )
         state, snapshot = member.machine.from_first(own)
         if state is not None:
@@ -42,9 +44,21 @@ class ScriptState:
         shapes = [list(parameter.shape) for group in groups for parameter in group["params"]]
         return [type(self._optimizer).__name__, shapes]
 
+    def reset_optimizer(self) -> None:
+        """Empties the optimizer's state, such as its momentum."""
+        if isinstance(self._optimizer, torch.optim.Adagrad):  # which makes its state only once
+            for state in self._optimizer.state.values():
+                state["step"].zero_()
+                state["sum"].fill_(self._optimizer.defaults["initial_accumulator_value"])
+        else:
+            self._optimizer.state.clear()
+
     def save_if_due(self, step: int, position: int) -> None:
         """Call after each request. `step` and `position` are those of a Snapshot."""
         session = self._member.session
+        if session.optimizer_resets != self._resets:
+            self._resets = session.optimizer_resets
+            self.reset_optimizer()
         if session.over and session.final_checkpoint:
             checkpoint, save = session.final_checkpoint, StateFiles.save_final
         elif session.periodic_checkpoint != self._periodic:

@@ -75,10 +75,11 @@ class StateFiles:
             partial.unlink(missing_ok=True)
             _core.log(True, f"the {self._kind} state was not saved in {path}: {error}")
 
-    def load(self, checkpoint: int, form: object) -> Any:
-        """Returns the state at that checkpoint, or else the run's newest, or else None."""
+    def load(self, checkpoint: int, form: object, *, exactly: bool) -> Any:
+        """Returns the state at that checkpoint or, unless `exactly`, the run's newest, or None."""
         paths = self._newest_first(f"{self._kind}-{self._run:x}-*.pt")
-        paths.sort(key=lambda path: path != self._periodic_path(checkpoint))
+        own = self._periodic_path(checkpoint)
+        paths = [own] * (own in paths) + [path for path in paths if path != own and not exactly]
         final = self._folder / f"{self._kind}.pt"
         for path in [final, *paths] if checkpoint and final.exists() else paths:
             try:

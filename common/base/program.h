@@ -1,4 +1,5 @@
-// Describes and executes the program of a new process, which is `weir` itself or a user's script.
+// Describes and executes the program of a new process, which is `weir` itself or another program,
+// such as a user's script.
 #pragma once
 
 #include <map>
@@ -39,6 +40,11 @@ class Invocation {
   std::vector<char*> words_;  // these two point into texts_
   std::vector<char*> environment_;
 };
+
+// Runs a program with these descriptors as its standard input and output, and waits for it. A
+// descriptor of -1 stands for /dev/null. The program is killed after `seconds`, or when the calling
+// thread ends. The reason of a failure is the last line of its standard error.
+Status RunToEnd(const Program& program, int input, int output, double seconds);
 
 // Replaces this process with the program. It returns only if that fails.
 Status ExecProgram(const Program& program);

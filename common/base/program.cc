@@ -1,12 +1,20 @@
-#include "deploy/local/program.h"
+#include "common/base/program.h"
 
+#include <absl/time/clock.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <sstream>
 
 #include "common/base/files.h"
 #include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/base/time.h"
 
 namespace weir {
 namespace {
@@ -14,6 +22,15 @@ namespace {
 bool CanRun(const std::string& path) {
   std::error_code unused;
   return access(path.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(path, unused);
+}
+
+std::string LastLine(const Descriptor& file) {
+  constexpr off_t kMostBytes = 1000;
+  const off_t size = lseek(file.get(), 0, SEEK_END);
+  std::string text(std::clamp<off_t>(size, 0, kMostBytes), '\0');
+  if (pread(file.get(), text.data(), text.size(), size - std::ssize(text)) < 0) return "";
+  text.erase(text.find_last_not_of('\n') + 1);
+  return text.substr(text.rfind('\n') + 1);
 }
 
 }  // namespace
@@ -58,6 +75,36 @@ StatusOr<Invocation> Invocation::Prepare(const Program& program) {
 }
 
 void Invocation::Execute() const { execve(file_.c_str(), words_.data(), environment_.data()); }
+
+Status RunToEnd(const Program& program, int input, int output, double seconds) {
+  const std::string& name = program.words.at(0);
+  WEIR_ASSIGN(const Invocation invocation, Invocation::Prepare(program));
+  const Descriptor errors(memfd_create("errors", MFD_CLOEXEC));
+  const Descriptor nothing(open("/dev/null", O_RDWR | O_CLOEXEC));
+  const pid_t parent = getpid();
+  const pid_t pid = errors.valid() && nothing.valid() ? fork() : -1;
+  if (pid < 0) return Failed("cannot start {}: {}", name, SystemError());
+  if (pid == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setsid();  // a signal to the parent's group must not interrupt it
+    dup2(input < 0 ? nothing.get() : input, STDIN_FILENO);
+    dup2(output < 0 ? nothing.get() : output, STDOUT_FILENO);
+    dup2(errors.get(), STDERR_FILENO);
+    if (getppid() == parent) invocation.Execute();
+    _exit(1);
+  }
+  int status = 0;
+  for (const double end = Now() + seconds; waitpid(pid, &status, WNOHANG) == 0;) {
+    if (Now() > end) {
+      kill(pid, SIGKILL);
+      waitpid(pid, &status, 0);
+      return Failed("{} did not finish within {}", name, HumanSeconds(seconds));
+    }
+    absl::SleepFor(absl::Milliseconds(20));
+  }
+  if (WIFEXITED(status) && WEXITSTATUS(status) == 0) return OkStatus();
+  return Failed("{} failed: {}", name, LastLine(errors));
+}
 
 Status ExecProgram(const Program& program) {
   WEIR_ASSIGN(const Invocation invocation, Invocation::Prepare(program));

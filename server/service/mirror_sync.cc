@@ -1,0 +1,179 @@
+#include "server/service/mirror_sync.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/checkpoint/checkpoint_store.h"
+#include "common/telemetry/report/output_folder.h"
+
+namespace weir {
+namespace {
+
+constexpr std::string_view kCheckpointsPrefix = "checkpoints/";
+constexpr std::string_view kMarkerPrefix = "weir-run-";
+constexpr const char* kHealthyName = "checkpoints/healthy.ckpt";
+constexpr const char* kBestName = "best.safetensors";
+constexpr const char* kModelName = "model.safetensors";
+
+std::string MirroredName(uint64_t number) {
+  return std::string(kCheckpointsPrefix) + CheckpointName(number);
+}
+
+uint64_t MirroredNumber(const std::string& name) {
+  return name.starts_with(kCheckpointsPrefix) ? CheckpointNumber(FileName(name)) : 0;
+}
+
+bool HoldsWeights(const std::string& name) {
+  return MirroredNumber(name) > 0 || name == kHealthyName || name == kBestName ||
+         name == kModelName;
+}
+
+// A process that was killed during a copy into a folder has left such a file.
+bool IsLeftOver(const std::string& name) {
+  if (!name.ends_with(".tmp")) return false;
+  return HoldsWeights(name.substr(0, name.rfind('.', name.rfind('.') - 1)));
+}
+
+}  // namespace
+
+std::optional<MirrorSync::Stamp> MirrorSync::StampOf(const std::string& path) {
+  struct stat about {};
+  if (stat(path.c_str(), &about) != 0) return std::nullopt;
+  return Stamp(about.st_ino, about.st_size,
+               about.st_mtim.tv_sec * 1'000'000'000 + about.st_mtim.tv_nsec);
+}
+
+std::vector<uint64_t> MirrorSync::NumbersOf(const Listing& files) {
+  std::vector<uint64_t> numbers;
+  for (const auto& [name, bytes] : files) {
+    if (const uint64_t number = MirroredNumber(name); number > 0) numbers.push_back(number);
+  }
+  std::ranges::sort(numbers, std::greater());
+  return numbers;
+}
+
+// The best weights come first. A process that dies meanwhile then still has no checkpoint, and the
+// next one begins again.
+Status MirrorSync::Restore() {
+  WEIR_ASSIGN(const Listing files, store_->List());
+  const std::vector<uint64_t> numbers = NumbersOf(files);
+  if (numbers.empty()) return OkStatus();
+  if (files.contains(kBestName)) {
+    const std::string path = OutputFolder::BestPath(output_);
+    WEIR_TRY(store_->Get(kBestName, files.at(kBestName), path));
+    copied_[kBestName] = StampOf(path).value_or(Stamp());
+  }
+  for (const uint64_t number : numbers) {
+    WEIR_ASSIGN(const bool whole, RestoreCheckpoint(MirroredName(number), files));
+    if (whole) return OkStatus();
+  }
+  return Failed("all of its checkpoints are damaged");
+}
+
+StatusOr<bool> MirrorSync::RestoreCheckpoint(const std::string& name, const Listing& files) {
+  constexpr const char* kFetched = "fetched.tmp";
+  const std::shared_ptr<Disk> disk = OpenFolder(OutputFolder::CheckpointsPath(output_));
+  WEIR_TRY(store_->Get(name, files.at(name), disk->PathOf(kFetched)));
+  const StatusOr<CheckpointReader> reader = CheckpointReader::Open(disk, kFetched);
+  if (const Status whole = reader.ok() ? reader->Verify() : reader.status(); !whole.ok()) {
+    disk->Remove(kFetched);
+    if (absl::IsInvalidArgument(whole)) return Within(name, whole);
+    LogWarning("{}/{} is damaged: {}", place_, name, Reason(whole));
+    return false;
+  }
+  const uint64_t healthy = CheckpointNumber(reader->info().healthy);
+  const std::string local = CheckpointName(std::max(MirroredNumber(name), healthy + 1));
+  WEIR_TRY(disk->Rename(kFetched, local));
+  WEIR_TRY(disk->SyncFolder());
+  copied_[""] = StampOf(disk->PathOf(local)).value_or(Stamp());
+  LogWarning("{} has no checkpoint, so {}/{} was fetched", output_, place_, name);
+  if (reader->info().suspect && healthy > 0 && files.contains(kHealthyName)) {
+    const std::string path = disk->PathOf(CheckpointName(healthy));
+    WEIR_TRY(store_->Get(kHealthyName, files.at(kHealthyName), path));
+    copied_[kHealthyName] = StampOf(path).value_or(Stamp());
+  }
+  return true;
+}
+
+void MirrorSync::Begin(uint64_t run_id, bool replaces) {
+  marker_ = fmt::format("{}{:016x}", kMarkerPrefix, run_id);
+  replaces_ = replaces;
+}
+
+// The healthy checkpoint goes before the suspect one whose rotation could remove its earlier copy.
+StatusOr<std::vector<MirrorSync::Pending>> MirrorSync::FindPending() const {
+  const std::shared_ptr<Disk> disk = OpenFolder(OutputFolder::CheckpointsPath(output_));
+  WEIR_ASSIGN(const std::vector<std::string> names, CheckpointNames(*disk));
+  std::vector<Pending> pending;
+  const auto add = [&](const std::string& path, const std::string& name) {
+    const std::optional<Stamp> stamp = StampOf(path);
+    const bool due = stamp && (!copied_.contains(name) || copied_.at(name) != *stamp);
+    if (due) pending.insert(pending.begin(), {path, name});
+    return due;
+  };
+  add(OutputFolder::ModelPath(output_), kModelName);
+  if (!names.empty() && add(disk->PathOf(names[0]), "")) {
+    const StatusOr<CheckpointReader> newest = CheckpointReader::Open(disk, names[0]);
+    if (newest.ok() && newest->info().suspect && CheckpointNumber(newest->info().healthy) > 0)
+      add(disk->PathOf(newest->info().healthy), kHealthyName);
+  }
+  add(OutputFolder::BestPath(output_), kBestName);
+  return pending;
+}
+
+Status MirrorSync::TakeOver(Listing& files) {
+  if (files.contains(marker_)) return OkStatus();
+  const auto holds_weights = [](const auto& file) { return HoldsWeights(file.first); };
+  if (!replaces_ && std::ranges::any_of(files, holds_weights)) {
+    return Failed("{} holds another run; set another mirror, or empty it", place_);
+  }
+  for (const auto& [name, bytes] : Listing(files)) {
+    if (!HoldsWeights(name) && !name.starts_with(kMarkerPrefix)) continue;
+    WEIR_TRY(store_->Remove(name));
+    files.erase(name);
+  }
+  const Descriptor empty(memfd_create("marker", MFD_CLOEXEC));
+  WEIR_TRY(store_->Put(empty.get(), 0, marker_));
+  replaces_ = false;
+  return OkStatus();
+}
+
+// The file is read through a descriptor, so rotation may remove it meanwhile.
+Status MirrorSync::Put(const Pending& pending, const std::string& name, Listing& files) {
+  const Descriptor file(open(pending.path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid() && errno == ENOENT) return OkStatus();  // a newer file has taken its place
+  const std::optional<Stamp> stamp = StampOf(fmt::format("/proc/self/fd/{}", file.get()));
+  if (!stamp) return Failed("cannot read {}", pending.path);
+  WEIR_TRY(store_->Put(file.get(), std::get<1>(*stamp), name));
+  files[name] = std::get<1>(*stamp);
+  copied_[pending.name] = *stamp;
+  return OkStatus();
+}
+
+// The mirror numbers its checkpoints itself, because a new disk's numbers may begin again at 1.
+Status MirrorSync::Upload() {
+  WEIR_ASSIGN(std::vector<Pending> pending, FindPending());
+  if (pending.empty() && !replaces_) return OkStatus();
+  WEIR_ASSIGN(Listing files, store_->List());
+  WEIR_TRY(TakeOver(files));
+  WEIR_ASSIGN(pending, FindPending());  // the listing may have taken long
+  for (const Pending& each : pending) {
+    const std::vector<uint64_t> numbers = NumbersOf(files);
+    const uint64_t next =
+        std::max(numbers.empty() ? 1 : numbers[0] + 1, CheckpointNumber(FileName(each.path)));
+    WEIR_TRY(Put(each, each.name.empty() ? MirroredName(next) : each.name, files));
+  }
+  const std::vector<uint64_t> numbers = NumbersOf(files);
+  for (size_t i = keep_; i < numbers.size(); ++i) WEIR_TRY(store_->Remove(MirroredName(numbers[i])));
+  for (const auto& [name, bytes] : files) {
+    if (IsLeftOver(name)) WEIR_TRY(store_->Remove(name));
+  }
+  return OkStatus();
+}
+
+}  // namespace weir

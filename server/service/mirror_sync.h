@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+
+#include "server/service/mirror_store.h"
+
+namespace weir {
+
+// Copies files between a job's output folder and its mirror. docs/checkpoints.md describes what the
+// mirror holds. Every call blocks.
+class MirrorSync {
+ public:
+  MirrorSync(const Job& job, std::unique_ptr<MirrorStore> store)
+      : output_(job.output),
+        place_(job.checkpoint.mirror),
+        keep_(job.checkpoint.keep),
+        store_(std::move(store)) {}
+
+  // For an output without checkpoints. Fetches the newest that can be read, if the mirror has any.
+  Status Restore();
+
+  // Names the run that Upload copies. With `replaces`, another run's files in the mirror are
+  // removed. Otherwise they make Upload fail.
+  void Begin(uint64_t run_id, bool replaces);
+  // Copies the newest checkpoint and the models, unless this process has already copied them.
+  Status Upload();
+
+ private:
+  using Listing = std::map<std::string, int64_t>;
+  using Stamp = std::tuple<uint64_t, int64_t, int64_t>;  // a file's inode, size and time
+
+  // A file of the output that the mirror lacks.
+  struct Pending {
+    std::string path;
+    std::string name;  // in the mirror; empty for the newest checkpoint, which gets the next number
+  };
+
+  StatusOr<std::vector<Pending>> FindPending() const;
+  Status TakeOver(Listing& files);
+  Status Put(const Pending& pending, const std::string& name, Listing& files);
+  // Returns false if the file is damaged.
+  StatusOr<bool> RestoreCheckpoint(const std::string& name, const Listing& files);
+
+  static std::optional<Stamp> StampOf(const std::string& path);
+  // The checkpoints among the files, newest first.
+  static std::vector<uint64_t> NumbersOf(const Listing& files);
+
+  std::string output_;
+  std::string place_;
+  int keep_;
+  std::unique_ptr<MirrorStore> store_;
+  std::string marker_;  // the name of the empty file that says whose mirror this is
+  bool replaces_ = false;
+  std::map<std::string, Stamp> copied_;  // by Pending::name
+};
+
+}  // namespace weir
