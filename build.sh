@@ -24,7 +24,7 @@ readonly packages=(
   libabsl-dev libcli11-dev libcpp-httplib-dev libdnnl-dev libfast-float-dev libfmt-dev
   libgrpc++-dev libhwy-dev libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
   libyaml-cpp-dev nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc
-  zlib1g-dev libopenmpi-dev openmpi-bin dataset-fashion-mnist
+  libzip-dev zlib1g-dev libopenmpi-dev openmpi-bin dataset-fashion-mnist
 )
 readonly python_packages=(pybind11-dev python3-dev)
 readonly test_packages=(catch2 libboost-context-dev librapidcheck-dev)
@@ -102,7 +102,7 @@ build_with_tests() {
 }
 
 use_test_tools() {
-  install_missing chromium git iproute2 openssl shellcheck
+  install_missing chromium git iproute2 openssl rclone shellcheck
   use_python_tools
   use_promtool
 }

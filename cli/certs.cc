@@ -19,6 +19,7 @@ Status CertsCommand(const Arguments& arguments) {
                   OneLine(folder), expiry) +
       Table({{"for shards", "ca.pem, server.pem, server.key"},
              {"for workers and you", "ca.pem, worker.pem, worker.key"},
+             {"with metrics_tls, for all daemons", "metrics.pem, metrics.key"},
              {"keep at home", "ca.key, which only --renew needs"}}));
 }
 

@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <csignal>
 #include <map>
 
 #include "cli/commands.h"
@@ -301,7 +302,7 @@ class CommandLine {
     app.add_option("--image", options.image, "Kubernetes: the default is weir");
     app.add_option("--namespace", options.kubernetes_namespace, "Kubernetes")
         ->capture_default_str();
-    app.add_option("--volume-size", options.volume_size, "Kubernetes: for the output")
+    app.add_option("--volume-size", options.volume_size, "Kubernetes: for the output; 0 for none")
         ->capture_default_str();
     app.add_option("--data-claim", options.data_claim,
                    "Kubernetes: a volume claim to mount at --workdir");

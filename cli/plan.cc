@@ -55,18 +55,26 @@ std::string ProvenanceText(const Provenance& provenance) {
   return Table(rows);
 }
 
+// JSON has no infinity, so an open end is null.
+Json WithRange(Json report, const PlanInputs& inputs) {
+  if (const auto& range = inputs.steps_range)
+    report["steps_range"] = {std::round(range->first), std::round(range->second)};
+  return report;
+}
+
 Status PrintForecast(const Arguments& arguments, const PlanInputs& inputs,
                      const Forecast& forecast) {
   const Job& job = inputs.job;
   const Provenance& provenance = inputs.provenance;
   const auto& [steps, step, seconds] = forecast;
   if (arguments.json) {
-    return Print(Dump({{"name", job.name},
-                       {"steps", std::llround(steps)},
-                       {"step_seconds", step.seconds},
-                       {"train_seconds", seconds},
-                       {"bottleneck", NameOf(step.bottleneck)},
-                       {"inputs", ProvenanceJson(provenance)}}));
+    return Print(Dump(WithRange({{"name", job.name},
+                                 {"steps", std::llround(steps)},
+                                 {"step_seconds", step.seconds},
+                                 {"train_seconds", seconds},
+                                 {"bottleneck", NameOf(step.bottleneck)},
+                                 {"inputs", ProvenanceJson(provenance)}},
+                                inputs)));
   }
   return Print(
       fmt::format("{} as written: {} steps of {:.3g} ms, {} in all; bottleneck: {}\nGive --catalog "
@@ -135,12 +143,10 @@ Status PrintRecommendation(const Arguments& arguments, const Goal& goal, const P
       fmt::format("{}\n{}\n{}", PlanTable(rows), summary, ProvenanceText(inputs.provenance));
   for (const std::string& note : notes) text += "note: " + OneLine(note) + "\n";
   if (possible && !options.write_job.empty()) text += "wrote " + OneLine(options.write_job) + "\n";
-  return Print(arguments.json ? Dump(report) : text);
+  return Print(arguments.json ? Dump(WithRange(report, inputs)) : text);
 }
 
-}  // namespace
-
-Status PlanCommand(const Arguments& arguments) {
+Status MakePlan(const Arguments& arguments) {
   const PlannerOptions& options = arguments.planner;
   WEIR_ASSIGN(const Goal goal, GoalOf(arguments));
   if (options.catalog.empty()) {
@@ -164,6 +170,15 @@ Status PlanCommand(const Arguments& arguments) {
   WEIR_TRY(PrintRecommendation(arguments, goal, inputs, recommendation));
   return recommendation.meets_goal() ? OkStatus()
                                      : Failed("no plan meets the goal: {}", recommendation.reason);
+}
+
+}  // namespace
+
+Status PlanCommand(const Arguments& arguments) {
+  Status planned = MakePlan(arguments);
+  if (arguments.json && CauseOf(planned) == Cause::kOutOfReach)
+    WEIR_TRY(Print(Dump({{"possible", false}, {"reason", Reason(planned)}})));
+  return planned;
 }
 
 }  // namespace weir

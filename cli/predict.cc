@@ -28,7 +28,7 @@ class Predictions {
     if (classifies_ || width_ == 1) {
       csv_ = "prediction,";
     } else {
-      add_names("prediction_", schema_.reconstructs ? schema_.columns : schema_.label_columns);
+      add_names("prediction_", schema_.reconstructs ? InputNames(schema_) : schema_.label_columns);
     }
     if (!samples_.ids.empty()) csv_ += CsvCell(samples_.id_name) + ',';
     if (classifies_) add_names("prob_", schema_.classes);

@@ -41,7 +41,7 @@ LaunchOptions LaunchOptionsOf(const Arguments& arguments) {
           .script_output_to_log = arguments.json,
           .device = arguments.device,
           .restart = arguments.start.restart,
-.resume_from = arguments.start.resume_from,
+          .resume_from = arguments.start.resume_from,
           .trace = arguments.trace,
           .loading_energy = arguments.loading_energy,
           .log_level = arguments.log_level,

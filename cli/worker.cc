@@ -65,7 +65,7 @@ Status WorkerCommand(const Arguments& arguments) {
   if (job.cluster.serverless()) return RunAsRank(job, arguments, device, options);
   if (arguments.start.restart || !arguments.start.resume_from.empty()) {
     return Invalid("{}: in a job with servers, pass it to shard 0",
- arguments.start.restart ? "--restart" : "--resume-from");
+                   arguments.start.restart ? "--restart" : "--resume-from");
   }
   WEIR_ASSIGN(const int count, CountProcesses(arguments));
   if (arguments.processes != "1") return RunWorkerProcesses(job, launch, count);

@@ -53,7 +53,7 @@ weir_library(energy
 weir_library(metrics
   SOURCES telemetry/metrics/metrics.cc telemetry/metrics/metrics_server.cc
   USES weir_device PkgConfig::prometheus)
-target_link_libraries(weir_metrics PRIVATE PkgConfig::httplib)
+target_link_libraries(weir_metrics PRIVATE PkgConfig::httplib OpenSSL::SSL)
 
 weir_library(tls
   SOURCES rpc/tls/authority.cc rpc/tls/context.cc rpc/tls/credentials.cc rpc/tls/diagnosis.cc

@@ -61,12 +61,18 @@ DeployedFiles Deployment::TlsFiles(Role role) const {
   if (credentials.empty()) return {};
   const Credentials& own = credentials.at(role);
   const std::string stem(NameOf(role));
-  return {{"ca.pem", {own.authority}},
-          {stem + ".pem", {own.chain}},
-          {stem + ".key", {own.key, kSecretFile}}};
+  DeployedFiles files = metrics_credentials;
+  files.insert({{"ca.pem", {own.authority}},
+                {stem + ".pem", {own.chain}},
+                {stem + ".key", {own.key, kSecretFile}}});
+  return files;
 }
 
 DeployedFiles MonitoringFiles(const Deployment& deployment, Target target) {
+  const SecuritySpec& security = deployment.job.security;
+  const std::string tls =
+      security.metrics_tls ? fmt::format("{{ca_file: ca.pem, server_name: {}}}", kMetricsServerName)
+                           : "{}";
   std::string discovery(DeployTemplate("monitoring/from-files.yml"));
   if (target != Target::kSlurm) {
     const auto address = [&](int shard) {
@@ -78,16 +84,23 @@ DeployedFiles MonitoringFiles(const Deployment& deployment, Target target) {
       shards +=
           FillTemplate(DeployTemplate("monitoring/shard.yml"),
                        {{"ADDRESS", YamlText(address(shard))}, {"SHARD", std::to_string(shard)}});
-    discovery =
-        FillTemplate(DeployTemplate("monitoring/from-shard.yml"),
-                     {{"SHARDS", shards}, {"URL", YamlText("http://" + address(0) + "/targets")}});
+    discovery = FillTemplate(
+        DeployTemplate("monitoring/from-shard.yml"),
+        {{"SHARDS", shards},
+         {"TLS", tls},
+         {"URL", YamlText(fmt::format("{}://{}/targets", security.metrics_scheme(), address(0)))}});
   }
-  return {
+  DeployedFiles files = {
       {"monitoring/prometheus.yml",
-       {FillTemplate(DeployTemplate("monitoring/prometheus.yml"), {{"NAME", deployment.name}}) +
+       {FillTemplate(
+            DeployTemplate("monitoring/prometheus.yml"),
+            {{"NAME", deployment.name}, {"SCHEME", security.metrics_scheme()}, {"TLS", tls}}) +
         discovery}},
       {"monitoring/alerts.yml", {std::string(DeployTemplate("monitoring/alerts.yml"))}},
       {"monitoring/dashboard.json", {std::string(DeployTemplate("monitoring/dashboard.json"))}}};
+  if (security.metrics_tls)
+    files["monitoring/ca.pem"] = {deployment.credentials.at(Role::kServer).authority};
+  return files;
 }
 
 }  // namespace weir

@@ -18,6 +18,10 @@ inline constexpr int kShardMetricsPort = 9470;
 // ports cannot collide.
 inline constexpr int kWorkerPortOffset = 300;
 
+// Kubernetes waits up to ten minutes before it replaces a Job's pod, and a volume can take six more
+// to leave a lost node. This is the least cluster.start_timeout that allows for both.
+inline constexpr int kKubernetesStartSeconds = 1200;
+
 // The flags of `weir deploy`, whose --help describes them. An empty string means that the flag was
 // not given.
 struct DeployOptions {
@@ -54,6 +58,7 @@ struct Deployment {
   std::string job_text;
   std::vector<std::string> script;
   std::map<Role, Credentials> credentials;  // empty without TLS
+  DeployedFiles metrics_credentials;        // empty without security.metrics_tls
 
   // How long the scheduler should let a daemon shut down after SIGTERM before it kills it.
   std::string GraceSeconds() const;

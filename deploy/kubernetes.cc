@@ -28,6 +28,19 @@ std::string VolumeSources(const Deployment& deployment, Role role) {
   return YamlFlow("[]", sources);
 }
 
+// A probe does not check the certificate.
+std::string Probe(const Deployment& deployment, const char* path) {
+  return fmt::format("{{path: {}, port: metrics{}}}", path,
+                     deployment.job.security.metrics_tls ? ", scheme: HTTPS" : "");
+}
+
+std::string Liveness(const Deployment& deployment) {
+  return FillManifest("liveness", {{"HEALTH", Probe(deployment, "/healthz")}});
+}
+
+// A script's own error has the same exit status as a lost shard, so a few retries are allowed.
+int WorkerRetries(const Job& job) { return job.scripted ? 3 * job.cluster.workers : 1'000'000; }
+
 std::string WorkersManifest(const Deployment& deployment, TemplateValues values) {
   const DeployOptions& options = deployment.options;
   std::vector<std::string> requests;
@@ -39,6 +52,7 @@ std::string WorkersManifest(const Deployment& deployment, TemplateValues values)
   const bool claims = !options.data_claim.empty();
   values.merge(TemplateValues{
       {"WORKERS", std::to_string(deployment.job.cluster.workers)},
+      {"RETRIES", std::to_string(WorkerRetries(deployment.job))},
       {"COMMAND", ContainerWords(deployment.WorkerWords(kJobPath, more))},
       {"WORKDIR", YamlText(options.workdir)},
       {"SOURCES", VolumeSources(deployment, Role::kWorker)},
@@ -46,7 +60,7 @@ std::string WorkersManifest(const Deployment& deployment, TemplateValues values)
       {"LIMITS", options.gpu ? "{nvidia.com/gpu: 1}" : "{}"},
       // A script serves /healthz only while its DistributedOptimizer is open, so it gets no
       // liveness probe.
-      {"LIVENESS", deployment.job.scripted ? "" : FillManifest("liveness", {})},
+      {"LIVENESS", deployment.job.scripted ? "" : Liveness(deployment)},
       {"DATA_MOUNT",
        claims ? FillManifest("data-mount", {{"WORKDIR", YamlText(options.workdir)}}) : ""},
       {"DATA_VOLUME",
@@ -62,6 +76,8 @@ DeployedFiles KubernetesFiles(const Deployment& deployment) {
       {"NAME", deployment.name},
       {"NAMESPACE", YamlText(options.kubernetes_namespace)},
       {"IMAGE", YamlText(options.image)},
+      {"READY", Probe(deployment, "/readyz")},
+      {"TOLERATIONS", FillManifest("tolerations", {})},
       {"GRACE", deployment.GraceSeconds()},
       {"PORT", std::to_string(kShardPort)},
       {"SHARD_METRICS", std::to_string(kShardMetricsPort)},
@@ -73,8 +89,12 @@ DeployedFiles KubernetesFiles(const Deployment& deployment) {
   DeployedFiles files;
   files["manifests/config.yaml"] = {
       FillManifest("config", with({{"JOB", YamlText(deployment.job_text)}}))};
-  files["manifests/volume.yaml"] = {
-      FillManifest("volume", with({{"SIZE", YamlText(options.volume_size)}}))};
+  const bool claims = options.volume_size != "0";
+  if (claims) {
+    files["manifests/volume.yaml"] = {
+        FillManifest("volume", with({{"SIZE", YamlText(options.volume_size)}}))};
+    files["results.yaml"] = {FillManifest("results", common)};
+  }
   for (const auto& [role, credentials] : deployment.credentials) {
     std::vector<std::string> data;
     for (const auto& [path, file] : deployment.TlsFiles(role))
@@ -87,17 +107,17 @@ DeployedFiles KubernetesFiles(const Deployment& deployment) {
   for (int shard = 0; shard < deployment.job.cluster.shards; ++shard) {
     // Only shard 0 writes files.
     const std::string volume =
-        shard == 0 ? fmt::format("persistentVolumeClaim: {{claimName: {}}}", deployment.name)
-                   : "emptyDir: {}";
+        shard == 0 && claims
+            ? fmt::format("persistentVolumeClaim: {{claimName: {}}}", deployment.name)
+            : "emptyDir: {}";
     files["manifests/shards.yaml"].text += FillManifest(
         "shard", with({{"SHARD", std::to_string(shard)},
                        {"COMMAND", ContainerWords(deployment.ShardWords(kJobPath, shard))},
                        {"SOURCES", VolumeSources(deployment, Role::kServer)},
-                       {"LIVENESS", FillManifest("liveness", {})},
+                       {"LIVENESS", Liveness(deployment)},
                        {"VOLUME", volume}}));
   }
   files["manifests/workers.yaml"] = {WorkersManifest(deployment, common)};
-  files["results.yaml"] = {FillManifest("results", common)};
   return files;
 }
 

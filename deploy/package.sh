@@ -25,7 +25,7 @@ Architecture: $architecture
 Maintainer: The Weir project
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: ${depends#shlibs:Depends=}
-Suggests: bash-completion, dataset-fashion-mnist, openmpi-bin
+Suggests: bash-completion, dataset-fashion-mnist, openmpi-bin, rclone
 Section: science
 Priority: optional
 Description: parameter-server training over an ordinary network

@@ -1,11 +1,24 @@
 // Generates systemd units, and the cloud-init user data that installs them.
 #include <absl/strings/escaping.h>
 
+#include <cmath>
+
 #include "deploy/deployment.h"
 #include "deploy/quoting.h"
 
 namespace weir {
 namespace {
+
+std::string StartLimit(const Job& job, Role role) {
+  constexpr int kStarts = 10;
+  constexpr double kLoadingSeconds = 120;
+  if (role == Role::kServer) return "StartLimitIntervalSec=0";
+  const double wait =
+      std::isinf(job.cluster.start_timeout_seconds) ? 0 : job.cluster.start_timeout_seconds;
+  return FillTemplate(DeployTemplate("systemd/start-limit.conf"),
+                      {{"STARTS", std::to_string(kStarts)},
+                       {"SECONDS", fmt::format("{:.0f}", kStarts * (wait + kLoadingSeconds))}});
+}
 
 // Returns the files that each machine needs, keyed by its daemon: "shard-K" or "worker".
 std::map<std::string, DeployedFiles> FilesByDaemon(const Deployment& deployment) {
@@ -13,13 +26,18 @@ std::map<std::string, DeployedFiles> FilesByDaemon(const Deployment& deployment)
   const std::string& name = deployment.name;
   const auto add = [&](const std::string& daemon, Role role, const std::string& folder,
                        const std::vector<std::string>& words) {
-    const TemplateValues values = {{"NAME", name},
-                                   {"DAEMON", daemon},
-                                   {"FOLDER", SystemdValue(folder)},
-                                   {"COMMAND", SystemdWords(words)},
-                                   {"GRACE", deployment.GraceSeconds()},
-                                   {"PROGRAM", ShellWord(words[0])},
-                                   {"WORKDIR", ShellWord(folder)}};
+    const bool gpu = role == Role::kWorker && deployment.options.gpu;
+    const TemplateValues values = {
+        {"NAME", name},
+        {"START_LIMIT", StartLimit(deployment.job, role)},
+        {"GPU", gpu ? std::string(DeployTemplate("systemd/gpu.conf")) : ""},
+        {"START_FLAG", gpu ? "--no-block " : ""},
+        {"DAEMON", daemon},
+        {"FOLDER", SystemdValue(folder)},
+        {"COMMAND", SystemdWords(words)},
+        {"GRACE", deployment.GraceSeconds()},
+        {"PROGRAM", ShellWord(words[0])},
+        {"WORKDIR", ShellWord(folder)}};
     DeployedFiles& files = by_daemon[daemon];
     files[fmt::format("{}-{}.service", name, daemon)] = {
         FillTemplate(DeployTemplate("systemd/daemon.service"), values)};

@@ -105,6 +105,9 @@ Status AdaptJob(const DeployRequest& request, const Job& job, Target target,
   keys.push_back(TextKey("output", target == Target::kSlurm
                                        ? Absolute(job.output)
                                        : fmt::format("/var/lib/{}/output", deployment.name)));
+  if (target == Target::kKubernetes &&
+      job.cluster.start_timeout_seconds == ClusterSpec().start_timeout_seconds)
+    keys.push_back(fmt::format("cluster.start_timeout={}s", kKubernetesStartSeconds));
   if (job.security.mode != SecurityMode::kNone) keys.emplace_back("security.dir=tls");
   WEIR_ASSIGN(deployment.job_text, RewriteJob(request.job, request.overrides, job, keys));
   WEIR_ASSIGN(deployment.job, ParseJob(deployment.job_text, deployment.folder + "/job.yaml", {}));
@@ -123,6 +126,15 @@ Status FindCredentials(const Job& job, Deployment& deployment) {
   for (const Role role : {Role::kServer, Role::kWorker}) {
     WEIR_TRY(CheckCredentials(source, role));
     WEIR_ASSIGN(deployment.credentials[role], ReadCredentials(source, role));
+  }
+  for (const auto& [name, mode] :
+       {std::pair("metrics.pem", kPlainFile), {"metrics.key", kSecretFile}}) {
+    if (!job.security.metrics_tls) break;
+    StatusOr<std::string> text = ReadFile(source.dir + "/" + name, kMaxJobBytes);
+    if (!text.ok())
+      return Invalid("security.metrics_tls: {}; `weir certs --renew` makes it",
+                     Reason(text.status()));
+    deployment.metrics_credentials[name] = {*std::move(text), mode};
   }
   const std::string& own = deployment.job.security.dir;
   if (fs::exists(own + "/ca.key") && ReadFile(own + "/ca.pem", kMaxJobBytes).value_or("") !=
@@ -166,11 +178,17 @@ Status WriteFiles(const std::string& folder, const DeployedFiles& files) {
   return OkStatus();
 }
 
-void WarnOfMissingFiles(const Deployment& deployment, Target target) {
+void WarnOfLikelyFailures(const Deployment& deployment, Target target) {
   const DeployOptions& options = deployment.options;
   if (target == Target::kKubernetes && options.data_claim.empty() &&
       deployment.job.data.train.inputs.starts_with(options.workdir + "/"))
     LogWarning("without --data-claim, the image has to have the data in {}", options.workdir);
+  if (target == Target::kKubernetes &&
+      deployment.job.cluster.start_timeout_seconds < kKubernetesStartSeconds) {
+    LogWarning(
+        "Kubernetes may take {} to replace a shard, which is more than cluster.start_timeout",
+        HumanSeconds(kKubernetesStartSeconds));
+  }
   for (const std::string& word : deployment.script) {
     if (std::error_code unused; target == Target::kSlurm && fs::exists(word, unused) &&
                                 !fs::exists(fs::path(options.workdir) / word, unused))
@@ -192,6 +210,8 @@ StatusOr<WrittenDeployment> WriteDeployment(const DeployRequest& request, Target
         request.job);
   if (!job.scripted && !request.script.empty())
     return Invalid("{}: {}", request.job, kScriptBringsItsOwn);
+  if (request.options.volume_size == "0" && !job.checkpoint.mirrors_to_s3())
+    return Invalid("--volume-size 0: without a volume, the job needs an s3:// checkpoint.mirror");
   if (request.output.empty()) return Invalid("--output: expected a folder");
   Deployment deployment{.options = request.options,
                         .name = "weir-" + Slug(job.name),
@@ -214,7 +234,7 @@ StatusOr<WrittenDeployment> WriteDeployment(const DeployRequest& request, Target
   std::error_code unused;
   fs::create_directories(folder, unused);
   WEIR_TRY(WriteFiles(folder, files));
-  WarnOfMissingFiles(deployment, target);
+  WarnOfLikelyFailures(deployment, target);
   return WrittenDeployment{std::move(deployment), files};
 }
 

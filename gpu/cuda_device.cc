@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/params/device/cpu_passes.h"
 #include "common/base/process.h"
 #include "common/base/time.h"
+#include "common/params/device/cpu_passes.h"
 
 namespace weir {
 namespace {

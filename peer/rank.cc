@@ -46,7 +46,8 @@ class Rank {
     WorkerOptions& own = options_.worker;
     EnergyMeter energy(OpenEnergyCounters(), own.loading_energy);
     trace_ = Trace::Open(own.trace, "worker " + own.name);
-    WEIR_ASSIGN(const std::unique_ptr<MetricsServer> metrics, MetricsServer::Start(own.metrics));
+    WEIR_ASSIGN(const std::unique_ptr<MetricsServer> metrics,
+                MetricsServer::Start(own.metrics, job_.security));
     WEIR_ASSIGN(TrainingDevice device, OpenDevice(options_.device, job_.training.threads));
     WEIR_ASSIGN(JobData data, LoadJobData(job_));
 
@@ -86,8 +87,7 @@ class Rank {
     if (own.metrics.port + rank_info.local_ranks > 65535)
       return Invalid("--metrics-port: {} ranks need as many ports after it", rank_info.local_ranks);
     if (rank_info.rank == 0) {
-      WEIR_ASSIGN(coordinator_,
-                  RankCoordinator::Open(job_, *group_, options_.start, own.metrics));
+      WEIR_ASSIGN(coordinator_, RankCoordinator::Open(job_, *group_, options_.start, own.metrics));
       open_coordinator_ = coordinator_.get();
     }
     if (own.metrics.port != 0) own.metrics.port += 1 + rank_info.local_rank;
@@ -125,10 +125,10 @@ class Rank {
     const bool anywhere = metrics.host == "0.0.0.0" || metrics.host == "::";
     Identity identity{options_.worker.name, HostName(), device.name(),
                       Address{anywhere ? HostName() : metrics.host, metrics.port}.ToString()};
-    LogInfo("rank {} of {} trains {} weights on {}, with {}; metrics at http://{}/metrics",
+    LogInfo("rank {} of {} trains {} weights on {}, with {}; metrics at {}://{}/metrics",
             group_->rank(), group_->size(),
             HumanCount(static_cast<double>(data.manifest.parameters())), identity.device,
-            steps.name(), identity.metrics_address);
+            steps.name(), job_.security.metrics_scheme(), identity.metrics_address);
     for (const std::vector<std::string>* notes : {&job_.notes, &data.notes}) {
       for (size_t i = 0; group_->rank() == 0 && i < notes->size(); ++i) LogInfo("{}", (*notes)[i]);
     }

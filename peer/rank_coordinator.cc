@@ -36,7 +36,8 @@ RankCoordinator::RankCoordinator(const Job& job, ProcessGroup& group)
       transport_(job) {}
 
 StatusOr<std::unique_ptr<RankCoordinator>> RankCoordinator::Open(const Job& job,
-                                                                 ProcessGroup& group, const StartOptions& start,
+                                                                 ProcessGroup& group,
+                                                                 const StartOptions& start,
                                                                  const Address& metrics) {
   WEIR_TRY(CheckSecurity(job, Role::kServer));
   std::unique_ptr<RankCoordinator> made(new RankCoordinator(job, group));
@@ -49,10 +50,10 @@ StatusOr<std::unique_ptr<RankCoordinator>> RankCoordinator::Open(const Job& job,
       std::make_unique<RunBootstrap>(job, std::move(output_state), made->ids_, made->outbox_);
   WEIR_ASSIGN(const ReservedPort port, ReservePort({"127.0.0.1", 0}));
   WEIR_ASSIGN(made->listener_, Listener::Start(job, port.address, made->transport_, *made));
-  WEIR_ASSIGN(made->metrics_, MetricsServer::Start(metrics));
+  WEIR_ASSIGN(made->metrics_, MetricsServer::Start(metrics, job.security));
   const std::string page = made->metrics_->address().ToString();
   WarnIfFailed(made->output_->WriteEndpoints({port.address}, page));
-  LogInfo("the job's metrics are at http://{}/metrics", page);
+  LogInfo("the job's metrics are at {}://{}/metrics", job.security.metrics_scheme(), page);
   made->thread_ = std::thread(&RankCoordinator::Serve, made.get());
   return made;
 }
@@ -139,7 +140,8 @@ void RankCoordinator::Serve() {
 
 void RankCoordinator::Observe(double now) {
   CollectCheckpoint();
-  if (const std::optional<Status> copied = mirror_ ? mirror_->Tick(now) : std::nullopt) control_.RecordMirror(*copied);
+  if (const std::optional<Status> copied = mirror_ ? mirror_->Tick(now) : std::nullopt)
+    control_.RecordMirror(*copied);
   JobStatus status = CurrentStatus();
   if (control_.begun() && now >= next_progress_) {
     next_progress_ = now + kHistorySeconds;

@@ -10,7 +10,6 @@
 #include "server/service/job_monitor.h"
 #include "server/service/mirror.h"
 #include "server/service/resume.h"
-#include "server/service/resume.h"
 
 namespace weir {
 
@@ -24,7 +23,8 @@ class RankCoordinator final : private Queries {
  public:
   // `job` and `group` must outlive it.
   static StatusOr<std::unique_ptr<RankCoordinator>> Open(const Job& job, ProcessGroup& group,
-                                                         const StartOptions& start, const Address& metrics);
+                                                         const StartOptions& start,
+                                                         const Address& metrics);
   ~RankCoordinator() override;
 
   // Checks that all ranks have the same job, and starts from the newest checkpoint or the seed.
@@ -96,7 +96,7 @@ class RankCoordinator final : private Queries {
 
   mutable std::mutex mutex_;              // guards this group of members
   std::unique_ptr<OutputFolder> output_;  // null after End
-  std::unique_ptr<Mirror> mirror_;  // null once FinishMirror has begun
+  std::unique_ptr<Mirror> mirror_;        // null once FinishMirror has begun
   Outbox outbox_;
   JobControl control_;
   int64_t position_ = 0;

@@ -81,8 +81,9 @@ void RankCoordinator::CollectCheckpoint() {
 // needs, unless it `has_deadline` of its own.
 Status RankCoordinator::WhileRanksWait(const std::function<Status()>& write, bool has_deadline) {
   constexpr double kSlowestWeightsPerSecond = 250e3;
-  const double end =
-      has_deadline ? HUGE_VAL : Now() + static_cast<double>(manifest().parameters()) / kSlowestWeightsPerSecond;
+  const double end = has_deadline ? HUGE_VAL
+                                  : Now() + static_cast<double>(manifest().parameters()) /
+                                                kSlowestWeightsPerSecond;
   absl::Notification done;
   std::future<Status> told = std::async(std::launch::async, [&] {
     while (!done.WaitForNotificationWithTimeout(absl::Milliseconds(100)) && Now() < end)

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include "common/base/cause.h"
 #include "common/base/json.h"
 #include "common/telemetry/report/output_folder.h"
 
@@ -22,6 +23,8 @@ constexpr double kUsualStalenessCost = 0.05;
 // The errors of neighbouring points are correlated, so any number of points counts as at most this
 // many independent ones.
 constexpr double kMostDegreesOfFreedom = 6;
+// A curve whose penalty is this far above the best is two standard deviations from it.
+constexpr double kPlausiblePenalty = 4;
 
 struct History {
   std::string path;
@@ -176,6 +179,7 @@ StatusOr<LossModel> FitLossModel(const std::vector<LossCurve>& curves) {
   }
   LossModel best;
   double least = HUGE_VAL;
+  std::vector<std::pair<double, std::array<double, 3>>> tried;  // each with its penalty
   for (int stale = 0; stale <= (model.staleness_measured ? 100 : 0); ++stale) {
     model.staleness_cost = model.staleness_measured ? 0.02 * stale : kUsualStalenessCost;
     const std::vector<Point> points = PointsToFit(curves, model.staleness_cost);
@@ -191,11 +195,18 @@ StatusOr<LossModel> FitLossModel(const std::vector<LossCurve>& curves) {
           std::min(static_cast<double>(model.points) - 2, kMostDegreesOfFreedom);
       const double penalty = degrees_of_freedom * std::log(line.squared_errors + 1e-300) +
                              std::pow((model.power - prior.power) / prior.deviation, 2);
+      model.noise = std::sqrt(line.squared_errors / static_cast<double>(model.points - 2));
+      if (model.scale > 0) tried.push_back({penalty, {model.scale, model.power, model.floor}});
       if (model.scale > 0 && penalty < least) least = penalty, best = model;
     }
   }
   if (least == HUGE_VAL)
-    return Invalid("--target-loss: the loss does not fall in the later part of those runs");
+    return WithCause(
+        Cause::kOutOfReach,
+        Invalid("--target-loss: the loss does not fall in the later part of those runs"));
+  for (const auto& [penalty, curve] : tried) {
+    if (penalty <= least + kPlausiblePenalty) best.plausible.push_back(curve);
+  }
   const std::vector<Point> fitted = PointsToFit(curves, best.staleness_cost);
   best.first_step = best.lag + std::ranges::min(fitted, {}, &Point::steps).steps;
   best.early = curves[0].points;
@@ -211,10 +222,23 @@ StatusOr<double> LossModel::StepsTo(double loss) const {
     return reached != early.end() ? std::min(lag + reached->steps, first_step) : first_step;
   }
   if (steps <= kMostSteps) return std::max(steps, 1.0);
-  return Failed(
-      "no plan meets the goal: by those runs the loss is {}, so the nearest to {:g} that {:g} "
-      "steps reach is {:.4g}",
-      ToString(), loss, kMostSteps, floor + scale * std::pow(kMostSteps, -power));
+  return WithCause(
+      Cause::kOutOfReach,
+      Failed(
+          "no plan meets the goal: by those runs the loss is {}, so the nearest to {:g} that {:g} "
+          "steps reach is {:.4g}",
+          ToString(), loss, kMostSteps, floor + scale * std::pow(kMostSteps, -power)));
+}
+
+std::pair<double, double> LossModel::RangeTo(double loss) const {
+  std::pair<double, double> range(HUGE_VAL, 0);
+  LossModel other{.lag = lag, .first_step = first_step, .early = early};
+  for (const auto& [own_scale, own_power, own_floor] : plausible) {
+    other.scale = own_scale, other.power = own_power, other.floor = own_floor;
+    range.first = std::min(range.first, other.StepsTo(loss + noise).value_or(HUGE_VAL));
+    range.second = std::max(range.second, other.StepsTo(loss - noise).value_or(HUGE_VAL));
+  }
+  return range;
 }
 
 std::string LossModel::ToString() const {

@@ -1,6 +1,7 @@
 // Predicts the number of steps needed to reach a loss, from the loss curves of short runs.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -51,6 +52,14 @@ struct LossModel {
   // Returns the steps needed to reach the loss in sync mode. It fails if 10^9 are not enough.
   StatusOr<double> StepsTo(double loss) const;
   std::string ToString() const;
+
+  // The other curves that fit about as well, as their scale, power and floor, and the standard
+  // deviation of the points around the best one.
+  std::vector<std::array<double, 3>> plausible;
+  double noise = 0;
+
+  // The fewest and the most steps that those curves allow. The second may be infinite.
+  std::pair<double, double> RangeTo(double loss) const;
 };
 
 // There must be at least one curve, and each must have points. It fits staleness_cost only if the

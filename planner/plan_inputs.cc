@@ -38,6 +38,18 @@ StatusOr<Profile> FindProfile(const PlannerOptions& options, const PlanInputs& i
                      kDefaultProfileSeconds, path);
 }
 
+void NoteRange(const LossModel& model, double loss, PlanInputs& inputs) {
+  constexpr double kWidestGoodRange = 2;
+  const auto [least, most] = inputs.steps_range.emplace(model.RangeTo(loss));
+  const std::string range = fmt::format("{} steps {}", HumanCount(least),
+                                        std::isinf(most) ? "to never" : "to " + HumanCount(most));
+  inputs.provenance.extrapolated.push_back("the runs allow the loss to be reached in " + range);
+  if (most <= kWidestGoodRange * least) return;
+  LogWarning(
+      "--target-loss: the fit is poor, and allows {}; use a longer run, or --loss train or --steps",
+      range);
+}
+
 StatusOr<std::optional<TrainingLength>> FindLength(const PlannerOptions& options,
                                                    PlanInputs& inputs) {
   const Job& job = inputs.job;
@@ -85,6 +97,7 @@ StatusOr<std::optional<TrainingLength>> FindLength(const PlannerOptions& options
   if (steps > model.last_step)
     provenance.extrapolated.push_back(
         fmt::format("the loss, to {:.2g} times the steps that were seen", steps / model.last_step));
+  NoteRange(model, *options.target_loss, inputs);
   return TrainingLength{steps, curves.samples_per_step};
 }
 

@@ -14,6 +14,8 @@ struct PlanInputs {
   Problem problem;
   Scheme own_scheme;  // the compression and exchange of the job as written
   Provenance provenance;
+  // With --target-loss, the fewest and the most sync steps that the short runs allow.
+  std::optional<std::pair<double, double>> steps_range;
 };
 
 // Loads the job, its profile and any short runs, and lists the settings to choose from. If a

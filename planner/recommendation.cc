@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/cause.h"
 #include "common/base/text.h"
 #include "planner/plan_description.h"
 
@@ -102,7 +103,7 @@ StatusOr<Recommendation> Recommend(const PlannerOptions& options, const Goal& go
     const auto nearest = Nearest(problem, goal);
     if (!nearest.ok()) {
       notes.insert(notes.begin(), Reason(nearest.status()));
-      return Invalid("{}", Join(notes, "; "));
+      return WithCause(Cause::kOutOfReach, Invalid("{}", Join(notes, "; ")));
     }
     std::tie(reason, plans) = *nearest;
   }

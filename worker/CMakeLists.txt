@@ -1,14 +1,16 @@
-weir_library(io SOURCES io/array.cc io/input_file.cc io/spool.cc USES weir_base ZLIB::ZLIB)
+weir_library(io
+  SOURCES io/array.cc io/input_file.cc io/spool.cc
+  USES weir_base PkgConfig::zip ZLIB::ZLIB)
 
 weir_library(table
   SOURCES table/cells.cc table/columns.cc table/number.cc table/row_parser.cc table/sample.cc
-          table/table_layout.cc table/table_reader.cc table/text_file.cc
+          table/table_layout.cc table/table_reader.cc table/text_file.cc table/word_counts.cc
   USES weir_io weir_job absl::strings FastFloat::fast_float PkgConfig::xxhash)
 
 weir_library(data
   SOURCES data/array_file.cc data/batch_source.cc data/cache.cc data/cache_entry.cc data/dataset.cc
           data/job_data.cc data/labels.cc data/read_files.cc data/samples.cc data/scaling.cc
-          data/split.cc
+          data/split.cc data/text_columns.cc
   USES weir_model weir_table)
 
 weir_library(cpu

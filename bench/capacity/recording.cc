@@ -71,8 +71,7 @@ StatusOr<Recording> RecordTraining(const Job& job) {
   TrainingDevice cpu = OpenCpu(0);
   const int64_t rows = std::min(job.training.batch_size, data.manifest.samples);
   WEIR_ASSIGN(Replica replica, Replica::Create(job, data.manifest, *cpu.device));
-  WEIR_ASSIGN(Network network,
-              Network::Create(job.model, data.train.inputs.width, rows, job.seed, cpu));
+  WEIR_ASSIGN(Network network, Network::Create(job.model, data.train.width(), rows, job.seed, cpu));
   BatchSource batches(data.train, job.seed, rows, cpu.device->host_memory());
   std::vector<const float*> weights;
   std::vector<float*> gradients;

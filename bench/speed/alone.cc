@@ -54,9 +54,8 @@ Status Run(const std::vector<std::string>& words) {
   const TrainingSpec& training = job.training;
   TrainingDevice cpu = OpenCpu(training.threads);
   WEIR_ASSIGN(const Model model, MakeModel(job, data.manifest, *cpu.device));
-  WEIR_ASSIGN(Network network,
-              Network::Create(job.model, data.train.inputs.width, training.batch_size, job.seed,
-                              cpu, training.precision));
+  WEIR_ASSIGN(Network network, Network::Create(job.model, data.train.width(), training.batch_size,
+                                               job.seed, cpu, training.precision));
   BatchSource batches(data.train, job.seed, training.batch_size, cpu.device->host_memory());
   const Plan plan(training, data.manifest.samples, job.cluster.workers);
   const int64_t rows = std::min(training.batch_size, plan.samples());

@@ -32,12 +32,13 @@ enum class Cause : uint8_t {
   kSamplesUnused,   // the job ends before every sample was used
   kScriptFinished,  // a script called finish()
   kSlowLink,        // a worker's link cannot carry the job's updates
+  kOutOfReach,      // no plan can meet the goal of `weir plan`
 };
 constexpr auto Names(Cause) {
   return NameList("other", "completed", "early_stopping", "stopped", "told_to_leave", "diverged",
                   "timed_out", "weights_lost", "replaced", "shard_taken", "other_run",
                   "missing_feature", "ended_by_peer", "server_error", "slow_worker",
-                  "samples_unused", "script_finished", "slow_link");
+                  "samples_unused", "script_finished", "slow_link", "out_of_reach");
 }
 
 // Returns the same failure with this cause. An OK status stays as it is.

@@ -79,6 +79,13 @@ std::string_view Trim(std::string_view text) {
   return text;
 }
 
+std::string ToComposed(const std::string& text) {
+  if (IsAscii(text)) return text;
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> composed(
+      utf8proc_NFC(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
+  return composed ? reinterpret_cast<const char*>(composed.get()) : text;
+}
+
 std::string FoldName(std::string_view name) {
   std::string folded = IsAscii(name) ? std::string(name) : FoldUnicode(std::string(name));
   std::erase_if(folded, [](char c) { return std::string_view(" \t\r\n_").find(c) != SIZE_MAX; });

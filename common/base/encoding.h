@@ -30,6 +30,9 @@ std::string ToUtf8(std::string_view text);
 // Returns `text` without leading and trailing spaces, tabs, line ends and no-break spaces.
 std::string_view Trim(std::string_view text);
 
+// Returns UTF-8 text in Unicode's composed form, NFC.
+std::string ToComposed(const std::string& text);
+
 // Returns a key for comparing names. Two names have the same key if they differ only in letter
 // case, spaces and underscores.
 std::string FoldName(std::string_view name);

@@ -65,7 +65,8 @@ class AtomicFile {
 // Writes a whole file through an AtomicFile.
 Status WriteFile(const std::string& path, std::string_view bytes, int mode = kPlainFile);
 
-// Copies all of an open file to `path` through an AtomicFile, and creates the folders that it needs.
+// Copies all of an open file to `path` through an AtomicFile, and creates the folders that it
+// needs.
 Status CopyToFile(int source, const std::string& path);
 
 // Creates a folder and takes an advisory lock on it, which lasts while the returned descriptor is

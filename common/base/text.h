@@ -19,8 +19,8 @@ std::optional<std::string_view> NearestWord(std::string_view word,
 // and otherwise "; expected a, b or c".
 std::string Suggest(std::string_view word, std::span<const std::string_view> known);
 
-// Returns "; expected a, b or c". Use it for a setting's values, where the nearest spelling may mean
-// something else.
+// Returns "; expected a, b or c". Use it for a setting's values, where the nearest spelling may
+// mean something else.
 std::string ListChoices(std::span<const std::string_view> known);
 
 std::string Join(const std::vector<std::string>& parts, std::string_view separator = ", ");

@@ -44,10 +44,10 @@ ThreadPool::ThreadPool(int threads, bool keep_denormals) : keep_denormals_(keep_
       helpers_.push_back(StartHelperThread([this, thread] { HelperLoop(thread); }));
   } catch (const std::system_error& error) {
     StopHelpers();
-    throw std::runtime_error(fmt::format(
-        "the system allows only {} of the {} threads that were asked for ({}); lower "
-        "training.threads or --threads",
-        size(), threads, error.what()));
+    throw std::runtime_error(
+        fmt::format("the system allows only {} of the {} threads that were asked for ({}); lower "
+                    "training.threads or --threads",
+                    size(), threads, error.what()));
   }
 }
 

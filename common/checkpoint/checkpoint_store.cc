@@ -95,7 +95,8 @@ void CheckpointStore::Commit(CheckpointInfo info, std::vector<std::string> spare
   });
 }
 
-StatusOr<std::string> CheckpointStore::Publish(State& state, const std::vector<std::string>& spared) {
+StatusOr<std::string> CheckpointStore::Publish(State& state,
+                                               const std::vector<std::string>& spared) {
   WEIR_TRY(state.failure);
   Disk& disk = *state.disk;
   WEIR_ASSIGN(const std::vector<std::string> older, CheckpointNames(disk));

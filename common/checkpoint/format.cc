@@ -240,9 +240,9 @@ Status CheckpointReader::ReadInfo() {
                 reinterpret_cast<char*>(values.data()));
   }
   const Totals& totals = info_.totals;
-  for (const int64_t count :
-       {info_.position, info_.slot, info_.optimizer_steps, totals.steps, totals.skipped_steps,
-        totals.refused_pushes, totals.bytes_pushed, totals.bytes_pulled, info_.progress.samples, info_.progress.end}) {
+  for (const int64_t count : {info_.position, info_.slot, info_.optimizer_steps, totals.steps,
+                              totals.skipped_steps, totals.refused_pushes, totals.bytes_pushed,
+                              totals.bytes_pulled, info_.progress.samples, info_.progress.end}) {
     if (count < 0 || count > kMaxCount) return Failed("its description has the count {}", count);
   }
   const Status valid = Validate(info_.manifest);

@@ -37,6 +37,7 @@ struct DataFiles {
   // A column is given by its name or by its index.
   std::vector<std::string> label_columns;
   std::vector<std::string> ignore_columns;
+  std::vector<std::string> text_columns;  // used only for the training data
   std::string id_column;
   TableFormat format;
 

@@ -162,14 +162,19 @@ struct CheckpointSpec {
 enum class SecurityMode : uint8_t { kTls, kNone };
 constexpr auto Names(SecurityMode) { return NameList("tls", "none"); }
 
+// The DNS name in the certificate of every daemon's metrics port.
+inline constexpr const char* kMetricsServerName = "weir-metrics";
+
 struct SecuritySpec {
   std::optional<SecurityMode> mode;  // empty if the job file does not give it
   std::string dir;                   // the folder of credentials; empty without TLS
   // The DNS name in the shards' certificates. Clients check this name instead of a shard's address,
   // because addresses may change.
   std::string server_name = "weir-shard";
+  bool metrics_tls = false;  // the metrics port uses TLS too
 
   bool tls() const { return !dir.empty(); }
+  const char* metrics_scheme() const { return metrics_tls ? "https" : "http"; }
 };
 
 struct Job {

@@ -131,9 +131,12 @@ void FitToExchange(const YamlValue& root, Job& job) {
 }
 
 void ReadSecurity(const YamlValue& section, const std::filesystem::path& job_folder, Job& job) {
-  section.AllowKeys({"mode", "dir", "server_name"});
+  section.AllowKeys({"mode", "dir", "server_name", "metrics_tls"});
   SecuritySpec& spec = job.security;
   if (section["mode"].present()) spec.mode = section["mode"].Choice(SecurityMode::kTls);
+  spec.metrics_tls = section["metrics_tls"].Flag(false);
+  if (spec.metrics_tls && spec.mode == SecurityMode::kNone)
+    section["metrics_tls"].Fail("needs the credentials that security mode none does without");
   if (spec.mode == SecurityMode::kNone)
     return NoteIgnored(section, {"dir", "server_name"}, "security mode none", job);
   spec.dir = ReadPath(section["dir"], job_folder);

@@ -42,8 +42,8 @@ TableFormat ReadFormat(const std::function<YamlValue(const char*)>& key) {
 DataFiles ReadFiles(const YamlValue& data, const char* name, const DataFiles& train,
                     const std::filesystem::path& job_folder) {
   const YamlValue section = data[name].Required();
-  section.AllowKeys({"inputs", "labels", "label_column", "ignore_columns", "id_column", "delimiter",
-                     "decimal", "header", "skip_rows", "encoding"});
+  section.AllowKeys({"inputs", "labels", "label_column", "ignore_columns", "text_columns",
+                     "id_column", "delimiter", "decimal", "header", "skip_rows", "encoding"});
   const auto key = [&](const char* wanted) {
     return section[wanted].present() ? section[wanted] : data[wanted];
   };
@@ -57,6 +57,7 @@ DataFiles ReadFiles(const YamlValue& data, const char* name, const DataFiles& tr
     files.label_columns = ReadColumns(key("label_column"));
   }
   if (key("ignore_columns").present()) files.ignore_columns = ReadColumns(key("ignore_columns"));
+  if (train.inputs.empty()) files.text_columns = ReadColumns(key("text_columns"));
   if (key("id_column").present()) files.id_column = ToUtf8(key("id_column").Text());
   if (!files.labelled()) labels.Fail("missing; give a file, `inputs`, or a table's label_column");
   if (files.reconstructs && !files.label_columns.empty())
@@ -103,8 +104,9 @@ StatusOr<char> ParseDecimal(std::string_view text) {
 
 void ReadData(const YamlValue& section, const std::filesystem::path& job_folder, Job& job) {
   section.Required().AllowKeys({"train", "test", "validation", "validation_split", "normalize",
-                                "missing", "cache", "label_column", "ignore_columns", "id_column",
-                                "delimiter", "decimal", "header", "skip_rows", "encoding"});
+                                "missing", "cache", "label_column", "ignore_columns",
+                                "text_columns", "id_column", "delimiter", "decimal", "header",
+                                "skip_rows", "encoding"});
   DataSpec& data = job.data;
   data.train = ReadFiles(section, "train", {}, job_folder);
   if (section["test"].present()) data.test = ReadFiles(section, "test", data.train, job_folder);

@@ -61,6 +61,20 @@ StatusOr<YAML::Node> WithValue(const YAML::Node& node, std::string_view path,
   return mapping;
 }
 
+// A key without a value means the same as no key, except in a list, where it may name a layer. A
+// section at the top stays even if it is empty.
+YAML::Node WithoutNulls(const YAML::Node& node, int depth) {
+  if (!node.IsMap()) return node;
+  YAML::Node kept(YAML::NodeType::Map);
+  kept.SetStyle(node.Style());
+  for (const auto& entry : node) {
+    const YAML::Node value = WithoutNulls(entry.second, depth + 1);
+    if (!value.IsNull() && (depth == 0 || !value.IsMap() || value.size() > 0))
+      kept.force_insert(entry.first, value);
+  }
+  return kept;
+}
+
 // Returns a hint for common mistakes that the parser's own message does not explain.
 const char* Hint(const std::string& text) {
   if (text.find("\n\t") != std::string::npos) return " (YAML is indented with spaces, not tabs)";
@@ -153,7 +167,7 @@ bool YamlValue::is_flag() const {
   return YAML::convert<bool>::decode(*node_, unused);
 }
 
-std::string YamlValue::Dump() const { return YAML::Dump(*node_) + "\n"; }
+std::string YamlValue::Dump() const { return YAML::Dump(WithoutNulls(*node_, 0)) + "\n"; }
 
 bool YamlValue::overridden() const {
   return std::ranges::any_of(document_->overridden, [&](const std::string& path) {

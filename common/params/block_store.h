@@ -25,7 +25,7 @@ struct CompressStats {
   double largest_change = 0;
   size_t largest_block = 0;
   size_t reported = 0;  // the number of first blocks that were reported as early parts
-  StepSums sums;  // if these are not finite, no state changed and the deltas mean nothing
+  StepSums sums;        // if these are not finite, no state changed and the deltas mean nothing
 };
 
 // Blocks of weights on a device, each with a residual. The optimizer or incoming deltas add to the

@@ -20,7 +20,9 @@ namespace {
 
 using Json = nlohmann::json;
 
+// A model with text columns has the second version, which a reader of the first would misread.
 constexpr const char* kFormatVersion = "1";
+constexpr const char* kTextFormatVersion = "2";
 constexpr const char* kShift = "input.shift";
 constexpr const char* kScale = "input.scale";
 constexpr const char* kMeans = "input.mean";
@@ -146,9 +148,14 @@ StatusOr<Schema> ReadSchema(TensorReader& reader, const ModelSpec& model) {
   if (schema.inputs < 1 || schema.inputs > kMaxWidth)
     return Invalid("it has {} inputs", schema.inputs);
   WEIR_TRY(CheckExtents(model, schema.inputs));
+  Json::parse(reader.Metadata("categories", "[]")).get_to(schema.categories);
+  int64_t encoded = 0;
+  for (const auto& values : schema.categories) encoded += std::max<int64_t>(std::ssize(values), 1);
+  if (encoded != 0 && encoded != schema.inputs)
+    return Invalid("its categories make {} inputs, not {}", encoded, schema.inputs);
   const bool classifies = model.loss == Loss::kCrossEntropy;
   for (const auto& [key, names, count] :
-       {std::tuple("columns", &schema.columns, schema.inputs),
+       {std::tuple("columns", &schema.columns, schema.column_count()),
         std::tuple("classes", &schema.classes, model.outputs()),
         std::tuple("label_columns", &schema.label_columns, classifies ? 1 : model.outputs())}) {
     Json::parse(reader.Metadata(key, "[]")).get_to(*names);
@@ -172,8 +179,10 @@ StatusOr<Schema> ReadSchema(TensorReader& reader, const ModelSpec& model) {
 
 StatusOr<SavedModel> ReadModel(TensorReader& reader) {
   if (reader.Metadata("format") != "weir") return Invalid("it holds no built-in Weir model");
-  if (const std::string version = reader.Metadata("format_version"); version != kFormatVersion) {
-    return Invalid("its format version is '{}', and this Weir reads {}", version, kFormatVersion);
+  if (const std::string version = reader.Metadata("format_version");
+      version != kFormatVersion && version != kTextFormatVersion) {
+    return Invalid("its format version is '{}', and this Weir reads {} and {}", version,
+                   kFormatVersion, kTextFormatVersion);
   }
   SavedModel model;
   const std::string section =
@@ -205,18 +214,20 @@ Manifest DescribeModel(const ModelSpec& model, const Schema& schema) {
                                 .init_bound = weight.init_bound});
   }
   manifest.constants = {{kShift, schema.scaling.shift}, {kScale, schema.scaling.scale}};
-  manifest.metadata = {{"format", "weir"},
-                       {"format_version", kFormatVersion},
-                       {"layers", ToJson(model.layers)},
-                       {"loss", std::string(NameOf(model.loss))},
-                       {"columns", Compact(schema.columns)},
-                       {"classes", Compact(schema.classes)},
-                       {"inputs", std::to_string(schema.inputs)}};
+  manifest.metadata = {
+      {"format", "weir"},
+      {"format_version", schema.categories.empty() ? kFormatVersion : kTextFormatVersion},
+      {"layers", ToJson(model.layers)},
+      {"loss", std::string(NameOf(model.loss))},
+      {"columns", Compact(schema.columns)},
+      {"classes", Compact(schema.classes)},
+      {"inputs", std::to_string(schema.inputs)}};
   // These entries are added only when needed, because a job resumes only if its manifest equals the
   // checkpoint's.
   if (!schema.means.empty()) manifest.constants[kMeans] = schema.means;
   if (!schema.label_columns.empty())
     manifest.metadata["label_columns"] = Compact(schema.label_columns);
+  if (!schema.categories.empty()) manifest.metadata["categories"] = Compact(schema.categories);
   if (schema.reconstructs) manifest.metadata["labels"] = "inputs";
   if (schema.missing != Missing::kError) manifest.metadata["missing"] = NameOf(schema.missing);
   return manifest;

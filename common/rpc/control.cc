@@ -12,8 +12,8 @@
 namespace weir {
 namespace {
 
-// Stop and Snapshot wait this long because saving a large checkpoint can be slow. The coordinator gives up
-// sooner if the checkpoint makes no progress.
+// Stop and Snapshot wait this long because saving a large checkpoint can be slow. The coordinator
+// gives up sooner if the checkpoint makes no progress.
 constexpr double kStopSeconds = 3600;
 
 class GrpcControl final : public Control {
@@ -37,7 +37,8 @@ class GrpcControl final : public Control {
     return Read(reply);
   }
 
-  StatusOr<Weights> GetBlock(uint64_t run_id, size_t block, const std::string& checkpoint) override {
+  StatusOr<Weights> GetBlock(uint64_t run_id, size_t block,
+                             const std::string& checkpoint) override {
     v1::BlockRequest request;
     request.set_run_id(run_id);
     request.set_block(block);
@@ -123,7 +124,8 @@ Status GatherModel(const Job& job, const Description& description, const std::st
     return *data;
   };
   WEIR_TRY(WriteModelFile(path, description.manifest, static_cast<int>(shards.size()), read));
-  if (changed) LogWarning("the job trained meanwhile, so the blocks of {} are of several steps", path);
+  if (changed)
+    LogWarning("the job trained meanwhile, so the blocks of {} are of several steps", path);
   return OkStatus();
 }
 

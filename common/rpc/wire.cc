@@ -138,10 +138,9 @@ void ReadStruct(const Proto& in, M& value) {
 // The name of the frame's field for each type of Message, in the variant's order. Lost has no
 // field, because it is never sent.
 constexpr std::array kBodies = {
-    "hello",  "charter", "roster",  "welcome", "replay",    "standby",     "standing",
-    "push",   "update",  "applied", "fetch",   "fetch_log", "block_data",  "evaluation",
-    "report", "wait",    "end",     "ask",     "batches",   "replacement", "piece",
- "link_test", "link_timing"};
+    "hello",  "charter", "roster",  "welcome",     "replay",     "standby",    "standing",   "push",
+    "update", "applied", "fetch",   "fetch_log",   "block_data", "evaluation", "report",     "wait",
+    "end",    "ask",     "batches", "replacement", "piece",      "link_test",  "link_timing"};
 static_assert(kBodies.size() + 1 == std::variant_size_v<Message>);
 
 // Fails for an enum value that this build does not know. Enums occur only as direct fields of a

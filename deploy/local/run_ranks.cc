@@ -21,11 +21,11 @@ constexpr double kRankStatusSeconds = 0.5;
 Program MpirunProgram(const Job& job, LaunchOptions options) {
   const int ranks = job.cluster.workers;
   options.log_level = "warning";
-  Program program{.words = {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "--stdin",
-                            "none", "--host", fmt::format("localhost:{}", ranks), "-n",
-                            std::to_string(ranks), ProgramPath()},
-                  .script = true,
-                  .output_to_log = true};
+  Program program{
+      .words = {"mpirun", "--oversubscribe", "--bind-to", "none", "--stdin", "none", "--host",
+                fmt::format("localhost:{}", ranks), "-n", std::to_string(ranks), ProgramPath()},
+      .script = true,
+      .output_to_log = true};
   std::vector<std::string>& words = program.words;
   std::ranges::copy(DaemonProgram(options, "worker").words, std::back_inserter(words));
   words.insert(words.end(),
@@ -37,6 +37,7 @@ Program MpirunProgram(const Job& job, LaunchOptions options) {
   for (const auto& [name, value] : {std::pair{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
                                     {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
                                     {"OMPI_MCA_mpi_yield_when_idle", "1"},
+                                    {"OMPI_MCA_orte_execute_quiet", "1"},
                                     {"OMPI_MCA_pml", "ob1"},
                                     {"OMPI_MCA_btl", "self,vader"},
                                     {"OMPI_MCA_oob_tcp_if_include", "lo"},

@@ -151,8 +151,8 @@ std::vector<std::string> JobControl::Warnings() const {
                                              : count + "; most recently, " + last_refusal_);
   }
   if (failed_checkpoints_ > 0) {
-    warnings.push_back(fmt::format("{} checkpoint{} could not be written{}: {}", failed_checkpoints_,
-                                   failed_checkpoints_ == 1 ? "" : "s",
+    warnings.push_back(fmt::format("{} checkpoint{} could not be written{}: {}",
+                                   failed_checkpoints_, failed_checkpoints_ == 1 ? "" : "s",
                                    saved_position_ ? "" : ", and none has been",
                                    checkpoint_failure_));
   }

@@ -67,8 +67,8 @@ class JobControl {
   // Lets training go on because the stop's checkpoint failed. Returns the answer to the request.
   Status CancelStop(const Status& checkpoint_failure);
 
-  // Fails if the loss of a built-in model has blown up. Weir cannot know what a script's loss means,
-  // so a script only gets a warning.
+  // Fails if the loss of a built-in model has blown up. Weir cannot know what a script's loss
+  // means, so a script only gets a warning.
   Status CheckHealth() const;
   // Call before a job ends as complete. Also fails if most of its steps were skipped.
   Status CheckTrained();

@@ -69,7 +69,8 @@ void RunBootstrap::Learn(const Hello& hello) {
     continues_ = !output_state_.checkpoint || output_state_.checkpoint->run_id == hello.run_id;
 
     run_info_.run_id = hello.run_id;
-    if (output_state_.checkpoint && continues_) NoteSaved(*output_state_.checkpoint, output_state_.checkpoint_name);
+    if (output_state_.checkpoint && continues_)
+      NoteSaved(*output_state_.checkpoint, output_state_.checkpoint_name);
   }
   const RecoveryState& recovery_state = hello.recovery_state;
   trained_ = trained_ || hello.version.number > 0 || recovery_state.position > 0;
@@ -147,9 +148,10 @@ StatusOr<bool> RunBootstrap::StartGeneration(uint64_t highest_term, double now) 
                   HumanCount(by_steps ? info.progress.steps : static_cast<double>(info.position)),
                   by_steps ? "steps" : "samples"));
   if (info.suspect && !info.healthy.empty() && !run_info_.rewound) {
-    outbox_.Warn(fmt::format(
-        "the loss had risen when that checkpoint was taken; --resume-from {} goes back to before that",
-        output_state_.checkpoints->disk()->PathOf(info.healthy)));
+    outbox_.Warn(
+        fmt::format("the loss had risen when that checkpoint was taken; --resume-from {} goes back "
+                    "to before that",
+                    output_state_.checkpoints->disk()->PathOf(info.healthy)));
   }
   if (info.optimizer != OptimizerKind(job_))
     outbox_.Warn(

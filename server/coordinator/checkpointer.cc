@@ -1,7 +1,6 @@
 #include "server/coordinator/checkpointer.h"
 
 #include "common/base/files.h"
-
 #include "common/protocol/ending.h"
 
 namespace weir {
@@ -43,7 +42,8 @@ void Checkpointer::OnBlockData(int shard, const BlockData& data) {
   if (fetch_ && fetch_->OnData(shard, data)) disk_silence_.Reset();
 }
 
-std::optional<Checkpointer::Result> Checkpointer::Advance(const SamplePolicy& samples, bool ending) {
+std::optional<Checkpointer::Result> Checkpointer::Advance(const SamplePolicy& samples,
+                                                          bool ending) {
   if (!fetch_) return std::nullopt;
   CheckpointInfo& info = fetch_->info();
   info.position = std::min(info.position, samples.PositionLimit());

@@ -27,7 +27,8 @@ void Generation::AdvanceCheckpoint(double now) {
   checkpointer_.CancelIfShardLost(now);
   if (PeriodicCheckpointDue(now))
     checkpointer_.Start({context_.ids.NewId(), samples_->BarrierStep()}, *samples_, now);
-  std::optional<Checkpointer::Result> result = checkpointer_.Advance(*samples_, phase() == JobPhase::kEnding);
+  std::optional<Checkpointer::Result> result =
+      checkpointer_.Advance(*samples_, phase() == JobPhase::kEnding);
   if (result && final_barrier_ && result->barrier == final_barrier_->barrier())
     final_barrier_->OnCheckpoint(std::move(result->path));
 }

@@ -24,7 +24,7 @@ void MembershipTracker::SendRunInfo(PeerId peer, bool shard, RunInfo::Origin ori
                              .optimizer_steps = run.optimizer_steps,
                              .manifest = shard ? run.manifest : std::nullopt,
                              .features = run.features,
-.rewound = run.rewound});
+                             .rewound = run.rewound});
 }
 
 void MembershipTracker::Broadcast(const Message& message) {

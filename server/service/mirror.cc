@@ -18,7 +18,8 @@ constexpr int kLastAttempts = 3;
 // The most that a copy may have to carry: two checkpoints and two models, which are smaller.
 int64_t MostBytesToCopy(const std::string& output) {
   const std::shared_ptr<Disk> disk = OpenFolder(OutputFolder::CheckpointsPath(output));
-  const std::vector<std::string> names = CheckpointNames(*disk).value_or(std::vector<std::string>());
+  const std::vector<std::string> names =
+      CheckpointNames(*disk).value_or(std::vector<std::string>());
   std::error_code error;
   const uintmax_t bytes = std::filesystem::file_size(
       names.empty() ? OutputFolder::ModelPath(output) : disk->PathOf(names[0]), error);

@@ -20,7 +20,8 @@ class Mirror {
 
   // Call several times a second. Returns the result of an attempt to copy, if one has ended.
   std::optional<Status> Tick(double now);
-  // Call at the job's end. Waits until the mirror has the last files, or a few attempts have failed.
+  // Call at the job's end. Waits until the mirror has the last files, or a few attempts have
+  // failed.
   Status Finish();
 
  private:

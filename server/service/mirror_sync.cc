@@ -169,7 +169,8 @@ Status MirrorSync::Upload() {
     WEIR_TRY(Put(each, each.name.empty() ? MirroredName(next) : each.name, files));
   }
   const std::vector<uint64_t> numbers = NumbersOf(files);
-  for (size_t i = keep_; i < numbers.size(); ++i) WEIR_TRY(store_->Remove(MirroredName(numbers[i])));
+  for (size_t i = keep_; i < numbers.size(); ++i)
+    WEIR_TRY(store_->Remove(MirroredName(numbers[i])));
   for (const auto& [name, bytes] : files) {
     if (IsLeftOver(name)) WEIR_TRY(store_->Remove(name));
   }

@@ -62,7 +62,7 @@ class Server final : private Queries {
     trace_ = Trace::Open(options_.trace, fmt::format("shard {}", options_.shard));
     WEIR_TRY(AwaitName(job_, listen));
     WEIR_ASSIGN(listener_, Listener::Start(job_, listen, transport_, *this));
-    WEIR_ASSIGN(metrics_, MetricsServer::Start(options_.metrics));
+    WEIR_ASSIGN(metrics_, MetricsServer::Start(options_.metrics, job_.security));
     OutputState output_state;
     if (options_.shard == 0) {
       WEIR_ASSIGN(OutputFolder output, OutputFolder::Claim(job_.output));
@@ -76,8 +76,9 @@ class Server final : private Queries {
     const IdGenerator ids(UniqueId(),
                           absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now());
     node_ = std::make_unique<Node>(job_, options_.shard, ids, device_, std::move(output_state));
-    LogInfo("shard {} of {} listens on {}; metrics at http://{}/metrics", options_.shard,
-            job_.cluster.shards, listen.ToString(), metrics_->address().ToString());
+    LogInfo("shard {} of {} listens on {}; metrics at {}://{}/metrics", options_.shard,
+            job_.cluster.shards, listen.ToString(), job_.security.metrics_scheme(),
+            metrics_->address().ToString());
     return OkStatus();
   }
 
@@ -164,8 +165,7 @@ class Server final : private Queries {
     if (order.from_best)
       return CopyModelFile(OutputFolder::BestPath(job_.output), path, description.manifest);
     if (const std::string& checkpoint = order.checkpoint; !checkpoint.empty()) {
-      const auto reader =
-          CheckpointReader::Open(checkpoints_.disk(), FileName(checkpoint));
+      const auto reader = CheckpointReader::Open(checkpoints_.disk(), FileName(checkpoint));
       if (reader.ok() && WriteModelOf(*reader, path).ok()) return OkStatus();
     }
     if (order.new_best)

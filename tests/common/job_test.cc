@@ -45,7 +45,9 @@ TEST_CASE("a mistake in the file is named with its line, key and cause", "[job]"
        "3: training.optimizer.nesterov: needs a momentum"},
       {"training: {schedule: {type: step}}", "3: training.schedule: a step schedule needs one of"},
       {"consistency: {mode: asynch}",
-       "3: consistency.mode: unknown value 'asynch'; did you mean 'async'?"},
+       "3: consistency.mode: unknown value 'asynch'; expected sync, ssp or async"},
+      {"consistency: {mode: bsp}",
+       "3: consistency.mode: unknown value 'bsp'; expected sync, ssp or async"},
       {"compression: {ratio: [1]}",
        "3: compression.ratio: expected auto or a number from 1 to 1000000, found a list"},
       {"compression: {ratio: auto, max_ratio: 5}",
@@ -71,7 +73,7 @@ TEST_CASE("an error in an override names the --set flag", "[job]") {
        "--set model.layers.1.dense.units: '1' is no position in a list of 1"},
       {"model.layers=[relu]", "--set model.layers: needs at least one dense layer"},
       {"model.layers=[dense: {}]", "--set model.layers.0.dense.units: missing"},
-      {"model.layers=[rleu]", "--set model.layers.0: unknown value 'rleu'; did you mean 'relu'?"},
+      {"model.layers=[rleu]", "--set model.layers.0: unknown value 'rleu'; expected"},
   }));
   CheckRefused(Parse("", {assignment}), message);
 }

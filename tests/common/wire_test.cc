@@ -43,7 +43,8 @@ void CheckAllSet(const google::protobuf::Message& proto) {  // NOLINT(misc-no-re
 TEMPLATE_TEST_CASE("a message fills every field of its wire form, and comes back the same",
                    "[wire]", Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest,
                    ShardState, Push, Update, Applied, Fetch, FetchLog, BlockData, Evaluation,
-                   Report, Wait, End, BatchRequest, BatchGrant, Replacement, Piece, LinkTest, LinkTiming) {
+                   Report, Wait, End, BatchRequest, BatchGrant, Replacement, Piece, LinkTest,
+                   LinkTiming) {
   TestType body;
   int next = 0;
   Fill(body, next);

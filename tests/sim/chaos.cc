@@ -88,6 +88,7 @@ class Chaos {
     }
     if (simulation_.causes.contains(Cause::kSlowWorker)) audit_.paths.insert("slow worker idles");
     if (simulation_.causes.contains(Cause::kToldToLeave)) audit_.paths.insert("leaving");
+    if (simulation_.causes.contains(Cause::kSlowLink)) audit_.paths.insert("slow link refused");
     if (network_.silent_links > 0) audit_.paths.insert("silence");
     return {"", audit_.paths};
   }
@@ -107,9 +108,9 @@ class Chaos {
   int OnSend(Process& from, Envelope& envelope) {
     audit_.OnSend(from, envelope);
     Message& message = envelope.message;
-    // Some workers pose as a release that has no pieces.
+    // Some workers pose as a release that has neither pieces nor link trials.
     if (auto* hello = std::get_if<Hello>(&message); hello != nullptr && hello->id % 7 == 0)
-      hello->features.supported.erase(kPipeline);
+      hello->features.supported = {kScriptControl};
     // Simulated workers measure no time, so the overhead that steers `ratio: auto` is made up.
     if (auto* push = std::get_if<Push>(&message); push != nullptr && push->ratio != 0)
       push->overhead = static_cast<float>(network_.Uniform(0, 40) / push->ratio);
@@ -197,8 +198,18 @@ class Chaos {
       default:
         if (shard) return Pause(victim, &Host::frozen, "freeze");
         Log("join beside", victim);
-        simulation_.StartWorker(static_cast<int>(simulation_.workers.size()));
+        Join();
     }
+  }
+
+  // Half of the joiners have a slow link at first.
+  void Join() {
+    Worker& joiner = simulation_.StartWorker(static_cast<int>(simulation_.workers.size()));
+    if (Chance(2)) return;
+    joiner.bytes_per_second = network_.Uniform(2e3, 5e4);
+    const double end = Later(30);
+    audit_.AllowLateWorkers(end + 60);
+    simulation_.At(end, [&joiner] { joiner.bytes_per_second = HUGE_VAL; });
   }
 
   void Crash(Process& victim) {

@@ -27,12 +27,26 @@ void CheckSeeds(bool scripted) {
     for (const std::string& setting : result.settings) ++reached[setting];
   }
   for (const auto& [path, times] : reached) std::printf("%7d  %s\n", times, path.c_str());
-  for (const char* path :
-       {"another shard recovers", "download", "leaving", "log from a worker",
-        "nothing to recover from", "old shard 0 fenced", "old shard fenced", "shard taken",
-        "part of a push", "update in pieces", "push from a former participant", "ratio changes",
-        "replay", "resume", "return to a checkpoint", "shard 0 recovers", "silence",
-        "slow worker idles", "stop"}) {
+  for (const char* path : {"another shard recovers",
+                           "download",
+                           "leaving",
+                           "log from a worker",
+                           "nothing to recover from",
+                           "old shard 0 fenced",
+                           "old shard fenced",
+                           "shard taken",
+                           "part of a push",
+                           "update in pieces",
+                           "push from a former participant",
+                           "ratio changes",
+                           "replay",
+                           "resume",
+                           "return to a checkpoint",
+                           "shard 0 recovers",
+                           "silence",
+                           "slow link refused",
+                           "slow worker idles",
+                           "stop"}) {
     CAPTURE(path);
     CHECK((count < 1000 || reached[path] > 0));
   }

@@ -54,8 +54,21 @@ void Network::Connect(const std::shared_ptr<Link>& link) {
 
 void Network::Post(const std::shared_ptr<Link>& link, int from, Message message) {
   auto& sent = link->sides[from].sent;
+  const auto bytes = static_cast<double>(std::visit(
+      [](const auto& body) {
+        if constexpr (requires { body.payload; }) return Bytes(body.payload).size();
+        return size_t{0};
+      },
+      message));
+  double carried = now_;
+  for (const int direction : {0, 1}) {
+    Host* host = link->sides[direction == 0 ? from : 1 - from].host;
+    if (host == nullptr || std::isinf(host->bytes_per_second)) continue;
+    double& busy_until = host->busy_until[direction];
+    carried = busy_until = std::max(carried, busy_until) + bytes / host->bytes_per_second;
+  }
   const double arrival =
-      std::max(now_ + Uniform(0, most_delay), sent.empty() ? 0 : sent.back().first);
+      std::max(carried + Uniform(0, most_delay), sent.empty() ? 0 : sent.back().first);
   sent.emplace_back(arrival, std::move(message));
   At(arrival, [=, this] { Deliver(link, from); });
 }
@@ -70,7 +83,7 @@ void Network::Deliver(const std::shared_ptr<Link>& link, int from) const {
       to.open = false;
       to.host->links.erase(to.peer);
     }
-    to.host->inbox.push_back({to.peer, std::move(message)});
+    to.host->inbox.push_back({to.peer, std::move(message), now_});
     to.host->wake();
   }
 }
@@ -80,6 +93,10 @@ void Network::Cut(const std::shared_ptr<Link>& link, int end, const std::string&
   Link::Side& side = link->sides[end];
   side.open = false;
   side.host->links.erase(side.peer);
+  // What was queued on this link no longer occupies the line.
+  for (const Link::Side& each : link->sides) {
+    if (each.host != nullptr) each.host->busy_until = {};
+  }
   side.host->inbox.push_back({side.peer, Lost{reason}});
   if (how != Exit::kOrderly) side.sent.resize(random() % (side.sent.size() + 1));
   if (how != Exit::kVanished) Post(link, end, Lost{"the connection closed"});

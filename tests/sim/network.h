@@ -1,6 +1,8 @@
 // Simulated time, and simulated links that behave as Transport promises.
 #pragma once
 
+#include <array>
+#include <cmath>
 #include <deque>
 #include <functional>
 #include <map>
@@ -18,6 +20,8 @@ struct Host {
   bool alive = true;
   bool frozen = false;
   bool cut_off = false;
+  double bytes_per_second = HUGE_VAL;  // of its link, in each direction
+  std::array<double, 2> busy_until{};  // sending, receiving
   std::deque<Envelope> inbox;
   std::map<PeerId, std::shared_ptr<Link>> links;
   PeerId next_caller = kFirstCaller;

@@ -64,7 +64,8 @@ Status Client::Dispatch(const Envelope& envelope, double now) {
   const auto shard = static_cast<int>(envelope.peer);
   const Message& message = envelope.message;
   Subscription& subscription = connection_.subscription(shard);
-  if (const auto* update = std::get_if<Update>(&message)) return OnUpdate(shard, *update, envelope.arrived, now);
+  if (const auto* update = std::get_if<Update>(&message))
+    return OnUpdate(shard, *update, envelope.arrived, now);
   if (const auto* piece = std::get_if<Piece>(&message)) return subscription.OnPiece(*piece);
   if (const auto* replay = std::get_if<Replay>(&message)) return subscription.OnReplay(*replay);
   if (const auto* data = std::get_if<BlockData>(&message)) return subscription.OnBlockData(*data);

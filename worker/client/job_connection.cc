@@ -55,7 +55,8 @@ void JobConnection::OnWait(const Wait& wait) {
   if (hello_.run_id != 0) deadline_.Postpone();
 }
 
-StatusOr<bool> JobConnection::OnUpdate(int shard, const Update& update, double arrived, double now) {
+StatusOr<bool> JobConnection::OnUpdate(int shard, const Update& update, double arrived,
+                                       double now) {
   WEIR_TRY(subscriptions_[shard].OnUpdate(update, arrived));
   if (update.incarnation != 0) job_waits_ = {};
   if (shard != 0 || subscriptions_[0].version().generation != job_state_.generation) return false;
@@ -103,10 +104,10 @@ void JobConnection::BackOff(int shard, const std::string& reason, double now) {
     back_off_seconds_ = std::min({std::max(2 * back_off_seconds_, kFirstSeconds), kMostSeconds,
                                   job_.cluster.start_timeout_seconds / 2});
     call_again_at_ = now + back_off_seconds_;
-    outbox_.Warn(fmt::format("{} does not let this worker join, because {}; trying again in {}",
-                             job_.cluster.DescribeShard(shard), reason,
-                             HumanSeconds(back_off_seconds_)),
-                 Cause::kSlowLink);
+    outbox_.Warn(
+        fmt::format("{} does not let this worker join, because {}; trying again in {}",
+                    job_.cluster.DescribeShard(shard), reason, HumanSeconds(back_off_seconds_)),
+        Cause::kSlowLink);
   }
   for (int each = 0; each < job_.cluster.shards; ++each) {
     if (subscriptions_[each].linked()) outbox_.Cut(each, "this worker's link is too slow");

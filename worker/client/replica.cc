@@ -85,7 +85,8 @@ StatusOr<DecodedDeltas> Replica::CompressMove(float share, bool leads, const Ear
   return Compress(MoveStep(share, leads), early);
 }
 
-StatusOr<DecodedDeltas> Replica::Compress(const OptimizerStep& step, const EarlyParts& early, double scale) {
+StatusOr<DecodedDeltas> Replica::Compress(const OptimizerStep& step, const EarlyParts& early,
+                                          double scale) {
   refusal_.clear();
   const std::shared_ptr<DeltaSet> deltas = push_pool_.Take();
   const double most_change = guard_ && scale > 0 ? guard_->most_unchecked() / scale : HUGE_VAL;

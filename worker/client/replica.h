@@ -45,7 +45,8 @@ class Replica {
 
   // With a guard, those two refuse a change that is too large. The result then has only the parts
   // that had already left, and the worker returns to the job's weights with an empty residual and
-  // optimizer. refusal() describes the last step's change if it was refused, and is otherwise empty.
+  // optimizer. refusal() describes the last step's change if it was refused, and is otherwise
+  // empty.
   std::optional<ChangeGuard>& guard() { return guard_; }
   const std::string& refusal() const { return refusal_; }
 

@@ -118,10 +118,10 @@ bool Stepper::NoteIfRefused(Push& push) {
 
 Status Stepper::CheckSkips() const {
   if (refused_at_.size() < kMostRefusals) return weir::CheckSkips(skips_in_a_row_, job_.scripted);
-  return Diverged(fmt::format("{} of {} steps made a change that was far too large",
-                              refused_at_.size(),
-                              report_.steps - refused_at_.front() + refused_at_.size()),
-                  job_.scripted);
+  return Diverged(
+      fmt::format("{} of {} steps made a change that was far too large", refused_at_.size(),
+                  report_.steps - refused_at_.front() + refused_at_.size()),
+      job_.scripted);
 }
 
 // The coordinator chooses the next ratio from the overhead since the previous push.

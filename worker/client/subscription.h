@@ -82,7 +82,7 @@ class Subscription {
   bool downloading_ = false;
 
   bool on_trial_ = false;
-  bool told_current_ = false;            // during this trial
+  bool told_current_ = false;           // during this trial
   std::optional<double> timing_began_;  // when the LinkTest before the next update arrived
 };
 

@@ -7,8 +7,10 @@
 #include <functional>
 #include <map>
 
+#include "common/base/encoding.h"
 #include "common/base/text.h"
 #include "common/job/description.h"
+#include "worker/table/number.h"
 
 namespace weir {
 namespace {
@@ -27,6 +29,7 @@ struct Header {
   std::vector<int64_t> shape;
   bool big_endian = false;
   bool column_major = false;
+  int64_t characters = 0;  // for an array of strings, the length of each; `type` is a character's
 };
 
 int64_t ToInteger(std::string bytes, bool big_endian) {
@@ -69,14 +72,24 @@ StatusOr<Header> ParseNpyDictionary(std::string_view dictionary) {
   std::string_view shape = ValueOf(dictionary, "shape");
   if (descr.size() < 4 || !shape.starts_with('(')) return Invalid("its .npy header is damaged");
   descr = descr[0] == '[' ? "records" : descr.substr(1, descr.find(descr[0], 1) - 1);
-  const auto type = types.find(descr.substr(std::min<size_t>(1, descr.size())));
-  if (type == types.end()) {
+  const std::string_view code = descr.substr(std::min<size_t>(1, descr.size()));
+  Header header{.big_endian = descr.starts_with('>'),
+                .column_major = ValueOf(dictionary, "fortran_order").starts_with("True")};
+  if (code.starts_with('U') || code.starts_with('S')) {
+    header.type = code[0] == 'U' ? ElementType::kU32 : ElementType::kU8;
+    std::from_chars(code.begin() + 1, code.end(), header.characters);
+    if (header.characters < 1 || header.characters > kMaxWidth)
+      return Invalid("its .npy header is damaged");
+  } else if (const auto type = types.find(code); type != types.end()) {
+    header.type = type->second;
+  } else if (code.starts_with('O')) {
+    return Invalid(
+        "it holds pickled Python objects; save labels with astype(str), or numbers with "
+        "astype('float32')");
+  } else {
     return Invalid("its type is '{}'; save integers or floats, as with astype('float32')",
                    descr.substr(0, 20));
   }
-  Header header{.type = type->second,
-                .big_endian = descr[0] == '>',
-                .column_major = ValueOf(dictionary, "fortran_order").starts_with("True")};
   shape = shape.substr(0, shape.find(')'));
   // Python 2 wrote an L after each number.
   for (size_t at = 0; (at = shape.find_first_not_of("(, L", at)) != std::string_view::npos;) {
@@ -194,14 +207,66 @@ StatusOr<std::vector<int64_t>> FindIncompleteRows(const Array& part, int64_t fir
   return incomplete_rows;
 }
 
+// NumPy pads a string with zeros, and stores `str` as UTF-32.
+StatusOr<std::string> DecodeLabel(std::string_view bytes, ElementType type, Recoder& from_utf32) {
+  std::string text(bytes);
+  if (type == ElementType::kU32) {
+    std::string wide = std::exchange(text, "");
+    if (!from_utf32.Convert(wide, text)) return Invalid("a label is not valid Unicode");
+  }
+  return std::string(Trim(ToUtf8(text.substr(0, text.find('\0')))));
+}
+
+Status AppendTextLabels(const std::string& path, InputFile& input, const Header& header,
+                        const Selection& selection, RawData& raw) {
+  if (!selection.labels_only)
+    return Invalid("it holds strings; save inputs with text as a CSV table");
+  if (!selection.classes) return Invalid("it holds strings, but labels for mse must be numbers");
+  WEIR_ASSIGN(Array array, Shape(header, HUGE_VAL));
+  if (array.width != 1)
+    return Invalid("it has {} strings a row, but a row has one class", array.width);
+  if (raw.values.rows != std::ssize(raw.labels)) return Invalid("the first file holds numbers");
+  array.width = header.characters;
+  if (array.rows > (int64_t{1} << 60) / (4 * array.width))
+    return Invalid("its .npy header is damaged");
+
+  WEIR_ASSIGN(Recoder from_utf32, Recoder::Open("WCHAR_T"));
+  std::map<std::string, float> codes;
+  for (const std::string& text : raw.texts) codes.emplace(text, codes.size());
+  const int64_t before = raw.values.rows;
+  const size_t row_bytes = array.width * ElementBytes(array.type);
+  raw.label_width = 1;
+  return ReadValues(input, header, array, row_bytes, [&](std::string_view piece) -> Status {
+    for (; !piece.empty(); piece.remove_prefix(row_bytes)) {
+      const int64_t row = raw.values.rows++ - before;
+      WEIR_ASSIGN(const std::string text,
+                  DecodeLabel(piece.substr(0, row_bytes), array.type, from_utf32));
+      if (IsMissingClass(text, /*quoted=*/false)) {
+        if (!selection.allow_missing) return Invalid("row {} (counted from 0) has no label", row);
+        raw.labels.push_back(NAN);
+        continue;
+      }
+      const auto [entry, added] = codes.emplace(text, codes.size());
+      if (added) {
+        raw.texts.push_back(text);
+        raw.text_places.push_back(fmt::format("{}: row {} (counted from 0)", path, row));
+      }
+      raw.labels.push_back(entry->second);
+    }
+    return OkStatus();
+  });
+}
+
 }  // namespace
 
 bool IsArrayFile(std::string_view start) {
   return start.starts_with(std::string_view("\0\0", 2)) || start.starts_with("\x93NUM");
 }
 
-Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, RawData& raw) {
+Status AppendArrayFile(const std::string& path, InputFile& input, const Selection& selection,
+                       Spool& spool, RawData& raw) {
   WEIR_ASSIGN(const Header header, ReadHeader(input));
+  if (header.characters > 0) return AppendTextLabels(path, input, header, selection, raw);
   WEIR_ASSIGN(const Array array, Shape(header, spool.Room()));
   Array& all = raw.values;
   if (all.rows == 0) all = {.type = array.type, .width = array.width};
@@ -215,7 +280,7 @@ Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, RawDa
                      .width = array.width,
                      .data = {std::shared_ptr<void>(), piece.data()}};
     WEIR_ASSIGN(const std::vector<int64_t> incomplete_rows,
-                FindIncompleteRows(part, all.rows - before, allow_missing));
+                FindIncompleteRows(part, all.rows - before, selection.allow_missing));
     for (const int64_t row : incomplete_rows) raw.incomplete_rows.push_back(all.rows + row);
     all.rows += part.rows;
     return spool.Write(spool.size(), piece);

@@ -11,7 +11,9 @@ namespace weir {
 bool IsArrayFile(std::string_view start);
 
 // Appends the file's rows to the spool, and counts them in `raw`. Fails unless every value is
-// finite as a float32 or, with `allow_missing`, is a NaN.
-Status AppendArrayFile(InputFile& input, bool allow_missing, Spool& spool, RawData& raw);
+// finite as a float32 or, with `allow_missing`, is a NaN. An array of strings is read as
+// class labels, in the way that a table's are.
+Status AppendArrayFile(const std::string& path, InputFile& input, const Selection& selection,
+                       Spool& spool, RawData& raw);
 
 }  // namespace weir

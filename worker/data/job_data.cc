@@ -22,7 +22,13 @@ uint64_t Digest(const Dataset& data, uint64_t seed) {
     seed = XXH3_64bits_withSeed(array.data.get(), array.bytes(),
                                 seed + static_cast<uint64_t>(array.type));
   };
-  add(data.inputs);
+  if (data.encoding.empty()) add(data.inputs);
+  // The indices of words depend on which thread read them first, so the encoded rows count.
+  std::vector<float> row(data.encoding.empty() ? 0 : data.width());
+  for (int64_t i = 0; !row.empty() && i < data.rows(); ++i) {
+    data.ReadEncoded(i, 0, row);
+    seed = XXH3_64bits_withSeed(row.data(), row.size() * sizeof(float), seed);
+  }
   if (data.labels) add(*data.labels);
   if (!data.subset) return seed;
   return XXH3_64bits_withSeed(data.subset->data(), data.subset->size() * sizeof(int64_t), seed);
@@ -68,10 +74,10 @@ Status CheckWidth(const Job& job, const Schema& schema) {
 StatusOr<uint64_t> ComputeStatistics(const Job& job, std::vector<Samples>& sets, Schema& schema) {
   const bool averages = schema.missing == Missing::kMean && schema.means.empty();
   const bool fits = job.init_from.empty();
-  std::string request =
-      Pack(std::string("survey"), job.model.loss, job.data.normalize, schema.missing,
-           schema.classes, job.data.validation_split, job.data.validation_split > 0 ? job.seed : 0,
-           schema.means, schema.scaling.shift, schema.scaling.scale, fits);
+  std::string request = Pack(
+      std::string("survey"), job.model.loss, job.data.normalize, schema.missing, schema.classes,
+      schema.categories, job.data.validation_split, job.data.validation_split > 0 ? job.seed : 0,
+      schema.means, schema.scaling.shift, schema.scaling.scale, fits);
   for (const Samples& set : sets) request += Pack(set.checksum);
   const auto compute = [&](Spool& /*unused*/) {
     Schema found = schema;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "common/base/encoding.h"
 #include "worker/table/columns.h"
 #include "worker/table/number.h"
 
@@ -11,7 +12,8 @@ namespace weir {
 namespace {
 
 // Orders classes and tests them for equality. Labels that are the same number are one class however
-// they are written, and numbers come before words.
+// they are written, and so are words that differ only in their form in Unicode. Numbers come before
+// words.
 struct ClassKey {
   bool word = false;
   double number = 0;
@@ -21,7 +23,7 @@ struct ClassKey {
     const std::optional<Number> parsed =
         name.find_first_of("0123456789") != std::string::npos ? ParseNumber(name) : std::nullopt;
     word = !parsed || !(std::abs(parsed->value) < 1e15);  // a double cannot hold all digits of more
-    if (word) text = name;
+    if (word) text = ToComposed(name);
     if (parsed && !word) number = parsed->value;
   }
   auto operator<=>(const ClassKey&) const = default;  // NOLINT(modernize-use-nullptr)
@@ -55,61 +57,103 @@ Status CheckClassNumbers(const Array& labels, int64_t units) {
   return OkStatus();
 }
 
+StatusOr<Array> FromOneHot(const Array& labels) {
+  std::vector<float> classes(labels.rows);
+  std::vector<float> values(labels.width);
+  for (int64_t row = 0; row < labels.rows; ++row) {
+    labels.ReadRow(row, values.data());
+    const auto one = std::ranges::find(values, 1.0F);
+    if (std::ranges::any_of(values, [](float value) { return std::isnan(value); })) {
+      classes[row] = NAN;
+    } else if (one != values.end() && std::ranges::count(values, 0.0F) == labels.width - 1) {
+      classes[row] = static_cast<float>(one - values.begin());
+    } else {
+      return Invalid(
+          "{}: row {} (counted from 0) is not one-hot, and cross_entropy needs one class",
+          labels.path, row);
+    }
+  }
+  return FloatArray(classes, 1);
+}
+
 // Returns the class number for each of `raw.texts`, or a negative number for a class that the model
 // does not have.
-std::vector<float> ClassNumbers(const RawData& raw, int64_t units,
-                                const std::vector<std::string>& classes) {
-  std::map<std::string, float> written;
-  std::map<ClassKey, float> exact;
-  std::map<std::string, float> folded;
-  for (size_t i = 0; i < classes.size(); ++i) {
-    written.emplace(classes[i], static_cast<float>(i));
-    exact.emplace(ClassKey(classes[i]), static_cast<float>(i));
-    const auto [entry, added] = folded.try_emplace(FoldName(classes[i]), static_cast<float>(i));
-    if (!added) entry->second = -1;
-  }
-  std::vector<float> numbers;
+std::vector<int> ClassNumbers(const RawData& raw, int64_t units,
+                              const std::vector<std::string>& classes) {
+  if (!classes.empty()) return FindNames(raw.texts, classes);
+  std::vector<int> numbers;
   for (const std::string& text : raw.texts) {
     const ClassKey key(text);
-    if (classes.empty()) {
-      numbers.push_back(IsUnit(key, units) ? static_cast<float>(key.number) : -1);
-    } else if (written.contains(text)) {
-      numbers.push_back(written.at(text));
-    } else if (exact.contains(key)) {
-      numbers.push_back(exact.at(key));
-    } else {
-      numbers.push_back(folded.try_emplace(FoldName(text), -1).first->second);
-    }
+    numbers.push_back(IsUnit(key, units) ? static_cast<int>(key.number) : -1);
   }
   return numbers;
 }
 
+void SortNames(std::vector<std::string>& names) {
+  std::ranges::sort(names, {}, [](const std::string& name) {
+    const ClassKey key(name);
+    return std::tuple(key.word, key.number, name);
+  });
+}
+
 }  // namespace
+
+std::vector<std::string> DistinctNames(const std::vector<std::string>& texts) {
+  std::map<ClassKey, std::string> by_key;
+  for (const std::string& text : texts) {
+    const auto [entry, added] = by_key.try_emplace(ClassKey(text), text);
+    if (!added)
+      entry->second = entry->first.word ? entry->first.text : std::min(entry->second, text);
+  }
+  std::vector<std::string> names;
+  names.reserve(by_key.size());
+  for (const auto& [key, name] : by_key) names.push_back(name);
+  SortNames(names);
+  return names;
+}
+
+std::vector<int> FindNames(const std::vector<std::string>& texts,
+                           const std::vector<std::string>& names) {
+  std::map<std::string, int> written;
+  std::map<ClassKey, int> exact;
+  std::map<std::string, int> folded;
+  for (int i = 0; i < std::ssize(names); ++i) {
+    written.emplace(names[i], i);
+    exact.emplace(ClassKey(names[i]), i);
+    const auto [entry, added] = folded.try_emplace(FoldName(names[i]), i);
+    if (!added) entry->second = -1;
+  }
+  std::vector<int> indices;
+  for (const std::string& text : texts) {
+    if (written.contains(text)) {
+      indices.push_back(written.at(text));
+    } else if (const auto same = exact.find(ClassKey(text)); same != exact.end()) {
+      indices.push_back(same->second);
+    } else {
+      indices.push_back(folded.try_emplace(FoldName(text), -1).first->second);
+    }
+  }
+  return indices;
+}
 
 StatusOr<std::vector<std::string>> LearnClasses(const RawData& raw, const ModelSpec& model) {
   std::vector<std::string> classes;
-  if (!raw.table || model.loss != Loss::kCrossEntropy) return classes;
+  if (!raw.has_label_cells() || model.loss != Loss::kCrossEntropy) return classes;
   WEIR_TRY(Within(raw.values.path, CheckWidth(raw.label_width, model)));
-  std::map<ClassKey, std::string> names;
-  for (const std::string& text : raw.texts) {
-    std::string& name = names.try_emplace(ClassKey(text), text).first->second;
-    name = std::min(name, text);
-  }
   const int64_t units = model.outputs();
-  if (std::ranges::all_of(names, [&](const auto& entry) { return IsUnit(entry.first, units); }))
-    return classes;
-  for (const auto& [key, name] : names) classes.push_back(name);
+  const auto is_unit = [&](const std::string& text) { return IsUnit(ClassKey(text), units); };
+  if (std::ranges::all_of(raw.texts, is_unit)) return classes;
+  classes = DistinctNames(raw.texts);
   if (std::ssize(classes) == units) return classes;
   if (std::ssize(raw.texts) == units) {  // codes such as 250.1 and 250.10
     classes = raw.texts;
-    std::ranges::sort(classes, {},
-                      [](const std::string& text) { return std::pair(ClassKey(text), text); });
+    SortNames(classes);
     return classes;
   }
   return Invalid("{}: the last layer has {} units, but the labels are of {} class{}: {}{}",
                  raw.values.path, units, classes.size(), classes.size() == 1 ? "" : "es",
                  SomeOf(classes),
-                 raw.label_columns.empty() && std::ssize(classes) == units + 1
+                 raw.table && raw.label_columns.empty() && std::ssize(classes) == units + 1
                      ? "; if one is the header, say `data.header: true`"
                      : "");
 }
@@ -117,21 +161,27 @@ StatusOr<std::vector<std::string>> LearnClasses(const RawData& raw, const ModelS
 StatusOr<Array> MakeTargets(const RawData& raw, const ModelSpec& model,
                             const std::vector<std::string>& classes) {
   const std::string& path = raw.values.path;
-  WEIR_TRY(Within(path, CheckWidth(raw.table ? raw.label_width : raw.values.width, model)));
-  if (model.loss != Loss::kCrossEntropy)
-    return raw.table ? FloatArray(raw.labels, raw.label_width) : raw.values;
-  if (!raw.table) {
+  const bool cells = raw.has_label_cells();
+  const bool classifies = model.loss == Loss::kCrossEntropy;
+  const bool one_hot =
+      classifies && !cells && raw.values.width > 1 && raw.values.width == model.outputs();
+  if (!one_hot)
+    WEIR_TRY(Within(path, CheckWidth(cells ? raw.label_width : raw.values.width, model)));
+  if (!classifies) return cells ? FloatArray(raw.labels, raw.label_width) : raw.values;
+  if (!cells) {
     if (!classes.empty())
-      return Invalid("{}: the model's classes have names, so the labels must be in a table", path);
+      return Invalid(
+          "{}: the model's classes have names, so the labels must be strings, or in a table", path);
+    if (one_hot) return FromOneHot(raw.values);
     WEIR_TRY(Within(path, CheckClassNumbers(raw.values, model.outputs())));
     return raw.values;
   }
-  const std::vector<float> numbers = ClassNumbers(raw, model.outputs(), classes);
+  const std::vector<int> numbers = ClassNumbers(raw, model.outputs(), classes);
   std::vector<float> targets = raw.labels;
   for (float& target : targets) {
     if (std::isnan(target)) continue;
     const auto code = static_cast<size_t>(target);
-    if ((target = numbers[code]) >= 0) continue;
+    if ((target = static_cast<float>(numbers[code])) >= 0) continue;
     return Invalid("{}: the model has not seen the class {}; its classes are {}",
                    raw.text_places[code], Quote(raw.texts[code]),
                    classes.empty() ? fmt::format("0 to {}", model.outputs() - 1) : SomeOf(classes));

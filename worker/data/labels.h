@@ -6,6 +6,15 @@
 
 namespace weir {
 
+// Returns one name for each distinct value among the texts: first numbers by value, and then words
+// by their bytes. 1 and 1.0 are one value, and so are a word's composed and decomposed forms.
+std::vector<std::string> DistinctNames(const std::vector<std::string>& texts);
+
+// Returns each text's index in `names`, or -1. A text that matches no name is matched again while
+// ignoring letter case, spaces and underscores.
+std::vector<int> FindNames(const std::vector<std::string>& texts,
+                           const std::vector<std::string>& names);
+
 // Returns the names of a table's classes, in the order of the output units. Returns no names if the
 // labels already are unit numbers, or if the loss has no classes.
 StatusOr<std::vector<std::string>> LearnClasses(const RawData& raw, const ModelSpec& model);

@@ -8,7 +8,8 @@
 #include "common/base/text.h"
 #include "worker/data/labels.h"
 #include "worker/data/read_files.h"
-#include "worker/table/cells.h"
+#include "worker/data/text_columns.h"
+#include "worker/table/columns.h"
 
 namespace weir {
 namespace {
@@ -66,10 +67,12 @@ Status DropRows(const RawData& raw, Missing missing, Samples& samples) {
 }
 
 Status CheckInputs(const RawData& raw, const DataFiles& files, const Schema& schema) {
-  if (raw.values.width != schema.inputs) {
+  // An array is taken to be encoded already.
+  if (const int64_t width = raw.table ? schema.column_count() : schema.inputs;
+      raw.values.width != width) {
     return Invalid(
-        "{} values a row, but the model has {} inputs{}", raw.values.width, schema.inputs,
-        raw.table && raw.values.width > schema.inputs
+        "{} values a row, but the model has {} inputs{}", raw.values.width, width,
+        raw.table && raw.values.width > width
             ? fmt::format("; list the others in `{}`", files.format.Key("ignore_columns"))
             : "");
   }
@@ -78,6 +81,23 @@ Status CheckInputs(const RawData& raw, const DataFiles& files, const Schema& sch
     return Invalid("columns can only be chosen in a table, and it is an array");
   if (!raw.table && labels_here) return Invalid("it is an array, so its labels need a file");
   return OkStatus();
+}
+
+std::vector<uint8_t> TextFlags(const Schema& schema) {
+  std::vector<uint8_t> flags(schema.column_count());
+  for (size_t i = 0; i < schema.categories.size(); ++i)
+    flags[i] = schema.categories[i].empty() ? 0 : 1;
+  return flags;
+}
+
+std::string DescribeText(const RawData& raw, const Schema& schema) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < schema.categories.size(); ++i) {
+    if (!schema.categories[i].empty())
+      names.push_back(raw.columns.empty() ? fmt::format("input {}", i) : raw.columns[i]);
+  }
+  return fmt::format("{}: each value in the text of {} is an input, so the model has {} in all",
+                     raw.values.path, SomeOf(names), schema.inputs);
 }
 
 }  // namespace
@@ -95,15 +115,21 @@ StatusOr<Samples> LoadSamples(const DataFiles& files, const ModelSpec& model, Sc
   Selection selection{.format = files.format,
                       .label_columns = apart ? std::vector<std::string>() : files.label_columns,
                       .ignore_columns = files.ignore_columns,
+                      .text_columns = files.text_columns,
                       .id_column = files.id_column,
                       .keep_ids = keep_ids || apart,
                       .needs_id = keep_ids,
                       .classes = model.loss == Loss::kCrossEntropy,
                       .allow_missing = schema.missing != Missing::kError,
                       .known_inputs = schema.columns,
-                      .known_labels = schema.label_columns};
+                      .known_labels = schema.label_columns,
+                      .known_text = TextFlags(schema)};
   WEIR_ASSIGN(RawData raw, ReadRawData(files.inputs, selection, cache));
-  if (learns) schema.inputs = raw.values.width, schema.columns = raw.columns;
+  if (learns) {
+    schema.columns = raw.columns;
+    WEIR_TRY(Within(files.inputs, LearnCategories(raw, files.format, schema)));
+    if (!schema.categories.empty()) raw.notes.push_back(DescribeText(raw, schema));
+  }
   WEIR_TRY(Within(files.inputs, CheckInputs(raw, files, schema)));
   if (keep_ids && !files.id_column.empty() && !raw.table)
     return Invalid("{}: it is an array, so it has no id column", files.inputs);
@@ -114,12 +140,19 @@ StatusOr<Samples> LoadSamples(const DataFiles& files, const ModelSpec& model, Sc
                   .files = raw.files,
                   .checksum = raw.checksum};
 
+  if (raw.table) {
+    StatusOr<std::vector<ColumnEncoding>> encoding = EncodeColumns(raw, schema, samples.notes);
+    WEIR_TRY(Within(files.inputs, encoding.status()));
+    samples.data.encoding = *std::move(encoding);
+  }
+
   RawData own_labels;
   if (apart) {
     selection.labels_only = true;
     selection.needs_id = false;
     selection.label_columns = files.label_columns;
     selection.known_inputs.clear();
+    selection.known_text.clear();
     WEIR_ASSIGN(own_labels, ReadRawData(files.labels, selection, cache));
     WEIR_TRY(Within(files.labels, CheckAligned(own_labels, raw, files.format, samples.notes)));
     std::ranges::copy(own_labels.notes, std::back_inserter(samples.notes));

@@ -21,7 +21,7 @@ struct ColumnSums {
 ColumnSums SumColumns(const Dataset& data) {
   constexpr size_t kTileColumns = 2048;
   constexpr size_t kBandValues = size_t{1} << 23;
-  const auto width = static_cast<size_t>(data.inputs.width);
+  const auto width = static_cast<size_t>(data.width());
   std::vector<float> row(width);
   data.ReadInputs(0, 0, row);
   ColumnSums sums{row, row, row, std::vector<double>(width), std::vector<double>(width)};
@@ -53,10 +53,9 @@ ColumnSums SumColumns(const Dataset& data) {
 
 InputScaling FitScaling(const Dataset& data, Normalize normalize) {
   if (normalize == Normalize::kNone) return {};
-  const Array& inputs = data.inputs;
   const ColumnSums sums = SumColumns(data);
   const auto rows = static_cast<double>(data.rows());
-  const auto width = static_cast<double>(inputs.width);
+  const auto width = static_cast<double>(data.width());
   const auto mean = [&](int64_t c) { return sums.origin[c] + sums.sum[c] / rows; };
   const auto variance = [&](int64_t c) {
     return std::max(sums.squares[c] / rows - (sums.sum[c] / rows) * (sums.sum[c] / rows), 0.0);
@@ -70,29 +69,34 @@ InputScaling FitScaling(const Dataset& data, Normalize normalize) {
   if (normalize == Normalize::kGlobal) {
     double centre = 0;
     double spread = 0;
-    for (int64_t c = 0; c < inputs.width; ++c) centre += mean(c);
+    for (int64_t c = 0; c < data.width(); ++c) centre += mean(c);
     centre /= width;
-    for (int64_t c = 0; c < inputs.width; ++c)
+    for (int64_t c = 0; c < data.width(); ++c)
       spread += variance(c) + (mean(c) - centre) * (mean(c) - centre);
     add(centre, std::sqrt(spread / width));
     return scaling;
   }
-  for (int64_t c = 0; c < inputs.width; ++c) {
+  for (int64_t c = 0; c < data.width(); ++c) {
     const double least = sums.least[c];
     const double most = sums.most[c];
     if (normalize == Normalize::kStandard) add(mean(c), std::sqrt(variance(c)));
     if (normalize == Normalize::kMinMax) add(least, most - least);
     if (normalize == Normalize::kMaxAbs) add(0, std::max(-least, most));
   }
+  // Standardising would give a rare category a huge value.
+  for (const ColumnEncoding& column : data.encoding) {
+    std::fill_n(scaling.shift.begin() + column.first, column.categories, 0.0F);
+    std::fill_n(scaling.scale.begin() + column.first, column.categories, 1.0F);
+  }
   return scaling;
 }
 
 std::vector<float> ColumnMeans(const Dataset& data) {
-  std::vector<float> row(data.inputs.width);
+  std::vector<float> row(data.width());
   std::vector<double> sums(row.size());
   std::vector<double> counts(row.size());
   for (int64_t r = 0; r < data.rows(); ++r) {
-    data.inputs.ReadRow(data.ArrayRow(r), row.data());
+    data.ReadEncoded(r, 0, row);
     for (size_t c = 0; c < row.size(); ++c) {
       sums[c] += std::isnan(row[c]) ? 0 : row[c];
       counts[c] += std::isnan(row[c]) ? 0 : 1;

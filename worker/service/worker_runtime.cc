@@ -28,7 +28,7 @@ StatusOr<std::unique_ptr<WorkerRuntime>> WorkerRuntime::Open(const Job& job,
   std::string& name = runtime->options_.name;
   if (name.empty()) name = fmt::format("{}-{}", HostName(), getpid());
   runtime->trace_ = Trace::Open(options.trace, "worker " + name);
-  WEIR_ASSIGN(runtime->metrics_, MetricsServer::Start(options.metrics));
+  WEIR_ASSIGN(runtime->metrics_, MetricsServer::Start(options.metrics, job.security));
   return runtime;
 }
 
@@ -49,9 +49,9 @@ Status WorkerRuntime::Connect(const Manifest& manifest, Device& device,
   }
   WEIR_ASSIGN(client_, Client::Create(job_, manifest, UniqueId(), identity, device,
                                       state_dir_ ? &*state_dir_ : nullptr, tensors));
-  LogInfo("worker {} trains {} weights on {}; metrics at http://{}/metrics", identity.name,
+  LogInfo("worker {} trains {} weights on {}; metrics at {}://{}/metrics", identity.name,
           HumanCount(static_cast<double>(manifest.parameters())), identity.device,
-          identity.metrics_address);
+          job_.security.metrics_scheme(), identity.metrics_address);
   for (const std::string& note : job_.notes) LogInfo("{}", note);
 
   energy_.FinishLoading();

@@ -61,6 +61,7 @@ class Assigner {
       AssignRemaining(Use::kInput);
       if (columns_.inputs == 0) return NoInputs();
     }
+    WEIR_TRY(AssignContents(first));
     return std::move(columns_);
   }
 
@@ -146,6 +147,25 @@ class Assigner {
     const bool named = has_header() && !layout_.added[*at] && !layout_.names[*at].empty();
     columns_.id_name = named ? layout_.names[*at] : "id";
     id_ = *at;
+    return OkStatus();
+  }
+
+  Status AssignContents(bool first) {
+    const std::vector<uint8_t>& known = selection_.known_text;
+    std::vector<uint8_t>& chosen = columns_.chosen_text = known;
+    chosen.resize(columns_.inputs);
+    for (size_t i = 0; first && known.empty() && i < selection_.text_columns.size(); ++i) {
+      WEIR_ASSIGN(const size_t at, Find("text_columns", selection_.text_columns[i]));
+      if (columns_.roles[at].use != Use::kInput)
+        return Invalid("text_columns has {}, which is no input", Quote(selection_.text_columns[i]));
+      chosen[columns_.roles[at].place] = 1;
+    }
+    for (size_t at = 0; at < layout_.width; ++at) {
+      Columns::Role& role = columns_.roles[at];
+      if (role.use != Use::kInput) continue;
+      if (known.empty()) role.content = layout_.contents[at];
+      if (chosen[role.place] != 0) role.content = Content::kText;
+    }
     return OkStatus();
   }
 

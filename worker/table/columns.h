@@ -10,10 +10,12 @@ struct Columns {
   struct Role {
     Use use = Use::kNone;
     bool id = false;
-    uint32_t place = 0;  // the index among the inputs or among the labels
+    Content content = Content::kNumbers;  // of an input
+    uint32_t place = 0;                   // the index among the inputs or among the labels
   };
 
   std::vector<Role> roles;
+  std::vector<uint8_t> chosen_text;  // as in RawData
   int64_t inputs = 0;
   int64_t labels = 0;
   std::vector<std::string> input_names;  // empty without a header, as is `label_names`

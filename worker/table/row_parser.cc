@@ -59,7 +59,7 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
   for (size_t column = 0; column < layout_.width; ++column) {
     if (cells.done()) return WrongWidth(record);
     const Columns::Role role = columns_.roles[column];
-    if (role.use == Use::kInput && !role.id) {
+    if (role.use == Use::kInput && !role.id && role.content == Content::kNumbers) {
       float& value = values[role.place];
       const char* stop =
           chunk_end - cells.at() < kQuickNumberReach
@@ -102,6 +102,8 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
     value = Invalid("its quote is not closed");
   } else if (role.use == Use::kLabel && selection_.classes) {
     value = ReadClass(cell, line);
+  } else if (role.content != Content::kNumbers) {
+    value = ReadText(cell, role, line);
   } else if (role.use != Use::kNone) {
     value = ReadValue(cell, role.use, line);
   }
@@ -139,11 +141,25 @@ StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
         fmt::format(" with `{}`", format.Key("decimal", format.decimal == ',' ? "comma" : "point"));
   } else if (layout_.width == 1) {
     remedy = fmt::format("; if it is several, give `{}`", format.Key("delimiter"));
-  } else if (selection_.known_inputs.empty() || layout_.names.empty()) {
+  } else if (selection_.known_inputs.empty() && selection_.known_text.empty()) {
+    remedy = fmt::format("; if the column is no input, list it in `{}`, or if it is text in `{}`",
+                         format.Key("ignore_columns"), format.Key("text_columns"));
+  } else if (layout_.names.empty()) {
     remedy =
         fmt::format("; if the column is no input, list it in `{}`", format.Key("ignore_columns"));
   }
   return Invalid("{} is not a number{}", Quote(cell.raw), remedy);
+}
+
+StatusOr<float> RowParser::ReadText(const Cell& cell, Columns::Role role, int64_t line) {
+  if (IsMissing(cell.raw)) return ReadMissing(cell.raw, Use::kInput);
+  TextCells& cells = rows_.text_cells[role.place];
+  if (role.content == Content::kOpen && ParseNumber(cell.raw)) {
+    cells.number_line = std::min(cells.number_line, line);
+    return ReadValue(cell, Use::kInput, line);
+  }
+  cells.word_line = std::min(cells.word_line, line);
+  return static_cast<float>(cells.words.Add(std::string(Trim(cell.Text()))));
 }
 
 StatusOr<float> RowParser::ReadClass(const Cell& cell, int64_t line) {

@@ -1,11 +1,21 @@
 #pragma once
 
+#include <map>
 #include <unordered_map>
 
 #include "worker/table/columns.h"
 #include "worker/table/number.h"
+#include "worker/table/word_counts.h"
 
 namespace weir {
+
+// What has been found in an input column that is text, or that may be.
+struct TextCells {
+  WordCounts words;
+  // The first lines with each kind of cell, in a column whose content is open.
+  int64_t word_line = INT64_MAX;
+  int64_t number_line = INT64_MAX;
+};
 
 // The parsed rows of one chunk. The members mean the same as in RawData, except that rows are
 // counted from the start of the chunk.
@@ -15,6 +25,7 @@ struct ParsedRows {
   std::vector<float> labels;
   std::vector<std::string> texts;
   std::vector<int64_t> text_lines;
+  std::map<uint32_t, TextCells> text_cells;  // by the place among the inputs
   std::vector<std::string> ids;
   DecimalDetector marks;
   // The first line with a quoted cell that looks as if it contains further rows, which suggests a
@@ -37,6 +48,7 @@ class RowParser {
   Status ParseRow(const Record& record, int64_t row, const char* chunk_end);
   Status TakeCell(const Cell& cell, size_t column, int64_t line, int64_t row);
   StatusOr<float> ReadValue(const Cell& cell, Columns::Use use, int64_t line);
+  StatusOr<float> ReadText(const Cell& cell, Columns::Role role, int64_t line);
   StatusOr<float> ReadClass(const Cell& cell, int64_t line);
   StatusOr<float> ReadMissing(std::string_view text, Columns::Use use) const;
   Status WrongWidth(const Record& record) const;

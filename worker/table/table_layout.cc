@@ -177,6 +177,22 @@ Status NameColumns(const SampleRow& header, Rows body, const TableFormat& format
   return OkStatus();
 }
 
+// A few words among numbers are taken for mistakes, which the parser then reports.
+Content ContentOf(Rows body, size_t column, size_t width) {
+  constexpr size_t kLeastWords = 5;
+  size_t words = 0;
+  size_t numbers = 0;
+  for (const SampleRow& row : body) {
+    if (column >= row.kinds.size()) continue;
+    words += row.kinds[column] == CellKind::kWord ? 1 : 0;
+    numbers += row.kinds[column] == CellKind::kNumber ? 1 : 0;
+  }
+  if (width == 1) return Content::kNumbers;  // words would mean an unknown delimiter
+  if (words + numbers == 0) return Content::kOpen;
+  const bool text = words > numbers || (words >= kLeastWords && 10 * words >= words + numbers);
+  return text ? Content::kText : Content::kNumbers;
+}
+
 }  // namespace
 
 StatusOr<TableLayout> ReadLayout(TextFile& file, const Selection& selection) {
@@ -210,6 +226,8 @@ StatusOr<TableLayout> ReadLayout(TextFile& file, const Selection& selection) {
                    format.Key("header", "false"));
   }
   if (*header) WEIR_TRY(NameColumns(first, body, format, layout));
+  for (size_t column = 0; column < layout.width; ++column)
+    layout.contents.push_back(ContentOf(*header ? body : rows, column, layout.width));
   file.Skip((*header ? first.record.text.end() : first.record.text.begin()) - file.head().begin());
   return layout;
 }

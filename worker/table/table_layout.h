@@ -5,11 +5,15 @@
 
 namespace weir {
 
+// What a column holds. The first rows leave it open if they have no value in it.
+enum class Content : uint8_t { kNumbers, kText, kOpen };
+
 // The structure of a table: its delimiter, its columns and the line on which it begins.
 struct TableLayout {
   char delimiter = 0;
   size_t width = 0;
   std::vector<std::string> names;  // one for each column, or none without a header
+  std::vector<Content> contents;   // one for each column, by the first rows
   // The program that saved the table may have added columns: row names at the left, and empty ones.
   // `indexed` is whether the first column has row names, and `added` flags all such columns.
   bool indexed = false;

@@ -28,8 +28,9 @@ Status TableReader::Append(const std::string& path, InputFile input) {
   WEIR_ASSIGN(TextFile file,
               TextFile::Open(std::move(input), format.encoding, format.skip_rows.value_or(0)));
   WEIR_ASSIGN(const TableLayout layout, ReadLayout(file, selection_));
-  WEIR_ASSIGN(const Columns columns, AssignColumns(layout, selection_));
+  WEIR_ASSIGN(Columns columns, AssignColumns(layout, selection_));
   WEIR_TRY(BeginFile(path, layout, columns));
+  KeepContents(columns);
   const int64_t before = raw_.values.rows;
   marks_ = {};
   stray_quote_line_ = INT64_MAX;
@@ -46,6 +47,55 @@ Status TableReader::Append(const std::string& path, InputFile input) {
   if (selection_.known_inputs.empty()) selection_.known_inputs = raw_.columns;
   if (selection_.known_labels.empty()) selection_.known_labels = raw_.label_columns;
   return marks_.CheckUnambiguous(layout.delimiter, format);
+}
+
+void TableReader::KeepContents(Columns& columns) {
+  const bool first = contents_.empty();
+  contents_.resize(columns.inputs);
+  for (Columns::Role& role : columns.roles) {
+    if (role.use != Columns::Use::kInput) continue;
+    if (first) contents_[role.place] = role.content;
+    role.content = contents_[role.place];
+  }
+}
+
+Status TableReader::Finish() {
+  for (const auto& [place, cells] : text_cells_) {
+    if (cells.words.words().empty()) continue;
+    if (cells.number_line != INT64_MAX) {
+      return Invalid(
+          "the column {} has a number on line {} and a word on line {}; if it is text, list it in "
+          "`{}`",
+          raw_.columns.empty() ? fmt::format("of input {}", place) : Quote(raw_.columns[place]),
+          cells.number_line, cells.word_line, selection_.format.Key("text_columns"));
+    }
+    raw_.words.resize(raw_.values.width);
+    raw_.word_counts.resize(raw_.values.width);
+    raw_.words[place] = cells.words.words();
+    raw_.word_counts[place] = cells.words.counts();
+  }
+  return OkStatus();
+}
+
+// Turns the chunk's indices of words into the table's.
+void TableReader::MergeTextCells(ParsedRows& rows, int64_t count) {
+  for (const auto& [place, cells] : rows.text_cells) {
+    std::vector<float> indices;
+    {
+      const absl::MutexLock lock(&mutex_);
+      TextCells& all = text_cells_[place];
+      all.word_line = std::min(all.word_line, cells.word_line);
+      all.number_line = std::min(all.number_line, cells.number_line);
+      for (size_t i = 0; i < cells.words.words().size(); ++i) {
+        indices.push_back(
+            static_cast<float>(all.words.Add(cells.words.words()[i], cells.words.counts()[i])));
+      }
+    }
+    for (int64_t row = 0; cells.number_line == INT64_MAX && row < count; ++row) {
+      float& value = rows.values[row * raw_.values.width + place];
+      if (!std::isnan(value)) value = indices[static_cast<size_t>(value)];
+    }
+  }
 }
 
 void TableReader::Note(const std::string& text) {
@@ -65,6 +115,7 @@ Status TableReader::BeginFile(const std::string& path, const TableLayout& layout
     raw_.label_width = columns.labels;
     raw_.columns = columns.input_names;
     raw_.label_columns = columns.label_names;
+    raw_.chosen_text = columns.chosen_text;
     raw_.id_name = columns.id_name.value_or("");
   }
   if (columns.inputs != raw_.values.width || columns.labels != raw_.label_width) {
@@ -119,6 +170,7 @@ Status TableReader::ReadRows(TextFile& file, const TableLayout& layout, const Co
 }
 
 Status TableReader::StoreRows(ParsedRows& rows, int64_t first, int64_t count) {
+  MergeTextCells(rows, count);
   const size_t row_bytes = raw_.values.width * sizeof(float);
   WEIR_TRY(spool_.Write(first * row_bytes,
                         {reinterpret_cast<const char*>(rows.values.data()), count * row_bytes}));

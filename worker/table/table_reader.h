@@ -17,7 +17,12 @@ class TableReader {
   // error does not name the path.
   Status Append(const std::string& path, InputFile input);
 
+  // Call after the last file. Fails if a column that was left open has both words and numbers.
+  Status Finish();
+
  private:
+  void KeepContents(Columns& columns);
+  void MergeTextCells(ParsedRows& rows, int64_t count);
   void Note(const std::string& text);
   Status BeginFile(const std::string& path, const TableLayout& layout, const Columns& columns);
   Status ReadRows(TextFile& file, const TableLayout& layout, const Columns& columns);
@@ -28,11 +33,13 @@ class TableReader {
   RawData& raw_;
   std::string path_;
   std::string first_path_;
+  std::vector<Content> contents_;  // of the inputs, as the first file has decided
 
   // While rows are read, this guards the members below and the labels, texts, ids and incomplete
   // rows of `raw_`.
   absl::Mutex mutex_;
   DecimalDetector marks_;
+  std::map<uint32_t, TextCells> text_cells_;
   int64_t stray_quote_line_ = INT64_MAX;
   std::unordered_map<std::string, size_t> codes_;
   // For each text, the first row of the earliest chunk that has it.

@@ -25,7 +25,8 @@ std::string EncodingOf(std::string_view start) {
 Status RefuseOtherFormats(std::string_view start) {
   if (start.starts_with("PK\x03\x04")) {
     return Invalid(
-        "a zip or .npz archive, or a workbook; save a table as CSV, or an array with numpy.save");
+        "a workbook, a zip archive or a damaged .npz; save a table as CSV, or arrays with "
+        "numpy.savez");
   }
   if (start.starts_with("\xd0\xcf\x11\xe0")) return Invalid("an Excel workbook; save it as CSV");
   if (start.starts_with("PAR1\x15")) return Invalid("a Parquet file; save it as CSV");

@@ -18,7 +18,8 @@ class Trainer {
         network_(std::move(network)),
         exchange_(exchange),
         preloads_(!device.is_host()),
-        batches_(data.train, job.seed, job.training.batch_size, device.host_memory()) {
+        batches_(data.train, job.seed, std::min(job.training.batch_size, data.train.rows()),
+                 device.host_memory()) {
     for (size_t i = 0; i < data.manifest.tensors.size(); ++i) {
       const TensorView view = exchange.tensor(i);
       weights_.push_back(view.weights);
@@ -99,15 +100,18 @@ class Trainer {
 
 }  // namespace
 
-int64_t NetworkCapacity(const Job& job, int64_t inputs) {
+int64_t NetworkCapacity(const Job& job, int64_t inputs, int64_t samples) {
+  const int64_t batch = job.training.batch_size;
   const bool evaluates = job.data.test || job.data.validates();
-  return std::max(job.training.batch_size, evaluates ? EvaluationRows(job.model, inputs) : 1);
+  return std::max(samples > 0 ? std::min(batch, samples) : batch,
+                  evaluates ? EvaluationRows(job.model, inputs) : 1);
 }
 
 Status Train(const Job& job, const JobData& data, TrainingDevice& device, Exchange& exchange) {
-  const int64_t inputs = data.train.inputs.width;
-  StatusOr<Network> network = Network::Create(job.model, inputs, NetworkCapacity(job, inputs),
-                                              job.seed, device, job.training.precision);
+  const int64_t inputs = data.train.width();
+  StatusOr<Network> network =
+      Network::Create(job.model, inputs, NetworkCapacity(job, inputs, data.train.rows()), job.seed,
+                      device, job.training.precision);
   if (!network.ok()) return exchange.Close(network.status());
   return exchange.Close(Trainer(job, data, *device.device, *std::move(network), exchange).Run());
 }

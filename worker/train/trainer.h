@@ -7,7 +7,8 @@
 namespace weir {
 
 // The largest batch that the job's network has to hold, in training or in evaluation.
-int64_t NetworkCapacity(const Job& job, int64_t inputs);
+// `samples` is the number of training rows, or 0 if that is not known.
+int64_t NetworkCapacity(const Job& job, int64_t inputs, int64_t samples = 0);
 
 // Trains a built-in model until the job ends. Closes the exchange whether or not training succeeds.
 Status Train(const Job& job, const JobData& data, TrainingDevice& device, Exchange& exchange);

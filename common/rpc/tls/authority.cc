@@ -104,15 +104,18 @@ StatusOr<std::string> IssueCredentials(const std::string& folder, const std::str
   if (std::error_code unused; !std::filesystem::exists(folder + "/.gitignore", unused))
     WEIR_TRY(WriteFile(folder + "/.gitignore", "*.key\n"));
   std::string expiry;
-  for (const Role role : {Role::kServer, Role::kWorker}) {
-    const bool server = role == Role::kServer;
+  // The metrics port has its own key, so that a worker cannot pose as a shard.
+  for (const auto& [stem, usage, name] : {std::tuple<const char*, const char*, std::string>(
+                                              "server", "serverAuth,clientAuth", server_name),
+                                          {"worker", "clientAuth", ""},
+                                          {"metrics", "serverAuth", kMetricsServerName}}) {
     Extensions extensions = {{NID_basic_constraints, "critical,CA:FALSE"},
                              {NID_key_usage, "critical,digitalSignature"},
-                             {NID_ext_key_usage, server ? "serverAuth,clientAuth" : "clientAuth"}};
-    if (server) extensions.emplace_back(NID_subject_alt_name, "DNS:" + server_name);
+                             {NID_ext_key_usage, usage}};
+    if (!name.empty()) extensions.emplace_back(NID_subject_alt_name, "DNS:" + name);
     WEIR_ASSIGN(const CertificateAndKey issued,
-                Issue(fmt::format("Weir {}", NameOf(role)), days, extensions, &authority));
-    WEIR_TRY(Save(issued, fmt::format("{}/{}", folder, NameOf(role))));
+                Issue(fmt::format("Weir {}", stem), days, extensions, &authority));
+    WEIR_TRY(Save(issued, fmt::format("{}/{}", folder, stem)));
     expiry = DateOf(X509_get0_notAfter(issued.certificate.get()));
   }
   return expiry;

@@ -80,6 +80,7 @@ Status CheckSecurity(const Job& job, std::optional<Role> role,
   if (job.security.mode == SecurityMode::kNone) return OkStatus();
   constexpr const char* kAdvice =
       "make credentials with `weir certs JOB -o DIR` and set security.dir";
+  if (job.security.metrics_tls) return Invalid("security.metrics_tls: {}", kAdvice);
   if (job.security.mode == SecurityMode::kTls)
     return Invalid("security.mode: for tls, {}", kAdvice);
   std::vector<Address> addresses = job.cluster.servers;

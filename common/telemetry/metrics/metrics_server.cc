@@ -24,10 +24,22 @@ std::string Serialize(const std::vector<Metric>& metrics) {
   return prometheus::TextSerializer().Serialize(families);
 }
 
+StatusOr<std::unique_ptr<httplib::Server>> MakeHttpServer(const SecuritySpec& security) {
+  if (!security.metrics_tls) return std::make_unique<httplib::Server>();
+  const std::string stem = security.dir + "/metrics";
+  auto server =
+      std::make_unique<httplib::SSLServer>((stem + ".pem").c_str(), (stem + ".key").c_str());
+  if (server->is_valid()) return server;
+  return Invalid(
+      "security.metrics_tls: {0}.pem and {0}.key are missing, or are no pair; `weir certs --renew` "
+      "makes them",
+      stem);
+}
+
 }  // namespace
 
-MetricsServer::MetricsServer(Address address)
-    : address_(std::move(address)), http_(std::make_unique<httplib::Server>()) {
+MetricsServer::MetricsServer(Address address, std::unique_ptr<httplib::Server> http)
+    : address_(std::move(address)), http_(std::move(http)) {
   // These timeouts limit how long a stalled client can occupy a thread or delay the daemon's exit.
   http_->new_task_queue = [] { return new httplib::ThreadPool(3); };
   http_->set_keep_alive_max_count(1)
@@ -63,10 +75,12 @@ MetricsServer::MetricsServer(Address address)
   });
 }
 
-StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Address& address) {
+StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const Address& address,
+                                                              const SecuritySpec& security) {
   const StatusOr<ReservedPort> port = ReservePort(address);
   WEIR_TRY(Within("metrics", port.status()));
-  std::unique_ptr<MetricsServer> server(new MetricsServer(port->address));
+  WEIR_ASSIGN(std::unique_ptr<httplib::Server> made, MakeHttpServer(security));
+  std::unique_ptr<MetricsServer> server(new MetricsServer(port->address, std::move(made)));
   httplib::Server& http = *server->http_;
   if (!http.bind_to_port(address.host, port->address.port)) {
     return Invalid("metrics: cannot listen on {}: {}", port->address.ToString(), SystemError());

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/base/address.h"
+#include "common/job/job.h"
 #include "common/telemetry/metrics/metrics.h"
 
 namespace httplib {
@@ -29,7 +30,8 @@ class MetricsServer {
   using Pages = std::map<std::string, Page>;  // by path
 
   // Starts listening at `address`. Port 0 picks a free port, which address() then returns.
-  static StatusOr<std::unique_ptr<MetricsServer>> Start(const Address& address);
+  static StatusOr<std::unique_ptr<MetricsServer>> Start(const Address& address,
+                                                        const SecuritySpec& security);
   ~MetricsServer();
 
   const Address& address() const { return address_; }
@@ -37,7 +39,7 @@ class MetricsServer {
   void Publish(std::vector<Metric> metrics, bool ready, Pages pages = {});
 
  private:
-  explicit MetricsServer(Address address);
+  MetricsServer(Address address, std::unique_ptr<httplib::Server> http);
 
   Address address_;
   std::unique_ptr<httplib::Server> http_;

@@ -1,3 +1,3 @@
 
-          startupProbe: {httpGet: {path: /healthz, port: metrics}, failureThreshold: 60}
-          livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 5, failureThreshold: 6}
+          startupProbe: {httpGet: @HEALTH@, failureThreshold: 60}
+          livenessProbe: {httpGet: @HEALTH@, timeoutSeconds: 5, failureThreshold: 6}

@@ -24,5 +24,6 @@ if [[ -d tls ]]; then
 fi
 install -m 644 @NAME@-@DAEMON@.service /etc/systemd/system/
 systemctl enable @NAME@-@DAEMON@.service
-systemctl start @NAME@-@DAEMON@.service
+systemctl reset-failed @NAME@-@DAEMON@.service 2>/dev/null || true
+systemctl start @START_FLAG@@NAME@-@DAEMON@.service
 echo "Its log: journalctl -fu @NAME@-@DAEMON@"
