@@ -9,6 +9,7 @@
 #   ./build.sh test          run the C++, system and PyTorch tests
 #   ./build.sh lint          run the formatters' checks and the linters
 #   ./build.sh tools         only install what `test` and `lint` need besides the build
+#   ./build.sh test-sanitize run the tests of the core with AddressSanitizer and UBSan
 #   ./build.sh test-slow     run the PyTorch tests that `test` leaves out, such as those of torchrun
 #   ./build.sh test-release  run jobs that mix this build with the last release; slow
 #   ./build.sh test-deploy   check packages and schedulers; slow, and needs root
@@ -78,6 +79,15 @@ use_promtool() {
   )
 }
 
+# An S3 server for the tests of checkpoint.mirror. Debian has none, so they are skipped without
+# micromamba.
+use_minio() {
+  PATH="$PATH:$cache/minio/bin"
+  if command -v minio >/dev/null || ! command -v micromamba >/dev/null; then return; fi
+  micromamba create --yes --quiet --prefix "$cache/minio" --override-channels \
+    --channel conda-forge minio-server >&2
+}
+
 # Builds these targets, if any. The tests are configured only when they are first needed, so that
 # the program builds without their packages.
 build() {
@@ -105,6 +115,7 @@ use_test_tools() {
   install_missing chromium git iproute2 openssl rclone shellcheck
   use_python_tools
   use_promtool
+  use_minio
 }
 
 use_linters() {
@@ -143,6 +154,13 @@ case "${1:-build}" in
   tools)
     use_test_tools
     use_linters
+    ;;
+  test-sanitize)
+    install_missing "${packages[@]}" "${python_packages[@]}" "${test_packages[@]}"
+    cmake --preset sanitize -DBUILD_TESTING=ON >&2
+    CCACHE_BASEDIR="$PWD" cmake --build --preset sanitize --parallel "$(nproc)" \
+      --target weir_core_tests >&2
+    WEIR_SEEDS="0 40" build/sanitize/bin/weir_core_tests
     ;;
   test-slow)
     build_with_tests all

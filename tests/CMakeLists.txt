@@ -26,11 +26,12 @@ weir_suite(device
   USES weir_sim)
 weir_suite(common
   SOURCES common/blocks_test.cc common/cause_test.cc common/checkpoint_test.cc common/codec_test.cc
-          common/energy_test.cc common/instruction_sets_test.cc common/job_test.cc
-          common/limit_test.cc
+          common/energy_test.cc common/history_test.cc common/instruction_sets_test.cc
+          common/job_test.cc common/limit_test.cc
   USES weir_sim)
 weir_suite(server
-  SOURCES server/early_stopping_test.cc server/membership_test.cc server/negotiation_test.cc
+  SOURCES server/early_stopping_test.cc server/guard_test.cc server/link_trial_test.cc
+          server/membership_test.cc server/negotiation_test.cc
           server/pipeline_test.cc server/protocol_test.cc server/ratio_controller_test.cc server/script_test.cc
           sim/chaos_test.cc
   USES weir_sim)
@@ -44,20 +45,25 @@ add_executable(weir_tests support/test_device.cc)
 target_link_libraries(weir_tests PRIVATE
   weir_common_suite weir_device_suite weir_planner_suite weir_server_suite weir_worker_suite)
 
+# The part of those tests that `./build.sh test-sanitize` builds with the sanitizers.
+add_executable(weir_core_tests EXCLUDE_FROM_ALL support/test_device.cc)
+target_link_libraries(weir_core_tests PRIVATE weir_common_suite weir_device_suite weir_server_suite)
+
 # Stands in for the driver's library, under its name.
 add_library(fake_nvml MODULE support/fake_nvml.cc)
 target_link_libraries(fake_nvml PRIVATE weir_flags)
 set_target_properties(fake_nvml PROPERTIES
   OUTPUT_NAME nvidia-ml SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_nvml)
 add_dependencies(weir_tests fake_nvml)
+add_dependencies(weir_core_tests fake_nvml)
 target_compile_definitions(weir_common_suite PRIVATE
   FAKE_NVML="${CMAKE_CURRENT_BINARY_DIR}/fake_nvml/libnvidia-ml.so.1")
 
 # One CTest entry for each tag. The entry `other_tags` runs any test case whose tag is not listed.
 set(unlisted "")
 foreach(tag IN ITEMS background_coder bf16_products blocks cause chaos checkpoint codec data device early_stopping
-    energy instruction_sets job limit membership negotiation pipeline planner products protocol ratio_controller
-    script search sparse_products training)
+    energy guard history instruction_sets job limit link_trial membership negotiation pipeline
+    planner products protocol ratio_controller script search sparse_products training)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
   set_tests_properties(${tag} PROPERTIES LABELS quick TIMEOUT 600
     SKIP_REGULAR_EXPRESSION "SKIPPED: " FAIL_REGULAR_EXPRESSION "No test cases matched")

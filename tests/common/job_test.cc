@@ -195,5 +195,18 @@ TEST_CASE("loopback is recognised by its spelling", "[job]") {
     CHECK_FALSE(Address::Parse(text).ok());
 }
 
+TEST_CASE("YAML that is nested too deeply is refused with its depth", "[job]") {
+  CHECK_THAT(Reason(Parse("name: " + std::string(100'000, '[')).status()),
+             Catch::Matches(".*a.yaml:3: the YAML is nested too deeply, at least [0-9]+ levels"));
+}
+
+TEST_CASE("a mirror is a folder other than the output, or an S3 address", "[job]") {
+  CHECK(Must(Parse("checkpoint: {mirror: 's3://b/p/'}")).checkpoint.mirror == "s3://b/p");
+  for (const char* mirror : {"gs://b", "s3://", "./runs/a/"}) {
+    CheckRefused(Parse(fmt::format("checkpoint: {{mirror: '{}'}}", mirror)),
+                 "jobs/a.yaml:3: checkpoint.mirror: ");
+  }
+}
+
 }  // namespace
 }  // namespace weir

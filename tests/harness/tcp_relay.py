@@ -20,12 +20,16 @@ class Direction:
         self._free_at = 0.0
         self._lock = threading.Lock()
 
+    def limit(self, bits_per_second: float) -> None:
+        """Changes the rate. 0 removes the limit."""
+        self._bits_per_second = bits_per_second
+
     def carry(self, size: int) -> float:
         """Returns the time at which a chunk that enters the link now has wholly entered it."""
-        if not self._bits_per_second:
+        if not (rate := self._bits_per_second):
             return time.monotonic()
         with self._lock:
-            self._free_at = max(self._free_at, time.monotonic()) + 8 * size / self._bits_per_second
+            self._free_at = max(self._free_at, time.monotonic()) + 8 * size / rate
             self.chunks.append((self._free_at, size))
             return self._free_at
 

@@ -188,3 +188,37 @@ def test_keys_stay_out_of_git_and_an_authority_is_not_replaced(project):
     authority = (folder / "tls/ca.key").read_bytes()
     assert "an authority of its own" in project.refusal(*words, settings=settings)
     assert (folder / "tls/ca.key").read_bytes() == authority
+
+
+def test_a_scripts_pod_has_a_home_and_shared_memory_and_is_not_retried_for_ever(project):
+    as_script_job(project)
+    folder = deploy(project, "kubernetes", script=["python", "train.py"])
+    spec = yaml.safe_load((folder / "manifests/workers.yaml").read_text())["spec"]
+    assert spec["backoffLimit"] == 6
+    (container,) = spec["template"]["spec"]["containers"]
+    assert {"HOME", "USER"} <= {each["name"] for each in container["env"]}
+    assert "/dev/shm" in [each["mountPath"] for each in container["volumeMounts"]]
+    assert yaml.safe_load((folder / "job.yaml").read_text())["cluster"]["start_timeout"] == "1200s"
+
+
+def test_a_job_with_an_s3_mirror_may_do_without_a_volume(project):
+    words = ["deploy", "job.yaml", "--target=kubernetes", "-o", "d", "--volume-size=0"]
+    assert "checkpoint.mirror" in project.refusal(*words)
+    folder = deploy(project, "kubernetes", words[-1], settings={"checkpoint.mirror": "s3://b/p"})
+    assert not any("olumeClaim" in path.read_text() for path in folder.rglob("*.yaml"))
+
+
+def test_a_gpu_worker_waits_for_its_driver_and_makes_the_device_files_as_root(project):
+    unit = next(deploy(project, "systemd", "--gpu").glob("worker/*.service")).read_text()
+    command = unit.partition("ExecStartPre=+")[2].partition("\n")[0]
+    tools = {
+        "nvidia-smi": "echo >> tries; test $(wc -l < tries) = 3",
+        "nvidia-modprobe": 'echo "$@" > made',
+        "sleep": "",
+    }
+    for name, body in tools.items():
+        (project.folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (project.folder / name).chmod(0o755)
+    environment = {"PATH": f"{project.folder}:/usr/bin"}
+    subprocess.run(command, shell=True, cwd=project.folder, env=environment, check=True, timeout=60)
+    assert (project.folder / "made").read_text() == "-u -c=0\n"

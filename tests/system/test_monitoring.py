@@ -19,9 +19,9 @@ def test_the_alerts_fire_when_they_should_and_only_then():
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
-def test_prometheus_finds_every_daemon_and_every_panel_but_power_has_data(project):
+def test_prometheus_finds_every_daemon_over_tls_and_every_panel_but_power_has_data(project):
     settings = {"cluster.servers": ["10.77.0.1:7070", "10.77.0.1:7071"], "training.epochs": 10**6}
-    settings |= {"training.threads": 1}
+    settings |= {"training.threads": 1, "security.metrics_tls": True}
     words = ["--target=systemd", "-o", "d", "--workdir=/proc/self/cwd", f"--program={WEIR}"]
     project.json("deploy", "job.yaml", *words, settings=settings)
     folder = project.folder / "d"
@@ -57,7 +57,7 @@ def test_prometheus_finds_every_daemon_and_every_panel_but_power_has_data(projec
                     text = target["expr"].replace("$job", "weir-blobs")
                     assert series(text.replace("$__rate_interval", "1m")), text
             rules = query("rules")["groups"][0]["rules"]
-            assert sum(rule["type"] == "alerting" for rule in rules) == 6
+            assert sum(rule["type"] == "alerting" for rule in rules) == 9
             assert query("alerts")["alerts"] == []
         finally:
             server.kill()

@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import socket
+import ssl
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import grpc
 import pytest
@@ -59,7 +61,8 @@ def test_keys_are_private_and_never_replaced_by_accident(project):
     assert "--renew" in project.refusal("certs", "job.yaml", "-o", "tls")
     project.json("certs", "job.yaml", "--renew", settings=TLS)
     changed = {name for name, path in files.items() if path.read_bytes() != before[name]}
-    assert changed == {"server.pem", "server.key", "worker.pem", "worker.key"}
+    stems = ("server", "worker", "metrics")
+    assert changed == {f"{stem}.{kind}" for stem in stems for kind in ("pem", "key")}
     openssl(project.folder / "tls", "verify", "-x509_strict", "-CAfile", "ca.pem", "server.pem")
 
 
@@ -201,3 +204,32 @@ def test_the_security_guide_trains_on_three_hosts_and_refused_callers_are_told_w
         assert json.loads(weir("stop", "--json").stdout)["test_accuracy"] > 0.9
         history = (project.folder / "10.0.0.1/out/history.jsonl").read_text()
         assert '"leave"' not in history
+
+
+def test_failed_handshakes_are_logged_once_and_metrics_use_tls_if_asked(project):
+    project.json("certs", "job.yaml", "-o", "tls")
+    cluster = project.cluster({**TLS, "security.metrics_tls": True})
+    shard = cluster.daemons["shard 0"]
+    assert "handshake" not in shard.log
+    host, port = cluster.addresses[0].split(":")
+    for _ in range(5):
+        with socket.create_connection((host, int(port)), timeout=10) as plain:
+            plain.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            with suppress(OSError):
+                plain.recv(100)
+    wait_for(lambda: "a TLS handshake failed" in shard.log)
+    assert shard.log.count("a TLS handshake failed") == 1
+
+    trust = ssl.create_default_context(cafile=project.folder / "tls/ca.pem")
+    for name in ("shard 0", "worker 0"):
+        scheme, _, address = cluster.daemons[name].metrics_url().partition("://")
+        assert scheme == "https"
+        link = socket.create_connection(("127.0.0.1", int(address.split(":")[1])), timeout=10)
+        with trust.wrap_socket(link, server_hostname="weir-metrics") as secure:
+            secure.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            assert secure.recv(100).startswith(b"HTTP/1.1 200")
+
+    (project.folder / "tls/metrics.key").unlink()
+    late = cluster.start("worker late")
+    assert late.wait() == 2
+    assert "`weir certs --renew` makes them" in late.log
