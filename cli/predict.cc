@@ -5,6 +5,7 @@
 #include "cli/csv_cell.h"
 #include "cli/scoring.h"
 #include "cli/support.h"
+#include "worker/data/text_columns.h"
 
 namespace weir {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "common/base/process.h"
 #include "common/base/time.h"
-#include "common/params/device/cpu_passes.h"
 
 namespace weir {
 namespace {
@@ -240,7 +240,9 @@ void CudaDevice::CollectBlocks(size_t begin, size_t end, std::span<Delta> deltas
     const size_t i = begin + offset;
     Collect(tasks_[i], deltas[i]);
     stats[i] = tasks_[i].result->stats;
-    stats[i].dense_squares = SumSquares(deltas[i].values);
+    const std::vector<float>& dense = deltas[i].values;
+    stats[i].dense_squares = std::transform_reduce(dense.begin(), dense.end(), 0.0, std::plus(),
+                                                   [](double value) { return value * value; });
   });
 }
 

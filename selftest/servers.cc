@@ -36,7 +36,7 @@ std::vector<Servers::Reply> Servers::DeliverAll(double now) {
   for (bool busy = true; std::exchange(busy, false);) {
     for (PeerId shard = 0; shard < nodes_.size(); ++shard) {
       const Outbox outbox = nodes_[shard].TakeOutbox();
-      for (const auto& [peer, message] : outbox.messages) {
+      for (const auto& [peer, message, arrived] : outbox.messages) {
         if (peer >= kFirstWorker) {
           replies.push_back({peer - kFirstWorker, {shard, message}});
         } else {

@@ -47,7 +47,7 @@ Node::Node(const Job& job, int shard, IdGenerator ids, CpuDevice& device, Output
 
 void Node::Handle(const Envelope& envelope, double now) {
   if (outcome_) return;
-  const auto& [peer, message] = envelope;
+  const auto& [peer, message, arrived] = envelope;
   if (std::cmp_equal(peer, index_)) {
     OnProbeAnswer(message);
     if (outcome_) return;
@@ -185,7 +185,7 @@ bool Node::Route(Outbox& from, double now) {
   Outbox taken = std::exchange(from, {});
   std::ranges::move(taken.notes, std::back_inserter(outbox_.notes));
   std::ranges::move(taken.history, std::back_inserter(outbox_.history));
-  for (auto& [peer, message] : taken.messages) {
+  for (auto& [peer, message, arrived] : taken.messages) {
     if (peer != kCoordinator || !coordinator_) {
       if (auto* update = std::get_if<Update>(&message); update != nullptr && coordinator_)
         coordinator_->AddToUpdate(peer, *update, now);
