@@ -22,6 +22,11 @@ std::string Megabits(double bytes, double seconds) {
   return (rate < 100 ? fmt::format("{:.2g}", rate) : HumanCount(rate)) + " Mbit/s";
 }
 
+// Moves a moving average. One large value, such as an evaluation's pause, changes it only a little.
+void Follow(double& average, double value) {
+  average = average > 0 ? average + (std::min(value, 4 * average) - average) / 8 : value;
+}
+
 }  // namespace
 
 bool LinkTrials::Times::Close() {
@@ -35,15 +40,13 @@ void LinkTrials::Forget(PeerId peer) {
   participants_.erase(peer);
 }
 
-// One long pause, as for an evaluation, changes the period only a little.
 void LinkTrials::NoteUpdate(int64_t bytes, double now) {
-  const auto follow = [](double& average, double value) {
-    average = average > 0 ? average + (std::min(value, 4 * average) - average) / 8 : value;
-  };
-  if (last_update_) follow(period_seconds_, now - *last_update_);
-  follow(update_bytes_, static_cast<double>(bytes));
+  if (last_update_) Follow(period_seconds_, now - *last_update_);
+  Follow(update_bytes_, static_cast<double>(bytes));
   last_update_ = now;
 }
+
+void LinkTrials::NotePush(int64_t bytes) { Follow(push_bytes_, static_cast<double>(bytes)); }
 
 void LinkTrials::OnTiming(PeerId peer, const LinkTiming& timing, uint64_t number) {
   if (!any()) return;
@@ -66,11 +69,13 @@ double LinkTrials::MostSeconds(const Situation& situation) const {
   for (const auto& [peer, times] : participants_)
     slowest = std::max(slowest, times.mean.value_or(0));
   const double like_others = 1.1 * slowest + kTimingNoiseSeconds;
+  // Only updates are timed. Pushes that are larger are taken to travel at the same rate.
+  const double period = period_seconds_ / std::max(push_bytes_ / std::max(update_bytes_, 1.0), 1.0);
   if (job_.consistency.window() > 1 || !situation.all_timed)
-    return std::max(like_others, kMostLinkUse * period_seconds_);
+    return std::max(like_others, kMostLinkUse * period);
   const auto others = static_cast<double>(std::max<size_t>(situation.participants, 1));
   const double part = std::max(others < job_.cluster.workers ? 0.4 / others : 0, 0.04);
-  return std::max(like_others, slowest + part * period_seconds_);
+  return std::max(like_others, slowest + part * period);
 }
 
 LinkTrials::Result LinkTrials::JudgeInterval(Trial& trial, const Situation& situation,

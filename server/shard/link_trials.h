@@ -38,6 +38,8 @@ class LinkTrials {
 
   // Call for every update that has a payload.
   void NoteUpdate(int64_t bytes, double now);
+  // Call for every push of a step that trained.
+  void NotePush(int64_t bytes);
   // For a timing from a worker on trial, or from a participant.
   void OnTiming(PeerId peer, const LinkTiming& timing, uint64_t number);
 
@@ -79,9 +81,10 @@ class LinkTrials {
   std::map<PeerId, Times> participants_;
   double interval_end_ = 0;
 
-  // These two are moving averages over the updates.
-  double period_seconds_ = 0;
+  // These three are moving averages.
+  double period_seconds_ = 0;  // between two updates
   double update_bytes_ = 0;
+  double push_bytes_ = 0;
   std::optional<double> last_update_;
 };
 

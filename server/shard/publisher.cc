@@ -5,6 +5,15 @@
 #include "common/protocol/negotiation.h"
 
 namespace weir {
+namespace {
+
+int64_t TotalBytes(std::span<const Payload> pieces) {
+  int64_t bytes = 0;
+  for (const Payload& piece : pieces) bytes += std::ssize(Bytes(piece));
+  return bytes;
+}
+
+}  // namespace
 
 Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log,
                      ShardStats& shard_stats, Outbox& outbox)
@@ -106,6 +115,7 @@ Status Publisher::OnPush(const Subscriber& subscriber, const Push& push) {
               gate_.Arriving(subscriber.worker, push.incarnation, push.step));
   if (deltas == nullptr) return OkStatus();
   WEIR_TRY(Within("its push was bad", shard_.Receive(push, *deltas)));
+  if (push.trained()) trials_.NotePush(TotalBytes(deltas->payloads));
   gate_.Accept(subscriber.worker, push);
   shard_stats_.Record(push, gate_.participants());
   return OkStatus();
@@ -158,9 +168,7 @@ Status Publisher::Publish(double now) {
     ++version_.number;
     pieces_.push_back(rest);
     log_.Append(before, version_, pieces_);
-    int64_t bytes = 0;
-    for (const Payload& piece : pieces_) bytes += std::ssize(Bytes(piece));
-    trials_.NoteUpdate(bytes, now);
+    trials_.NoteUpdate(TotalBytes(pieces_), now);
   }
   const std::vector<Payload> pieces = std::exchange(pieces_, {});
   Update update = EmptyUpdate();

@@ -25,7 +25,7 @@ TEST_CASE("a mistake in the file is named with its line, key and cause", "[job]"
       {"trianing: {}", "3: trianing: unknown key; did you mean 'training'?"},
       {"training:\n  batchsize: 3",
        "4: training.batchsize: unknown key; did you mean 'batch_size'?"},
-      {"security: {x: 1}", "3: security.x: unknown key; expected mode, dir or server_name"},
+      {"security: {x: 1}", "3: security.x: unknown key; expected mode, dir, server_name or"},
       {"training: {epochs:3}",
        "3: training.epochs:3: unknown key; YAML needs a space after a colon"},
       {"training: {epochs: many}",

@@ -1,6 +1,7 @@
 """Scripts that `weir run` and `weir worker` start, with signals, exceptions and forks."""
 
 import json
+import re
 import signal
 import sys
 from collections import Counter
@@ -122,7 +123,7 @@ def test_a_forked_process_cannot_step_and_its_exit_leaves_the_worker_in_the_job(
 def test_ctrl_c_on_run_stops_at_a_checkpoint_with_the_optimizers_state(job):
     command = job.script(ENDLESS)
     with Process(["run", "job.yaml", *command, 10**9], job.folder) as run:
-        wait_for(lambda: "step " in run.log)
+        wait_for(lambda: re.search(r"step [\d,]+", run.log))
         run.popen.send_signal(signal.SIGINT)
         assert run.wait() == 75, run.log
     steps = summary(job)["steps"]

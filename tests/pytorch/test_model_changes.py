@@ -10,6 +10,7 @@ from torch.nn.utils import prune
 from torch.optim import LBFGS, SGD, Adam
 
 import weir
+from tests.harness.processes import wait_for
 
 
 def with_batch_norm():
@@ -124,7 +125,7 @@ def test_a_module_that_is_replaced_by_one_of_the_same_shapes_is_followed(job):
         ),
         (lambda model: setattr(model, "late", torch.ones(2)), "has gained late"),
         (lambda model: setattr(model, "empty", torch.ones(2)), "empty has changed its shape"),
-        (lambda model: model.first.resize_(5).zero_(), "first has changed its shape"),
+        (lambda model: model.first.resize_(1), "first has changed its shape"),
         (
             lambda model: setattr(model, "count", torch.zeros(2).long()),
             "count has changed its shape",
@@ -151,6 +152,21 @@ def test_a_change_of_structure_is_named_with_what_to_do(job, change, message, re
             getattr(optimizer, request_)()
     if request_ == "close":
         assert cluster.finish()["steps"] == 1
+
+
+@pytest.mark.parametrize(("size", "message"), [(5, "changed its shape"), (2, "been resized")])
+@pytest.mark.parametrize("request_", ["step", "close"])
+def test_a_worker_leaves_once_resize_has_freed_a_tensors_memory(job, size, message, request_):
+    cluster = job.serve(1, shards=1)
+    model = mlp()
+    model.register_buffer("first", torch.zeros(2))
+    optimizer = job.wrap(SGD(model.parameters()), model)
+    learn(model, optimizer, 0)
+    model.first.resize_(5).zero_().resize_(size)
+    with pytest.raises(weir.JobError, match=f"first has {message}"):
+        with optimizer:
+            getattr(optimizer, request_)()
+    assert message in wait_for(lambda: cluster.events("leave"))[0]["detail"]
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])

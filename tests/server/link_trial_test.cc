@@ -41,8 +41,9 @@ JoinResult JoinOverLink(std::vector<std::string> settings, double factor, bool r
 
 TEST_CASE("the others keep nine tenths of their speed, whatever a joiner's link", "[link_trial]") {
   const std::string mode = GENERATE("sync", "ssp", "async");
-  const std::string compression = GENERATE("{ratio: 10}", "{ratio: auto}", "{threshold: 0.001}",
-                                           "{type: bf16}", "{type: none}");
+  // Simulated workers measure no time, so `ratio: auto` is left to bench/faults/slow_joiner.py.
+  const std::string compression =
+      GENERATE("{ratio: 10}", "{threshold: 0.001}", "{type: bf16}", "{type: none}");
   const double factor = GENERATE(0.1, 0.5, 2.0, 100.0);
   CAPTURE(mode, compression, factor);
   const JoinResult result =

@@ -28,6 +28,11 @@ class ValueMirror:
         self.array = _as_real(place.tensor().detach()).to(device, torch.float32).contiguous()
         self._address = self.array.data_ptr()
 
+    @property
+    def freed(self) -> bool:
+        """Whether `resize_` has freed the memory whose address the client has."""
+        return self.array.data_ptr() != self._address
+
     def _separate_tensor(self) -> torch.Tensor | None:
         """Returns the tensor, or None if it shares its memory with the array."""
         tensor = self._place.tensor()
@@ -35,6 +40,8 @@ class ValueMirror:
             tensor = _as_real(tensor.data)
         if tensor.shape != self.array.shape:
             raise structure_error(f"{self._place.name} has changed its shape")
+        if self.freed:
+            raise structure_error(f"{self._place.name} has been resized")
         return None if tensor.data_ptr() == self._address else tensor
 
     def gather(self, exactly: bool = False) -> None:

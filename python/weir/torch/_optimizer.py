@@ -248,7 +248,10 @@ class DistributedOptimizer(Optimizer):
             try:
                 member.weights.check()
                 member.weights.gather()
-            except JobError:
+            except JobError as error:
+                if member.weights.freed:
+                    member.leave(leave_reason(error))
+                    raise
                 # The job still ends with all that it has learnt.
                 with member.handing_over(copying=False) as session:
                     session.close(notes)

@@ -167,6 +167,11 @@ class Weights:
             if place.tensor().numel() > 0:
                 raise structure_error(f"{place.name} has changed its shape")
 
+    @property
+    def freed(self) -> bool:
+        """Whether the script has freed an array, so that the client must not touch the model."""
+        return any(mirror.freed for mirror in self._value_mirrors.values())
+
     def _count_writes(self) -> list[tuple[int, int]]:
         tensors = (entry.place.tensor() for entry in self.entries)
         return [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors]
