@@ -134,6 +134,26 @@ def test_services_restart_after_a_signal_but_not_after_a_stop_or_an_invalid_job(
     wait_for(lambda: state(machine, WORKER, "SubState", "ExecMainStatus") == ["failed", "2"])
 
 
+def test_a_worker_that_has_missed_the_end_of_its_job_stops_for_good(boot):
+    machine = boot(0)
+    machine.run(
+        f"weir deploy {EXAMPLE} --target systemd -o d {LOCAL} --set cluster.start_timeout=1s"
+    )
+    machine.run("d/worker/install.sh")
+    wait_for(lambda: state(machine, WORKER, "ActiveState") == ["failed"], 200)
+    assert state(machine, WORKER, "NRestarts") == ["10"]
+
+
+def test_a_gpu_worker_waits_for_the_driver_and_has_its_device_files_made_by_root(boot):
+    machine = boot(0)
+    machine.run(f"weir deploy {EXAMPLE} --target systemd -o d {LOCAL} --gpu; d/worker/install.sh")
+    wait_for(lambda: state(machine, WORKER, "SubState") == ["start-pre"])
+    for name, script in (("nvidia-modprobe", "id -u >/run/made-by"), ("nvidia-smi", "true")):
+        machine.run(f"echo '{script}' >{name}; install {name} /usr/bin")
+    wait_for(lambda: state(machine, WORKER, "ExecMainPID") != ["0"])
+    assert machine.run("cat /run/made-by") == "0"
+
+
 @may_build_the_release
 def test_an_upgrade_restarts_nothing_and_the_job_survives_restarts_into_the_new_version(
     released_machine, released_package, package

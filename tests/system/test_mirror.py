@@ -85,11 +85,12 @@ def test_a_damaged_copy_falls_back_to_the_one_before(project):
     mirror = {"checkpoint.mirror": "safe"}
     for epochs in (1, 2):
         project.json("run", "job.yaml", settings={**mirror, "training.epochs": epochs})
-    os.truncate(project.folder / "safe/checkpoints/00000002.ckpt", 1000)
+    newest = max((project.folder / "safe/checkpoints").iterdir())
+    os.truncate(newest, 1000)
     shutil.rmtree(project.out)
     done = project.weir("run", "job.yaml", settings=mirror)
     assert done.returncode == 0
-    assert "00000002.ckpt is damaged" in done.stderr
+    assert f"{newest.name} is damaged" in done.stderr
     assert "after 1,001 samples" in done.stderr
 
 

@@ -151,6 +151,36 @@ def test_a_target_loss_is_turned_into_steps(priced):
     assert "the same model" in priced.refusal("plan", "job.yaml", "--target-loss=0.25")
 
 
+def write_losses(project, loss_at):
+    lines = [
+        {"event": "evaluation", "steps": steps, "samples": 64 * steps, "test_loss": loss_at(steps)}
+        for steps in range(10, 200, 10)
+    ]
+    (project.out / "history.jsonl").write_text("\n".join(map(json.dumps, lines)))
+
+
+@pytest.mark.parametrize(("noise", "poor"), [(0.001, False), (0.15, True)])
+def test_a_target_loss_gets_a_range_of_steps_and_a_warning_if_the_fit_is_poor(priced, noise, poor):
+    write_losses(priced, lambda steps: 10 / steps**0.5 + noise * (-1) ** (steps // 10))
+    done = priced.weir("plan", "job.yaml", "--target-loss=0.6", "--json")
+    least, most = json.loads(done.stdout)["steps_range"]
+    assert least <= 278 <= (most or math.inf)
+    assert ("the fit is poor" in done.stderr) == poor
+
+
+def test_a_goal_that_is_out_of_reach_still_prints_json(priced):
+    write_losses(priced, lambda steps: 1 + 10 / steps)
+    for words in (["--target-loss=0.01"], ["--catalog=machines.csv", "--deadline=1s"]):
+        done = priced.weir("plan", "job.yaml", "--json", *words, settings=LONG)
+        assert done.returncode != 0
+        assert json.loads(done.stdout)["possible"] is False
+
+
+def test_a_written_job_has_no_empty_keys(priced):
+    plan(priced, "--deadline=9h", "--write-job=planned.yaml", settings={**LONG, "data.test": None})
+    assert "~" not in (priced.folder / "planned.yaml").read_text()
+
+
 def test_exchanges_without_servers_are_planned_unless_the_job_has_tls(priced):
     found = plan(priced, "--exchanges=allgather", "--deadline=9h", "--write-job=peers.yaml")["plan"]
     assert (found["exchange"], found["servers"], found["spot"]) == ("allgather", 0, False)
