@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tables import numbers, predictions, read_model, save_identity, text_of
+from tests.harness.paths import ROOT
 
 JOB = """\
 model: {layers: [dense: {units: 2}]}
@@ -55,6 +56,13 @@ def test_text_trains_and_the_model_encodes_new_rows_and_counts_unseen_values(tab
     assert [row[0] for row in predictions(table, MODEL, "--inputs=new")[1:4]] == ["b", "a", "a"]
     log = table.weir("predict", MODEL, "--inputs=new").stderr
     assert "in 2 of 5 rows, 'colour' has a value that the training data does not" in log
+
+
+def test_a_model_of_format_2_still_predicts(table):
+    write(table, [[1.5, "red"], [2.5, "café"]], ["size", "colour"])
+    rows = predictions(table, ROOT / "tests/fixtures/model-v2.safetensors", "--inputs=train.csv")
+    assert [row[0] for row in rows[1:]] == ["b", "a"]
+    assert [float(row[1]) for row in rows[1:]] == pytest.approx([0.035918, 0.973971], abs=1e-5)
 
 
 def test_each_value_is_one_input_and_a_missing_one_follows_the_rule(table):
