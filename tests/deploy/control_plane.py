@@ -3,6 +3,7 @@
 import json
 import subprocess
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 
@@ -28,7 +29,8 @@ CONTROLLERS = [
 CONFIG = """
 current-context: test
 contexts: [{name: test, context: {cluster: test, user: admin}}]
-clusters: [{name: test, cluster: {server: "https://127.0.0.1:6443", insecure-skip-tls-verify: true}}]
+clusters:
+  - {name: test, cluster: {server: "https://127.0.0.1:6443", insecure-skip-tls-verify: true}}
 users: [{name: admin, user: {token: secret}}]
 """
 
@@ -115,7 +117,7 @@ class Nodes:
         return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
     def _run(self):
-        while not self._done.wait(2):
+        while not self._done.wait(3):
             leases = [
                 {
                     "apiVersion": "coordination.k8s.io/v1",
@@ -132,6 +134,7 @@ class Nodes:
 
     def running(self, daemon):
         """Returns the node of each pod of this daemon that runs on a live node."""
+        time.sleep(0.5)  # callers poll, and kubectl takes much CPU time
         pods = self._plane.get(
             "pods", f"-ldaemon={daemon}", "--field-selector=status.phase=Running"
         )

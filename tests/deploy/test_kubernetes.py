@@ -63,11 +63,13 @@ def test_an_api_server_accepts_the_manifests(plane, tmp_path):
         )
 
 
-def test_the_pods_of_a_lost_node_are_replaced_before_the_default_five_minutes(plane, nodes):
-    nodes.alive -= {*nodes.running("shard-0").values(), *nodes.running("worker").values()}
+def test_a_lost_nodes_shard_is_replaced_soon_and_its_worker_once_the_node_is_deleted(plane, nodes):
+    lost = {*nodes.running("shard-0").values(), *nodes.running("worker").values()}
+    nodes.alive -= lost
     began = time.monotonic()
     wait_for(lambda: nodes.running("shard-0"), 290)
     print(f"the shard was replaced after {time.monotonic() - began:.0f} s")
+    plane.must("delete", "node", *lost)  # as a cloud does when the machine is gone
     wait_for(lambda: nodes.running("worker"), 290)
     assert "failed" not in workers_job(plane)
 

@@ -74,10 +74,10 @@ BAD_FILES = [
     ("train-x.npy", PACKED[:-3], "its gzip stream is truncated"),
     ("train-x.npy", PACKED[:-8] + bytes(8), "its gzip stream is damaged"),
     ("train-x.npy", b"\0\0\x77\x01", "not a table, an IDX or a .npy file"),
-    ("train-x.npy", b"PK\x03\x04", "a zip or .npz archive"),
+    ("train-x.npy", b"PK\x03\x04", "a workbook, a zip archive or a damaged .npz"),
     ("train-x.npy", b"\0\0\x0e\x02\xff\xff\xff\xff\0\xff\xff\xff", "its header promises 576 PB"),
     ("train-x.npy", npy(np.zeros((0, 20))), "it has no rows"),
-    ("train-x.npy", npy(np.array(["a"])), "its type is '<U1'"),
+    ("train-x.npy", npy(np.array(["a"])), "it holds strings; save inputs with text as a CSV"),
     ("train-x.npy", inputs_with(np.nan), "row 7, column 3 (counted from 0) is NaN"),
     ("train-x.npy", inputs_with(np.inf, "f2"), "row 7, column 3 (counted from 0) is infinite"),
     (
@@ -88,7 +88,7 @@ BAD_FILES = [
     ("train-y.npy", labels_with(4), "row 5 (counted from 0) has label 4, but the last layer's 4"),
     ("train-y.npy", labels_with(-1), "row 5 (counted from 0) has label -1"),
     ("train-y.npy", labels_with(0.5), "row 5 (counted from 0) has label 0.5"),
-    ("train-y.npy", npy(np.zeros((1001, 4))), "4 values a row, but cross_entropy needs one"),
+    ("train-y.npy", npy(np.zeros((1001, 4))), "row 0 (counted from 0) is not one-hot"),
     ("test-y.npy", npy(np.zeros(299)), "299 labels for the 300 rows of test-x.npy"),
     ("test-x.npy", npy(np.zeros((300, 21))), "21 values a row, but the model has 20 inputs"),
 ]

@@ -109,7 +109,7 @@ def test_renewal_and_restarts_keep_a_job_going_and_leak_no_key(project):
     keys = {key.read_text() for key in project.folder.glob("tls/*.key")}
     project.json("certs", "job.yaml", "--renew", settings=TLS)
     keys |= {key.read_text() for key in project.folder.glob("tls/*.key")}
-    assert len(keys) == 5  # the authority's, and an old and a new one for each role
+    assert len(keys) == 7  # the authority's, and an old and a new one of each of three kinds
     first_shards = [cluster.daemons[name] for name in cluster.shards]
     for name in ("shard 1", "shard 0"):
         cluster.kill_and_restart(name)
