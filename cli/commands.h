@@ -52,6 +52,7 @@ struct Arguments {
   int metrics_port = 0;
 
   std::string server;
+  std::string checkpoint;
   std::string output;
 
   std::string model;

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "cli/support.h"
 #include "common/base/json.h"
 #include "common/base/log.h"
@@ -14,6 +16,20 @@ struct Exported {
   std::string source;
 };
 
+StatusOr<Exported> ExportFrom(const CheckpointReader& checkpoint, const std::string& output) {
+  WEIR_TRY(WriteModelOf(checkpoint, output));
+  const CheckpointInfo& info = checkpoint.info();
+  if (info.suspect) {
+    const auto folder = std::filesystem::path(checkpoint.path()).parent_path();
+    LogWarning("the loss had risen when {} was taken, so this model may be ruined{}",
+               checkpoint.path(),
+               info.healthy.empty() ? ""
+                                    : fmt::format("; --checkpoint {} is from before that",
+                                                  (folder / info.healthy).string()));
+  }
+  return Exported{info.manifest.parameters(), checkpoint.path()};
+}
+
 StatusOr<Exported> ExportCheckpoint(const Arguments& arguments, const Status& not_running) {
   WEIR_ASSIGN(const Job job, LoadJob(arguments.job, arguments.overrides));
   WEIR_ASSIGN(const NewestCheckpoint newest,
@@ -23,11 +39,15 @@ StatusOr<Exported> ExportCheckpoint(const Arguments& arguments, const Status& no
     return Invalid("no checkpoint can be read: {}", Join(newest.damage_reasons, "; "));
   for (const std::string& complaint : newest.damage_reasons)
     LogWarning("{}; falling back to {}", complaint, newest.reader->name());
-  WEIR_TRY(WriteModelOf(*newest.reader, arguments.output));
-  return Exported{newest.reader->info().manifest.parameters(), newest.reader->path()};
+  return ExportFrom(*newest.reader, arguments.output);
 }
 
 StatusOr<Exported> Export(const Arguments& arguments) {
+  if (!arguments.checkpoint.empty()) {
+    WEIR_ASSIGN(const CheckpointReader chosen,
+                OpenChosen("--checkpoint", arguments.checkpoint, /*verify=*/true));
+    return ExportFrom(chosen, arguments.output);
+  }
   const StatusOr<RunningJob> running = FindRunningJob(arguments);
   StatusOr<Description> description =
       running.ok() ? running->control->Describe() : running.status();
@@ -46,6 +66,10 @@ StatusOr<Exported> Export(const Arguments& arguments) {
     if (saved.ok()) LogWarning("{}, so this is the last checkpoint's model", Reason(gathered));
     return saved;
   }
+  constexpr double kStatusSeconds = 10;
+  if (const StatusOr<JobStatus> status = running->control->GetStatus(kStatusSeconds);
+      status.ok() && status->diverging)
+    LogWarning("this model may be ruined: {}", Join(status->warnings, "; "));
   return Exported{description->manifest.parameters(), "the running job"};
 }
 

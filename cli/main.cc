@@ -58,6 +58,7 @@ class CommandLine {
     CLI::App& save = AddJobCommand(
         "export", "Write the model of a running job or its last checkpoint", ExportCommand);
     save.add_option("-o,--output", arguments_.output, "The safetensors file to write")->required();
+    save.add_option("--checkpoint", arguments_.checkpoint, "A checkpoint file to take it from");
     AddQuery(save);
 
     CLI::App& eval = AddModelCommand("eval", "Score a model on labelled data", EvalCommand);

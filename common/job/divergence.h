@@ -11,8 +11,8 @@ inline Status Diverged(const std::string& symptom, bool scripted = false) {
   const char* advice =
       scripted ? "lower the learning rate, or clip the gradients"
                : "lower training.optimizer.lr, or set data.normalize, "
-                 "training.schedule.warmup_steps or training.clip_norm, and pass --restart if a "
-                 "checkpoint has diverged too";
+                 "training.schedule.warmup_steps or training.clip_norm, and pass --restart if "
+                 "every checkpoint has diverged too";
   return WithCause(Cause::kDiverged, Failed("training diverged: {}; {}", symptom, advice));
 }
 

@@ -165,13 +165,15 @@ CheckpointSpec ReadCheckpoint(const YamlValue& section, const std::string& outpu
     spec.mirror.pop_back();
   const auto normal = [](const std::string& folder) {
     std::error_code unused;
-    return std::filesystem::absolute(folder + "/", unused).lexically_normal();
+    return std::filesystem::absolute(folder + "/", unused).lexically_normal().string();
   };
-  const bool is_url = spec.mirror.find("://") != std::string::npos;
+  const bool is_url = spec.mirror.find(":/") != std::string::npos;
   if (is_url && (!spec.mirrors_to_s3() || spec.mirror.ends_with("://"))) {
     mirror.Fail("expected a folder, or s3://BUCKET/PREFIX");
-  } else if (!is_url && mirror.present() && normal(spec.mirror) == normal(output)) {
-    mirror.Fail("is the job's output; it should be on another machine's disk");
+  } else if (spec.mirror.starts_with('~')) {
+    mirror.Fail("Weir does not expand ~; give the whole path");
+  } else if (!is_url && mirror.present() && normal(spec.mirror).starts_with(normal(output))) {
+    mirror.Fail("is in the job's output; it should be on another machine's disk");
   }
   return spec;
 }

@@ -132,6 +132,7 @@ Status GatherModel(const Job& job, const Description& description, const std::st
 Status ExportModel(const Job& job, const Description& description, const std::string& path) {
   WEIR_ASSIGN(const std::unique_ptr<Control> first, Control::Open(job, description.servers[0]));
   const StatusOr<std::string> checkpoint = first->Snapshot();
+  if (!checkpoint.ok()) LogWarning("the job took no checkpoint: {}", Reason(checkpoint.status()));
   if (checkpoint.value_or("").empty()) return GatherModel(job, description, path);
   return WriteModelFile(path, description.manifest, 1,
                         [&](size_t id, const Block& /*block*/) -> StatusOr<std::string> {

@@ -22,7 +22,7 @@ class Queries {
   // Snapshot and GetSavedBlock are for `weir export`; proto/weir.proto describes them. `answer` has
   // the same rules as Stop's.
   using SnapshotCallback = std::function<void(const StatusOr<std::string>& checkpoint)>;
-  virtual void Snapshot(SnapshotCallback answer) { answer(std::string()); }
+  virtual void Snapshot(const SnapshotCallback& answer) { answer(std::string()); }
   virtual StatusOr<Weights> GetSavedBlock(const std::string& /*checkpoint*/, size_t /*block*/) {
     return Invalid("it serves no checkpoint");
   }

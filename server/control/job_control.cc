@@ -24,7 +24,8 @@ void JobControl::Begin(const RunBootstrap& bootstrap, int64_t step, double now) 
   begun_ = true;
   out_of_patience_ = false;
   stats_ = JobStats(bootstrap.recovery_state().totals);
-  losses_ = LossMonitor(stats_.totals().loss_levels);
+  losses_ = LossMonitor(stats_.totals().loss_levels,
+                        !job_.scripted && job_.model.loss == Loss::kCrossEntropy);
   diverging_ = false;
   healthy_ = HealthyCheckpoint();
   if (const std::optional<RunBootstrap::Newest>& newest = bootstrap.newest()) {
@@ -74,8 +75,8 @@ void JobControl::NoteHealth() {
 
 std::string JobControl::DescribeRise() const {
   const LossLevels levels = losses_.levels().value_or(LossLevels());
-  const std::string text = fmt::format("the loss rose from {:.3g} to {:.3g}",
-                                       std::min(levels.best, levels.first), losses_.latest());
+  std::string text = fmt::format("the loss rose from {:.3g} to {:.3g}",
+                                 std::min(levels.best, levels.first), losses_.latest());
   if (healthy_.name().empty()) return text;
   return fmt::format("{}, and --resume-from {}/{} goes back to before that", text,
                      OutputFolder::CheckpointsPath(job_.output), healthy_.name());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace weir {
 namespace {
@@ -15,6 +16,9 @@ constexpr int kGroupsInARow = 3;
 constexpr double kSuspectRise = 0.25;
 constexpr double kDivergingRise = 0.5;
 constexpr double kRuinedRise = 1000;
+// The rise of a mean above the first loss, which for other models depends much on the samples.
+constexpr double kClassifierMeanRise = 0.5;
+constexpr double kMeanRise = 10;
 
 }  // namespace
 
@@ -36,7 +40,10 @@ void LossMonitor::Record(double loss, int64_t samples) {
 }
 
 void LossMonitor::JudgeRest() {
-  if (levels_ && group_.size() >= kLeastLastGroup) JudgeGroup(*levels_, /*last=*/true);
+  if (levels_ && group_.size() >= kLeastLastGroup) return JudgeGroup(*levels_, /*last=*/true);
+  if (!worse_than_first_[0]) return;
+  health_ = std::max(health_, Health::kDiverging);
+  latest_ = last_worse_mean_;
 }
 
 void LossMonitor::JudgeGroup(const LossLevels& levels, bool last) {
@@ -44,23 +51,33 @@ void LossMonitor::JudgeGroup(const LossLevels& levels, bool last) {
   const double unit = std::max({std::abs(levels.first), std::abs(levels.best), 1.0});
   const double least_rise = (group_.front() - levels.best) / unit;
   const double usual_rise = (group_[group_.size() / 4] - levels.best) / unit;
-  latest_ = group_[group_.size() / 2];
+  const double median = group_[group_.size() / 2];
+  const double mean =
+      std::reduce(group_.begin(), group_.end()) / static_cast<double>(group_.size());
   group_.clear();
   ++groups_;
+
+  const double most_mean = levels.first + (classifier_ ? kClassifierMeanRise : kMeanRise) *
+                                              std::max(std::abs(levels.first), 1.0);
+  const bool worse = mean > most_mean;
+  (worse_than_first_ <<= 1)[0] = worse;
+  if (worse) last_worse_mean_ = mean;
+  const bool often_worse = worse_than_first_.count() >= kGroupsInARow || (last && worse);
+  latest_ = often_worse ? last_worse_mean_ : median;
 
   high_groups_ = usual_rise > kDivergingRise ? high_groups_ + 1 : 0;
   huge_groups_ = least_rise > kRuinedRise ? huge_groups_ + 1 : 0;
   if (huge_groups_ >= (last ? 1 : kGroupsInARow)) {
     health_ = Health::kRuined;
-  } else if (high_groups_ >= kGroupsInARow || huge_groups_ > 0 ||
+  } else if (high_groups_ >= kGroupsInARow || huge_groups_ > 0 || often_worse ||
              (last && least_rise > kDivergingRise)) {
     health_ = Health::kDiverging;
-  } else if (usual_rise <= kSuspectRise) {
+  } else if (usual_rise <= kSuspectRise && !worse) {
     health_ = Health::kGood;
   } else {
     health_ = std::clamp(health_, Health::kSuspect, Health::kDiverging);
   }
-  if (!last) levels_ = {levels.first, std::min(levels.best, latest_)};
+  if (!last) levels_ = {levels.first, std::min(levels.best, median)};
 }
 
 }  // namespace weir

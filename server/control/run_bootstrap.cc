@@ -147,7 +147,7 @@ StatusOr<bool> RunBootstrap::StartGeneration(uint64_t highest_term, double now) 
       fmt::format("resuming from {}, after {} {}", reader_->path(),
                   HumanCount(by_steps ? info.progress.steps : static_cast<double>(info.position)),
                   by_steps ? "steps" : "samples"));
-  if (info.suspect && !info.healthy.empty() && !run_info_.rewound) {
+  if (info.suspect && !info.healthy.empty()) {
     outbox_.Warn(
         fmt::format("the loss had risen when that checkpoint was taken; --resume-from {} goes back "
                     "to before that",

@@ -14,6 +14,7 @@ namespace {
 constexpr double kLeastPauseSeconds = 0.5;
 constexpr double kMostPauseSeconds = 30;
 constexpr int kLastAttempts = 3;
+constexpr double kLeastLastBytesPerSecond = 4e6;
 
 // The most that a copy may have to carry: two checkpoints and two models, which are smaller.
 int64_t MostBytesToCopy(const std::string& output) {
@@ -37,7 +38,7 @@ StatusOr<std::unique_ptr<Mirror>> Mirror::Open(const Job& job) {
   return mirror;
 }
 
-Status Mirror::Restore() { return sync_ ? sync_->Restore() : OkStatus(); }
+StatusOr<bool> Mirror::Restore() { return sync_ ? sync_->Restore() : false; }
 
 void Mirror::Begin(uint64_t run_id, bool replaces) {
   begun_ = sync_ != nullptr;
@@ -65,7 +66,8 @@ std::optional<Status> Mirror::Tick(double now) {
 Status Mirror::Finish() {
   if (!begun_) return OkStatus();
   const double seconds =
-      job_.cluster.step_timeout_seconds + MostTransferSeconds(MostBytesToCopy(job_.output));
+      job_.cluster.step_timeout_seconds +
+      static_cast<double>(MostBytesToCopy(job_.output)) / kLeastLastBytesPerSecond;
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
   for (int attempt = 1;; ++attempt) {
     std::future<Status> result = StartUpload();

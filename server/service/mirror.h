@@ -15,7 +15,7 @@ class Mirror {
   static StatusOr<std::unique_ptr<Mirror>> Open(const Job& job);
 
   // As for MirrorSync. Restore blocks, and must come before Begin.
-  Status Restore();
+  StatusOr<bool> Restore();
   void Begin(uint64_t run_id, bool replaces);
 
   // Call several times a second. Returns the result of an attempt to copy, if one has ended.

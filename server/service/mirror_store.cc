@@ -121,6 +121,9 @@ class S3Store final : public MirrorStore {
     for (const auto& [name, value] : settings) {
       if (std::getenv(name.c_str()) == nullptr) program.environment[name] = value;
     }
+    // rclone 1.60 fails if the AWS SDK gets this variable, so it takes the file as its own setting.
+    if (const std::string bundle = Variable("RCLONE_CA_CERT", "AWS_CA_BUNDLE"); !bundle.empty())
+      program.environment.insert({{"RCLONE_CA_CERT", bundle}, {"AWS_CA_BUNDLE", ""}});
     return RunToEnd(program, input, output, MostTransferSeconds(bytes));
   }
 

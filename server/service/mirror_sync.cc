@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <filesystem>
 
@@ -10,6 +11,7 @@
 #include "common/base/log.h"
 #include "common/checkpoint/checkpoint_store.h"
 #include "common/telemetry/report/output_folder.h"
+#include "worker/table/cells.h"
 
 namespace weir {
 namespace {
@@ -39,6 +41,11 @@ bool IsLeftOver(const std::string& name) {
   return HoldsWeights(name.substr(0, name.rfind('.', name.rfind('.') - 1)));
 }
 
+// The output as the job gives it, because another machine may have another working directory.
+std::string OwnerName(const std::string& output) {
+  return std::filesystem::path(output + "/").lexically_normal().parent_path();
+}
+
 }  // namespace
 
 std::optional<MirrorSync::Stamp> MirrorSync::StampOf(const std::string& path) {
@@ -57,12 +64,32 @@ std::vector<uint64_t> MirrorSync::NumbersOf(const Listing& files) {
   return numbers;
 }
 
+// A job that was copied and given another output must neither resume nor replace the first one's
+// run.
+Status MirrorSync::CheckOwner(const Listing& files) {
+  constexpr size_t kMostMarkerBytes = 8192;
+  const auto marker = files.lower_bound(std::string(kMarkerPrefix));
+  if (marker == files.end() || !marker->first.starts_with(kMarkerPrefix))
+    return Invalid("checkpoint.mirror: {} holds weights, and is not a mirror; set another", place_);
+  const std::string path = output_ + "/marker.tmp";
+  WEIR_TRY(store_->Get(marker->first, marker->second, path));
+  const StatusOr<std::string> owner = ReadFile(path, kMostMarkerBytes);
+  unlink(path.c_str());
+  WEIR_TRY(owner.status());
+  if (*owner == OwnerName(output_)) return OkStatus();
+  return Invalid(
+      "checkpoint.mirror: {} holds another run, whose output is {}; set another mirror, or set "
+      "that output to continue it",
+      place_, Quote(*owner));
+}
+
 // The best weights come first. A process that dies meanwhile then still has no checkpoint, and the
 // next one begins again.
-Status MirrorSync::Restore() {
+StatusOr<bool> MirrorSync::Restore() {
   WEIR_ASSIGN(const Listing files, store_->List());
   const std::vector<uint64_t> numbers = NumbersOf(files);
-  if (numbers.empty()) return OkStatus();
+  if (numbers.empty()) return false;
+  WEIR_TRY(CheckOwner(files));
   if (files.contains(kBestName)) {
     const std::string path = OutputFolder::BestPath(output_);
     WEIR_TRY(store_->Get(kBestName, files.at(kBestName), path));
@@ -70,7 +97,7 @@ Status MirrorSync::Restore() {
   }
   for (const uint64_t number : numbers) {
     WEIR_ASSIGN(const bool whole, RestoreCheckpoint(MirroredName(number), files));
-    if (whole) return OkStatus();
+    if (whole) return files.contains(kModelName);
   }
   return Failed("all of its checkpoints are damaged");
 }
@@ -129,16 +156,21 @@ StatusOr<std::vector<MirrorSync::Pending>> MirrorSync::FindPending() const {
 Status MirrorSync::TakeOver(Listing& files) {
   if (files.contains(marker_)) return OkStatus();
   const auto holds_weights = [](const auto& file) { return HoldsWeights(file.first); };
-  if (!replaces_ && std::ranges::any_of(files, holds_weights)) {
-    return Failed("{} holds another run; set another mirror, or empty it", place_);
+  if (std::ranges::any_of(files, holds_weights)) {
+    WEIR_TRY(CheckOwner(files));
+    if (!replaces_) return Failed("{} holds another run; set another mirror, or empty it", place_);
+    LogWarning("--restart deletes the earlier run in {}", place_);
   }
   for (const auto& [name, bytes] : Listing(files)) {
     if (!HoldsWeights(name) && !name.starts_with(kMarkerPrefix)) continue;
     WEIR_TRY(store_->Remove(name));
     files.erase(name);
   }
-  const Descriptor empty(memfd_create("marker", MFD_CLOEXEC));
-  WEIR_TRY(store_->Put(empty.get(), 0, marker_));
+  const Descriptor marker(memfd_create("marker", MFD_CLOEXEC));
+  const std::string owner = OwnerName(output_);
+  if (pwrite(marker.get(), owner.data(), owner.size(), 0) != std::ssize(owner))
+    return Failed("cannot make {}: {}", marker_, SystemError());
+  WEIR_TRY(store_->Put(marker.get(), std::ssize(owner), marker_));
   replaces_ = false;
   return OkStatus();
 }

@@ -17,10 +17,11 @@ class MirrorSync {
         store_(std::move(store)) {}
 
   // For an output without checkpoints. Fetches the newest that can be read, if the mirror has any.
-  Status Restore();
+  // Returns whether the mirror also has a final model.
+  StatusOr<bool> Restore();
 
-  // Names the run that Upload copies. With `replaces`, another run's files in the mirror are
-  // removed. Otherwise they make Upload fail.
+  // Names the run that Upload copies. With `replaces`, an earlier run of the same output is removed
+  // from the mirror. Any other run there makes Upload fail.
   void Begin(uint64_t run_id, bool replaces);
   // Copies the newest checkpoint and the models, unless this process has already copied them.
   Status Upload();
@@ -36,6 +37,7 @@ class MirrorSync {
   };
 
   StatusOr<std::vector<Pending>> FindPending() const;
+  Status CheckOwner(const Listing& files);
   Status TakeOver(Listing& files);
   Status Put(const Pending& pending, const std::string& name, Listing& files);
   // Returns false if the file is damaged.
@@ -49,7 +51,7 @@ class MirrorSync {
   std::string place_;
   int keep_;
   std::unique_ptr<MirrorStore> store_;
-  std::string marker_;  // the name of the empty file that says whose mirror this is
+  std::string marker_;  // the file whose name gives the run, and whose content gives its output
   bool replaces_ = false;
   std::map<std::string, Stamp> copied_;  // by Pending::name
 };

@@ -25,24 +25,9 @@ Status OutputInUse(const Job& job, const std::string& by, const char* alternativ
                  job.output, by, alternative);
 }
 
-StatusOr<CheckpointReader> OpenChosen(const std::string& path, bool verify) {
-  if (std::error_code unused; !std::filesystem::is_regular_file(path, unused))
-    return Invalid("--resume-from: there is no file {}", path);
-  const std::filesystem::path file = std::filesystem::absolute(path);
-  StatusOr<CheckpointReader> reader =
-      CheckpointReader::Open(OpenFolder(file.parent_path()), file.filename());
-  if (const Status whole = reader.ok() && verify ? reader->Verify() : reader.status(); !whole.ok())
-    return Invalid("--resume-from: {} cannot be used: {}", path, Reason(whole));
-  if (reader->info().run_id == 0) {
-    return Invalid("--resume-from: {} is a worker's state; choose a file in OUTPUT/checkpoints",
-                   path);
-  }
-  return reader;
-}
-
 // `found` describes the folder as it is.
 StatusOr<OutputState> RewindTo(const Job& job, const std::string& path, OutputState found) {
-  WEIR_ASSIGN(const CheckpointReader chosen, OpenChosen(path, /*verify=*/false));
+  WEIR_ASSIGN(const CheckpointReader chosen, OpenChosen("--resume-from", path, /*verify=*/false));
   if (!SameModel(job, chosen.info().manifest))
     return Invalid("--resume-from: {} is of another model", path);
   if (found.checkpoint ? found.checkpoint->run_id != chosen.info().run_id
@@ -56,7 +41,55 @@ StatusOr<OutputState> RewindTo(const Job& job, const std::string& path, OutputSt
   return found;
 }
 
+// Refuses a run that this job cannot continue, as ReadOutputState does for one in the output.
+Status CheckFetched(const Job& job, bool mirror_has_model) {
+  WEIR_ASSIGN(const NewestCheckpoint newest,
+              FindNewest(OpenFolder(OutputFolder::CheckpointsPath(job.output)), /*verify=*/false));
+  if (!newest.reader) return OkStatus();
+  const CheckpointInfo& info = newest.reader->info();
+  const auto holds = [&](const char* what) {
+    return Invalid(
+        "checkpoint.mirror: {} holds {}pass --restart to replace it, or set another mirror",
+        job.checkpoint.mirror, what);
+  };
+  if (!SameModel(job, info.manifest)) return holds("the checkpoints of another model; ");
+  if (job.scripted || !mirror_has_model ||
+      info.position <
+          Plan(job.training, info.manifest.samples, job.cluster.workers).total_samples())
+    return OkStatus();
+  return holds("a finished job and its model; make the job longer to go on, ");
+}
+
+// For an output without checkpoints, which still has none if this fails.
+StatusOr<OutputState> FetchFromMirror(const Job& job, const StartOptions& start, Mirror& mirror) {
+  const StatusOr<bool> has_model = mirror.Restore();
+  const Status usable = has_model.ok() ? CheckFetched(job, *has_model) : has_model.status();
+  if (usable.ok()) return ReadOutputState(job, start);
+  const std::shared_ptr<Disk> disk = OpenFolder(OutputFolder::CheckpointsPath(job.output));
+  WEIR_ASSIGN(const std::vector<std::string> names, CheckpointNames(*disk));
+  for (const std::string& name : names) disk->Remove(name);
+  if (absl::IsInvalidArgument(usable)) return usable;
+  return Failed(
+      "{} has no checkpoint, and checkpoint.mirror cannot be read: {}; to begin afresh, remove "
+      "that key",
+      job.output, Reason(usable));
+}
+
 }  // namespace
+
+StatusOr<CheckpointReader> OpenChosen(const char* flag, const std::string& path, bool verify) {
+  if (std::error_code unused; !std::filesystem::is_regular_file(path, unused))
+    return Invalid("{}: there is no file {}", flag, path);
+  const std::filesystem::path file = std::filesystem::absolute(path);
+  StatusOr<CheckpointReader> reader =
+      CheckpointReader::Open(OpenFolder(file.parent_path()), file.filename());
+  if (const Status whole = reader.ok() && verify ? reader->Verify() : reader.status(); !whole.ok())
+    return Invalid("{}: {} cannot be used: {}", flag, path, Reason(whole));
+  if (reader->info().run_id == 0) {
+    return Invalid("{}: {} is a worker's state; choose a file in OUTPUT/checkpoints", flag, path);
+  }
+  return reader;
+}
 
 Status CannotResume(const Job& job, const std::string& difference) {
   return Invalid(
@@ -124,7 +157,7 @@ StatusOr<OutputState> PrepareOutput(const Job& job, const StartOptions& start, M
   const std::shared_ptr<Disk> disk = OpenFolder(OutputFolder::CheckpointsPath(job.output));
   WEIR_ASSIGN(const std::vector<std::string> names, CheckpointNames(*disk));
   if (state.rewound) {
-    WEIR_TRY(OpenChosen(start.resume_from, /*verify=*/true).status());
+    WEIR_TRY(OpenChosen("--resume-from", start.resume_from, /*verify=*/true).status());
     state.checkpoint_name = CheckpointName(names.empty() ? 1 : CheckpointNumber(names[0]) + 1);
     const Descriptor chosen(open(start.resume_from.c_str(), O_RDONLY | O_CLOEXEC));
     WEIR_TRY(CopyToFile(chosen.get(), disk->PathOf(state.checkpoint_name)));
@@ -132,15 +165,11 @@ StatusOr<OutputState> PrepareOutput(const Job& job, const StartOptions& start, M
     return state;
   }
   if (!names.empty() || job.checkpoint.mirror.empty()) return state;
-  const Status restored = mirror.Restore();
-  WEIR_ASSIGN(state, ReadOutputState(job, start));
+  const StatusOr<OutputState> fetched = FetchFromMirror(job, start, mirror);
+  if (fetched.ok()) state = *fetched;
   // A run that was mirrored may also have daemons that are still alive.
-  state.survivors = state.survivors || state.checkpoint || !restored.ok();
-  if (restored.ok()) return state;
-  state.mirror_failure = Failed(
-      "{} has no checkpoint, and checkpoint.mirror cannot be read: {}; to begin afresh without "
-      "it, pass --restart",
-      job.output, Reason(restored));
+  state.survivors = state.survivors || state.checkpoint || !fetched.ok();
+  state.mirror_failure = fetched.status();
   return state;
 }
 

@@ -35,4 +35,7 @@ bool JobHasEnded(const JobStatus& summary);
 // Writes the model that a checkpoint holds.
 Status WriteModelOf(const CheckpointReader& checkpoint, const std::string& path);
 
+// Opens a job's checkpoint that the user has named with this flag.
+StatusOr<CheckpointReader> OpenChosen(const char* flag, const std::string& path, bool verify);
+
 }  // namespace weir

@@ -220,12 +220,12 @@ class Server final : private Queries {
     WEIR_ASSIGN(Payload bytes, node_->ReadBlock(run_id, block));
     return Weights{node_->shard().publisher()->version(), std::move(bytes)};
   }
-  void Snapshot(SnapshotCallback answer) override {
+  void Snapshot(const SnapshotCallback& answer) override {
     if (node_->coordinator() == nullptr || !node_->coordinator()->started() ||
         pending_snapshots_.size() == kMaxPendingStops)
       return answer(std::string());
     node_->coordinator()->RequestSnapshot();
-    pending_snapshots_.push_back(std::move(answer));
+    pending_snapshots_.push_back(answer);
   }
 
   StatusOr<Weights> GetSavedBlock(const std::string& checkpoint, size_t block) override {

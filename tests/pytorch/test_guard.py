@@ -1,5 +1,7 @@
 """A script's huge changes are refused, and its deliberate ones are not."""
 
+import json
+
 import pytest
 from models import learn, loss, mlp
 from torch.optim import SGD, Adagrad, Adam
@@ -81,3 +83,15 @@ def test_a_script_whose_loss_rises_is_warned_and_goes_back_without_its_later_sta
     ((resumed,),) = (notes for pid, notes in job.notes().items() if pid != first)
     assert 100 <= resumed["step"] <= 200
     assert resumed["state"] == 0
+
+
+def test_only_a_new_jobs_first_change_passes_unchecked_however_late_it_comes(job):
+    script = job.script("""
+        with weir.torch.DistributedOptimizer(inner, model) as optimizer:
+            for rate in map(float, sys.argv[1:]):
+                optimizer.param_groups[0]["lr"] = rate
+                learn(optimizer)
+    """)
+    for rates, refused in (([0, 0, 0, 0, 100, 100], 0), ([1e12, 0.1], 1)):
+        done = job.weir("run", "--json", *script, *rates)
+        assert json.loads(done.stdout)["refused_pushes"] == refused, done.stderr

@@ -142,5 +142,23 @@ TEST_CASE("a loss that returns to chance diverges, and one that explodes is ruin
   CHECK(WorstHealth(explosion, 0) == Health::kRuined);
 }
 
+TEST_CASE("a huge loss on a few batches diverges if it keeps coming", "[guard]") {
+  const int every = GENERATE(5, 30, 50);
+  const auto recurring = [every](int step, std::mt19937& /*random*/) {
+    return step > 100 && step % every == 0 ? 1e30 : 0.7;
+  };
+  const auto once = [](int step, std::mt19937& /*random*/) { return step == 200 ? 1e30 : 0.7; };
+  CHECK(WorstHealth(recurring, 0) == Health::kDiverging);
+  CHECK(WorstHealth(once, 0) == Health::kSuspect);
+}
+
+TEST_CASE("a classifier that ends worse than it began diverges", "[guard]") {
+  LossMonitor monitor(std::nullopt, /*classifier=*/true);
+  const int steps = GENERATE(22, 30);
+  for (int step = 0; step < steps; ++step) monitor.Record(step == 0 ? 0.7 : 1.6, 32);
+  monitor.JudgeRest();
+  CHECK(monitor.health() == Health::kDiverging);
+}
+
 }  // namespace
 }  // namespace weir

@@ -29,6 +29,15 @@ def test_a_job_that_blows_up_fails_and_resume_from_goes_back_to_before(project, 
     spared = min((project.out / "checkpoints").glob("*.ckpt"))
     assert spared.read_bytes() == kept.read_bytes()
 
+    newest = max((project.out / "checkpoints").glob("*.ckpt"))
+    done = project.weir("export", "job.yaml", "-o", "last", settings=bad)
+    assert (done.returncode, "may be ruined" in done.stderr) == (0, newest != spared)
+    done = project.weir("export", "job.yaml", "-o", "good", f"--checkpoint={spared}")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (project.folder / "good").read_bytes() == (
+        project.out / "model.safetensors"
+    ).read_bytes()
+
     again = {**settings, "training.epochs": 6}
     summary = project.json("run", "job.yaml", f"--resume-from={spared}", settings=again)
     assert (summary["state"], summary["samples"], summary["warnings"]) == ("finished", 6006, [])

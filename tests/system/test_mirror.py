@@ -42,7 +42,8 @@ def store(project, monkeypatch):
     for name, value in {**KEYS, "AWS_ENDPOINT_URL": f"http://{relay.address}"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
+    project.json("certs", "job.yaml", "-o", "bundle")
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(project.folder / "bundle/ca.pem"))
     wait_for((bucket.parent / ".minio.sys/config/config.json").exists)
     try:
         yield relay, bucket
@@ -65,20 +66,43 @@ def test_a_folder_gets_the_model_and_an_empty_disk_resumes_from_it(project, exch
     assert numbered(safe) == ["00000001.ckpt", "00000002.ckpt"]
 
 
-def test_another_runs_mirror_is_replaced_only_with_restart(project):
+def test_a_job_with_another_output_neither_resumes_nor_replaces_a_mirror(project):
+    mirror = {"checkpoint.mirror": "safe"}
+    project.json("run", "job.yaml", settings=mirror)
+    model = project.folder / "safe/model.safetensors"
+    before = model.read_bytes()
+    other = {**mirror, "output": "other", "seed": 1}
+    done = project.weir("run", "job.yaml", settings=other)
+    assert (done.returncode, "whose output is 'out'" in done.stderr) == (2, True), done.stderr
+    for place, cause in (("safe", "holds another run"), ("out", "is not a mirror")):
+        settings = {**other, "checkpoint.mirror": place}
+        assert (
+            cause in project.json("run", "job.yaml", "--restart", settings=settings)["warnings"][0]
+        )
+    assert model.read_bytes() == (project.out / "model.safetensors").read_bytes() == before
+
+
+def test_a_finished_run_or_another_model_in_the_mirror_is_replaced_only_with_restart(project):
     mirror = {"checkpoint.mirror": "safe"}
     project.json("run", "job.yaml", settings=mirror)
     (project.folder / "safe/notes.txt").write_text("mine")
-    model = project.folder / "safe/model.safetensors"
-    before = model.read_bytes()
-    other = {"output": "other", "seed": 1}
-    project.json("run", "job.yaml", settings=other)
-    summary = project.json("run", "job.yaml", settings={**other, **mirror, "training.epochs": 3})
-    assert "safe holds another run" in summary["warnings"][0]
-    assert model.read_bytes() == before
-    project.json("run", "job.yaml", "--restart", settings={**other, **mirror})
-    assert model.read_bytes() == (project.folder / "other/model.safetensors").read_bytes()
+    shutil.rmtree(project.out)
+    smaller = {**mirror, "model.layers.0.dense.units": 8}
+    for settings, cause in ((mirror, "a finished job"), (smaller, "the checkpoints of another")):
+        done = project.weir("run", "job.yaml", settings=settings)
+        assert (done.returncode, f"safe holds {cause}" in done.stderr) == (2, True), done.stderr
+        assert numbered(project.out) == []
+    project.json("run", "job.yaml", "--restart", settings=smaller)
+    model = (project.folder / "safe/model.safetensors").read_bytes()
+    assert model == (project.out / "model.safetensors").read_bytes()
     assert (project.folder / "safe/notes.txt").exists()
+
+
+@pytest.mark.parametrize("place", ["~/safe", "s3:/bucket/x", "gs://bucket", "out", "out/safe"])
+def test_a_mistyped_mirror_is_refused(project, place):
+    assert "checkpoint.mirror" in project.refusal(
+        "check", "job.yaml", settings={"checkpoint.mirror": place}
+    )
 
 
 def test_a_damaged_copy_falls_back_to_the_one_before(project):

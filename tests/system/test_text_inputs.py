@@ -115,6 +115,23 @@ def test_a_stray_word_among_numbers_does_not_make_them_text(table, sizes, messag
     assert "data.text_columns" in refusal
 
 
+@pytest.mark.parametrize(("form", "word"), [("{}%", "'0%'"), ("{}", "'-'"), ("2024-1-{}", "'-'")])
+def test_numbers_with_other_signs_are_not_taken_for_text(table, form, word):
+    cells = ["-" if i % 7 == 0 and word == "'-'" else form.format(i % 30) for i in range(300)]
+    write(table, [["red", cell, "ab"[i % 2], "x"] for i, cell in enumerate(cells)])
+    assert f"'size' looks like numbers or dates, but {word} is" in table.refusal(
+        "check", "job.yaml"
+    )
+    table.json("check", "job.yaml", settings={"data.text_columns": ["size"]})
+
+
+def test_none_among_words_is_a_value(table):
+    write(
+        table, [[["None", "Mild", "Severe"][i % 3], "ab"[i % 2]] for i in range(30)], ["x", "kind"]
+    )
+    assert table.json("check", "job.yaml")["parameters"] == 2 * 3 + 2
+
+
 def test_a_label_in_composed_and_decomposed_form_is_one_class(table):
     labels = ["thé", "café", decomposed("thé"), decomposed("café")]
     write(table, [[i % 2, labels[i % 4]] for i in range(40)], ["x", "kind"])

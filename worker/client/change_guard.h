@@ -21,6 +21,7 @@ class ChangeGuard {
   }
 
   void NoteAccepted(double change) { recent_ = std::max(change, kFade * recent_); }
+  // Says whether the job had taken no step when this worker took its first.
   void set_job_untrained(bool untrained) { job_untrained_ = untrained; }
   double recent() const { return recent_; }
 

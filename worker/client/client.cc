@@ -214,8 +214,8 @@ StatusOr<Lease> Client::BeginStep(double now) {
     stepper_.Begin({.evaluate = true}, Measures().staleness, now);
   } else {
     WEIR_TRY(replica_.Refresh());
-    if (std::optional<ChangeGuard>& guard = replica_.guard())
-      guard->set_job_untrained(connection_.job_state().position == 0);
+    if (std::optional<ChangeGuard>& guard = replica_.guard(); guard && report().steps == 0)
+      guard->set_job_untrained(connection_.job_state().position == 0 && progress().steps == 0);
     saved_state_.BeforeStep(participation_.step(), slot());
     stepper_.Begin(participation_.TakeLease(), Staleness(), now);
   }

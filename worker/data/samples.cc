@@ -96,7 +96,7 @@ std::string DescribeText(const RawData& raw, const Schema& schema) {
     if (!schema.categories[i].empty())
       names.push_back(raw.columns.empty() ? fmt::format("input {}", i) : raw.columns[i]);
   }
-  return fmt::format("{}: each value in the text of {} is an input, so the model has {} in all",
+  return fmt::format("{}: read {} as text, with one input for each value; the model has {} inputs",
                      raw.values.path, SomeOf(names), schema.inputs);
 }
 

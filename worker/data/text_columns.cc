@@ -1,5 +1,7 @@
 #include "worker/data/text_columns.h"
 
+#include <absl/strings/ascii.h>
+
 #include <numeric>
 
 #include "common/base/encoding.h"
@@ -8,6 +10,7 @@
 #include "common/job/description.h"
 #include "worker/data/labels.h"
 #include "worker/table/cells.h"
+#include "worker/table/number.h"
 #include "worker/table/word_counts.h"
 
 namespace weir {
@@ -28,6 +31,25 @@ bool LooksLikeIds(size_t distinct, const std::vector<int64_t>& counts) {
   const int64_t cells = std::accumulate(counts.begin(), counts.end(), int64_t{0});
   return distinct > kMostCategories ||
          (distinct > kFewCategories && std::cmp_greater(2 * distinct, cells));
+}
+
+// Such as percentages, prices and dates, or numbers with a sign of their own for a missing value.
+bool LooksLikeNumbers(const std::vector<std::string>& values) {
+  const auto numbers = std::ranges::count_if(values, [](const std::string& value) {
+    return std::ranges::any_of(value, absl::ascii_isdigit) &&
+           std::ranges::none_of(value, absl::ascii_isalpha);
+  });
+  return std::cmp_greater(numbers, std::max(kFewCategories, values.size() / 2));
+}
+
+Status RefuseNumbers(const RawData& raw, size_t column, const TableFormat& format) {
+  std::vector<std::string> words = raw.words[column];
+  std::erase_if(words, [](const std::string& word) { return ParseNumber(word).has_value(); });
+  return Invalid(
+      "{} looks like numbers or dates, but {} is not a number; write plain numbers, with an empty "
+      "cell for a missing one, or add the column to `{}` or `{}`",
+      ColumnName(raw, column), Quote(std::ranges::min(words.empty() ? raw.words[column] : words)),
+      format.Key("ignore_columns"), format.Key("text_columns"));
 }
 
 Status RefuseIds(const RawData& raw, const std::vector<size_t>& columns,
@@ -55,6 +77,7 @@ Status LearnCategories(const RawData& raw, const TableFormat& format, Schema& sc
   schema.inputs = raw.values.width;
   schema.categories.assign(raw.words.size(), {});
   std::vector<size_t> like_ids;
+  std::optional<size_t> like_numbers;
   for (size_t column = 0; column < raw.words.size(); ++column) {
     if (raw.words[column].empty()) continue;
     std::vector<std::string> composed;
@@ -62,6 +85,7 @@ Status LearnCategories(const RawData& raw, const TableFormat& format, Schema& sc
     const size_t distinct = (schema.categories[column] = DistinctNames(composed)).size();
     if (raw.chosen_text[column] == 0) {
       if (LooksLikeIds(distinct, raw.word_counts[column])) like_ids.push_back(column);
+      if (!like_numbers && LooksLikeNumbers(schema.categories[column])) like_numbers = column;
     } else if (distinct > kMostChosenCategories) {
       return Invalid("{} has more than the {} different values that a text column may have",
                      ColumnName(raw, column), CountOf(kMostChosenCategories));
@@ -69,6 +93,7 @@ Status LearnCategories(const RawData& raw, const TableFormat& format, Schema& sc
     schema.inputs += static_cast<int64_t>(distinct) - 1;
   }
   if (!like_ids.empty()) return RefuseIds(raw, like_ids, format);
+  if (like_numbers) return RefuseNumbers(raw, *like_numbers, format);
   if (schema.inputs <= kMaxWidth) return OkStatus();
   return Invalid("its text columns make more than {} inputs", CountOf(kMaxWidth));
 }

@@ -152,7 +152,10 @@ StatusOr<float> RowParser::ReadValue(const Cell& cell, Use use, int64_t line) {
 }
 
 StatusOr<float> RowParser::ReadText(const Cell& cell, Columns::Role role, int64_t line) {
-  if (IsMissing(cell.raw)) return ReadMissing(cell.raw, Use::kInput);
+  // Among words, `None` is a word. A column that may yet hold numbers follows their rule.
+  if (role.content == Content::kOpen ? IsMissing(cell.raw)
+                                     : IsMissingClass(Trim(cell.raw), cell.quoted))
+    return ReadMissing(cell.raw, Use::kInput);
   TextCells& cells = rows_.text_cells[role.place];
   if (role.content == Content::kOpen && ParseNumber(cell.raw)) {
     cells.number_line = std::min(cells.number_line, line);

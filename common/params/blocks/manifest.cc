@@ -79,7 +79,7 @@ Status Validate(const Manifest& manifest) {
     if (ElementBytes(tensor.type) == 0 ||
         (tensor.exact ? tensor.thresholded : !FitsFloats(tensor.type)))
       return Invalid("tensor {} cannot be of type {}", tensor.name, tensor.type);
-    int64_t size = static_cast<int64_t>(FloatsPerElement(tensor.type, tensor.exact));
+    auto size = static_cast<int64_t>(FloatsPerElement(tensor.type, tensor.exact));
     for (const int64_t side : tensor.shape) {
       if (side < least) return Invalid("tensor {} is empty", Describe(tensor));
       if (side > room / size) {

@@ -23,7 +23,7 @@ uint32_t FieldAt(std::string_view code, size_t index, uint32_t width) {
 }
 
 // For each byte, the number of zeros below each of its ones.
-alignas(64) constexpr auto kZerosBefore = [] {
+alignas(64) [[maybe_unused]] constexpr auto kZerosBefore = [] {
   std::array<std::array<uint8_t, kGroup>, 256> table{};
   for (size_t byte = 0; byte < table.size(); ++byte) {
     for (uint8_t bit = 0, ones = 0; bit < 8; ++bit) {
