@@ -16,13 +16,14 @@ struct Exported {
   std::string source;
 };
 
-StatusOr<Exported> ExportFrom(const CheckpointReader& checkpoint, const std::string& output) {
+// A checkpoint from the first steps of the trouble is not marked, so `job_diverged` counts too.
+StatusOr<Exported> ExportFrom(const CheckpointReader& checkpoint, const std::string& output,
+                              bool job_diverged = false) {
   WEIR_TRY(WriteModelOf(checkpoint, output));
   const CheckpointInfo& info = checkpoint.info();
-  if (info.suspect) {
+  if (info.suspect || job_diverged) {
     const auto folder = std::filesystem::path(checkpoint.path()).parent_path();
-    LogWarning("the loss had risen when {} was taken, so this model may be ruined{}",
-               checkpoint.path(),
+    LogWarning("training went wrong, so the model of {} may be ruined{}", checkpoint.path(),
                info.healthy.empty() ? ""
                                     : fmt::format("; --checkpoint {} is from before that",
                                                   (folder / info.healthy).string()));
@@ -39,7 +40,10 @@ StatusOr<Exported> ExportCheckpoint(const Arguments& arguments, const Status& no
     return Invalid("no checkpoint can be read: {}", Join(newest.damage_reasons, "; "));
   for (const std::string& complaint : newest.damage_reasons)
     LogWarning("{}; falling back to {}", complaint, newest.reader->name());
-  return ExportFrom(*newest.reader, arguments.output);
+  const StatusOr<JobStatus> summary = OutputFolder::ReadSummary(job.output);
+  return ExportFrom(
+      *newest.reader, arguments.output,
+      summary.ok() && (summary->diverging || summary->stop_cause == Cause::kDiverged));
 }
 
 StatusOr<Exported> Export(const Arguments& arguments) {

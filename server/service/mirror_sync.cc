@@ -9,9 +9,9 @@
 
 #include "common/base/files.h"
 #include "common/base/log.h"
+#include "common/base/text.h"
 #include "common/checkpoint/checkpoint_store.h"
 #include "common/telemetry/report/output_folder.h"
-#include "worker/table/cells.h"
 
 namespace weir {
 namespace {
@@ -78,9 +78,9 @@ Status MirrorSync::CheckOwner(const Listing& files) {
   WEIR_TRY(owner.status());
   if (*owner == OwnerName(output_)) return OkStatus();
   return Invalid(
-      "checkpoint.mirror: {} holds another run, whose output is {}; set another mirror, or set "
+      "checkpoint.mirror: {} holds another run, whose output is '{}'; set another mirror, or set "
       "that output to continue it",
-      place_, Quote(*owner));
+      place_, OneLine(*owner));
 }
 
 // The best weights come first. A process that dies meanwhile then still has no checkpoint, and the

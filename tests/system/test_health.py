@@ -29,9 +29,8 @@ def test_a_job_that_blows_up_fails_and_resume_from_goes_back_to_before(project, 
     spared = min((project.out / "checkpoints").glob("*.ckpt"))
     assert spared.read_bytes() == kept.read_bytes()
 
-    newest = max((project.out / "checkpoints").glob("*.ckpt"))
     done = project.weir("export", "job.yaml", "-o", "last", settings=bad)
-    assert (done.returncode, "may be ruined" in done.stderr) == (0, newest != spared)
+    assert (done.returncode, "may be ruined" in done.stderr) == (0, True)
     done = project.weir("export", "job.yaml", "-o", "good", f"--checkpoint={spared}")
     assert (done.returncode, done.stderr) == (0, "")
     assert (project.folder / "good").read_bytes() == (
