@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from bench.support.results_page import make_parser, show_table
+from tests.harness.host_runs import cluster_settings
 from tests.harness.namespaces import Host, hosts, shape
 from tests.harness.paths import BIN, ROOT
 from tests.harness.processes import Process, set_options, wait_for
@@ -69,7 +70,7 @@ def measure(made: list[Host], keys: Mapping[str, object], seconds: float) -> lis
     """Returns a cell for each factor. The shard and the healthy workers share the first host."""
     home, far = made
     settings = {
-        "cluster": {"servers": [f"{home.address}:7070"], "workers": WORKERS},
+        **cluster_settings([home], WORKERS),
         "training.epochs": 1000,
         "training.threads": 1,
         "output": "out",

@@ -9,7 +9,7 @@ namespace {
 using Health = LossMonitor::Health;
 
 // Makes one gradient of worker 1 huge in these of its steps.
-void SpoilSteps(Simulation& simulation, std::set<size_t> steps, size_t tensor, float value) {
+void SpoilSteps(Simulation& simulation, const std::set<size_t>& steps, size_t tensor, float value) {
   simulation.on_step = [=](sim::Worker& worker) {
     if (worker.index == 1 && steps.contains(worker.leases.size()))
       worker.client->replica().tensor(tensor).gradient[1] = value;
@@ -100,8 +100,8 @@ TEST_CASE("rotation spares a checkpoint from before the loss rose", "[guard]") {
   REQUIRE(named != names.end());
   const int64_t position =
       Must(CheckpointReader::Open(simulation.disks.output, *named)).info().position;
-  CHECK(position <= 150 * 32);
-  CHECK(position >= 80 * 32);
+  CHECK(position <= 150L * 32);
+  CHECK(position >= 80L * 32);
 }
 
 Health WorstHealth(const std::function<double(int step, std::mt19937& random)>& loss,
