@@ -149,7 +149,8 @@ case "${1:-build}" in
     build_with_tests all
     use_test_tools
     ctest --test-dir build --output-on-failure --parallel "$(nproc)"
-    pytest -q "${@:2}"
+    # These tests wait for more than half of their time, so three run at once.
+    pytest -q --numprocesses 3 --dist loadfile "${@:2}"
     ;;
   tools)
     use_test_tools

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import tempfile
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 from bench.support.results_page import make_parser, median_and_range, show_table
 from tests.harness.cluster import Cluster, scrape
 from tests.harness.paths import BIN, ROOT, released_bin
-from tests.harness.processes import report, wait_for
+from tests.harness.processes import peak_bytes, report, wait_for
 
 JOB = ROOT / "bench" / "wide.yaml"
 WIDTHS = [512, 1808]  # these give a tenth of the job's weights, and all of them
@@ -23,11 +22,6 @@ WARM_STEPS = 20
 def cpu_seconds(process: int) -> float:
     fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
-def peak_bytes(process: int) -> int:
-    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())
-    return 1024 * int(kilobytes)
 
 
 @dataclass

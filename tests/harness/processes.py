@@ -16,7 +16,10 @@ from typing import Any, TypeVar
 from tests.harness.paths import BIN, WEIR
 
 T = TypeVar("T")
-_PORTS = iter(random.sample(range(15000, 32000), 17000))  # no port is returned twice
+
+# No port is returned twice, and each of pytest-xdist's processes has its own range.
+_FIRST_PORT = 15000 + 2000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8)
+_PORTS = iter(random.sample(range(_FIRST_PORT, _FIRST_PORT + 2000), 2000))
 
 
 def set_options(overrides: Mapping[str, object]) -> list[str]:
@@ -88,6 +91,12 @@ def alive(pid: int) -> bool:
         return False
 
 
+def peak_bytes(pid: int) -> int:
+    """Returns the peak resident memory of a process so far, or 0 for a zombie."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
+
+
 class Process:
     """A `weir` process in the background. Leaving its `with` block kills it.
 
@@ -130,7 +139,10 @@ class Process:
         return wait_for(lambda: re.search(r"metrics at (\S+)/metrics", self.log))[1]
 
     def wait(self, seconds: float = 60) -> int:
-        """Returns the exit status, and sets `peak_bytes` to the peak resident memory."""
+        """Returns the exit status, and sets `peak_bytes` to the peak resident memory.
+
+        Linux counts the memory that this Python process had at the start towards that peak.
+        """
 
         def reaped() -> bool:
             pid, status, usage = os.wait4(self.popen.pid, os.WNOHANG)

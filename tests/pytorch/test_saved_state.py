@@ -111,8 +111,9 @@ def test_a_joiner_gets_the_small_state_from_a_live_worker(job, names, mode):
         names("b")
         joiner, _, state = start(job)
         with joiner:
+            on_joining = state()  # in async, finish() would let the job's step move on
             joiner.finish()
-            return state()
+            return on_joining
 
     (joining,) = job.threads(join, 1)
     with optimizer:

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.harness.processes import wait_for
+from tests.harness.processes import peak_bytes, wait_for
 from tests.harness.tcp_relay import Relay
 
 RELU = {"model.layers.2.dense.activation": "relu"}
@@ -104,8 +104,15 @@ def test_too_many_threads_are_named(project):
 def test_a_batch_beyond_the_data_takes_no_more_memory(project):
     cluster = project.cluster({"training.batch_size": 10**6, "training.epochs": 2}, start=False)
     cluster.start_all()
-    cluster.finish()
-    assert cluster.daemons["worker 0"].peak_bytes < 300e6
+    peaks = []
+
+    def has_ended():
+        peaks.append(peak_bytes(cluster.daemons["worker 0"].popen.pid))
+        return peaks[-1] == 0
+
+    wait_for(has_ended)
+    assert cluster.finish()["samples"] == 2002
+    assert 0 < max(peaks) < 300e6
 
 
 def test_a_joiner_on_a_slow_link_is_told_its_rate_and_nobody_else_is_blamed(project):
