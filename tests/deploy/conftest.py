@@ -154,7 +154,13 @@ def network():
 
 
 @pytest.fixture
-def boot(with_tools, network, tmp_path):
+def layers(with_tools):
+    """What `boot` starts. A test module can replace this fixture."""
+    return with_tools
+
+
+@pytest.fixture
+def boot(layers, network, tmp_path):
     """A function that starts systemd on a host of `network` and returns the Machine."""
     with ExitStack() as stack:
 
@@ -163,7 +169,7 @@ def boot(with_tools, network, tmp_path):
             group = stack.enter_context(control_group())
             enter = ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', group]
             init = ["container=test", "/lib/systemd/systemd", "--unit=basic.target"]
-            words = [*enter, *network[index].prefix, *boot_words(with_tools, folder), *init]
+            words = [*enter, *network[index].prefix, *boot_words(layers, folder), *init]
             process = stack.enter_context(subprocess.Popen(words))
             stack.callback(process.kill)
             children = Path(f"/proc/{process.pid}/task/{process.pid}/children")

@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane, whose nodes are stand-ins that run no containers."""
+"""A real Kubernetes control plane, and stand-ins for nodes that run no containers."""
 
 import json
 import subprocess
@@ -15,6 +15,7 @@ API_SERVER = [
     "kube-apiserver",
     "--etcd-servers=http://127.0.0.1:2379",
     "--cert-dir=.",
+    "--kubelet-preferred-address-types=InternalIP",
     "--service-account-key-file=key",
     "--service-account-signing-key-file=key",
     "--service-account-issuer=test",
@@ -41,7 +42,7 @@ class ControlPlane:
 
     def kubectl(self, *words, text=None):
         words = [*self._inside, "kubectl", "--kubeconfig=config", *words]
-        return subprocess.run(words, input=text, capture_output=True, text=True, timeout=60)
+        return subprocess.run(words, input=text, capture_output=True, text=True, timeout=660)
 
     def must(self, *words, text=None):
         done = self.kubectl(*words, text=text)
@@ -63,8 +64,8 @@ class ControlPlane:
 @contextmanager
 def control_plane(host, folder):
     """Starts etcd, the API server, the controller manager and the scheduler on `host`."""
-    if not (TOOLS / "kube-apiserver").exists():
-        packages = ["kubernetes-server", "kubernetes-client", "etcd"]
+    if not (TOOLS / "kubelet").exists():
+        packages = ["kubernetes-server", "kubernetes-node", "kubernetes-client", "etcd"]
         words = ["micromamba", "create", "-y", "-p", TOOLS.parent, "-c", "conda-forge", *packages]
         subprocess.run(words, check=True)
     subprocess.run(["openssl", "genrsa", "-out", folder / "key"], check=True)
