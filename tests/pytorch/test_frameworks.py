@@ -298,7 +298,7 @@ def test_under_torchrun_two_processes_are_one_worker(job, framework):
     ("words", "score", "least", "most"),
     [
         (["accelerate_cnn.py", "--samples=6000", "--epochs=1"], "test accuracy", 0.7, 1),
-        (["lightning_resnet.py", "--steps=30"], "test accuracy", 0.5, 1),
+        (["lightning_resnet.py", "--steps=80"], "test accuracy", 0.75, 1),
         (["trainer_lora.py", "text", "--steps=5"], "held-out loss", 0, 3),
     ],
 )
