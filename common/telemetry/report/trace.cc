@@ -101,17 +101,18 @@ void Trace::Span(const char* name, double seconds, double ago) {
   const double now = Now();
   const double end = std::max(std::floor(1e6 * (unix_offset_ + now - ago)), last_end_);
   const double begin = std::max(end - std::round(1e6 * seconds), std::exchange(last_end_, end));
-  fmt::format_to(std::back_inserter(events_ += ",\n"),
-                 R"({{"name":"{0}","ph":"X","pid":{1},"tid":{1},"ts":{2:.0f},"dur":{3:.0f}}})",
-                 name, process_, begin, end - begin);
+  events_ +=
+      ",\n" +
+      fmt::format(R"({{"name":"{0}","ph":"X","pid":{1},"tid":{1},"ts":{2:.0f},"dur":{3:.0f}}})",
+                  name, process_, begin, end - begin);
   WriteIfDue(now);
 }
 
 void Trace::Mark(const std::string& text) {
   if (!file_.valid()) return;
-  fmt::format_to(std::back_inserter(events_ += ",\n"),
-                 R"({{"name":{0},"ph":"i","s":"p","pid":{1},"tid":{1},"ts":{2:.0f}}})",
-                 Quoted(text), process_, 1e6 * (unix_offset_ + Now()));
+  events_ +=
+      ",\n" + fmt::format(R"({{"name":{0},"ph":"i","s":"p","pid":{1},"tid":{1},"ts":{2:.0f}}})",
+                          Quoted(text), process_, 1e6 * (unix_offset_ + Now()));
   WriteIfDue(Now());
 }
 
