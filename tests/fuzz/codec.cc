@@ -30,6 +30,7 @@ void Fuzz(std::string_view input) {
   if (!Decode(input.substr(sizeof(sizes)), sizes, deltas)) return;
 
   std::string payload;
+  std::string interleaved;
   for (size_t i = 0; i < deltas.size(); ++i) {
     const weir::Delta& delta = deltas[i];
     Require(delta.values.empty() || delta.values.size() == sizes[i], "values fill the block");
@@ -40,7 +41,10 @@ void Fuzz(std::string_view input) {
       Require(delta.entries[at] / 2 < end, "positions ascend within the block");
     }
     weir::AppendDelta(delta, sizes[i], payload);
+    weir::AppendDelta(delta, sizes[i], interleaved, weir::SparseForm::kInterleaved);
   }
   std::array<weir::Delta, 2> again;
   Require(Decode(payload, sizes, again) && again == deltas, "deltas survive coding");
+  Require(Decode(interleaved, sizes, again) && again == deltas, "in the other form too");
+  Require(interleaved.size() == payload.size(), "both forms have the same size");
 }
