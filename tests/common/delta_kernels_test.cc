@@ -274,5 +274,16 @@ TEST_CASE("squares are added to the running total", "[device]") {
   CHECK(SquaresError(*opened.device, GENERATE(1, 33, 2'200'001)) < 1e-5);
 }
 
+// A null pointer in memcpy is undefined even for no bytes, which the run with UBSan would report.
+TEST_CASE("an empty array can be copied to and from the device", "[device]") {
+  const TrainingDevice opened = Must(TryTestDevice());
+  Device& device = *opened.device;
+  const DeviceArray<float> on_device = Must(device.Allocate<float>(1));
+  std::vector<float> empty;
+  device.Upload(on_device.get(), empty.data(), 0);
+  device.Download(empty.data(), on_device.get(), 0);
+  CHECK(device.Wait().ok());
+}
+
 }  // namespace
 }  // namespace weir

@@ -66,11 +66,11 @@ StatusOr<std::shared_ptr<void>> CpuDevice::AllocateBytes(size_t bytes) {
 }
 
 void CpuDevice::Upload(void* device, const void* host, size_t bytes) {
-  std::memcpy(device, host, bytes);
+  if (bytes > 0) std::memcpy(device, host, bytes);  // an empty array's pointer may be null
 }
 
 void CpuDevice::Download(void* host, const void* device, size_t bytes) {
-  std::memcpy(host, device, bytes);
+  if (bytes > 0) std::memcpy(host, device, bytes);
 }
 
 void CpuDevice::Copy(void* to, const void* from, size_t bytes) {
