@@ -51,6 +51,11 @@ bool absl::Mutex::AwaitWithTimeout(const Condition& cond, Duration timeout) {
 
 void absl::Mutex::Await(const Condition& cond) { AwaitWithTimeout(cond, InfiniteDuration()); }
 
+void absl::Mutex::LockWhen(const Condition& cond) {
+  Lock();
+  Await(cond);
+}
+
 // What gRPC allocates and frees is ordered by atomics that the sanitizer cannot see either.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" const char* __tsan_default_suppressions() {
