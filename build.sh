@@ -149,8 +149,7 @@ case "${1:-build}" in
     build_with_tests all
     use_test_tools
     ctest --test-dir build --output-on-failure --parallel "$(nproc)"
-    # These tests wait for more than half of their time, so three run at once.
-    pytest -q --numprocesses 3 --dist loadfile "${@:2}"
+    pytest -q "${@:2}"
     ;;
   tools)
     use_test_tools

@@ -16,10 +16,7 @@ from typing import Any, TypeVar
 from tests.harness.paths import BIN, WEIR
 
 T = TypeVar("T")
-
-# No port is returned twice, and each of pytest-xdist's processes has its own range.
-_FIRST_PORT = 15000 + 2000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8)
-_PORTS = iter(random.sample(range(_FIRST_PORT, _FIRST_PORT + 2000), 2000))
+_PORTS = iter(random.sample(range(15000, 32000), 17000))  # no port is returned twice
 
 
 def set_options(overrides: Mapping[str, object]) -> list[str]:
