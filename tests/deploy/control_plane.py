@@ -40,12 +40,12 @@ class ControlPlane:
     def __init__(self, inside):
         self._inside = inside
 
-    def kubectl(self, *words, text=None):
+    def kubectl(self, *words, text=None, seconds=60):
         words = [*self._inside, "kubectl", "--kubeconfig=config", *words]
-        return subprocess.run(words, input=text, capture_output=True, text=True, timeout=660)
+        return subprocess.run(words, input=text, capture_output=True, text=True, timeout=seconds)
 
-    def must(self, *words, text=None):
-        done = self.kubectl(*words, text=text)
+    def must(self, *words, **options):
+        done = self.kubectl(*words, **options)
         assert done.returncode == 0, done.stderr
         return done.stdout
 

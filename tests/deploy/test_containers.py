@@ -55,7 +55,8 @@ class Cluster:
         publish_services(self.machine, self.plane)
 
     def await_jobs(self, condition, *which):
-        self.plane.must("wait", "job", *which, f"--for=condition={condition}", "--timeout=600s")
+        words = ["wait", "job", *which, f"--for=condition={condition}", "--timeout=600s"]
+        self.plane.must(*words, seconds=660)
 
     def restarts(self):
         """Returns how often each daemon's container has been restarted in its pod."""

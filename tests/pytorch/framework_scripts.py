@@ -47,12 +47,9 @@ class Model(torch.nn.Module):
         return {"loss": 1 - self.bias.sum()}
 
     def make_optimizer(self):
-        since = time.monotonic()
-
         def record(optimizer, *_):
-            nonlocal since
-            note(rows=self.rows, rate=optimizer.param_groups[0]["lr"], since=since)
-            self.rows, since = [], time.monotonic()
+            note(rows=self.rows, rate=optimizer.param_groups[0]["lr"])
+            self.rows = []
 
         optimizer = torch.optim.SGD(self.parameters(), RATE)
         optimizer.register_step_post_hook(record)

@@ -73,15 +73,10 @@ def uses(job):
 
 
 def assert_rates_follow_the_data(job):
-    """A rate is set at some time after its worker's previous step, while the others train on."""
-    steps = noted(job, "rows")
-
-    def left_at(time):
-        done = sum(len(step["rows"]) for step in steps if step["time"] < time)
-        return 1 - done / (EPOCHS * SAMPLES)
-
-    for step in steps:
-        assert left_at(step["time"]) - 0.06 <= step["rate"] / RATE <= left_at(step["since"]) + 0.06
+    done = 0
+    for step in noted(job, "rows"):
+        assert step["rate"] / RATE == pytest.approx(1 - done / (EPOCHS * SAMPLES), abs=0.06)
+        done += len(step["rows"])
 
 
 def assert_one_writer_and_one_model(job, processes):
