@@ -10,6 +10,7 @@
 #   ./build.sh lint          run the formatters' checks and the linters
 #   ./build.sh tools         only install what `test` and `lint` need besides the build
 #   ./build.sh test-sanitize run the tests of the core with AddressSanitizer and UBSan
+#   ./build.sh fuzzers       build the libFuzzer programs in build/fuzz/bin
 #   ./build.sh test-slow     run the PyTorch tests that `test` leaves out, such as those of torchrun
 #   ./build.sh test-release  run jobs that mix this build with the last release; slow
 #   ./build.sh test-deploy   check packages and schedulers; slow, and needs root
@@ -161,6 +162,12 @@ case "${1:-build}" in
     CCACHE_BASEDIR="$PWD" cmake --build --preset sanitize --parallel "$(nproc)" \
       --target weir_core_tests >&2
     WEIR_SEEDS="0 40" build/sanitize/bin/weir_core_tests
+    ;;
+  fuzzers)
+    install_missing "${packages[@]}" "${python_packages[@]}" "${test_packages[@]}" \
+      clang libclang-rt-dev
+    cmake --preset fuzz -DBUILD_TESTING=ON >&2
+    CCACHE_BASEDIR="$PWD" cmake --build --preset fuzz --parallel "$(nproc)" >&2
     ;;
   test-slow)
     build_with_tests all
