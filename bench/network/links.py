@@ -45,6 +45,32 @@ def auto_rows(turns: int) -> Iterator[list[str]]:
         ]
 
 
+def slow_link_rows(turns: int) -> Iterator[list[str]]:
+    """Compares `ratio: auto` on the slowest link with two ways of taking the link out of a step."""
+    length = {"training.steps": AUTO_STEPS // 2}
+    auto = {"compression.ratio": "auto"}
+    cases: dict[str, dict[str, object]] = {
+        "`ratio: auto`": {**auto},
+        "`ratio: 10000`, the highest that `auto` may choose": {"compression.ratio": 10000},
+        "`ratio: auto` in `ssp` with staleness 1": {
+            **auto,
+            "consistency": {"mode": "ssp", "staleness": 1},
+        },
+    }
+    kept: dict[str, list[float]] = {name: [] for name in cases}
+    with hosts(2, single_segments=False) as made:
+        shape(made, AUTO_LINKS[0])
+        before = run_alone(JOB, length, 2).samples_per_second
+        for _ in range(turns):
+            runs = {name: run_weir(JOB, length | case, made[:1], made) for name, case in cases.items()}
+            after = run_alone(JOB, length, 2).samples_per_second
+            for name, result in runs.items():
+                kept[name].append(2 * result.samples_per_second / (before + after))
+            before = after
+    for name, values in kept.items():
+        yield [name, median_and_range(values, ".2f")]
+
+
 def speed_through_relay(mode: str, round_trip: float) -> float:
     settings = {"consistency.mode": mode}
     with tempfile.TemporaryDirectory() as name, Cluster(JOB, Path(name), 1, 2, settings) as job:
@@ -114,6 +140,7 @@ def dense_rows(turns: int) -> Iterator[list[str]]:
 def main() -> None:
     parts = {
         "auto": (["Link", "Speed over the limit", "Ratio chosen"], auto_rows),
+        "slow-link": (["At 10 Mbit/s", "Speed over the limit"], slow_link_rows),
         "round-trip": (["Mode", "Samples/s", "With 50 ms", "Ratio"], round_trip_rows),
         "dense": (["Direction", "Part of the link in use"], dense_rows),
     }
