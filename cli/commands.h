@@ -42,6 +42,7 @@ struct Arguments {
   int shard = 0;
   int threads = 0;
   std::string listen;
+  std::string relay;
   std::string name;
   std::string state_dir;
   std::string trace;
@@ -77,6 +78,7 @@ struct Arguments {
 Status RunCommand(const Arguments& arguments);
 Status ServerCommand(const Arguments& arguments);
 Status WorkerCommand(const Arguments& arguments);
+Status RelayCommand(const Arguments& arguments);
 Status CheckCommand(const Arguments& arguments);
 Status StatusCommand(const Arguments& arguments);
 Status StopCommand(const Arguments& arguments);

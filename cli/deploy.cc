@@ -31,6 +31,7 @@ Status CheckOptions(const DeployOptions& options, Target target) {
       {"--metrics-port",
        options.metrics_port != usual.metrics_port ? "given" : "",
        {kSystemd, kCloudInit}},
+      {"--relay", options.relays.empty() ? "" : "given", {kSystemd, kCloudInit}},
       {"--memory",
        options.memory,
        {kKubernetes, kSlurm},
@@ -73,8 +74,11 @@ Status CheckOptions(const DeployOptions& options, Target target) {
 }
 
 std::string NextStep(const Deployment& deployment, Target target, const std::string& folder) {
-  const std::string data =
+  std::string data =
       fmt::format("workers look for the job's files in {}\n", OneLine(deployment.options.workdir));
+  if (!deployment.relays.empty())
+    data +=
+        "in the region of relay K, one machine runs relay-K and the workers worker-of-relay-K\n";
   switch (target) {
     case Target::kSystemd:
       return data +

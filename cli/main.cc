@@ -32,12 +32,17 @@ class CommandLine {
     server.add_option("--shard", arguments_.shard, "Its place in cluster.servers, from 0")
         ->capture_default_str();
     server.add_option("--listen", arguments_.listen, "HOST:PORT to bind, if not that entry");
-    server.add_option("--threads", arguments_.threads, "The default is one for each core")
-        ->check(CLI::Range(1, 1024));
+    AddThreads(server);
     server.add_flag("--cold", arguments_.cold,
                     "Wait for no daemon that may have outlived this shard");
     AddRestart(server);
     AddDaemonOptions(server);
+
+    CLI::App& relay = AddJobCommand("relay", "Stand for the workers of one region", RelayCommand);
+    relay.add_option("--listen", arguments_.listen, "HOST:PORT to bind")->required();
+    relay.add_option("--name", arguments_.name, "How logs and status name it");
+    AddThreads(relay);
+    AddDaemonOptions(relay);
 
     CLI::App& worker = AddJobCommand("worker", "Run a worker of a job", WorkerCommand);
     worker.add_option("--name", arguments_.name, "How logs and status name it");
@@ -45,6 +50,7 @@ class CommandLine {
                       "Where it keeps its part of checkpoints");
     worker.add_option("--processes", arguments_.processes, "How many workers to run: N, or gpus")
         ->capture_default_str();
+    worker.add_option("--relay", arguments_.relay, "HOST:PORT of a relay to go through");
     worker.add_option("--loading-energy", arguments_.loading_energy)->group("");
     AddRestart(worker);
     AddScript(worker);
@@ -266,6 +272,11 @@ class CommandLine {
     AddNumber(app, "--round-trip-ms", options.round_trip_ms, 0, 1e5, "Between machines");
     AddNumber(app, "--zones", options.zones, 1, 1000, "Over which the machines are spread");
     AddNumber(app, "--usd-per-gb", options.usd_per_gb, 0, 1000, "Of traffic between zones");
+    AddNumber(app, "--regions", options.regions, 1, 1000, "Over which the workers are spread");
+    AddNumber(app, "--region-usd-per-gb", options.region_usd_per_gb, 0, 1000,
+              "Of traffic between regions");
+    AddNumber(app, "--region-round-trip-ms", options.region_round_trip_ms, 0, 1e5,
+              "Between regions");
     AddNumber(app, "--interruptions-per-hour", options.interruptions_per_hour, 0, 100,
               "Of one spot machine");
     AddNumber(app, "--start-seconds", options.start_seconds, 0, 1e6,
@@ -293,6 +304,9 @@ class CommandLine {
                    "systemd, cloud-init: the first shard's; workers' are 300 more")
         ->check(CLI::Range(1024, 65000))
         ->capture_default_str();
+    app.add_option("--relay", options.relays,
+                   "systemd, cloud-init: HOST:PORT of a region's relay; repeatable")
+        ->allow_extra_args(false);
     app.add_flag("--gpu", options.gpu, "Each worker needs a GPU");
     app.add_option("--cpus", options.cpus, "Kubernetes, Slurm: for each worker")
         ->check(CLI::Range(1, 1024));
@@ -321,6 +335,11 @@ class CommandLine {
   }
 
   void AddJson(CLI::App& app) { app.add_flag("--json", arguments_.json, "Report as JSON"); }
+
+  void AddThreads(CLI::App& app) {
+    app.add_option("--threads", arguments_.threads, "The default is one for each core")
+        ->check(CLI::Range(1, 1024));
+  }
 
   void AddRestart(CLI::App& app) {
     CLI::Option* restart = app.add_flag("--restart", arguments_.start.restart,

@@ -125,6 +125,12 @@ Status PrintRecommendation(const Arguments& arguments, const Goal& goal, const P
   if (first.traffic_usd > 0)
     summary += fmt::format("; {} of the cost is traffic", Dollars(first.traffic_usd));
   summary += "\n";
+  if (first.relays > 0) {
+    summary +=
+        fmt::format("run a relay in each region but the shards', {} in all, on {}\n", first.relays,
+                    first.choice.server ? OneLine(problem.machines[*first.choice.server].name)
+                                        : "a worker's machine");
+  }
   if (naive) {
     const PricedPlan& baseline = naive->plan;
     rows.emplace_back("naive", report["naive"] = naive->description);

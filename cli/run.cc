@@ -74,6 +74,7 @@ Status RunCommand(const Arguments& arguments) {
   WEIR_TRY(DeviceChoice::Parse(arguments.device).status());
   // A job that was written for a cluster runs here too, with as many shards on local ports.
   job.cluster.servers.clear();
+  job.cluster.relay.reset();
   std::optional<ProgressDisplay> display(std::in_place);
   // Preflight parses the data, and the workers then read it from the cache. The energy of loading
   // is therefore measured in this process and handed over to them.

@@ -8,7 +8,8 @@ namespace weir {
 
 Status ServerCommand(const Arguments& arguments) {
   CatchLeaveSignals();
-  WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
+  WEIR_ASSIGN(Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
+  job.cluster.relay.reset();  // only workers go through it
   if (job.cluster.serverless())
     return Invalid("cluster.exchange: {} has no servers; run `mpirun -n N weir worker JOB`",
                    NameOf(job.cluster.exchange));

@@ -6,6 +6,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/job/load.h"
+#include "deploy/job_copy.h"
 #include "deploy/local/daemons.h"
 #include "deploy/local/launch.h"
 #include "peer/rank.h"
@@ -49,10 +50,20 @@ Status RunAsRank(const Job& job, const Arguments& arguments, const DeviceChoice&
   return RunRank(job, load, {device, options, arguments.start, quit});
 }
 
+// --relay becomes a job key, which scripts and other child processes get with the rest.
+StatusOr<Arguments> WithRelayKey(Arguments arguments) {
+  if (arguments.relay.empty()) return arguments;
+  const StatusOr<Address> relay = Address::Parse(arguments.relay);
+  WEIR_TRY(Within("--relay", relay.status()));
+  arguments.overrides.push_back(TextKey("cluster.relay", relay->ToString()));
+  return arguments;
+}
+
 }  // namespace
 
-Status WorkerCommand(const Arguments& arguments) {
+Status WorkerCommand(const Arguments& given) {
   CatchLeaveSignals();
+  WEIR_ASSIGN(const Arguments arguments, WithRelayKey(given));
   WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
   WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
   const LaunchOptions launch = LaunchOptionsOf(arguments);

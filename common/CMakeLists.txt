@@ -31,7 +31,9 @@ weir_library(device
   USES weir_blocks PkgConfig::hwy PkgConfig::xxhash ${CMAKE_DL_LIBS})
 weir_compile_alone(params/device/cpu_passes.cc)
 
-weir_library(protocol SOURCES protocol/negotiation.cc USES weir_blocks)
+weir_library(protocol
+  SOURCES protocol/bundles.cc protocol/messages.cc protocol/negotiation.cc
+  USES weir_blocks)
 
 weir_library(checkpoint
   SOURCES checkpoint/checkpoint_store.cc checkpoint/format.cc

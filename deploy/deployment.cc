@@ -28,11 +28,14 @@ std::string AnyHost(const Address& like) {
   return like.host.find(':') == std::string::npos ? "0.0.0.0" : "::";
 }
 
+Address Bound(const Address& listed) {
+  return {listed.IsLoopback() ? listed.host : AnyHost(listed), listed.port};
+}
+
 }  // namespace
 
 std::vector<std::string> Deployment::ShardWords(const std::string& job_path, int shard) const {
-  const Address& listed = job.cluster.servers[shard];
-  const Address bound{listed.IsLoopback() ? listed.host : AnyHost(listed), listed.port};
+  const Address bound = Bound(job.cluster.servers[shard]);
   return {options.program,
           "server",
           job_path,
@@ -42,12 +45,22 @@ std::vector<std::string> Deployment::ShardWords(const std::string& job_path, int
           fmt::format("--metrics-port={}", MetricsPort(shard))};
 }
 
+std::vector<std::string> Deployment::RelayWords(const std::string& job_path, size_t relay) const {
+  const Address bound = Bound(relays[relay]);
+  return {options.program,
+          "relay",
+          job_path,
+          fmt::format("--name={}", relay),
+          "--listen=" + bound.ToString(),
+          "--metrics-host=" + bound.host,
+          fmt::format("--metrics-port={}", options.metrics_port + kRelayPortOffset)};
+}
+
 std::vector<std::string> Deployment::WorkerWords(const std::string& job_path,
                                                  const std::vector<std::string>& more) const {
   std::vector<std::string> words = {options.program, "worker", job_path};
   if (const std::vector<Address>& servers = job.cluster.servers; !servers.empty()) {
-    words.push_back("--metrics-host=" +
-                    (servers[0].IsLoopback() ? servers[0].host : AnyHost(servers[0])));
+    words.push_back("--metrics-host=" + Bound(servers[0]).host);
     words.push_back(fmt::format("--metrics-port={}", options.metrics_port + kWorkerPortOffset));
   }
   if (options.gpu && !job.scripted) words.emplace_back("--device=cuda");
@@ -84,6 +97,11 @@ DeployedFiles MonitoringFiles(const Deployment& deployment, Target target) {
       shards +=
           FillTemplate(DeployTemplate("monitoring/shard.yml"),
                        {{"ADDRESS", YamlText(address(shard))}, {"SHARD", std::to_string(shard)}});
+    for (const Address& relay : deployment.relays) {
+      const Address metrics{relay.host, deployment.options.metrics_port + kRelayPortOffset};
+      shards += FillTemplate(DeployTemplate("monitoring/relay.yml"),
+                             {{"ADDRESS", YamlText(metrics.ToString())}});
+    }
     discovery = FillTemplate(
         DeployTemplate("monitoring/from-shard.yml"),
         {{"SHARDS", shards},

@@ -17,6 +17,8 @@ inline constexpr int kShardMetricsPort = 9470;
 // A worker's metrics port is this far above the first shard's. A job has at most 256 shards, so the
 // ports cannot collide.
 inline constexpr int kWorkerPortOffset = 300;
+// The same for a relay's.
+inline constexpr int kRelayPortOffset = 280;
 
 // Kubernetes waits up to ten minutes before it replaces a Job's pod, and a volume can take six more
 // to leave a lost node. This is the least cluster.start_timeout that allows for both.
@@ -29,6 +31,7 @@ struct DeployOptions {
   std::string program;
   std::string workdir;
   int metrics_port = kShardMetricsPort;
+  std::vector<std::string> relays;
   bool gpu = false;
   int cpus = 0;
   std::string memory;
@@ -57,6 +60,7 @@ struct Deployment {
   Job job;             // the job with the paths and addresses that the machines will use
   std::string job_text;
   std::vector<std::string> script;
+  std::vector<Address> relays;
   std::map<Role, Credentials> credentials;  // empty without TLS
   DeployedFiles metrics_credentials;        // empty without security.metrics_tls
 
@@ -66,6 +70,7 @@ struct Deployment {
   int MetricsPort(int shard) const;
   // These return a daemon's command line. `more` holds additional flags for the worker.
   std::vector<std::string> ShardWords(const std::string& job_path, int shard) const;
+  std::vector<std::string> RelayWords(const std::string& job_path, size_t relay) const;
   std::vector<std::string> WorkerWords(const std::string& job_path,
                                        const std::vector<std::string>& more) const;
   // Returns the TLS files that this role needs, keyed by their names in security.dir.

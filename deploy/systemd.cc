@@ -20,7 +20,8 @@ std::string StartLimit(const Job& job, Role role) {
                        {"SECONDS", fmt::format("{:.0f}", kStarts * (wait + kLoadingSeconds))}});
 }
 
-// Returns the files that each machine needs, keyed by its daemon: "shard-K" or "worker".
+// Returns the files that each machine needs, keyed by its daemon: "shard-K", "worker", "relay-K",
+// or "worker-of-relay-K".
 std::map<std::string, DeployedFiles> FilesByDaemon(const Deployment& deployment) {
   std::map<std::string, DeployedFiles> by_daemon;
   const std::string& name = deployment.name;
@@ -52,6 +53,13 @@ std::map<std::string, DeployedFiles> FilesByDaemon(const Deployment& deployment)
   std::vector<std::string> more = {fmt::format("--state-dir=/var/lib/{}/worker", name)};
   if (deployment.options.gpu) more.emplace_back("--processes=gpus");
   add("worker", Role::kWorker, deployment.options.workdir, deployment.WorkerWords(job_path, more));
+  for (size_t relay = 0; relay < deployment.relays.size(); ++relay) {
+    add(fmt::format("relay-{}", relay), Role::kServer, "/", deployment.RelayWords(job_path, relay));
+    std::vector<std::string> relayed = more;
+    relayed.push_back("--relay=" + deployment.relays[relay].ToString());
+    add(fmt::format("worker-of-relay-{}", relay), Role::kWorker, deployment.options.workdir,
+        deployment.WorkerWords(job_path, relayed));
+  }
   return by_daemon;
 }
 
@@ -73,7 +81,7 @@ DeployedFiles CloudInitFiles(const Deployment& deployment) {
     files["first-boot.sh"] = {
         FillTemplate(DeployTemplate("cloud-init/first-boot.sh"),
                      {{"PACKAGE", ShellWord(options.package)},
-                      {"PREPARE", ShellWord(daemon == "worker" ? options.prepare : "")}}),
+                      {"PREPARE", ShellWord(daemon.starts_with("worker") ? options.prepare : "")}}),
         kProgramFile};
     std::string entries;
     for (const auto& [path, file] : files) {

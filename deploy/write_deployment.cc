@@ -88,6 +88,26 @@ StatusOr<std::string> ServersKey(const Job& job, Target target, const Deployment
   return "cluster.servers=" + servers.dump();
 }
 
+Status ReadRelays(const Job& job, Deployment& deployment) {
+  if (job.cluster.relay)
+    return Invalid("cluster.relay: remove it, and give each region's relay with --relay");
+  for (const std::string& text : deployment.options.relays) {
+    const StatusOr<Address> relay = Address::Parse(text);
+    WEIR_TRY(Within("--relay", relay.status()));
+    const int offset = relay->port - deployment.options.metrics_port;
+    if (relay->host == "0.0.0.0" || relay->host == "::")
+      return Invalid("--relay: workers cannot call {}; give the relay's own address", text);
+    if (offset == kRelayPortOffset || offset == kWorkerPortOffset)
+      return Invalid("--relay: {} would also serve metrics; change it, or --metrics-port", text);
+    if (std::ranges::count(job.cluster.servers, *relay) > 0)
+      return Invalid("--relay: {} is a shard's address", text);
+    if (std::ranges::count(deployment.relays, relay->host, &Address::host) > 0)
+      return Invalid("--relay: {} has a relay already, and a region needs only one", relay->host);
+    deployment.relays.push_back(*relay);
+  }
+  return OkStatus();
+}
+
 // Rewrites the job for the machines. Its input paths start at the workers' working directory, and
 // its credentials are in tls/ beside the job file.
 Status AdaptJob(const DeployRequest& request, const Job& job, Target target,
@@ -228,6 +248,7 @@ StatusOr<WrittenDeployment> WriteDeployment(const DeployRequest& request, Target
     return Invalid("{} was written by `weir deploy`; give the job from which it was made",
                    request.job);
   WEIR_TRY(ChoosePaths(request, target, deployment));
+  WEIR_TRY(ReadRelays(job, deployment));
   WEIR_TRY(AdaptJob(request, job, target, deployment));
   WEIR_TRY(FindCredentials(job, deployment));
   const DeployedFiles files = MakeFiles(deployment, target);

@@ -7,6 +7,12 @@ weir_library(peer
           rank_coordinator_saving.cc
   USES weir_collective weir_server weir_worker)
 
+# The state machine links no gRPC, so the simulation can use it.
+weir_library(relay
+  SOURCES relay/push_aggregator.cc relay/relay.cc relay/shard_copy.cc relay/shard_route.cc
+  USES weir_client weir_shard)
+weir_library(relay_daemon SOURCES relay/relay_daemon.cc USES weir_metrics weir_relay weir_rpc)
+
 # A wheel is built without MPI, because it cannot include the MPI of the machines that install it.
 if(NOT WEIR_MPI OR SKBUILD)
   return()

@@ -39,7 +39,7 @@ StatusOr<Forecast> ForecastJob(const PlannerOptions& options, PlanInputs& inputs
   Provenance& provenance = inputs.provenance;
   provenance.assumed.push_back(fmt::format(
       "a machine like that for each daemon, links of {:g} Mbit/s and a round trip of {:g} ms",
-      options.link_mbit, options.round_trip_ms));
+      options.link_mbit, 1e3 * problem.market.round_trip));
   NoteExtrapolations(problem, workers, job.compression, provenance);
   if (job.training.threads > 0 && job.training.threads != problem.profile.threads &&
       !problem.profile.on_gpu())

@@ -42,6 +42,9 @@ struct PlannerOptions {
   double round_trip_ms = 1;
   int zones = 1;
   double usd_per_gb = 0.01;
+  int regions = 1;
+  double region_usd_per_gb = 0.02;
+  double region_round_trip_ms = 80;
   double interruptions_per_hour = 0.05;
   double start_seconds = 120;
 

@@ -101,16 +101,17 @@ StatusOr<std::optional<TrainingLength>> FindLength(const PlannerOptions& options
   return TrainingLength{steps, curves.samples_per_step};
 }
 
-StatusOr<std::vector<ConsistencySpec>> ChooseModes(const Job& job,
-                                                   const std::vector<std::string>& names) {
+StatusOr<std::vector<ConsistencySpec>> ChooseModes(const Job& job, const PlannerOptions& options) {
   std::vector<ConsistencySpec> modes;
-  for (const std::string& name : names) {
+  for (const std::string& name : options.modes) {
     const std::optional<Mode> mode = FromName<Mode>(name);
     if (!mode) return Invalid("--modes: unknown mode '{}'{}", name, ListChoices(Names(Mode{})));
     constexpr int64_t kUsualStaleness = 3;
     modes.push_back(mode == job.consistency.mode
                         ? job.consistency
                         : ConsistencySpec{*mode, mode == Mode::kSsp ? kUsualStaleness : 0});
+    if (mode == Mode::kSsp && mode != job.consistency.mode && options.regions > 1)
+      modes.back() = {Mode::kSsp, kFirstAutoStaleness, /*automatic=*/true};
   }
   return modes;
 }
@@ -166,7 +167,7 @@ StatusOr<PlanInputs> GatherPlanInputs(const std::string& job_path,
   WEIR_ASSIGN(inputs.job, LoadJob(job_path, overrides));
   const Job& job = inputs.job;
   Problem& problem = inputs.problem;
-  WEIR_ASSIGN(problem.modes, ChooseModes(job, options.modes));
+  WEIR_ASSIGN(problem.modes, ChooseModes(job, options));
   ModelSummary model_summary;
   if (!job.scripted) {
     WEIR_ASSIGN(model_summary, LoadModelSummary(job, {.description = options.description}));
@@ -191,13 +192,16 @@ StatusOr<PlanInputs> GatherPlanInputs(const std::string& job_path,
   for (const int shards : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64}) {
     if (shards <= blocks) problem.shard_counts.push_back(shards);
   }
-  problem.market = {BytesPerSecond(options.link_mbit),
-                    1e-3 * options.round_trip_ms,
-                    options.zones,
-                    options.usd_per_gb,
-                    options.interruptions_per_hour,
-                    options.start_seconds,
-                    !options.no_spot};
+  problem.market = {
+      BytesPerSecond(options.link_mbit),
+      1e-3 * (options.regions > 1 ? options.region_round_trip_ms : options.round_trip_ms),
+      options.zones,
+      options.usd_per_gb,
+      options.interruptions_per_hour,
+      options.start_seconds,
+      !options.no_spot,
+      options.regions,
+      options.region_usd_per_gb};
   problem.workload = model_summary.workload;
   if (job.scripted && problem.workload && profile.batch_size == 0) {
     for (Work& work : problem.work) work.batch *= static_cast<double>(problem.workload->batch_size);

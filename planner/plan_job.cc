@@ -36,7 +36,8 @@ Status WritePlannedJob(const PlannerOptions& options, const PlanInputs& inputs,
   add(CompressionKeys(problem.schemes[choice.scheme].cost.compression));
   const ConsistencySpec& mode = problem.modes[choice.mode];
   if (mode.mode != job.consistency.mode)
-    add({fmt::format("consistency={{mode: {}}}", NameOf(mode.mode))});
+    add({fmt::format("consistency={{mode: {}{}}}", NameOf(mode.mode),
+                     mode.automatic ? ", staleness: auto" : "")});
   add({fmt::format("cluster.workers={}", choice.workers),
        choice.shards > 0 ? fmt::format("cluster.servers={}", choice.shards)
                          : "cluster.servers=null"});

@@ -12,6 +12,7 @@ constexpr double kUsableMemory = 0.9;
 // A worker's speed is assumed to grow as its number of vCPUs to this power.
 constexpr double kThreadGain = 0.8;
 constexpr double kLayerSeconds = 30e-6;  // the time to launch one layer's kernels
+constexpr double kRelayedBytes = 1.1;    // a relay's traffic over one worker's
 constexpr double kMostLostTime = 0.9;
 
 }  // namespace
@@ -123,7 +124,8 @@ Pricer::Servers Pricer::ServersOf(const Choice& choice, const Machine* server) c
           server != nullptr ? choice.shards * server->usd_per_hour : 0,
           server != nullptr || (choice.shards == 0 && MachinesFor(choice) > 1)
               ? 1
-              : 1 - 1.0 / MachinesFor(choice)};
+              : 1 - 1.0 / MachinesFor(choice),
+          server != nullptr ? server->usd_per_hour : 0};
 }
 
 Pricer::ModeEffects Pricer::ModeEffectsOf(const Choice& choice) const {
@@ -173,7 +175,25 @@ std::optional<PricedPlan> Pricer::PriceWith(const Choice& choice, const ModeEffe
   const double price = choice.spot ? machine.spot_usd_per_hour.value_or(0) : machine.usd_per_hour;
   plan.usd =
       plan.traffic_usd + plan.seconds / kHour * (plan.machines * price + servers.usd_per_hour);
+  if (market.regions > 1) PriceRegions(bytes, servers, serverless, plan);
   return plan;
+}
+
+void Pricer::PriceRegions(double bytes, const Servers& servers, bool serverless,
+                          PricedPlan& plan) const {
+  const Market& market = problem_.market;
+  const int used = std::min(market.regions, plan.machines);
+  const double all_usd = 1e-9 * bytes * market.region_usd_per_gb;
+  double traffic_usd = all_usd * (1 - 1.0 / used);
+  const double relayed_usd = all_usd * kRelayedBytes * (used - 1) / plan.choice.workers;
+  const double machines_usd = (used - 1) * servers.usd_per_relay_hour * plan.seconds / kHour;
+  if (!serverless && relayed_usd + machines_usd < traffic_usd) {
+    plan.relays = used - 1;
+    plan.usd += machines_usd;
+    traffic_usd = relayed_usd;
+  }
+  plan.traffic_usd += traffic_usd;
+  plan.usd += traffic_usd;
 }
 
 // No shard runs on a spot machine, because shard 0 stores the checkpoints. No MPI rank does either,
@@ -226,7 +246,7 @@ std::optional<PricedPlan> Pricer::BoundWithServers(const Choice& choice,
     topology.shards = problem_.shard_counts.back();
     topology.one_header = true;
     if (!choice.spot) {
-      servers.usd_per_hour = 0;
+      servers.usd_per_hour = servers.usd_per_relay_hour = 0;
       servers.remote_share = 1 - 1.0 / MachinesFor(choice);
       const double remote_workers =
           1 - std::min(topology.workers_per_machine / choice.workers, 1.0);
@@ -242,7 +262,8 @@ std::optional<PricedPlan> Pricer::BoundWithServers(const Choice& choice,
   // for another's evaluation or interruption.
   ModeEffects best_case{{Mode::kSsp}, Mode::kSync, problem_.work[choice.workers].steps};
   for (const ConsistencySpec& mode : problem_.modes) {
-    best_case.consistency.staleness = std::max(best_case.consistency.staleness, mode.window() - 1);
+    best_case.consistency.staleness =
+        std::max(best_case.consistency.staleness, mode.most_window() - 1);
     if (mode.mode == Mode::kAsync) best_case.mode = mode.mode;
   }
   return PriceWith(choice, best_case, least_.at(ExchangeType::kServer), servers);

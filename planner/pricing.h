@@ -28,8 +28,9 @@ struct PricedPlan {
   StepTime step;
   double seconds = 0;  // from renting the machines to the end of the job
   double usd = 0;
-  double traffic_usd = 0;  // the part of `usd` that pays for traffic between zones
+  double traffic_usd = 0;  // the part of `usd` that pays for traffic between zones and regions
   double interruptions = 0;
+  int relays = 0;  // one in each region but the first, on the shards' type of machine, or none
 };
 
 // Returns the number of steps in this mode, including the extra steps that staleness causes.
@@ -73,6 +74,7 @@ class Pricer {
     Topology topology;
     double usd_per_hour = 0;
     double remote_share = 1;  // the share of the traffic that passes between machines
+    double usd_per_relay_hour = 0;
   };
 
   // How a consistency mode affects the prediction. A bound combines the best of several modes.
@@ -93,6 +95,8 @@ class Pricer {
   std::optional<PricedPlan> PriceWith(const Choice& choice, const ModeEffects& effects,
                                       const ExchangeCost& cost, const Servers& servers,
                                       ExchangeType exchange = ExchangeType::kServer) const;
+  // Adds the cost of the workers' `bytes` that cross regions, with relays if they are cheaper.
+  void PriceRegions(double bytes, const Servers& servers, bool serverless, PricedPlan& plan) const;
 
   const Problem& problem_;
   LayerLoad load_;

@@ -17,6 +17,8 @@ struct Market {
   double interruptions_per_hour = 0.05;
   double start_seconds = 120;  // a machine's start-up, at first and after an interruption
   bool spot = true;
+  int regions = 1;  // the workers are spread evenly over this many, and the shards are in the first
+  double region_usd_per_gb = 0.02;
 };
 
 // The job's work when it runs on a given number of workers.

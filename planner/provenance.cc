@@ -47,6 +47,11 @@ void NoteSources(const Problem& problem, const PricedPlan& plan, Provenance& pro
       HumanSeconds(market.start_seconds),
       market.zones > 1 ? fmt::format("{} zones at ${:g} a GB", market.zones, market.usd_per_gb)
                        : "one zone"));
+  if (market.regions > 1) {
+    provenance.assumed.push_back(
+        fmt::format("workers in {} regions at ${:g} a GB, and the shards in the first",
+                    market.regions, market.region_usd_per_gb));
+  }
   if (choice.shards == 0)
     provenance.assumed.emplace_back(
         "the machines have Open MPI and a network that you trust, and none is lost; --exchanges "

@@ -113,13 +113,14 @@ StepTime PredictStep(std::span<const WorkerGroup> groups, const Topology& topolo
   const double own_share = topology.shared ? 1 - 1 / topology.shards : 0;
   const double step_latency =
       consistency.mode == Mode::kAsync ? mean_seconds + round.Exchange(1) : in_series;
-  return Longest({computing,
-                  {std::max(round.worker_up, round.worker_down), Bottleneck::kWorkerLinks},
-                  {std::max(round.shard_in + own_share * round.worker_down,
-                            round.shard_out + own_share * round.worker_up),
-                   Bottleneck::kServerLinks},
-                  {shard_cpu, Bottleneck::kServerCpu},
-                  {step_latency / static_cast<double>(consistency.window()), exchange.bottleneck}});
+  return Longest(
+      {computing,
+       {std::max(round.worker_up, round.worker_down), Bottleneck::kWorkerLinks},
+       {std::max(round.shard_in + own_share * round.worker_down,
+                 round.shard_out + own_share * round.worker_up),
+        Bottleneck::kServerLinks},
+       {shard_cpu, Bottleneck::kServerCpu},
+       {step_latency / static_cast<double>(consistency.most_window()), exchange.bottleneck}});
 }
 
 double PeerBytes(double workers, ExchangeType exchange, const ExchangeCost& cost) {

@@ -156,6 +156,7 @@ void DefineState(py::class_<Binding>& type) {
             [](const Client& client) { return client.membership().leader == client.id(); });
   of_client("share", [](const Client& client) { return client.NextShare(); });
   of_client("steps", [](const Client& client) { return client.progress().whole_steps(); });
+  of_client("uncounted_steps", [](const Client& client) { return client.UncountedSteps(); });
   of_client("samples_done", [](const Client& client) { return client.progress().done; });
   of_client("samples_wanted", [](const Client& client) { return client.progress().end; });
   of_client("loaded_checkpoint", [](const Client& client) { return client.loaded_checkpoint(); });

@@ -14,11 +14,11 @@ weir_library(coordinator
           coordinator/generation.cc
           coordinator/membership_tracker.cc coordinator/ratio_controller.cc
           coordinator/sample_policy.cc coordinator/script_board.cc coordinator/shard_registry.cc
-          coordinator/step_scheduler.cc
-          coordinator/waiting_for.cc coordinator/worker_registry.cc
+          coordinator/speed_balancer.cc coordinator/step_scheduler.cc coordinator/waiting_for.cc
+          coordinator/window_controller.cc coordinator/worker_registry.cc
   USES weir_control weir_device)
 
-weir_library(node SOURCES node/node.cc USES weir_coordinator weir_shard)
+weir_library(node SOURCES node/node.cc node/relayed_links.cc USES weir_coordinator weir_shard)
 
 weir_library(server
   SOURCES service/best_model.cc service/job_metrics.cc service/job_monitor.cc service/mirror.cc

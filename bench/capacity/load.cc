@@ -1,11 +1,11 @@
 // Generates load for a job's shards. It runs all of the job's workers in one process, and they use
 // the real protocol.
 //
-//   load JOB [--pace=SECONDS] [--pushes=FOLDER] [key.path=VALUE...]
+//   load JOB [--pace=SECONDS] [--pushes=FOLDER] [--relay=HOST:PORT...] [key.path=VALUE...]
 //
 // It first trains the job's model for a few steps and keeps the pushes, or reads those in FOLDER.
 // Each generated worker then answers every lease with one of those, after sleeping for SECONDS. It
-// reads updates without applying them.
+// reads updates without applying them. With relays, the workers go through them in turn.
 #include <absl/strings/strip.h>
 
 #include <thread>
@@ -68,6 +68,9 @@ class GeneratedWorker {
       OnUpdate(shard, *update);
     } else if (const auto* piece = std::get_if<Piece>(&message)) {
       Count(shard, piece->payload);
+    } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
+      // A relay asks for the weights. An empty answer makes it download them from the shard.
+      transport_.Send({shard, BlockData{.block = fetch->block}});
     } else if (const auto* run_info = std::get_if<RunInfo>(&message)) {
       hello_.run_id = run_info->run_id;
       hello_.manifest.reset();
@@ -158,15 +161,19 @@ class GeneratedWorker {
 
 Status Run(const std::vector<std::string>& words) {
   if (words.empty() || words[0].starts_with("-"))
-    return Invalid("usage: load JOB [--pace=SECONDS] [--pushes=FOLDER] [KEY=VALUE...]");
+    return Invalid(
+        "usage: load JOB [--pace=SECONDS] [--pushes=FOLDER] [--relay=HOST:PORT...] [KEY=VALUE...]");
   double pace = 0;
   std::string folder;
+  std::vector<Address> relays;
   std::vector<std::string> overrides;
   for (absl::string_view word : std::span(words).subspan(1)) {
     if (absl::ConsumePrefix(&word, "--pace=")) {
       pace = std::strtod(std::string(word).c_str(), nullptr);
     } else if (absl::ConsumePrefix(&word, "--pushes=")) {
       folder = std::string(word);
+    } else if (absl::ConsumePrefix(&word, "--relay=")) {
+      WEIR_ASSIGN(relays.emplace_back(), Address::Parse(std::string(word)));
     } else {
       overrides.emplace_back(word);
     }
@@ -178,13 +185,16 @@ Status Run(const std::vector<std::string>& words) {
   if (job.cluster.servers.empty()) return Invalid("cluster.servers has to list addresses");
   WEIR_ASSIGN(const Recording recording,
               folder.empty() ? RecordTraining(job) : ReadRecording(job, folder));
+  std::vector<Job> jobs(std::max<size_t>(relays.size(), 1), job);
+  for (size_t i = 0; i < relays.size(); ++i) jobs[i].cluster.relay = relays[i];
   std::vector<Status> outcomes(job.cluster.workers);
   {
     std::vector<std::jthread> threads;
     threads.reserve(outcomes.size());
     for (int i = 0; i < job.cluster.workers; ++i)
-      threads.emplace_back(
-          [&, i] { outcomes[i] = GeneratedWorker(job, recording, i, pace).Run(); });
+      threads.emplace_back([&, i] {
+        outcomes[i] = GeneratedWorker(jobs[i % jobs.size()], recording, i, pace).Run();
+      });
   }
   for (const Status& outcome : outcomes) WEIR_TRY(outcome);
   return OkStatus();

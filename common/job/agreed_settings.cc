@@ -47,7 +47,8 @@ Settings AgreedSettings(const Job& job) {
                   schedule.every_epochs, schedule.gamma));
 
   add("consistency.mode", NameOf(job.consistency.mode));
-  add("consistency.staleness", job.consistency.staleness);
+  add("consistency.staleness",
+      job.consistency.automatic ? "auto" : std::to_string(job.consistency.staleness));
   add("compression.type", NameOf(job.compression.type));
   if (job.compression.type == CompressionType::kThreshold) {
     if (job.compression.automatic) add("compression.max_ratio", job.compression.max_ratio);

@@ -25,8 +25,17 @@ inline constexpr const char* kPipeline = "pipeline";
 // (server/shard/link_trials.h). No job requires it.
 inline constexpr const char* kLinkTrial = "link_trial";
 
+// The coordinator changes the workers' window (server/coordinator/window_controller.h). A job with
+// `staleness: auto` requires it. In async mode, a worker uses it if all its links have it.
+inline constexpr const char* kAdaptiveWindow = "adaptive_window";
+
+// A shard accepts relays, and Bundles from them. No job requires it.
+inline constexpr const char* kRelays = "relays";
+
 // The features that this build implements. Protocol 2 as first released is the empty set.
-inline Features SupportedFeatures() { return {kLinkTrial, kPipeline, kScriptControl}; }
+inline Features SupportedFeatures() {
+  return {kAdaptiveWindow, kLinkTrial, kPipeline, kRelays, kScriptControl};
+}
 
 // The value of a job key on which all daemons must agree. Exactly one member is set.
 struct TypedValue {

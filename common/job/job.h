@@ -1,6 +1,7 @@
 // A parsed job file, with every default filled in. docs/job.md describes the keys.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -86,13 +87,32 @@ struct TrainingSpec {
 enum class Mode : uint8_t { kSync, kSsp, kAsync };
 constexpr auto Names(Mode) { return NameList("sync", "ssp", "async"); }
 
+// The window of an async job at first, and of one with a daemon that cannot change it.
+inline constexpr int64_t kFirstAsyncWindow = 4;
+inline constexpr int64_t kFirstAutoStaleness = 2;
+
 struct ConsistencySpec {
   Mode mode = Mode::kSync;
-  int64_t staleness = 0;  // 0 unless the mode is ssp
+  int64_t staleness = 0;   // 0 unless the mode is ssp
+  bool automatic = false;  // true for `staleness: auto`; `staleness` is then only the first one
+  int64_t max_staleness = 63;
+  int64_t async_window = kFirstAsyncWindow;
 
-  // Returns the most unacknowledged pushes that a worker may have. In async mode this limit only
-  // bounds memory. It can make a worker wait for a shard, but never for another worker.
-  int64_t window() const { return mode == Mode::kAsync ? 4 : staleness + 1; }
+  // Returns the most unacknowledged pushes that a worker may have. In async mode this limit can
+  // make a worker wait for a shard, but never for another worker.
+  int64_t window() const { return mode == Mode::kAsync ? async_window : staleness + 1; }
+
+  // Whether the coordinator changes the window while the job runs.
+  bool adapts() const { return automatic || mode == Mode::kAsync; }
+  int64_t most_window() const { return adapts() ? max_staleness + 1 : window(); }
+  // Returns the rules under another window, which is limited to those that the job allows.
+  ConsistencySpec WithWindow(int64_t wanted) const {
+    ConsistencySpec changed = *this;
+    if (mode == Mode::kAsync)
+      changed.async_window = std::clamp(wanted, kFirstAsyncWindow, most_window());
+    if (automatic) changed.staleness = std::clamp<int64_t>(wanted, 2, most_window()) - 1;
+    return changed;
+  }
 
   // Returns whether a worker may begin `step`, given that every active worker's pushes up to step
   // `clock` are acknowledged.
@@ -134,6 +154,7 @@ constexpr auto Names(Algorithm) { return NameList("auto", "library", "halving", 
 struct ClusterSpec {
   int shards = 1;
   std::vector<Address> servers;  // one for each shard, or empty if the job only gives a count
+  std::optional<Address> relay;  // through which this process, if it is a worker, calls the shards
   int workers = 1;
   int min_workers = 1;
   double worker_timeout_seconds = 10;
@@ -145,6 +166,9 @@ struct ClusterSpec {
   // Returns true if the job has no servers. Its workers are then the ranks of an MPI job, and
   // `shards` is 1.
   bool serverless() const { return exchange != ExchangeType::kServer; }
+
+  // The address that this process calls to reach a shard.
+  const Address& RouteTo(size_t shard) const { return relay ? *relay : servers.at(shard); }
 
   // Names a shard for messages, as in "shard 1 at HOST:PORT".
   std::string DescribeShard(size_t shard) const;
@@ -194,7 +218,8 @@ struct Job {
   ClusterSpec cluster;
   CheckpointSpec checkpoint;
   SecuritySpec security;
-  bool guard = true;  // refuses huge changes, and watches the training loss
+  bool relaying = false;  // this process is a relay, which keeps fewer arrays (group_spec.h)
+  bool guard = true;      // refuses huge changes, and watches the training loss
   std::string output;
   FeatureSpec features;
 

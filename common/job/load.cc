@@ -15,13 +15,26 @@ constexpr int kMaxShards = 256;
 constexpr int kMaxWorkers = 1024;
 
 void ReadConsistency(const YamlValue& section, Job& job) {
-  section.AllowKeys({"mode", "staleness"});
+  section.AllowKeys({"mode", "staleness", "max_staleness"});
   ConsistencySpec& spec = job.consistency;
-  spec.mode = section["mode"].Choice(spec.mode);
+  const bool automatic = section["staleness"].Is("auto");
+  spec.mode = section["mode"].Choice(automatic ? Mode::kSsp : spec.mode);
   if (spec.mode != Mode::kSsp) {
-    return NoteIgnored(section, {"staleness"}, fmt::format("mode {}", NameOf(spec.mode)), job);
+    return NoteIgnored(section, {"staleness", "max_staleness"},
+                       fmt::format("mode {}", NameOf(spec.mode)), job);
   }
-  spec.staleness = section["staleness"].Integer(3, 0, kMaxStaleness);
+  if (!automatic) {
+    const std::string text = section["staleness"].Text();
+    if (!text.empty() && std::isalpha(static_cast<unsigned char>(text[0])) != 0)
+      section["staleness"].Fail(fmt::format("expected auto or a whole number, found '{}'", text));
+    spec.staleness = section["staleness"].Integer(3, 0, kMaxStaleness);
+    return NoteIgnored(section, {"max_staleness"}, "a fixed staleness", job);
+  }
+  spec.automatic = true;
+  spec.max_staleness = section["max_staleness"].Integer(spec.max_staleness, 1, kMaxStaleness);
+  spec.staleness = std::min(kFirstAutoStaleness, spec.max_staleness);
+  job.features.Use(kAdaptiveWindow, "consistency.staleness",
+                   {.text = fmt::format("auto, up to {}", spec.max_staleness)});
 }
 
 void ReadCompression(const YamlValue& section, Job& job) {
@@ -72,7 +85,7 @@ std::vector<Address> ReadServers(const YamlValue& list) {
 
 ClusterSpec ReadCluster(const YamlValue& section) {
   section.AllowKeys({"exchange", "algorithm", "servers", "workers", "min_workers", "worker_timeout",
-                     "step_timeout", "start_timeout"});
+                     "step_timeout", "start_timeout", "relay"});
   ClusterSpec spec;
   spec.exchange = section["exchange"].Choice(spec.exchange);
   spec.algorithm = section["algorithm"].Choice(spec.algorithm);
@@ -84,6 +97,11 @@ ClusterSpec ReadCluster(const YamlValue& section) {
     servers.Fail("expected a count, or a list such as [\"HOST:PORT\"]");
   } else {
     spec.shards = static_cast<int>(servers.Integer(spec.shards, 1, kMaxShards));
+  }
+  if (const YamlValue relay = section["relay"]; relay.present()) {
+    const StatusOr<Address> address = Address::Parse(relay.Text());
+    if (address.ok()) spec.relay = *address;
+    if (!address.ok()) relay.Fail(Reason(address.status()));
   }
   spec.workers = static_cast<int>(section["workers"].Integer(spec.workers, 1, kMaxWorkers));
   spec.min_workers =
@@ -114,6 +132,7 @@ void FitToExchange(const YamlValue& root, Job& job) {
     value.Fail(fmt::format("{} {}; this needs exchange server", exchange, reason));
   };
   if (job.scripted) return refuse(cluster["exchange"], "trains only built-in models");
+  if (spec.relay) refuse(cluster["relay"], "has no shards to relay to");
   if (job.consistency.mode != Mode::kSync) refuse(root["consistency"]["mode"], "is always sync");
   if (cluster["min_workers"].present() && spec.min_workers < spec.workers)
     refuse(cluster["min_workers"], "cannot go on without a worker");

@@ -135,7 +135,7 @@ void BlockStore::SetFirstWeights(const Job& job, const Manifest& manifest,
     if (!tensors.empty()) {
       own.local_weights = tensors[block.tensor] + block.offset;
       device_.Copy(own.weights, own.local_weights, bytes);
-    } else if (!job.scripted) {
+    } else if (!job.scripted && !job.relaying) {
       values.resize(block.size);
       DrawFirstWeights(manifest, block, job.seed, values);
       for (float* target : {own.weights, own.local_weights}) {

@@ -16,6 +16,10 @@ GroupSpec MakeGroupSpec(const Job& job, StoreRole role, GroupKind kind) {
   GroupSpec spec{.kind = kind,
                  .arrays = {&BlockArrays::weights},
                  .in_place = job.cluster.exchange == ExchangeType::kAllReduce};
+  if (job.relaying) {
+    spec.arrays = {role == StoreRole::kWorker ? &BlockArrays::weights : &BlockArrays::residual};
+    return spec;
+  }
   if (!spec.in_place) spec.arrays.push_back(&BlockArrays::residual);
   if (job.scripted) return spec;  // the script owns its gradients and its optimizer
 

@@ -13,7 +13,8 @@ namespace weir {
 using ArrayMember = float* BlockArrays::*;
 ArrayMember MemberOf(ArrayKind array);
 
-// A worker's store has every block. A shard's store has only its own.
+// A worker's store has every block. A shard's store has only its own. A relay has a worker's store
+// with only weights, and for each shard a shard's store with only a residual.
 enum class StoreRole : uint8_t { kWorker, kShard };
 
 // The tensors of a group are stored and changed in the same way.

@@ -10,10 +10,31 @@
 
 namespace weir {
 
+struct BundlePart;
+
+// Messages between a shard and the workers behind a relay, which share the relay's one link to that
+// shard. bundles.h packs and unpacks them.
+struct Bundle {
+  std::vector<BundlePart> parts;
+  // The parts are pushes without payloads, and `payload` stands for the sum of their deltas.
+  bool summed = false;
+  Payload payload;
+};
+
 using Message =
     std::variant<Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest, ShardState, Push,
                  Update, Applied, Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End,
-                 BatchRequest, BatchGrant, Replacement, Piece, LinkTest, LinkTiming, Lost>;
+                 BatchRequest, BatchGrant, Replacement, Piece, LinkTest, LinkTiming, Bundle, Lost>;
+
+// One message, for or from each of these links of a relay. It is never a Bundle.
+struct BundlePart {
+  std::vector<uint64_t> links;
+  Message message;           // without its payload
+  bool has_payload = false;  // its payload is the last one that a Bundle on this link has carried
+};
+
+// Returns the message's payload member, or null for a type of message that has none.
+Payload* PayloadOf(Message& message);
 
 // Names the other end of a link. On a link that this process opened, it is the number of the shard
 // that was called. Links that others opened count up from kFirstCaller. Within the process of

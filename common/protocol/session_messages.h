@@ -50,6 +50,7 @@ struct Hello {
   bool whole = false;  // the replica has every block at that version
   RecoveryState recovery_state;  // to shard 0
   FeatureSpec features;
+  bool from_relay = false;  // opens a relay's link or, within a Bundle, its own subscription
 };
 void Fields(Is<Hello> auto& m, auto f) {
   f("protocol", m.protocol);
@@ -70,6 +71,8 @@ void Fields(Is<Hello> auto& m, auto f) {
   f("features", m.features.supported);
   f("required_features", m.features.required);
   f("typed_settings", m.features.settings);
+  f("from_relay", m.from_relay);
+  f("relay", m.identity.relay);
 }
 
 // Names the run and its generation. The coordinator sends it to each caller, and to all again with

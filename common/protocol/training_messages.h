@@ -69,6 +69,9 @@ struct Push {
   float overhead = 0;       // with `ratio: auto`, the exchange's time over the worker's other time
   std::optional<ScriptNotes> notes;
   std::string refusal;  // with `skipped`, why the guard refused the step, if it did
+  // These two are set if the worker follows the window that the coordinator chooses.
+  int64_t window = 0;  // which its next step obeys
+  float waited = 0;    // the seconds that it has waited for updates since its last push
   Payload payload;
   DecodedDeltas deltas;  // if set, the payload is still to be encoded from them
 
@@ -89,6 +92,8 @@ void Fields(Is<Push> auto& m, auto f) {
   f("overhead", m.overhead);
   f("notes", m.notes);
   f("refusal", m.refusal);
+  f("window", m.window);
+  f("waited", m.waited);
 }
 
 // A script's sampler asks the coordinator for batches.
@@ -149,6 +154,7 @@ struct Update {
   std::optional<Progress> progress;
   float ratio = 0;  // with `ratio: auto`, the ratio for the next pushes
   std::optional<ScriptNews> news;
+  int64_t window = 0;  // for a worker whose pushes have one: the window to adopt with its next push
   Payload payload;
   DecodedDeltas deltas;  // if set, the payload has already been decoded
 };
@@ -165,6 +171,7 @@ void Fields(Is<Update> auto& m, auto f) {
   f("course", m.progress);
   f("ratio", m.ratio);
   f("news", m.news);
+  f("window", m.window);
 }
 
 // An earlier update from a log. Without a payload, it only changes the term.

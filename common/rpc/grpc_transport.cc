@@ -78,7 +78,7 @@ GrpcTransport::~GrpcTransport() {
 // connection may lead to a process that is frozen or has exited.
 void GrpcTransport::Dial(PeerId shard) {
   const StatusOr<std::shared_ptr<grpc::Channel>> channel =
-      OpenChannel(job_, job_.cluster.servers[shard]);
+      OpenChannel(job_, job_.cluster.RouteTo(shard));
   if (!channel.ok()) {  // the credentials have become unreadable since the process started
     if (std::exchange(dial_failure_, Reason(channel.status())) != Reason(channel.status()))
       LogWarning("cannot call a shard: {}", dial_failure_);
@@ -198,7 +198,7 @@ void GrpcTransport::Diagnose() {
     for (const std::shared_ptr<Link>& link : Links()) {
       if (link->reached()) continue;
       const std::optional<std::string> cause =
-          DiagnoseSecurity(job_.security, job_.cluster.servers[link->peer()],
+          DiagnoseSecurity(job_.security, job_.cluster.RouteTo(link->peer()),
                            [&] { return link->reached() || !SleepUnlessStopping(0); });
       if (cause && !link->reached()) link->Refuse(*cause);
     }

@@ -40,6 +40,8 @@ class GrpcTransport final : public Transport {
   std::optional<Envelope> Receive(double seconds) override;
 
   Traffic traffic() override { return {sent_, received_}; }
+  // The part of that on the links that this process opened.
+  Traffic dialled_traffic() { return {dialled_sent_, dialled_received_}; }
 
   // Waits at most `seconds` for every link to write its queued messages and for its peer to close.
   // It then cuts the remaining links.
@@ -77,6 +79,8 @@ class GrpcTransport final : public Transport {
 
   std::atomic<int64_t> sent_ = 0;
   std::atomic<int64_t> received_ = 0;
+  std::atomic<int64_t> dialled_sent_ = 0;
+  std::atomic<int64_t> dialled_received_ = 0;
   std::atomic<size_t> payload_limit_ = 0;
 
   // A link may take this lock while it holds its own. To avoid a deadlock, no link's method may be

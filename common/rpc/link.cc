@@ -130,7 +130,9 @@ bool Link::FillFrame() {
     queue_.pop_front();
     sent_of_front_.reset();
   }
-  transport_.sent_ += BytesOnStream(out_);
+  const int64_t size = BytesOnStream(out_);
+  transport_.sent_ += size;
+  if (dialled_) transport_.dialled_sent_ += size;
   return true;
 }
 
@@ -159,7 +161,9 @@ void Link::ReadDone(bool ok) {
 
 Status Link::Assemble() {
   if (IsHeartbeat(in_) && !continues_) return OkStatus();
-  transport_.received_ += BytesOnStream(in_);
+  const int64_t size = BytesOnStream(in_);
+  transport_.received_ += size;
+  if (dialled_) transport_.dialled_received_ += size;
   if (partial_payload_.size() + in_.payload().size() > transport_.payload_limit_) {
     return Failed("it sent a message larger than the model");
   }

@@ -135,13 +135,13 @@ void ReadStruct(const Proto& in, M& value) {
   });
 }
 
-// The name of the frame's field for each type of Message, in the variant's order. Lost has no
-// field, because it is never sent.
+// The name of the frame's field for each type of Message, in the variant's order. Bundle and
+// Lost are left out, because they have no Fields function.
 constexpr std::array kBodies = {
     "hello",  "charter", "roster",  "welcome",     "replay",     "standby",    "standing",   "push",
     "update", "applied", "fetch",   "fetch_log",   "block_data", "evaluation", "report",     "wait",
     "end",    "ask",     "batches", "replacement", "piece",      "link_test",  "link_timing"};
-static_assert(kBodies.size() + 1 == std::variant_size_v<Message>);
+static_assert(kBodies.size() + 2 == std::variant_size_v<Message>);
 
 // Fails for an enum value that this build does not know. Enums occur only as direct fields of a
 // frame's body, so nested messages need no check.
@@ -167,6 +167,49 @@ Message ReadKind(const v1::Frame& frame, const Field* body) {
   return value;
 }
 
+void WritePlainBody(const Message& message, v1::Frame& frame) {
+  std::visit(
+      [&]<typename T>(const T& body) {
+        if constexpr (!std::is_same_v<T, Lost> && !std::is_same_v<T, Bundle>)
+          Put(body, FieldOf(frame, kBodies[message.index()]), frame);
+      },
+      message);
+}
+
+StatusOr<Message> ReadPlainBody(const v1::Frame& frame) {
+  const Field* body = v1::Frame::descriptor()->FindFieldByNumber(frame.body_case());
+  if (body == nullptr || frame.has_bundle())
+    return Failed("it sent a message that this version of Weir does not know");
+  WEIR_TRY(CheckEnums(v1::Frame::GetReflection()->GetMessage(frame, body)));
+  return ReadKind(frame, body);
+}
+
+void WriteBundle(const Bundle& bundle, v1::Bundle& out) {
+  out.set_summed(bundle.summed);
+  for (const BundlePart& part : bundle.parts) {
+    v1::BundlePart& written = *out.add_parts();
+    written.mutable_links()->Add(part.links.begin(), part.links.end());
+    written.set_has_payload(part.has_payload);
+    if (const auto* lost = std::get_if<Lost>(&part.message)) {
+      written.set_lost(AsUtf8(lost->reason));
+    } else {
+      WritePlainBody(part.message, *written.mutable_frame());
+    }
+  }
+}
+
+StatusOr<Message> ReadBundle(const v1::Bundle& in) {
+  Bundle bundle{.summed = in.summed()};
+  bundle.parts.reserve(in.parts_size());
+  for (const v1::BundlePart& part : in.parts()) {
+    WEIR_ASSIGN(Message message,
+                part.has_lost() ? Message(Lost{part.lost()}) : ReadPlainBody(part.frame()));
+    bundle.parts.push_back(
+        {{part.links().begin(), part.links().end()}, std::move(message), part.has_payload()});
+  }
+  return bundle;
+}
+
 }  // namespace
 
 std::string AsUtf8(std::string text) {
@@ -179,33 +222,18 @@ std::string AsUtf8(std::string text) {
 }
 
 void WriteBody(const Message& message, v1::Frame& frame) {
-  std::visit(
-      [&]<typename T>(const T& body) {
-        if constexpr (!std::is_same_v<T, Lost>)
-          Put(body, FieldOf(frame, kBodies[message.index()]), frame);
-      },
-      message);
+  const auto* bundle = std::get_if<Bundle>(&message);
+  bundle != nullptr ? WriteBundle(*bundle, *frame.mutable_bundle())
+                    : WritePlainBody(message, frame);
 }
 
 StatusOr<Message> ReadBody(const v1::Frame& frame) {
-  const Field* body = v1::Frame::descriptor()->FindFieldByNumber(frame.body_case());
-  if (body == nullptr) return Failed("it sent a message that this version of Weir does not know");
-  WEIR_TRY(CheckEnums(v1::Frame::GetReflection()->GetMessage(frame, body)));
-  return ReadKind(frame, body);
+  return frame.has_bundle() ? ReadBundle(frame.bundle()) : ReadPlainBody(frame);
 }
 
 bool IsHeartbeat(const v1::Frame& frame) {
   return frame.body_case() == v1::Frame::BODY_NOT_SET && frame.payload().empty() &&
          v1::Frame::GetReflection()->GetUnknownFields(frame).empty();
-}
-
-Payload* PayloadOf(Message& message) {
-  return std::visit(
-      [](auto& body) -> Payload* {
-        if constexpr (requires { body.payload; }) return &body.payload;
-        return nullptr;
-      },
-      message);
 }
 
 void Write(const Version& version, v1::Version& out) { WriteStruct(version, out); }

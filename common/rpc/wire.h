@@ -22,9 +22,6 @@ StatusOr<Message> ReadBody(const v1::Frame& frame);
 // Whether the frame is empty. Such a frame only shows that its sender is alive.
 bool IsHeartbeat(const v1::Frame& frame);
 
-// Returns the message's payload member, or null for a type of message that has none.
-Payload* PayloadOf(Message& message);
-
 void Write(const Version& version, v1::Version& out);
 void Write(const Description& description, v1::Description& out);
 StatusOr<Description> Read(const v1::Description& in);

@@ -16,6 +16,7 @@ std::vector<Supervisor::Daemon> DaemonsOf(const Job& job, LaunchOptions options)
   for (const Address& server : job.cluster.servers)
     servers.push_back('"' + server.ToString() + '"');
   options.overrides.push_back("cluster.servers=[" + Join(servers) + "]");
+  options.overrides.emplace_back("cluster.relay=null");
   options.log_level = "warning";
   std::vector<Supervisor::Daemon> daemons;
   for (int shard = 0; shard < job.cluster.shards; ++shard) {

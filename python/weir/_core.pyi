@@ -63,6 +63,7 @@ class Session:
     is_leader: bool
     share: float
     steps: int
+    uncounted_steps: int
     samples_done: int
     samples_wanted: int
     loaded_checkpoint: int

@@ -8,11 +8,12 @@
 namespace weir {
 
 std::string Describe(const Identity& worker) {
-  return fmt::format("worker {} on {}", worker.name, worker.host);
+  return fmt::format("worker {} on {}{}", worker.name, worker.host,
+                     worker.relay.empty() ? "" : " behind relay " + worker.relay);
 }
 
 WorkerStatus ToWorkerStatus(const Identity& worker, const Report& report, const char* state) {
-  const auto& [name, host, device, metrics_address] = worker;
+  const auto& [name, host, device, metrics_address, relay] = worker;
   return {name,
           host,
           device,
@@ -26,7 +27,8 @@ WorkerStatus ToWorkerStatus(const Identity& worker, const Report& report, const 
           report.seconds.compute,
           report.seconds.encode,
           report.seconds.wait,
-          EnergySources(report)};
+          EnergySources(report),
+          relay};
 }
 
 void DescribePosition(const Plan& plan, int64_t samples, JobStatus& status) {

@@ -46,7 +46,7 @@ void BatchAssigner::Finish(Sampler& sampler, const Lease& batch) {
                 [&](const Assignment& assignment) { return assignment.batch == batch; });
 }
 
-void BatchAssigner::OnPush(uint64_t worker, const Push& push, size_t participants) {
+void BatchAssigner::OnPush(uint64_t worker, const Push& push, size_t participants, int64_t done) {
   Sampler& sampler = samplers_[worker];
   sampler.absent = false;
   if (participants == 0) {
@@ -59,8 +59,7 @@ void BatchAssigner::OnPush(uint64_t worker, const Push& push, size_t participant
   if (push.trained() && job_.consistency.mode == Mode::kSync && push.step > last_round_)
     progress_.steps += 1, last_round_ = push.step;
   std::erase_if(sampler.assignments, [&](const Assignment& assignment) {
-    return assignment.incarnation == push.incarnation &&
-           assignment.step <= push.step - job_.consistency.window();
+    return assignment.incarnation == push.incarnation && assignment.step <= done;
   });
   for (const Lease& batch : push.used) {
     sampler.idle.Reset();

@@ -22,8 +22,9 @@ class BatchAssigner {
 
   // Fails if the worker's sampler differs from the job's.
   Status OnRequest(uint64_t worker, const BatchRequest& request);
-  // `participants` is 0 for a push that the StepScheduler did not record.
-  void OnPush(uint64_t worker, const Push& push, size_t participants);
+  // `participants` is 0 for a push that the StepScheduler did not record. Every shard has
+  // acknowledged the worker's steps up to `done`.
+  void OnPush(uint64_t worker, const Push& push, size_t participants, int64_t done);
   void OnJoinRequest(uint64_t worker, const JoinRequest& join_request);
   void Remove(uint64_t worker);
 

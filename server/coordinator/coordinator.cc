@@ -19,6 +19,7 @@ Coordinator::Coordinator(const Job& job, OutputState output, IdGenerator& ids, O
       checkpointer_(context_),
       own_shard_(std::move(own_shard)) {
   if (job.compression.automatic) ratio_controller_.emplace(job);
+  if (job.consistency.adapts()) window_controller_.emplace(job.consistency);
 }
 
 StatusOr<bool> Coordinator::AcceptCaller(PeerId peer, const Hello& hello) {
@@ -139,6 +140,7 @@ void Coordinator::OnPush(Worker& worker, const Push& push, double now) {
     context_.bootstrap.NoteTraining();
     checkpointer_.set_unsaved(true);
   }
+  if (window_controller_) window_controller_->Record(worker.id, push, generation()->scheduler().size(), now);
   if (!ratio_controller_) return;
   ratio_controller_->Record(push, generation()->scheduler().size(), now);
   if (ratio_controller_->max_ratio_too_low() && !std::exchange(warned_of_ratio_, true)) {
@@ -188,6 +190,8 @@ void Coordinator::AddToUpdate(PeerId peer, Update& update, double now) {
   if (!generation_ || worker == nullptr) return;
   context_.scripts.AddToUpdate(*worker, update);
   SamplePolicy& samples = generation_->samples();
+  if (window_controller_ && samples.scheduler().FollowsWindow(worker->id))
+    update.window = window_controller_->window();
   update.leases = samples.scheduler().Assign(worker->id, update);
   update.position = samples.position();
   update.progress = samples.progress();
@@ -373,6 +377,7 @@ JobStatus Coordinator::status() const {
   status.logged = context_.scripts.logged();
   status.train_loss = status.logged.contains("loss") ? status.logged["loss"] : own_shard_().loss;
   if (ratio_controller_) status.auto_ratio = ratio_controller_->settled_ratio();
+  if (window_controller_) status.window = window_controller_->settled_window();
   generation_->samples().Describe(status);
   context_.control.Describe(generation_->scheduler().plan(), last_tick_, status);
   DescribeLimit(context_.job, context_.members.shards().LongestStepSeconds(), status);

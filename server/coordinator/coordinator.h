@@ -3,6 +3,7 @@
 #include "common/telemetry/metrics/metrics.h"
 #include "server/coordinator/generation.h"
 #include "server/coordinator/ratio_controller.h"
+#include "server/coordinator/window_controller.h"
 
 namespace weir {
 
@@ -87,8 +88,9 @@ class Coordinator {
 
   CoordinatorContext context_;
   Checkpointer checkpointer_;
-  std::optional<Generation> generation_;             // nothing in kStarting
-  std::optional<RatioController> ratio_controller_;  // with compression.ratio: auto
+  std::optional<Generation> generation_;               // nothing in kStarting
+  std::optional<RatioController> ratio_controller_;    // with compression.ratio: auto
+  std::optional<WindowController> window_controller_;  // if the job's window adapts
   std::function<TrainingMeasures()> own_shard_;
 
   std::optional<Status> outcome_;

@@ -27,7 +27,8 @@ void RatioController::Record(const Push& push, size_t participants, double now) 
     return;
   // A push reports the wait before its step, and that wait was for a message sent one window
   // earlier. The first window of pushes at a new ratio is therefore ignored.
-  if (ignored_pushes_ < job_.consistency.window() * static_cast<int64_t>(participants)) {
+  if (ignored_pushes_ <
+      std::max(job_.consistency.window(), push.window) * static_cast<int64_t>(participants)) {
     ++ignored_pushes_;
     return;
   }

@@ -57,7 +57,8 @@ class SamplesOnRequest final : public SamplePolicy {
   void OnMessage(PeerId peer, const Worker& worker, const Message& message,
                  bool recorded) override {
     if (const auto* push = std::get_if<Push>(&message)) {
-      assigner_.OnPush(worker.id, *push, recorded ? scheduler().size() : 0);
+      assigner_.OnPush(worker.id, *push, recorded ? scheduler().size() : 0,
+                       scheduler().DoneOf(worker.id));
     } else if (const auto* join_request = std::get_if<JoinRequest>(&message)) {
       assigner_.OnJoinRequest(worker.id, *join_request);
       if (join_request->closed) context_.stall.NoteActivity();

@@ -26,6 +26,7 @@ void StepScheduler::PassLimit() {
 }
 
 void StepScheduler::Add(uint64_t worker, uint64_t incarnation) {
+  slot_of_[worker] = assignments_.size();
   assignments_.push_back({{worker, incarnation, last_step_ + 1}, last_step_, last_step_});
 }
 
@@ -37,7 +38,11 @@ void StepScheduler::Remove(uint64_t worker, int64_t done) {
     cursor_.Return(lease);
     outstanding_ -= lease.count;
   }
-  assignments_.erase(assignments_.begin() + (assignment - assignments_.data()));
+  balancer_.Forget(worker);
+  slot_of_.erase(worker);
+  for (auto later = assignments_.erase(assignments_.begin() + (assignment - assignments_.data()));
+       later != assignments_.end(); ++later)
+    --slot_of_[later->participant.worker];
 }
 
 void StepScheduler::RemoveAll() {
@@ -45,15 +50,31 @@ void StepScheduler::RemoveAll() {
 }
 
 StepScheduler::Assignment* StepScheduler::AssignmentOf(uint64_t worker) {
-  const auto found = std::ranges::find(assignments_, worker, [](const Assignment& assignment) {
-    return assignment.participant.worker;
-  });
-  return found == assignments_.end() ? nullptr : &*found;
+  const auto found = slot_of_.find(worker);
+  return found == slot_of_.end() ? nullptr : &assignments_[found->second];
+}
+
+const StepScheduler::Assignment* StepScheduler::AssignmentOf(uint64_t worker) const {
+  return const_cast<StepScheduler*>(this)->AssignmentOf(worker);
 }
 
 const Participant* StepScheduler::Find(uint64_t worker) const {
-  const Assignment* assignment = const_cast<StepScheduler*>(this)->AssignmentOf(worker);
+  const Assignment* assignment = AssignmentOf(worker);
   return assignment != nullptr ? &assignment->participant : nullptr;
+}
+
+int64_t StepScheduler::DoneOf(uint64_t worker) const {
+  const Assignment* assignment = AssignmentOf(worker);
+  return assignment != nullptr ? assignment->done : 0;
+}
+
+bool StepScheduler::FollowsWindow(uint64_t worker) const {
+  const Assignment* assignment = AssignmentOf(worker);
+  return assignment != nullptr && assignment->window != 0;
+}
+
+int64_t StepScheduler::WindowOf(const Assignment& assignment) const {
+  return assignment.window != 0 ? assignment.window : consistency_.window();
 }
 
 std::vector<Participant> StepScheduler::participants() const {
@@ -64,13 +85,15 @@ std::vector<Participant> StepScheduler::participants() const {
 }
 
 // A worker pushes step n + window only after all shards have acknowledged step n, so that push
-// marks the samples of step n as done.
+// marks the samples of step n as done. The window is the one that its previous push named.
 bool StepScheduler::Record(uint64_t worker, const Push& push) {
   Assignment* assignment = AssignmentOf(worker);
   if (assignment == nullptr || push.incarnation != assignment->participant.incarnation ||
       push.step != assignment->pushed + 1 || push.step > assignment->assigned())
     return false;
-  Finish(*assignment, ++assignment->pushed - consistency_.window());
+  Finish(*assignment, ++assignment->pushed - WindowOf(*assignment));
+  if (push.window != 0) assignment->window = consistency_.WithWindow(push.window).window();
+  if (consistency_.automatic) balancer_.Record(worker, push);
   return true;
 }
 
@@ -78,6 +101,7 @@ void StepScheduler::Finish(Assignment& assignment, int64_t done) {
   for (; assignment.done < done; ++assignment.done) {
     outstanding_ -= assignment.leases.front().count;
     assignment.leases.pop_front();
+    position_.reset();
   }
 }
 
@@ -90,20 +114,24 @@ bool StepScheduler::HasSamples() const {
 std::vector<Lease> StepScheduler::Assign(uint64_t worker, const Update& update) {
   Assignment* assignment = AssignmentOf(worker);
   if (assignment == nullptr || update.incarnation != assignment->participant.incarnation) return {};
-  const int64_t most_leases = consistency_.window() + 1;
+  const int64_t window = std::max(WindowOf(*assignment), update.window);
+  const int64_t most_leases = window + 1;
   if (consistency_.mode == Mode::kSync) {
     while (last_step_ - update.clock < most_leases && (HasSamples() || !settled())) AssignRound();
     return std::exchange(assignment->unsent, {});
   }
   const auto needed = [&] {
     if (consistency_.mode == Mode::kSsp) return !settled();
+    // If the window can change, it is not known which push will show that a step is done.
+    const int64_t open = std::ssize(assignment->leases);
     const auto recent =
-        assignment->leases.end() - std::min(consistency_.window(), std::ssize(assignment->leases));
+        assignment->leases.end() - (assignment->window != 0 ? open : std::min(window, open));
     return std::any_of(recent, assignment->leases.end(),
                        [](const Lease& lease) { return lease.count > 0; });
   };
   while (assignment->assigned() - update.acked < most_leases && (HasSamples() || needed())) {
-    Lease lease = Take(EpochEnd());
+    const bool skips = consistency_.automatic && balancer_.SkipsNext(worker, window);
+    Lease lease = skips ? Lease() : Take(EpochEnd());
     lease.share = static_cast<float>(lease.count) /
                   static_cast<float>(batch_size_ * std::ssize(assignments_));
     Give(*assignment, lease);
@@ -148,10 +176,11 @@ Lease StepScheduler::Take(int64_t end) {
 
 std::vector<uint64_t> StepScheduler::Laggards() const {
   std::vector<uint64_t> workers;
+  int64_t least = INT64_MAX;
+  for (const Assignment& assignment : assignments_) least = std::min(least, assignment.pushed);
   for (const Assignment& assignment : assignments_) {
-    const auto ahead_of = [&](const Assignment& other) { return assignment.pushed > other.pushed; };
     if (assignment.pushed < assignment.assigned() &&
-        (consistency_.mode == Mode::kAsync || std::ranges::none_of(assignments_, ahead_of)))
+        (consistency_.mode == Mode::kAsync || assignment.pushed == least))
       workers.push_back(assignment.participant.worker);
   }
   return workers;
@@ -162,12 +191,13 @@ int64_t StepScheduler::done_samples() const {
 }
 
 int64_t StepScheduler::position() const {
+  if (position_) return *position_;
   int64_t position = first_unassigned();
   for (const Assignment& assignment : assignments_) {
     for (const Lease& lease : assignment.leases)
       position = lease.count > 0 ? std::min(position, lease.begin) : position;
   }
-  return position;
+  return position_.emplace(position);
 }
 
 }  // namespace weir

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <deque>
+#include <unordered_map>
 #include <vector>
 
 #include "common/job/plan.h"
 #include "server/coordinator/sample_cursor.h"
+#include "server/coordinator/speed_balancer.h"
 
 namespace weir {
 
@@ -34,7 +36,13 @@ class StepScheduler {
   // Returns false, and records nothing, unless the push is its participant's next one.
   bool Record(uint64_t worker, const Push& push);
 
-  // Returns the worker's new leases, to be sent with this update from shard 0.
+  // The last step of the worker that is known to be done, or 0 if it is no participant.
+  int64_t DoneOf(uint64_t worker) const;
+  // Whether the worker's pushes say that it follows the coordinator's window.
+  bool FollowsWindow(uint64_t worker) const;
+
+  // Returns the worker's new leases, to be sent with this update from shard 0. They also fill the
+  // window that the update names.
   std::vector<Lease> Assign(uint64_t worker, const Update& update);
   // While held, participants get only the empty leases that show their earlier steps to be done.
   void set_held(bool held) { held_ = held; }
@@ -66,11 +74,14 @@ class StepScheduler {
     int64_t done;              // its last step that every shard has acknowledged
     std::deque<Lease> leases;  // of the steps after `done`
     std::vector<Lease> unsent;
+    int64_t window = 0;  // of its last push
 
     int64_t assigned() const { return done + std::ssize(leases); }
   };
 
   Assignment* AssignmentOf(uint64_t worker);
+  const Assignment* AssignmentOf(uint64_t worker) const;
+  int64_t WindowOf(const Assignment& assignment) const;
   void Finish(Assignment& assignment, int64_t done);
   void Give(Assignment& assignment, const Lease& lease);
   bool HasSamples() const;
@@ -86,9 +97,12 @@ class StepScheduler {
   int64_t next_evaluation_;   // as a step
   bool held_ = false;
 
-  std::vector<Assignment> assignments_;  // by slot
+  std::vector<Assignment> assignments_;           // by slot
+  std::unordered_map<uint64_t, size_t> slot_of_;  // by worker
+  SpeedBalancer balancer_;                        // with `staleness: auto`
   SampleCursor cursor_;
-  int64_t outstanding_ = 0;  // samples that are assigned and not done
+  mutable std::optional<int64_t> position_;  // until a lease is done; assigning does not change it
+  int64_t outstanding_ = 0;                  // samples that are assigned and not done
   int64_t last_step_ = 0;
 };
 

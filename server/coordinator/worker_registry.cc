@@ -60,12 +60,13 @@ void WorkerRegistry::AddWaiting(StepScheduler& scheduler, const std::vector<uint
 std::vector<const WorkerRegistry::Worker*> WorkerRegistry::RemoveSlow(StepScheduler& scheduler,
                                                                       double now) {
   const double limit = job_.cluster.step_timeout_seconds;
-  const std::vector<uint64_t> laggards = scheduler.Laggards();
+  std::vector<uint64_t> laggards = scheduler.Laggards();
+  std::ranges::sort(laggards);
   std::vector<const Worker*> slow;
   bool one_is_quick = false;
   for (auto& [peer, worker] : workers_) {
     worker.lagged = worker.timer.Advance(now);
-    if (std::ranges::count(laggards, worker.id) == 0) worker.timer.Reset(), worker.lagged = 0;
+    if (!std::ranges::binary_search(laggards, worker.id)) worker.timer.Reset(), worker.lagged = 0;
     if (worker.lagged > limit) slow.push_back(&worker);
     one_is_quick = one_is_quick || (scheduler.Find(worker.id) != nullptr &&
                                     worker.lagged < limit / 2 && worker.step_seconds < limit);

@@ -53,15 +53,62 @@ void Node::Handle(const Envelope& envelope, double now) {
     if (outcome_) return;
   } else if (peer == kCoordinator) {
     shard_.OnCoordinator(message);
-  } else if (connections_.contains(peer)) {
+  } else {
+    relayed_.IsRelay(peer) ? OnRelay(peer, message, now) : OnCaller(peer, message, now);
+    if (outcome_) return Finish(*outcome_, /*job_ended=*/false);
+  }
+  RunUntilIdle(now);
+}
+
+Outbox Node::TakeOutbox() {
+  Outbox taken = std::exchange(outbox_, {});
+  relayed_.Pack(taken.messages);
+  return taken;
+}
+
+void Node::OnCaller(PeerId peer, const Message& message, double now) {
+  if (connections_.contains(peer)) {
     OnConnection(peer, message, now);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     OnHello(peer, *hello);
-    if (outcome_) return Finish(*outcome_, /*job_ended=*/false);
   } else if (!LinkEnd(message)) {
     outbox_.Send(peer, End{End::Kind::kBusy, "it did not begin with Hello"});
   }
-  RunUntilIdle(now);
+}
+
+void Node::OnRelay(PeerId relay, const Message& message, double now) {
+  std::optional<End> end = LinkEnd(message);
+  if (!end) {
+    const auto* bundle = std::get_if<Bundle>(&message);
+    const std::vector<Envelope> envelopes =
+        bundle != nullptr ? relayed_.Unpack(relay, *bundle) : std::vector<Envelope>();
+    if (bundle != nullptr && !bundle->summed) {
+      for (const Envelope& each : envelopes) {
+        if (!outcome_ && each.peer != RelayedLinks::kClosed) OnCaller(each.peer, each.message, now);
+      }
+      return;
+    }
+    const Status handled = bundle != nullptr ? OnSum(envelopes, bundle->payload, now)
+                                             : Failed("it sent a message outside a bundle");
+    if (handled.ok()) return;
+    end = End{End::Kind::kFailed, "it broke the protocol: " + Reason(handled)};
+    outbox_.Cut(relay, end->reason);
+  }
+  for (const PeerId peer : relayed_.Close(relay))
+    Drop(peer, {End::Kind::kFailed, "its relay has gone: " + end->reason});
+}
+
+Status Node::OnSum(std::span<const Envelope> pushes, const Payload& sum, double now) {
+  const auto is_push = [](const Envelope& each) {
+    return std::holds_alternative<Push>(each.message);
+  };
+  if (!std::ranges::all_of(pushes, is_push)) return Failed("it summed a message that is no push");
+  WEIR_TRY(shard_.HandleSum(pushes, sum));
+  for (const Envelope& push : pushes) {
+    if (coordinator_ && connections_.contains(push.peer))
+      coordinator_->Handle(push.peer, push.message, now);
+  }
+  return OkStatus();
 }
 
 // When a new process takes over a shard's address, peers keep their open links to the old process,
@@ -119,10 +166,16 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
     outbox_.Cut(earlier->first, "it has called again");
     Drop(earlier->first, {End::Kind::kFailed, "it has called again"});
   }
-  if (accepted.ok() && coordinator_) accepted = coordinator_->AcceptCaller(peer, hello);
+  if (accepted.ok() && hello.from_relay && !RelayedLinks::IsRelayed(peer)) {
+    relayed_.Open(peer);
+    return outbox_.Send(peer, Bundle());
+  }
+  if (accepted.ok() && coordinator_ && !hello.from_relay)
+    accepted = coordinator_->AcceptCaller(peer, hello);
   if (!accepted.ok()) {
-    const std::string who =
-        hello.from_shard ? fmt::format("shard {}", hello.shard) : "worker " + hello.identity.name;
+    const std::string who = hello.from_shard
+                                ? fmt::format("shard {}", hello.shard)
+                                : (hello.from_relay ? "relay " : "worker ") + hello.identity.name;
     if (refused_.size() > kMostRefused) refused_.clear();
     if (refused_.insert(hello.id).second)
       outbox_.Warn(fmt::format("refused {}: {}", who, Reason(accepted.status())));
@@ -207,8 +260,11 @@ void Node::Finish(Status outcome, bool job_ended) {
   if (coordinator_ && coordinator_->started() && !IsReplacement(outcome))
     outbox_.history.push_back({"end", HistoryLine("end", coordinator_->Summary(outcome))});
   if (!coordinator_) outbox_.Send(kCoordinator, LeaveMessage(outcome));
-  for (const auto& [peer, connection] : connections_)
-    outbox_.Send(peer, job_ended ? JobEnd(outcome) : End{End::Kind::kBusy, ""});
+  const End end = job_ended ? JobEnd(outcome) : End{End::Kind::kBusy, ""};
+  for (const PeerId relay : relayed_.relays()) outbox_.Send(relay, end);  // which passes it on
+  for (const auto& [peer, connection] : connections_) {
+    if (!RelayedLinks::IsRelayed(peer)) outbox_.Send(peer, end);
+  }
   outcome_ = std::move(outcome);
 }
 

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "server/coordinator/coordinator.h"
+#include "server/node/relayed_links.h"
 #include "server/shard/shard_node.h"
 
 namespace weir {
@@ -13,7 +14,8 @@ namespace weir {
 // CheckpointStore that it is given, and it blocks while it reads one.
 //
 // It checks each caller, and passes messages to the ShardNode and, on shard 0, to the Coordinator.
-// Those two exchange the same messages as they would over a network.
+// Those two exchange the same messages as they would over a network. Both see a worker behind a
+// relay as a caller like any other.
 class Node {
  public:
   // `job` and `device` must outlive the node. Only shard 0 uses `output_state`.
@@ -29,7 +31,7 @@ class Node {
   // Call on SIGTERM. This process leaves, and the job waits for its replacement.
   void Leave() { shard_.Leave(); }
 
-  Outbox TakeOutbox() { return std::exchange(outbox_, {}); }
+  Outbox TakeOutbox();
 
   // Set once the process should end; its last messages are then in the outbox.
   const std::optional<Status>& outcome() const { return outcome_; }
@@ -53,6 +55,9 @@ class Node {
 
   void Probe(double now);
   void OnProbeAnswer(const Message& message);
+  void OnCaller(PeerId peer, const Message& message, double now);
+  void OnRelay(PeerId relay, const Message& message, double now);
+  Status OnSum(std::span<const Envelope> pushes, const Payload& sum, double now);
   void OnHello(PeerId peer, const Hello& hello);
   Status CheckCaller(const Hello& hello) const;
   void OnConnection(PeerId peer, const Message& message, double now);
@@ -67,6 +72,7 @@ class Node {
   IdGenerator ids_;
   std::optional<Status> outcome_;
   std::map<PeerId, Connection> connections_;
+  RelayedLinks relayed_;
   std::set<uint64_t> refused_;  // the ids of refused callers, so that each is logged once
   bool probing_ = false;
   double probed_ = -HUGE_VAL;

@@ -22,6 +22,7 @@ std::vector<Metric> JobMetrics(const JobStatus& status) {
     if (value) metrics.push_back({name, help, *value, phase});
   };
   add("weir_auto_ratio", "The ratio that compression.ratio: auto has chosen.", status.auto_ratio);
+  add("weir_window_steps", "The window that the coordinator has chosen.", status.window);
   add("weir_test_loss", "Latest test loss.", status.test_loss);
   add("weir_test_accuracy_ratio", "Latest test accuracy.", status.test_accuracy);
   add("weir_validation_loss", "Latest validation loss.", status.validation_loss);

@@ -24,6 +24,7 @@ namespace weir {
 namespace {
 
 constexpr double kTickSeconds = 0.05;
+constexpr double kLongestTickSeconds = 0.4;  // below the most that a WaitTimer counts at once
 constexpr double kLogSeconds = 10;
 constexpr double kCloseAfterFailureSeconds = 2;
 
@@ -40,7 +41,9 @@ Status AwaitName(const Job& job, const Address& address) {
 }
 
 bool IsPush(const Message& message) {
-  return std::holds_alternative<Push>(message) || std::holds_alternative<Piece>(message);
+  const auto* bundle = std::get_if<Bundle>(&message);
+  return std::holds_alternative<Push>(message) || std::holds_alternative<Piece>(message) ||
+         (bundle != nullptr && bundle->summed);
 }
 
 // All of the node's work happens on the thread that calls Serve.
@@ -85,12 +88,14 @@ class Server final : private Queries {
   Status Serve() {
     node_->Tick(Now());
     for (double next_tick = 0; !node_->outcome();) {
+      const double asked = Now();
       const std::optional<Envelope> envelope = transport_.Receive(kTickSeconds);
       const double now = Now();
       if (LeaveRequested()) node_->Leave();
       if (envelope) node_->Handle(*envelope, now);
       if (Coordinator* coordinator = node_->coordinator()) ServeCoordinator(*coordinator, now);
-      if (!envelope || now >= next_tick) node_->Tick(now);
+      const bool ran_task = !envelope && now < asked + kTickSeconds;
+      if (ran_task || now >= next_tick) node_->Tick(now);
       const char* work = FlushOutbox()                           ? "publish"
                          : envelope && IsPush(envelope->message) ? "fold"
                                                                  : "other";
@@ -98,7 +103,9 @@ class Server final : private Queries {
       busy_seconds_ += Now() - now;
       if (trace_) trace_->Span(work, Now() - now);
       if (now < next_tick) continue;
-      next_tick = now + kTickSeconds;
+      // A tick looks at every worker, so a job with many ticks less often.
+      next_tick = now + std::clamp(4e-4 * static_cast<double>(node_->shard().workers()),
+                                   kTickSeconds, kLongestTickSeconds);
       Observe(now);
     }
     Status outcome = node_->outcome().value();
@@ -141,8 +148,9 @@ class Server final : private Queries {
       WarnIfFailed(output_->WriteSummary(node_->coordinator()->Summary(*outcome)));
     for (const Envelope& envelope : outbox.messages) transport_.Send(envelope);
     return std::ranges::any_of(outbox.messages, [](const Envelope& sent) {
+      const auto* bundle = std::get_if<Bundle>(&sent.message);
       return std::holds_alternative<Update>(sent.message) ||
-             std::holds_alternative<Piece>(sent.message);
+             (bundle != nullptr && bundle->payload) || std::holds_alternative<Piece>(sent.message);
     });
   }
 

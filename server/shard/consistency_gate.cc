@@ -8,11 +8,18 @@ void ConsistencyGate::SetParticipants(const std::vector<Participant>& participan
   std::vector<SlotState> states;
   std::map<uint64_t, size_t> slot_of;
   for (const Participant& participant : participants) {
-    const SlotState* old = Find(participant.worker);
+    const auto old = slot_of_.find(participant.worker);
     slot_of[participant.worker] = states.size();
-    states.push_back(old != nullptr && old->participant == participant
-                         ? *old
-                         : SlotState{participant, participant.first - 1, participant.first - 1});
+    if (old != slot_of_.end() && slot_states_[old->second].participant == participant) {
+      states.push_back(std::exchange(slot_states_[old->second], {}));
+    } else {
+      states.push_back({participant, consistency_, participant.first - 1, participant.first - 1});
+    }
+  }
+  for (SlotState& gone : slot_states_) {
+    for (QueuedPush& queued : gone.queued) {
+      if (queued.deltas.summed) kept_sums_.push_back(std::move(queued));
+    }
   }
   slot_states_ = std::move(states);
   slot_of_ = std::move(slot_of);
@@ -22,6 +29,11 @@ void ConsistencyGate::SetParticipants(const std::vector<Participant>& participan
 const ConsistencyGate::SlotState* ConsistencyGate::Find(uint64_t worker) const {
   const auto found = slot_of_.find(worker);
   return found == slot_of_.end() ? nullptr : &slot_states_[found->second];
+}
+
+bool ConsistencyGate::participating(uint64_t worker, uint64_t incarnation) const {
+  const SlotState* slot = Find(worker);
+  return slot != nullptr && slot->participant.incarnation == incarnation;
 }
 
 int64_t ConsistencyGate::Least(int64_t SlotState::*step) const {
@@ -34,15 +46,16 @@ StatusOr<PushDeltas*> ConsistencyGate::Arriving(uint64_t worker, uint64_t incarn
   SlotState& slot = slot_states_[slot_of_[worker]];
   const int64_t expected = slot.aggregated + std::ssize(slot.queued) + 1;
   if (incarnation != slot.participant.incarnation || step < expected) return nullptr;
-  if (step > expected || step - slot.acked > consistency_.window())
+  if (step > expected || step - slot.acked > slot.rules.window())
     return Failed("it pushed step {} out of turn", step);
   return &slot.arriving;
 }
 
 void ConsistencyGate::Accept(uint64_t worker, const Push& push) {
   SlotState& slot = slot_states_[slot_of_.at(worker)];
+  if (push.window != 0) slot.rules = consistency_.WithWindow(push.window);
   slot.arriving.complete = true;
-  slot.queued.push_back({push, std::exchange(slot.arriving, {})});
+  slot.queued.push_back({worker, push, std::exchange(slot.arriving, {})});
 }
 
 std::vector<PushDeltas*> ConsistencyGate::ArrivedBeyond(size_t blocks) {
@@ -63,19 +76,16 @@ bool ConsistencyGate::AnyUnacknowledged() const {
   });
 }
 
-std::optional<ConsistencyGate::QueuedPush> ConsistencyGate::NextToAggregate() {
+std::vector<ConsistencyGate::QueuedPush> ConsistencyGate::TakeReady(bool in_any_order) {
+  std::vector<QueuedPush> ready = std::exchange(kept_sums_, {});
   for (SlotState& slot : slot_states_) {
-    if (slot.queued.empty()) {
-      if (consistency_.mode == Mode::kSync && slot.aggregated == clock_) break;
-      continue;
-    }
-    QueuedPush next = std::move(slot.queued.front());
-    slot.queued.pop_front();
-    ++slot.aggregated;
-    ++pending_;
-    return next;
+    slot.aggregated += std::ssize(slot.queued);
+    std::ranges::move(slot.queued, std::back_inserter(ready));
+    slot.queued.clear();
+    if (consistency_.mode == Mode::kSync && slot.aggregated == clock_ && !in_any_order) break;
   }
-  return std::nullopt;
+  pending_ += ready.size();
+  return ready;
 }
 
 bool ConsistencyGate::UpdateDue() const {
@@ -85,9 +95,8 @@ bool ConsistencyGate::UpdateDue() const {
   const int64_t clock = Least(&SlotState::aggregated);
   return std::ranges::any_of(slot_states_, [&](const SlotState& slot) {
     const int64_t next = slot.aggregated + 1;
-    const bool waits =
-        next - slot.acked > consistency_.window() || !consistency_.Allows(next, clock_);
-    return waits && consistency_.Allows(next, clock);
+    const bool waits = next - slot.acked > slot.rules.window() || !slot.rules.Allows(next, clock_);
+    return waits && slot.rules.Allows(next, clock);
   });
 }
 

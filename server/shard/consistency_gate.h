@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <vector>
 
 #include "common/protocol/messages.h"
@@ -8,15 +9,16 @@
 
 namespace weir {
 
-// Applies the consistency mode on one shard. It queues each participant's pushes, chooses the push
-// to aggregate next, and says when an update is due. It never reads a payload.
+// Applies the consistency mode on one shard. It queues each participant's pushes, chooses the
+// pushes to aggregate next, and says when an update is due. It never reads a payload.
 //
 // The worker's side of the same rules is Participation::MayStep. Both use ConsistencySpec.
 class ConsistencyGate {
  public:
   explicit ConsistencyGate(const ConsistencySpec& consistency) : consistency_(consistency) {}
 
-  // Takes a new list of participants. The queued pushes of a participant that has gone are dropped.
+  // Takes a new list of participants. The queued pushes of a participant that has gone are dropped,
+  // except one that carries a relay's sum, which has the changes of other participants too.
   void SetParticipants(const std::vector<Participant>& participants);
 
   // Returns the place for the deltas of a participant's next push. Returns null for a duplicate, or
@@ -26,12 +28,13 @@ class ConsistencyGate {
   void Accept(uint64_t worker, const Push& push);
 
   struct QueuedPush {
+    uint64_t worker = 0;
     Push push;
     PushDeltas deltas;
   };
-  // Removes and returns the next push to aggregate. In sync mode pushes come in the order of slots,
-  // so that their sum has the same bits in every run.
-  std::optional<QueuedPush> NextToAggregate();
+  // Removes and returns the pushes to aggregate now. In sync mode they come in the order of slots,
+  // so that their sum has the same bits in every run, unless `in_any_order` is set.
+  std::vector<QueuedPush> TakeReady(bool in_any_order = false);
 
   // In sync mode, returns the deltas of the round's pushes that are not yet aggregated, in the
   // order of slots. It returns none unless every one of them has arrived beyond the first `blocks`.
@@ -47,6 +50,7 @@ class ConsistencyGate {
   void Address(uint64_t worker, Update& update) const;
 
   bool participating(uint64_t worker) const { return Find(worker) != nullptr; }
+  bool participating(uint64_t worker, uint64_t incarnation) const;
   size_t participants() const { return slot_states_.size(); }
   // The last step for which the pushes of all participants are acknowledged.
   int64_t clock() const { return clock_; }
@@ -54,6 +58,7 @@ class ConsistencyGate {
  private:
   struct SlotState {
     Participant participant;
+    ConsistencySpec rules;          // with the window of its last push
     int64_t aggregated;             // its last step that has been aggregated
     int64_t acked;                  // its last step that an update has acknowledged
     std::deque<QueuedPush> queued;  // at most one window of pushes
@@ -66,6 +71,7 @@ class ConsistencyGate {
   ConsistencySpec consistency_;
   std::vector<SlotState> slot_states_;
   std::map<uint64_t, size_t> slot_of_;  // by worker id
+  std::vector<QueuedPush> kept_sums_;   // whose participants have gone
   size_t pending_ = 0;                  // pushes aggregated since the last update
   int64_t clock_ = 0;
 };

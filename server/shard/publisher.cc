@@ -27,14 +27,16 @@ Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log
       trials_(job) {}
 
 // A worker that the log cannot bring up to date downloads every block. Each block is sent between
-// two updates with the weights that it has at that moment, so the later updates apply to it.
+// two updates with the weights that it has at that moment, so the later updates apply to it. A
+// worker behind a relay gets what it has missed from that relay.
 void Publisher::Subscribe(PeerId peer, const Hello& hello) {
   if (const auto failed = failed_trials_.extract(hello.id))
     return outbox_.Send(peer, End{End::Kind::kBusy, failed.mapped(), Cause::kSlowLink});
   const Features features = CommonFeatures(job_.features.supported, hello.features.supported);
   subscribers_[peer] = {hello.id, hello.identity.name, features};
-  const std::vector<Replay> missed =
-      hello.whole ? log_.After(hello.version) : std::vector<Replay>();
+  const std::vector<Replay> missed = hello.whole && hello.identity.relay.empty()
+                                         ? log_.After(hello.version)
+                                         : std::vector<Replay>();
   const bool download = !hello.whole || (hello.version != version_ && missed.empty());
   if (features.contains(kLinkTrial)) trials_.Begin(peer);
   outbox_.Send(peer, SubscribeReply{version_, download, features, {}, trials_.has(peer)});
@@ -107,12 +109,15 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
   return OkStatus();
 }
 
-Status Publisher::OnPush(const Subscriber& subscriber, const Push& push) {
+StatusOr<PushDeltas*> Publisher::Admit(const Subscriber& subscriber, const Push& push) {
   if (push.samples < 0 || push.samples > (job_.scripted ? kMaxSamples : job_.training.batch_size) ||
       !std::isfinite(push.loss))
     return Failed("it pushed {} samples with loss {}", push.samples, push.loss);
-  WEIR_ASSIGN(PushDeltas* const deltas,
-              gate_.Arriving(subscriber.worker, push.incarnation, push.step));
+  return gate_.Arriving(subscriber.worker, push.incarnation, push.step);
+}
+
+Status Publisher::OnPush(const Subscriber& subscriber, const Push& push) {
+  WEIR_ASSIGN(PushDeltas* const deltas, Admit(subscriber, push));
   if (deltas == nullptr) return OkStatus();
   WEIR_TRY(Within("its push was bad", shard_.Receive(push, *deltas)));
   if (push.trained()) trials_.NotePush(TotalBytes(deltas->payloads));
@@ -121,11 +126,52 @@ Status Publisher::OnPush(const Subscriber& subscriber, const Push& push) {
   return OkStatus();
 }
 
+// The first push that counts carries the whole sum, and the others are queued as empty. The sum may
+// include a worker that is no longer a participant, whose samples then count twice. Its changes to
+// exact tensors are dropped, because they cannot be added to those of the next worker in slot 0.
+Status Publisher::HandleSum(std::span<const Envelope> pushes, const Payload& sum) {
+  float share = 0;
+  double rate = 0;
+  bool all_count = true;
+  for (const auto& [peer, message, arrived] : pushes) {
+    const Push& push = std::get<Push>(message);
+    if (!push.trained()) continue;
+    share += push.share;
+    rate += double{push.share} * push.rate;
+    const auto found = subscribers_.find(peer);
+    all_count = all_count && found != subscribers_.end() &&
+                gate_.participating(found->second.worker, push.incarnation);
+  }
+  if (!std::isfinite(rate)) return Failed("it pushed with share {} and rate {}", share, rate);
+  bool carried = false;
+  for (const auto& [peer, message, arrived] : pushes) {
+    const auto found = subscribers_.find(peer);
+    if (found == subscribers_.end()) continue;
+    Push push = std::get<Push>(message);
+    WEIR_ASSIGN(PushDeltas* const deltas, Admit(found->second, push));
+    if (deltas == nullptr) continue;
+    shard_stats_.Record(push, gate_.participants());
+    if (push.trained() && !std::exchange(carried, true)) {
+      push.payload = sum;
+      WEIR_TRY(Within("its push was bad", shard_.Receive(push, *deltas)));
+      if (!all_count) shard_.DropExact(*deltas);
+      trials_.NotePush(std::ssize(Bytes(sum)));
+      deltas->summed = true;
+      push.share = share;
+      push.rate = share > 0 ? static_cast<float>(rate / share) : 0;
+    } else {
+      push.samples = 0;
+      push.share = 0;
+    }
+    gate_.Accept(found->second.worker, push);
+  }
+  return OkStatus();
+}
+
 Status Publisher::Advance(double now) {
   if (trials_.any()) JudgeTrials(now);
   SnapshotIfDue();  // must come before any push of a step after the barrier is aggregated
-  while (std::optional<ConsistencyGate::QueuedPush> next = gate_.NextToAggregate())
-    shard_.Aggregate(next->push, std::move(next->deltas));
+  for (auto& [worker, push, deltas] : gate_.TakeReady()) shard_.Aggregate(push, std::move(deltas));
   const auto blocks_publishing = [this](const auto& entry) {
     return BlocksPublishing(entry.second);
   };

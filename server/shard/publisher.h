@@ -29,6 +29,10 @@ class Publisher {
   // Handles a message from a worker. Fails if the worker has broken the protocol.
   Status Handle(PeerId peer, const Message& message);
 
+  // Takes a relay's `sum` of these pushes, which have no payloads of their own. Each is then
+  // acknowledged like any other. Fails if the relay has broken the protocol.
+  Status HandleSum(std::span<const Envelope> pushes, const Payload& sum);
+
   // Aggregates the pushes that the consistency mode allows, and publishes an update if one is due.
   // In sync mode it sends a piece of the update as soon as all pushes have arrived that far. Fails
   // if training has diverged.
@@ -63,6 +67,8 @@ class Publisher {
     bool pipelines() const { return features.contains(kPipeline); }
   };
 
+  // Returns the place for the push's deltas, or null if the push is to be ignored.
+  StatusOr<PushDeltas*> Admit(const Subscriber& subscriber, const Push& push);
   Status OnPush(const Subscriber& subscriber, const Push& push);
   bool UpdateDue() const;
   void PublishPiece();

@@ -69,6 +69,12 @@ Status Shard::Receive(const Push& push, PushDeltas& deltas) {
   return found;
 }
 
+void Shard::DropExact(PushDeltas& deltas) const {
+  for (size_t place = 0; place < deltas.encoded.size(); ++place) {
+    if (store_->arrays(ids()[place]).exact) deltas.encoded[place] = kNoChange;
+  }
+}
+
 void Shard::Aggregate(const Push& push, PushDeltas deltas) {
   if (!push.trained()) return;
   if (deltas.ratio != 0) store_->SetRatio(deltas.ratio).IgnoreError();  // Receive has checked it
@@ -167,6 +173,12 @@ Payload Shard::SelectPiece(std::span<PushDeltas* const> arriving, size_t end) {
 }
 
 StatusOr<Payload> Shard::FinishUpdate() {
+  WEIR_ASSIGN(Payload rest, TakeLargest());
+  unapplied_ = unapplied_ || rest != nullptr;
+  return rest;
+}
+
+StatusOr<Payload> Shard::TakeLargest() {
   if (!aggregated_) return Payload();
   OptimizerStep step;
   if (optimizer_.placement == Placement::kShard) {
@@ -182,7 +194,6 @@ StatusOr<Payload> Shard::FinishUpdate() {
   WEIR_ASSIGN(stats_, store_->Summarize(update_));
   Payload rest = EncodeFrom(begin);
   selected_ = 0;
-  unapplied_ = true;
   return rest;
 }
 

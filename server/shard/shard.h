@@ -25,6 +25,9 @@ class Shard {
   Status Receive(const Piece& piece, PushDeltas& deltas);
   Status Receive(const Push& push, PushDeltas& deltas);
 
+  // Removes the changes to exact tensors from a whole push.
+  void DropExact(PushDeltas& deltas) const;
+
   // Makes a push count towards the residual, or the gradient if the optimizer runs here. Pushes are
   // added to each block in the order of these calls.
   void Aggregate(const Push& push, PushDeltas deltas);
@@ -41,6 +44,9 @@ class Shard {
   // Selects the rest of the update, which moves the largest entries of the residual to the weights.
   // Returns that rest, or an empty payload if there was no push since the last update.
   StatusOr<Payload> FinishUpdate();
+  // The same for a relay, which has no weights here. The entries only leave the residual.
+  StatusOr<Payload> TakeLargest();
+  void ClearResidual() { store_->ClearOwnState(); }
   // Adds the finished update to the weights, which otherwise happens when they are next needed.
   // Calling it once the update is on its way keeps that work out of the workers' wait.
   void ApplyUpdate();

@@ -135,14 +135,16 @@ void ShardNode::OnWorker(PeerId peer, const Hello& hello) {
                                   .identity = hello.identity,
                                   .version = hello.version,
                                   .whole = hello.whole,
-                                  .features = hello.features};
+                                  .features = hello.features,
+                                  .from_relay = hello.from_relay};
   if (publisher_) Subscribe(peer, kept);
 }
 
 void ShardNode::Subscribe(PeerId peer, Hello& hello) {
   const Version& own = publisher_.value().version();
-  if (std::pair(hello.version.generation, hello.version.term) >
-      std::pair(own.generation, own.term)) {
+  // A relay names no run, so its replica may be of another one.
+  if (!hello.from_relay && std::pair(hello.version.generation, hello.version.term) >
+                               std::pair(own.generation, own.term)) {
     outcome_ = Replaced(index_);
     return;
   }
@@ -276,6 +278,11 @@ void ShardNode::Tick(double now) {
 
 void ShardNode::Leave() {
   if (!leaving_) leaving_.emplace();
+}
+
+size_t ShardNode::workers() const {
+  return std::ranges::count(callers_, false,
+                            [](const auto& caller) { return caller.second.from_relay; });
 }
 
 std::string ShardNode::WaitingFor() const {

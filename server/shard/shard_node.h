@@ -19,9 +19,13 @@ class ShardNode {
   void OnWorker(PeerId peer, const Hello& hello);
   // Fails if the worker has broken the protocol.
   Status Handle(PeerId peer, const Message& message);
+  // See Publisher::HandleSum.
+  Status HandleSum(std::span<const Envelope> pushes, const Payload& sum) {
+    return publisher_ ? publisher_->HandleSum(pushes, sum) : OkStatus();
+  }
   void OnGone(PeerId peer);
 
-  // Call after any of the four functions above, and after Tick.
+  // Call after any of the functions above, and after Tick.
   void Advance(double now);
   void Tick(double now);
   void AfterSending() {
@@ -46,7 +50,7 @@ class ShardNode {
   bool in_use() const {
     return has_run_info_ && (!membership_.participants.empty() || membership_.barrier.final);
   }
-  size_t workers() const { return callers_.size(); }
+  size_t workers() const;
   TrainingMeasures Measures() const;
 
  private:

@@ -57,6 +57,22 @@ TEMPLATE_TEST_CASE("a message fills every field of its wire form, and comes back
   CHECK(again.DebugString() == frame.DebugString());
 }
 
+TEST_CASE("a bundle comes back with its parts, and one within another is refused", "[wire]") {
+  const Bundle bundle{{{{7, 9}, Update{.number = 3}, true}, {{8}, Lost{"gone"}}}, /*summed=*/true};
+  v1::Frame frame;
+  WriteBody(bundle, frame);
+  const Bundle read = std::get<Bundle>(ReadBody(frame).value());
+  REQUIRE(read.parts.size() == 2);
+  CHECK(read.summed);
+  CHECK(read.parts[0].links == std::vector<uint64_t>{7, 9});
+  CHECK(read.parts[0].has_payload);
+  CHECK(std::get<Update>(read.parts[0].message).number == 3);
+  CHECK(std::get<Lost>(read.parts[1].message).reason == "gone");
+
+  frame.mutable_bundle()->mutable_parts(0)->mutable_frame()->mutable_bundle();
+  CHECK_FALSE(ReadBody(frame).ok());
+}
+
 TEST_CASE("an enum value from a later version is refused, not read as the default", "[wire]") {
   constexpr int kUnknown = 99;
   std::array<v1::Frame, 4> frames;

@@ -25,7 +25,8 @@ def scrape(url: str) -> dict[str, float]:
 class Cluster:
     """The shards and workers of one job. Leaving its `with` block kills them all.
 
-    Daemons are named "shard K" and "worker NAME". `daemons` has the newest process of each name.
+    Daemons are named "shard K", "relay NAME" and "worker NAME". `daemons` has the newest process of
+    each name.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Cluster:
         }
         self.shards = [f"shard {k}" for k in range(shards)]
         self.workers = [f"worker {k}" for k in range(workers)]
+        self.relays: dict[str, str] = {}
         self.shard_threads = 1
         self.daemons: dict[str, Process] = {}
         self._job = job.resolve()
@@ -54,13 +56,20 @@ class Cluster:
         for process in self._started:
             process.__exit__()
 
+    def relay(self, name: str) -> str:
+        """Returns the address of the relay with this name."""
+        if name not in self.relays:
+            self.relays[name] = free_addresses(1)[0]
+        return self.relays[name]
+
     def start(self, name: str, *extra: str, prefix: Sequence[str] = (), bin: Path = BIN) -> Process:
         kind, which = name.split()
-        words = (
-            ["server", f"--shard={which}", f"--threads={self.shard_threads}"]
-            if kind == "shard"
-            else ["worker", f"--name={which}", f"--state-dir=state-{which}"]
-        )
+        if kind == "shard":
+            words = ["server", f"--shard={which}", f"--threads={self.shard_threads}"]
+        elif kind == "relay":
+            words = ["relay", f"--name={which}", f"--listen={self.relay(which)}", "--threads=1"]
+        else:
+            words = ["worker", f"--name={which}", f"--state-dir=state-{which}"]
         if kind == "worker" and "--" not in extra:  # a script chooses its own device
             words.append("--device=cpu")
         words += [str(self._job), *set_options(self.settings), *extra]

@@ -57,6 +57,7 @@ Problem RandomProblem(RandomDraws& random) {
         ratio == 10 ? ExchangeType::kAllReduce : ExchangeType::kAllGather;
   }
   problem.evaluation_samples = 1000;
+  problem.market.regions = random.Chance(0.3) ? 3 : 1;
   problem.staleness_cost = random.Between(0.001, 0.5);
   problem.modes = {{Mode::kSync}, {Mode::kSsp, 3}, {Mode::kAsync}};
   problem.shard_counts = {1, 2, 4, 8};
@@ -158,6 +159,23 @@ TEST_CASE("a price includes start-up, servers, interruptions and traffic between
   const PricedPlan two_zones = PriceOf(problem, {.workers = 2, .server = 0});
   CHECK(two_zones.traffic_usd == Approx(3600 * 1.514 * 0.01));
   CHECK(two_zones.usd == Approx(3 * 1.1 + two_zones.traffic_usd));
+}
+
+TEST_CASE("a plan has relays if they save more traffic than their machines cost", "[search]") {
+  Problem problem = PlainProblem();
+  problem.market.regions = 2;
+  problem.work.resize(9, problem.work.back());
+  problem.schemes[0].cost.push_bytes = 1448e6;
+  const double one_worker_gb = 3600 * 1.514;
+  const PricedPlan relayed = PriceOf(problem, {.workers = 8, .server = 0});
+  CHECK(relayed.relays == 1);
+  CHECK(relayed.traffic_usd == Approx(1.1 * one_worker_gb * 0.02));
+  CHECK(relayed.usd == Approx(10 * 1.1 + relayed.traffic_usd));
+
+  problem.market.region_usd_per_gb = 1e-5;
+  const PricedPlan direct = PriceOf(problem, {.workers = 8, .server = 0});
+  CHECK(direct.relays == 0);
+  CHECK(direct.traffic_usd == Approx(4 * one_worker_gb * 1e-5));
 }
 
 TEST_CASE("a plan without servers must be sync and on demand", "[search]") {

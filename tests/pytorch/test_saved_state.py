@@ -106,17 +106,22 @@ def test_a_joiner_gets_the_small_state_from_a_live_worker(job, names, mode):
     optimizer, step, _ = start(job)
     for _ in range(20):
         step()
+    has_joined = threading.Event()
 
     def join(_):
         names("b")
         joiner, _, state = start(job)
         with joiner:
             on_joining = state()  # in async, finish() would let the job's step move on
+            has_joined.set()
             joiner.finish()
             return on_joining
 
     (joining,) = job.threads(join, 1)
     with optimizer:
+        # In async, this worker's steps would count only half once the joiner is admitted.
+        if mode == "async":
+            assert has_joined.wait(60)
         while not optimizer.finishing:
             step()
     joined = joining.result(60)

@@ -52,6 +52,15 @@ void Audit::OnSend(Process& from, Envelope& envelope) {
 void Audit::NotePath(const Process& from, const Message& message) {
   const bool from_worker = std::ranges::any_of(
       simulation_.workers, [&](const Worker& worker) { return &worker == &from; });
+  if (std::ranges::any_of(simulation_.relays,
+                          [&](const RelayProcess& relay) { return &relay == &from; })) {
+    if (std::holds_alternative<Replay>(message)) paths.insert("replay from a relay");
+    if (std::holds_alternative<BlockData>(message)) paths.insert("download from a relay");
+    if (const auto* bundle = std::get_if<Bundle>(&message);
+        bundle != nullptr && bundle->summed && bundle->parts.size() > 1)
+      paths.insert("sum of pushes");
+    return;
+  }
   if (const auto* subscribe_reply = std::get_if<SubscribeReply>(&message);
       subscribe_reply != nullptr && subscribe_reply->download)
     paths.insert("download");
@@ -128,9 +137,12 @@ void Audit::CheckStaleness(const Worker& worker, const Push& push) {
     return;
   }
   const ConsistencySpec& consistency = simulation_.job.consistency;
+  int64_t window = std::exchange(windows_[{worker.id, push.incarnation}], push.window);
+  if (window == 0) window = consistency.window();
+  if (window != consistency.window()) paths.insert("window changes");
   for (const Participant& participant : membership_.participants) {
     const bool own = participant.worker == worker.id;
-    const int64_t step = push.step - consistency.window();
+    const int64_t step = push.step - window;
     if (step < participant.first || (!own && consistency.mode == Mode::kAsync)) continue;
     const auto found = pushes_.find({participant.worker, participant.incarnation, step});
     Expect(found != pushes_.end(), "step {} began before another worker had pushed step {}",

@@ -82,6 +82,8 @@ class Audit {
   std::vector<bool> recovered_;
   std::vector<Version> newest_;
   Membership membership_;
+  // By worker and incarnation, the window that its last push named.
+  std::map<std::pair<uint64_t, uint64_t>, int64_t> windows_;
   float ratio_ = 0;  // of the last push, with `ratio: auto`
   double late_until_ = -100;
 };

@@ -29,14 +29,16 @@ constexpr std::array<CompressionChoice, 10> kCompressions = {{
     {"{type: none}"},
 }};
 
-Job RandomJob(uint64_t seed, bool scripted, const CompressionChoice& compression) {
+Job RandomJob(uint64_t seed, bool scripted, bool regions, const CompressionChoice& compression) {
   std::mt19937 random(seed);
   const auto pick = [&](const std::vector<const char*>& values) {
     return values[random() % values.size()];
   };
   Job job = SmallJob(
-      {fmt::format("consistency={}",
-                   pick({"{mode: sync}", "{mode: async}", "{mode: ssp, staleness: 2}"})),
+      {fmt::format(
+           "consistency={}",
+           pick({"{mode: sync}", "{mode: async}",
+                 regions && seed % 3 != 0 ? "{staleness: auto}" : "{mode: ssp, staleness: 2}"})),
        fmt::format("compression={}", compression.yaml),
        fmt::format("checkpoint={{keep: 2, every: {}}}", pick({"3s", "7", "1h"})),
        fmt::format(
@@ -48,7 +50,7 @@ Job RandomJob(uint64_t seed, bool scripted, const CompressionChoice& compression
   if (scripted) job.scripted = true, job.training = {.batch_size = 1};
   job.cluster.shards = 1 + static_cast<int>(random() % 3);
   job.cluster.servers.resize(job.cluster.shards, {"there", 1});
-  job.cluster.workers = 1 + static_cast<int>(random() % 4);
+  job.cluster.workers = 1 + static_cast<int>(random() % (regions ? 6 : 4));
   job.cluster.min_workers = random() % 4 == 0 ? std::min(2, job.cluster.workers) : 1;
   return job;
 }
@@ -59,12 +61,19 @@ int64_t Samples(const Job& job, uint64_t seed) {
 
 class Chaos {
  public:
-  Chaos(const Job& job, const Manifest& manifest, uint64_t seed)
+  Chaos(const Job& job, const Manifest& manifest, uint64_t seed, bool regions)
       : simulation_(job, manifest, seed, std::nullopt,
                     {.samples = Samples(job, seed), .batch_size = 4, .epochs = 3, .most_lead = 2}),
         network_(simulation_.network),
         audit_(simulation_) {
     simulation_.UsePieces(1 + seed % 5);
+    if (regions) {
+      const int relays = Chance(2) ? 1 : 2;
+      simulation_.UseRelays(relays, Chance(2) ? relays : relays + 1);
+      simulation_.measures_waiting = true;
+      for (RelayProcess& relay : simulation_.relays)
+        relay.delay = Chance(2) ? 0 : network_.Uniform(0, 1.5);
+    }
     network_.most_delay = Chance(3) ? 0.4 : 0.01;
     for (Worker& worker : simulation_.workers) worker.step_seconds = network_.Uniform(0.2, 1.2);
     simulation_.on_send = [this](Process& from, Envelope& envelope) {
@@ -98,25 +107,34 @@ class Chaos {
   double Later(double most) { return network_.now() + network_.Uniform(0, most); }
   void Log(const std::string& what, const Process& process) {
     simulation_.log += fmt::format("{:.2f} * {} {} {}\n", network_.now(), what,
-                                   IsServer(process) ? "shard" : "worker", process.index);
+                                   IsServer(process)  ? "shard"
+                                   : IsRelay(process) ? "relay"
+                                                      : "worker",
+                                   process.index);
   }
   bool IsServer(const Process& process) const {
     return std::ranges::any_of(simulation_.servers,
                                [&](const Server& server) { return &server == &process; });
+  }
+  bool IsRelay(const Process& process) const {
+    return std::ranges::any_of(simulation_.relays,
+                               [&](const RelayProcess& relay) { return &relay == &process; });
   }
 
   int OnSend(Process& from, Envelope& envelope) {
     audit_.OnSend(from, envelope);
     Message& message = envelope.message;
     // Some workers pose as a release that has neither pieces nor link trials.
-    if (auto* hello = std::get_if<Hello>(&message); hello != nullptr && hello->id % 7 == 0)
+    if (auto* hello = std::get_if<Hello>(&message); hello != nullptr && hello->id % 7 == 0 &&
+                                                    !from.relay && !hello->from_relay &&
+                                                    !simulation_.job.consistency.automatic)
       hello->features.supported = {kScriptControl};
     // Simulated workers measure no time, so the overhead that steers `ratio: auto` is made up.
     if (auto* push = std::get_if<Push>(&message); push != nullptr && push->ratio != 0)
       push->overhead = static_cast<float>(network_.Uniform(0, 40) / push->ratio);
     const bool repeatable =
         std::holds_alternative<Push>(message) || std::holds_alternative<Membership>(message) ||
-        (std::holds_alternative<Piece>(message) && !IsServer(from)) ||
+        (std::holds_alternative<Piece>(message) && !IsServer(from) && !IsRelay(from)) ||
         std::holds_alternative<JoinRequest>(message) ||
         std::holds_alternative<ShardState>(message) || std::holds_alternative<BlockData>(message);
     return repeatable && Chance(20) ? 2 : 1;
@@ -125,7 +143,9 @@ class Chaos {
   // Restarts a process as a service manager would, unless another has already replaced it.
   void Restart(const Process& process, double time) {
     simulation_.At(time, [this, &process] {
-      if (!IsServer(process)) {
+      if (IsRelay(process)) {
+        Log("start", simulation_.StartRelay(process.index));
+      } else if (!IsServer(process)) {
         simulation_.StartWorker(process.index).step_seconds = network_.Uniform(0.2, 1.2);
       } else if (&simulation_.server(process.index) == &process) {
         Log("start", simulation_.StartServer(process.index));
@@ -167,6 +187,7 @@ class Chaos {
   }
 
   void Fault() {
+    if (!simulation_.relays.empty() && Chance(3)) return RelayFault();
     std::vector<Process*> alive;
     const bool shard = Chance(2);
     for (int index = 0; shard && index < simulation_.job.cluster.shards; ++index)
@@ -199,6 +220,25 @@ class Chaos {
         if (shard) return Pause(victim, &Host::frozen, "freeze");
         Log("join beside", victim);
         Join();
+    }
+  }
+
+  void RelayFault() {
+    RelayProcess& victim =
+        simulation_.relay(static_cast<int>(network_.random() % simulation_.network.relays.size()));
+    if (!victim.alive || victim.frozen || victim.cut_off) return;
+    audit_.AllowLateWorkers(network_.now() + 10);  // its workers cannot reach a shard without it
+    switch (network_.random() % 5) {
+      case 0:
+        return Pause(victim, &Host::frozen, "freeze");
+      case 1:
+        return Pause(victim, &Host::cut_off, "cut off");
+      case 2:
+        Log("SIGTERM", victim);
+        victim.told_to_leave = true;
+        return;
+      default:
+        Crash(victim);
     }
   }
 
@@ -259,14 +299,14 @@ class Chaos {
 
 }  // namespace
 
-ChaosResult RunChaos(uint64_t seed, bool scripted) {
+ChaosResult RunChaos(uint64_t seed, bool scripted, bool regions) {
   std::mt19937_64 random(~seed);
   const CompressionChoice& compression = kCompressions[random() % kCompressions.size()];
-  const Job job = RandomJob(seed, scripted, compression);
+  const Job job = RandomJob(seed, scripted, regions, compression);
   const int blocks_per_shard = 2 + static_cast<int>(random() % 2);
   const Manifest manifest =
       Audit::MakeManifest(job, Samples(job, seed), blocks_per_shard, compression.block_size);
-  ChaosResult result = Chaos(job, manifest, seed).Run();
+  ChaosResult result = Chaos(job, manifest, seed, regions).Run();
   result.settings = {fmt::format("compression: {}", compression.yaml),
                      fmt::format("mode: {}", NameOf(job.consistency.mode)),
                      fmt::format("placement: {}", NameOf(job.training.optimizer.placement)),

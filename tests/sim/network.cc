@@ -44,7 +44,8 @@ void Network::Send(Host& from, Envelope envelope) {
 }
 
 void Network::Connect(const std::shared_ptr<Link>& link) {
-  Host* server = addresses[link->sides[0].peer];
+  const std::optional<int> relay = link->sides[0].host->relay;
+  Host* server = relay ? relays[*relay] : addresses[link->sides[0].peer];
   if (server == nullptr || !server->alive || server->frozen || server->cut_off ||
       link->sides[0].host->cut_off)
     return;
@@ -67,8 +68,8 @@ void Network::Post(const std::shared_ptr<Link>& link, int from, Message message)
     double& busy_until = host->busy_until[direction];
     carried = busy_until = std::max(carried, busy_until) + bytes / host->bytes_per_second;
   }
-  const double arrival =
-      std::max(carried + Uniform(0, most_delay), sent.empty() ? 0 : sent.back().first);
+  const double arrival = std::max(carried + link->sides[0].host->delay + Uniform(0, most_delay),
+                                  sent.empty() ? 0 : sent.back().first);
   sent.emplace_back(arrival, std::move(message));
   At(arrival, [=, this] { Deliver(link, from); });
 }

@@ -21,6 +21,8 @@ struct Host {
   bool frozen = false;
   bool cut_off = false;
   double bytes_per_second = HUGE_VAL;  // of its link, in each direction
+  double delay = 0;                    // in each direction of the links that it opens
+  std::optional<int> relay;            // which it calls in place of every shard
   std::array<double, 2> busy_until{};  // sending, receiving
   std::deque<Envelope> inbox;
   std::map<PeerId, std::shared_ptr<Link>> links;
@@ -51,6 +53,7 @@ class Network {
   int silent_links = 0;  // the number of links that were cut because nothing arrived
   double most_delay = 0.01;
   std::map<PeerId, Host*> addresses;  // by shard
+  std::map<int, Host*> relays;
 
  private:
   void Connect(const std::shared_ptr<Link>& link);

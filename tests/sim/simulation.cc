@@ -51,6 +51,7 @@ Worker& Simulation::StartWorker(int machine) {
   worker.index = machine;
   worker.started = network.now();
   worker.id = network.random();
+  ChooseRelay(worker);
   worker.wake = [this, &worker] { Wake(worker, /*tick=*/false); };
   worker.disk = disks.workers.try_emplace(machine, std::make_shared<MemoryDisk>()).first->second;
   worker.state_dir = std::make_unique<StateDir>(job, manifest, worker.disk, RunNow);
@@ -73,6 +74,27 @@ Worker& Simulation::StartWorker(int machine) {
   return worker;
 }
 
+void Simulation::UseRelays(int count, int regions) {
+  regions_ = regions;
+  for (int index = 0; index < count; ++index) StartRelay(index);
+  for (Worker& worker : workers) ChooseRelay(worker);
+}
+
+void Simulation::ChooseRelay(Worker& worker) const {
+  if (network.relays.contains(worker.index % regions_)) worker.relay = worker.index % regions_;
+}
+
+RelayProcess& Simulation::StartRelay(int index) {
+  RelayProcess& relay = relays.emplace_back();
+  relay.index = index;
+  relay.started = network.now();
+  relay.wake = [this, &relay] { Wake(relay, /*tick=*/false); };
+  relay.machine =
+      std::make_unique<Relay>(job, network.random(), Identity{std::to_string(index)}, device);
+  network.relays[index] = &relay;
+  return relay;
+}
+
 void Simulation::UsePieces(size_t most) {
   most_parts_ = most;
   for (size_t i = 0; i < workers.size(); ++i)
@@ -93,6 +115,7 @@ void Simulation::Exit(Process& process, const Status& outcome) {
 void Simulation::Run(const std::function<bool()>& done, double seconds) {
   const auto all_ended = [this] {
     return std::ranges::none_of(servers, &Host::alive) &&
+           std::ranges::none_of(relays, &Host::alive) &&
            std::ranges::none_of(workers, &Host::alive);
   };
   for (const double end = network.now() + seconds; !(done ? done() : all_ended());
@@ -104,6 +127,7 @@ void Simulation::Run(const std::function<bool()>& done, double seconds) {
 void Simulation::Tick() {
   network.Tick(kTickSeconds);
   for (Server& server : servers) Wake(server, /*tick=*/true);
+  for (RelayProcess& relay : relays) Wake(relay, /*tick=*/true);
   for (Worker& worker : workers) Wake(worker, /*tick=*/true);
   At(network.now() + kTickSeconds, [this] { Tick(); });
 }
@@ -160,6 +184,30 @@ void Simulation::Flush(Server& server) {
   if (const std::optional<Status>& outcome = server.node->outcome()) Exit(server, *outcome);
 }
 
+void Simulation::Wake(RelayProcess& relay, bool tick) {
+  if (!relay.alive || relay.frozen) return;
+  if (relay.told_to_leave) relay.machine->Leave();
+  if (tick) relay.machine->Tick(network.now());
+  for (Flush(relay); relay.alive && !relay.inbox.empty(); Flush(relay)) {
+    const Envelope envelope = std::move(relay.inbox.front());
+    relay.inbox.pop_front();
+    relay.machine->Handle(envelope, network.now());
+  }
+}
+
+void Simulation::Flush(RelayProcess& relay) {
+  Outbox outbox = relay.machine->TakeOutbox();
+  for (const Outbox::Note& note : outbox.notes)
+    Note(fmt::format("relay {}", relay.index), note.text);
+  Send(relay, std::move(outbox.messages));
+  if (const std::optional<Status>& outcome = relay.machine->outcome()) Exit(relay, *outcome);
+}
+
+void Simulation::CountWaiting(Worker& worker) const {
+  if (measures_waiting && !worker.leases.empty())
+    worker.client->report().seconds.wait += network.now() - worker.step_ends;
+}
+
 void Simulation::Check(Worker& worker, const Status& status) {
   Client& client = *worker.client;
   const bool ends = !status.ok() || client.state() == Client::State::kEnded;
@@ -205,6 +253,7 @@ void Simulation::Wake(Worker& worker, bool tick) {
 void Simulation::Step(Worker& worker) {
   Client& client = *worker.client;
   const double now = network.now();
+  CountWaiting(worker);
   const Lease lease = Must(client.BeginStep(now));
   if (lease.evaluate) client.TellScores(scores());
   worker.has_samples = lease.count > 0;
@@ -230,7 +279,9 @@ void Simulation::StepScript(Worker& worker, ScriptLoop& loop) {
   Check(worker, batch.status());
   const std::optional<Lease> lease = batch.value_or(std::nullopt);
   if (!worker.alive || !lease) return;
+  CountWaiting(worker);
   worker.leases.push_back(*lease);
+  worker.began.push_back(network.now());
   if (on_step) on_step(worker);
   for (std::vector<float>& tensor : worker.tensors) {
     if (!tensor.empty()) tensor[lease->begin % tensor.size()] += 1;

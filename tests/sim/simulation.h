@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/params/device/cpu_device.h"
+#include "peer/relay/relay.h"
 #include "server/node/node.h"
 #include "tests/sim/network.h"
 #include "tests/sim/script_loop.h"
@@ -21,6 +22,10 @@ struct Server : Process {
   std::unique_ptr<CheckpointStore> checkpoints;
   std::unique_ptr<Node> node;
   std::deque<std::function<void()>> disk_tasks;
+};
+
+struct RelayProcess : Process {
+  std::unique_ptr<Relay> machine;
 };
 
 struct Worker : Process {
@@ -64,7 +69,12 @@ class Simulation {
   // Makes every worker, also those that start later, cut its pushes into 1 to `most` parts.
   void UsePieces(size_t most);
 
-  // The new server takes the shard's address.
+  // Starts `count` relays. The workers of machine m, also those that start later, go through relay
+  // m modulo `regions`, or call the shards themselves if there is no such relay.
+  void UseRelays(int count, int regions);
+
+  // A new server or relay takes the address of the last one with that number.
+  RelayProcess& StartRelay(int index);
   Server& StartServer(int shard);
   Worker& StartWorker(int machine);
   void Kill(Process& process, Network::Exit how = Network::Exit::kKilled);
@@ -74,6 +84,7 @@ class Simulation {
   void At(double time, std::function<void()> event) { network.At(time, std::move(event)); }
 
   Server& server(int shard) { return *static_cast<Server*>(network.addresses.at(shard)); }
+  RelayProcess& relay(int index) { return *static_cast<RelayProcess*>(network.relays.at(index)); }
   Coordinator& coordinator() { return *server(0).node->coordinator(); }
   // The shards' weights, and one of a worker's arrays. Both have every tensor, one after another.
   std::vector<float> Weights();
@@ -90,6 +101,8 @@ class Simulation {
   Disks disks;
   std::deque<Server> servers;  // all that were ever started
   std::deque<Worker> workers;
+  std::deque<RelayProcess> relays;
+  bool measures_waiting = job.consistency.automatic;  // workers count their waits, as real ones do
   std::string log;
   std::set<Cause> causes;             // of the servers' log lines
   std::multiset<std::string> events;  // the names of the history's events
@@ -110,7 +123,11 @@ class Simulation {
   void Tick();
   void Wake(Server& server, bool tick);
   void Flush(Server& server);
+  void Wake(RelayProcess& relay, bool tick);
+  void Flush(RelayProcess& relay);
   void Wake(Worker& worker, bool tick);
+  void CountWaiting(Worker& worker) const;
+  void ChooseRelay(Worker& worker) const;
   void Step(Worker& worker);
   void StepScript(Worker& worker, ScriptLoop& loop);
   void Check(Worker& worker, const Status& status);
@@ -119,6 +136,7 @@ class Simulation {
   void Note(const std::string& who, const std::string& text);
 
   size_t most_parts_ = 0;
+  int regions_ = 1;
 };
 
 }  // namespace weir::sim

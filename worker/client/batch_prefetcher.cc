@@ -51,11 +51,11 @@ void BatchPrefetcher::Reset(uint64_t generation) {
   last_grant_ = {};
 }
 
-std::optional<BatchRequest> BatchPrefetcher::TakeRequest() {
+std::optional<BatchRequest> BatchPrefetcher::TakeRequest(int64_t steps) {
   if (request_.end == 0) return std::nullopt;
   const int64_t usable =
       std::ranges::count_if(ready_, [this](const Lease& batch) { return InPass(batch); });
-  const int64_t wanted = received_ - usable + per_step_ + 1;
+  const int64_t wanted = received_ - usable + steps * per_step_ + 1;
   if (std::exchange(asked_, true) && wanted <= request_.wanted && request_.spent.empty())
     return std::nullopt;
   request_.wanted = wanted;

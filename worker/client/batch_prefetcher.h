@@ -6,7 +6,7 @@
 
 namespace weir {
 
-// Requests batches from the coordinator for a script's loader. It keeps one step's batches ready,
+// Requests batches from the coordinator for a script's loader. It keeps some steps' batches ready,
 // so that the loader does not wait for a round trip. A batch is a Lease of which only `begin` and
 // `count` are used.
 class BatchPrefetcher {
@@ -29,8 +29,9 @@ class BatchPrefetcher {
   Status OnGrant(const BatchGrant& batches);
   // Forgets all batches, because the coordinator has taken them back.
   void Reset(uint64_t generation);
-  // Returns the request to send to the coordinator, if one is due.
-  std::optional<BatchRequest> TakeRequest();
+  // Returns the request to send to the coordinator, if one is due to have the batches of this many
+  // `steps` ready.
+  std::optional<BatchRequest> TakeRequest(int64_t steps = 1);
 
  private:
   bool InPass(const Lease& batch) const { return batch.begin < request_.end; }

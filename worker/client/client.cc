@@ -173,7 +173,8 @@ void Client::Advance(double now) {
 // the request lists every shard's term.
 void Client::RequestJoin(double now) {
   const bool ready = connection_.ready();
-  if (std::optional<BatchRequest> batches = ready ? prefetcher_.TakeRequest() : std::nullopt)
+  if (std::optional<BatchRequest> batches =
+          ready ? prefetcher_.TakeRequest(participation_.StepsToPrefetch()) : std::nullopt)
     outbox_.Send(kCoordinator, *std::move(batches));
   if (last_request_ && last_request_->incarnation == participation_.incarnation() &&
       last_request_->terms.empty() != ready && last_request_->idle == idle_ &&
@@ -252,8 +253,20 @@ EarlyParts Client::BeginPush() {
                              .ratio = stepper_.ratio()});
 }
 
+bool Client::FollowsWindow() const {
+  return job_.consistency.adapts() &&
+         std::ranges::all_of(connection_.subscriptions(), [](const Subscription& each) {
+           return each.supports(kAdaptiveWindow);
+         });
+}
+
 Status Client::Send(Stepper::Result result, bool has_work, double now) {
   participation_.NotePush(has_work);
+  if (FollowsWindow()) {
+    const double waited = report().seconds.wait;
+    result.push.window = participation_.AdoptWindow();
+    result.push.waited = static_cast<float>(waited - std::exchange(waited_at_push_, waited));
+  }
   push_writer_.Finish(std::move(result.push), result.deltas);
   WEIR_TRY(stepper_.CheckSkips());
   Advance(now);

@@ -70,6 +70,7 @@ class Client {
   void Advance(double now);
   BatchPrefetcher& prefetcher() { return prefetcher_; }
   int64_t Staleness() const { return participation_.Staleness(); }
+  int64_t UncountedSteps() const { return participation_.UncountedSteps(); }
   const Progress& progress() const { return connection_.job_state().progress; }
   const Membership& membership() const { return connection_.job_state().membership; }
   // The checkpoint whose state was looked for in the state directory, or 0.
@@ -118,6 +119,7 @@ class Client {
   void OnNews(const ScriptNews& news);
   void EndParticipation();
   void RequestJoin(double now);
+  bool FollowsWindow() const;
   EarlyParts BeginPush();
   Status Send(Stepper::Result result, bool has_work, double now);
 
@@ -134,6 +136,7 @@ class Client {
   std::optional<JoinRequest> last_request_;  // on the present link to the coordinator
   uint64_t evaluated_ = 0;                   // the last final barrier at which it began to evaluate
   bool evaluating_ = false;                  // the present step is that evaluation
+  double waited_at_push_ = 0;                // the report's total at the last push
   ScriptNews news_;
   std::optional<ScriptNotes> closing_notes_;
   std::optional<WeightsOffer> offer_;

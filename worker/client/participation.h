@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <deque>
 #include <vector>
 
@@ -15,7 +16,8 @@ namespace weir {
 class Participation {
  public:
   // `job` must outlive the participation.
-  explicit Participation(const Job& job) : job_(&job), shards_(job.cluster.shards) {}
+  explicit Participation(const Job& job)
+      : job_(&job), rules_(job.consistency), shards_(job.cluster.shards) {}
   Participation Next() const;
 
   uint64_t incarnation() const { return incarnation_; }
@@ -43,6 +45,13 @@ class Participation {
   Lease TakeLease();
   // Counts a push. `has_work` is false for one that is empty only because its lease was.
   void NotePush(bool has_work);
+  // Makes the coordinator's latest window apply, and returns it. The shards judge by a worker's
+  // last push whether it waits, so call this only for a push that will name the result.
+  int64_t AdoptWindow();
+  // How many steps' batches a script should hold, so that it does not wait for a round trip.
+  int64_t StepsToPrefetch() const;
+  // The steps with work that shard 0 has not acknowledged, which the job's progress does not count.
+  int64_t UncountedSteps() const;
 
   // The last step that was pushed.
   int64_t step() const { return step_; }
@@ -61,8 +70,11 @@ class Participation {
   };
 
   int64_t Clock() const;
+  int64_t CountWorkInLast(int64_t steps) const;
 
   const Job* job_;
+  ConsistencySpec rules_;  // with the present window
+  int64_t told_window_ = 0;
   uint64_t incarnation_ = 1;
   int64_t done_before_ = 0;
   bool admitted_ = false;
@@ -70,6 +82,7 @@ class Participation {
   int64_t leads_after_ = 0;  // the first step that it pushed after moving up to slot 0
   int64_t step_ = 0;
   int64_t last_step_with_work_ = 0;
+  std::bitset<128> had_work_;  // of the latest pushes, the newest first; longer than any window
   std::vector<ShardProgress> shards_;
   std::deque<Lease> leases_;
 };

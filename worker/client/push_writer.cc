@@ -66,7 +66,7 @@ void PushWriter::Finish(Push push, const DecodedDeltas& deltas) {
     }
     Send(shard, std::move(own));
     // Only the coordinator reads these.
-    push.seconds = push.overhead = 0;
+    push.seconds = push.overhead = push.waited = 0;
     push.used.clear();
     push.notes.reset();
     push.refusal.clear();

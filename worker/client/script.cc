@@ -20,9 +20,15 @@ void Script::Fetch(bool holds_batches) {
 
 StatusOr<bool> Script::Advance(double now) {
   if (client_.state() == Client::State::kEnded) return true;
-  WEIR_ASSIGN(const bool complete, Serve(now));
-  // Empty leases come while the job stops. Their pushes show the coordinator which steps are done.
-  while (!complete && ready() && client_.NextLease().value().count == 0) WEIR_TRY(Push({}, now));
+  WEIR_ASSIGN(bool complete, Serve(now));
+  // Empty leases come while the job stops, when their pushes show the coordinator which steps are
+  // done. A slow worker also gets them between its steps.
+  while (!complete && ready() && client_.NextLease().value().count == 0) {
+    WEIR_TRY(Push({}, now));
+    if (ready() && client_.NextLease().value().count > 0) {
+      WEIR_ASSIGN(complete, Serve(now));
+    }
+  }
   client_.Advance(now);
   if (!complete) return false;
   WEIR_TRY(client_.replica().Refresh());

@@ -48,6 +48,7 @@ class Subscription {
   bool on_trial() const { return on_trial_; }
   bool whole() const { return missing_.empty(); }
   const Version& version() const { return version_; }
+  const UpdateLog& log() const { return log_; }
   // The final barrier that the last update named, or 0.
   uint64_t final_barrier() const { return final_barrier_; }
 

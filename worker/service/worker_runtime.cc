@@ -35,7 +35,7 @@ StatusOr<std::unique_ptr<WorkerRuntime>> WorkerRuntime::Open(const Job& job,
 Status WorkerRuntime::Connect(const Manifest& manifest, Device& device,
                               std::span<float* const> tensors, std::function<bool()> must_leave) {
   const Identity identity{options_.name, HostName(), device.name(),
-                          Advertised(metrics_->address(), job_.cluster.servers.at(0)).ToString()};
+                          Advertised(metrics_->address(), job_.cluster.RouteTo(0)).ToString()};
   if (const std::string& folder = options_.state_dir; !folder.empty()) {
     if (Normal(folder) == Normal(OutputFolder::CheckpointsPath(job_.output)))
       return Invalid("--state-dir: {} is where shard 0 keeps its checkpoints", folder);

@@ -84,6 +84,7 @@ Status CheckSecurity(const Job& job, std::optional<Role> role,
   if (job.security.mode == SecurityMode::kTls)
     return Invalid("security.mode: for tls, {}", kAdvice);
   std::vector<Address> addresses = job.cluster.servers;
+  if (job.cluster.relay) addresses.push_back(*job.cluster.relay);
   if (other) addresses.push_back(*other);
   for (const Address& address : addresses) {
     if (address.IsLoopback()) continue;

@@ -48,9 +48,10 @@ Cost WaitingCost(const Job& job, const WorkerStatus& worker, double shard_second
     return {"link", worker.wait_seconds, "set cluster.exchange to server, which compresses"};
   std::string advice = SendLess(job.compression);
   if (job.consistency.mode != Mode::kAsync && !job.cluster.serverless()) {
-    advice += job.consistency.mode == Mode::kSync
-                  ? "; if the round trip is long, set consistency.mode to ssp"
-                  : "; if the round trip is long, raise consistency.staleness";
+    advice += "; if the round trip is long, ";
+    advice += job.consistency.mode == Mode::kSync ? "set consistency.mode to ssp"
+              : job.consistency.automatic         ? "raise consistency.max_staleness"
+                                                  : "raise consistency.staleness or set it to auto";
   }
   return {"link", worker.wait_seconds, advice};
 }

@@ -24,6 +24,7 @@ void WorkerFields(S& worker, Visit visit) {
   visit("encode_seconds", worker.encode_seconds);
   visit("wait_seconds", worker.wait_seconds);
   visit("energy", worker.energy);
+  visit("relay", worker.relay);
 }
 
 template <typename S, typename Visit>
@@ -41,6 +42,7 @@ void ProgressFields(S& job, Visit visit) {
   visit("max_staleness", job.max_staleness);
   visit("staleness", job.staleness);
   visit("auto_ratio", job.auto_ratio);
+  visit("window", job.window);
   visit("energy_joules", job.used.joules);
 }
 

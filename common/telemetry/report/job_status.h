@@ -34,6 +34,7 @@ struct WorkerStatus {
   double encode_seconds = 0;
   double wait_seconds = 0;
   std::string energy;  // the kinds of energy counter that it has, such as "RAPL"
+  std::string relay;   // the name of the relay that it goes through, if any
 };
 
 // The status of a whole job. docs/outputs.md describes each field.
@@ -72,6 +73,7 @@ struct JobStatus {
   std::optional<double> push_ratio;
   std::optional<double> pull_ratio;
   std::optional<double> auto_ratio;
+  std::optional<int64_t> window;  // if the coordinator chooses it
   int64_t max_staleness = 0;
   std::optional<int64_t> staleness;
   int64_t skipped_steps = 0;

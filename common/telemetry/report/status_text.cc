@@ -71,6 +71,9 @@ std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
   std::vector<std::vector<std::string>> rows = {{"WORKER", "HOST", "DEVICE", "STATE", "STEPS",
                                                  "DATA", "COMPUTE", "ENCODE", "WAIT", "PUSHED",
                                                  "PULLED"}};
+  const bool relayed = std::ranges::any_of(
+      workers, [](const WorkerStatus& worker) { return !worker.relay.empty(); });
+  if (relayed) rows[0].emplace_back("RELAY");
   for (const WorkerStatus& worker : workers) {
     const double total =
         worker.data_seconds + worker.compute_seconds + worker.encode_seconds + worker.wait_seconds;
@@ -82,6 +85,7 @@ std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
                     part(worker.compute_seconds), part(worker.encode_seconds),
                     part(worker.wait_seconds), Size(worker.bytes_pushed),
                     Size(worker.bytes_pulled)});
+    if (relayed) rows.back().push_back(worker.relay.empty() ? "-" : OneLine(worker.relay));
   }
   return Table(rows);
 }
@@ -128,9 +132,10 @@ std::string StatusText(const JobStatus& status) {
   std::string text = fmt::format("{}: {}, {}\n{}\n", OneLine(status.name), OneLine(status.state),
                                  OneLine(status.mode), ProgressLine(status));
   if (status.parameters > 0) {
-    text += fmt::format("step {}{}, greatest staleness {}\n{}", Count(status.steps),
-                        status.total_steps > 0 ? " of " + Count(status.total_steps) : "",
-                        status.max_staleness, ScoreAndTraffic(status));
+    text += fmt::format(
+        "step {}{}, greatest staleness {}{}\n{}", Count(status.steps),
+        status.total_steps > 0 ? " of " + Count(status.total_steps) : "", status.max_staleness,
+        status.window ? fmt::format(", window {}", *status.window) : "", ScoreAndTraffic(status));
   }
   if (!status.bottleneck.empty()) {
     text += "bottleneck: " + OneLine(status.bottleneck);

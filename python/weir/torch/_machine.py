@@ -25,7 +25,7 @@ _TIMEOUT = timedelta(days=7)
 _PROPERTIES = (
     *("rank", "world_size", "is_leader", "share", "slot", "steps", "samples_done"),
     *("samples_wanted", "run_id", "loaded_checkpoint", "final_checkpoint", "periodic_checkpoint"),
-    *("metrics", "finishing", "over", "blocks", "rewound", "optimizer_resets"),
+    *("metrics", "finishing", "over", "blocks", "rewound", "optimizer_resets", "uncounted_steps"),
 )
 
 

@@ -134,8 +134,9 @@ class DistributedOptimizer(Optimizer):
             member.weights.check()
             registered.begin_step()
             taken, loss = self._step_with(closure) if closure else self._step_alone()
-            # The script has not yet advanced its schedulers for this step.
-            before = self.global_step, self._feed.position
+            # The script has not yet advanced its schedulers for this step. It has for those that
+            # are still on their way to the coordinator.
+            before = self.global_step + member.session.uncounted_steps, self._feed.position
             notes = Notes(self._logged.take_means())
             if member.session.slot == 0 and member.machine.index == 0:
                 notes.state = registered.share(*before)

@@ -1,0 +1,1 @@
+      - {targets: [@ADDRESS@], labels: {role: relay}}

@@ -1,0 +1,122 @@
+// The window that follows the round trip, and workers of mixed speed.
+#include "common/job/load.h"
+#include "tests/support/simulated_jobs.h"
+
+namespace weir {
+namespace {
+
+constexpr double kStepSeconds = 0.01;
+
+// Starts a long job of built-in workers or of scripts, whose steps take kStepSeconds.
+Simulation Endless(const std::string& consistency, bool scripted = false) {
+  const std::vector<std::string> keys = {"consistency=" + consistency, "compression.ratio=100",
+                                         "cluster={servers: 2, workers: 4}"};
+  if (!scripted) {
+    const Job job = SmallJob(keys);
+    return {job, {.tensors = {{"a", {64}}, {"b", {64}}}, .samples = 10'000'000}, 1};
+  }
+  return {Must(ParseJob("name: small", "small.yaml", keys)),
+          {.tensors = {{"a", {64}}, {"b", {64}}}, .metadata = {{"format", "pt"}}},
+          1,
+          std::nullopt,
+          {.samples = 10'000'000, .batch_size = 4, .epochs = 1}};
+}
+
+void Pace(Simulation& simulation, double round_trip) {
+  simulation.measures_waiting = true;
+  simulation.network.most_delay = 2e-4;
+  for (sim::Worker& worker : simulation.workers) {
+    worker.step_seconds = kStepSeconds;
+    worker.delay = round_trip / 2;
+  }
+}
+
+// Runs for `settling` seconds, and returns the workers' least busy part of the next ten.
+double BusyAfter(Simulation& simulation, double settling) {
+  const double begin = simulation.network.now() + settling;
+  simulation.Run([&] { return simulation.network.now() > begin + 10; });
+  double least = HUGE_VAL;
+  for (const sim::Worker& worker : simulation.workers) {
+    const auto steps =
+        std::ranges::count_if(worker.began, [&](double time) { return time > begin; });
+    least = std::min(least, static_cast<double>(steps) * worker.step_seconds / 10);
+  }
+  return least;
+}
+
+int64_t WindowOf(Simulation& simulation) {
+  return simulation.coordinator().status().window.value();
+}
+
+TEST_CASE("the window follows the round trip up and down", "[window]") {
+  const std::string consistency = GENERATE("{staleness: auto}", "{mode: async}");
+  const bool scripted = GENERATE(false, true);
+  CAPTURE(consistency, scripted);
+  Simulation simulation = Endless(consistency, scripted);
+  Pace(simulation, 0.15);
+  CHECK(BusyAfter(simulation, 8) > 0.95);
+  CHECK(WindowOf(simulation) >= 16);
+  CHECK(WindowOf(simulation) <= 22);
+  Pace(simulation, 0.02);
+  CHECK(BusyAfter(simulation, 40) > 0.95);
+  CHECK(WindowOf(simulation) <= 7);
+}
+
+TEST_CASE("the window also follows the round trip of a relay", "[window]") {
+  Simulation simulation = Endless(GENERATE("{staleness: auto}", "{mode: async}"));
+  simulation.UseRelays(1, 2);
+  Pace(simulation, 0);
+  simulation.relay(0).delay = 0.075;
+  CHECK(BusyAfter(simulation, 10) > 0.95);
+}
+
+TEST_CASE("the window stays small if a full link is what workers wait for", "[window]") {
+  Simulation simulation = Endless(GENERATE("{staleness: auto}", "{mode: async}"));
+  Pace(simulation, 0);
+  for (sim::Worker& worker : simulation.workers) worker.bytes_per_second = 500;
+  CHECK(BusyAfter(simulation, 60) < 0.5);
+  CHECK(WindowOf(simulation) <= 4);
+}
+
+TEST_CASE("max_staleness bounds the staleness, whatever the round trip", "[window]") {
+  Simulation simulation = Endless("{staleness: auto, max_staleness: 5}");
+  Pace(simulation, 0.15);
+  CHECK(BusyAfter(simulation, 5) == Approx(6.0 / 16).epsilon(0.05));
+  CHECK(simulation.coordinator().status().max_staleness == 5);
+}
+
+TEST_CASE("an async worker that cannot follow the window keeps one of four", "[window]") {
+  Simulation simulation = Endless("{mode: async}");
+  Pace(simulation, 0.15);
+  simulation.on_send = [&](const sim::Process& from, Envelope& envelope) {
+    auto* hello = std::get_if<Hello>(&envelope.message);
+    if (hello != nullptr && &from == &simulation.workers[0]) hello->features.supported = {};
+    return 1;
+  };
+  CHECK(BusyAfter(simulation, 8) == Approx(4.0 / 16).epsilon(0.05));
+  CHECK(simulation.workers[1].leases.size() > 2 * simulation.workers[0].leases.size());
+}
+
+TEST_CASE("with staleness: auto, workers of mixed speeds all stay busy", "[window]") {
+  const bool scripted = GENERATE(false, true);
+  const double round_trip = GENERATE(0.0, 0.1);
+  CAPTURE(scripted, round_trip);
+  Simulation simulation = Endless("{staleness: auto}", scripted);
+  Pace(simulation, round_trip);
+  simulation.workers[2].step_seconds *= 2;
+  simulation.workers[3].step_seconds *= 5;
+  CHECK(BusyAfter(simulation, 10) > 0.95);
+  CHECK(simulation.coordinator().status().max_staleness <= 8 + 2 * round_trip / kStepSeconds);
+}
+
+TEST_CASE("with staleness: auto, workers of mixed speeds use every sample once", "[window]") {
+  Simulation simulation = Simulate({"consistency.staleness=auto"}, 3000);
+  simulation.workers[3].step_seconds = 5;
+  simulation.Run();
+  CheckEnded(simulation);
+  CHECK(std::ranges::count(Uses(simulation), 1) == 6000);
+  CHECK(simulation.workers[0].leases.size() > 4 * simulation.workers[3].leases.size());
+}
+
+}  // namespace
+}  // namespace weir
