@@ -62,7 +62,9 @@ def slow_link_rows(turns: int) -> Iterator[list[str]]:
         shape(made, AUTO_LINKS[0])
         before = run_alone(JOB, length, 2).samples_per_second
         for _ in range(turns):
-            runs = {name: run_weir(JOB, length | case, made[:1], made) for name, case in cases.items()}
+            runs = {
+                name: run_weir(JOB, length | case, made[:1], made) for name, case in cases.items()
+            }
             after = run_alone(JOB, length, 2).samples_per_second
             for name, result in runs.items():
                 kept[name].append(2 * result.samples_per_second / (before + after))

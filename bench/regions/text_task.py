@@ -29,7 +29,8 @@ class Layer(nn.Module):
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         heads = self.attend(self.norms[0](hidden)).unflatten(2, (3, 4, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(*heads.unbind(), is_causal=True)
+        queries, keys, values = heads
+        attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
         hidden = hidden + self.mix(attended.transpose(1, 2).flatten(2))
         result: torch.Tensor = hidden + self.down(self.up(self.norms[1](hidden)).relu())
         return result

@@ -88,10 +88,22 @@ constexpr bool kIsA = false;
 template <template <typename...> typename Template, typename... Parts>
 constexpr bool kIsA<Template<Parts...>, Template> = true;
 
+// The fields for the members of M, in the order of its Fields function. They are looked up once.
+template <typename M>
+const std::vector<const Field*>& FieldsFor(const M& value, const Proto& proto) {
+  static const std::vector<const Field*> fields = [&] {
+    std::vector<const Field*> found;
+    Fields(value, [&](const char* name, const auto&) { found.push_back(FieldOf(proto, name)); });
+    return found;
+  }();
+  return fields;
+}
+
 template <typename M>
 void WriteStruct(const M& value, Proto& out) {
-  Fields(value, [&]<typename T>(const char* name, const T& member) {
-    const Field* field = FieldOf(out, name);
+  auto next = FieldsFor(value, out).begin();
+  Fields(value, [&]<typename T>(const char* /*name*/, const T& member) {
+    const Field* field = *next++;
     if constexpr (kIsA<T, std::optional>) {
       if (member) Put(*member, field, out);
     } else if constexpr (kIsA<T, std::vector> || kIsA<T, std::set>) {
@@ -102,6 +114,8 @@ void WriteStruct(const M& value, Proto& out) {
         Put(key, FieldOf(entry, "key"), entry);
         Put(item, FieldOf(entry, "value"), entry);
       }
+    } else if constexpr (std::is_integral_v<T> || std::is_same_v<T, std::string>) {
+      if (member != T()) Put(member, field, out);  // a default is not sent anyway
     } else {
       Put(member, field, out);
     }
@@ -111,8 +125,9 @@ void WriteStruct(const M& value, Proto& out) {
 template <typename M>
 void ReadStruct(const Proto& in, M& value) {
   const google::protobuf::Reflection& r = *in.GetReflection();
-  Fields(value, [&]<typename T>(const char* name, T& member) {
-    const Field* field = FieldOf(in, name);
+  auto next = FieldsFor(value, in).begin();
+  Fields(value, [&]<typename T>(const char* /*name*/, T& member) {
+    const Field* field = *next++;
     if constexpr (kIsA<T, std::optional>) {
       if (r.HasField(in, field)) Get(in, field, 0, member.emplace());
     } else if constexpr (kIsA<T, std::vector>) {
@@ -146,9 +161,10 @@ static_assert(kBodies.size() + 2 == std::variant_size_v<Message>);
 // Fails for an enum value that this build does not know. Enums occur only as direct fields of a
 // frame's body, so nested messages need no check.
 Status CheckEnums(const Proto& body) {
-  for (int i = 0; i < body.GetDescriptor()->field_count(); ++i) {
-    const Field* field = body.GetDescriptor()->field(i);
-    if (field->enum_type() == nullptr) continue;
+  const google::protobuf::Descriptor& type = *body.GetDescriptor();
+  for (int i = 0; i < type.field_count(); ++i) {
+    const Field* field = type.field(i);
+    if (field->type() != Field::TYPE_ENUM) continue;
     const int number = body.GetReflection()->GetEnumValue(body, field);
     if (field->enum_type()->FindValueByNumber(number) == nullptr)
       return Failed("it sent {} {}, which this version of Weir does not know", field->full_name(),
@@ -170,8 +186,10 @@ Message ReadKind(const v1::Frame& frame, const Field* body) {
 void WritePlainBody(const Message& message, v1::Frame& frame) {
   std::visit(
       [&]<typename T>(const T& body) {
-        if constexpr (!std::is_same_v<T, Lost> && !std::is_same_v<T, Bundle>)
-          Put(body, FieldOf(frame, kBodies[message.index()]), frame);
+        if constexpr (!std::is_same_v<T, Lost> && !std::is_same_v<T, Bundle>) {
+          static const Field* const field = FieldOf(frame, kBodies[message.index()]);
+          Put(body, field, frame);
+        }
       },
       message);
 }

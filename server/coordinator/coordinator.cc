@@ -140,7 +140,8 @@ void Coordinator::OnPush(Worker& worker, const Push& push, double now) {
     context_.bootstrap.NoteTraining();
     checkpointer_.set_unsaved(true);
   }
-  if (window_controller_) window_controller_->Record(worker.id, push, generation()->scheduler().size(), now);
+  if (window_controller_)
+    window_controller_->Record(worker.id, push, generation()->scheduler().size(), now);
   if (!ratio_controller_) return;
   ratio_controller_->Record(push, generation()->scheduler().size(), now);
   if (ratio_controller_->max_ratio_too_low() && !std::exchange(warned_of_ratio_, true)) {

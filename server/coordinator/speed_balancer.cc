@@ -6,8 +6,8 @@
 namespace weir {
 namespace {
 
-// Measured speeds are inexact, so workers would drift apart. One that is behind therefore gets up to
-// this much less work than its speed suggests, and one that is ahead this much more.
+// Measured speeds are inexact, so workers would drift apart. One that is behind therefore gets up
+// to this much less work than its speed suggests, and one that is ahead this much more.
 constexpr double kMostCorrection = 0.15;
 constexpr double kFastSpeed = 0.8;  // workers of at least this relative speed set the pace
 
@@ -16,7 +16,8 @@ constexpr double kFastSpeed = 0.8;  // workers of at least this relative speed s
 void SpeedBalancer::Record(uint64_t worker, const Push& push) {
   Worker& own = workers_[worker];
   if (push.trained() && push.seconds > 0 && std::isfinite(push.seconds)) {
-    if (kFastSpeed * own.seconds <= fastest_seconds_) leading_step_ = std::max(leading_step_, push.step);
+    if (kFastSpeed * own.seconds <= fastest_seconds_)
+      leading_step_ = std::max(leading_step_, push.step);
     own.lag = leading_step_ - push.step;
     // One long step, such as an evaluation, moves the average only a little. The first step is
     // often long too, so a much shorter one replaces it.

@@ -21,14 +21,14 @@ class SpeedBalancer {
  private:
   struct Worker {
     double seconds = 0;  // a moving average for its steps with samples
-    int64_t lag = 0;  // behind the leading step, when its last step with samples arrived
-    double credit = 0;  // each lease adds its relative speed, and one with samples takes 1
+    int64_t lag = 0;     // behind the leading step, when its last step with samples arrived
+    double credit = 0;   // each lease adds its relative speed, and one with samples takes 1
   };
 
   std::unordered_map<uint64_t, Worker> workers_;
   double fastest_seconds_ = 0;
   int64_t leading_step_ = 0;  // the highest that had samples
-  size_t pushes_ = 0;  // since fastest_seconds_ was computed
+  size_t pushes_ = 0;         // since fastest_seconds_ was computed
 };
 
 }  // namespace weir

@@ -41,7 +41,8 @@ WindowController::Interval WindowController::Measure(double seconds) const {
   double sum = 0;
   double squares = 0;
   for (const auto& [worker, times] : times_) {
-    const double waiting = std::min(times.waited / std::max(times.waited + times.computed, 1e-9), 0.999);
+    const double waiting =
+        std::min(times.waited / std::max(times.waited + times.computed, 1e-9), 0.999);
     sum += waiting;
     squares += waiting * waiting;
   }
@@ -94,7 +95,7 @@ void WindowController::AfterInterval(const Interval& interval) {
   }
   // Waiting that has only just begun would hide what a smaller window adds to it.
   if (!trial_ && may_shrink && interval.waiting < waiting + kMostWaiting / 2)
-    Try(window_ - std::clamp(shrink_by_, window_ / 16, std::max<int64_t>(window_ / 2, 1)));
+    Try(window_ - std::clamp(shrink_by_, window_ / 16, std::max<int64_t>(window_ / 7, 1)));
 }
 
 void WindowController::Try(int64_t window) {

@@ -34,7 +34,7 @@ class WindowController {
     double waiting = 0;  // the mean part of a worker's time
     // The same for a worker that does wait. It is higher if only some workers are far away.
     double typical_waiting = 0;
-    double rate = 0;     // steps with samples a second, for each participant
+    double rate = 0;  // steps with samples a second, for each participant
   };
   // Counts the intervals until the next trial in one direction. Each failure lengthens the pause.
   struct Pause {

@@ -238,6 +238,7 @@ bool Node::Route(Outbox& from, double now) {
   Outbox taken = std::exchange(from, {});
   std::ranges::move(taken.notes, std::back_inserter(outbox_.notes));
   std::ranges::move(taken.history, std::back_inserter(outbox_.history));
+  if (outbox_.messages.empty()) outbox_.messages.reserve(taken.messages.size());
   for (auto& [peer, message, arrived] : taken.messages) {
     if (peer != kCoordinator || !coordinator_) {
       if (auto* update = std::get_if<Update>(&message); update != nullptr && coordinator_)

@@ -33,7 +33,7 @@ void Publisher::Subscribe(PeerId peer, const Hello& hello) {
   if (const auto failed = failed_trials_.extract(hello.id))
     return outbox_.Send(peer, End{End::Kind::kBusy, failed.mapped(), Cause::kSlowLink});
   const Features features = CommonFeatures(job_.features.supported, hello.features.supported);
-  subscribers_[peer] = {hello.id, hello.identity.name, features};
+  subscribers_[peer] = {hello.id, hello.identity.name, features, features.contains(kPipeline)};
   const std::vector<Replay> missed = hello.whole && hello.identity.relay.empty()
                                          ? log_.After(hello.version)
                                          : std::vector<Replay>();
@@ -175,7 +175,10 @@ Status Publisher::Advance(double now) {
   const auto blocks_publishing = [this](const auto& entry) {
     return BlocksPublishing(entry.second);
   };
-  const bool may_publish = std::ranges::none_of(subscribers_, blocks_publishing);
+  large_backlog_ = large_backlog_ && std::ranges::any_of(subscribers_, [](const auto& entry) {
+                     return entry.second.backlog >= kMaxBacklogBytes;
+                   });
+  const bool may_publish = !large_backlog_ || std::ranges::none_of(subscribers_, blocks_publishing);
   if (may_publish && UpdateDue()) return Publish(now);
   if (must_notify_) Broadcast(EmptyUpdate());
   if (may_publish && shard_.selects_pieces()) PublishPiece();
@@ -199,7 +202,7 @@ void Publisher::PublishPiece() {
   pieces_.push_back(piece.payload);
   for (auto next = subscribers_.begin(); next != subscribers_.end();) {
     auto& [peer, subscriber] = *next++;
-    if (first == 0) subscriber.has_pieces = subscriber.pipelines();
+    if (first == 0) subscriber.has_pieces = subscriber.pipelines;
     if (!subscriber.has_pieces) continue;
     if (first == 0) AskForTiming(peer, subscriber);
     Send(peer, piece.payload, piece);
@@ -231,13 +234,14 @@ Update Publisher::EmptyUpdate() {
 
 void Publisher::Broadcast(Update update, std::span<const Payload> pieces) {
   must_notify_ = false;
+  if (outbox_.messages.empty()) outbox_.messages.reserve(subscribers_.size());
   Payload whole;  // these two are made only if a subscriber needs them
   Payload interleaved;
   const auto payload_for = [&](Subscriber& subscriber) -> Payload {
     if (pieces.empty()) return nullptr;
     if (std::exchange(subscriber.has_pieces, false)) return pieces.back();
     if (!whole) whole = JoinPieces(pieces);
-    if (subscriber.pipelines()) return whole;
+    if (subscriber.pipelines) return whole;
     if (!interleaved) interleaved = Interleaved(whole);
     return interleaved;
   };
@@ -271,6 +275,7 @@ void Publisher::Send(PeerId peer, const Payload& payload, Message message) {
     return Unsubscribe(peer);
   }
   found->second.backlog += BacklogBytes(payload);
+  large_backlog_ = large_backlog_ || found->second.backlog >= kMaxBacklogBytes;
   outbox_.Send(peer, std::move(message));
 }
 

@@ -60,11 +60,10 @@ class Publisher {
     uint64_t worker;
     std::string name;
     Features features;        // that both ends support
+    bool pipelines = false;   // whether kPipeline is among them
     int64_t backlog = 0;      // bytes sent that the worker has not yet reported as applied
     WaitTimer blocking;       // how long that backlog has blocked publishing
     bool has_pieces = false;  // it has been sent the pieces of the update under way
-
-    bool pipelines() const { return features.contains(kPipeline); }
   };
 
   // Returns the place for the push's deltas, or null if the push is to be ignored.
@@ -98,6 +97,7 @@ class Publisher {
   std::map<uint64_t, std::string> failed_trials_;  // reasons by worker, until it has been told
   std::vector<Participant> participants_;
   std::vector<Payload> pieces_;  // of the update under way
+  bool large_backlog_ = false;   // some subscriber may have enough to block publishing
   bool must_notify_ = false;     // participants or barrier have changed since the last update
 
   Barrier barrier_;

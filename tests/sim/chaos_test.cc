@@ -12,7 +12,7 @@ namespace {
 // Runs 1,000 seeds, or those that WEIR_SEEDS="FIRST COUNT" chooses. With a single seed, a failure
 // prints the whole log.
 void CheckSeeds(const std::function<sim::ChaosResult(uint64_t seed)>& run,
-                const std::vector<const char*>& more_paths = {}) {
+                const std::vector<const char*>& more_paths) {
   char* chosen = std::getenv("WEIR_SEEDS");
   const uint64_t first = chosen != nullptr ? std::strtoull(chosen, &chosen, 10) : 0;
   const uint64_t count =
@@ -37,7 +37,6 @@ void CheckSeeds(const std::function<sim::ChaosResult(uint64_t seed)>& run,
                                     "old shard 0 fenced",
                                     "old shard fenced",
                                     "shard taken",
-                                    "part of a push",
                                     "update in pieces",
                                     "push from a former participant",
                                     "ratio changes",
@@ -58,12 +57,14 @@ void CheckSeeds(const std::function<sim::ChaosResult(uint64_t seed)>& run,
 
 TEST_CASE("a built-in job keeps its promises through random faults, and finishes when they stop",
           "[chaos][built_in]") {
-  CheckSeeds([](uint64_t seed) { return sim::RunChaos(seed, /*scripted=*/false); });
+  CheckSeeds([](uint64_t seed) { return sim::RunChaos(seed, /*scripted=*/false); },
+             {"part of a push"});
 }
 
 TEST_CASE("a job of scripts keeps its promises through random faults, and finishes when they stop",
           "[chaos][scripted]") {
-  CheckSeeds([](uint64_t seed) { return sim::RunChaos(seed, /*scripted=*/true); });
+  CheckSeeds([](uint64_t seed) { return sim::RunChaos(seed, /*scripted=*/true); },
+             {"part of a push"});
 }
 
 TEST_CASE("a job with relays keeps its promises through random faults, and finishes when they stop",
