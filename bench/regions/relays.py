@@ -23,6 +23,7 @@ from tests.harness.tcp_relay import Relay as LongLink
 
 JOB = ROOT / "examples" / "fashion.yaml"
 STEP_SECONDS = 0.01
+CODING_SECONDS = 0.0025  # about what a step takes besides, which is not paced
 AUTO = {"consistency": {"staleness": "auto"}}
 Settings = Mapping[str, object]
 
@@ -102,15 +103,9 @@ def far_region(consistency: Settings, relayed: bool, seconds: float) -> tuple[fl
         time.sleep(seconds)
         after = cluster.await_status(bool)
 
-    def total(*phases: str) -> float:
-        return sum(
-            float(sign * worker[f"{phase}_seconds"])
-            for sign, status in ((1, after), (-1, before))
-            for worker in status["workers"]
-            for phase in phases
-        )
-
-    return 1 - total("wait") / total("data", "compute", "encode", "wait"), after.get("window", 4)
+    waited = [mean(each["wait_seconds"] for each in one["workers"]) for one in (before, after)]
+    elapsed = after["train_seconds"] - before["train_seconds"]
+    return 1 - (waited[1] - waited[0]) / elapsed, after.get("window", 4)
 
 
 def round_trip_rows(turns: int) -> Iterator[list[str]]:
@@ -134,23 +129,31 @@ def paced_job(speeds: Sequence[float], settings: Settings) -> Any:
         for shard in cluster.shards:
             cluster.start(shard)
         for speed in speeds:
-            stack.enter_context(paced_worker(cluster, STEP_SECONDS / speed, {}))
+            stack.enter_context(
+                paced_worker(cluster, (STEP_SECONDS + CODING_SECONDS) / speed - CODING_SECONDS, {})
+            )
         return cluster.finish()
+
+
+def part_of_own_speeds(summary: Any) -> float:
+    """Returns the job's speed over the sum of its workers' speeds while they do not wait."""
+    seconds = summary["train_seconds"]
+    own = sum(each["samples"] / (seconds - each["wait_seconds"]) for each in summary["workers"])
+    return float(summary["samples"] / seconds / own)
 
 
 def mixed_speed_rows(turns: int) -> Iterator[list[str]]:
     mixed = (1, 1, 0.5, 0.2)
     cases: list[tuple[str, Sequence[float], Settings]] = [
         ("Equal speeds, `sync`", (1,) * 4, {}),
-        ("Equal speeds, `staleness: auto`", (1,) * 4, AUTO),
         ("Mixed speeds, `staleness: auto`", mixed, AUTO),
     ]
     for name, speeds, settings in cases:
         runs = [paced_job(speeds, {**settings, "seed": seed}) for seed in range(turns)]
-        most = sum(speeds) * 64 / STEP_SECONDS
         yield [
             name,
-            median_and_range([100 * run["samples_per_second"] / most for run in runs], ".0f"),
+            median_and_range([100 * part_of_own_speeds(run) for run in runs], ".0f"),
+            median_and_range([run["samples_per_second"] for run in runs], ",.0f"),
             str(max(run["max_staleness"] for run in runs)),
             accuracies(runs),
         ]
@@ -158,7 +161,7 @@ def mixed_speed_rows(turns: int) -> Iterator[list[str]]:
 
 def faulty_region(cut_off: bool) -> list[str]:
     """Kills one region's relay every 20 s or freezes it for a minute, and watches the other."""
-    with cluster_of(4, {**AUTO, "training.epochs": 28}) as cluster, ExitStack() as stack:
+    with cluster_of(4, {**AUTO, "training.epochs": 26}) as cluster, ExitStack() as stack:
         for name in [*cluster.shards, "relay near", "relay far"]:
             cluster.start(name)
         for name in 2 * ["near", "far"]:
@@ -167,18 +170,22 @@ def faulty_region(cut_off: bool) -> list[str]:
             )
         cluster.await_training(4, steps=100)
         url = cluster.daemons["relay near"].metrics_url()
-        samples = [scrape(url)["weir_samples_total"]]
+
+        def samples_after(seconds: float) -> float:
+            time.sleep(seconds)
+            return scrape(url)["weir_samples_total"]
+
+        early, before = samples_after(0), samples_after(5)
         if cut_off:
             cluster.signal("relay far", signal.SIGSTOP)
-        for second in range(60):
-            if not cut_off and second % 20 == 0:
+        for _ in range(3):
+            if not cut_off:
                 cluster.kill_and_restart("relay far")
-            time.sleep(1)
-            samples.append(scrape(url)["weir_samples_total"])
+            after = samples_after(20)
         cluster.signal("relay far", signal.SIGCONT)
         summary = cluster.finish()
     return [
-        f"{100 * (samples[-1] - samples[0]) / (60 * 2 * 64 / STEP_SECONDS):.0f}",
+        f"{100 * (after - before) / 60 / ((before - early) / 5):.0f}",
         f"{summary['samples']:,} of {summary['total_samples']:,}",
         str(len(summary["workers"])),
         f"{100 * summary['test_accuracy']:.2f}",
@@ -196,7 +203,7 @@ def main() -> None:
         "traffic": (["", "Bytes up a step", "Bytes down a step", accuracy], traffic_rows),
         "round-trip": (["Consistency", "Busy, %", "Window"], round_trip_rows),
         "mixed-speeds": (
-            ["Workers", "Speed, % of their sum", "Greatest staleness", accuracy],
+            ["Workers", "Speed, % of their sum", "Samples/s", "Greatest staleness", accuracy],
             mixed_speed_rows,
         ),
         "faults": (

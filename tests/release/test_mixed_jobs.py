@@ -213,3 +213,20 @@ def test_a_new_worker_names_the_feature_that_a_released_shard_lacks(project, bui
     assert done.returncode == 2
     assert "the job needs the feature 'made-up', which shard 0 at" in done.stderr
     assert cluster.await_status(lambda status: not status["workers"])["samples"] == 0
+
+
+def test_a_relay_names_a_shard_or_a_worker_that_is_too_old_for_it(project, builds):
+    cluster = make_cluster(project)
+    cluster.start("shard 0", bin=builds["released"])
+    relay = cluster.start("relay east")
+    address = cluster.relay("east")
+    old = cluster.start(
+        "worker old",
+        f"--set=cluster.servers={[address, cluster.addresses[1]]}",
+        bin=builds["released"],
+    )
+    assert old.wait() == 2
+    assert "too old to go through a relay" in old.log
+    cluster.start("worker new", "--relay", address)
+    assert relay.wait() == 2
+    assert "upgrade Weir there" in relay.log

@@ -165,6 +165,18 @@ TEST_CASE("a relay whose link cannot keep up tells its workers why", "[relay]") 
   CHECK(simulation.Said("does not let this worker join, because its link is too slow"));
 }
 
+TEST_CASE("a sum still counts if the worker whose push carries it is removed", "[relay]") {
+  ConsistencyGate gate({});
+  gate.SetParticipants({{1, 1, 1}, {2, 1, 1}, {3, 1, 1}});
+  Must(gate.Arriving(2, 1, 1))->summed = true;
+  gate.Accept(2, {.incarnation = 1, .step = 1});
+  CHECK(gate.TakeReady().empty());
+  gate.SetParticipants({{1, 1, 1}, {3, 1, 1}});
+  const std::vector<ConsistencyGate::QueuedPush> ready = gate.TakeReady();
+  REQUIRE(ready.size() == 1);
+  CHECK(ready[0].deltas.summed);
+}
+
 TEST_CASE("bundles keep each link's order, and carry a shared payload once", "[relay]") {
   const Payload shared = MakePayload("update");
   BundleWriter writer;

@@ -48,6 +48,17 @@ int64_t WindowOf(Simulation& simulation) {
   return simulation.coordinator().status().window.value();
 }
 
+TEST_CASE("staleness: auto implies ssp, and needs the feature on every daemon", "[window]") {
+  const Job job = SmallJob({"consistency={staleness: auto, max_staleness: 1}"});
+  CHECK(job.consistency.mode == Mode::kSsp);
+  CHECK(job.consistency.window() == 2);
+  CHECK(job.features.required == Features{kAdaptiveWindow});
+  const Job fixed = SmallJob({"consistency={mode: ssp, max_staleness: 9}"});
+  CHECK(fixed.consistency.most_window() == 4);
+  CHECK(fixed.features.required.empty());
+  CHECK(SmallJob({"consistency.mode=async"}).features.required.empty());
+}
+
 TEST_CASE("the window follows the round trip up and down", "[window]") {
   const std::string consistency = GENERATE("{staleness: auto}", "{mode: async}");
   const bool scripted = GENERATE(false, true);

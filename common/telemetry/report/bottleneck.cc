@@ -81,9 +81,11 @@ void DescribeLimit(const Job& job, double shard_seconds, JobStatus& status) {
   if (workers.empty()) return;
   if (const std::optional<std::string> slow = FindSpeedLimit(workers).slow_worker) {
     status.limit = "slowest worker";
-    const bool may_be_async = job.consistency.mode != Mode::kAsync && !job.cluster.serverless();
-    status.advice = fmt::format("{}replace worker {}",
-                                may_be_async ? "set consistency.mode to async, or " : "", *slow);
+    const bool may_be_async = !job.consistency.adapts() && !job.cluster.serverless();
+    status.advice = fmt::format(
+        "{}replace worker {}",
+        may_be_async ? "set consistency.mode to async, or ssp with `staleness: auto`, or " : "",
+        *slow);
     return;
   }
   const WorkerStatus& worker = *std::ranges::min_element(workers, {}, WaitFraction);
