@@ -18,6 +18,10 @@ def mlp(seed=0, width=16):
     return seeded(nn.Sequential(nn.Linear(8, width), nn.Tanh(), nn.Linear(width, 3)), seed)
 
 
+def with_batch_norm():
+    return seeded(nn.Sequential(nn.Linear(8, 1100), nn.BatchNorm1d(1100), nn.Linear(1100, 3)))
+
+
 def loss(model, *key, shape=(6, 8)):
     inputs = torch.randn(shape, generator=torch.Generator().manual_seed(hash(key) % 2**32))
     weight = next(model.parameters())

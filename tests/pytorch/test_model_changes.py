@@ -4,17 +4,13 @@ import copy
 
 import pytest
 import torch
-from models import DENSE, assert_close, assert_equal, learn, loss, mlp, seeded
+from models import DENSE, assert_close, assert_equal, learn, loss, mlp, seeded, with_batch_norm
 from torch import nn
 from torch.nn.utils import prune
 from torch.optim import LBFGS, SGD, Adam
 
 import weir
 from tests.harness.processes import wait_for
-
-
-def with_batch_norm():
-    return seeded(nn.Sequential(nn.Linear(8, 1100), nn.BatchNorm1d(1100), nn.Linear(1100, 3)))
 
 
 def load(model, state):
