@@ -33,7 +33,8 @@ std::string PlanTable(const std::vector<std::pair<std::string, Json>>& plans) {
                               (plan.contains("server_machine")
                                    ? " x " + OneLine(plan["server_machine"].get<std::string>())
                                    : " on those"),
-                    plan["mode"], plan["compression"], plan["bottleneck"]});
+                    plan["mode"].get<std::string>() + (plan.contains("staleness") ? " auto" : ""),
+                    plan["compression"], plan["bottleneck"]});
   }
   return Table(rows);
 }

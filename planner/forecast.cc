@@ -25,7 +25,7 @@ StatusOr<Forecast> ForecastJob(const PlannerOptions& options, PlanInputs& inputs
       .worker_link = problem.market.link,
       .shards = static_cast<double>(job.cluster.shards),
       .shard_link = BytesPerSecond(options.server_link_mbit.value_or(options.link_mbit)),
-      .round_trip = problem.market.round_trip};
+      .round_trip = problem.market.RoundTripFor(job.cluster.workers)};
   const StepTime step =
       job.cluster.serverless()
           ? PredictPeerStep(groups, topology, job.cluster.exchange, cost)
@@ -39,7 +39,7 @@ StatusOr<Forecast> ForecastJob(const PlannerOptions& options, PlanInputs& inputs
   Provenance& provenance = inputs.provenance;
   provenance.assumed.push_back(fmt::format(
       "a machine like that for each daemon, links of {:g} Mbit/s and a round trip of {:g} ms",
-      options.link_mbit, 1e3 * problem.market.round_trip));
+      options.link_mbit, 1e3 * problem.market.RoundTripFor(job.cluster.workers)));
   NoteExtrapolations(problem, workers, job.compression, provenance);
   if (job.training.threads > 0 && job.training.threads != problem.profile.threads &&
       !problem.profile.on_gpu())

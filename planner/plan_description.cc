@@ -26,6 +26,7 @@ Json DescribePlan(const Problem& problem, const PricedPlan& plan) {
                {"expected_interruptions", plan.interruptions},
                {"bottleneck", NameOf(plan.step.bottleneck)}};
   if (compression.type == CompressionType::kThreshold) json["ratio"] = compression.ratio;
+  if (problem.modes[choice.mode].automatic) json["staleness"] = "auto";
   if (problem.market.regions > 1) json["relays"] = plan.relays;
   if (choice.server) json["server_machine"] = problem.machines[*choice.server].name;
   return json;

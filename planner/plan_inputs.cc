@@ -192,16 +192,16 @@ StatusOr<PlanInputs> GatherPlanInputs(const std::string& job_path,
   for (const int shards : {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64}) {
     if (shards <= blocks) problem.shard_counts.push_back(shards);
   }
-  problem.market = {
-      BytesPerSecond(options.link_mbit),
-      1e-3 * (options.regions > 1 ? options.region_round_trip_ms : options.round_trip_ms),
-      options.zones,
-      options.usd_per_gb,
-      options.interruptions_per_hour,
-      options.start_seconds,
-      !options.no_spot,
-      options.regions,
-      options.region_usd_per_gb};
+  problem.market = {BytesPerSecond(options.link_mbit),
+                    1e-3 * options.round_trip_ms,
+                    options.zones,
+                    options.usd_per_gb,
+                    options.interruptions_per_hour,
+                    options.start_seconds,
+                    !options.no_spot,
+                    options.regions,
+                    options.region_usd_per_gb,
+                    1e-3 * options.region_round_trip_ms};
   problem.workload = model_summary.workload;
   if (job.scripted && problem.workload && profile.batch_size == 0) {
     for (Work& work : problem.work) work.batch *= static_cast<double>(problem.workload->batch_size);

@@ -120,7 +120,7 @@ Pricer::Servers Pricer::ServersOf(const Choice& choice, const Machine* server) c
            .shard_link = LinkOf(host),
            .shard_speed = server != nullptr ? host.ShardSpeed() : host.speed,
            .shared = server == nullptr,
-           .round_trip = problem_.market.round_trip},
+           .round_trip = problem_.market.RoundTripFor(MachinesFor(choice))},
           server != nullptr ? choice.shards * server->usd_per_hour : 0,
           server != nullptr || (choice.shards == 0 && MachinesFor(choice) > 1)
               ? 1

@@ -19,6 +19,12 @@ struct Market {
   bool spot = true;
   int regions = 1;  // the workers are spread evenly over this many, and the shards are in the first
   double region_usd_per_gb = 0.02;
+  double region_round_trip = 0.08;
+
+  // The longest round trip of a job with this many machines for its workers.
+  double RoundTripFor(int machines) const {
+    return regions > 1 && machines > 1 ? region_round_trip : round_trip;
+  }
 };
 
 // The job's work when it runs on a given number of workers.

@@ -43,14 +43,15 @@ void NoteSources(const Problem& problem, const PricedPlan& plan, Provenance& pro
       .push_back(fmt::format("links of {:g} Mbit/s",
                              machine.link.value_or(market.link) / BytesPerSecond(1)));
   provenance.assumed.push_back(fmt::format(
-      "a round trip of {:g} ms; {} to start a machine; {}", 1e3 * market.round_trip,
-      HumanSeconds(market.start_seconds),
+      "a round trip of {:g} ms; {} to start a machine; {}",
+      1e3 * market.RoundTripFor(plan.machines), HumanSeconds(market.start_seconds),
       market.zones > 1 ? fmt::format("{} zones at ${:g} a GB", market.zones, market.usd_per_gb)
                        : "one zone"));
-  if (market.regions > 1) {
-    provenance.assumed.push_back(
-        fmt::format("workers in {} regions at ${:g} a GB, and the shards in the first",
-                    market.regions, market.region_usd_per_gb));
+  if (const int regions = std::min(market.regions, plan.machines); regions > 1) {
+    provenance.assumed.push_back(fmt::format(
+        "workers in {} regions at ${:g} a GB, and the shards in the first; updates that are many "
+        "steps late need no more steps than those that are one step late",
+        regions, market.region_usd_per_gb));
   }
   if (choice.shards == 0)
     provenance.assumed.emplace_back(

@@ -19,6 +19,15 @@ void ReadConsistency(const YamlValue& section, Job& job) {
   ConsistencySpec& spec = job.consistency;
   const bool automatic = section["staleness"].Is("auto");
   spec.mode = section["mode"].Choice(automatic ? Mode::kSsp : spec.mode);
+  if (spec.mode == Mode::kAsync) {
+    const int64_t usual = spec.max_staleness;
+    spec.max_staleness =
+        section["max_staleness"].Integer(usual, kFirstAsyncWindow - 1, kMaxStaleness);
+    if (spec.max_staleness != usual)
+      job.features.Use(kAdaptiveWindow, "consistency.max_staleness",
+                       {.integer = spec.max_staleness});
+    return NoteIgnored(section, {"staleness"}, "mode async", job);
+  }
   if (spec.mode != Mode::kSsp) {
     return NoteIgnored(section, {"staleness", "max_staleness"},
                        fmt::format("mode {}", NameOf(spec.mode)), job);

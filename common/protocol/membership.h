@@ -30,7 +30,7 @@ struct Identity {
   std::string host;
   std::string device;
   std::string metrics_address;
-  std::string relay;  // the name of the relay that it goes through, which that relay fills in
+  std::string relay;  // the address of its relay, which that relay replaces with its name
 };
 
 // A worker that is allowed to push, from step `first` on. A worker raises its incarnation each time

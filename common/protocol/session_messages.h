@@ -111,7 +111,7 @@ struct SubscribeReply {
   Version version;
   bool download = false;
   Features features;  // that both ends of this link support
-  // After a Replacement, these let the worker skip the blocks that it already has.
+  // After a Replacement or a new start, these let the worker skip the blocks that it already has.
   std::vector<Checksum> checksums;
   bool trial = false;  // the worker may not ask to take part until its link has passed a test
 };

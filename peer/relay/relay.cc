@@ -186,16 +186,19 @@ void Relay::Finish(const Status& outcome, const End& for_workers) {
   outcome_ = outcome;
 }
 
-// While it is linked to shard 0, the coordinator's deadline applies, and the workers have their
-// own.
+// Once it is linked, the coordinator's deadline applies.
 std::string Relay::WaitingFor() const {
-  if (!routes_.empty() && routes_[0]->open()) return "";
-  return routes_.empty() || routes_[0]->workers().empty() ? "a worker"
-                                                          : summing_job_.cluster.DescribeShard(0);
+  std::vector<std::string> unreached;
+  for (size_t shard = 0; shard < routes_.size(); ++shard) {
+    if (routes_[shard]->unreached()) unreached.push_back(summing_job_.cluster.DescribeShard(shard));
+  }
+  if (!unreached.empty()) return Join(unreached);
+  return routes_.empty() || !routes_[0]->open() ? "a worker" : "";
 }
 
-std::vector<Identity> Relay::workers() const {
-  return routes_.empty() ? std::vector<Identity>() : routes_[0]->workers();
+std::vector<std::pair<Identity, Report>> Relay::workers() const {
+  if (routes_.empty()) return {};
+  return routes_[0]->workers();
 }
 
 TrainingMeasures Relay::Measures() const {

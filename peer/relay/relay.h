@@ -27,11 +27,9 @@ class Relay {
   // Set once the process should end; its last messages are then in the outbox.
   const std::optional<Status>& outcome() const { return outcome_; }
 
-  // The model of its workers, once one has called.
-  const std::optional<Manifest>& manifest() const { return manifest_; }
-  // What it waits for, in words. Empty while it is linked to shard 0.
+  // What it waits for, in words. Empty while it is linked to the shards that its workers call.
   std::string WaitingFor() const;
-  std::vector<Identity> workers() const;
+  std::vector<std::pair<Identity, Report>> workers() const;
   // Its steps are the sums that it has sent to shard 0.
   TrainingMeasures Measures() const;
 

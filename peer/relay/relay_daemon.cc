@@ -44,9 +44,7 @@ class RelayDaemon final : private Queries {
       if (envelope) relay_.Handle(*envelope, now);
       if (now >= next_tick) relay_.Tick(now);
       if (LeaveRequested()) relay_.Leave();
-      if (const std::optional<Manifest>& model = relay_.manifest();
-          model && envelope && std::holds_alternative<Hello>(envelope->message))
-        transport_.AllowPayloads(*model);
+      if (envelope) AllowPayloads(envelope->message);
       SendOutbox();
       busy_seconds_ += Now() - now;
       if (trace_)
@@ -62,6 +60,17 @@ class RelayDaemon final : private Queries {
   }
 
  private:
+  // The relay's first worker may have the wrong model, so the largest of any worker's sets the
+  // limit.
+  void AllowPayloads(const Message& message) {
+    const auto* hello = std::get_if<Hello>(&message);
+    if (hello == nullptr || !hello->manifest || !Validate(*hello->manifest).ok() ||
+        hello->manifest->parameters() <= most_parameters_)
+      return;
+    most_parameters_ = hello->manifest->parameters();
+    transport_.AllowPayloads(*hello->manifest);
+  }
+
   void SendOutbox() {
     Outbox outbox = relay_.TakeOutbox();
     for (const Outbox::Note& note : outbox.notes)
@@ -97,8 +106,8 @@ class RelayDaemon final : private Queries {
                      .samples = measures.samples,
                      .bytes_pushed = measures.bytes_pushed,
                      .bytes_pulled = measures.bytes_pulled};
-    for (const Identity& worker : relay_.workers())
-      status.workers.push_back(ToWorkerStatus(worker, {}, "relayed"));
+    for (const auto& [worker, report] : relay_.workers())
+      status.workers.push_back(ToWorkerStatus(worker, report, "relayed"));
     return status;
   }
 
@@ -116,6 +125,7 @@ class RelayDaemon final : private Queries {
   std::unique_ptr<Trace> trace_;
   std::unique_ptr<Listener> listener_;
   std::unique_ptr<MetricsServer> metrics_;
+  int64_t most_parameters_ = 0;
   double busy_seconds_ = 0;
 };
 

@@ -33,7 +33,11 @@ Status ShardCopy::Handle(const Message& message, double arrived) {
     if (loading_ && whole()) OnLost();
     return OkStatus();
   }
-  if (loading_) return OkStatus();
+  // Messages of a subscription that it has ended may still arrive.
+  const bool begins = std::holds_alternative<SubscribeReply>(message) ||
+                      std::holds_alternative<Fetch>(message) ||
+                      std::holds_alternative<FetchLog>(message);
+  if (loading_ || !called() || (!subscription_.subscribed() && !begins)) return OkStatus();
   if (const auto* update = std::get_if<Update>(&message)) {
     WEIR_TRY(subscription_.OnUpdate(*update, arrived));
     return replica_.FinishChecks();

@@ -42,15 +42,17 @@ void ShardRoute::AddWorker(PeerId peer, const Hello& hello) {
     outbox_.Send(earlier->first, lost);
     OnWorker(earlier->first, lost, 0);
   }
+  unreached_ = !open_;
   workers_[peer] = {hello};
   workers_[peer].hello.identity.relay = hello_.identity.name;
 }
 
-std::vector<Identity> ShardRoute::workers() const {
-  std::vector<Identity> identities;
-  identities.reserve(workers_.size());
-  for (const auto& [peer, worker] : workers_) identities.push_back(worker.hello.identity);
-  return identities;
+std::vector<std::pair<Identity, Report>> ShardRoute::workers() const {
+  std::vector<std::pair<Identity, Report>> all;
+  all.reserve(workers_.size());
+  for (const auto& [peer, worker] : workers_)
+    all.emplace_back(worker.hello.identity, worker.report);
+  return all;
 }
 
 const Hello* ShardRoute::HelloOf(PeerId peer) const {
@@ -97,6 +99,7 @@ Status ShardRoute::Forward(PeerId peer, Worker& worker, const Message& message, 
   } else if (std::holds_alternative<Hello>(message) || std::holds_alternative<Bundle>(message)) {
     return Failed("it sent a message that a worker may not send");
   } else {
+    if (const auto* report = std::get_if<Report>(&message)) worker.report = *report;
     writer_.Add(peer, message);
   }
   return OkStatus();
@@ -132,6 +135,7 @@ void ShardRoute::UpdateParticipants() {
 
 Status ShardRoute::OnShard(std::vector<Envelope> envelopes, double arrived) {
   open_ = true;
+  unreached_ = false;
   Status fits;
   for (Envelope& envelope : envelopes) {
     if (envelope.peer == kOwnLink) {
@@ -197,7 +201,7 @@ Status ShardRoute::Advance(double now) {
     LoadCopy(now);
     if (!source_ && reconnect_.Due(now)) outbox_.Send(shard_, hello_);
   }
-  if (open_) copy_.Follow(hello_, now);
+  if (open_) FollowShard(now);
   for (Envelope& envelope : copy_.TakeMessages()) {
     if (!source_) {
       writer_.Add(kOwnLink, std::move(envelope.message));
@@ -205,10 +209,10 @@ Status ShardRoute::Advance(double now) {
       outbox_.Send(*source_, std::move(envelope.message));
     }
   }
-  if (!open_ || !copy_.called()) return failure_;
+  if (!open_) return failure_;
   // The copy has subscribed first, so it gets each update before any worker does.
   for (auto& [peer, worker] : workers_) {
-    if (std::exchange(worker.announced, true)) continue;
+    if (!copy_.called() || std::exchange(worker.announced, true)) continue;
     writer_.Add(peer, worker.hello);
     SendBundles();  // a manifest may fill a whole frame
   }
@@ -231,6 +235,18 @@ void ShardRoute::LoadCopy(double now) {
     copy_.LoadFromWorker(worker.hello.version);
     if (copy_.loading()) source_ = peer;
     source_silent_.Reset();
+  }
+}
+
+// Updates cost money on the long link, so a relay without workers stops getting them. It keeps the
+// link, on which it hears of the job's end.
+void ShardRoute::FollowShard(double now) {
+  if (!workers_.empty()) without_workers_.Reset();
+  if (without_workers_.Advance(now) <= job_.cluster.worker_timeout_seconds) {
+    copy_.Follow(hello_, now);
+  } else if (copy_.called()) {
+    copy_.OnLost();
+    writer_.Add(kOwnLink, Lost{"it has no workers"});
   }
 }
 

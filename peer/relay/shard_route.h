@@ -44,7 +44,9 @@ class ShardRoute {
   bool open() const { return open_; }
   // Whether it has called the shard, and that link has not been lost yet.
   bool linked() const { return reconnect_.linked(); }
-  std::vector<Identity> workers() const;
+  // Whether a worker has called for the shard since the shard last answered.
+  bool unreached() const { return unreached_; }
+  std::vector<std::pair<Identity, Report>> workers() const;
   const Hello* HelloOf(PeerId peer) const;
   ShardCopy& copy() { return copy_; }
   const PushAggregator& aggregator() const { return aggregator_; }
@@ -52,6 +54,7 @@ class ShardRoute {
  private:
   struct Worker {
     Hello hello;
+    Report report;
     bool announced = false;       // its Hello has gone to the shard
     bool asked = false;           // the copy has tried to load its blocks
     std::optional<Version> sent;  // of the last SubscribeReply or update that was passed to it
@@ -66,6 +69,7 @@ class ShardRoute {
   void Subscribe(PeerId peer, Worker& worker, SubscribeReply reply);
   void UpdateParticipants();
   void LoadCopy(double now);
+  void FollowShard(double now);
   void ServeFetches();
   void SendBundles();
   void SendSum();
@@ -80,6 +84,8 @@ class ShardRoute {
 
   ReconnectTimer reconnect_;
   bool open_ = false;
+  bool unreached_ = false;
+  WaitTimer without_workers_;
   BundleWriter writer_;
   BundleReader reader_;
   Version sent_membership_;  // on the present link

@@ -140,7 +140,8 @@ void Coordinator::OnPush(Worker& worker, const Push& push, double now) {
     context_.bootstrap.NoteTraining();
     checkpointer_.set_unsaved(true);
   }
-  if (window_controller_)
+  if (window_controller_ && push.window != 0 &&
+      push.window == generation()->scheduler().WindowFor(worker.id, window_controller_->window()))
     window_controller_->Record(worker.id, push, generation()->scheduler().size(), now);
   if (!ratio_controller_) return;
   ratio_controller_->Record(push, generation()->scheduler().size(), now);
@@ -191,8 +192,8 @@ void Coordinator::AddToUpdate(PeerId peer, Update& update, double now) {
   if (!generation_ || worker == nullptr) return;
   context_.scripts.AddToUpdate(*worker, update);
   SamplePolicy& samples = generation_->samples();
-  if (window_controller_ && samples.scheduler().FollowsWindow(worker->id))
-    update.window = window_controller_->window();
+  if (window_controller_)
+    update.window = samples.scheduler().WindowFor(worker->id, window_controller_->window());
   update.leases = samples.scheduler().Assign(worker->id, update);
   update.position = samples.position();
   update.progress = samples.progress();

@@ -34,11 +34,17 @@ void SpeedBalancer::Record(uint64_t worker, const Push& push) {
   }
 }
 
+double SpeedBalancer::SpeedOf(uint64_t worker) const {
+  const auto found = workers_.find(worker);
+  if (found == workers_.end() || found->second.seconds == 0) return 1;
+  return std::min(fastest_seconds_ / found->second.seconds, 1.0);
+}
+
 bool SpeedBalancer::SkipsNext(uint64_t worker, int64_t window) {
   const auto found = workers_.find(worker);
   if (found == workers_.end() || found->second.seconds == 0) return false;
   Worker& own = found->second;
-  const double speed = std::min(fastest_seconds_ / own.seconds, 1.0);
+  const double speed = SpeedOf(worker);
   // Ideally the fastest worker passes this one in the middle of each of its steps. A lease takes
   // effect a window later, so a stronger correction would overshoot.
   const double behind = static_cast<double>(own.lag) - (1 / speed - 1) / 2;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <unordered_map>
 
 #include "common/protocol/messages.h"
@@ -15,6 +16,9 @@ class SpeedBalancer {
   void Record(uint64_t worker, const Push& push);
   void Forget(uint64_t worker) { workers_.erase(worker); }
 
+  // The worker's speed over the fastest worker's. It is 1 until it is known.
+  double SpeedOf(uint64_t worker) const;
+
   // Returns whether the worker's next lease should be empty. Call it once for each lease.
   bool SkipsNext(uint64_t worker, int64_t window);
 
@@ -26,7 +30,7 @@ class SpeedBalancer {
   };
 
   std::unordered_map<uint64_t, Worker> workers_;
-  double fastest_seconds_ = 0;
+  double fastest_seconds_ = HUGE_VAL;
   int64_t leading_step_ = 0;  // the highest that had samples
   size_t pushes_ = 0;         // since fastest_seconds_ was computed
 };

@@ -68,9 +68,15 @@ int64_t StepScheduler::DoneOf(uint64_t worker) const {
   return assignment != nullptr ? assignment->done : 0;
 }
 
-bool StepScheduler::FollowsWindow(uint64_t worker) const {
+// In async mode a slow worker takes fewer steps in a round trip. More leases than it needs would
+// only make the job wait for it at a stop and at the end.
+int64_t StepScheduler::WindowFor(uint64_t worker, int64_t window) const {
   const Assignment* assignment = AssignmentOf(worker);
-  return assignment != nullptr && assignment->window != 0;
+  if (assignment == nullptr || assignment->window == 0) return 0;
+  if (consistency_.mode != Mode::kAsync) return window;
+  const double part = std::min(2 * balancer_.SpeedOf(worker), 1.0);
+  return consistency_.WithWindow(std::llround(std::ceil(part * static_cast<double>(window))))
+      .window();
 }
 
 int64_t StepScheduler::WindowOf(const Assignment& assignment) const {
@@ -93,7 +99,7 @@ bool StepScheduler::Record(uint64_t worker, const Push& push) {
     return false;
   Finish(*assignment, ++assignment->pushed - WindowOf(*assignment));
   if (push.window != 0) assignment->window = consistency_.WithWindow(push.window).window();
-  if (consistency_.automatic) balancer_.Record(worker, push);
+  if (consistency_.adapts()) balancer_.Record(worker, push);
   return true;
 }
 

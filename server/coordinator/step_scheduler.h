@@ -38,8 +38,9 @@ class StepScheduler {
 
   // The last step of the worker that is known to be done, or 0 if it is no participant.
   int64_t DoneOf(uint64_t worker) const;
-  // Whether the worker's pushes say that it follows the coordinator's window.
-  bool FollowsWindow(uint64_t worker) const;
+  // The worker's window if the job's is `window`, or 0 if its pushes do not say that it follows
+  // one.
+  int64_t WindowFor(uint64_t worker, int64_t window) const;
 
   // Returns the worker's new leases, to be sent with this update from shard 0. They also fill the
   // window that the update names.
@@ -99,7 +100,7 @@ class StepScheduler {
 
   std::vector<Assignment> assignments_;           // by slot
   std::unordered_map<uint64_t, size_t> slot_of_;  // by worker
-  SpeedBalancer balancer_;                        // with `staleness: auto`
+  SpeedBalancer balancer_;
   SampleCursor cursor_;
   mutable std::optional<int64_t> position_;  // until a lease is done; assigning does not change it
   int64_t outstanding_ = 0;                  // samples that are assigned and not done

@@ -17,7 +17,7 @@ constexpr double kNewWaiting = 0.1;
 void WindowController::Pause::Lengthen() { left = length = std::min(4 * length, kLongestPause); }
 
 void WindowController::Record(uint64_t worker, const Push& push, size_t participants, double now) {
-  if (push.window != window() || !std::isfinite(push.waited + push.seconds)) return;
+  if (!std::isfinite(push.waited + push.seconds)) return;
   // The first window of pushes after a change still shows the effect of the previous window.
   const auto workers = static_cast<int64_t>(participants);
   const int64_t measured = ++pushes_ - window() * workers;

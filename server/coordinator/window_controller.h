@@ -27,6 +27,7 @@ class WindowController {
   // The same window, but unchanged during a trial.
   int64_t settled_window() const { return window_; }
 
+  // Call for each push whose worker has adopted the present window.
   void Record(uint64_t worker, const Push& push, size_t participants, double now);
 
  private:

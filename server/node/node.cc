@@ -160,6 +160,8 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
   }
   StatusOr<bool> accepted = true;
   if (const Status fits = CheckCaller(hello); !fits.ok()) accepted = fits;
+  if (!hello.identity.relay.empty() && !RelayedLinks::IsRelayed(peer))
+    accepted = Invalid("--relay has the address of shard {}, and not of a `weir relay`", index_);
   const auto earlier =
       std::ranges::find(connections_, hello.id, [](const auto& entry) { return entry.second.id; });
   if (accepted.ok() && earlier != connections_.end()) {

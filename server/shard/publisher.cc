@@ -27,19 +27,25 @@ Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log
       trials_(job) {}
 
 // A worker that the log cannot bring up to date downloads every block. Each block is sent between
-// two updates with the weights that it has at that moment, so the later updates apply to it. A
-// worker behind a relay gets what it has missed from that relay.
+// two updates with the weights that it has at that moment, so the later updates apply to it.
 void Publisher::Subscribe(PeerId peer, const Hello& hello) {
   if (const auto failed = failed_trials_.extract(hello.id))
     return outbox_.Send(peer, End{End::Kind::kBusy, failed.mapped(), Cause::kSlowLink});
   const Features features = CommonFeatures(job_.features.supported, hello.features.supported);
   subscribers_[peer] = {hello.id, hello.identity.name, features, features.contains(kPipeline)};
-  const std::vector<Replay> missed = hello.whole && hello.identity.relay.empty()
-                                         ? log_.After(hello.version)
-                                         : std::vector<Replay>();
+  std::vector<Replay> missed = hello.whole ? log_.After(hello.version) : std::vector<Replay>();
+  // A relay replays payloads itself. It may lack a change of term, which must not make the worker
+  // that gave this shard its weights drop them.
+  const auto has_payload = [](const Replay& replay) { return !Bytes(replay.payload).empty(); };
+  if (!hello.identity.relay.empty() && std::ranges::any_of(missed, has_payload)) missed.clear();
   const bool download = !hello.whole || (hello.version != version_ && missed.empty());
   if (features.contains(kLinkTrial)) trials_.Begin(peer);
-  outbox_.Send(peer, SubscribeReply{version_, download, features, {}, trials_.has(peer)});
+  // A job that starts again before its first update subscribes its workers a second time. They keep
+  // the blocks that match, or else this shard would hold the only copy of the first weights.
+  const bool again = !hello.whole && version_.number == 0;
+  outbox_.Send(peer, SubscribeReply{version_, download, features,
+                                    again ? shard_.AllChecksums() : std::vector<Checksum>(),
+                                    trials_.has(peer)});
   for (Replay replay : missed) {
     if (!features.contains(kPipeline)) replay.payload = Interleaved(replay.payload);
     Send(peer, replay.payload, replay);

@@ -164,6 +164,7 @@ TEST_CASE("a price includes start-up, servers, interruptions and traffic between
 TEST_CASE("a plan has relays if they save more traffic than their machines cost", "[search]") {
   Problem problem = PlainProblem();
   problem.market.regions = 2;
+  problem.market.region_round_trip = problem.market.round_trip;
   problem.work.resize(9, problem.work.back());
   problem.schemes[0].cost.push_bytes = 1448e6;
   const double one_worker_gb = 3600 * 1.514;

@@ -124,6 +124,20 @@ TEST_CASE("a region that is killed or cut off loses no sample, and the other goe
   CHECK(StepsBetween(simulation.workers[0], 100, 120) >= 19);
 }
 
+TEST_CASE("a relay without workers gets no updates, but serves the next worker", "[relay]") {
+  Simulation simulation = Simulate({"compression.ratio=100", "consistency.mode=ssp"}, 2000);
+  simulation.UseRelays(1, 4);
+  simulation.At(10.1, [&] { simulation.Kill(simulation.workers[0]); });
+  const LongLink link(simulation, /*since=*/22);
+  simulation.Run([&] { return simulation.network.now() > 60; });
+  CHECK(link.down == 0);
+  simulation.StartWorker(0);
+  simulation.Run();
+  CheckEnded(simulation);
+  Must(simulation.relay(0).outcome.value());
+  CHECK(StepsBetween(simulation.workers[4], 70, 80) >= 9);
+}
+
 TEST_CASE("one stuck worker behind a relay is removed, and not its whole region", "[relay]") {
   Simulation simulation = Simulate({"cluster.step_timeout=8s"}, 2000);
   simulation.UseRelays(1, 1);

@@ -108,6 +108,23 @@ TEST_CASE("an async worker that cannot follow the window keeps one of four", "[w
   CHECK(simulation.workers[1].leases.size() > 2 * simulation.workers[0].leases.size());
 }
 
+TEST_CASE("a slow async worker holds few leases, however long the others' round trip", "[window]") {
+  Simulation simulation = Endless("{mode: async}");
+  Pace(simulation, 0.15);
+  simulation.workers[3].step_seconds = 1;
+  simulation.Run([&] { return simulation.network.now() > 20; });
+  CHECK(WindowOf(simulation) >= 15);
+  simulation.coordinator().Stop("test");
+  simulation.Run();
+  CHECK(simulation.network.now() < 28);
+}
+
+TEST_CASE("max_staleness keeps an async job's window at four", "[window]") {
+  Simulation simulation = Endless("{mode: async, max_staleness: 3}");
+  Pace(simulation, 0.15);
+  CHECK(BusyAfter(simulation, 5) == Approx(4.0 / 16).epsilon(0.05));
+}
+
 TEST_CASE("with staleness: auto, workers of mixed speeds all stay busy", "[window]") {
   const bool scripted = GENERATE(false, true);
   const double round_trip = GENERATE(0.0, 0.1);

@@ -76,5 +76,9 @@ TEST_CASE("a job with relays keeps its promises through random faults, and finis
       {"download from a relay", "replay from a relay", "sum of pushes", "window changes"});
 }
 
+TEST_CASE("workers behind a relay keep the first weights while the job starts again", "[chaos]") {
+  CHECK(sim::RunChaos(GENERATE(2526, 2895), /*scripted=*/true, /*regions=*/true).failure.empty());
+}
+
 }  // namespace
 }  // namespace weir

@@ -37,14 +37,17 @@ def test_status_and_metrics_show_the_relay_and_its_link(project):
     assert sorted(worker["name"] for worker in own["workers"]) == ["0", "1"]
     assert "it is a relay" in cluster.ask("stop", "--server", cluster.relay("east")).stderr
 
-    relay, worker, shard = (
-        scrape(cluster.daemons[name].metrics_url())
-        for name in ("relay east", "worker 0", "shard 1")
-    )
-    assert (relay["weir_relay_workers"], shard["weir_workers"]) == (2, 2)
+    urls = [cluster.daemons[name].metrics_url() for name in ("relay east", "worker 0", "shard 1")]
+    before = [scrape(url) for url in urls]
+    assert (before[0]["weir_relay_workers"], before[2]["weir_workers"]) == (2, 2)
+    cluster.await_training(2, steps=300)
+    rises = [
+        {name: value - old.get(name, 0) for name, value in scrape(url).items()}
+        for url, old in zip(urls, before, strict=True)
+    ]
     for name in ("weir_pushed_bytes_total", "weir_pulled_bytes_total"):
-        per_step = [each[name] / each["weir_steps_total"] for each in (relay, worker)]
-        assert per_step[0] == pytest.approx(per_step[1], rel=0.1)
+        relay, worker = (rise[name] / rise["weir_steps_total"] for rise in rises[:2])
+        assert relay == pytest.approx(worker, rel=0.1)
 
 
 def test_a_region_returns_after_its_relay_or_a_shard_is_killed(project):
@@ -87,6 +90,21 @@ def test_a_relay_or_a_worker_with_another_job_is_refused_by_the_key(project):
     assert relay.wait() == 2
     assert "refused relay odd: its job differs: seed is 5" in relay.log
     cluster.await_training(2)
+
+
+def test_a_shards_address_is_refused_as_a_relay(project):
+    cluster = project.cluster({})
+    worker = cluster.start("worker odd", "--relay", cluster.addresses[0])
+    assert worker.wait() == 2
+    assert "--relay has the address of shard 0" in worker.log
+
+
+def test_a_relay_names_the_shard_that_it_cannot_reach(project):
+    cluster = project.cluster({})
+    wrong = [cluster.addresses[0], *free_addresses(1)]
+    relay = cluster.start("relay east", f"--set=cluster.servers={wrong}")
+    cluster.start("worker far", "--relay", cluster.relay("east"))
+    wait_for(lambda: f"waiting for shard 1 at {wrong[1]}" in relay.log)
 
 
 def test_a_relay_without_workers_gives_up(project):

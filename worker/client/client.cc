@@ -24,6 +24,7 @@ StatusOr<std::unique_ptr<Client>> Client::Create(const Job& job, const Manifest&
   hello.id = worker_id;
   hello.manifest = manifest;
   hello.identity = identity;
+  if (job.cluster.relay) hello.identity.relay = job.cluster.relay->ToString();
   std::unique_ptr<Client> client(new Client(job, std::move(hello), std::move(replica), state_dir));
   if (job.scripted) client->connection_.NameFirstWeights();
   return client;

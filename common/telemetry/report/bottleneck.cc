@@ -35,7 +35,8 @@ std::string SendLess(const CompressionSpec& compression) {
 
 // In sync mode a shard's time is a part of each worker's wait. In the other modes a shard works
 // during the step, and is waited for only if it needs most of that step.
-Cost WaitingCost(const Job& job, const WorkerStatus& worker, double shard_seconds) {
+Cost WaitingCost(const Job& job, const WorkerStatus& worker, double shard_seconds,
+                 std::optional<int64_t> window) {
   const bool overlaps = job.consistency.window() > 1;
   const double available =
       overlaps ? 0.7 * (Busy(worker) + worker.wait_seconds) : 0.5 * worker.wait_seconds;
@@ -47,11 +48,12 @@ Cost WaitingCost(const Job& job, const WorkerStatus& worker, double shard_second
   if (job.cluster.exchange == ExchangeType::kAllReduce)
     return {"link", worker.wait_seconds, "set cluster.exchange to server, which compresses"};
   std::string advice = SendLess(job.compression);
-  if (job.consistency.mode != Mode::kAsync && !job.cluster.serverless()) {
+  const ConsistencySpec& consistency = job.consistency;
+  if (!job.cluster.serverless() && (!consistency.adapts() || window == consistency.most_window())) {
     advice += "; if the round trip is long, ";
-    advice += job.consistency.mode == Mode::kSync ? "set consistency.mode to ssp"
-              : job.consistency.automatic         ? "raise consistency.max_staleness"
-                                                  : "raise consistency.staleness or set it to auto";
+    advice += consistency.mode == Mode::kSync ? "set consistency.mode to ssp"
+              : consistency.adapts()          ? "raise consistency.max_staleness"
+                                              : "raise consistency.staleness or set it to auto";
   }
   return {"link", worker.wait_seconds, advice};
 }
@@ -84,7 +86,7 @@ void DescribeLimit(const Job& job, double shard_seconds, JobStatus& status) {
     const bool may_be_async = !job.consistency.adapts() && !job.cluster.serverless();
     status.advice = fmt::format(
         "{}replace worker {}",
-        may_be_async ? "set consistency.mode to async, or ssp with `staleness: auto`, or " : "",
+        may_be_async ? "use ssp with `staleness: auto`, set consistency.mode to async, or " : "",
         *slow);
     return;
   }
@@ -93,7 +95,7 @@ void DescribeLimit(const Job& job, double shard_seconds, JobStatus& status) {
       {Cost{"coding", worker.encode_seconds,
             "use a larger batch, give the workers more threads, or " + SendLess(job.compression)},
        Cost{"data", worker.data_seconds, "give the workers more cores"},
-       WaitingCost(job, worker, shard_seconds)},
+       WaitingCost(job, worker, shard_seconds, status.window)},
       [](const Cost& a, const Cost& b) { return a.seconds < b.seconds; });
   const double share = other.seconds / std::max(Busy(worker) + worker.wait_seconds, 1e-9);
   if (other.seconds > worker.compute_seconds) {
