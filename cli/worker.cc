@@ -59,11 +59,7 @@ StatusOr<Arguments> WithRelayKey(Arguments arguments) {
   return arguments;
 }
 
-}  // namespace
-
-Status WorkerCommand(const Arguments& given) {
-  CatchLeaveSignals();
-  WEIR_ASSIGN(const Arguments arguments, WithRelayKey(given));
+Status StartWorker(const Arguments& arguments) {
   WEIR_ASSIGN(const DeviceChoice device, DeviceChoice::Parse(arguments.device));
   WEIR_ASSIGN(const Job job, LoadDaemonJob(arguments.job, arguments.snapshot, arguments.overrides));
   const LaunchOptions launch = LaunchOptionsOf(arguments);
@@ -82,6 +78,14 @@ Status WorkerCommand(const Arguments& given) {
   if (arguments.processes != "1") return RunWorkerProcesses(job, launch, count);
   if (job.scripted) return ExecProgram(WorkerProgram(job, launch, 0, 1));
   return RunWorker(job, device, options);
+}
+
+}  // namespace
+
+Status WorkerCommand(const Arguments& arguments) {
+  CatchLeaveSignals();
+  WEIR_ASSIGN(const Arguments with_key, WithRelayKey(arguments));
+  return StartWorker(with_key);
 }
 
 }  // namespace weir
