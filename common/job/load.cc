@@ -18,7 +18,10 @@ void ReadConsistency(const YamlValue& section, Job& job) {
   section.AllowKeys({"mode", "staleness", "max_staleness"});
   ConsistencySpec& spec = job.consistency;
   const bool automatic = section["staleness"].Is("auto");
-  spec.mode = section["mode"].Choice(automatic ? Mode::kSsp : spec.mode);
+  // Any word makes ssp the default, so that a misspelt `auto` is refused and not ignored.
+  const std::string text = section["staleness"].Text();
+  const bool is_word = text.find_first_not_of("0123456789+-._eE") != std::string::npos;
+  spec.mode = section["mode"].Choice(is_word ? Mode::kSsp : spec.mode);
   if (spec.mode == Mode::kAsync) {
     const int64_t usual = spec.max_staleness;
     spec.max_staleness =
@@ -33,8 +36,7 @@ void ReadConsistency(const YamlValue& section, Job& job) {
                        fmt::format("mode {}", NameOf(spec.mode)), job);
   }
   if (!automatic) {
-    const std::string text = section["staleness"].Text();
-    if (!text.empty() && std::isalpha(static_cast<unsigned char>(text[0])) != 0)
+    if (is_word)
       section["staleness"].Fail(fmt::format("expected auto or a whole number, found '{}'", text));
     spec.staleness = section["staleness"].Integer(3, 0, kMaxStaleness);
     return NoteIgnored(section, {"max_staleness"}, "a fixed staleness", job);

@@ -122,6 +122,7 @@ def test_a_relay_without_workers_gives_up(project):
         (["relay"], "--listen is required"),
         (["relay", "--listen=0.0.0.0:7171"], "0.0.0.0:7171 is not on loopback"),
         (["check", "--set=consistency={mode: ssp, staleness: atuo}"], "auto or a whole number"),
+        (["check", "--set=consistency.staleness=Auto"], "auto or a whole number"),
         (["deploy", "--target=slurm", "-o", "d", "--relay=a:1"], "does not apply"),
         (["deploy", "--target=systemd", "-o", "d", "--relay=0.0.0.0:1"], "own address"),
     ],
