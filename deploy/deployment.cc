@@ -32,28 +32,25 @@ Address Bound(const Address& listed) {
   return {listed.IsLoopback() ? listed.host : AnyHost(listed), listed.port};
 }
 
+// Appends the flags of a daemon that other machines call at `listed`.
+std::vector<std::string> Listening(std::vector<std::string> words, const Address& listed,
+                                   int metrics_port) {
+  const Address bound = Bound(listed);
+  words.insert(words.end(), {"--listen=" + bound.ToString(), "--metrics-host=" + bound.host,
+                             fmt::format("--metrics-port={}", metrics_port)});
+  return words;
+}
+
 }  // namespace
 
 std::vector<std::string> Deployment::ShardWords(const std::string& job_path, int shard) const {
-  const Address bound = Bound(job.cluster.servers[shard]);
-  return {options.program,
-          "server",
-          job_path,
-          fmt::format("--shard={}", shard),
-          "--listen=" + bound.ToString(),
-          "--metrics-host=" + bound.host,
-          fmt::format("--metrics-port={}", MetricsPort(shard))};
+  return Listening({options.program, "server", job_path, fmt::format("--shard={}", shard)},
+                   job.cluster.servers[shard], MetricsPort(shard));
 }
 
 std::vector<std::string> Deployment::RelayWords(const std::string& job_path, size_t relay) const {
-  const Address bound = Bound(relays[relay]);
-  return {options.program,
-          "relay",
-          job_path,
-          fmt::format("--name={}", relay),
-          "--listen=" + bound.ToString(),
-          "--metrics-host=" + bound.host,
-          fmt::format("--metrics-port={}", options.metrics_port + kRelayPortOffset)};
+  return Listening({options.program, "relay", job_path, fmt::format("--name={}", relay)},
+                   relays[relay], options.metrics_port + kRelayPortOffset);
 }
 
 std::vector<std::string> Deployment::WorkerWords(const std::string& job_path,

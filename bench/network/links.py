@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from bench.support.results_page import make_parser, median_and_range, show_table
+from bench.support.results_page import median_and_range, run_tables
 from tests.harness.cluster import Cluster
 from tests.harness.host_runs import run_alone, run_weir
 from tests.harness.namespaces import Host, describe_link, hosts, shape
@@ -146,13 +146,7 @@ def main() -> None:
         "round-trip": (["Mode", "Samples/s", "With 50 ms", "Ratio"], round_trip_rows),
         "dense": (["Direction", "Part of the link in use"], dense_rows),
     }
-    parser = make_parser(__doc__)
-    parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--only", choices=list(parts))
-    given = parser.parse_args()
-    for name, (head, rows) in parts.items():
-        if given.only in (None, name):
-            show_table(name, head, rows(given.turns), given.write)
+    run_tables(__doc__, parts)
 
 
 if __name__ == "__main__":

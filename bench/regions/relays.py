@@ -15,7 +15,7 @@ from statistics import mean
 from subprocess import DEVNULL, Popen
 from typing import Any
 
-from bench.support.results_page import make_parser, median_and_range, show_table
+from bench.support.results_page import median_and_range, run_tables
 from tests.harness.cluster import Cluster, scrape
 from tests.harness.namespaces import hosts
 from tests.harness.paths import BIN, ROOT
@@ -217,13 +217,7 @@ def main() -> None:
             fault_rows,
         ),
     }
-    parser = make_parser(__doc__)
-    parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--only", choices=list(parts))
-    given = parser.parse_args()
-    for name, (head, rows) in parts.items():
-        if given.only in (None, name):
-            show_table(f"regions-{name}", head, rows(given.turns), given.write)
+    run_tables(__doc__, parts, prefix="regions-")
 
 
 if __name__ == "__main__":

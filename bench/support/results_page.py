@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from statistics import median
 from typing import Any
@@ -38,6 +38,21 @@ def show_table(name: str, head: Sequence[str], rows: Iterable[Sequence[str]], wr
     if found != 1:
         raise RuntimeError(f"{PAGE} has no place for the table {name}")
     PAGE.write_text(text)
+
+
+def run_tables(
+    description: str | None,
+    tables: Mapping[str, tuple[Sequence[str], Callable[[int], Iterable[Sequence[str]]]]],
+    prefix: str = "",
+) -> None:
+    """Shows the tables that the command line chooses. Each is a head and a source of rows."""
+    parser = make_parser(description)
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--only", choices=list(tables))
+    given = parser.parse_args()
+    for name, (head, rows) in tables.items():
+        if given.only in (None, name):
+            show_table(prefix + name, head, rows(given.turns), given.write)
 
 
 @contextmanager

@@ -97,21 +97,21 @@ Status Relay::MakeRoutes(const Manifest& manifest) {
 }
 
 void Relay::OnShard(int shard, const Envelope& envelope) {
-  const std::string name = summing_job_.cluster.DescribeShard(shard);
+  const auto name = [&] { return summing_job_.cluster.DescribeShard(shard); };
   const Message& message = envelope.message;
   const auto* lost = std::get_if<Lost>(&message);
   if (closing_.contains(shard)) {
     if (lost != nullptr) closing_.erase(shard);
   } else if (lost != nullptr) {
-    if (routes_[shard]->open()) outbox_.Warn(fmt::format("lost {}: {}", name, lost->reason));
-    routes_[shard]->OnLost("the relay has lost " + name);
+    if (routes_[shard]->open()) outbox_.Warn(fmt::format("lost {}: {}", name(), lost->reason));
+    routes_[shard]->OnLost("the relay has lost " + name());
   } else if (const auto* bundle = std::get_if<Bundle>(&message)) {
     OnBundle(shard, *bundle, envelope.arrived);
   } else if (const auto* end = std::get_if<End>(&message)) {
     OnEnd(shard, *end);
   } else {
     Finish(WithCause(Cause::kMissingFeature,
-                     Invalid("{} does not support relays; upgrade Weir there", name)),
+                     Invalid("{} does not support relays; upgrade Weir there", name())),
            {End::Kind::kBusy});
   }
 }

@@ -62,14 +62,12 @@ const Hello* ShardRoute::HelloOf(PeerId peer) const {
 
 void ShardRoute::OnWorker(PeerId peer, const Message& message, double now) {
   Worker& worker = workers_.at(peer);
+  const Status handled = IsLast(message) ? OkStatus() : Forward(peer, worker, message, now);
+  if (handled.ok() && !IsLast(message)) return;
+  Message last =
+      handled.ok() ? message : End{End::Kind::kFailed, "it broke the protocol: " + Reason(handled)};
+  if (!handled.ok()) outbox_.Send(peer, last);
   const bool announced = worker.announced;
-  Message last = message;
-  if (!IsLast(message)) {
-    const Status handled = Forward(peer, worker, message, now);
-    if (handled.ok()) return;
-    last = End{End::Kind::kFailed, "it broke the protocol: " + Reason(handled)};
-    outbox_.Send(peer, last);
-  }
   RemoveWorker(peer);
   if (announced) writer_.Add(peer, std::move(last));
 }
