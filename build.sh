@@ -67,17 +67,20 @@ use_python_tools() {
   PATH="$venv/bin:$PATH"
 }
 
-# Unpacked rather than installed, because installing its package starts a Prometheus server.
-use_promtool() {
-  PATH="$PATH:$cache/prometheus/usr/bin"
-  if command -v promtool >/dev/null; then return; fi
+# Unpacks a package into the cache, for one whose installation would start a server.
+unpack() {
   mkdir -p "$cache"
   (
     cd "$cache"
-    apt-get -q download prometheus 2>/dev/null || { apt_get update && apt-get -q download prometheus; }
-    dpkg-deb --extract prometheus_*.deb prometheus
-    rm prometheus_*.deb
+    apt-get -q download "$1" 2>/dev/null || { apt_get update && apt-get -q download "$1"; }
+    dpkg-deb --extract "$1"_*.deb "$1"
+    rm "$1"_*.deb
   )
+}
+
+use_promtool() {
+  PATH="$PATH:$cache/prometheus/usr/bin"
+  command -v promtool >/dev/null || unpack prometheus
 }
 
 # An S3 server for the tests of checkpoint.mirror. Debian has none, so they are skipped without
@@ -116,6 +119,7 @@ use_test_tools() {
   install_missing chromium git iproute2 openssl rclone shellcheck
   use_python_tools
   use_promtool
+  [[ -d $cache/dict-gcide ]] || unpack dict-gcide  # the text of bench/regions/quality.py
   use_minio
 }
 

@@ -5,20 +5,18 @@ cache, so an interrupted run goes on where it was. Delete them after changing a 
 """
 
 import json
-import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import torch
 
 from bench.regions.schemes import Dense, DiLoCo, Run, SparseLoCo, Weir
-from bench.regions.text_task import load_text, score
+from bench.regions.text_task import CACHE, load_text, score
 from bench.support.results_page import make_parser, show_table
 
 Scheme = Dense | Weir | DiLoCo | SparseLoCo
-RESULTS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "weir", "quality")
+RESULTS = CACHE / "quality"
 STEPS = 2000
 SMALL, LARGE = 96, 208
 CANDIDATES: dict[str, list[Scheme]] = {

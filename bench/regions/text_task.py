@@ -1,6 +1,7 @@
 """A character transformer on the text of Debian's dict-gcide, which is too long to memorise."""
 
 import gzip
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +11,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-DICTIONARY = Path("/usr/share/dictd/gcide.dict.dz")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "weir")
+DICTIONARY = CACHE / "dict-gcide/usr/share/dictd/gcide.dict.dz"
 CONTEXT = 64
 SYMBOLS = 96
 WINDOWS = 4  # in one worker's batch
@@ -70,7 +72,7 @@ class Text:
 def load_text() -> Text:
     """Holds out every 25th part of 8 kB, for validation and for the test in turn."""
     if not DICTIONARY.exists():
-        raise SystemExit(f"{DICTIONARY} is missing; install Debian's dict-gcide")
+        raise SystemExit(f"{DICTIONARY} is missing; run ./build.sh tools")
     raw = re.sub(rb"\s+", b" ", gzip.decompress(DICTIONARY.read_bytes()))
     codes = (torch.frombuffer(bytearray(raw), dtype=torch.uint8) - 32).clamp(max=SYMBOLS - 1)
     parts = codes[: len(codes) // 8192 * 8192].view(-1, 8192)
