@@ -18,7 +18,7 @@ weir_compile_alone(params/codec/split_code.cc)
 
 weir_library(blocks
   SOURCES params/blocks/budget.cc params/blocks/element.cc params/blocks/layout.cc
-          params/blocks/manifest.cc params/blocks/pieces.cc
+          params/blocks/manifest.cc params/blocks/pieces.cc params/blocks/turns.cc
   USES weir_codec weir_job)
 
 weir_library(model SOURCES params/model_file.cc USES weir_blocks)

@@ -321,6 +321,18 @@ void CudaDevice::Apply(std::span<const Addition> additions, Stream stream) {
               longest, cuda_stream);
 }
 
+void CudaDevice::ShrinkResiduals(std::span<const BlockArrays> blocks, float kept, Stream stream) {
+  if (blocks.empty() || !ok()) return;
+  auto* cuda_stream = static_cast<cudaStream_t>(stream);
+  const StatusOr<UploadStream::Part> table = upload_stream_.Take(blocks.size_bytes(), cuda_stream);
+  if (!table.ok()) return Fail(table.status());
+  std::memcpy(table->host, blocks.data(), blocks.size_bytes());
+  upload_stream_.Copy(table->device, table->host, blocks.size_bytes(), cuda_stream);
+  LaunchShrink(reinterpret_cast<const BlockArrays*>(table->device),
+               static_cast<uint32_t>(blocks.size()),
+               TilesOf(std::ranges::max(blocks, {}, &BlockArrays::size).size), kept, cuda_stream);
+}
+
 void CudaDevice::AddSquares(const float* values, size_t count, double* total, Stream stream) {
   if (total != squares_total_ || stream != squares_stream_) StartSquares();
   squares_.push_back({values, static_cast<int64_t>(count)});

@@ -69,6 +69,7 @@ class CudaDevice final : public Device, private DeltaKernels {
                                      std::span<Delta> deltas, std::span<BlockStats> stats,
                                      const EarlyParts& early, Stream stream) override;
   void Apply(std::span<const Addition> additions, Stream stream) override;
+  void ShrinkResiduals(std::span<const BlockArrays> blocks, float kept, Stream stream) override;
   void AddSquares(const float* values, size_t count, double* total, Stream stream) override;
 
   std::string name_;

@@ -311,6 +311,25 @@ __global__ void ApplyDeltas(const ApplyTask* tasks, const uint32_t* words) {
   }
 }
 
+// Adds `factor` times the residual to the residual and the local weights. The grid is blocks x
+// tiles.
+__global__ void AddResidual(const BlockArrays* blocks, float factor) {
+  const BlockArrays block = blocks[blockIdx.x];
+  const uint32_t begin = blockIdx.y * kTileSize;
+  for (uint32_t at = begin + Quad::kSize * threadIdx.x; at < begin + kTileSize && at < block.size;
+       at += Quad::kSize * kThreads) {
+    Quad residual = Load(block.residual, at, block.size);
+    Quad local = Load(block.local_weights, at, block.size);
+    for (uint32_t i = 0; i < Quad::kSize; ++i) {
+      const float change = factor * residual[i];
+      residual[i] += change;
+      local[i] += change;
+    }
+    Store(residual, block.residual, at, block.size);
+    Store(local, block.local_weights, at, block.size);
+  }
+}
+
 // Sums the squares of all `count` tasks' values. Each thread block writes one of `partial_sums`.
 __global__ void SumSquares(const SquaresTask* tasks, uint32_t count, double* partial_sums) {
   float sum = 0;
@@ -343,6 +362,11 @@ void LaunchCompress(const CompressTask* tasks, uint32_t count, uint32_t most_til
 void LaunchApply(const ApplyTask* tasks, uint32_t count, const uint32_t* words, uint32_t longest,
                  cudaStream_t stream) {
   Launch(ApplyDeltas, {count, std::min(BlocksFor(longest), 64U)}, kThreads, stream, tasks, words);
+}
+
+void LaunchShrink(const BlockArrays* blocks, uint32_t count, uint32_t most_tiles, float kept,
+                  cudaStream_t stream) {
+  Launch(AddResidual, {count, most_tiles}, kThreads, stream, blocks, kept - 1);
 }
 
 void LaunchAddSquares(const SquaresTask* tasks, uint32_t count, int64_t longest,

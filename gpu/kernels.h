@@ -57,6 +57,10 @@ struct ApplyTask {
 void LaunchApply(const ApplyTask* tasks, uint32_t count, const uint32_t* words, uint32_t longest,
                  cudaStream_t stream);
 
+// See DeltaKernels::ShrinkResiduals. `blocks` is on the device.
+void LaunchShrink(const BlockArrays* blocks, uint32_t count, uint32_t most_tiles, float kept,
+                  cudaStream_t stream);
+
 inline constexpr uint32_t kMaxPartialSums = 2048;
 struct SquaresTask {
   const float* values;

@@ -2,6 +2,7 @@
 // server does. In place of a server's update, it applies the pushes of all ranks in rank order.
 #include "common/base/log.h"
 #include "common/base/time.h"
+#include "common/job/plan.h"
 #include "peer/steps.h"
 
 namespace weir {
@@ -9,8 +10,10 @@ namespace {
 
 class AllGatherSteps final : public Steps {
  public:
-  AllGatherSteps(const Job& job, Replica replica, int rank, StateDir& state, Spend spend)
+  AllGatherSteps(const Job& job, const Plan& plan, Replica replica, int rank, StateDir& state,
+                 Spend spend)
       : job_(job),
+        plan_(plan),
         replica_(std::move(replica)),
         rank_(rank),
         state_(state),
@@ -50,6 +53,8 @@ class AllGatherSteps final : public Steps {
       return Push();
     }
     Stopwatch watch;
+    const int64_t job_step = plan_.StepAt(lease_.begin);
+    store().turns().Advance(job_step, job_step);
     WEIR_ASSIGN(const DecodedDeltas deltas,
                 replica_.OptimizeAndCompress(loss, lease_.share, rate_));
     const Payload payload =
@@ -77,6 +82,7 @@ class AllGatherSteps final : public Steps {
   }
 
   const Job& job_;
+  Plan plan_;
   Replica replica_;
   int rank_;
   StateDir& state_;
@@ -92,7 +98,9 @@ StatusOr<std::unique_ptr<Steps>> MakeAllGatherSteps(const Job& job, const Manife
                                                     Device& device, int rank, StateDir& state,
                                                     Steps::Spend spend) {
   WEIR_ASSIGN(Replica replica, Replica::Create(job, manifest, device));
-  return std::make_unique<AllGatherSteps>(job, std::move(replica), rank, state, std::move(spend));
+  return std::make_unique<AllGatherSteps>(job,
+                                          Plan(job.training, manifest.samples, job.cluster.workers),
+                                          std::move(replica), rank, state, std::move(spend));
 }
 
 }  // namespace weir

@@ -33,7 +33,7 @@ weir_suite(server
   SOURCES server/early_stopping_test.cc server/guard_test.cc server/link_trial_test.cc
           server/membership_test.cc server/negotiation_test.cc
           server/pipeline_test.cc server/protocol_test.cc server/ratio_controller_test.cc server/script_test.cc
-          server/relay_test.cc server/window_test.cc sim/chaos_test.cc
+          server/relay_test.cc server/turns_test.cc server/window_test.cc sim/chaos_test.cc
   USES weir_sim)
 weir_suite(worker
   SOURCES worker/background_coder_test.cc worker/data_test.cc worker/number_test.cc
@@ -63,7 +63,7 @@ target_compile_definitions(weir_common_suite PRIVATE
 set(unlisted "")
 foreach(tag IN ITEMS background_coder bf16_products blocks cause chaos checkpoint codec data device early_stopping
     energy guard history instruction_sets job limit link_trial membership negotiation pipeline
-    planner products protocol ratio_controller relay script search sparse_products training window)
+    planner products protocol ratio_controller relay script search sparse_products training turns window)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
   set_tests_properties(${tag} PROPERTIES LABELS quick TIMEOUT 600
     SKIP_REGULAR_EXPRESSION "SKIPPED: " FAIL_REGULAR_EXPRESSION "No test cases matched")

@@ -22,7 +22,7 @@ weir_compile_alone(cpu/layer_passes.cc cpu/sparse_passes.cc)
 weir_library(client
   SOURCES client/background_coder.cc
           client/batch_prefetcher.cc client/client.cc client/job_connection.cc
-          client/participation.cc client/phase_timer.cc client/push_writer.cc
+          client/noise_gain.cc client/participation.cc client/phase_timer.cc client/push_writer.cc
           client/replica.cc client/replica_journal.cc client/saved_state.cc
           client/script.cc client/shard_exchange.cc client/state_dir.cc client/stepper.cc
           client/subscription.cc

@@ -1,74 +1,99 @@
-"""Simulates the loss that compression and late updates cost, beside DiLoCo and SparseLoCo.
+"""Measures the loss that compression and late updates cost, beside DiLoCo and SparseLoCo.
 
-Each scheme's settings are chosen on the small model's validation loss. Results are kept in the
-cache, so an interrupted run goes on where it was. Delete them after changing a scheme.
+It needs root. Results are kept in the cache, so an interrupted run goes on where it was. Delete
+them after changing a scheme.
 """
 
 import json
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
+from statistics import mean
 
 import torch
 
-from bench.regions.schemes import Dense, DiLoCo, Run, SparseLoCo, Weir
-from bench.regions.text_task import CACHE, load_text, score
+from bench.regions.schemes import Dense, DiLoCo, Result, SparseLoCo, Weir
+from bench.regions.text_task import load_text
 from bench.support.results_page import make_parser, show_table
+from tests.harness.paths import CACHE
 
 Scheme = Dense | Weir | DiLoCo | SparseLoCo
 RESULTS = CACHE / "quality"
-STEPS = 2000
-SMALL, LARGE = 96, 208
-CANDIDATES: dict[str, list[Scheme]] = {
-    "Dense": [Dense(0.004), Dense(0.006), Dense(0.01)],
-    "Weir": [Weir(0.006), Weir(0.01), Weir(0.015)],
-    "Weir, 16 steps late": [Weir(0.004, 16), Weir(0.006, 16), Weir(0.01, 16)],
-    "DiLoCo": [DiLoCo(0.006, 0.7, 0.7), DiLoCo(0.006, 1, 0.7), DiLoCo(0.004, 0.7, 0.85)],
-    "SparseLoCo": [SparseLoCo(0.006, 1), SparseLoCo(0.006, 2), SparseLoCo(0.01, 1.5)],
-    "Weir with both remedies": [Weir(0.01, decay=0.003, predict=60)],
-    "Weir with both, 16 steps late": [Weir(0.006, 16, decay=0.003, predict=40)],
+SEEDS = 3
+MOST_SETTINGS = 7
+FACTOR = 1.5
+STARTS: dict[str, Scheme] = {
+    "Dense": Dense(0.002),
+    "Weir without turns": Weir(0.003, turns=False),
+    "Weir": Weir(0.003),
+    "Weir, 16 steps late": Weir(0.003, late=16),
+    "torchft DiLoCo": DiLoCo(0.002, 0.7, 0.3),
+    "SparseLoCo": SparseLoCo(0.002, 3.0, 0.05),
 }
 cached_text = cache(load_text)
 
 
-def result(scheme: Scheme, width: int) -> dict[str, float]:
-    path = RESULTS / f"{scheme} {width} {STEPS}.json"
+def result(scheme: Scheme, seed: int) -> Result:
+    path = RESULTS / f"{scheme} {seed}.json"
     if not path.exists():
-        torch.set_num_threads(1)
-        torch.set_flush_denormal(True)
-        text = cached_text()
-        run = Run(text, width, STEPS, seed=0)
-        traffic = scheme.train(run)
-        scores = {
-            "validation": score(run.model, text.validation),
-            "test": score(run.model, text.test),
-        }
-        path.write_text(json.dumps({**scores, "ratio": 8 * len(run.weights) / traffic}))
+        path.write_text(json.dumps(scheme.train(cached_text(), seed)))
     return dict(json.loads(path.read_text()))
 
 
+def real_settings(scheme: Scheme) -> dict[str, float]:
+    return {each.name: getattr(scheme, each.name) for each in fields(scheme) if each.type is float}
+
+
+def tune(start: Scheme) -> tuple[Scheme, int]:
+    """Returns the settings with the least validation loss at seed 0, and how many were tried.
+
+    It takes each real number in turn, and multiplies or divides it by FACTOR while that helps.
+    """
+    losses = {start: result(start, 0)["validation"]}
+    best = start
+    for name in real_settings(start):
+        for factor in (1 / FACTOR, FACTOR):
+            while len(losses) < MOST_SETTINGS:
+                other = replace(best, **{name: float(f"{getattr(best, name) * factor:.2g}")})  # type: ignore[arg-type]
+                losses[other] = result(other, 0)["validation"]
+                if losses[other] >= losses[best]:
+                    break
+                best = other
+            if getattr(best, name) != getattr(start, name):
+                break
+    return best, len(losses)
+
+
 def main() -> None:
-    write = make_parser(__doc__).parse_args().write
+    parser = make_parser(__doc__)
+    parser.add_argument("--only", choices=list(STARTS), nargs="+", help="fill the cache for these")
+    given = parser.parse_args()
     RESULTS.mkdir(parents=True, exist_ok=True)
-    with ProcessPoolExecutor() as pool:
-        tried = [scheme for schemes in CANDIDATES.values() for scheme in schemes]
-        small = dict(zip(tried, pool.map(result, tried, [SMALL] * len(tried)), strict=True))
-        chosen = [
-            min(each, key=lambda one: small[one]["validation"]) for each in CANDIDATES.values()
-        ]
-        # Adam's best rate falls as a model gets wider.
-        wider = [replace(scheme, rate=scheme.rate / 2) for scheme in chosen]
-        large = list(pool.map(result, wider, [LARGE] * len(wider)))
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    chosen = {name: tune(STARTS[name]) for name in given.only or STARTS}
+    runs = {name: [result(chosen[name][0], seed) for seed in range(SEEDS)] for name in chosen}
+    if given.only:
+        return
 
-    def loss(own: dict[str, float], dense: dict[str, float]) -> str:
-        return f"{own['test']:.3f} ({100 * (own['test'] / dense['test'] - 1):+.1f}%)"
+    def average(name: str, key: str) -> float:
+        return mean(run.get(key, 0) for run in runs[name])
 
-    rows = [
-        [name, f"{big['ratio']:,.0f}", loss(small[scheme], small[chosen[0]]), loss(big, large[0])]
-        for name, scheme, big in zip(CANDIDATES, chosen, large, strict=True)
-    ]
-    head = ["Scheme", "Times less traffic", "Test loss, 247,000 weights", "1,094,000 weights"]
-    show_table("regions-quality", head, rows, write)
+    rows = []
+    for name, (scheme, tried) in chosen.items():
+        losses = [run["test"] for run in runs[name]]
+        settings = [f"{key} {value:g}" for key, value in real_settings(scheme).items()]
+        rows.append(
+            [
+                name,
+                f"{average('Dense', 'bytes') / average(name, 'bytes'):,.0f}",
+                f"{average(name, 'late'):.1f}",
+                f"{mean(losses):.3f} ({min(losses):.3f}-{max(losses):.3f})",
+                f"{100 * (mean(losses) / average('Dense', 'test') - 1):.1f}",
+                f"{', '.join(settings).replace('_', ' ')} (of {tried})",
+            ]
+        )
+    head = ["Scheme", "Times less traffic", "Steps late", "Test loss", "Over dense, %", "Settings"]
+    show_table("regions-quality", head, rows, given.write)
 
 
 if __name__ == "__main__":

@@ -1,206 +1,198 @@
-"""Simulates four workers in one process: dense, under Weir, and with two kinds of local steps."""
+"""Trains the text task on four workers: dense, on Weir, and with two kinds of local steps.
 
+Each `train` returns the losses, and as "bytes" what one worker sends and receives in a step.
+"""
+
+import json
 import math
-from collections import deque
+import os
+import sys
+import tempfile
 from dataclasses import dataclass
-from itertools import accumulate
+from datetime import timedelta
+from pathlib import Path
+from statistics import mean
 
 import torch
-from torch import Tensor
-from torch.optim.adamw import adamw
+import torch.distributed as dist
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from bench.regions.text_task import Text, Transformer, schedule
+from bench.regions.text_task import STEPS, WORKERS, Learner, Text, score
+from bench.support.forked import in_workers
+from bench.support.rivals import use_rival
+from tests.harness.namespaces import hosts
+from tests.harness.paths import BIN
+from tests.harness.processes import Process, free_addresses
+from tests.harness.tcp_relay import Relay
 
-WORKERS = 4
+Result = dict[str, float]
 LOCAL_STEPS = 16
-SMALL_TENSOR = 8192  # as in common/params/blocks/budget.cc
+# This is longer than the workers need for 17 steps, so every update is as late as the job allows.
+LATE_ROUND_TRIP_SECONDS = 1.5
+sys.path.append(str(BIN.parent / "python"))
 
 
-class Run:
-    """A model whose weights are one vector, and each worker's batches and Adam state."""
-
-    def __init__(self, text: Text, width: int, steps: int, seed: int) -> None:
-        torch.manual_seed(seed)
-        self.model = Transformer(width)
-        self.steps = steps
-        self._parameters = list(self.model.parameters())
-        self.sizes = [each.numel() for each in self._parameters]
-        self.weights = torch.cat([each.detach().flatten() for each in self._parameters])
-        for parameter, part in zip(self._parameters, self.weights.split(self.sizes), strict=True):
-            parameter.data = part.view_as(parameter)
-        self.batches = [text.batches(seed, worker) for worker in range(WORKERS)]
-        self._moments = torch.zeros(WORKERS, 2, len(self.weights))
-
-    def zeros(self, rows: int) -> Tensor:
-        return torch.zeros(rows, len(self.weights))
-
-    def step(
-        self, worker: int, step: int, target: Tensor, rate: float, beta: float, decay: float = 0
-    ) -> None:
-        """Takes the gradient at `weights`, and adds Adam's change to `target`, which first decays.
-
-        Worker -1 trains on the batches of all workers together.
-        """
-        batch = torch.cat(
-            [next(each) for each in (self.batches if worker < 0 else [self.batches[worker]])]
-        )
-        parts = torch.autograd.grad(self.model(batch), self._parameters)
-        gradient = torch.cat([part.flatten() for part in parts])
-        first, second = self._moments[worker]
-        rate *= schedule(step, self.steps)
-        adamw(
-            [target],
-            [gradient],
-            [first],
-            [second],
-            [],
-            [torch.tensor(float(step))],
-            fused=True,
-            amsgrad=False,
-            beta1=beta,
-            beta2=0.99,
-            lr=rate,
-            weight_decay=decay / rate,
-            eps=1e-8,
-            maximize=False,
-        )
-
-
-def sparse_bytes(size: int, entries: int, value_bits: int = 1) -> float:
-    """The size of Rice-coded positions with their values, and a header."""
-    bits = min(entries * (low + 1 + value_bits) + ((size - entries) >> low) for low in range(19))
-    return 7 + bits / 8
+def dense_bytes(model: torch.nn.Module) -> int:
+    return sum(parameter.nbytes for parameter in model.parameters())
 
 
 @dataclass(frozen=True)
 class Dense:
-    rate: float
-    beta: float = 0.5
+    """One process with the batches of all workers, which is what DDP computes."""
 
-    def train(self, run: Run) -> float:
-        """Trains, and returns the bytes that one worker sends and receives for each step."""
-        for step in range(run.steps):
-            run.step(-1, step, run.weights, self.rate, self.beta)
-        return 8.0 * len(run.weights)
+    rate: float
+
+    def train(self, text: Text, seed: int) -> Result:
+        learner = Learner(seed, self.rate, [text.batches(seed, rank) for rank in range(WORKERS)])
+        for step in range(STEPS):
+            learner.step(step)
+        return {**score(learner.model, text), "bytes": 2 * dense_bytes(learner.model)}
 
 
 @dataclass(frozen=True)
 class Weir:
-    """Weir at ratio 1,000, with updates `late` steps late. The last two members are not in Weir."""
+    """Four scripts and one shard at ratio 1,000, with updates `late` steps late."""
 
     rate: float
+    turns: bool = True
     late: int = 0
-    beta: float = 0.5
-    decay: float = 0  # the part of each residual that is dropped in a step
-    predict: float = 0  # gradients are taken this many mean updates ahead
+
+    def train(self, text: Text, seed: int) -> Result:
+        (shard,) = free_addresses(1)
+        delay = LATE_ROUND_TRIP_SECONDS / 2 if self.late else 0
+        job = {
+            "consistency": {"mode": "ssp", "staleness": self.late} if self.late else {},
+            "compression": {"ratio": 1000, "turns": self.turns},
+            "output": "out",
+        }
+        with tempfile.TemporaryDirectory() as name, Relay(shard, delay) as link:
+            folder = Path(name)
+            for file, address in (("shard.yaml", shard), ("worker.yaml", link.address)):
+                cluster = {"servers": [address], "workers": WORKERS}
+                (folder / file).write_text(json.dumps({**job, "cluster": cluster}))
+            with Process(["server", "shard.yaml", "--threads=1"], folder) as server:
+                results = in_workers(WORKERS, lambda rank: self._work(text, seed, rank, folder))
+                server.succeed()
+            summary = json.loads((folder / "out" / "summary.json").read_text())
+        # One worker sends the first weights, which no other scheme counts.
+        traffic = summary["bytes_pushed"] + summary["bytes_pulled"] - results[0].pop("model_bytes")
+        return {**results[0], "bytes": traffic / WORKERS / STEPS}
 
     @staticmethod
-    def _entries(sizes: list[int]) -> list[int]:
-        small = {size: math.ceil(0.02 * size) for size in sizes if size <= SMALL_TENSOR}
-        left = 4e-3 * sum(sizes) - sum(
-            sparse_bytes(size, small[size]) for size in sizes if size in small
-        )
-        each = left / sum(size for size in sizes if size not in small)
-        return [
-            small.get(size)
-            or max(k for k in range(size // 100) if sparse_bytes(size, k) <= each * size)
-            for size in sizes
-        ]
+    def _work_with(learner: Learner, job: Path) -> float:
+        """Trains, and returns by how many steps the updates were late on average."""
+        import weir.torch
 
-    @staticmethod
-    def _take_largest(
-        residuals: Tensor, sizes: list[int], entries: list[int]
-    ) -> tuple[Tensor, Tensor]:
-        """Takes each tensor's largest entries out of each row. Returns their places and values."""
-        places, values = [], []
-        for part, start, count in zip(
-            residuals.abs().split(sizes, 1), accumulate([0, *sizes]), entries, strict=False
-        ):
-            largest, found = part.topk(count, sorted=False)
-            places.append(found + start)
-            values.append(residuals.gather(1, places[-1]).sign() * largest.mean(1, keepdim=True))
-        taken = torch.cat(places, 1), torch.cat(values, 1)
-        residuals.scatter_add_(1, taken[0], -taken[1])
-        return taken
+        os.environ["WEIR_OPTIONS"] = json.dumps({"log_level": "error"})
+        lateness = []
+        with weir.torch.DistributedOptimizer(learner.optimizer, learner.model, job) as optimizer:
+            learner.optimizer = optimizer
+            for step in range(STEPS):
+                lateness.append(step - optimizer.global_step)
+                learner.step(step)
+        return mean(lateness)
 
-    def train(self, run: Run) -> float:
-        entries = self._entries(run.sizes)
-        replica, mean_update = run.weights.clone(), run.zeros(1)[0]
-        residuals, in_flight, shard = run.zeros(WORKERS), run.zeros(WORKERS), run.zeros(1)
-        on_the_way: deque[tuple[Tensor, Tensor, Tensor, Tensor]] = deque()
-        for step in range(run.steps + self.late):
-            if step < run.steps:
-                ahead = replica.add(mean_update, alpha=self.predict)
-                for worker, residual in enumerate(residuals):
-                    torch.add(ahead, residual, out=run.weights).add_(in_flight[worker])
-                    run.step(worker, step, residual, self.rate / WORKERS, self.beta, self.decay)
-                places, values = self._take_largest(residuals, run.sizes, entries)
-                in_flight.scatter_add_(1, places, values)
-                shard.mul_(1 - self.decay)[0].index_add_(0, places.flatten(), values.flatten())
-                on_the_way.append((places, values, *self._take_largest(shard, run.sizes, entries)))
-            if step >= self.late:
-                places, values, (updated,), (update,) = on_the_way.popleft()
-                in_flight.scatter_add_(1, places, -values)
-                replica.index_add_(0, updated, update)
-                mean_update.mul_(0.97).index_add_(0, updated, update, alpha=0.03)
-        run.weights.copy_(replica)
-        return 2 * sum(map(sparse_bytes, run.sizes, entries))
-
-
-def local_changes(run: Run, first_step: int, rate: float, beta: float) -> Tensor:
-    """Returns what a round of local steps changes on each worker, and restores `weights`."""
-    start, changes = run.weights.clone(), run.zeros(WORKERS)
-    for worker, change in enumerate(changes):
-        for step in range(first_step, min(first_step + LOCAL_STEPS, run.steps)):
-            run.step(worker, step, run.weights, rate, beta)
-        torch.sub(run.weights, start, out=change)
-        run.weights.copy_(start)
-    return changes
+    def _work(self, text: Text, seed: int, rank: int, folder: Path) -> Result:
+        learner = Learner(seed, self.rate, [text.batches(seed, rank)])
+        late = self._work_with(learner, folder / "worker.yaml")
+        scores = score(learner.model, text) if rank == 0 else {}
+        return {**scores, "late": late, "model_bytes": dense_bytes(learner.model)}
 
 
 @dataclass(frozen=True)
 class DiLoCo:
-    """After Douillard et al. (2023): Nesterov momentum on the mean of the workers' changes."""
+    """torchft's DiLoCo on Gloo, with each worker in a network namespace of its own."""
 
     rate: float
     outer_rate: float
-    outer_momentum: float
-    beta: float = 0.5
+    outer_damping: float  # 1 minus the outer optimizer's Nesterov momentum
 
-    def train(self, run: Run) -> float:
-        momentum = run.zeros(1)[0]
-        for step in range(0, run.steps, LOCAL_STEPS):
-            change = local_changes(run, step, self.rate, self.beta).mean(0)
-            momentum.mul_(self.outer_momentum).add_(change)
-            run.weights.add_(change + self.outer_momentum * momentum, alpha=self.outer_rate)
-        return 8 * len(run.weights) / LOCAL_STEPS
+    def train(self, text: Text, seed: int) -> Result:
+        telemetry = ["opentelemetry-sdk==1.39.0", "opentelemetry-exporter-otlp-proto-http==1.39.0"]
+        use_rival("torchft", ["torchft==0.2.0"], telemetry)
+        import torchft
+        from torchft.coordination import LighthouseServer
+        from torchft.local_sgd import DiLoCo as Rounds
+
+        def work(rank: int) -> Result:
+            host, lighthouse = made[rank], f"{made[0].address}:29510"
+            host.enter()
+            os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
+            server = LighthouseServer(lighthouse, WORKERS) if rank == 0 else None
+            store = dist.TCPStore(host.address, 0, is_master=True, wait_for_workers=False)
+            learner = Learner(seed, self.rate, [text.batches(seed, rank)])
+            outer = torch.optim.SGD(
+                learner.model.parameters(), self.outer_rate, 1 - self.outer_damping, nesterov=True
+            )
+            manager = torchft.Manager(
+                torchft.ProcessGroupGloo(timeout=timedelta(seconds=120)),
+                load_state_dict=None,
+                state_dict=None,
+                min_replica_size=WORKERS,
+                use_async_quorum=False,
+                rank=0,
+                world_size=1,
+                store_addr=host.address,
+                store_port=store.port,
+                lighthouse_addr=f"http://{lighthouse}",
+                replica_id=str(rank),
+                hostname=host.address,
+                init_sync=False,
+            )
+            with Rounds(
+                manager, [learner.model], learner.optimizer, outer, LOCAL_STEPS, pin_memory=False
+            ):
+                for step in range(STEPS):
+                    learner.step(step)
+            if manager.current_step() != STEPS // LOCAL_STEPS:
+                raise RuntimeError("torchft has discarded a round")
+            result = score(learner.model, text) if server else {}
+            manager.shutdown(wait=False)
+            return {**result, "bytes": sum(host.traffic()) / STEPS}
+
+        with hosts(WORKERS, single_segments=False) as made:
+            return in_workers(WORKERS, work)[0]
 
 
 @dataclass(frozen=True)
 class SparseLoCo:
-    """After Sarfi et al. (2025): the largest entries of a decaying residual, as 2-bit values."""
+    """After Sarfi et al. (2025): the largest entries of a decaying residual, as 2-bit values.
+
+    One process computes what the four workers would, and the traffic is calculated.
+    """
 
     rate: float
     outer_rate: float
-    keep: float = 0.95  # of the residual, in each round
-    beta: float = 0.5
-    entries: int = 256  # of each chunk of 4,096 weights
+    decay: float  # the part of the residual that is dropped in each round
 
-    def train(self, run: Run) -> float:
-        size, chunk = len(run.weights), 4096
-        residuals = torch.zeros(WORKERS, math.ceil(size / chunk), chunk)
-        for step in range(0, run.steps, LOCAL_STEPS):
-            residuals.mul_(self.keep).flatten(1)[:, :size] += local_changes(
-                run, step, self.rate, self.beta
-            )
-            magnitudes, places = residuals.abs().topk(self.entries)
-            levels = (
-                magnitudes.unflatten(2, (2, -1)).mean(3).repeat_interleave(self.entries // 2, 2)
-            )
-            sent = torch.zeros_like(residuals).scatter_(
-                2, places, residuals.gather(2, places).sign() * levels
-            )
-            residuals -= sent
-            run.weights.add_(sent.mean(0).flatten()[:size], alpha=self.outer_rate)
-        # Each worker sends one message, and receives those of the other three.
-        return WORKERS * size / chunk * sparse_bytes(chunk, self.entries, 2) / LOCAL_STEPS
+    CHUNK = 4096
+    ENTRIES = 288  # of each chunk, which takes a little over twice Weir's traffic
+
+    def train(self, text: Text, seed: int) -> Result:
+        learners = [Learner(seed, self.rate, [text.batches(seed, i)]) for i in range(WORKERS)]
+        weights = parameters_to_vector(learners[0].model.parameters()).detach()
+        residuals = torch.zeros(WORKERS, math.ceil(len(weights) / self.CHUNK), self.CHUNK)
+        for first in range(0, STEPS, LOCAL_STEPS):
+            residuals *= 1 - self.decay
+            for learner, residual in zip(learners, residuals.flatten(1), strict=True):
+                for step in range(first, first + LOCAL_STEPS):
+                    learner.step(step)
+                reached = parameters_to_vector(learner.model.parameters()).detach()
+                residual[: len(weights)] += reached - weights
+            sent = self._take_largest(residuals)
+            weights.add_(sent.mean(0).flatten()[: len(weights)], alpha=self.outer_rate)
+            for learner in learners:
+                vector_to_parameters(weights.clone(), learner.model.parameters())
+        # Each worker sends one message, and receives the other three. Positions are Rice-coded.
+        gaps = self.CHUNK - self.ENTRIES
+        bits = min(self.ENTRIES * (low + 3) + (gaps >> low) for low in range(12)) + 32
+        traffic = WORKERS * residuals.shape[1] * bits / 8 / LOCAL_STEPS
+        return {**score(learners[0].model, text), "bytes": traffic}
+
+    def _take_largest(self, residuals: torch.Tensor) -> torch.Tensor:
+        magnitudes, places = residuals.abs().topk(self.ENTRIES)
+        levels = magnitudes.unflatten(2, (2, -1)).mean(3).repeat_interleave(self.ENTRIES // 2, 2)
+        values = residuals.gather(2, places).sign() * levels
+        sent = torch.zeros_like(residuals).scatter_(2, places, values)
+        residuals -= sent
+        return sent

@@ -1,18 +1,20 @@
 """A character transformer on the text of Debian's dict-gcide, which is too long to memorise."""
 
 import gzip
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "weir")
+from tests.harness.paths import CACHE
+
 DICTIONARY = CACHE / "dict-gcide/usr/share/dictd/gcide.dict.dz"
+STEPS = 2000
+WORKERS = 4
 CONTEXT = 64
 SYMBOLS = 96
 WINDOWS = 4  # in one worker's batch
@@ -39,9 +41,9 @@ class Layer(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Two layers. It has 247,000 weights at width 96, and 1,094,000 at width 208."""
+    """Two layers, with 1,094,000 weights at the default width. Its products are in bfloat16."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int = 208) -> None:
         super().__init__()
         self.symbols = nn.Parameter(0.1 * torch.randn(SYMBOLS, width))
         self.places = nn.Parameter(0.1 * torch.randn(CONTEXT, width))
@@ -51,8 +53,10 @@ class Transformer(nn.Module):
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         """Returns the loss of predicting each symbol of a window from the symbols before it."""
         hidden = functional.embedding(windows[:, :-1], self.symbols) + self.places
-        scores = self.head(self.layers(hidden))
-        return functional.cross_entropy(scores.flatten(0, 1), windows[:, 1:].flatten())
+        # On a CPU, the plain attention is the fastest for windows this short.
+        with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):
+            scores = self.head(self.layers(hidden))
+        return functional.cross_entropy(scores.float().flatten(0, 1), windows[:, 1:].flatten())
 
 
 @dataclass
@@ -86,11 +90,29 @@ def load_text() -> Text:
     return Text(train, scored(parts[place == 0]), scored(parts[place == 25]))
 
 
-def schedule(step: int, steps: int) -> float:
-    """Returns the factor of the learning rate, which warms up and then falls linearly to zero."""
-    return min((step + 1) / WARM_UP, 1 - step / steps)
+class Learner:
+    """A model and its Adam, whose learning rate warms up and then falls linearly to zero."""
+
+    def __init__(self, seed: int, rate: float, batches: list[Iterator[torch.Tensor]]) -> None:
+        torch.manual_seed(seed)
+        self.model = Transformer()
+        self.optimizer: torch.optim.Optimizer = torch.optim.Adam(
+            self.model.parameters(), rate, betas=(0.5, 0.99), fused=True
+        )
+        self._rate = rate
+        self._batches = batches
+
+    def step(self, number: int) -> None:
+        factor = min((number + 1) / WARM_UP, 1 - number / STEPS)
+        self.optimizer.param_groups[0]["lr"] = self._rate * factor
+        self.optimizer.zero_grad()
+        self.model(torch.cat([next(each) for each in self._batches])).backward()
+        self.optimizer.step()
 
 
 @torch.no_grad()
-def score(model: nn.Module, windows: torch.Tensor) -> float:
-    return sum(float(model(part)) * len(part) for part in windows.split(32)) / len(windows)
+def score(model: nn.Module, text: Text) -> dict[str, float]:
+    def loss(windows: torch.Tensor) -> float:
+        return sum(float(model(part)) * len(part) for part in windows.split(32)) / len(windows)
+
+    return {"validation": loss(text.validation), "test": loss(text.test)}

@@ -5,24 +5,22 @@ import json
 import mmap
 import multiprocessing
 import os
-import pickle
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
-from multiprocessing.connection import wait
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch._dynamo  # an optimizer imports this, which would take seconds in each forked worker
 import torch.distributed as dist
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel
 
+from bench.support.forked import in_workers
 from bench.support.torch_task import Task
 from tests.harness.host_runs import Result, cluster_settings
 from tests.harness.namespaces import Host
@@ -61,29 +59,14 @@ class TorchRun:
 
     def run(self) -> Result:
         """Runs the workers to their end. Weir's only shard is on the first worker's host."""
-        fork = multiprocessing.get_context("fork")
-        barrier = fork.Barrier(len(self.hosts), timeout=600)
+        barrier = multiprocessing.get_context("fork").Barrier(len(self.hosts), timeout=600)
         with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
             folder = Path(name)
             if self.scheme == "weir":
                 (folder / "job.yaml").write_text(json.dumps(self._weir_job()))
                 words = ["server", "job.yaml", "--threads=1"]
                 stack.enter_context(Process(words, folder, self.hosts[0].prefix))
-            running = {}
-            for rank in range(len(self.hosts)):
-                worker = fork.Process(target=self._work, args=(rank, folder, barrier))
-                worker.start()
-                stack.callback(worker.kill)
-                running[worker.sentinel] = worker
-            while running:
-                if not (ended := wait(running, timeout=3600)):
-                    raise TimeoutError(f"{self.scheme} has run for an hour")
-                for worker in [running[key] for key in running if key in ended]:
-                    del running[worker.sentinel]
-                    worker.join()
-                    if worker.exitcode != 0:
-                        raise RuntimeError(f"a worker of {self.scheme} has failed")
-            each = [pickle.loads((folder / str(i)).read_bytes()) for i in range(len(self.hosts))]
+            each = in_workers(len(self.hosts), lambda rank: self._work(rank, folder, barrier))
         speed = sum(result.samples_per_second for result in each)
         return Result(speed, each[-1].sent, each[-1].received, each[0].scores)
 
@@ -109,7 +92,7 @@ class TorchRun:
             ddp.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
         return ddp
 
-    def _work(self, rank: int, folder: Path, barrier: Barrier) -> None:
+    def _work(self, rank: int, folder: Path, barrier: Barrier) -> Result:
         task, host, workers = self.task, self.hosts[rank], len(self.hosts)
         host.enter()
         torch.manual_seed(self.seed)
@@ -148,4 +131,4 @@ class TorchRun:
         barrier.wait()
         if self.scheme == "weir":
             optimizer.close()
-        (folder / str(rank)).write_bytes(pickle.dumps(result))
+        return result

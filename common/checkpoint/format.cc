@@ -19,6 +19,8 @@ constexpr uint64_t kMaxRecordBytes = uint64_t{128} << 20;
 constexpr int64_t kMaxCount = int64_t{1} << 61;
 constexpr const char* kValidationSamples = "validation_samples";  // written only if it is not 0
 constexpr const char* kScriptState = "script_state";              // written only if there is any
+constexpr const char* kTurnStep = "turn_step";
+constexpr const char* kNoiseGain = "noise_gain";
 
 struct Head {
   uint32_t kind;
@@ -146,6 +148,8 @@ std::string CheckpointClosing(const CheckpointInfo& info) {
   if (info.manifest.validation_samples > 0)
     json[kValidationSamples] = info.manifest.validation_samples;
   if (!info.script_state.empty()) json[kScriptState] = info.script_state;
+  if (info.turn_step) json[kTurnStep] = *info.turn_step;
+  if (!info.noise_gain.empty()) json[kNoiseGain] = info.noise_gain;
   if (info.totals.energy) EnergyFields(*info.totals.energy, WriteTo(json["energy"]));
   HealthFields(info, WriteTo(json["health"]));
   if (info.totals.loss_levels) Fields(*info.totals.loss_levels, WriteTo(json["loss_levels"]));
@@ -220,6 +224,8 @@ Status CheckpointReader::ReadInfo() {
   if (json.contains(kValidationSamples))
     ReadFrom(json)(kValidationSamples, info_.manifest.validation_samples);
   if (json.contains(kScriptState)) ReadFrom(json)(kScriptState, info_.script_state);
+  if (json.contains(kTurnStep)) ReadFrom(json)(kTurnStep, info_.turn_step.emplace());
+  if (json.contains(kNoiseGain)) ReadFrom(json)(kNoiseGain, info_.noise_gain);
   if (json.contains("energy"))
     EnergyFields(info_.totals.energy.emplace(), ReadFrom(json["energy"]));
   if (json.contains("health")) HealthFields(info_, ReadFrom(json["health"]));
@@ -240,9 +246,10 @@ Status CheckpointReader::ReadInfo() {
                 reinterpret_cast<char*>(values.data()));
   }
   const Totals& totals = info_.totals;
-  for (const int64_t count : {info_.position, info_.slot, info_.optimizer_steps, totals.steps,
-                              totals.skipped_steps, totals.refused_pushes, totals.bytes_pushed,
-                              totals.bytes_pulled, info_.progress.samples, info_.progress.end}) {
+  for (const int64_t count :
+       {info_.position, info_.slot, info_.optimizer_steps, totals.steps, totals.skipped_steps,
+        totals.refused_pushes, totals.bytes_pushed, totals.bytes_pulled, info_.progress.samples,
+        info_.progress.end, info_.turn_step.value_or(0)}) {
     if (count < 0 || count > kMaxCount) return Failed("its description has the count {}", count);
   }
   const Status valid = Validate(info_.manifest);

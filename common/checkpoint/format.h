@@ -27,6 +27,9 @@ struct CheckpointInfo {
   std::string healthy;            // the file of an earlier checkpoint that is known to be good
   std::vector<ArrayKind> arrays;  // the arrays that the file holds for every block
   Manifest manifest;
+  // In a worker's file, the state of its TurnClock and of its NoiseGain, if the job uses them.
+  std::optional<int64_t> turn_step;
+  std::string noise_gain;
 };
 
 // Describes the job's optimizer for CheckpointInfo::optimizer. A job can use a checkpoint's

@@ -32,9 +32,15 @@ inline constexpr const char* kAdaptiveWindow = "adaptive_window";
 // A shard accepts relays, and Bundles from them. No job requires it.
 inline constexpr const char* kRelays = "relays";
 
+// Large blocks are sent in turn, and pushes name the job's step. compression.turns requires it.
+inline constexpr const char* kTurns = "turns";
+
+// Workers raise the built-in optimizer's rate. training.optimizer.adjust_rate requires it.
+inline constexpr const char* kAdjustRate = "adjust_rate";
+
 // The features that this build implements. Protocol 2 as first released is the empty set.
 inline Features SupportedFeatures() {
-  return {kAdaptiveWindow, kLinkTrial, kPipeline, kRelays, kScriptControl};
+  return {kAdaptiveWindow, kAdjustRate, kLinkTrial, kPipeline, kRelays, kScriptControl, kTurns};
 }
 
 // The value of a job key on which all daemons must agree. Exactly one member is set.

@@ -34,6 +34,7 @@ struct OptimizerSpec {
   double eps = 0;
   double weight_decay = 0;
   Placement placement = Placement::kWorker;
+  bool adjust_rate = false;  // worker/client/noise_gain.h
 
   bool is_adam() const { return type == OptimizerType::kAdam || type == OptimizerType::kAdamW; }
   bool keeps_momentum() const { return momentum != 0; }
@@ -139,6 +140,7 @@ struct CompressionSpec {
   bool adjust_momentum = true;
   bool automatic = false;  // true for `ratio: auto`; `ratio` is then only the first ratio
   double max_ratio = 10000;
+  bool turns = false;   // common/params/blocks/turns.h
   bool chosen = false;  // the job sets a key of this section
 
   bool caps_momentum() const { return type == CompressionType::kThreshold && adjust_momentum; }

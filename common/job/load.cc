@@ -49,12 +49,12 @@ void ReadConsistency(const YamlValue& section, Job& job) {
 }
 
 void ReadCompression(const YamlValue& section, Job& job) {
-  section.AllowKeys({"type", "ratio", "max_ratio", "threshold", "adjust_momentum"});
+  section.AllowKeys({"type", "ratio", "max_ratio", "threshold", "adjust_momentum", "turns"});
   CompressionSpec& spec = job.compression;
   spec.chosen = !section.Keys().empty();
   spec.type = section["type"].Choice(spec.type);
   if (spec.type != CompressionType::kThreshold) {
-    return NoteIgnored(section, {"ratio", "max_ratio", "threshold", "adjust_momentum"},
+    return NoteIgnored(section, {"ratio", "max_ratio", "threshold", "adjust_momentum", "turns"},
                        fmt::format("compression type {}", NameOf(spec.type)), job);
   }
   spec.automatic = section["ratio"].Is("auto");
@@ -69,6 +69,7 @@ void ReadCompression(const YamlValue& section, Job& job) {
   }
   spec.threshold = section["threshold"].Number(0, kPositive);
   spec.adjust_momentum = section["adjust_momentum"].Flag(true);
+  spec.turns = section["turns"].Flag(false);
   if (job.cluster.exchange != ExchangeType::kAllReduce) return;
   spec = {.type = CompressionType::kNone};
   if (section.present())
@@ -158,6 +159,26 @@ void FitToExchange(const YamlValue& root, Job& job) {
   } else if (job.training.optimizer.placement == Placement::kShard) {
     refuse(optimizer["placement"], "has no shard");
   }
+}
+
+// Turns off the two keys that only suit a thresholding optimizer on the workers, if the job has
+// none. Otherwise it records them as keys on which all daemons must agree.
+void FitToOptimizer(const YamlValue& root, Job& job) {
+  OptimizerSpec& optimizer = job.training.optimizer;
+  const bool on_shard = optimizer.placement == Placement::kShard;
+  if (bool& turns = job.compression.turns; turns && (on_shard || job.compression.threshold > 0)) {
+    turns = false;
+    NoteIgnored(root["compression"], {"turns"}, on_shard ? "placement shard" : "a fixed threshold",
+                job);
+  }
+  if (optimizer.adjust_rate && (on_shard || !optimizer.keeps_squares())) {
+    optimizer.adjust_rate = false;
+    NoteIgnored(root["training"]["optimizer"], {"adjust_rate"},
+                on_shard ? "an optimizer that sees the mean gradient" : "optimizer type sgd", job);
+  }
+  if (job.compression.turns) job.features.Use(kTurns, "compression.turns", {.flag = true});
+  if (optimizer.adjust_rate)
+    job.features.Use(kAdjustRate, "training.optimizer.adjust_rate", {.flag = true});
 }
 
 void ReadSecurity(const YamlValue& section, const std::filesystem::path& job_folder, Job& job) {
@@ -258,6 +279,7 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
   }
   ReadConsistency(root["consistency"], job);
   FitToExchange(root, job);
+  FitToOptimizer(root, job);
   ReadSecurity(root["security"], file.parent_path(), job);
   std::string folder = job.name;
   std::ranges::replace(folder, '/', '-');

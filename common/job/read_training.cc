@@ -12,8 +12,8 @@ constexpr Range kNotNegative{0, 1e30, "a number of at least 0"};
 
 // The defaults are PyTorch's. job.compression must have been read already.
 void ReadOptimizer(const YamlValue& section, Job& job) {
-  section.AllowKeys(
-      {"type", "lr", "momentum", "nesterov", "betas", "alpha", "eps", "weight_decay", "placement"});
+  section.AllowKeys({"type", "lr", "momentum", "nesterov", "betas", "alpha", "eps", "weight_decay",
+                     "placement", "adjust_rate"});
   OptimizerSpec& spec = job.training.optimizer;
   spec.type = section["type"].Choice(spec.type);
   const std::string condition = fmt::format("optimizer type {}", NameOf(spec.type));
@@ -50,6 +50,7 @@ void ReadOptimizer(const YamlValue& section, Job& job) {
   spec.lr = section["lr"].Number(spec.lr, kPositive);
   spec.weight_decay =
       section["weight_decay"].Number(spec.type == OptimizerType::kAdamW ? 1e-2 : 0, kNotNegative);
+  spec.adjust_rate = section["adjust_rate"].Flag(false);
   spec.placement = section["placement"].Choice(
       job.compression.type == CompressionType::kThreshold ? Placement::kWorker : Placement::kShard);
 }

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "common/job/divergence.h"
+#include "common/params/device/cpu_add.h"
 
 namespace weir {
 namespace {
@@ -63,13 +64,16 @@ BlockStore::BlockStore(const Job& job, const Manifest& manifest, int shard, Devi
     const Block& block = blocks_[id];
     if (role == StoreRole::kShard && block.shard != shard) continue;
     ShardBlocks& owned = shards_[block.shard];
+    ids_.push_back(id);
     owned.ids.push_back(id);
     owned.places.push_back(index_[id] = arrays_.size());
     owned.sizes.push_back(block.size);
     trained_.push_back(!scripted_ || tensor_of(id).thresholded);
     arrays_.push_back({.size = block.size, .exact = GroupOf(id).kind == GroupKind::kExact});
   }
+  takes_turns_.resize(arrays_.size());
   stats_.resize(arrays_.size());
+  thresholds_.resize(arrays_.size());
   candidate_sets_.resize(arrays_.size());
 }
 
@@ -101,10 +105,13 @@ void BlockStore::SetRules(double ratio) {
   compression_.ratio = ratio;
   const std::vector<Rule> rules = PlanRules(manifest_, blocks_, compression_, direction_);
   most_encoded_bytes_ = MaxEncodedBytes(blocks_, rules);
+  turn_period_ = compression_.turns ? TurnPeriod(ratio) : 1;
   for (size_t id = 0; id < blocks_.size(); ++id) {
     if (!holds(id)) continue;
     BlockArrays& block = arrays_[index_[id]];
     block.rule = GroupOf(id).in_place ? kCompressNothing : rules[id];
+    takes_turns_[index_[id]] = compression_.turns && TakesTurns(blocks_[id], block.rule);
+    if (takes_turns_[index_[id]]) block.rule = RuleForTurn(blocks_[id], block.rule, turn_period_);
     const bool tracked = direction_ == Direction::kUpdate && block.gradient == nullptr &&
                          block.rule.select == Select::kLargest &&
                          block.rule.count < block.size / kCandidateSetRarity;
@@ -112,6 +119,23 @@ void BlockStore::SetRules(double ratio) {
     candidate_set.Forget();
     block.candidate_set = tracked ? &candidate_set : nullptr;
   }
+}
+
+bool BlockStore::Waits(size_t place) const {
+  return takes_turns_[place] && !turns_.Due(ids_[place], turn_period_);
+}
+
+bool BlockStore::HadTurn(size_t place, const Delta& delta) const {
+  return takes_turns_[place] && !delta.entries.empty();
+}
+
+void BlockStore::EndTurns(const DeltaSet& deltas) {
+  if (!compression_.turns) return;
+  chosen_.clear();
+  for (size_t place = 0; place < arrays_.size(); ++place) {
+    if (HadTurn(place, deltas[place])) chosen_.push_back(arrays_[place]);
+  }
+  device_.delta_kernels().ShrinkResiduals(chosen_, kKeptAfterTurn, device_.stream());
 }
 
 Status BlockStore::CheckRatio(double ratio) {
@@ -176,6 +200,12 @@ Status BlockStore::Allocate() {
 StatusOr<CompressStats> BlockStore::Compress(const OptimizerStep& step, DeltaSet& deltas,
                                              const EarlyParts& early, double most_change) {
   deltas.resize(arrays_.size());
+  chosen_ = arrays_;
+  for (size_t place = 0; place < arrays_.size(); ++place) {
+    if (!Waits(place)) continue;
+    chosen_[place].rule = kCompressNothing;
+    thresholds_[place] = stats_[place].threshold;
+  }
   size_t ready = 0;
   size_t reported = 0;
   bool finite = true;
@@ -183,6 +213,7 @@ StatusOr<CompressStats> BlockStore::Compress(const OptimizerStep& step, DeltaSet
   const auto finish_until = [&](size_t end) {
     for (; ready < end; ++ready) {
       ClearIfUnchanged(deltas[ready]);
+      if (Waits(ready)) stats_[ready].threshold = thresholds_[ready];
       finite = finite && std::isfinite(stats_[ready].residual_squares);
       if (trained_[ready])
         largest = std::max(largest, std::pair(ChangeOf(deltas[ready], stats_[ready]), ready));
@@ -195,9 +226,10 @@ StatusOr<CompressStats> BlockStore::Compress(const OptimizerStep& step, DeltaSet
                              early.on_ready(first);
                            }};
   WEIR_ASSIGN(const StepSums sums, device_.delta_kernels().CompressInParts(
-                                       arrays_, step, deltas, stats_, checked, device_.stream()));
+                                       chosen_, step, deltas, stats_, checked, device_.stream()));
   if (!sums.finite()) return CompressStats{.sums = sums};
   finish_until(deltas.size());
+  EndTurns(deltas);
   WEIR_ASSIGN(CompressStats stats, Summarize(deltas));
   std::tie(stats.largest_change, stats.largest_block) = largest;
   stats.reported = reported;
@@ -220,9 +252,11 @@ StatusOr<double> BlockStore::LargestWeightNorm() {
 
 void BlockStore::CompressBlock(size_t place, const OptimizerStep& step, Selector& selector,
                                Delta& delta) {
+  if (Waits(place)) return delta.Clear();
   selector.Compress(arrays_[place], step, /*bypass_cache=*/false, delta, stats_[place]);
   if (!std::isfinite(stats_[place].residual_squares)) delta.Clear();
   ClearIfUnchanged(delta);
+  if (HadTurn(place, delta)) ShrinkResidual(arrays_[place], kKeptAfterTurn);
 }
 
 StatusOr<CompressStats> BlockStore::Summarize(const DeltaSet& deltas) const {

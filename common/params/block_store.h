@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/params/blocks/budget.h"
+#include "common/params/blocks/turns.h"
 #include "common/params/delta_set.h"
 #include "common/params/device/candidate_set.h"
 #include "common/params/device/cpu_select.h"
@@ -60,8 +61,16 @@ class BlockStore {
   // Sets the compression ratio for later calls of Compress. Fails for one that no job could have.
   Status SetRatio(double ratio);
   static Status CheckRatio(double ratio);
-  // The most bytes that the deltas of all blocks take at the present ratio.
+  // The most bytes that the deltas of all blocks take at the present ratio. With turns, this holds
+  // on average.
   size_t most_encoded_bytes() const { return most_encoded_bytes_; }
+
+  // With compression.turns, its owner advances this clock before each Compress, or before the first
+  // CompressBlock of an update.
+  TurnClock& turns() { return turns_; }
+  // Shrinks the residuals of the blocks that have had their turn in `deltas`. Compress does this
+  // itself.
+  void EndTurns(const DeltaSet& deltas);
 
   // Runs the optimizer into the residual of every block, and moves what the block's rule selects to
   // `deltas`. Fails if the residual is no longer finite. In a worker's store, the ends of `early`
@@ -114,6 +123,8 @@ class BlockStore {
   BlockStore(const Job& job, const Manifest& manifest, int shard, Device& device);
   const GroupSpec& GroupOf(size_t id) const;
   void SetRules(double ratio);
+  bool Waits(size_t place) const;
+  bool HadTurn(size_t place, const Delta& delta) const;
   void QueueAdditions(const Delta& delta, size_t place, std::initializer_list<ArrayMember> arrays,
                       float sign);
   size_t CountValues() const;
@@ -129,16 +140,24 @@ class BlockStore {
   std::vector<Block> blocks_;
   std::vector<ShardBlocks> shards_;
   size_t most_encoded_bytes_ = 0;
+  TurnClock turns_;
+  int64_t turn_period_ = 1;
 
   // The tables have one entry for each block that the store holds, in the order of ids.
   std::vector<size_t> index_;  // from a block's id to its place in the tables, or kAbsent
-  std::vector<BlockArrays> arrays_;
+  std::vector<size_t> ids_;
+  std::vector<BlockArrays> arrays_;  // a block that takes turns has the rule of its turn
+  std::vector<bool> takes_turns_;
   std::vector<BlockStats> stats_;
+  std::vector<float>
+      thresholds_;  // of each waiting block's last turn, where its next search starts
   std::vector<bool> trained_;
   std::vector<CandidateSet> candidate_sets_;
 
   DeviceArray<float> memory_;
-  std::vector<Addition> additions_;  // kept so that Apply allocates nothing
+  // These are kept so that a step allocates nothing.
+  std::vector<Addition> additions_;
+  std::vector<BlockArrays> chosen_;
 };
 
 uint64_t ChecksumOf(std::string_view bytes);

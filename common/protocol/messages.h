@@ -36,6 +36,11 @@ struct BundlePart {
 // Returns the message's payload member, or null for a type of message that has none.
 Payload* PayloadOf(Message& message);
 
+// Whether no message can follow this one on its link.
+inline bool EndsLink(const Message& message) {
+  return std::holds_alternative<End>(message) || std::holds_alternative<Lost>(message);
+}
+
 // Names the other end of a link. On a link that this process opened, it is the number of the shard
 // that was called. Links that others opened count up from kFirstCaller. Within the process of
 // shard 0, the coordinator and the shard are both 0 to each other.

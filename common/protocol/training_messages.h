@@ -44,6 +44,7 @@ struct Piece {
   uint64_t incarnation = 0;
   int64_t step = 0;
   float ratio = 0;
+  int64_t job_step = 0;
   Payload payload;
 };
 void Fields(Is<Piece> auto& m, auto f) {
@@ -51,6 +52,7 @@ void Fields(Is<Piece> auto& m, auto f) {
   f("ticket", m.incarnation);
   f("step", m.step);
   f("ratio", m.ratio);
+  f("job_step", m.job_step);
 }
 
 // One step's deltas from a worker, for the blocks of one shard.
@@ -70,8 +72,9 @@ struct Push {
   std::optional<ScriptNotes> notes;
   std::string refusal;  // with `skipped`, why the guard refused the step, if it did
   // These two are set if the worker follows the window that the coordinator chooses.
-  int64_t window = 0;  // which its next step obeys
-  float waited = 0;    // the seconds that it has waited for updates since its last push
+  int64_t window = 0;    // which its next step obeys
+  float waited = 0;      // the seconds that it has waited for updates since its last push
+  int64_t job_step = 0;  // with compression.turns, for TurnClock
   Payload payload;
   DecodedDeltas deltas;  // if set, the payload is still to be encoded from them
 
@@ -94,6 +97,7 @@ void Fields(Is<Push> auto& m, auto f) {
   f("refusal", m.refusal);
   f("window", m.window);
   f("waited", m.waited);
+  f("job_step", m.job_step);
 }
 
 // A script's sampler asks the coordinator for batches.

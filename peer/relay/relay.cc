@@ -37,7 +37,7 @@ void Relay::Handle(const Envelope& envelope, double now) {
     (*route)->OnWorker(peer, message, now);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     OnHello(peer, *hello);
-  } else if (!std::holds_alternative<Lost>(message) && !std::holds_alternative<End>(message)) {
+  } else if (!EndsLink(message)) {
     outbox_.Send(peer, End{End::Kind::kBusy, "it did not begin with Hello"});
   }
   Advance(now);

@@ -8,10 +8,6 @@ namespace {
 // A worker asks for at most 64 blocks at a time, and for as many again after a second reply.
 constexpr size_t kMostFetches = 1024;
 
-bool IsLast(const Message& message) {
-  return std::holds_alternative<End>(message) || std::holds_alternative<Lost>(message);
-}
-
 }  // namespace
 
 ShardRoute::ShardRoute(const Job& job, Hello hello, int shard, Replica& replica,
@@ -62,8 +58,8 @@ const Hello* ShardRoute::HelloOf(PeerId peer) const {
 
 void ShardRoute::OnWorker(PeerId peer, const Message& message, double now) {
   Worker& worker = workers_.at(peer);
-  const Status handled = IsLast(message) ? OkStatus() : Forward(peer, worker, message, now);
-  if (handled.ok() && !IsLast(message)) return;
+  const Status handled = EndsLink(message) ? OkStatus() : Forward(peer, worker, message, now);
+  if (handled.ok() && !EndsLink(message)) return;
   Message last =
       handled.ok() ? message : End{End::Kind::kFailed, "it broke the protocol: " + Reason(handled)};
   if (!handled.ok()) outbox_.Send(peer, last);
@@ -155,7 +151,7 @@ void ShardRoute::PassDown(PeerId peer, Worker& worker, Message message) {
     return Subscribe(peer, worker, std::move(*reply));
   if (const auto* update = std::get_if<Update>(&message); update != nullptr && worker.sent)
     worker.sent->number = update->number;
-  if (IsLast(message)) RemoveWorker(peer);
+  if (EndsLink(message)) RemoveWorker(peer);
   outbox_.Send(peer, std::move(message));
 }
 

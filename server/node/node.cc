@@ -71,7 +71,7 @@ void Node::OnCaller(PeerId peer, const Message& message, double now) {
     OnConnection(peer, message, now);
   } else if (const auto* hello = std::get_if<Hello>(&message)) {
     OnHello(peer, *hello);
-  } else if (!LinkEnd(message)) {
+  } else if (!EndsLink(message)) {
     outbox_.Send(peer, End{End::Kind::kBusy, "it did not begin with Hello"});
   }
 }

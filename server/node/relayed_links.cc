@@ -1,13 +1,6 @@
 #include "server/node/relayed_links.h"
 
 namespace weir {
-namespace {
-
-bool EndsLink(const Message& message) {
-  return std::holds_alternative<End>(message) || std::holds_alternative<Lost>(message);
-}
-
-}  // namespace
 
 std::vector<PeerId> RelayedLinks::Close(PeerId relay) {
   std::vector<PeerId> peers;

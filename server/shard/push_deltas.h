@@ -14,6 +14,7 @@ struct PushDeltas {
   bool complete = false;              // no more will come
   size_t added = 0;                   // the first blocks to which the shard has added them
   float ratio = 0;                    // as in Push
+  int64_t job_step = 0;               // as in Push
   bool summed = false;                // they are a relay's sum of several pushes
 };
 

@@ -44,6 +44,7 @@ Status Shard::Receive(const Piece& piece, PushDeltas& deltas) {
   if (piece.first < before) return OkStatus();  // a duplicate
   if (piece.first > before) return Failed("a piece before block {} is missing", piece.first);
   WEIR_TRY(CheckRatio(deltas.ratio = piece.ratio));
+  deltas.job_step = piece.job_step;
   deltas.payloads.push_back(piece.payload);
   Stopwatch watch;
   Status found = FindDeltas(Bytes(piece.payload), blocks().After(before).sizes, deltas.encoded);
@@ -61,6 +62,7 @@ Status Shard::Receive(const Push& push, PushDeltas& deltas) {
       !(push.share > 0 && push.share <= 1 && push.rate >= 0))
     return Failed("it pushed with share {} and rate {}", push.share, push.rate);
   WEIR_TRY(CheckRatio(deltas.ratio = push.ratio));
+  deltas.job_step = push.job_step;
   deltas.payloads.push_back(push.payload);
   Stopwatch watch;
   Status found = FindAllDeltas(Bytes(push.payload), blocks().After(before).sizes, deltas.encoded);
@@ -79,11 +81,17 @@ void Shard::Aggregate(const Push& push, PushDeltas deltas) {
   if (!push.trained()) return;
   if (deltas.ratio != 0) store_->SetRatio(deltas.ratio).IgnoreError();  // Receive has checked it
   aggregated_ = true;
+  NoteJobStep(push.job_step);
   share_ += push.share;
   rate_ += double{push.share} * push.rate;
   for (const Payload& payload : deltas.payloads) waiting_bytes_ += std::ssize(Bytes(payload));
   waiting_.push_back(std::move(deltas));
   if (2 * waiting_bytes_ >= bytes()) AddWaiting();  // which bounds their memory
+}
+
+void Shard::NoteJobStep(int64_t step) {
+  const auto [least, most] = job_steps_.value_or(std::pair(step, step));
+  job_steps_ = {std::min(least, step), std::max(most, step)};
 }
 
 void Shard::AddWaiting() {
@@ -92,6 +100,8 @@ void Shard::AddWaiting() {
 
 void Shard::Pass(std::span<PushDeltas* const> arriving, size_t end, const OptimizerStep* step) {
   if (step != nullptr) ApplyUpdate();
+  if (step != nullptr && selected_ == 0 && job_steps_)
+    store_->turns().Advance(job_steps_->first, job_steps_->second);
   Stopwatch watch;
   std::vector<PushDeltas*> pushes;
   pushes.reserve(waiting_.size() + arriving.size());
@@ -165,6 +175,7 @@ Payload Shard::SelectPiece(std::span<PushDeltas* const> arriving, size_t end) {
   const size_t begin = selected_;
   for (const PushDeltas* push : arriving) {
     if (push->ratio != 0) store_->SetRatio(push->ratio).IgnoreError();
+    if (!push->encoded.empty()) NoteJobStep(push->job_step);
   }
   aggregated_ = true;
   const OptimizerStep none;
@@ -191,6 +202,7 @@ StatusOr<Payload> Shard::TakeLargest() {
   share_ = rate_ = 0;
   const size_t begin = selected_;
   Pass({}, ids().size(), &step);
+  job_steps_.reset();
   WEIR_ASSIGN(stats_, store_->Summarize(update_));
   Payload rest = EncodeFrom(begin);
   selected_ = 0;

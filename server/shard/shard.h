@@ -87,6 +87,7 @@ class Shard {
   void Pass(std::span<PushDeltas* const> arriving, size_t end, const OptimizerStep* step);
   void AddToBlock(size_t place, std::span<PushDeltas* const> pushes, Delta& scratch);
   void AddWaiting();
+  void NoteJobStep(int64_t step);
   // Returns the update from block `begin` to the last that is selected.
   Payload EncodeFrom(size_t begin);
 
@@ -109,6 +110,7 @@ class Shard {
 
   // These cover the pushes since the last update.
   bool aggregated_ = false;
+  std::optional<std::pair<int64_t, int64_t>> job_steps_;  // the least and the greatest
   double share_ = 0;
   double rate_ = 0;  // the sum of share x rate
 };

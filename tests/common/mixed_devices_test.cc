@@ -46,9 +46,27 @@ TEST_CASE("rebasing sets the local weights to weights plus residual, and keeps t
                     weights.size()) == 0);
 }
 
+TEST_CASE("shrinking takes the same amount from the residual and from the local weights",
+          "[device]") {
+  constexpr uint32_t kSize = 9001;
+  const TrainingDevice opened = Must(TryTestDevice());
+  const std::vector<float> values = RandomFloats(kSize, 1);
+  const OnDevice residual(*opened.device, values);
+  const OnDevice local(*opened.device, std::vector<float>(kSize));
+  const BlockArrays block{.size = kSize, .residual = residual.get(), .local_weights = local.get()};
+  opened.device->delta_kernels().ShrinkResiduals({&block, 1}, 0.75F, opened.device->stream());
+  std::vector<float> kept = values;
+  std::vector<float> taken = values;
+  for (float& value : kept) value *= 0.75F;
+  for (float& value : taken) value *= -0.25F;
+  CHECK((residual.Read() == kept));
+  CHECK((local.Read() == taken));
+}
+
 TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "[device]") {
-  const std::string compression = GENERATE("{ratio: 100}", "{ratio: auto}", "{threshold: 0.01}",
-                                           "{type: bf16}", "{type: none}");
+  const std::string compression =
+      GENERATE("{ratio: 100}", "{ratio: auto}", "{threshold: 0.01}", "{type: bf16}", "{type: none}",
+               "{ratio: 125, turns: true}");
   const Job job = SmallJob({"model.layers=[dense: {units: 431}, dense: {units: 3}]",
                             "cluster.servers=1", "compression=" + compression,
                             "training.optimizer={type: adamw, lr: 0.01, placement: worker}"});
@@ -62,6 +80,7 @@ TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "
         device.Upload(store->arrays(id).gradient, gradient.data(), gradient.size() * sizeof(float));
       }
       if (job.compression.automatic) Must(store->SetRatio(step % 2 == 0 ? 20 : 900));
+      store->turns().Advance(step, step);
       DeltaSet deltas;
       Must(store->Compress(MakeOptimizerStep(job.training.optimizer, step, 0.01), deltas));
       bytes += Encode(deltas, store->blocks_of(0));
@@ -74,7 +93,8 @@ TEST_CASE("from equal gradients, the device pushes the same bytes as the CPU", "
 
 TEST_CASE("a script's moves are thresholded on the device as on the CPU", "[device]") {
   const std::string settings =
-      GENERATE("compression.ratio=50", "compression.type=none", "consistency.mode=async");
+      GENERATE("compression.ratio=50", "compression.type=none", "consistency.mode=async",
+               "compression={ratio: 125, turns: true}");
   CAPTURE(settings);
   const TrainingDevice opened = Must(TryTestDevice());
   CpuDevice cpu(1);

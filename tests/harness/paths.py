@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("WEIR_BIN", ROOT / "build" / "bin"))
 WEIR = str(BIN / "weir")
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "weir")
 
 
 def released_bin() -> Path:

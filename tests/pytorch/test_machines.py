@@ -65,11 +65,16 @@ def assert_processes_agree(job, machine):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
-def test_two_machines_end_with_four_equal_models_and_send_one_workers_bytes_each(job):
+@pytest.mark.parametrize("turns", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_two_machines_end_with_four_equal_models_and_send_one_workers_bytes_each(job, turns):
     with hosts(3, single_segments=False) as (server, *machines):
         cluster = job.serve(
             2,
-            {"cluster.servers": [f"{server.address}:7000"], "security.mode": "none"},
+            {
+                "cluster.servers": [f"{server.address}:7000"],
+                "security.mode": "none",
+                "compression.turns": turns,
+            },
             1,
             server.prefix,
         )

@@ -238,20 +238,32 @@ Status Client::FinishStep(const double* loss, double now) {
   const bool has_work = stepper_.lease().value().count > 0;
   // Empty leases come before the last checkpoint, whose totals should include every step.
   if (!has_work && report().steps != connection_.job_state().report.steps) TellReport();
-  WEIR_ASSIGN(Stepper::Result result, stepper_.Finish(loss, now, BeginPush()));
+  WEIR_ASSIGN(Stepper::Result result, stepper_.Finish(loss, now, BeginPush(has_work)));
   return Send(std::move(result), has_work, now);
 }
 
 Status Client::FinishStep(const ScriptMove& move, double now) {
   WEIR_ASSIGN(Stepper::Result result,
-              stepper_.Finish(move, /*leads=*/move.may_lead && slot() == 0, BeginPush()));
+              stepper_.Finish(move, /*leads=*/move.may_lead && slot() == 0,
+                              BeginPush(move.kind == ScriptMove::Kind::kTaken)));
   return Send(std::move(result), move.kind != ScriptMove::Kind::kNone, now);
 }
 
-EarlyParts Client::BeginPush() {
+// A built-in job's step is counted for its present workers, so that it rises by one in each round.
+int64_t Client::JobStep() const {
+  if (job_.scripted) return progress().whole_steps() + UncountedSteps();
+  const auto workers = static_cast<int>(std::max<size_t>(membership().participants.size(), 1));
+  return Plan(job_.training, connection_.manifest().samples, workers)
+      .StepAt(stepper_.lease().value().begin);
+}
+
+EarlyParts Client::BeginPush(bool has_work) {
+  const int64_t job_step = job_.compression.turns && has_work ? JobStep() : 0;
+  if (has_work) replica_.store().turns().Advance(job_step, job_step);
   return push_writer_.Begin({.incarnation = participation_.incarnation(),
                              .step = participation_.step() + 1,
-                             .ratio = stepper_.ratio()});
+                             .ratio = stepper_.ratio(),
+                             .job_step = job_step});
 }
 
 bool Client::FollowsWindow() const {

@@ -120,7 +120,8 @@ class Client {
   void EndParticipation();
   void RequestJoin(double now);
   bool FollowsWindow() const;
-  EarlyParts BeginPush();
+  int64_t JobStep() const;
+  EarlyParts BeginPush(bool has_work);
   Status Send(Stepper::Result result, bool has_work, double now);
 
   const Job& job_;

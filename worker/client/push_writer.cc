@@ -55,6 +55,7 @@ void PushWriter::Send(int shard, Message message) {
 void PushWriter::Finish(Push push, const DecodedDeltas& deltas) {
   push.incarnation = header_.incarnation;
   push.step = header_.step;
+  push.job_step = header_.job_step;
   for (int shard = 0; shard < job_.cluster.shards; ++shard) {
     Push own = push;
     if (deltas && defers_ && Pipelines(shard)) {

@@ -39,6 +39,7 @@ StatusOr<Replica> Replica::Create(const Job& job, const Manifest& manifest, Devi
     replica.first_blocks_.push_back(FirstBlockOf(blocks, tensor));
     replica.tensor_sizes_.push_back(manifest.tensors[tensor].size());
   }
+  if (job.training.optimizer.adjust_rate) replica.noise_gain_.emplace();
   replica.in_flight_.resize(job.cluster.shards);
   replica.arriving_.resize(job.cluster.shards);
   const size_t largest = std::ranges::max(blocks, {}, &Block::size).size;
@@ -71,9 +72,11 @@ void Replica::GradientReady(size_t tensor, std::optional<double> squares) {
 
 StatusOr<DecodedDeltas> Replica::OptimizeAndCompress(const double* loss, float share, double rate,
                                                      const EarlyParts& early) {
-  OptimizerStep step =
-      optimizes() ? MakeOptimizerStep(training_.optimizer, optimizer_steps_ + 1, rate * share)
-                  : PassGradient(share);
+  const double gain = noise_gain_ ? noise_gain_->Factor(share) : 1;
+  OptimizerStep step = optimizes() ? MakeOptimizerStep(training_.optimizer, optimizer_steps_ + 1,
+                                                       rate * share * gain)
+                                   : PassGradient(share);
+  step.decoupled_decay /= static_cast<float>(gain);
   step.guard = {loss, gradient_squares_.get(), training_.clip_norm,
                 std::exchange(known_squares_, 0)};
   return Compress(step, early, optimizes() ? 1 : rate);
@@ -99,6 +102,7 @@ StatusOr<DecodedDeltas> Replica::Compress(const OptimizerStep& step, const Early
   WEIR_TRY(JudgeChange(scale * stats_.largest_change));
   if (!refusal_.empty()) return Refuse(deltas);
   ++optimizer_steps_;
+  if (noise_gain_) WEIR_TRY(noise_gain_->Observe(optimizer_steps_, *store_, *device_));
   pushed_squares_ += stats_.sparse_squares;
 
   std::vector<InFlight> pushes(in_flight_.size(), {deltas});
@@ -284,6 +288,8 @@ void Replica::ForgetOwnState() {
   store_->ClearOwnState();
   journal_.Add({ReplicaChange::Kind::kClearResidual});
   optimizer_steps_ = 0;
+  if (noise_gain_) noise_gain_.emplace();
+  store_->turns() = {};
   must_rebuild_ = true;
   move_.reset();
 }

@@ -8,6 +8,7 @@
 #include "common/protocol/messages.h"
 #include "worker/client/change_guard.h"
 #include "worker/client/exchange.h"
+#include "worker/client/noise_gain.h"
 #include "worker/client/offered_weights.h"
 #include "worker/client/replica_journal.h"
 
@@ -101,6 +102,8 @@ class Replica {
   OfferedWeights& offered() { return offered_; }
   // Whoever writes to store() must invalidate the journal.
   ReplicaJournal& journal() { return journal_; }
+  // Set with training.optimizer.adjust_rate.
+  std::optional<NoiseGain>& noise_gain() { return noise_gain_; }
   int64_t optimizer_steps() const { return optimizer_steps_; }
   void set_optimizer_steps(int64_t steps) { optimizer_steps_ = steps; }
 
@@ -165,6 +168,7 @@ class Replica {
   std::vector<Check> checks_;                    // by shard
   std::vector<std::pair<int, size_t>> mismatches_;
   int64_t optimizer_steps_ = 0;
+  std::optional<NoiseGain> noise_gain_;
   bool must_rebuild_ = false;  // the local weights have to be rebuilt
   std::optional<OptimizerStep> move_;
   OfferedWeights offered_;

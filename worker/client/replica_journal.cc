@@ -78,6 +78,7 @@ Status ReplicaFollower::RepeatMove(const ReplicaChange& move) {
   WEIR_TRY(store_->Rebase({.moved_share = move.factor, .exact_share = 0}));
   for (int shard = 0; shard < shards; ++shard)
     store_->Apply(deltas_, store_->blocks_of(shard), {&BlockArrays::residual}, -1);
+  store_->EndTurns(deltas_);
   return OkStatus();
 }
 

@@ -16,12 +16,14 @@ bool StateDir::AwaitDisk(size_t most_queued) {
 
 void StateDir::Save(const Barrier& barrier, int64_t slot, Replica& replica) {
   if (!barrier.final && checkpoints_.queued() > 0) return;  // keep at most one copy in memory
-  const CheckpointInfo info{.id = barrier.id,
-                            .slot = slot,
-                            .optimizer = OptimizerKind(job_),
-                            .optimizer_steps = replica.optimizer_steps(),
-                            .arrays = SavedArrays(job_, StoreRole::kWorker),
-                            .manifest = manifest_};
+  CheckpointInfo info{.id = barrier.id,
+                      .slot = slot,
+                      .optimizer = OptimizerKind(job_),
+                      .optimizer_steps = replica.optimizer_steps(),
+                      .arrays = SavedArrays(job_, StoreRole::kWorker),
+                      .manifest = manifest_};
+  if (job_.compression.turns) info.turn_step = replica.store().turns().step();
+  if (const std::optional<NoiseGain>& gain = replica.noise_gain()) info.noise_gain = gain->Save();
   checkpoints_.Begin();
   for (size_t id = 0; id < replica.store().blocks().size(); ++id) {
     if (barrier.final && !AwaitDisk(kMostBlocksForDisk)) return;
@@ -64,6 +66,8 @@ StatusOr<int64_t> StateDir::Load(const CheckpointReader& reader, Replica& replic
     }
   }
   replica.set_optimizer_steps(info.optimizer_steps);
+  replica.store().turns().set_step(info.turn_step);
+  if (std::optional<NoiseGain>& gain = replica.noise_gain()) gain->Load(info.noise_gain);
   return info.slot;
 }
 

@@ -74,6 +74,20 @@ std::vector<Rule> PlanRules(const Manifest& manifest, std::span<const Block> blo
   return rules;
 }
 
+bool TakesTurns(const Block& block, const Rule& rule) {
+  return block.size > kSmallBlockSize && rule.select == Select::kLargest;
+}
+
+// In each of the other steps the block takes one byte, which says that it does not change. A budget
+// that is too small for one entry has been rounded up, and `kMostBytesPerWeight` undoes that.
+Rule RuleForTurn(const Block& block, const Rule& rule, int64_t period) {
+  constexpr double kMostBytesPerWeight = 0.1;
+  if (period == 1) return rule;
+  const size_t bytes = (MaxBlockBytes(block.size, rule) - 1) * period + 1;
+  return RuleFor(block.size,
+                 std::min(static_cast<double>(bytes), kMostBytesPerWeight * block.size));
+}
+
 size_t MaxEncodedBytes(std::span<const Block> blocks, std::span<const Rule> rules) {
   size_t bytes = 0;
   for (size_t id = 0; id < blocks.size(); ++id) bytes += MaxBlockBytes(blocks[id].size, rules[id]);

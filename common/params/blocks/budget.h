@@ -20,6 +20,11 @@ enum class Direction : uint8_t { kPush, kUpdate };
 std::vector<Rule> PlanRules(const Manifest& manifest, std::span<const Block> blocks,
                             const CompressionSpec& compression, Direction direction);
 
+// Whether compression.turns applies to a block with this rule from PlanRules.
+bool TakesTurns(const Block& block, const Rule& rule);
+// Returns the rule for such a block's turn, which takes the bytes of `period` steps.
+Rule RuleForTurn(const Block& block, const Rule& rule, int64_t period);
+
 // Returns the most bytes that one step's deltas can take under these rules, over all shards.
 size_t MaxEncodedBytes(std::span<const Block> blocks, std::span<const Rule> rules);
 

@@ -58,4 +58,11 @@ void AddToCached(const Delta& delta, float* target) {
   for (const uint32_t entry : delta.entries) target[entry / 2] += signed_magnitude[entry % 2];
 }
 
+void ShrinkResidual(const BlockArrays& block, float kept) {
+  if (block.candidate_set != nullptr) block.candidate_set->Forget();
+  const std::span<const float> residual(block.residual, block.size);
+  if (block.local_weights != nullptr) AddValues(residual, kept - 1, block.local_weights);
+  AddValues(residual, kept - 1, block.residual);
+}
+
 }  // namespace weir

@@ -14,4 +14,7 @@ void Add(const Addition& addition);
 void ReadIntoCache(std::span<const float> values);
 void AddToCached(const Delta& delta, float* target);
 
+// See DeltaKernels::ShrinkResiduals.
+void ShrinkResidual(const BlockArrays& block, float kept);
+
 }  // namespace weir

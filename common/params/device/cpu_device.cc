@@ -122,6 +122,12 @@ void CpuDevice::Apply(std::span<const Addition> additions, Stream /*stream*/) {
   }
 }
 
+void CpuDevice::ShrinkResiduals(std::span<const BlockArrays> blocks, float kept,
+                                Stream /*stream*/) {
+  pool_.ForEach(blocks.size(),
+                [&](size_t i, size_t /*thread*/) { ShrinkResidual(blocks[i], kept); });
+}
+
 void CpuDevice::AddSquares(const float* values, size_t count, double* total, Stream /*stream*/) {
   partial_sums_.resize((count + kMaxBlockSize - 1) / kMaxBlockSize);
   pool_.ForEach(partial_sums_.size(), [&](size_t i, size_t /*thread*/) {

@@ -61,6 +61,10 @@ class DeltaKernels {
   // as this returns. A delta that adjacent additions share goes to the device only once.
   virtual void Apply(std::span<const Addition> additions, Stream stream) = 0;
 
+  // Multiplies each block's residual by `kept`, and changes its local weights, if it has any, by as
+  // much as the residual. Every device gets the same bits.
+  virtual void ShrinkResiduals(std::span<const BlockArrays> blocks, float kept, Stream stream) = 0;
+
   // Adds the sum of the squares of `values` to *total. Both are on the device. The work may be
   // deferred until the next Compress, Device::Wait or Device::Download, and the values must not
   // change before then.
