@@ -13,12 +13,27 @@ from pathlib import Path
 LAYERS: list[list[tuple[str, ...]]] = [
     [("proto",), ("common/base",)],
     [("common/job",)],
-    [("common/params/codec", "common/params/blocks", "common/params/device", "common/params")],
+    [
+        (
+            "common/params/codec",
+            "common/params/tables",
+            "common/params/blocks",
+            "common/params/device",
+            "common/params",
+        )
+    ],
     [("common/protocol",), ("gpu",)],
     [("common/checkpoint",), ("common/telemetry",)],
     [("common/rpc/tls", "common/rpc")],
     [
-        ("server/control", "server/shard", "server/coordinator", "server/node", "server/service"),
+        (
+            "server/control",
+            "server/tables",
+            "server/shard",
+            "server/coordinator",
+            "server/node",
+            "server/service",
+        ),
         (
             "worker/io",
             "worker/table",

@@ -18,3 +18,6 @@ target_link_libraries(paced_worker PRIVATE weir_worker)
 
 add_executable(reduce_latency speed/reduce_latency.cc)
 target_link_libraries(reduce_latency PRIVATE weir_collective)
+
+add_executable(row_rates tables/row_rates.cc)
+target_link_libraries(row_rates PRIVATE weir_tables)

@@ -19,6 +19,7 @@ weir_compile_alone(params/codec/split_code.cc)
 weir_library(blocks
   SOURCES params/blocks/budget.cc params/blocks/element.cc params/blocks/layout.cc
           params/blocks/manifest.cc params/blocks/pieces.cc params/blocks/turns.cc
+          params/tables/table_spec.cc
   USES weir_codec weir_job)
 
 weir_library(model SOURCES params/model_file.cc USES weir_blocks)
@@ -32,12 +33,13 @@ weir_library(device
 weir_compile_alone(params/device/cpu_passes.cc)
 
 weir_library(protocol
-  SOURCES protocol/bundles.cc protocol/messages.cc protocol/negotiation.cc
+  SOURCES protocol/bundles.cc protocol/messages.cc protocol/negotiation.cc protocol/row_payloads.cc
   USES weir_blocks)
 
 weir_library(checkpoint
-  SOURCES checkpoint/checkpoint_store.cc checkpoint/format.cc
-  USES weir_protocol PkgConfig::xxhash)
+  SOURCES checkpoint/checkpoint_store.cc checkpoint/format.cc checkpoint/records.cc
+          checkpoint/row_files.cc checkpoint/table_export.cc
+  USES weir_model weir_protocol absl::flat_hash_set PkgConfig::xxhash)
 
 weir_library(report
   SOURCES telemetry/report/bottleneck.cc telemetry/report/history_thinning.cc
@@ -54,6 +56,7 @@ weir_library(energy
 
 weir_library(metrics
   SOURCES telemetry/metrics/metrics.cc telemetry/metrics/metrics_server.cc
+          telemetry/metrics/table_metrics.cc
   USES weir_device PkgConfig::prometheus)
 target_link_libraries(weir_metrics PRIVATE PkgConfig::httplib OpenSSL::SSL)
 

@@ -32,7 +32,7 @@ StatusOr<Records> Records::Read(const std::string& path, const std::vector<std::
     Chunk chunk;
     do {
       WEIR_TRY(file.Next(layout.delimiter, chunk));
-      for (const Record& record : chunk.records) {
+      for (const TextRecord& record : chunk.records) {
         if (records.size() == kMostRows) return Invalid("it has more than {} rows", kMostRows);
         Row& row = records.rows_.emplace_back(Row{record.line});
         for (CellReader cells(record.text, layout.delimiter); !cells.done();) {

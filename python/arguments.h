@@ -12,6 +12,7 @@
 #include "common/params/blocks/manifest.h"
 #include "common/params/device/cpu_device.h"
 #include "common/params/device/cuda_plugin.h"
+#include "common/params/tables/table_spec.h"
 
 namespace weir {
 
@@ -65,6 +66,17 @@ inline StatusOr<std::unique_ptr<Device>> OpenScriptGpu(const std::string& librar
   WEIR_ASSIGN(const CudaPlugin* plugin, LoadCudaPlugin(libraries + "/" + kCudaDeltaPluginFile));
   WEIR_ASSIGN(TrainingDevice opened, plugin->open(gpu, threads));
   return std::move(opened.device);
+}
+
+// Reads the weir.torch._tables.TableEntry objects of a weir.torch._member.Model.
+inline void AddScriptTables(const py::handle& description, uint64_t seed, Manifest& manifest) {
+  for (const py::handle& table : Field<py::list>(description, "tables")) {
+    AddTable({Field<std::string>(table, "name"), Field<int64_t>(table, "width"),
+              FromName<RowOptimizer>(Field<std::string>(table, "optimizer")).value(),
+              Field<double>(table, "init_std"), seed, Field<int64_t>(table, "min_count"),
+              Field<int64_t>(table, "max_rows")},
+             manifest.metadata);
+  }
 }
 
 // A script's tensors, and the device that they are on.

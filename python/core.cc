@@ -9,6 +9,7 @@
 #include "common/protocol/ending.h"
 #include "python/arguments.h"
 #include "python/follower.h"
+#include "python/tables.h"
 #include "worker/service/session.h"
 
 namespace weir {
@@ -28,6 +29,7 @@ class Binding {
   Binding(const py::handle& options, const py::handle& description) {
     Job job = ReadJob(options);
     ScriptModel model = ReadScriptModel(description);
+    AddScriptTables(description, job.seed, model.manifest);
     const WorkerOptions worker_options{
         Field<std::string>(options, "name"),
         {Field<std::string>(options, "metrics_host"), Field<int>(options, "metrics_port")},
@@ -64,6 +66,8 @@ class Binding {
     Raise(outcome);
   }
 
+  std::vector<RowGradients> encoded_rows;  // for the next step
+
  private:
   bool Interrupted() {
     const py::gil_scoped_acquire acquire;
@@ -82,6 +86,7 @@ void DefineRequests(py::class_<Binding>& type) {
            [](Binding& self, bool taken, const std::vector<Range>& used, const py::handle& notes) {
              ScriptMove move{taken ? ScriptMove::Kind::kTaken : ScriptMove::Kind::kSkipped};
              move.notes = ToNotes(notes);
+             move.rows = std::exchange(self.encoded_rows, {});
              std::ranges::transform(used, std::back_inserter(move.used), ToLease);
              self.Wait([&](Session& session) { return session.Step(move); });
            });
@@ -143,6 +148,33 @@ void DefineBatches(py::class_<Binding>& type) {
   });
 }
 
+void DefineTables(py::class_<Binding>& type) {
+  type.def("try_look_up", [](Binding& self, const IdArray& ids, uintptr_t out) {
+    StatusOr<bool> found;
+    self.Wait([&](Session& session) {
+      return (found = session.TryLookUp(ToTableIds(ids), AtAddress<float>(out))).status();
+    });
+    return *found;
+  });
+  type.def("look_up", [](Binding& self, const IdArray& ids, uintptr_t out) {
+    self.Wait(
+        [&](Session& session) { return session.LookUp(ToTableIds(ids), AtAddress<float>(out)); });
+  });
+  type.def("prefetch", [](Binding& self, const std::vector<IdArray>& arrays, bool next_step) {
+    std::vector<TableIds> wanted;
+    std::ranges::transform(arrays, std::back_inserter(wanted), ToTableIds);
+    self.session().Prefetch(wanted, next_step);
+  });
+  type.def("encode_rows", [](Binding& self, const std::vector<GradientArray>& arrays) {
+    std::vector<LookUpGradient> gradients;
+    std::ranges::transform(arrays, std::back_inserter(gradients), ToLookUpGradient);
+    StatusOr<std::vector<RowGradients>> rows = self.session().client().tables().Encode(gradients);
+    if (absl::IsOutOfRange(rows.status())) return false;
+    self.encoded_rows = Take(std::move(rows));
+    return true;
+  });
+}
+
 void DefineState(py::class_<Binding>& type) {
   const auto of_client = [&](const char* name, auto get) {
     type.def_property_readonly(name, [get](Binding& self) { return get(self.session().client()); });
@@ -178,6 +210,7 @@ void DefineJob(py::module_& module) {
   py::class_<Job> type(module, "Job");
   type.def(py::init(&ReadJob));
   type.def_property_readonly("workers", [](const Job& job) { return job.cluster.workers; });
+  type.def_property_readonly("output", [](const Job& job) { return job.output; });
   type.def_property_readonly("sync",
                              [](const Job& job) { return job.consistency.mode == Mode::kSync; });
   type.def_property_readonly("thresholds", [](const Job& job) {
@@ -229,10 +262,12 @@ PYBIND11_MODULE(_core, module) {
   module.def("die_with_parent", [] { prctl(PR_SET_PDEATHSIG, SIGKILL); });
   weir::DefineJob(module);
   weir::DefineFollower(module);
+  weir::DefineSavedTable(module);
   py::class_<weir::Binding> type(module, "Session");
   type.def(py::init<const py::handle&, const py::handle&>());
   weir::DefineWeights(type);
   weir::DefineRequests(type);
   weir::DefineBatches(type);
+  weir::DefineTables(type);
   weir::DefineState(type);
 }

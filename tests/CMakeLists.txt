@@ -15,8 +15,8 @@ function(weir_suite name)
 endfunction()
 
 weir_library(sim
-  SOURCES sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc support/fixtures.cc
-          support/memory_disk.cc
+  SOURCES sim/audit.cc sim/chaos.cc sim/network.cc sim/simulation.cc sim/table_audit.cc
+          support/fixtures.cc support/memory_disk.cc
   USES weir_relay weir_selftest)
 
 # The tests that every device must pass, and the main function of the programs that run them.
@@ -35,6 +35,9 @@ weir_suite(server
           server/pipeline_test.cc server/protocol_test.cc server/ratio_controller_test.cc server/script_test.cc
           server/relay_test.cc server/turns_test.cc server/window_test.cc sim/chaos_test.cc
   USES weir_sim)
+weir_suite(rows
+  SOURCES server/row_store_test.cc server/tables_test.cc
+  USES weir_sim)
 weir_suite(worker
   SOURCES worker/background_coder_test.cc worker/data_test.cc worker/number_test.cc
           worker/products_test.cc worker/training_test.cc
@@ -43,11 +46,13 @@ weir_suite(planner SOURCES planner/planner_test.cc planner/search_test.cc USES w
 
 add_executable(weir_tests support/test_device.cc)
 target_link_libraries(weir_tests PRIVATE
-  weir_common_suite weir_device_suite weir_planner_suite weir_server_suite weir_worker_suite)
+  weir_common_suite weir_device_suite weir_planner_suite weir_rows_suite weir_server_suite
+  weir_worker_suite)
 
 # The part of those tests that `./build.sh test-sanitize` builds with the sanitizers.
 add_executable(weir_core_tests EXCLUDE_FROM_ALL support/test_device.cc)
-target_link_libraries(weir_core_tests PRIVATE weir_common_suite weir_device_suite weir_server_suite)
+target_link_libraries(weir_core_tests PRIVATE
+  weir_common_suite weir_device_suite weir_rows_suite weir_server_suite)
 
 # Stands in for the driver's library, under its name.
 add_library(fake_nvml MODULE support/fake_nvml.cc)
@@ -63,7 +68,8 @@ target_compile_definitions(weir_common_suite PRIVATE
 set(unlisted "")
 foreach(tag IN ITEMS background_coder bf16_products blocks cause chaos checkpoint codec data device early_stopping
     energy guard history instruction_sets job limit link_trial membership negotiation pipeline
-    planner products protocol ratio_controller relay script search sparse_products training turns window)
+    planner products protocol ratio_controller relay script search sparse_products tables training
+    turns window)
   add_test(NAME ${tag} COMMAND weir_tests "[${tag}]" --warn NoAssertions)
   set_tests_properties(${tag} PROPERTIES LABELS quick TIMEOUT 600
     SKIP_REGULAR_EXPRESSION "SKIPPED: " FAIL_REGULAR_EXPRESSION "No test cases matched")

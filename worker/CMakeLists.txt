@@ -25,8 +25,8 @@ weir_library(client
           client/noise_gain.cc client/participation.cc client/phase_timer.cc client/push_writer.cc
           client/replica.cc client/replica_journal.cc client/saved_state.cc
           client/script.cc client/shard_exchange.cc client/state_dir.cc client/stepper.cc
-          client/subscription.cc
-  USES weir_checkpoint weir_device weir_energy weir_report)
+          client/row_cache.cc client/subscription.cc client/table_client.cc
+  USES absl::flat_hash_map weir_checkpoint weir_device weir_energy weir_report)
 
 weir_library(train
   SOURCES train/evaluate.cc train/network.cc train/open_device.cc train/trainer.cc

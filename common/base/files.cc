@@ -1,6 +1,7 @@
 #include "common/base/files.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/file.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
@@ -86,6 +87,16 @@ Status CopyToFile(int source, const std::string& path) {
     const ssize_t copied = sendfile(file.descriptor(), source, &offset, size_t{64} << 20);
     if (copied == 0) return file.Commit();
     if (copied < 0 && errno != EINTR) return CannotWrite(path);
+  }
+}
+
+void RemoveTableFiles(const std::string& folder, const std::set<std::string>& kept) {
+  std::error_code unused;
+  for (const auto& file : std::filesystem::directory_iterator(folder, unused)) {
+    const std::string name = file.path().filename();
+    if (fnmatch("*-[0-9][0-9][0-9][0-9][0-9].safetensors", name.c_str(), 0) == 0 &&
+        !kept.contains(name))
+      unlink(file.path().c_str());
   }
 }
 

@@ -1,6 +1,7 @@
 // File descriptors, folder locks, and files that are written atomically.
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -68,6 +69,10 @@ Status WriteFile(const std::string& path, std::string_view bytes, int mode = kPl
 // Copies all of an open file to `path` through an AtomicFile, and creates the folders that it
 // needs.
 Status CopyToFile(int source, const std::string& path);
+
+// Removes the folder's files that have the names of a table's parts, NAME-NUMBER.safetensors,
+// except those in `kept`.
+void RemoveTableFiles(const std::string& folder, const std::set<std::string>& kept = {});
 
 // Creates a folder and takes an advisory lock on it, which lasts while the returned descriptor is
 // open. Failures are bad input. Their messages name `key`, the job key or flag that gave the path,

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <random>
 
 #include "common/base/files.h"
@@ -65,6 +66,12 @@ int UsableCores() {
 }
 
 int64_t MachineMemoryBytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+int64_t UsableMemoryBytes() {
+  int64_t limit = 0;
+  std::ifstream("/sys/fs/cgroup/memory.max") >> limit;
+  return limit > 0 ? std::min(limit, MachineMemoryBytes()) : MachineMemoryBytes();
+}
 
 std::string ProgramPath() {
   std::error_code unused;

@@ -20,6 +20,8 @@ uint64_t BootId();
 // Returns the number of cores in this process's affinity mask.
 int UsableCores();
 int64_t MachineMemoryBytes();
+// The machine's memory, or the limit of the container that this process is in if that is less.
+int64_t UsableMemoryBytes();
 
 // Returns the path of the running program.
 std::string ProgramPath();

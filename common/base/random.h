@@ -10,7 +10,13 @@
 namespace weir {
 
 // Each use of the job's seed has its own stream of random numbers.
-enum class RandomUse : uint8_t { kFirstWeights = 1, kShuffle = 2, kDropout = 3, kSplit = 4 };
+enum class RandomUse : uint8_t {
+  kFirstWeights = 1,
+  kShuffle = 2,
+  kDropout = 3,
+  kSplit = 4,
+  kNewRows = 5
+};
 
 // Returns the output of SplitMix64 seeded with `key`, after `counter` earlier draws.
 WEIR_ANY_DEVICE constexpr uint64_t RandomBits(uint64_t key, uint64_t counter) {

@@ -7,6 +7,7 @@ namespace weir {
 namespace {
 
 constexpr const char* kPartial = "partial.tmp";
+constexpr const char* kPartialRows = "partial-rows.tmp";
 
 }  // namespace
 
@@ -63,32 +64,75 @@ void CheckpointStore::Run(std::function<void(State&)> task) {
 }
 
 // A file that cannot be finished is removed at once, so that it does not keep the disk full.
-void CheckpointStore::Write(State& state, std::string_view bytes) {
+void CheckpointStore::Write(State& state, const char* file, std::string_view bytes) {
   if (!state.failure.ok()) return;
-  state.failure = state.disk->Append(kPartial, bytes);
-  if (!state.failure.ok()) state.disk->Remove(kPartial);
+  state.failure = state.disk->Append(file, bytes);
+  if (!state.failure.ok()) RemovePartial(state);
 }
 
-void CheckpointStore::Begin() {
-  Run([](State& state) {
-    state.disk->Remove(kPartial);
+void CheckpointStore::RemovePartial(State& state) {
+  state.disk->Remove(kPartial);
+  if (state.with_tables) state.disk->Remove(kPartialRows);
+}
+
+void CheckpointStore::Begin(bool with_tables) {
+  Run([with_tables](State& state) {
+    state.with_tables = with_tables;
+    RemovePartial(state);
     state.failure = OkStatus();
-    Write(state, CheckpointOpening());
+    Write(state, kPartial, CheckpointOpening(with_tables));
   });
 }
 
 void CheckpointStore::Append(BlockData data) {
   Run([data = std::move(data)](State& state) {
-    Write(state, RecordHead(data));
-    Write(state, Bytes(data.payload));
+    Write(state, kPartial, RecordHead(data));
+    Write(state, kPartial, Bytes(data.payload));
   });
+}
+
+void CheckpointStore::AppendRows(std::string bytes) {
+  Run([bytes = MakePayload(std::move(bytes))](State& state) {
+    Write(state, kPartialRows, *bytes);
+  });
+}
+
+// The row file has its name for good before the checkpoint that needs it appears.
+Status CheckpointStore::PublishRows(Disk& disk, const std::vector<RowFile>& files) {
+  WEIR_ASSIGN(const std::vector<std::string> present, disk.List());
+  for (const RowFile& earlier : std::span(files).first(files.size() - 1)) {
+    if (std::ranges::count(present, earlier.name) == 0)
+      return Failed("{} has been removed", disk.PathOf(earlier.name));
+  }
+  WEIR_TRY(disk.Sync(kPartialRows));
+  WEIR_TRY(disk.Rename(kPartialRows, files.back().name));
+  return disk.SyncFolder();
+}
+
+// Nothing is removed while some checkpoint cannot be read, because it may be readable later.
+void CheckpointStore::RemoveUnneededRows(const std::shared_ptr<Disk>& disk) {
+  StatusOr<std::vector<std::string>> names = disk->List();
+  if (!names.ok() || !disk->SyncFolder().ok()) return;
+  std::set<std::string> needed;
+  for (const std::string& name : *names) {
+    if (CheckpointNumber(name) == 0) continue;
+    const StatusOr<CheckpointReader> reader = CheckpointReader::Open(disk, name);
+    if (!reader.ok()) return;
+    for (const RowFile& file : reader->info().tables.files) needed.insert(file.name);
+  }
+  for (const std::string& name : *names) {
+    if (IsRowFile(name) && !needed.contains(name)) disk->Remove(name);
+  }
 }
 
 void CheckpointStore::Commit(CheckpointInfo info, std::vector<std::string> spared) {
   Run([info = std::move(info), spared = std::move(spared)](State& state) {
-    Write(state, CheckpointClosing(info));
+    Write(state, kPartial, CheckpointClosing(info));
+    if (state.with_tables && state.failure.ok())
+      state.failure = PublishRows(*state.disk, info.tables.files);
     StatusOr<std::string> result = Publish(state, spared);
-    if (!result.ok()) state.disk->Remove(kPartial);
+    if (!result.ok()) RemovePartial(state);
+    if (state.with_tables) RemoveUnneededRows(state.disk);
     const std::lock_guard lock(state.mutex);
     state.id = info.id;
     state.result = std::move(result);

@@ -31,7 +31,7 @@ StatusOr<NewestCheckpoint> FindNewest(const std::shared_ptr<Disk>& disk, bool ve
 
 // Writes checkpoints, one at a time: call Begin, then Append for each array of each block, then
 // Commit. The file is written under a temporary name, synced and renamed. Only after that are old
-// checkpoints removed, so that the newest `keep` remain.
+// checkpoints removed, so that the newest `keep` remain, and then the row files that none needs.
 //
 // All disk work is given to the executor. If the executor has its own thread, Await is the only
 // method that waits for the disk.
@@ -42,8 +42,10 @@ class CheckpointStore {
   const std::shared_ptr<Disk>& disk() const { return state_->disk; }
 
   // Starts a new file. A file that was begun but not committed is discarded.
-  void Begin();
+  void Begin(bool with_tables = false);
   void Append(BlockData data);
+  // Adds to the checkpoint's own row file, which must be the last of those that Commit is given.
+  void AppendRows(std::string bytes);
   // The files in `spared` stay, even if they are not among the newest.
   void Commit(CheckpointInfo info, std::vector<std::string> spared = {});
 
@@ -63,7 +65,9 @@ class CheckpointStore {
   struct State {
     std::shared_ptr<Disk> disk;
     int keep = 0;
-    Status failure;  // the current file's first failure; only the executor's tasks use it
+    // Only the executor's tasks use these two.
+    Status failure;  // the current file's first failure
+    bool with_tables = false;
 
     // The mutex guards the members below it.
     std::mutex mutex;
@@ -74,7 +78,10 @@ class CheckpointStore {
   };
 
   void Run(std::function<void(State&)> task);
-  static void Write(State& state, std::string_view bytes);
+  static void Write(State& state, const char* file, std::string_view bytes);
+  static void RemovePartial(State& state);
+  static Status PublishRows(Disk& disk, const std::vector<RowFile>& files);
+  static void RemoveUnneededRows(const std::shared_ptr<Disk>& disk);
   static StatusOr<std::string> Publish(State& state, const std::vector<std::string>& spared);
 
   std::shared_ptr<State> state_;

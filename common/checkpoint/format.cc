@@ -1,7 +1,5 @@
 #include "common/checkpoint/format.h"
 
-#include <xxhash.h>
-
 #include <cstring>
 
 #include "common/base/json.h"
@@ -10,37 +8,23 @@ namespace weir {
 namespace {
 
 constexpr std::string_view kMagic = "WEIRCKPT";
+// A checkpoint with tables has the second version, because a reader of the first would leave them
+// out.
 constexpr uint32_t kFormatVersion = 1;
+constexpr uint32_t kTablesFormatVersion = 2;
 
 // A record's kind is a value of ArrayKind or one of these two.
 constexpr uint32_t kConstant = 100;
 constexpr uint32_t kDescription = 101;
-constexpr uint64_t kMaxRecordBytes = uint64_t{128} << 20;
 constexpr int64_t kMaxCount = int64_t{1} << 61;
 constexpr const char* kValidationSamples = "validation_samples";  // written only if it is not 0
 constexpr const char* kScriptState = "script_state";              // written only if there is any
 constexpr const char* kTurnStep = "turn_step";
 constexpr const char* kNoiseGain = "noise_gain";
 
-struct Head {
-  uint32_t kind;
-  uint32_t index;
-  uint64_t bytes;
-  uint64_t checksum;
-};
-
-uint64_t ChecksumOfRecord(uint32_t kind, uint32_t index, std::string_view bytes) {
-  return XXH3_64bits_withSeed(bytes.data(), bytes.size(), uint64_t{kind} << 32 | index);
-}
-
 template <typename T>
 std::string BytesOf(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof(value)};
-}
-
-std::string HeadOf(uint32_t kind, size_t index, std::string_view bytes) {
-  const auto at = static_cast<uint32_t>(index);
-  return BytesOf(Head{kind, at, bytes.size(), ChecksumOfRecord(kind, at, bytes)});
 }
 
 // These keys are part of the file format. They must not change when a C++ name does.
@@ -124,6 +108,31 @@ auto ReadFrom(const Json& json) {
   };
 }
 
+Json TablesToJson(const SavedTables& tables) {
+  Json json;
+  for (const RowFile& file : tables.files)
+    json["files"].push_back({{"name", file.name}, {"bytes", file.bytes}});
+  for (const std::vector<TableMark>& marks : tables.marks) {
+    Json& shard = json["marks"].emplace_back();
+    for (const TableMark& mark : marks) Fields(mark, WriteTo(shard.emplace_back()));
+  }
+  return json;
+}
+
+SavedTables ToSavedTables(const Json& json) {
+  SavedTables tables;
+  for (const Json& entry : json.at("files")) {
+    RowFile& file = tables.files.emplace_back();
+    ReadFrom(entry)("name", file.name);
+    ReadFrom(entry)("bytes", file.bytes);
+  }
+  for (const Json& shard : json.at("marks")) {
+    std::vector<TableMark>& marks = tables.marks.emplace_back();
+    for (const Json& entry : shard) Fields(marks.emplace_back(), ReadFrom(entry));
+  }
+  return tables;
+}
+
 }  // namespace
 
 // Checkpoints hold this text and released readers compare it, so its wording is frozen.
@@ -134,12 +143,13 @@ std::string OptimizerKind(const Job& job) {
                      spec.keeps_momentum() ? " with momentum" : "", NameOf(spec.placement));
 }
 
-std::string CheckpointOpening() {
-  return std::string(kMagic) + BytesOf(kFormatVersion) + BytesOf(~kFormatVersion);
+std::string CheckpointOpening(bool with_tables) {
+  const uint32_t version = with_tables ? kTablesFormatVersion : kFormatVersion;
+  return std::string(kMagic) + BytesOf(version) + BytesOf(~version);
 }
 
 std::string RecordHead(const BlockData& data) {
-  return HeadOf(static_cast<uint32_t>(data.array), data.block, Bytes(data.payload));
+  return HeaderFor(static_cast<uint32_t>(data.array), data.block, Bytes(data.payload));
 }
 
 std::string CheckpointClosing(const CheckpointInfo& info) {
@@ -148,6 +158,7 @@ std::string CheckpointClosing(const CheckpointInfo& info) {
   if (info.manifest.validation_samples > 0)
     json[kValidationSamples] = info.manifest.validation_samples;
   if (!info.script_state.empty()) json[kScriptState] = info.script_state;
+  if (!info.tables.files.empty()) json["tables"] = TablesToJson(info.tables);
   if (info.turn_step) json[kTurnStep] = *info.turn_step;
   if (!info.noise_gain.empty()) json[kNoiseGain] = info.noise_gain;
   if (info.totals.energy) EnergyFields(*info.totals.energy, WriteTo(json["energy"]));
@@ -163,11 +174,11 @@ std::string CheckpointClosing(const CheckpointInfo& info) {
   for (const auto& [name, values] : info.manifest.constants) {
     const std::string_view bytes(reinterpret_cast<const char*>(values.data()),
                                  values.size() * sizeof(float));
-    closing.append(HeadOf(kConstant, json["constants"].size(), bytes)).append(bytes);
+    closing.append(HeaderFor(kConstant, json["constants"].size(), bytes)).append(bytes);
     json["constants"].push_back(name);
   }
   const std::string text = Dump(json, /*indent=*/-1);
-  return closing + HeadOf(kDescription, 0, text) + text;
+  return closing + HeaderFor(kDescription, 0, text) + text;
 }
 
 StatusOr<CheckpointReader> CheckpointReader::Open(std::shared_ptr<Disk> disk, std::string name) {
@@ -183,13 +194,14 @@ StatusOr<CheckpointReader> CheckpointReader::Open(std::shared_ptr<Disk> disk, st
     return Failed("its {} is not a whole number", key.what());
   }
   WEIR_TRY(reader.CheckComplete());
+  WEIR_TRY(reader.CheckTables());
   return reader;
 }
 
 Status CheckpointReader::Scan() {
   const std::string expected = CheckpointOpening();
   WEIR_ASSIGN(const std::string opening, disk_->Read(name_, 0, expected.size()));
-  if (opening != expected) {
+  if (opening != expected && opening != CheckpointOpening(/*with_tables=*/true)) {
     std::array<uint32_t, 2> version{};
     if (opening.size() == expected.size() && opening.starts_with(kMagic))
       std::memcpy(version.data(), &opening[kMagic.size()], sizeof(version));
@@ -198,23 +210,16 @@ Status CheckpointReader::Scan() {
     return Invalid("its format, {}, is from a later version of Weir", version[0]);
   }
   for (uint64_t offset = opening.size(); !records_.contains({kDescription, 0});) {
-    WEIR_ASSIGN(const std::string bytes, disk_->Read(name_, offset, sizeof(Head)));
-    if (bytes.size() < sizeof(Head)) return Failed("it is cut short");
-    Head head{};
-    std::memcpy(&head, bytes.data(), sizeof(head));
-    offset += sizeof(head);
-    if (head.bytes > kMaxRecordBytes ||
-        !records_.try_emplace({head.kind, head.index}, Record{offset, head.bytes, head.checksum})
-             .second) {
-      return Failed("the record at byte {} is malformed", offset - sizeof(head));
-    }
-    offset += head.bytes;
+    WEIR_ASSIGN(const Record record, FindRecord(*disk_, name_, offset));
+    if (!records_.try_emplace({record.header.kind, record.header.index}, record).second)
+      return Failed("the record at byte {} is malformed", offset);
+    offset = record.end();
   }
   return OkStatus();
 }
 
 Status CheckpointReader::ReadInfo() {
-  WEIR_ASSIGN(const std::string text, ReadRecord({kDescription, 0}));
+  WEIR_ASSIGN(const std::string text, ReadByKey({kDescription, 0}));
   // Deeply nested values are dropped, so that a damaged file cannot exhaust the stack.
   const auto shallow = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
     return depth < 8;
@@ -224,6 +229,7 @@ Status CheckpointReader::ReadInfo() {
   if (json.contains(kValidationSamples))
     ReadFrom(json)(kValidationSamples, info_.manifest.validation_samples);
   if (json.contains(kScriptState)) ReadFrom(json)(kScriptState, info_.script_state);
+  if (json.contains("tables")) info_.tables = ToSavedTables(json["tables"]);
   if (json.contains(kTurnStep)) ReadFrom(json)(kTurnStep, info_.turn_step.emplace());
   if (json.contains(kNoiseGain)) ReadFrom(json)(kNoiseGain, info_.noise_gain);
   if (json.contains("energy"))
@@ -239,7 +245,7 @@ Status CheckpointReader::ReadInfo() {
   }
   uint32_t index = 0;
   for (const Json& name : json.at("constants")) {
-    WEIR_ASSIGN(const std::string bytes, ReadRecord({kConstant, index++}));
+    WEIR_ASSIGN(const std::string bytes, ReadByKey({kConstant, index++}));
     std::vector<float>& values = info_.manifest.constants[name.get<std::string>()];
     values.resize(bytes.size() / sizeof(float));
     std::copy_n(bytes.data(), values.size() * sizeof(float),
@@ -264,31 +270,41 @@ Status CheckpointReader::CheckComplete() const {
   for (const ArrayKind array : info_.arrays) {
     for (uint32_t id = 0; id < blocks.size(); ++id) {
       const auto found = records_.find({static_cast<uint32_t>(array), id});
-      if (found == records_.end() || found->second.bytes != blocks[id].size * sizeof(float))
+      if (found == records_.end() || found->second.header.bytes != blocks[id].size * sizeof(float))
         return Failed("block {} is missing or has the wrong size", id);
     }
   }
   return OkStatus();
 }
 
-StatusOr<std::string> CheckpointReader::ReadRecord(Key key) const {
+// A worker's file has the tables' descriptions and no rows.
+Status CheckpointReader::CheckTables() const {
+  WEIR_ASSIGN(const std::vector<TableSpec> tables, ReadTables(info_.manifest.metadata));
+  const auto& [files, marks] = info_.tables;
+  const bool expected = !tables.empty() && info_.run_id != 0;
+  const auto fits = [&](const auto& shard) { return shard.size() == tables.size(); };
+  if (files.empty() != expected && marks.empty() != expected && std::ranges::all_of(marks, fits) &&
+      std::ranges::all_of(files, IsRowFile, &RowFile::name))
+    return OkStatus();
+  return Failed("its description of the tables is malformed");
+}
+
+StatusOr<std::string> CheckpointReader::ReadByKey(Key key) const {
   const auto found = records_.find(key);
   if (found == records_.end()) return Failed("a record is missing");
-  const Record& record = found->second;
-  WEIR_ASSIGN(std::string bytes, disk_->Read(name_, record.offset, record.bytes));
-  if (bytes.size() < record.bytes) return Failed("it is cut short");
-  if (ChecksumOfRecord(key.first, key.second, bytes) != record.checksum)
-    return Failed("the data at byte {} does not match its checksum", record.offset);
-  return bytes;
+  return ReadRecord(*disk_, name_, found->second);
 }
 
 StatusOr<std::string> CheckpointReader::Read(size_t block, ArrayKind array) const {
   if (std::ranges::count(info_.arrays, array) == 0) return std::string();
-  return ReadRecord({static_cast<uint32_t>(array), static_cast<uint32_t>(block)});
+  return ReadByKey({static_cast<uint32_t>(array), static_cast<uint32_t>(block)});
 }
 
 Status CheckpointReader::Verify() const {
-  for (const auto& [key, record] : records_) WEIR_TRY(ReadRecord(key).status());
+  for (const auto& [key, record] : records_) WEIR_TRY(ReadByKey(key).status());
+  WEIR_ASSIGN(const RowReader rows, OpenRows());
+  for (size_t record = 0; record < rows.records(); ++record)
+    WEIR_TRY(rows.Read(record, [](const RowHead&) {}));
   return OkStatus();
 }
 

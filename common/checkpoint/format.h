@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "common/base/disk.h"
+#include "common/checkpoint/row_files.h"
 #include "common/protocol/messages.h"
 
 namespace weir {
@@ -30,6 +30,7 @@ struct CheckpointInfo {
   // In a worker's file, the state of its TurnClock and of its NoiseGain, if the job uses them.
   std::optional<int64_t> turn_step;
   std::string noise_gain;
+  SavedTables tables;
 };
 
 // Describes the job's optimizer for CheckpointInfo::optimizer. A job can use a checkpoint's
@@ -38,7 +39,7 @@ std::string OptimizerKind(const Job& job);
 
 // These three functions return the bytes of a file. A file is the opening, then one record for each
 // array of each block, then the closing. A record is its head followed by the data's payload.
-std::string CheckpointOpening();
+std::string CheckpointOpening(bool with_tables = false);
 std::string RecordHead(const BlockData& data);
 std::string CheckpointClosing(const CheckpointInfo& info);
 
@@ -57,21 +58,20 @@ class CheckpointReader {
   // Returns one array of a block as float32 bytes, after checking its checksum. Returns an empty
   // string for a kind of array that the file does not hold.
   StatusOr<std::string> Read(size_t block, ArrayKind array) const;
-  // Reads every record and checks its checksum.
+  StatusOr<RowReader> OpenRows() const {
+    return RowReader::Open(disk_, info_.tables, info_.manifest.metadata);
+  }
+  // Reads every record, those of its row files too, and checks its checksum.
   Status Verify() const;
 
  private:
   using Key = std::pair<uint32_t, uint32_t>;  // a record's kind and index
-  struct Record {
-    uint64_t offset;
-    uint64_t bytes;
-    uint64_t checksum;
-  };
 
   Status Scan();
   Status ReadInfo();
   Status CheckComplete() const;
-  StatusOr<std::string> ReadRecord(Key key) const;
+  Status CheckTables() const;
+  StatusOr<std::string> ReadByKey(Key key) const;
 
   std::shared_ptr<Disk> disk_;
   std::string name_;

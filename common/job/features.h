@@ -38,9 +38,15 @@ inline constexpr const char* kTurns = "turns";
 // Workers raise the built-in optimizer's rate. training.optimizer.adjust_rate requires it.
 inline constexpr const char* kAdjustRate = "adjust_rate";
 
+// Shards hold the rows of embedding tables (common/protocol/row_messages.h). A script's model
+// decides whether a job has any, so its workers and its coordinator check for the feature
+// themselves.
+inline constexpr const char* kTables = "tables";
+
 // The features that this build implements. Protocol 2 as first released is the empty set.
 inline Features SupportedFeatures() {
-  return {kAdaptiveWindow, kAdjustRate, kLinkTrial, kPipeline, kRelays, kScriptControl, kTurns};
+  return {kAdaptiveWindow, kAdjustRate,    kLinkTrial, kPipeline,
+          kRelays,         kScriptControl, kTables,    kTurns};
 }
 
 // The value of a job key on which all daemons must agree. Exactly one member is set.

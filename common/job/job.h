@@ -185,6 +185,12 @@ struct CheckpointSpec {
   bool mirrors_to_s3() const { return mirror.starts_with("s3://"); }
 };
 
+struct TablesSpec {
+  int copies = 2;            // of each row, if the job has that many shards
+  bool bf16 = false;         // rows and their gradients travel as bfloat16
+  int64_t memory_bytes = 0;  // a shard's limit; 0 means a part of its machine's memory
+};
+
 enum class SecurityMode : uint8_t { kTls, kNone };
 constexpr auto Names(SecurityMode) { return NameList("tls", "none"); }
 
@@ -220,6 +226,7 @@ struct Job {
   ClusterSpec cluster;
   CheckpointSpec checkpoint;
   SecuritySpec security;
+  TablesSpec tables;
   bool relaying = false;  // this process is a relay, which keeps fewer arrays (group_spec.h)
   bool guard = true;      // refuses huge changes, and watches the training loss
   std::string output;

@@ -198,6 +198,19 @@ void ReadSecurity(const YamlValue& section, const std::filesystem::path& job_fol
     section["server_name"].Fail("expected a DNS name");
 }
 
+void ReadTableKeys(const YamlValue& section, Job& job) {
+  section.AllowKeys({"copies", "precision", "memory"});
+  if (!job.scripted)
+    return NoteIgnored(section, {"copies", "precision", "memory"}, "a built-in model", job);
+  TablesSpec& spec = job.tables;
+  spec.copies = static_cast<int>(section["copies"].Integer(spec.copies, 1, 2));
+  if (spec.copies == 1) job.features.Use(kTables, "tables.copies", {.integer = 1});
+  if (section["copies"].present() && spec.copies > job.cluster.shards)
+    section["copies"].Fail("a second copy needs a second shard; raise cluster.servers");
+  spec.bf16 = section["precision"].IndexIn(NameList("float32", "bf16")) == 1;
+  spec.memory_bytes = section["memory"].Bytes(0);
+}
+
 CheckpointSpec ReadCheckpoint(const YamlValue& section, const std::string& output) {
   section.AllowKeys({"every", "keep", "mirror"});
   CheckpointSpec spec;
@@ -251,7 +264,7 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
                        const std::vector<std::string>& overrides) {
   WEIR_ASSIGN(const YamlValue root, YamlValue::Parse(text, path, overrides));
   root.AllowKeys({"model", "data", "training", "consistency", "compression", "cluster",
-                  "checkpoint", "security", "guard", "name", "seed", "output"});
+                  "checkpoint", "security", "tables", "guard", "name", "seed", "output"});
   const std::filesystem::path file(path);
   Job job;
   job.name = root["name"].Text(file.stem());
@@ -280,6 +293,7 @@ StatusOr<Job> ParseJob(const std::string& text, const std::string& path,
   ReadConsistency(root["consistency"], job);
   FitToExchange(root, job);
   FitToOptimizer(root, job);
+  ReadTableKeys(root["tables"], job);
   ReadSecurity(root["security"], file.parent_path(), job);
   std::string folder = job.name;
   std::ranges::replace(folder, '/', '-');

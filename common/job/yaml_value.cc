@@ -1,5 +1,6 @@
 #include "common/job/yaml_value.h"
 
+#include <absl/strings/ascii.h>
 #include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
@@ -268,6 +269,22 @@ double YamlValue::Seconds(double fallback) const {
     return absl::ToDoubleSeconds(duration);
   }
   Expected("a duration of at least a second, with its unit, such as 30s, 5m or 1h");
+  return fallback;
+}
+
+int64_t YamlValue::Bytes(int64_t fallback) const {
+  if (!present()) return fallback;
+  const std::map<std::string, double> units = {{"mb", 1e6},     {"gb", 1e9},     {"tb", 1e12},
+                                               {"m", 1e6},      {"g", 1e9},      {"t", 1e12},
+                                               {"mi", 0x1p20},  {"gi", 0x1p30},  {"ti", 0x1p40},
+                                               {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const std::string text = absl::AsciiStrToLower(node_->Scalar());
+  const size_t end = std::min(text.find_first_not_of("0123456789."), text.size());
+  const auto unit = units.find(std::string(absl::StripAsciiWhitespace(text.substr(end))));
+  const double bytes =
+      unit == units.end() ? 0 : unit->second * ParseWhole<double>(text.substr(0, end)).value_or(0);
+  if (bytes >= 1e6 && bytes <= 1e18) return static_cast<int64_t>(bytes);
+  Expected("a size of at least 1MB, with its unit, such as 500MB, 16GB or 8GiB");
   return fallback;
 }
 

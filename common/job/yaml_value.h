@@ -66,6 +66,7 @@ class YamlValue {
   int64_t Integer(int64_t fallback, int64_t least, int64_t most) const;
   double Number(double fallback, const Range& range) const;
   double Seconds(double fallback) const;
+  int64_t Bytes(int64_t fallback) const;
 
   template <typename E>
   E Choice(E fallback) const {

@@ -42,28 +42,6 @@ std::string Compact(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::string Header(const Manifest& manifest) {
-  Json header = {{"__metadata__", manifest.metadata}};
-  size_t offset = 0;
-  const auto add = [&](const std::string& name, const TensorInfo& tensor) {
-    const size_t end = offset + tensor.elements() * ElementBytes(tensor.type);
-    header[name] = {
-        {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
-    offset = end;
-  };
-  for (const auto& [name, values] : manifest.constants) add(name, {.shape = {std::ssize(values)}});
-  for (const size_t index : FileOrder(manifest)) {
-    const TensorInfo& tensor = manifest.tensors[index];
-    add(tensor.name, tensor);
-    for (const std::string& alias : tensor.aliases) add(alias, tensor);
-  }
-
-  std::string text = Compact(header);
-  text.append(-text.size() % 8, ' ');
-  const uint64_t length = text.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
-}
-
 // Reads tensors from an open safetensors file. Json's accessors throw where the header is not of
 // the expected form.
 class TensorReader {
@@ -197,6 +175,28 @@ StatusOr<SavedModel> ReadModel(TensorReader& reader) {
 
 }  // namespace
 
+std::string SafetensorsHeader(const Manifest& manifest) {
+  Json header = {{"__metadata__", manifest.metadata}};
+  size_t offset = 0;
+  const auto add = [&](const std::string& name, const TensorInfo& tensor) {
+    const size_t end = offset + tensor.elements() * ElementBytes(tensor.type);
+    header[name] = {
+        {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    offset = end;
+  };
+  for (const auto& [name, values] : manifest.constants) add(name, {.shape = {std::ssize(values)}});
+  for (const size_t index : FileOrder(manifest)) {
+    const TensorInfo& tensor = manifest.tensors[index];
+    add(tensor.name, tensor);
+    for (const std::string& alias : tensor.aliases) add(alias, tensor);
+  }
+
+  std::string text = Compact(header);
+  text.append(-text.size() % 8, ' ');
+  const uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+}
+
 Manifest DescribeModel(const ModelSpec& model, const Schema& schema) {
   Manifest manifest;
   const std::vector<Extent> extents = Extents(model, schema.inputs);
@@ -236,7 +236,7 @@ Manifest DescribeModel(const ModelSpec& model, const Schema& schema) {
 Status WriteModelFile(const std::string& path, const Manifest& manifest, int shards,
                       const BlockReader& read_block) {
   WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(path));
-  WEIR_TRY(file.Append(Header(manifest)));
+  WEIR_TRY(file.Append(SafetensorsHeader(manifest)));
   for (const auto& [name, values] : manifest.constants) {
     WEIR_TRY(
         file.Append({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}));
@@ -277,7 +277,7 @@ Status CopyModelFile(const std::string& from, const std::string& to, const Manif
   size_t values = manifest.parameters();
   for (const auto& [name, constant] : manifest.constants) values += constant.size();
   WEIR_ASSIGN(AtomicFile file, AtomicFile::Create(to));
-  WEIR_TRY(file.Append(Header(manifest)));
+  WEIR_TRY(file.Append(SafetensorsHeader(manifest)));
   std::string piece;
   for (size_t left = values * sizeof(float); left > 0; left -= piece.size()) {
     piece.resize(std::min<size_t>(left, 1 << 20));

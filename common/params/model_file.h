@@ -17,6 +17,10 @@ namespace weir {
 // passed CheckExtents.
 Manifest DescribeModel(const ModelSpec& model, const Schema& schema);
 
+// Returns the bytes that come before the data of the manifest's constants and tensors. Tensors with
+// wider elements come first.
+std::string SafetensorsHeader(const Manifest& manifest);
+
 // Returns the weights of the block with this id as float32 bytes.
 using BlockReader = std::function<StatusOr<std::string>(size_t id, const Block& block)>;
 

@@ -24,7 +24,8 @@ struct Bundle {
 using Message =
     std::variant<Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest, ShardState, Push,
                  Update, Applied, Fetch, FetchLog, BlockData, Evaluation, Report, Wait, End,
-                 BatchRequest, BatchGrant, Replacement, Piece, LinkTest, LinkTiming, Bundle, Lost>;
+                 BatchRequest, BatchGrant, Replacement, Piece, LinkTest, LinkTiming, RowRequest,
+                 RowReply, RowGradients, RowFetch, RowData, CopyState, Bundle, Lost>;
 
 // One message, for or from each of these links of a relay. It is never a Bundle.
 struct BundlePart {
@@ -47,6 +48,10 @@ inline bool EndsLink(const Message& message) {
 using PeerId = uint64_t;
 inline constexpr PeerId kCoordinator = 0;
 inline constexpr PeerId kFirstCaller = 1000;
+// A shard's link to the holder of its rows' copy is this number plus the holder's, because it may
+// have another link to the same shard.
+inline constexpr PeerId kFirstCopyLink = 500;
+inline size_t ShardCalledBy(PeerId link) { return link % kFirstCopyLink; }
 
 // A message and the peer that it comes from or goes to.
 struct Envelope {

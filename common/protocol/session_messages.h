@@ -8,6 +8,7 @@
 #include "common/base/cause.h"
 #include "common/job/agreed_settings.h"
 #include "common/protocol/membership.h"
+#include "common/protocol/row_messages.h"
 #include "common/protocol/statistics.h"
 #include "common/protocol/training_messages.h"
 
@@ -51,6 +52,7 @@ struct Hello {
   RecoveryState recovery_state;  // to shard 0
   FeatureSpec features;
   bool from_relay = false;  // opens a relay's link or, within a Bundle, its own subscription
+  bool owns_rows = false;   // a shard calls the next one, which keeps the copy of its rows
 };
 void Fields(Is<Hello> auto& m, auto f) {
   f("protocol", m.protocol);
@@ -73,6 +75,7 @@ void Fields(Is<Hello> auto& m, auto f) {
   f("typed_settings", m.features.settings);
   f("from_relay", m.from_relay);
   f("relay", m.identity.relay);
+  f("owns_rows", m.owns_rows);
 }
 
 // Names the run and its generation. The coordinator sends it to each caller, and to all again with
@@ -183,6 +186,8 @@ struct ShardState {
   uint64_t staged = 0;     // the last Replacement whose weights it has fetched
   uint64_t replaced = 0;   // the last Replacement that it has committed
   float step_seconds = 0;  // its mean time for the pushes and the update of one step
+  bool copying = false;    // the copy of its rows is missing or is catching up, so nobody may train
+  std::vector<TableCounts> tables;
 };
 void Fields(Is<ShardState> auto& m, auto f) {
   f("era", m.generation);
@@ -195,6 +200,8 @@ void Fields(Is<ShardState> auto& m, auto f) {
   f("staged", m.staged);
   f("replaced", m.replaced);
   f("step_seconds", m.step_seconds);
+  f("copying", m.copying);
+  f("tables", m.tables);
 }
 
 // Sent once a second while the job makes no progress.

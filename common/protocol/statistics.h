@@ -70,6 +70,9 @@ struct Report {
   uint64_t done = 0;  // the final barrier at which it has all weights and has saved its state
   std::vector<Meter> meters;
   PhaseSplit metered_seconds;
+  // The look-ups in tables that had to wait for a shard, and their part of `seconds.wait`.
+  int64_t row_waits = 0;
+  double row_wait_seconds = 0;
 };
 void Fields(Is<Report> auto& m, auto f) {
   f("steps", m.steps);
@@ -83,6 +86,8 @@ void Fields(Is<Report> auto& m, auto f) {
   f("done", m.done);
   f("meters", m.meters);
   f("metered_seconds", m.metered_seconds);
+  f("row_waits", m.row_waits);
+  f("row_wait_seconds", m.row_wait_seconds);
 }
 
 // What the training loss is compared with, to find out whether the job diverges.

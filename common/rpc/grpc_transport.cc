@@ -78,7 +78,7 @@ GrpcTransport::~GrpcTransport() {
 // connection may lead to a process that is frozen or has exited.
 void GrpcTransport::Dial(PeerId shard) {
   const StatusOr<std::shared_ptr<grpc::Channel>> channel =
-      OpenChannel(job_, job_.cluster.RouteTo(shard));
+      OpenChannel(job_, job_.cluster.RouteTo(ShardCalledBy(shard)));
   if (!channel.ok()) {  // the credentials have become unreadable since the process started
     if (std::exchange(dial_failure_, Reason(channel.status())) != Reason(channel.status()))
       LogWarning("cannot call a shard: {}", dial_failure_);
@@ -108,6 +108,8 @@ void GrpcTransport::AllowPayloads(const Manifest& manifest) {
   constexpr size_t kMaxBlockHeaderBytes = 8;
   payload_limit_ = manifest.parameters() * sizeof(float) +
                    CutIntoBlocks(manifest, 1).size() * kMaxBlockHeaderBytes;
+  if (HasTables(manifest.metadata))
+    payload_limit_ = std::max<size_t>(payload_limit_, kMostRowBytes);
 }
 
 void GrpcTransport::Send(Envelope envelope) {
@@ -198,7 +200,7 @@ void GrpcTransport::Diagnose() {
     for (const std::shared_ptr<Link>& link : Links()) {
       if (link->reached()) continue;
       const std::optional<std::string> cause =
-          DiagnoseSecurity(job_.security, job_.cluster.RouteTo(link->peer()),
+          DiagnoseSecurity(job_.security, job_.cluster.RouteTo(ShardCalledBy(link->peer())),
                            [&] { return link->reached() || !SleepUnlessStopping(0); });
       if (cause && !link->reached()) link->Refuse(*cause);
     }

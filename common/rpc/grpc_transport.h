@@ -31,8 +31,8 @@ class GrpcTransport final : public Transport {
 
   void StillWorking() { owner_seen_ = true; }
 
-  // Allows incoming payloads up to the size of this model. Until it is called, a message with a
-  // payload cuts its link.
+  // Allows incoming payloads up to the size of this model, or of a step's rows. Until it is called,
+  // a message with a payload cuts its link.
   void AllowPayloads(const Manifest& manifest);
 
   void Send(Envelope envelope) override;

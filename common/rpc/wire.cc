@@ -153,9 +153,11 @@ void ReadStruct(const Proto& in, M& value) {
 // The name of the frame's field for each type of Message, in the variant's order. Bundle and
 // Lost are left out, because they have no Fields function.
 constexpr std::array kBodies = {
-    "hello",  "charter", "roster",  "welcome",     "replay",     "standby",    "standing",   "push",
-    "update", "applied", "fetch",   "fetch_log",   "block_data", "evaluation", "report",     "wait",
-    "end",    "ask",     "batches", "replacement", "piece",      "link_test",  "link_timing"};
+    "hello",      "charter",       "roster",    "welcome",   "replay",      "standby",
+    "standing",   "push",          "update",    "applied",   "fetch",       "fetch_log",
+    "block_data", "evaluation",    "report",    "wait",      "end",         "ask",
+    "batches",    "replacement",   "piece",     "link_test", "link_timing", "row_request",
+    "row_reply",  "row_gradients", "row_fetch", "row_data",  "copy_state"};
 static_assert(kBodies.size() + 2 == std::variant_size_v<Message>);
 
 // Fails for an enum value that this build does not know. Enums occur only as direct fields of a

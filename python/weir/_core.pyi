@@ -8,9 +8,15 @@ from weir.torch._notes import Notes
 FROZEN_PREFIX: str
 MAX_LOGGED_NAMES: int
 MAX_LOGGED_NAME_BYTES: int
+MAX_MIN_COUNT: int
 MAX_PREFETCHED: int
+MAX_ROW_WIDTH: int
 MAX_SIGNATURE_SIZE: int
 MAX_STATE_BYTES: int
+ROW_OPTIMIZERS: list[str]
+TABLE_PREFIX: str
+
+_Ids = tuple[int, int, int]  # a table's number, and the address and the count of its ids
 
 def sum_squares(address: int, count: int) -> float: ...
 def checksum(address: int, size: int, /) -> int: ...
@@ -23,10 +29,18 @@ class Job:
     def rows(self, samples: int, batch: tuple[int, int], /) -> list[int]: ...
 
     workers: int
+    output: str
     sync: bool
     thresholds: bool
     compression_chosen: bool
     momentum_cap: float | None
+
+class Table:
+    def __init__(self, key: str, text: str, /) -> None: ...
+    def draw(self, ids: int, count: int, out: int, /) -> None: ...
+
+    name: str
+    width: int
 
 class Follower:
     def __init__(self, options: Options, model: object, /) -> None: ...
@@ -57,6 +71,10 @@ class Session:
     def batch(self) -> tuple[int, int] | None: ...
     def put_back(self, batch: tuple[int, int], /) -> None: ...
     def spend(self, batch: tuple[int, int], /) -> None: ...
+    def try_look_up(self, ids: _Ids, out: int, /) -> bool: ...
+    def look_up(self, ids: _Ids, out: int, /) -> None: ...
+    def prefetch(self, ids: list[_Ids], next_step: bool, /) -> None: ...
+    def encode_rows(self, gradients: list[tuple[_Ids, int, float]], /) -> bool: ...
 
     rank: int
     world_size: int

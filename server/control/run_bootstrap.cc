@@ -116,6 +116,10 @@ StatusOr<bool> RunBootstrap::StartGeneration(uint64_t highest_term, double now) 
   WEIR_ASSIGN(reader_, OpenCheckpoint());
   if (!reader_ && run_info_.generation == 0) WEIR_TRY(output_state_.mirror_failure);
   if (!reader_ && trained_) return false;
+  row_reader_.reset();
+  if (reader_) {
+    WEIR_ASSIGN(row_reader_, reader_->OpenRows());
+  }
   const CheckpointInfo blank;
   const CheckpointInfo& info = reader_ ? reader_->info() : blank;
   if (output_state_.restart && output_state_.interrupted && run_info_.generation == 0) {
@@ -168,6 +172,15 @@ StatusOr<BlockData> RunBootstrap::Read(const Fetch& fetch) const {
   StatusOr<std::string> bytes = reader_->Read(fetch.block, fetch.array);
   WEIR_TRY(Within(reader_->path(), bytes.status()));
   data.payload = MakePayload(*std::move(bytes));
+  return data;
+}
+
+StatusOr<RowData> RunBootstrap::Read(const RowFetch& fetch, int shard) const {
+  if (!reader_ || !row_reader_ || fetch.tag != run_info_.generation) return RowData();
+  StatusOr<RowData> data = row_reader_->ReadForShard(fetch.index, shard, job_.cluster.shards);
+  WEIR_TRY(Within(reader_->path(), data.status()));
+  data->tag = fetch.tag;
+  data->index = fetch.index;
   return data;
 }
 

@@ -81,6 +81,8 @@ class RunBootstrap {
 
   // Answers a shard that restores the checkpoint.
   StatusOr<BlockData> Read(const Fetch& fetch) const;
+  StatusOr<RowData> Read(const RowFetch& fetch, int shard) const;
+  bool has_tables() const { return run_info_.manifest && HasTables(run_info_.manifest->metadata); }
 
  private:
   StatusOr<std::optional<CheckpointReader>> OpenCheckpoint();
@@ -98,6 +100,7 @@ class RunBootstrap {
   bool trained_ = false;
   bool continues_ = false;
   std::optional<CheckpointReader> reader_;
+  std::optional<RowReader> row_reader_;  // of the same checkpoint
 };
 
 }  // namespace weir

@@ -22,12 +22,22 @@ CheckpointFetch::CheckpointFetch(const Job& job, Barrier barrier, CheckpointInfo
     for (const ArrayKind array : info_.arrays)
       sources_[blocks_[id].shard].wanted.push_back({id, array, barrier.id});
   }
-  checkpoints_->Begin();
+  std::vector<TableSpec> tables = ReadTables(info_.manifest.metadata).value();
+  checkpoints_->Begin(!tables.empty());
+  if (tables.empty()) return;
+  rows_.emplace(std::move(tables), barrier.id, job.cluster.shards, info_.tables, *checkpoints_,
+                outbox);
+}
+
+void CheckpointFetch::Commit(std::vector<std::string> spared) {
+  if (rows_) info_.tables = rows_->saved();
+  checkpoints_->Commit(info_, std::move(spared));
 }
 
 // A recovered shard has counted fewer optimizer steps than the others. The lowest count is saved,
 // because a count that is too low only makes Adam's steps smaller.
 void CheckpointFetch::OnSnapshot(int shard, PeerId peer, const ShardState& shard_state) {
+  if (rows_) rows_->OnSnapshot(shard, peer);
   if (std::exchange(sources_[shard].peer, peer) || sources_[shard].wanted.empty()) return;
   info_.numbers[shard] = shard_state.number;
   const int64_t optimizer_steps = shard_state.optimizer_steps;
@@ -58,6 +68,7 @@ bool CheckpointFetch::Advance() {
            checkpoints_->queued() < kMostBlocksForDisk)
       outbox_.Send(*source.peer, source.wanted[source.asked++]);
   }
+  if (rows_) rows_->AskMore();
   return fetched() && !std::exchange(committed_, true);
 }
 
@@ -75,7 +86,9 @@ bool CheckpointFetch::fetched() const { return MissingShards().empty(); }
 std::vector<int> CheckpointFetch::MissingShards() const {
   std::vector<int> shards;
   for (int shard = 0; shard < std::ssize(sources_); ++shard) {
-    if (sources_[shard].received < sources_[shard].wanted.size()) shards.push_back(shard);
+    if (sources_[shard].received < sources_[shard].wanted.size() ||
+        (rows_ && !rows_->Fetched(shard)))
+      shards.push_back(shard);
   }
   return shards;
 }

@@ -3,6 +3,7 @@
 #include "common/checkpoint/checkpoint_store.h"
 #include "common/protocol/fetch_window.h"
 #include "common/protocol/outbox.h"
+#include "server/coordinator/row_checkpoint.h"
 
 namespace weir {
 
@@ -11,6 +12,7 @@ namespace weir {
 class CheckpointFetch {
  public:
   // If `checkpoints` is null, nothing is fetched. It and `outbox` must outlive this object.
+  // `info.tables` are those of the last checkpoint, to which this one may add only the changes.
   CheckpointFetch(const Job& job, Barrier barrier, CheckpointInfo info,
                   CheckpointStore* checkpoints, Outbox& outbox);
 
@@ -22,10 +24,11 @@ class CheckpointFetch {
   void OnSnapshot(int shard, PeerId peer, const ShardState& shard_state);
   // Returns false, and ignores the data, unless it is the next array expected from that shard.
   bool OnData(int shard, const BlockData& data);
+  bool OnData(int shard, const RowData& data) { return rows_ && rows_->OnData(shard, data); }
 
   // Asks for more arrays. Returns true once, when all have arrived and Commit is due.
   bool Advance();
-  void Commit(std::vector<std::string> spared) { checkpoints_->Commit(info_, std::move(spared)); }
+  void Commit(std::vector<std::string> spared);
   // Once the checkpoint is written or has failed, returns its path or the failure.
   std::optional<StatusOr<std::string>> Result() const;
   void Tick(double now);
@@ -52,6 +55,7 @@ class CheckpointFetch {
   Outbox& outbox_;
   std::vector<Block> blocks_;
   std::vector<Source> sources_;
+  std::optional<RowCheckpoint> rows_;
   bool counted_steps_ = false;
   bool committed_ = false;
 };

@@ -14,14 +14,18 @@ constexpr double kStillSeconds = 3;
 
 void Checkpointer::Start(const Barrier& barrier, const SamplePolicy& samples, double now) {
   const RunInfo& run = context_.bootstrap.run_info();
-  fetch_.emplace(context_.job, barrier,
-                 CheckpointInfo{.run_id = run.run_id,
-                                .generation = run.generation,
-                                .position = samples.PositionAt(barrier),
-                                .progress = samples.progress().value_or(Progress()),
-                                .script_state = context_.scripts.state(),
-                                .manifest = run.manifest.value()},
-                 context_.bootstrap.output_state().checkpoints, context_.outbox);
+  fetch_.emplace(
+      context_.job, barrier,
+      CheckpointInfo{
+          .run_id = run.run_id,
+          .generation = run.generation,
+          .position = samples.PositionAt(barrier),
+          .progress = samples.progress().value_or(Progress()),
+          .script_state = context_.scripts.state(),
+          .manifest = run.manifest.value(),
+          // The last checkpoint has all rows, so that the model's are read from one file.
+          .tables = barrier.final ? SavedTables() : saved_tables_},
+      context_.bootstrap.output_state().checkpoints, context_.outbox);
   unsaved_ = false;
   takes_snapshot_ = std::exchange(snapshot_wanted_, false) || takes_snapshot_;
   context_.control.NoteCheckpointBegun(samples.step(), now);
@@ -38,10 +42,6 @@ void Checkpointer::OnShardState(int shard, PeerId peer, const ShardState& state)
   if (fetch_ && state.barrier == fetch_->barrier().id) fetch_->OnSnapshot(shard, peer, state);
 }
 
-void Checkpointer::OnBlockData(int shard, const BlockData& data) {
-  if (fetch_ && fetch_->OnData(shard, data)) disk_silence_.Reset();
-}
-
 std::optional<Checkpointer::Result> Checkpointer::Advance(const SamplePolicy& samples,
                                                           bool ending) {
   if (!fetch_) return std::nullopt;
@@ -54,6 +54,7 @@ std::optional<Checkpointer::Result> Checkpointer::Advance(const SamplePolicy& sa
   }
   const std::optional<StatusOr<std::string>> path = fetch_->Result();
   if (!path) return std::nullopt;
+  saved_tables_ = path->ok() ? info.tables : SavedTables();
   if (path->ok()) context_.bootstrap.NoteSaved(info, FileName(**path));
   if (std::exchange(takes_snapshot_, false)) {
     snapshot_ = path->ok() ? FileName(**path) : *path;

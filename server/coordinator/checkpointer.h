@@ -29,12 +29,19 @@ class Checkpointer {
 
   // Begins a checkpoint, in place of any that is under way.
   void Start(const Barrier& barrier, const SamplePolicy& samples, double now);
-  void Cancel() { fetch_.reset(); }
+  // Call when a generation begins.
+  void Reset() {
+    fetch_.reset();
+    saved_tables_ = {};
+  }
   // Cancels a checkpoint that still needs a shard which has gone. The next one is then due at once.
   void CancelIfShardLost(double now);
 
   void OnShardState(int shard, PeerId peer, const ShardState& state);
-  void OnBlockData(int shard, const BlockData& data);
+  // `data` is a BlockData or a RowData.
+  void OnData(int shard, const auto& data) {
+    if (fetch_ && fetch_->OnData(shard, data)) disk_silence_.Reset();
+  }
 
   // Fetches more. Returns the result once, when the checkpoint is written or has failed.
   // `ending` is whether the job is about to end.
@@ -60,6 +67,7 @@ class Checkpointer {
  private:
   CoordinatorContext& context_;
   std::optional<CheckpointFetch> fetch_;
+  SavedTables saved_tables_;  // of the last checkpoint, if it succeeded and was of this generation
   bool unsaved_ = false;
   bool saved_for_leaving_ = false;
   WaitTimer disk_silence_;

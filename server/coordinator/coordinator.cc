@@ -1,6 +1,7 @@
 #include "server/coordinator/coordinator.h"
 
 #include "common/protocol/ending.h"
+#include "common/protocol/negotiation.h"
 #include "common/telemetry/report/bottleneck.h"
 #include "server/coordinator/waiting_for.h"
 
@@ -87,12 +88,15 @@ void Coordinator::OnGone(PeerId peer, const End& how) {
 }
 
 void Coordinator::Handle(PeerId peer, const Message& message, double now) {
-  if (std::holds_alternative<LinkTiming>(message)) return;
+  if (std::holds_alternative<LinkTiming>(message) || std::holds_alternative<RowRequest>(message) ||
+      std::holds_alternative<RowGradients>(message))
+    return;
   if (!std::holds_alternative<Push>(message) && !std::holds_alternative<BatchRequest>(message))
     changed_ = true;
   // While nobody trains, the transfer of weights counts as progress.
   const bool transfer =
-      std::holds_alternative<Fetch>(message) || std::holds_alternative<BlockData>(message);
+      std::holds_alternative<Fetch>(message) || std::holds_alternative<BlockData>(message) ||
+      std::holds_alternative<RowFetch>(message) || std::holds_alternative<RowData>(message);
   if (transfer && (!generation_ || generation_->scheduler().empty())) context_.stall.NoteActivity();
   if (Worker* worker = context_.members.workers().Find(peer)) {
     OnWorker(peer, *worker, message, now);
@@ -175,9 +179,19 @@ void Coordinator::OnShard(int shard, PeerId peer, const Message& message) {
         generation_ && state->term > shards.all()[shard].highest_term && state->term != generation;
     shards.Record(shard, *state);
     if (recovered) context_.control.Event("recovery", context_.job.cluster.DescribeShard(shard));
+    if (generation_ && state->copying) generation_->scheduler().RemoveAll();
+    if (std::ranges::any_of(state->tables, &TableCounts::refusals) &&
+        !std::exchange(warned_of_memory_, true))
+      context_.control.Warn(
+          "some ids got no row, because a shard was near its limit of memory (tables.memory)");
     checkpointer_.OnShardState(shard, peer, *state);
   } else if (const auto* data = std::get_if<BlockData>(&message)) {
-    checkpointer_.OnBlockData(shard, *data);
+    checkpointer_.OnData(shard, *data);
+  } else if (const auto* rows = std::get_if<RowData>(&message)) {
+    checkpointer_.OnData(shard, *rows);
+  } else if (const auto* row_fetch = std::get_if<RowFetch>(&message)) {
+    StatusOr<RowData> read = context_.bootstrap.Read(*row_fetch, shard);
+    read.ok() ? context_.outbox.Send(peer, *std::move(read)) : EndJob(read.status());
   } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
     StatusOr<BlockData> read = context_.bootstrap.Read(*fetch);
     if (!read.ok()) return EndJob(read.status());
@@ -232,6 +246,10 @@ Status Coordinator::ChooseGeneration(double now) {
   RunBootstrap& bootstrap = context_.bootstrap;
   MembershipTracker& members = context_.members;
   if (!members.shards().linked() || !bootstrap.run_info().manifest) return OkStatus();
+  for (int shard = 0; bootstrap.has_tables() && shard < context_.job.cluster.shards; ++shard) {
+    WEIR_TRY(CheckAnswer({.required = {kTables}}, members.shards().all()[shard].features,
+                         context_.job.cluster.DescribeShard(shard)));
+  }
   if (bootstrap.heard_of_run()) {
     if (!bootstrap.knows_model()) return OkStatus();
     bootstrap.Adopt();
@@ -246,7 +264,7 @@ Status Coordinator::ChooseGeneration(double now) {
     if (!started) return OkStatus();
   }
   generation_.reset();
-  checkpointer_.Cancel();
+  checkpointer_.Reset();
   members.BeginGeneration(now);
   return OkStatus();
 }
@@ -273,7 +291,8 @@ void Coordinator::StartTraining(double now) {
   JobControl& control = context_.control;
   control.Begin(context_.bootstrap, generation.samples().step(), now);
   const RunInfo::Origin origin = context_.bootstrap.run_info().origin;
-  checkpointer_.set_unsaved(origin == RunInfo::Origin::kReplicas);
+  checkpointer_.set_unsaved(origin == RunInfo::Origin::kReplicas ||
+                            generation.LacksFirstCheckpoint());
   if (origin == RunInfo::Origin::kReplicas)
     return control.Event("recovery", context_.job.cluster.DescribeShard(0));
   context_.scripts.set_state(context_.bootstrap.saved_script_state());
@@ -380,8 +399,12 @@ JobStatus Coordinator::status() const {
   status.train_loss = status.logged.contains("loss") ? status.logged["loss"] : own_shard_().loss;
   if (ratio_controller_) status.auto_ratio = ratio_controller_->settled_ratio();
   if (window_controller_) status.window = window_controller_->settled_window();
+  status.tables =
+      context_.members.shards().DescribeTables(context_.bootstrap.run_info().manifest.value());
+  status.row_wait_seconds = context_.members.workers().MeanRowWait();
   generation_->samples().Describe(status);
   context_.control.Describe(generation_->scheduler().plan(), last_tick_, status);
+  if (!status.tables.empty()) status.push_ratio = status.pull_ratio = std::nullopt;
   DescribeLimit(context_.job, context_.members.shards().LongestStepSeconds(), status);
   return status;
 }

@@ -97,6 +97,7 @@ class Coordinator {
   bool job_ended_ = false;
   bool changed_ = true;  // something other than a push has happened since the last Advance
   bool warned_of_ratio_ = false;
+  bool warned_of_memory_ = false;
   double totals_sent_at_ = -1;
   double next_progress_at_ = 0;
   double last_tick_ = 0;

@@ -25,8 +25,10 @@ Status Generation::Advance(double now) {
 
 void Generation::AdvanceCheckpoint(double now) {
   checkpointer_.CancelIfShardLost(now);
-  if (PeriodicCheckpointDue(now))
+  if (PeriodicCheckpointDue(now)) {
     checkpointer_.Start({context_.ids.NewId(), samples_->BarrierStep()}, *samples_, now);
+    checkpoint_begun_ = true;
+  }
   std::optional<Checkpointer::Result> result =
       checkpointer_.Advance(*samples_, phase() == JobPhase::kEnding);
   if (result && final_barrier_ && result->barrier == final_barrier_->barrier())
@@ -42,7 +44,7 @@ bool Generation::PeriodicCheckpointDue(double now) const {
   if (context_.members.workers().size() < context_.job.cluster.min_workers &&
       context_.stall.seconds() >= 1)
     return true;
-  if (checkpointer_.snapshot_wanted()) return true;
+  if (checkpointer_.snapshot_wanted() || LacksFirstCheckpoint()) return true;
   // Once all samples are assigned, the end or a pause is near, and that takes the checkpoint.
   return scheduler().first_unassigned() < scheduler().limit() &&
          context_.control.CheckpointDue(samples_->step(), now);
@@ -58,6 +60,7 @@ Status Generation::AdvancePhase(double now) {
   if (phase() == JobPhase::kPaused) ResumeIfValidated(final_barrier_.value());
   if (phase() == JobPhase::kPaused) return OkStatus();
   if (phase() == JobPhase::kEnding) ResumeIfStopFailed(final_barrier_.value());
+  if (phase() == JobPhase::kEnding) RetryIfRowsUnsaved(final_barrier_.value());
 
   // A stop lets the steps in flight finish, for at most cluster.step_timeout.
   const bool stopping = context_.control.stopping();
@@ -109,6 +112,19 @@ void Generation::ResumeIfStopFailed(const FinalBarrier& end) {
   const std::optional<StatusOr<std::string>>& checkpoint = end.checkpoint();
   if (end.complete() || !checkpoint || checkpoint->ok()) return;
   context_.stop_failure = context_.control.CancelStop(checkpoint->status());
+  final_barrier_.reset();
+}
+
+// The model's tables are written from the last checkpoint, so the job cannot finish without one.
+// After the last attempt, the job's deadline ends it.
+void Generation::RetryIfRowsUnsaved(const FinalBarrier& end) {
+  constexpr double kPauseSeconds = 5;
+  const std::optional<StatusOr<std::string>>& checkpoint = end.checkpoint();
+  if (!context_.bootstrap.has_tables() || !checkpoint || checkpoint->ok() ||
+      context_.stall.seconds() < kPauseSeconds ||
+      final_retries_ >= context_.job.cluster.start_timeout_seconds / kPauseSeconds)
+    return;
+  ++final_retries_;
   final_barrier_.reset();
 }
 

@@ -41,6 +41,10 @@ class Generation {
   FinalBarrier* final_barrier() { return final_barrier_ ? &*final_barrier_ : nullptr; }
   const FinalBarrier* final_barrier() const { return final_barrier_ ? &*final_barrier_ : nullptr; }
 
+  // No worker has a job's rows, so a job with tables takes a checkpoint as soon as it begins.
+  bool LacksFirstCheckpoint() const {
+    return context_.bootstrap.has_tables() && !context_.bootstrap.newest() && !checkpoint_begun_;
+  }
   // Whether pushes alone have given Advance something to do.
   bool DueAfterPushes() const;
   // Begins checkpoints, changes the phase and admits workers. Fails if the job has to fail.
@@ -55,6 +59,7 @@ class Generation {
   bool MayPause() const;
   void PauseIfDue(double now);
   void ResumeIfValidated(const FinalBarrier& pause);
+  void RetryIfRowsUnsaved(const FinalBarrier& end);
   void ResumeIfStopFailed(const FinalBarrier& end);
   Status EndIfDue(double now);
   void WarnOfUntrainedSamples();
@@ -64,6 +69,8 @@ class Generation {
   std::unique_ptr<SamplePolicy> samples_;
   FinalWeights final_weights_;
   std::optional<FinalBarrier> final_barrier_;
+  bool checkpoint_begun_ = false;
+  int final_retries_ = 0;
 };
 
 }  // namespace weir

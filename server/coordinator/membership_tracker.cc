@@ -24,6 +24,7 @@ void MembershipTracker::SendRunInfo(PeerId peer, bool shard, RunInfo::Origin ori
                              .optimizer_steps = run.optimizer_steps,
                              .manifest = shard ? run.manifest : std::nullopt,
                              .features = run.features,
+                             .common_features = run.common_features,
                              .rewound = run.rewound});
 }
 

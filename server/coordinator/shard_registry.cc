@@ -59,6 +59,25 @@ void ShardRegistry::BeginGeneration() {
   for (Entry& entry : entries_) entry.state = {};
 }
 
+std::vector<TableStatus> ShardRegistry::DescribeTables(const Manifest& manifest) const {
+  std::vector<TableStatus> tables;
+  for (const auto& [key, text] : manifest.metadata) {
+    if (key.starts_with(kTablePrefix)) tables.push_back({key.substr(kTablePrefix.size())});
+  }
+  for (const Entry& entry : entries_) {
+    for (size_t i = 0; i < std::min(tables.size(), entry.state.tables.size()); ++i) {
+      const TableCounts& counts = entry.state.tables[i];
+      tables[i].rows += counts.rows;
+      tables[i].bytes += counts.bytes;
+      tables[i].lookups += counts.lookups;
+      tables[i].updates += counts.updates;
+      tables[i].evictions += counts.evictions;
+      tables[i].refusals += counts.refusals;
+    }
+  }
+  return tables;
+}
+
 std::vector<uint64_t> ShardRegistry::HighestTerms() const {
   std::vector<uint64_t> terms;
   terms.reserve(entries_.size());

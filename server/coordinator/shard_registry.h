@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/protocol/outbox.h"
+#include "common/telemetry/report/job_status.h"
 
 namespace weir {
 
@@ -36,9 +37,10 @@ class ShardRegistry {
   bool linked() const {
     return std::ranges::all_of(entries_, [](const Entry& entry) { return entry.peer.has_value(); });
   }
-  // Whether every shard has its weights.
+  // Whether every shard has its weights and its rows, and the rows have their copies.
   bool serving() const {
-    return std::ranges::all_of(entries_, [](const Entry& entry) { return entry.state.term != 0; });
+    return std::ranges::all_of(
+        entries_, [](const Entry& entry) { return entry.state.term != 0 && !entry.state.copying; });
   }
   // Whether any shard has been told to leave.
   bool any_leaving() const {
@@ -50,6 +52,8 @@ class ShardRegistry {
     return seconds(std::ranges::max(entries_, {}, seconds));
   }
   std::vector<uint64_t> HighestTerms() const;
+  // Sums what the shards have last said about each of the manifest's tables.
+  std::vector<TableStatus> DescribeTables(const Manifest& manifest) const;
 
  private:
   std::vector<Entry> entries_;  // by shard

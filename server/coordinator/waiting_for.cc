@@ -46,6 +46,8 @@ WaitingFor ExplainShards(const CoordinatorContext& context) {
     return wait;
   }
   for (int shard = 0; shard < cluster.shards; ++shard) {
+    if (shards[shard].state.copying && wait.shards.empty())
+      parts.push_back("the copy of the rows of " + cluster.DescribeShard(shard));
     if (!shards[shard].peer || shards[shard].state.term != 0) continue;
     const std::string name = cluster.DescribeShard(shard);
     if (!shards[shard].state.unrecoverable) {
@@ -56,6 +58,8 @@ WaitingFor ExplainShards(const CoordinatorContext& context) {
     wait.weights_lost = true;
     parts.push_back(workers < cluster.min_workers
                         ? "workers, since " + name + " has lost its weights"
+                    : bootstrap.has_tables()
+                        ? "a checkpoint, since " + name + " has lost its weights or its rows"
                         : "a worker with the weights of " + name + ", as there is no checkpoint");
   }
   wait.whom = Join(parts);

@@ -76,4 +76,14 @@ std::vector<const WorkerRegistry::Worker*> WorkerRegistry::RemoveSlow(StepSchedu
   return slow;
 }
 
+std::optional<double> WorkerRegistry::MeanRowWait() const {
+  double waits = 0;
+  double seconds = 0;
+  for (const auto& [peer, worker] : all()) {
+    waits += static_cast<double>(worker.report.row_waits);
+    seconds += worker.report.row_wait_seconds;
+  }
+  return waits > 0 ? std::optional(seconds / waits) : std::nullopt;
+}
+
 }  // namespace weir

@@ -49,6 +49,8 @@ class WorkerRegistry {
   // Call several times a second. Removes and returns the participants that have held the job up for
   // cluster.step_timeout. It removes none if all are that slow.
   std::vector<const Worker*> RemoveSlow(StepScheduler& scheduler, double now);
+  // The mean time of the look-ups that have waited for a shard, if any has.
+  std::optional<double> MeanRowWait() const;
 
  private:
   const Job& job_;

@@ -51,6 +51,8 @@ void Node::Handle(const Envelope& envelope, double now) {
   if (std::cmp_equal(peer, index_)) {
     OnProbeAnswer(message);
     if (outcome_) return;
+  } else if (shard_.tables().IsCopyLink(peer)) {
+    shard_.OnCopyHolder(message);
   } else if (peer == kCoordinator) {
     shard_.OnCoordinator(message);
   } else {
@@ -158,12 +160,14 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
         hello.id != ids_.id() && hello.shard == index_ && hello.settings == own_hello_.settings;
     return outbox_.Send(peer, End{other ? End::Kind::kLeaving : End::Kind::kBusy});
   }
+  if (hello.owns_rows) return OnRowOwner(peer, hello);
   StatusOr<bool> accepted = true;
   if (const Status fits = CheckCaller(hello); !fits.ok()) accepted = fits;
   if (!hello.identity.relay.empty() && !RelayedLinks::IsRelayed(peer))
     accepted = Invalid("--relay has the address of shard {}, and not of a `weir relay`", index_);
-  const auto earlier =
-      std::ranges::find(connections_, hello.id, [](const auto& entry) { return entry.second.id; });
+  const auto earlier = std::ranges::find_if(connections_, [&](const auto& entry) {
+    return entry.second.id == hello.id && !entry.second.owns_rows;
+  });
   if (accepted.ok() && earlier != connections_.end()) {
     outbox_.Cut(earlier->first, "it has called again");
     Drop(earlier->first, {End::Kind::kFailed, "it has called again"});
@@ -195,13 +199,28 @@ void Node::OnHello(PeerId peer, const Hello& hello) {
   }
 }
 
+// The coordinator has checked the caller's job. A caller that is early or out of date calls again.
+void Node::OnRowOwner(PeerId peer, const Hello& hello) {
+  const std::optional<RunInfo>& run_info = shard_.run_info();
+  const int previous = (index_ + job_.cluster.shards - 1) % job_.cluster.shards;
+  if (run_info && run_info->run_id == hello.run_id && hello.shard == previous &&
+      shard_.tables().AcceptOwner(peer, hello)) {
+    connections_[peer] = {hello.id, /*shard=*/true, /*owns_rows=*/true};
+  } else {
+    outbox_.Send(peer, End{End::Kind::kBusy, "it keeps no copy for the caller"});
+  }
+}
+
 void Node::OnConnection(PeerId peer, const Message& message, double now) {
   if (const std::optional<End> end = LinkEnd(message)) return Drop(peer, *end);
-  if (!connections_.at(peer).shard && !ForCoordinatorAlone(message)) {
-    if (const Status handled = shard_.Handle(peer, message); !handled.ok()) {
-      return from_shard_.Send(peer,
-                              End{End::Kind::kFailed, "it broke the protocol: " + Reason(handled)});
-    }
+  const Connection& connection = connections_.at(peer);
+  const bool for_shard = !connection.shard && !ForCoordinatorAlone(message);
+  const Status handled = connection.owns_rows ? shard_.tables().HandleOwner(peer, message)
+                         : for_shard          ? shard_.Handle(peer, message)
+                                              : OkStatus();
+  if (!handled.ok()) {
+    return from_shard_.Send(peer,
+                            End{End::Kind::kFailed, "it broke the protocol: " + Reason(handled)});
   }
   if (coordinator_) coordinator_->Handle(peer, message, now);
 }

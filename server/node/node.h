@@ -51,6 +51,7 @@ class Node {
   struct Connection {
     uint64_t id;
     bool shard;
+    bool owns_rows = false;
   };
 
   void Probe(double now);
@@ -59,6 +60,7 @@ class Node {
   void OnRelay(PeerId relay, const Message& message, double now);
   Status OnSum(std::span<const Envelope> pushes, const Payload& sum, double now);
   void OnHello(PeerId peer, const Hello& hello);
+  void OnRowOwner(PeerId peer, const Hello& hello);
   Status CheckCaller(const Hello& hello) const;
   void OnConnection(PeerId peer, const Message& message, double now);
   void Drop(PeerId peer, const End& how);

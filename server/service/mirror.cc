@@ -16,7 +16,7 @@ constexpr double kMostPauseSeconds = 30;
 constexpr int kLastAttempts = 3;
 constexpr double kLeastLastBytesPerSecond = 4e6;
 
-// The most that a copy may have to carry: two checkpoints and two models, which are smaller.
+// The most that a copy may have to carry: two checkpoints with their rows, and two models.
 int64_t MostBytesToCopy(const std::string& output) {
   const std::shared_ptr<Disk> disk = OpenFolder(OutputFolder::CheckpointsPath(output));
   const std::vector<std::string> names =
@@ -24,7 +24,11 @@ int64_t MostBytesToCopy(const std::string& output) {
   std::error_code error;
   const uintmax_t bytes = std::filesystem::file_size(
       names.empty() ? OutputFolder::ModelPath(output) : disk->PathOf(names[0]), error);
-  return error ? 0 : 4 * static_cast<int64_t>(bytes);
+  uint64_t rows = 0;
+  if (const auto newest = FindNewest(disk, /*verify=*/false); newest.ok() && newest->reader) {
+    for (const RowFile& file : newest->reader->info().tables.files) rows += file.bytes;
+  }
+  return error ? 0 : static_cast<int64_t>(4 * bytes + 2 * rows);
 }
 
 }  // namespace

@@ -30,9 +30,17 @@ uint64_t MirroredNumber(const std::string& name) {
   return name.starts_with(kCheckpointsPrefix) ? CheckpointNumber(FileName(name)) : 0;
 }
 
+std::string MirroredName(const RowFile& file) {
+  return std::string(kCheckpointsPrefix) + file.name;
+}
+
+bool IsMirroredRows(const std::string& name) {
+  return name.starts_with(kCheckpointsPrefix) && IsRowFile(FileName(name));
+}
+
 bool HoldsWeights(const std::string& name) {
-  return MirroredNumber(name) > 0 || name == kHealthyName || name == kBestName ||
-         name == kModelName;
+  return IsMirroredRows(name) || MirroredNumber(name) > 0 || name == kHealthyName ||
+         name == kBestName || name == kModelName;
 }
 
 // A process that was killed during a copy into a folder has left such a file.
@@ -102,11 +110,21 @@ StatusOr<bool> MirrorSync::Restore() {
   return Failed("all of its checkpoints are damaged");
 }
 
+Status MirrorSync::RestoreRows(const CheckpointInfo& info, const Listing& files) {
+  for (const RowFile& file : info.tables.files) {
+    const std::string path = output_ + "/" + MirroredName(file);
+    if (const auto found = files.find(MirroredName(file)); found != files.end() && !StampOf(path))
+      WEIR_TRY(store_->Get(found->first, found->second, path));
+  }
+  return OkStatus();
+}
+
 StatusOr<bool> MirrorSync::RestoreCheckpoint(const std::string& name, const Listing& files) {
   constexpr const char* kFetched = "fetched.tmp";
   const std::shared_ptr<Disk> disk = OpenFolder(OutputFolder::CheckpointsPath(output_));
   WEIR_TRY(store_->Get(name, files.at(name), disk->PathOf(kFetched)));
   const StatusOr<CheckpointReader> reader = CheckpointReader::Open(disk, kFetched);
+  if (reader.ok()) WEIR_TRY(RestoreRows(reader->info(), files));
   if (const Status whole = reader.ok() ? reader->Verify() : reader.status(); !whole.ok()) {
     disk->Remove(kFetched);
     if (absl::IsInvalidArgument(whole)) return Within(name, whole);
@@ -123,6 +141,8 @@ StatusOr<bool> MirrorSync::RestoreCheckpoint(const std::string& name, const List
     const std::string path = disk->PathOf(CheckpointName(healthy));
     WEIR_TRY(store_->Get(kHealthyName, files.at(kHealthyName), path));
     copied_[kHealthyName] = StampOf(path).value_or(Stamp());
+    if (const auto earlier = CheckpointReader::Open(disk, FileName(path)); earlier.ok())
+      WEIR_TRY(RestoreRows(earlier->info(), files));
   }
   return true;
 }
@@ -150,6 +170,11 @@ StatusOr<std::vector<MirrorSync::Pending>> MirrorSync::FindPending() const {
       add(disk->PathOf(newest->info().healthy), kHealthyName);
   }
   add(OutputFolder::BestPath(output_), kBestName);
+  for (Pending& each : pending) {
+    if (!each.name.empty() && each.name != kHealthyName) continue;
+    if (const auto reader = CheckpointReader::Open(disk, FileName(each.path)); reader.ok())
+      each.rows = reader->info().tables.files;
+  }
   return pending;
 }
 
@@ -179,11 +204,48 @@ Status MirrorSync::TakeOver(Listing& files) {
 Status MirrorSync::Put(const Pending& pending, const std::string& name, Listing& files) {
   const Descriptor file(open(pending.path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.valid() && errno == ENOENT) return OkStatus();  // a newer file has taken its place
+  for (const RowFile& rows : pending.rows) {
+    const std::string mirrored = MirroredName(rows);
+    if (!files.contains(mirrored)) WEIR_TRY(PutRows(output_ + "/" + mirrored, rows, files));
+  }
   const std::optional<Stamp> stamp = StampOf(fmt::format("/proc/self/fd/{}", file.get()));
   if (!stamp) return Failed("cannot read {}", pending.path);
   WEIR_TRY(store_->Put(file.get(), std::get<1>(*stamp), name));
   files[name] = std::get<1>(*stamp);
   copied_[pending.name] = *stamp;
+  rows_of_[name] = pending.rows;
+  return OkStatus();
+}
+
+Status MirrorSync::PutRows(const std::string& path, const RowFile& rows, Listing& files) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return Failed("cannot read {}: {}", path, SystemError());
+  const auto bytes = static_cast<int64_t>(rows.bytes);
+  WEIR_TRY(store_->Put(file.get(), bytes, MirroredName(rows)));
+  files[MirroredName(rows)] = bytes;
+  return OkStatus();
+}
+
+// A checkpoint that an earlier process has copied is fetched once, to see which files it needs.
+Status MirrorSync::RemoveUnneededRows(const Listing& files) {
+  constexpr const char* kInspected = "inspected.tmp";
+  if (std::ranges::none_of(files, IsMirroredRows, &Listing::value_type::first)) return OkStatus();
+  std::erase_if(rows_of_, [&](const auto& entry) { return !files.contains(entry.first); });
+  const std::shared_ptr<Disk> disk = OpenFolder(output_);
+  std::set<std::string> needed;
+  for (const auto& [name, bytes] : files) {
+    if (MirroredNumber(name) == 0 && name != kHealthyName) continue;
+    if (!rows_of_.contains(name)) {
+      WEIR_TRY(store_->Get(name, bytes, disk->PathOf(kInspected)));
+      const StatusOr<CheckpointReader> reader = CheckpointReader::Open(disk, kInspected);
+      disk->Remove(kInspected);
+      rows_of_[name] = reader.ok() ? reader->info().tables.files : std::vector<RowFile>();
+    }
+    for (const RowFile& file : rows_of_[name]) needed.insert(MirroredName(file));
+  }
+  for (const auto& [name, bytes] : files) {
+    if (IsMirroredRows(name) && !needed.contains(name)) WEIR_TRY(store_->Remove(name));
+  }
   return OkStatus();
 }
 
@@ -201,8 +263,11 @@ Status MirrorSync::Upload() {
     WEIR_TRY(Put(each, each.name.empty() ? MirroredName(next) : each.name, files));
   }
   const std::vector<uint64_t> numbers = NumbersOf(files);
-  for (size_t i = keep_; i < numbers.size(); ++i)
+  for (size_t i = keep_; i < numbers.size(); ++i) {
     WEIR_TRY(store_->Remove(MirroredName(numbers[i])));
+    files.erase(MirroredName(numbers[i]));
+  }
+  WEIR_TRY(RemoveUnneededRows(files));
   for (const auto& [name, bytes] : files) {
     if (IsLeftOver(name)) WEIR_TRY(store_->Remove(name));
   }

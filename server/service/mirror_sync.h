@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "common/checkpoint/format.h"
 #include "server/service/mirror_store.h"
 
 namespace weir {
@@ -34,12 +35,18 @@ class MirrorSync {
   struct Pending {
     std::string path;
     std::string name;  // in the mirror; empty for the newest checkpoint, which gets the next number
+    std::vector<RowFile> rows;  // for a checkpoint, the files that it needs
   };
 
   StatusOr<std::vector<Pending>> FindPending() const;
   Status CheckOwner(const Listing& files);
   Status TakeOver(Listing& files);
   Status Put(const Pending& pending, const std::string& name, Listing& files);
+  Status PutRows(const std::string& path, const RowFile& rows, Listing& files);
+  // Removes the row files that no checkpoint in the mirror needs.
+  Status RemoveUnneededRows(const Listing& files);
+  // Fetches those of the checkpoint's row files that the mirror has.
+  Status RestoreRows(const CheckpointInfo& info, const Listing& files);
   // Returns false if the file is damaged.
   StatusOr<bool> RestoreCheckpoint(const std::string& name, const Listing& files);
 
@@ -53,7 +60,8 @@ class MirrorSync {
   std::unique_ptr<MirrorStore> store_;
   std::string marker_;  // the file whose name gives the run, and whose content gives its output
   bool replaces_ = false;
-  std::map<std::string, Stamp> copied_;  // by Pending::name
+  std::map<std::string, Stamp> copied_;                  // by Pending::name
+  std::map<std::string, std::vector<RowFile>> rows_of_;  // for checkpoints, by name in the mirror
 };
 
 }  // namespace weir

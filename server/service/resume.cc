@@ -158,6 +158,12 @@ StatusOr<OutputState> PrepareOutput(const Job& job, const StartOptions& start, M
   WEIR_ASSIGN(const std::vector<std::string> names, CheckpointNames(*disk));
   if (state.rewound) {
     WEIR_TRY(OpenChosen("--resume-from", start.resume_from, /*verify=*/true).status());
+    for (const RowFile& file : state.checkpoint.value().tables.files) {
+      if (Exists(disk->PathOf(file.name))) continue;
+      const std::string path = std::filesystem::path(start.resume_from).replace_filename(file.name);
+      const Descriptor rows(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+      WEIR_TRY(CopyToFile(rows.get(), disk->PathOf(file.name)));
+    }
     state.checkpoint_name = CheckpointName(names.empty() ? 1 : CheckpointNumber(names[0]) + 1);
     const Descriptor chosen(open(start.resume_from.c_str(), O_RDONLY | O_CLOEXEC));
     WEIR_TRY(CopyToFile(chosen.get(), disk->PathOf(state.checkpoint_name)));

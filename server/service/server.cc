@@ -4,6 +4,7 @@
 
 #include "common/base/log.h"
 #include "common/base/process.h"
+#include "common/checkpoint/table_export.h"
 #include "common/params/device/cpu_device.h"
 #include "common/params/model_file.h"
 #include "common/protocol/ending.h"
@@ -11,6 +12,7 @@
 #include "common/rpc/listener.h"
 #include "common/rpc/tls/credentials.h"
 #include "common/telemetry/metrics/metrics_server.h"
+#include "common/telemetry/metrics/table_metrics.h"
 #include "common/telemetry/report/output_folder.h"
 #include "common/telemetry/report/status_text.h"
 #include "common/telemetry/report/trace.h"
@@ -43,7 +45,7 @@ Status AwaitName(const Job& job, const Address& address) {
 bool IsPush(const Message& message) {
   const auto* bundle = std::get_if<Bundle>(&message);
   return std::holds_alternative<Push>(message) || std::holds_alternative<Piece>(message) ||
-         (bundle != nullptr && bundle->summed);
+         std::holds_alternative<RowGradients>(message) || (bundle != nullptr && bundle->summed);
 }
 
 // All of the node's work happens on the thread that calls Serve.
@@ -170,6 +172,12 @@ class Server final : private Queries {
 
   Status WriteModel(const ModelOrder& order, const std::string& path) {
     WEIR_ASSIGN(Description description, node_->Describe());
+    if (HasTables(description.manifest.metadata)) {
+      if (order.checkpoint.empty()) return Failed("the tables need a checkpoint, which has failed");
+      WEIR_ASSIGN(const CheckpointReader reader,
+                  CheckpointReader::Open(checkpoints_.disk(), FileName(order.checkpoint)));
+      WEIR_TRY(ExportTables(reader, OutputFolder::TablesPath(job_.output), /*distinct=*/true));
+    }
     if (order.from_best)
       return CopyModelFile(OutputFolder::BestPath(job_.output), path, description.manifest);
     if (const std::string& checkpoint = order.checkpoint; !checkpoint.empty()) {
@@ -213,6 +221,10 @@ class Server final : private Queries {
                        "Time spent aggregating pushes and publishing updates.", busy_seconds_});
     metrics.push_back(
         {"weir_workers", "Workers in the job.", static_cast<double>(node_->shard().workers())});
+    if (const ShardTables& tables = node_->shard().tables(); tables.any()) {
+      AddTableMetrics(tables.store().specs(), tables.store().counts(), tables.bytes(),
+                      tables.most_bytes(), metrics);
+    }
     const JobStatus status = node_->status();
     MetricsServer::Pages pages;
     if (output_) monitor_.Observe(status, now, metrics, pages);

@@ -16,7 +16,7 @@ int64_t TotalBytes(std::span<const Payload> pieces) {
 }  // namespace
 
 Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log,
-                     ShardStats& shard_stats, Outbox& outbox)
+                     ShardStats& shard_stats, ShardTables& tables, Outbox& outbox)
     : job_(job),
       shard_(std::move(shard)),
       version_(version),
@@ -24,6 +24,7 @@ Publisher::Publisher(const Job& job, Shard shard, Version version, UpdateLog log
       shard_stats_(shard_stats),
       outbox_(outbox),
       gate_(job.consistency),
+      rows_(job, tables, outbox),
       trials_(job) {}
 
 // A worker that the log cannot bring up to date downloads every block. Each block is sent between
@@ -81,12 +82,14 @@ Status Publisher::ReplaceWeights(const std::vector<BlockData>& blocks) {
 void Publisher::OnMembership(const Membership& membership) {
   if (membership.participants != participants_) {
     gate_.SetParticipants(participants_ = membership.participants);
+    rows_.ForgetFormerParticipants(gate_);
     must_notify_ = true;
   }
   if (membership.barrier != barrier_) {
     must_notify_ = must_notify_ || barrier_.final || membership.barrier.final;
     barrier_ = membership.barrier;
     snapshot_.reset();
+    rows_.DropSnapshot();
   }
 }
 
@@ -95,6 +98,10 @@ Status Publisher::Handle(PeerId peer, const Message& message) {
   if (found == subscribers_.end()) return OkStatus();  // it has been cut off
   Subscriber& subscriber = found->second;
   if (const auto* push = std::get_if<Push>(&message)) return OnPush(subscriber, *push);
+  if (const auto* request = std::get_if<RowRequest>(&message))
+    return rows_.OnRequest(peer, subscriber.worker, *request, gate_);
+  if (const auto* gradients = std::get_if<RowGradients>(&message))
+    return rows_.OnGradients(subscriber.worker, *gradients, gate_);
   if (const auto* piece = std::get_if<Piece>(&message)) {
     WEIR_ASSIGN(PushDeltas* const deltas,
                 gate_.Arriving(subscriber.worker, piece->incarnation, piece->step));
@@ -176,19 +183,38 @@ Status Publisher::HandleSum(std::span<const Envelope> pushes, const Payload& sum
 
 Status Publisher::Advance(double now) {
   if (trials_.any()) JudgeTrials(now);
+  if (rows_.settled()) WEIR_TRY(AggregateAndPublish(now));
+  rows_.AnswerDue(gate_);
+  return OkStatus();
+}
+
+// Pushes wait in the gate while changed rows are on the way to their copy. The update for the
+// earlier pushes goes out before those are taken, so that a stream of pushes cannot hold it up.
+Status Publisher::AggregateAndPublish(double now) {
+  if (std::exchange(awaits_copy_, false) && MayPublish() && UpdateDue()) WEIR_TRY(Publish(now));
   SnapshotIfDue();  // must come before any push of a step after the barrier is aggregated
-  for (auto& [worker, push, deltas] : gate_.TakeReady()) shard_.Aggregate(push, std::move(deltas));
+  for (auto& [worker, push, deltas] : gate_.TakeReady()) {
+    rows_.Take(worker, push);
+    shard_.Aggregate(push, std::move(deltas));
+  }
+  if (job_.consistency.mode != Mode::kSync || UpdateDue()) WEIR_TRY(rows_.Step());
+  awaits_copy_ = !rows_.settled();
+  if (awaits_copy_) return OkStatus();
+  const bool may_publish = MayPublish();
+  if (may_publish && UpdateDue()) return Publish(now);
+  if (must_notify_) Broadcast(EmptyUpdate());
+  if (may_publish && shard_.selects_pieces()) PublishPiece();
+  return OkStatus();
+}
+
+bool Publisher::MayPublish() {
   const auto blocks_publishing = [this](const auto& entry) {
     return BlocksPublishing(entry.second);
   };
   large_backlog_ = large_backlog_ && std::ranges::any_of(subscribers_, [](const auto& entry) {
                      return entry.second.backlog >= kMaxBacklogBytes;
                    });
-  const bool may_publish = !large_backlog_ || std::ranges::none_of(subscribers_, blocks_publishing);
-  if (may_publish && UpdateDue()) return Publish(now);
-  if (must_notify_) Broadcast(EmptyUpdate());
-  if (may_publish && shard_.selects_pieces()) PublishPiece();
-  return OkStatus();
+  return !large_backlog_ || std::ranges::none_of(subscribers_, blocks_publishing);
 }
 
 // An update whose first pieces are out has to be finished even if all who pushed for it are gone.
@@ -334,6 +360,7 @@ void Publisher::SnapshotIfDue() {
   if (barrier_.id == 0 || snapshot_ || !pieces_.empty()) return;
   if (gate_.participants() > 0 ? gate_.clock() < barrier_.step : gate_.UpdateDue()) return;
   snapshot_.emplace();
+  rows_.BeginSnapshot();
   snapshot_number_ = version_.number;
   if (barrier_.final) return;
   for (const size_t id : shard_.ids()) {

@@ -8,6 +8,7 @@
 #include "server/control/shard_stats.h"
 #include "server/shard/consistency_gate.h"
 #include "server/shard/link_trials.h"
+#include "server/shard/row_server.h"
 #include "server/shard/shard.h"
 
 namespace weir {
@@ -17,10 +18,9 @@ namespace weir {
 // checkpoint. All messages go to the outbox.
 class Publisher {
  public:
-  // The last entry of `log` must lead to `version`. `job`, `shard_stats` and `outbox` must outlive
-  // the publisher.
+  // The last entry of `log` must lead to `version`. The references must outlive the publisher.
   Publisher(const Job& job, Shard shard, Version version, UpdateLog log, ShardStats& shard_stats,
-            Outbox& outbox);
+            ShardTables& tables, Outbox& outbox);
 
   void Subscribe(PeerId peer, const Hello& hello);
   void Unsubscribe(PeerId peer);
@@ -47,6 +47,9 @@ class Publisher {
   uint64_t snapshot_barrier() const { return snapshot_ ? barrier_.id : 0; }
   uint64_t snapshot_number() const { return snapshot_number_; }
   StatusOr<BlockData> TakeFromSnapshot(const Fetch& fetch);
+  std::optional<RowData> TakeFromSnapshot(const RowFetch& fetch) {
+    return rows_.ReadSnapshot(fetch);
+  }
 
   // Call once the outbox has been sent. It does work that no message had to wait for.
   void AfterSending() { shard_.ApplyUpdate(); }
@@ -69,6 +72,8 @@ class Publisher {
   // Returns the place for the push's deltas, or null if the push is to be ignored.
   StatusOr<PushDeltas*> Admit(const Subscriber& subscriber, const Push& push);
   Status OnPush(const Subscriber& subscriber, const Push& push);
+  Status AggregateAndPublish(double now);
+  bool MayPublish();
   bool UpdateDue() const;
   void PublishPiece();
   Status Publish(double now);
@@ -92,6 +97,8 @@ class Publisher {
   ShardStats& shard_stats_;
   Outbox& outbox_;
   ConsistencyGate gate_;
+  RowServer rows_;
+  bool awaits_copy_ = false;  // rows have changed, and their update waits for the copy
   std::map<PeerId, Subscriber> subscribers_;
   LinkTrials trials_;
   std::map<uint64_t, std::string> failed_trials_;  // reasons by worker, until it has been told

@@ -7,7 +7,12 @@
 namespace weir {
 
 ShardNode::ShardNode(const Job& job, int index, CpuDevice& device, IdGenerator& ids, Outbox& outbox)
-    : job_(job), index_(index), device_(device), ids_(ids), outbox_(outbox) {}
+    : job_(job),
+      index_(index),
+      device_(device),
+      ids_(ids),
+      outbox_(outbox),
+      tables_(job, index, device.pool(), outbox) {}
 
 void ShardNode::OnCoordinator(const Message& message) {
   if (const Status handled = Dispatch(message); !handled.ok()) outcome_ = handled;
@@ -16,6 +21,8 @@ void ShardNode::OnCoordinator(const Message& message) {
 Status ShardNode::Dispatch(const Message& message) {
   if (const auto* run_info = std::get_if<RunInfo>(&message)) return OnRunInfo(*run_info);
   if (const auto* order = std::get_if<Replacement>(&message)) return OnReplacement(*order);
+  if (std::holds_alternative<RowFetch>(message) || std::holds_alternative<RowData>(message))
+    return OnRowMessage(message);
   if (const auto* membership = std::get_if<Membership>(&message)) {
     OnMembership(*membership);
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
@@ -32,6 +39,7 @@ Status ShardNode::Dispatch(const Message& message) {
     reconnect_.Lose();
     has_run_info_ = false;
     recovery_.reset();  // only the membership says which workers to wait for
+    tables_.OnCoordinatorLost();
   } else if (const auto* fetch = std::get_if<Fetch>(&message)) {
     if (!publisher_ || publisher_->snapshot_barrier() != fetch->tag) return OkStatus();
     WEIR_ASSIGN(BlockData data, publisher_->TakeFromSnapshot(*fetch));
@@ -40,6 +48,19 @@ Status ShardNode::Dispatch(const Message& message) {
     recovery_advanced_ = true;
     return Within("the checkpoint", recovery_->Handle(kCoordinator, message));
   }
+  return OkStatus();
+}
+
+Status ShardNode::OnRowMessage(const Message& message) {
+  if (const auto* data = std::get_if<RowData>(&message)) {
+    const StatusOr<bool> wanted = tables_.OnCheckpointRows(*data);
+    recovery_advanced_ = recovery_advanced_ || wanted.value_or(false);
+    return Within("the checkpoint", wanted.status());
+  }
+  const auto& fetch = std::get<RowFetch>(message);
+  if (!publisher_ || publisher_->snapshot_barrier() != fetch.tag) return OkStatus();
+  if (std::optional<RowData> data = publisher_->TakeFromSnapshot(fetch))
+    outbox_.Send(kCoordinator, *std::move(data));
   return OkStatus();
 }
 
@@ -72,6 +93,7 @@ Status ShardNode::OnRunInfo(const RunInfo& run_info) {
   waiting_for_.clear();
   const Plan plan(job_.training, run_info.manifest->samples, run_info.planned_workers);
   shard_stats_.set_total_steps(plan.total_steps());
+  WEIR_TRY(tables_.OnRunInfo(run_info));
   if (publisher_ && publisher_->version().generation == run_info.generation) return OkStatus();
 
   recovery_.reset();
@@ -125,7 +147,8 @@ Status ShardNode::OnReplacement(const Replacement& order) {
 }
 
 void ShardNode::Serve(Shard shard, Version version, UpdateLog log) {
-  publisher_.emplace(job_, std::move(shard), version, std::move(log), shard_stats_, outbox_);
+  publisher_.emplace(job_, std::move(shard), version, std::move(log), shard_stats_, tables_,
+                     outbox_);
   publisher_->OnMembership(membership_);
   for (auto& [peer, hello] : callers_) Subscribe(peer, hello);
 }
@@ -166,34 +189,44 @@ Status ShardNode::Handle(PeerId peer, const Message& message) {
 
 void ShardNode::OnGone(PeerId peer) {
   callers_.erase(peer);
+  tables_.OnGone(peer);
   if (publisher_) publisher_->Unsubscribe(peer);
   if (recovery_) recovery_->OnGone(peer);
+}
+
+Hello ShardNode::MakeHello(bool owns_rows) const {
+  const uint64_t generation = run_info_ ? run_info_->generation : 0;
+  Hello hello{.run_id = run_info_ ? run_info_->run_id : 0,
+              .id = ids_.id(),
+              .from_shard = true,
+              .shard = index_,
+              .settings = AgreedSettings(job_),
+              .version = publisher_ ? publisher_->version() : Version(),
+              .recovery_state = {.generation = generation, .membership = membership_},
+              .features = job_.features,
+              .owns_rows = owns_rows};
+  if (owns_rows) hello.version.generation = generation;
+  return hello;
 }
 
 void ShardNode::Advance(double now) {
   if (leaving_ && !has_run_info_ && !outcome_) outcome_ = ToldToLeave();
   if (outcome_) return;
-  if (reconnect_.Due(now)) {
-    outbox_.Send(kCoordinator,
-                 Hello{.run_id = run_info_ ? run_info_->run_id : 0,
-                       .id = ids_.id(),
-                       .from_shard = true,
-                       .shard = index_,
-                       .settings = AgreedSettings(job_),
-                       .version = publisher_ ? publisher_->version() : Version(),
-                       .recovery_state = {.generation = run_info_ ? run_info_->generation : 0,
-                                          .membership = membership_},
-                       .features = job_.features});
-  }
+  if (reconnect_.Due(now)) outbox_.Send(kCoordinator, MakeHello(/*owns_rows=*/false));
   if (recovery_) recovery_->Advance(callers_, membership_);
-  if (recovery_ && recovery_->done()) FinishRecovery(now);
+  if (recovery_ && recovery_->done() && tables_.loaded()) FinishRecovery(now);
+  if (tables_.any()) {
+    const std::function<Hello()> hello = [this] { return MakeHello(/*owns_rows=*/true); };
+    tables_.Advance(publisher_ ? publisher_->version().term : 0, has_run_info_ ? hello : nullptr,
+                    now);
+  }
   for (auto caller = callers_.begin(); staged_ && caller != callers_.end(); ++caller) {
     if (caller->second.id == staged_->worker()) staged_->Advance(caller->first);
   }
   if (publisher_ && !outcome_) {
     if (const Status advanced = publisher_->Advance(now); !advanced.ok()) outcome_ = advanced;
   }
-  if (!outcome_) TellShardState();
+  if (!outcome_) TellShardState(now);
 }
 
 void ShardNode::FinishRecovery(double now) {
@@ -231,23 +264,30 @@ void ShardNode::MeasureStep(double now) {
                                      static_cast<double>(steps));
 }
 
-void ShardNode::TellShardState() {
+void ShardNode::TellShardState(double now) {
   if (!has_run_info_) return;
   ShardState shard_state{.generation = run_info_.value().generation,
                          .leaving = leaving_.has_value(),
                          .staged = staged_ && staged_->complete() ? staged_->id() : 0,
                          .replaced = replaced_,
                          .step_seconds = step_seconds_};
-  if (recovery_ && recovery_->unrecoverable()) shard_state.unrecoverable = membership_.version;
+  if (recovery_ && (recovery_->unrecoverable() || tables_.lost()))
+    shard_state.unrecoverable = membership_.version;
   if (publisher_) {
     shard_state.term = publisher_->version().term;
     shard_state.barrier = publisher_->snapshot_barrier();
     shard_state.number = publisher_->snapshot_number();
     shard_state.optimizer_steps = publisher_->shard().optimizer_steps();
+    shard_state.copying = tables_.copying();
   }
+  if (tables_.any() && (now >= next_counts_ || membership_.barrier.final)) {
+    next_counts_ = now + 1;
+    reported_counts_ = tables_.store().counts();
+  }
+  shard_state.tables = reported_counts_;
   const auto key = [](const ShardState& s) {
-    return std::tuple(s.term, s.unrecoverable, s.barrier, s.leaving, s.staged, s.replaced,
-                      s.step_seconds);
+    return std::tie(s.term, s.unrecoverable, s.barrier, s.leaving, s.staged, s.replaced,
+                    s.step_seconds, s.copying, s.tables);
   };
   if (reported_state_ && key(*reported_state_) == key(shard_state)) return;
   outbox_.Send(kCoordinator, *(reported_state_ = shard_state));
@@ -260,7 +300,7 @@ void ShardNode::Tick(double now) {
   if (staged_) staged_->Tick(now);
   if (leaving_ && leaving_->Advance(now) > job_.cluster.worker_timeout_seconds)
     outcome_ = ToldToLeave();
-  if ((recovery_ || staged_) && now >= next_progress_notice_ &&
+  if ((recovery_ || staged_ || tables_.copying()) && now >= next_progress_notice_ &&
       std::exchange(recovery_advanced_, false)) {
     next_progress_notice_ = now + 1;
     outbox_.Send(kCoordinator, Wait{.advancing = true});
@@ -286,6 +326,7 @@ size_t ShardNode::workers() const {
 }
 
 std::string ShardNode::WaitingFor() const {
+  if (has_run_info_ && recovery_ && recovery_->done()) return "its rows";
   if (has_run_info_) return recovery_ ? recovery_->WaitingFor() : "";
   return waiting_for_.empty() ? job_.cluster.DescribeShard(0) : waiting_for_;
 }

@@ -24,6 +24,12 @@ class ShardNode {
     return publisher_ ? publisher_->HandleSum(pushes, sum) : OkStatus();
   }
   void OnGone(PeerId peer);
+  // Takes a message from the shard that keeps the copy of this one's rows.
+  void OnCopyHolder(const Message& message) {
+    recovery_advanced_ = tables_.copy_link().Handle(message) || recovery_advanced_;
+  }
+  ShardTables& tables() { return tables_; }
+  const ShardTables& tables() const { return tables_; }
 
   // Call after any of the functions above, and after Tick.
   void Advance(double now);
@@ -64,7 +70,9 @@ class ShardNode {
   Status OnReplacement(const Replacement& order);
   void FinishRecovery(double now);
   void MeasureStep(double now);
-  void TellShardState();
+  void TellShardState(double now);
+  Status OnRowMessage(const Message& message);
+  Hello MakeHello(bool owns_rows) const;
   std::string name() const { return fmt::format("shard {}", index_); }
 
   const Job& job_;
@@ -84,12 +92,15 @@ class ShardNode {
   std::optional<ShardState> reported_state_;
   float step_seconds_ = 0;
   double next_measurement_ = 0;
-  bool recovery_advanced_ = false;  // a block has arrived since the last progress notice
+  bool recovery_advanced_ = false;  // a block or rows have arrived since the last progress notice
   double next_progress_notice_ = 0;
   std::optional<WaitTimer> leaving_;
 
   Recovery::Callers callers_;
   ShardStats shard_stats_;
+  ShardTables tables_;
+  std::vector<TableCounts> reported_counts_;
+  double next_counts_ = 0;
   std::optional<Recovery> recovery_;  // never set at the same time as publisher_
   std::optional<Publisher> publisher_;
   std::optional<StagedWeights> staged_;

@@ -44,7 +44,7 @@ TEMPLATE_TEST_CASE("a message fills every field of its wire form, and comes back
                    "[wire]", Hello, RunInfo, Membership, SubscribeReply, Replay, JoinRequest,
                    ShardState, Push, Update, Applied, Fetch, FetchLog, BlockData, Evaluation,
                    Report, Wait, End, BatchRequest, BatchGrant, Replacement, Piece, LinkTest,
-                   LinkTiming) {
+                   LinkTiming, RowRequest, RowReply, RowGradients, RowFetch, RowData, CopyState) {
   TestType body;
   int next = 0;
   Fill(body, next);

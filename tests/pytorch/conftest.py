@@ -48,7 +48,7 @@ class Job:
         self._stack = stack
         self.cluster = None
 
-    def serve(self, workers, settings=None, shards=2, prefix=()):
+    def serve(self, workers, settings=None, shards=2, prefix=(), flags=()):
         """Writes the job file, starts its shards, and returns the cluster."""
         self.cluster = self._stack.enter_context(
             Cluster(self.path, self.folder, shards, workers, {})
@@ -61,7 +61,7 @@ class Job:
             (keys.setdefault(section, {}) if section else keys)[key] = value
         self.path.write_text(json.dumps(keys))
         for shard in self.cluster.shards:
-            self.cluster.start(shard, prefix=prefix)
+            self.cluster.start(shard, *flags, prefix=prefix)
         return self.cluster
 
     def wrap(self, optimizer, model, **options):

@@ -66,6 +66,12 @@ void Audit::NotePath(const Process& from, const Message& message) {
     paths.insert("download");
   if (const auto* replay = std::get_if<Replay>(&message); replay != nullptr && replay->payload)
     paths.insert(from_worker ? "log from a worker" : "replay");
+  if (const auto* fetch = std::get_if<RowFetch>(&message);
+      fetch != nullptr && !fetch->since.empty())
+    paths.insert("checkpoint of changed rows");
+  if (const auto* rows = std::get_if<RowData>(&message);
+      rows != nullptr && rows->replaces && !rows->parts.empty())
+    paths.insert("copy replaced");
   if (std::holds_alternative<Piece>(message) && !from_worker) paths.insert("update in pieces");
   if (const auto* end = std::get_if<End>(&message);
       end != nullptr && end->cause == Cause::kShardTaken)
@@ -213,7 +219,9 @@ void Audit::AfterServer(Server& server) {
 }
 
 void Audit::CheckNothingLost(const Server& server, const Version& version, uint64_t generation) {
-  if (server.started < late_until_ || (disk_lost && version.term == version.generation)) return;
+  // Workers hold no rows, so a job with tables may go back although they have all other weights.
+  const bool may_go_back = disk_lost || HasTables(simulation_.manifest.metadata);
+  if (server.started < late_until_ || (may_go_back && version.term == version.generation)) return;
   for (const Worker& worker : simulation_.workers) {
     const Subscription& held = worker.client->subscription(server.index);
     if (!worker.alive || !held.whole() || held.version().generation != generation ||

@@ -2,6 +2,7 @@
 
 #include "common/protocol/ending.h"
 #include "tests/sim/audit.h"
+#include "tests/sim/table_audit.h"
 #include "tests/support/fixtures.h"
 
 namespace weir::sim {
@@ -125,9 +126,9 @@ class Chaos {
     audit_.OnSend(from, envelope);
     Message& message = envelope.message;
     // Some workers pose as a release that has neither pieces nor link trials.
-    if (auto* hello = std::get_if<Hello>(&message); hello != nullptr && hello->id % 7 == 0 &&
-                                                    !from.relay && !hello->from_relay &&
-                                                    !simulation_.job.consistency.automatic)
+    if (auto* hello = std::get_if<Hello>(&message);
+        hello != nullptr && hello->id % 7 == 0 && !from.relay && !hello->from_relay &&
+        !HasTables(simulation_.manifest.metadata) && !simulation_.job.consistency.automatic)
       hello->features.supported = {kScriptControl};
     // Simulated workers measure no time, so the overhead that steers `ratio: auto` is made up.
     if (auto* push = std::get_if<Push>(&message); push != nullptr && push->ratio != 0)
@@ -136,6 +137,7 @@ class Chaos {
         std::holds_alternative<Push>(message) || std::holds_alternative<Membership>(message) ||
         (std::holds_alternative<Piece>(message) && !IsServer(from) && !IsRelay(from)) ||
         std::holds_alternative<JoinRequest>(message) ||
+        std::holds_alternative<RowGradients>(message) ||
         std::holds_alternative<ShardState>(message) || std::holds_alternative<BlockData>(message);
     return repeatable && Chance(20) ? 2 : 1;
   }
@@ -161,6 +163,7 @@ class Chaos {
     if (coordinator && outcome.ok() &&
         simulation_.coordinator().Summary(outcome).state == "finished") {
       audit_.CheckFinished();
+      if (HasTables(simulation_.manifest.metadata)) CheckRowsAtEnd(simulation_);
       over_ = true;
     } else if (coordinator && cause == Cause::kWeightsLost) {
       CheckUnrecoverable();
@@ -299,13 +302,17 @@ class Chaos {
 
 }  // namespace
 
-ChaosResult RunChaos(uint64_t seed, bool scripted, bool regions) {
+ChaosResult RunChaos(uint64_t seed, bool scripted, bool regions, bool tables) {
   std::mt19937_64 random(~seed);
   const CompressionChoice& compression = kCompressions[random() % kCompressions.size()];
-  const Job job = RandomJob(seed, scripted, regions, compression);
+  Job job = RandomJob(seed, scripted, regions, compression);
   const int blocks_per_shard = 2 + static_cast<int>(random() % 2);
-  const Manifest manifest =
+  Manifest manifest =
       Audit::MakeManifest(job, Samples(job, seed), blocks_per_shard, compression.block_size);
+  if (tables) {
+    job.tables.copies = random() % 4 == 0 ? 1 : 2;
+    AddSampleTable(manifest, /*max_rows=*/random() % 4 == 0 ? 60 : 0);
+  }
   ChaosResult result = Chaos(job, manifest, seed, regions).Run();
   result.settings = {fmt::format("compression: {}", compression.yaml),
                      fmt::format("mode: {}", NameOf(job.consistency.mode)),

@@ -15,6 +15,6 @@ struct ChaosResult {
 // Runs one seeded job through crashes, freezes, partitions, delays and duplicates, under an Audit.
 // Once the faults stop, the job has to finish. A job across `regions` has relays, which suffer the
 // same faults, and may have `staleness: auto`.
-ChaosResult RunChaos(uint64_t seed, bool scripted, bool regions = false);
+ChaosResult RunChaos(uint64_t seed, bool scripted, bool regions = false, bool tables = false);
 
 }  // namespace weir::sim

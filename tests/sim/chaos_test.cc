@@ -76,6 +76,16 @@ TEST_CASE("a job with relays keeps its promises through random faults, and finis
       {"download from a relay", "replay from a relay", "sum of pushes", "window changes"});
 }
 
+TEST_CASE(
+    "a job with a table keeps its promises through random faults, and finishes when they stop",
+    "[chaos][with_tables]") {
+  CheckSeeds(
+      [](uint64_t seed) {
+        return sim::RunChaos(seed, /*scripted=*/true, /*regions=*/seed % 5 == 0, /*tables=*/true);
+      },
+      {"checkpoint of changed rows", "copy replaced"});
+}
+
 TEST_CASE("workers behind a relay keep the first weights while the job starts again", "[chaos]") {
   CHECK(sim::RunChaos(GENERATE(2526, 2895), /*scripted=*/true, /*regions=*/true).failure.empty());
 }

@@ -45,7 +45,7 @@ void Network::Send(Host& from, Envelope envelope) {
 
 void Network::Connect(const std::shared_ptr<Link>& link) {
   const std::optional<int> relay = link->sides[0].host->relay;
-  Host* server = relay ? relays[*relay] : addresses[link->sides[0].peer];
+  Host* server = relay ? relays[*relay] : addresses[ShardCalledBy(link->sides[0].peer)];
   if (server == nullptr || !server->alive || server->frozen || server->cut_off ||
       link->sides[0].host->cut_off)
     return;

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <functional>
+#include <numeric>
 
 #include "worker/client/script.h"
 
@@ -9,16 +10,20 @@ namespace weir::sim {
 
 // The loop of a simulated script: one pass over the job's epochs, one batch a step, with a loader
 // that reads `lead` batches ahead.
+//
+// If the model has a table, a step adds its share to the row of each of its samples' positions, and
+// to the row -1. It prefetches the next batch's rows if it has that batch.
 class ScriptLoop {
  public:
   // `client` must outlive the loop.
   ScriptLoop(Client& client, int64_t samples, int64_t batch_size, int64_t epochs)
-      : script_(client) {
+      : client_(client), script_(client) {
     client.prefetcher().BeginPass(samples, batch_size, samples * epochs);
   }
 
   // Returns a batch once there is one to train on. Until FinishStep, the client gets no message.
   StatusOr<std::optional<Lease>> Advance(double now) {
+    if (looking_up_) return LookUp();
     while (!closed_) {
       WEIR_ASSIGN(const bool complete, script_.Advance(now));
       if (!complete) return std::nullopt;
@@ -29,8 +34,7 @@ class ScriptLoop {
         fetching_ = true;
         script_.Fetch(!held_.empty());
       } else if (!held_.empty()) {
-        computing_ = true;
-        return held_.front();
+        return LookUp();
       } else {
         closed_ = true;
         if (before_close) before_close();
@@ -42,7 +46,13 @@ class ScriptLoop {
   }
 
   void FinishStep() {
-    script_.Step({ScriptMove::Kind::kTaken, {held_.front()}, notes});
+    ScriptMove move{ScriptMove::Kind::kTaken, {held_.front()}, notes};
+    if (!client_.tables().specs().empty()) {
+      const std::vector<int64_t> ids = IdsOf(held_.front());
+      const std::vector<float> gradients(ids.size(), -1);
+      move.rows = client_.tables().Encode({{{{0, ids}, gradients.data(), 1}}}).value();
+    }
+    script_.Step(std::move(move));
     held_.pop_front();
     --requests_;
     computing_ = false;
@@ -53,12 +63,36 @@ class ScriptLoop {
   int lead = 0;
   ScriptNotes notes;  // sent with every step
   std::function<void()> before_close;
+  std::vector<float> shared_row;  // the value of the row -1 in each step
 
  private:
+  static std::vector<int64_t> IdsOf(const Lease& batch) {
+    std::vector<int64_t> ids(batch.count + 1, -1);
+    std::iota(ids.begin() + 1, ids.end(), batch.begin);
+    return ids;
+  }
+
+  StatusOr<std::optional<Lease>> LookUp() {
+    if (TableClient& tables = client_.tables(); !tables.specs().empty()) {
+      const std::vector<int64_t> ids = IdsOf(held_.front());
+      std::vector<float> rows(ids.size());
+      WEIR_ASSIGN(const bool found, tables.TryRead({0, ids}, rows.data()));
+      looking_up_ = !found;
+      if (looking_up_) return std::nullopt;
+      WEIR_TRY(client_.replica().Refresh());
+      shared_row.push_back(rows[0]);
+      if (held_.size() > 1) tables.Prefetch({{{0, IdsOf(held_[1])}}}, /*next_step=*/true);
+    }
+    computing_ = true;
+    return held_.front();
+  }
+
+  Client& client_;
   Script script_;
   std::deque<Lease> held_;
   int requests_ = 0;  // beyond its steps
   bool fetching_ = false;
+  bool looking_up_ = false;
   bool computing_ = false;
   bool closed_ = false;
 };

@@ -12,7 +12,9 @@ Client::Client(const Job& job, Hello hello, Replica replica, StateDir* state_dir
       participation_(job),
       stepper_(job, replica_, outbox_),
       push_writer_(job, replica_, connection_, outbox_),
-      saved_state_(state_dir, replica_) {}
+      saved_state_(state_dir, replica_),
+      tables_(job, ReadTables(connection_.manifest().metadata).value(), connection_, participation_,
+              outbox_) {}
 
 StatusOr<std::unique_ptr<Client>> Client::Create(const Job& job, const Manifest& manifest,
                                                  uint64_t worker_id, const Identity& identity,
@@ -53,8 +55,12 @@ Status Client::Handle(const Envelope& envelope, double now) {
     ended_ = outcome.has_value();
     return outcome.value_or(OkStatus());
   }
-  if (const auto* run_info = std::get_if<RunInfo>(&envelope.message))
-    WEIR_TRY(CheckAnswer(job_.features, run_info->features, job_.cluster.DescribeShard(shard)));
+  if (const auto* run_info = std::get_if<RunInfo>(&envelope.message)) {
+    const std::string server = job_.cluster.DescribeShard(shard);
+    WEIR_TRY(CheckAnswer(job_.features, run_info->features, server));
+    if (!tables_.specs().empty())
+      WEIR_TRY(CheckAnswer({.required = {kTables}}, run_info->common_features, server));
+  }
   if (const Status handled = Dispatch(envelope, now); !handled.ok())
     return Within("from " + job_.cluster.DescribeShard(shard), handled);
   Advance(now);
@@ -73,6 +79,7 @@ Status Client::Dispatch(const Envelope& envelope, double now) {
   if (const auto* fetch = std::get_if<Fetch>(&message)) return subscription.OnFetch(*fetch);
   if (const auto* run_info = std::get_if<RunInfo>(&message)) return OnRunInfo(*run_info);
   if (const auto* grant = std::get_if<BatchGrant>(&message)) return prefetcher_.OnGrant(*grant);
+  if (const auto* rows = std::get_if<RowReply>(&message)) return tables_.OnReply(*rows);
   if (const auto* fetch = std::get_if<FetchLog>(&message)) {
     subscription.OnFetchLog(*fetch);
   } else if (const auto* test = std::get_if<LinkTest>(&message)) {
@@ -82,6 +89,7 @@ Status Client::Dispatch(const Envelope& envelope, double now) {
   } else if (const auto* reply = std::get_if<SubscribeReply>(&message)) {
     // A second reply on one link means that the shard has started again from other weights.
     if (subscription.subscribed()) EndParticipation();
+    tables_.ForgetRows();
     return subscription.OnSubscribeReply(*reply);
   } else if (const auto* wait = std::get_if<Wait>(&message)) {
     connection_.OnWait(*wait);
@@ -146,6 +154,7 @@ void Client::SetClosingNotes(ScriptNotes notes, std::optional<WeightsOffer> offe
 void Client::OnLost(int shard, const Lost& lost) {
   if (connection_.subscription(shard).subscribed()) EndParticipation();
   connection_.OnLost(shard, lost);
+  tables_.ForgetRows();
   if (shard != 0) return;
   // The coordinator forgets all of this with the link, so it has to be sent again.
   last_request_.reset();
@@ -243,9 +252,11 @@ Status Client::FinishStep(const double* loss, double now) {
 }
 
 Status Client::FinishStep(const ScriptMove& move, double now) {
+  const bool taken = move.kind == ScriptMove::Kind::kTaken;
+  const EarlyParts early = BeginPush(taken);
+  if (taken) push_writer_.SendRows(move.rows, stepper_.lease().value().share);
   WEIR_ASSIGN(Stepper::Result result,
-              stepper_.Finish(move, /*leads=*/move.may_lead && slot() == 0,
-                              BeginPush(move.kind == ScriptMove::Kind::kTaken)));
+              stepper_.Finish(move, /*leads=*/move.may_lead && slot() == 0, early));
   return Send(std::move(result), move.kind != ScriptMove::Kind::kNone, now);
 }
 

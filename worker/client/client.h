@@ -6,6 +6,7 @@
 #include "worker/client/push_writer.h"
 #include "worker/client/saved_state.h"
 #include "worker/client/stepper.h"
+#include "worker/client/table_client.h"
 
 namespace weir {
 
@@ -69,6 +70,7 @@ class Client {
   // Sends the messages that those calls, or the prefetcher, have made due.
   void Advance(double now);
   BatchPrefetcher& prefetcher() { return prefetcher_; }
+  TableClient& tables() { return tables_; }
   int64_t Staleness() const { return participation_.Staleness(); }
   int64_t UncountedSteps() const { return participation_.UncountedSteps(); }
   const Progress& progress() const { return connection_.job_state().progress; }
@@ -133,6 +135,7 @@ class Client {
   PushWriter push_writer_;
   SavedState saved_state_;
   BatchPrefetcher prefetcher_;
+  TableClient tables_;
 
   std::optional<JoinRequest> last_request_;  // on the present link to the coordinator
   uint64_t evaluated_ = 0;                   // the last final barrier at which it began to evaluate

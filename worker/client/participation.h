@@ -59,6 +59,10 @@ class Participation {
   int64_t Acked() const;
   // The number of steps by which this worker is ahead of the slowest participant.
   int64_t Staleness() const;
+  // The clock that a shard must have reached before this worker may begin `step`.
+  int64_t ClockBefore(int64_t step) const {
+    return rules_.mode == Mode::kAsync ? 0 : step - rules_.window();
+  }
   // Whether every shard has acknowledged all pushes that had work.
   bool settled() const;
 

@@ -29,6 +29,15 @@ EarlyParts PushWriter::Begin(const Piece& header) {
   return {ends_, [this](std::span<const Delta> ready) { SendPieces(ready); }};
 }
 
+void PushWriter::SendRows(std::vector<RowGradients> rows, float share) {
+  for (int shard = 0; RowGradients & each : rows) {
+    each.incarnation = header_.incarnation;
+    each.step = header_.step;
+    each.share = share;
+    Send(shard++, std::move(each));
+  }
+}
+
 void PushWriter::SendPieces(std::span<const Delta> ready) {
   for (int shard = 0; shard < job_.cluster.shards; ++shard) {
     const BlockRange blocks = store_.blocks_of(shard);

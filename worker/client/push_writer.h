@@ -26,6 +26,8 @@ class PushWriter {
   EarlyParts Begin(const Piece& header);
   // Sends the push with the deltas that no piece has taken. `deltas` is null for an empty push.
   void Finish(Push push, const DecodedDeltas& deltas);
+  // Call after Begin. `rows` has one message for each shard, or none.
+  void SendRows(std::vector<RowGradients> rows, float share);
 
  private:
   size_t ChooseParts() const;

@@ -12,6 +12,9 @@ constexpr double kTickSeconds = 0.05;
 constexpr double kReportSeconds = 0.4;  // shorter than the lowest allowed cluster.step_timeout
 // A worker that leaves waits this long for its last pushes to be acknowledged.
 constexpr double kSettleSeconds = 2;
+// A look-up keeps other messages waiting for at most this long, and at most this many of them.
+constexpr double kQuietLookUpSeconds = 2;
+constexpr size_t kMostDeferred = 4096;
 
 }  // namespace
 
@@ -57,7 +60,13 @@ StatusOr<bool> ShardExchange::Receive(double wait) {
   }
   Flush();
   const double coded_before = transport_.coding_seconds();
-  const std::optional<Envelope> envelope = transport_.Receive(wait);
+  std::optional<Envelope> envelope;
+  if (deferred_.empty()) {
+    envelope = transport_.Receive(wait);
+  } else {
+    envelope = std::move(deferred_.front());
+    deferred_.pop_front();
+  }
   // Waiting for the transport's own coding is not the fault of the link.
   const double waited = watch.Lap();
   const double coding = std::min(waited, transport_.coding_seconds() - coded_before);
@@ -71,6 +80,34 @@ StatusOr<bool> ShardExchange::Receive(double wait) {
   Flush();
   Spend(Activity::kApply, watch.Lap());
   return true;
+}
+
+StatusOr<bool> ShardExchange::TryLookUp(const TableIds& wanted, float* out) {
+  TableClient& tables = client_.tables();
+  WEIR_ASSIGN(bool found, tables.TryRead(wanted, out));
+  if (found || !tables.linked()) return found;
+  Flush();
+  const double began = Now();
+  while (!found && Now() < began + kQuietLookUpSeconds && deferred_.size() < kMostDeferred) {
+    std::optional<Envelope> envelope = transport_.Receive(kTickSeconds);
+    if (!envelope) continue;
+    const Message& message = envelope->message;
+    if (const auto* reply = std::get_if<RowReply>(&message)) {
+      WEIR_TRY(tables.OnReply(*reply));
+      WEIR_ASSIGN(found, tables.TryRead(wanted, out));
+      Flush();
+      continue;
+    }
+    const bool interrupts = EndsLink(message) || std::holds_alternative<SubscribeReply>(message) ||
+                            std::holds_alternative<RunInfo>(message);
+    deferred_.push_back(*std::move(envelope));
+    if (interrupts) break;
+  }
+  const double waited = Now() - began;
+  ++client_.report().row_waits;
+  client_.report().row_wait_seconds += waited;
+  Spend(Activity::kWait, waited);
+  return found;
 }
 
 Status ShardExchange::FinishStep(const double* loss) {

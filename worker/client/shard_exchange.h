@@ -49,6 +49,11 @@ class ShardExchange final : public Exchange {
   void NoteStep();
   void Flush();
 
+  // Looks rows up in the middle of a script's step. It keeps all other messages for later, so that
+  // no update changes the weights between the forward and the backward pass. Returns false if the
+  // rows may not come until those messages are handled, as after a lost link.
+  StatusOr<bool> TryLookUp(const TableIds& wanted, float* out);
+
  private:
   // Handles a message, if one comes within `wait` seconds, and returns whether one did.
   StatusOr<bool> Receive(double wait);
@@ -61,6 +66,7 @@ class ShardExchange final : public Exchange {
   Observer observer_;
   PhaseTimer phase_timer_;
 
+  std::deque<Envelope> deferred_;  // by TryLookUp
   double next_tick_ = 0;
   double next_report_ = 0;
 };

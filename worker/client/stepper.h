@@ -18,7 +18,8 @@ struct ScriptMove {
   ScriptNotes notes;
   int64_t staleness = 0;
   float seconds = 0;
-  bool may_lead = true;  // Participation::MayLead when the step began
+  bool may_lead = true;            // Participation::MayLead when the step began
+  std::vector<RowGradients> rows;  // from TableClient::Encode
 };
 
 // Turns each of a worker's steps into a push, and keeps the worker's counts. It knows nothing of

@@ -40,6 +40,32 @@ StatusOr<bool> Session::TryFetch(bool holds_batches) {
 
 Status Session::Fetch() { return Await(); }
 
+StatusOr<bool> Session::TryLookUp(const TableIds& wanted, float* out) {
+  if (outcome_) return false;
+  WEIR_ASSIGN(const bool at_hand, client().tables().TryRead(wanted, out));
+  if (at_hand) return true;
+  ShardExchange& exchange = runtime_->exchange();
+  if (since_wait_) exchange.Spend(Activity::kCompute, since_wait_->Lap());
+  StatusOr<bool> found = exchange.TryLookUp(wanted, out);
+  if (since_wait_) since_wait_->Lap();
+  if (!found.ok()) Leave(found.status());
+  return found;
+}
+
+Status Session::LookUp(const TableIds& wanted, float* out) {
+  WEIR_TRY(Await([&]() -> StatusOr<bool> {
+    if (client().state() == Client::State::kEnded) return true;
+    return client().tables().TryRead(wanted, out);
+  }));
+  return outcome_ ? OkStatus() : client().replica().Refresh();
+}
+
+void Session::Prefetch(std::span<const TableIds> wanted, bool next_step) {
+  if (outcome_) return;
+  client().tables().Prefetch(wanted, next_step);
+  runtime_->exchange().Flush();
+}
+
 void Session::Finish(const std::string& reason) {
   if (outcome_) return;
   if (!client().subscription(0).supports(kScriptControl))
@@ -61,10 +87,14 @@ Status Session::Close(ScriptNotes notes) {
 }
 
 Status Session::Await() {
+  return Await([this] { return script_.value().Advance(Now()); });
+}
+
+Status Session::Await(const std::function<StatusOr<bool>()>& advance) {
   if (outcome_) return *outcome_;
   ShardExchange& exchange = runtime_->exchange();
   if (since_wait_) exchange.Spend(Activity::kCompute, since_wait_->Lap());
-  Status outcome = exchange.Await([this] { return script_.value().Advance(Now()); });
+  Status outcome = exchange.Await(advance);
   if (since_wait_) since_wait_->Lap();
   if (outcome.ok() && client().state() != Client::State::kEnded) return outcome;
   Leave(outcome);

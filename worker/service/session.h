@@ -40,6 +40,14 @@ class Session {
   void KeepMove() { script_.value().KeepMove(); }
   const std::optional<Lease>& batch() const { return script_.value().batch(); }
 
+  // These write the rows of the ids to `out`, on the host. TryLookUp may wait, but does not change
+  // the weights. If it returns false, call LookUp, which may. Both leave `out` as it is once the
+  // session is over. Too many ids fail as bad input, and the worker then stays in the job.
+  StatusOr<bool> TryLookUp(const TableIds& wanted, float* out);
+  Status LookUp(const TableIds& wanted, float* out);
+  // See TableClient::Prefetch.
+  void Prefetch(std::span<const TableIds> wanted, bool next_step);
+
   // Puts the replica's weights in the tensors until HideReplica is called. `keep_move` is whether
   // to keep the changes that the script has made to the tensors since its last step.
   Status ShowReplica(bool keep_move);
@@ -62,7 +70,9 @@ class Session {
  private:
   Session(Job job, std::unique_ptr<Device> device)
       : job_(std::move(job)), device_(std::move(device)) {}
+  // Waits until the script's request is complete, or until `advance` returns true.
   Status Await();
+  Status Await(const std::function<StatusOr<bool>()>& advance);
 
   Job job_;
   std::unique_ptr<Device> device_;

@@ -7,6 +7,7 @@
 #include "common/base/log.h"
 #include "common/base/process.h"
 #include "common/rpc/tls/credentials.h"
+#include "common/telemetry/metrics/table_metrics.h"
 #include "common/telemetry/report/output_folder.h"
 
 namespace weir {
@@ -87,10 +88,11 @@ std::vector<Metric> WorkerMetrics(const TrainingMeasures& measures, int64_t chec
 }
 
 void WorkerRuntime::Observe(const TrainingMeasures& measures) {
-  metrics_->Publish(
+  std::vector<Metric> metrics =
       WorkerMetrics(measures, client_->checksum_mismatches(), client_->skipped_steps(),
-                    client_->report().meters, energy_.watts()),
-      /*ready=*/client_->current());
+                    client_->report().meters, energy_.watts());
+  if (!client_->tables().specs().empty()) AddLookUpMetrics(client_->report(), metrics);
+  metrics_->Publish(std::move(metrics), /*ready=*/client_->current());
   if (measures.loss && Now() >= next_log_) {
     next_log_ = Now() + kLogSeconds;
     LogInfo("step {}, loss {:.4g}", measures.steps, *measures.loss);

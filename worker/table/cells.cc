@@ -44,7 +44,8 @@ bool IsBlank(std::string_view record, char delimiter) {
 }  // namespace
 
 size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
-                    std::vector<Record>& records, size_t most, std::vector<size_t>* empty_rows) {
+                    std::vector<TextRecord>& records, size_t most,
+                    std::vector<size_t>* empty_rows) {
   std::string_view rest = text;
   while (records.size() < most) {
     const size_t line_end = rest.find(syntax.line_end);

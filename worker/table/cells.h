@@ -15,7 +15,7 @@ struct Syntax {
 };
 
 // One row's text, without its line end.
-struct Record {
+struct TextRecord {
   std::string_view text;
   int64_t line = 0;  // the line on which it begins, counted from 1
 };
@@ -27,7 +27,7 @@ struct Record {
 // Blank records are skipped. For each one that has delimiters or quotes, the index of the next
 // record is added to `empty_rows`.
 size_t SplitRecords(std::string_view text, Syntax syntax, int64_t& line,
-                    std::vector<Record>& records, size_t most = SIZE_MAX,
+                    std::vector<TextRecord>& records, size_t most = SIZE_MAX,
                     std::vector<size_t>* empty_rows = nullptr);
 
 struct Cell {

@@ -38,7 +38,7 @@ void RowParser::Trust(char mark) {
 }
 
 Status RowParser::Parse(const Chunk& chunk) {
-  const std::vector<Record>& records = chunk.records;
+  const std::vector<TextRecord>& records = chunk.records;
   rows_ = {.values = std::move(rows_.values)};
   codes_.clear();
   for (int64_t row = 0; row < std::ssize(records); ++row) {
@@ -53,7 +53,7 @@ Status RowParser::Parse(const Chunk& chunk) {
 }
 
 // Numbers are rounded to float64 first, so that they equal what NumPy and pandas make of them.
-Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_end) {
+Status RowParser::ParseRow(const TextRecord& record, int64_t row, const char* chunk_end) {
   CellReader cells(record.text, layout_.delimiter);
   float* values = rows_.values.data() + row * columns_.inputs;
   for (size_t column = 0; column < layout_.width; ++column) {
@@ -78,7 +78,7 @@ Status RowParser::ParseRow(const Record& record, int64_t row, const char* chunk_
 
 // Returns OK if the record has the right number of cells. Empty cells after the last column are
 // allowed.
-[[gnu::noinline]] Status RowParser::WrongWidth(const Record& record) const {
+[[gnu::noinline]] Status RowParser::WrongWidth(const TextRecord& record) const {
   size_t count = 0;
   bool excess = false;
   for (CellReader cells(record.text, layout_.delimiter); !cells.done(); ++count) {

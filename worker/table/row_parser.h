@@ -45,13 +45,13 @@ class RowParser {
   ParsedRows& rows() { return rows_; }
 
  private:
-  Status ParseRow(const Record& record, int64_t row, const char* chunk_end);
+  Status ParseRow(const TextRecord& record, int64_t row, const char* chunk_end);
   Status TakeCell(const Cell& cell, size_t column, int64_t line, int64_t row);
   StatusOr<float> ReadValue(const Cell& cell, Columns::Use use, int64_t line);
   StatusOr<float> ReadText(const Cell& cell, Columns::Role role, int64_t line);
   StatusOr<float> ReadClass(const Cell& cell, int64_t line);
   StatusOr<float> ReadMissing(std::string_view text, Columns::Use use) const;
-  Status WrongWidth(const Record& record) const;
+  Status WrongWidth(const TextRecord& record) const;
   void Trust(char mark);
 
   const TableLayout& layout_;

@@ -15,7 +15,7 @@ constexpr size_t kSampleRows = 200;
 // The result of splitting the start of a file at one candidate delimiter.
 struct Trial {
   char delimiter = 0;
-  std::vector<Record> records;
+  std::vector<TextRecord> records;
   size_t width = 1;
   // The number of records with that width. It is 0 if most records have only one cell.
   size_t agreeing = 0;
@@ -27,7 +27,7 @@ Trial Try(std::string_view head, int64_t line, Syntax syntax) {
   std::vector<size_t> widths;
   // Widths are weighed by their cells, so that a few rows of data outweigh many short titles.
   std::map<size_t, size_t> cells;
-  for (const Record& record : trial.records) {
+  for (const TextRecord& record : trial.records) {
     size_t& width = widths.emplace_back();
     for (CellReader reader(record.text, syntax.delimiter); !reader.done() && width <= kMaxColumns;
          reader.Next())
@@ -80,7 +80,7 @@ StatusOr<Sample> TakeSample(std::string_view head, int64_t line, char line_end,
   }
   Sample sample{trial.delimiter};
   size_t widest = 1;  // not counting empty cells at the end of a row
-  for (const Record& record : trial.records) {
+  for (const TextRecord& record : trial.records) {
     SampleRow& row = sample.rows.emplace_back(SampleRow{record});
     for (CellReader reader(record.text, trial.delimiter); !reader.done();) {
       if (row.cells.size() == kMaxColumns) {

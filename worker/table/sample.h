@@ -11,7 +11,7 @@ inline constexpr size_t kMaxColumns = size_t{1} << 20;
 enum class CellKind : uint8_t { kEmpty, kMissing, kNumber, kWord };
 
 struct SampleRow {
-  Record record;
+  TextRecord record;
   std::vector<Cell> cells;  // without the empty ones past the table's width
   std::vector<CellKind> kinds;
 

@@ -130,7 +130,7 @@ Status TextFile::Next(char delimiter, Chunk& chunk) {
     }
     const size_t passed = SplitRecords(text, {delimiter, line_end_}, line_, chunk.records, SIZE_MAX,
                                        &chunk.empty_rows);
-    for (const Record& record : chunk.records) {
+    for (const TextRecord& record : chunk.records) {
       if (record.text.size() > kMaxRowBytes) return TooLong(record.line, /*quoted=*/false);
     }
     if (!chunk.records.empty()) {

@@ -13,8 +13,8 @@ inline constexpr size_t kMaxRowBytes = size_t{64} << 20;
 // Consecutive complete records of a table.
 struct Chunk {
   std::string text;
-  std::vector<Record> records;     // these point into `text`
-  std::vector<size_t> empty_rows;  // see SplitRecords
+  std::vector<TextRecord> records;  // these point into `text`
+  std::vector<size_t> empty_rows;   // see SplitRecords
 };
 
 // Reads a table's text in chunks of complete records. The text is converted to UTF-8, except that a

@@ -5,6 +5,7 @@
 
 #include "common/base/text.h"
 #include "common/params/blocks/element.h"
+#include "common/params/tables/table_spec.h"
 
 namespace weir {
 namespace {
@@ -97,12 +98,17 @@ Status Validate(const Manifest& manifest) {
       if (!names.insert(name).second) return Invalid("two tensors are named {}", name);
     }
   }
+  WEIR_ASSIGN(const std::vector<TableSpec> tables, ReadTables(manifest.metadata));
+  if (!tables.empty() && (!manifest.scripted() || room == kMaxParameters))
+    return Invalid("a model with tables needs at least one parameter besides, such as a bias");
   return room == kMaxParameters ? Invalid("the model has no weights") : OkStatus();
 }
 
 std::optional<std::string> FirstDifference(const Manifest& worker, const Manifest& registered,
                                            const char* source) {
   if (auto difference = FirstFrozenDifference(worker, registered, source)) return difference;
+  if (auto difference = FirstTableDifference(worker.metadata, registered.metadata, source))
+    return difference;
   for (size_t i = 0; i < std::min(worker.tensors.size(), registered.tensors.size()); ++i) {
     if (worker.tensors[i] == registered.tensors[i]) continue;
     if (Describe(worker.tensors[i]) == Describe(registered.tensors[i])) {

@@ -17,8 +17,8 @@ struct Metric {
   std::string_view name;
   std::string_view help;
   double value = 0;
-  std::string_view phase = {};   // the label `phase`
-  std::string logged_name = {};  // the label `name`
+  std::string_view phase = {};  // the label `phase`
+  std::string subject = {};     // the label `name`: a logged value's or a table's
 };
 
 // The values that both shards and workers measure. A worker counts its own steps, and a shard

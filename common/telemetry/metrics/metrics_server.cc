@@ -19,7 +19,7 @@ std::string Serialize(const std::vector<Metric>& metrics) {
     prometheus::ClientMetric& series = families.back().metric.emplace_back();
     series.counter.value = series.gauge.value = metric.value;
     if (!metric.phase.empty()) series.label.push_back({"phase", std::string(metric.phase)});
-    if (!metric.logged_name.empty()) series.label.push_back({"name", metric.logged_name});
+    if (!metric.subject.empty()) series.label.push_back({"name", metric.subject});
   }
   return prometheus::TextSerializer().Serialize(families);
 }

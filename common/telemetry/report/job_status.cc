@@ -28,6 +28,17 @@ void WorkerFields(S& worker, Visit visit) {
 }
 
 template <typename S, typename Visit>
+void TableFields(S& table, Visit visit) {
+  visit("name", table.name);
+  visit("rows", table.rows);
+  visit("bytes", table.bytes);
+  visit("lookups", table.lookups);
+  visit("updates", table.updates);
+  visit("evictions", table.evictions);
+  visit("refusals", table.refusals);
+}
+
+template <typename S, typename Visit>
 void ProgressFields(S& job, Visit visit) {
   visit("steps", job.steps);
   visit("samples", job.samples);
@@ -91,6 +102,7 @@ void JobFields(S& job, Visit visit) {
   visit("best_step", job.best_step);
   visit("fold_seconds", job.aggregate_seconds);
   visit("publish_seconds", job.publish_seconds);
+  visit("row_wait_seconds", job.row_wait_seconds);
   visit("energy", job.energy);
   visit("energy_watts", job.used.watts);
   auto& [loading, computing, waiting] = job.used_by_phase;
@@ -154,6 +166,8 @@ std::string ToJson(const JobStatus& status) {
   Json& workers = json["workers"] = Json::array();
   for (const WorkerStatus& worker : status.workers)
     WorkerFields(worker, Writer{workers.emplace_back()});
+  for (const TableStatus& table : status.tables)
+    TableFields(table, Writer{json["tables"].emplace_back()});
   return Dump(json);
 }
 
@@ -165,6 +179,8 @@ StatusOr<JobStatus> ParseJobStatus(const std::string& json) {
     for (const Json& worker : parsed.value("workers", Json::array())) {
       WorkerFields(status.workers.emplace_back(), Reader{worker});
     }
+    for (const Json& table : parsed.value("tables", Json::array()))
+      TableFields(status.tables.emplace_back(), Reader{table});
     return status;
   } catch (const Json::exception& error) {
     return Failed("not a job's status: {}", error.what());

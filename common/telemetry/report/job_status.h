@@ -37,6 +37,17 @@ struct WorkerStatus {
   std::string relay;   // the name of the relay that it goes through, if any
 };
 
+// One embedding table, over all shards.
+struct TableStatus {
+  std::string name;
+  int64_t rows = 0;
+  int64_t bytes = 0;
+  int64_t lookups = 0;
+  int64_t updates = 0;
+  int64_t evictions = 0;
+  int64_t refusals = 0;
+};
+
 // The status of a whole job. docs/outputs.md describes each field.
 struct JobStatus {
   std::string name;
@@ -89,6 +100,8 @@ struct JobStatus {
   EnergyUse used;
   std::array<EnergyUse, 3> used_by_phase;  // loading, computing, waiting
   std::vector<WorkerStatus> workers;
+  std::vector<TableStatus> tables;
+  std::optional<double> row_wait_seconds;  // the mean of the look-ups that waited for a shard
 };
 
 std::string ToJson(const JobStatus& status);

@@ -67,10 +67,12 @@ Status OutputFolder::Begin(bool continues) {
   std::error_code unused;
   if (!continues) {
     for (const auto& file : std::filesystem::directory_iterator(CheckpointsPath(path_), unused)) {
-      if (file.path().extension() == ".ckpt") unlink(file.path().c_str());
+      if (file.path().extension() == ".ckpt" || file.path().extension() == ".rows")
+        unlink(file.path().c_str());
     }
     unlink(ModelPath(path_).c_str());
     unlink(BestPath(path_).c_str());
+    RemoveTableFiles(TablesPath(path_));
   }
   unlink(SummaryPath(path_).c_str());
   unlink(ReportPath(path_).c_str());

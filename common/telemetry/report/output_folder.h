@@ -24,6 +24,7 @@ class OutputFolder {
 
   static std::string ModelPath(const std::string& path) { return path + "/model.safetensors"; }
   static std::string BestPath(const std::string& path) { return path + "/best.safetensors"; }
+  static std::string TablesPath(const std::string& path) { return path + "/tables"; }
   static std::string SummaryPath(const std::string& path) { return path + "/summary.json"; }
   static std::string ReportPath(const std::string& path) { return path + "/report.html"; }
   static std::string HistoryPath(const std::string& path) { return path + "/history.jsonl"; }

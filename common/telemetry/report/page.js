@@ -214,6 +214,14 @@ function workers(run) {
     table(["Worker", "Host", "Device", "Steps", "Pushed", legend], rows));
 }
 
+function embeddingTables({ status, label }) {
+  const rows = (status.tables ?? []).map((each) =>
+    [each.name, count(each.rows), bytes(each.bytes), count(each.lookups), count(each.updates), count(each.evictions)]);
+  return rows.length > 0 && html("section", {}, html("h2", {}, `Tables${several ? `: ${label}` : ""}`),
+    table(["Table", "Rows", "Memory", "Look-ups", "Updates", "Evictions"], rows),
+    status.row_wait_seconds != null && html("p", { class: "note" }, `A wait for rows takes ${number(1000 * status.row_wait_seconds)} ms on average.`));
+}
+
 function events(run) {
   const rows = marked(run).map((line) => {
     const [sign, tint] = MARKS[line.event];
@@ -253,4 +261,4 @@ function headOfSeveral() {
 }
 
 document.title = `${runs.map((run) => run.label).join(", ")} · Weir`;
-fill(document.querySelector("main"), {}, [several ? headOfSeveral() : headOfOne(runs[0]), charts(), runs.map(workers), runs.map(events)]);
+fill(document.querySelector("main"), {}, [several ? headOfSeveral() : headOfOne(runs[0]), charts(), runs.map(workers), runs.map(embeddingTables), runs.map(events)]);

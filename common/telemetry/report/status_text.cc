@@ -51,6 +51,12 @@ std::string ScoreAndTraffic(const JobStatus& status) {
     text += Count(status.skipped_steps) + " steps were skipped as not finite\n";
   if (status.checkpoint_samples && status.total_samples > 0 && status.state != "finished")
     text += "last checkpoint: after " + Count(*status.checkpoint_samples) + " samples\n";
+  if (!status.tables.empty()) {  // dense training would send no rows, so no ratio compares the two
+    return text +
+           fmt::format("pushed {}, pulled {}\n", Size(status.bytes_pushed),
+                       Size(status.bytes_pulled)) +
+           EnergyLine(status);
+  }
   if (status.push_ratio.value_or(1) < 1 && status.exchange == "allreduce")
     return text + fmt::format("sent {}, and received as much\n", Size(status.bytes_pushed)) +
            EnergyLine(status);
@@ -65,6 +71,19 @@ std::string WarningLines(const JobStatus& status) {
   std::string text;
   for (const std::string& warning : status.warnings) text += "warning: " + OneLine(warning) + "\n";
   return text;
+}
+
+std::string EmbeddingTables(const JobStatus& status) {
+  if (status.tables.empty()) return "";
+  std::vector<std::vector<std::string>> rows = {
+      {"TABLE", "ROWS", "MEMORY", "LOOK-UPS", "UPDATES", "EVICTIONS"}};
+  for (const TableStatus& table : status.tables) {
+    rows.push_back({OneLine(table.name), Count(table.rows), Size(table.bytes), Count(table.lookups),
+                    Count(table.updates), Count(table.evictions)});
+  }
+  const std::optional<double>& wait = status.row_wait_seconds;
+  return "\n" + Table(rows) +
+         (wait ? fmt::format("a wait for rows takes {:.2f} ms on average\n", 1e3 * *wait) : "");
 }
 
 std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
@@ -95,7 +114,9 @@ std::string WorkerTable(const std::vector<WorkerStatus>& workers) {
 std::string ProgressLine(const JobStatus& status) {
   if (!status.waiting_for.empty()) return "waiting for " + OneLine(status.waiting_for);
   const std::string traffic =
-      fmt::format("{} up, {} down", Ratio(status.push_ratio), Ratio(status.pull_ratio));
+      status.tables.empty()
+          ? fmt::format("{} up, {} down", Ratio(status.push_ratio), Ratio(status.pull_ratio))
+          : fmt::format("{} up, {} down", Size(status.bytes_pushed), Size(status.bytes_pulled));
   // A script has a loss only if it logs one, and samples only if it uses Weir's sampler.
   if (status.total_samples == 0) {
     return fmt::format("step {}  {}{}", Count(status.steps),
@@ -125,7 +146,7 @@ std::string ResultText(const JobStatus& status) {
   if (!status.test_loss && status.train_loss) {
     text += fmt::format("training loss {:.4g}\n", *status.train_loss);
   }
-  return text + ScoreAndTraffic(status) + WarningLines(status);
+  return text + ScoreAndTraffic(status) + WarningLines(status) + EmbeddingTables(status);
 }
 
 std::string StatusText(const JobStatus& status) {
@@ -142,7 +163,7 @@ std::string StatusText(const JobStatus& status) {
     text += status.limit.empty() ? "\n" : " (limit: " + OneLine(status.limit) + ")\n";
   }
   if (!status.advice.empty()) text += "to go faster: " + OneLine(status.advice) + "\n";
-  text += WarningLines(status);
+  text += WarningLines(status) + EmbeddingTables(status);
   return status.workers.empty() ? text : text + "\n" + WorkerTable(status.workers);
 }
 

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import ClassVar, cast
 
@@ -17,9 +17,22 @@ from weir import _core
 from weir._errors import JobEnded, JobError
 from weir._options import Options
 from weir.torch._device import LIBRARIES
+from weir.torch._embedding import Table
 from weir.torch._finite import all_finite
 from weir.torch._machine import Machine, MachineSession
 from weir.torch._weights import Entry, Weights
+
+
+@dataclass
+class TableEntry:
+    """One table of the manifest."""
+
+    name: str
+    width: int
+    optimizer: str
+    init_std: float
+    min_count: int
+    max_rows: int
 
 
 @dataclass
@@ -32,6 +45,7 @@ class Model:
     stream: int
     threads: int
     libraries: str = LIBRARIES
+    tables: list[TableEntry] = field(default_factory=list)
 
 
 class Member:
@@ -42,7 +56,9 @@ class Member:
 
     _live: ClassVar[set["Member"]] = set()
 
-    def __init__(self, weights: Weights, options: Options, machine: Machine) -> None:
+    def __init__(
+        self, weights: Weights, options: Options, machine: Machine, tables: dict[str, Table]
+    ) -> None:
         self._refuse_second(weights, options)
         self.weights = weights
         self.machine = machine
@@ -58,6 +74,17 @@ class Member:
         with self._on_device():
             place = self._gpu, self._stream(), torch.get_num_threads()
             model = Model(weights.entries, weights.frozen.digests, *place)
+            model.tables = [
+                TableEntry(
+                    name,
+                    each.embedding_dim,
+                    each.optimizer,
+                    each.init_std,
+                    each.min_count,
+                    each.max_rows or 0,
+                )
+                for name, each in tables.items()
+            ]
             if machine.size == 1:
                 self.session = _core.Session(options, model)
             else:

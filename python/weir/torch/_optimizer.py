@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from weir._options import read_options
 from weir.torch._adjust import MomentumCap, NoiseGain, Rule, applied
 from weir.torch._advice import advise, send_in_full_if_small
 from weir.torch._closing import offer_changes
+from weir.torch._embedding import Table, find_tables
 from weir.torch._finite import all_finite
 from weir.torch._machine import Machine, count_processes
 from weir.torch._member import Member, leave_reason
@@ -24,6 +25,7 @@ from weir.torch._notes import LoggedValues, Notes, signature_of
 from weir.torch._registered import Stateful
 from weir.torch._sampler import Feed, Sampler
 from weir.torch._saving import ScriptState
+from weir.torch._tables import JobTables
 from weir.torch._weights import Weights
 
 
@@ -90,7 +92,13 @@ class DistributedOptimizer(Optimizer):
         self._check_known(self._parameters())
         settings = _core.Job(options)
         in_full = not include_frozen and send_in_full_if_small(weights, settings)
-        self._member = member = Member(weights, options, Machine(processes))
+        tables = find_tables(model)
+        if tables and processes > 1:
+            raise JobError("a model with tables needs one worker for each GPU, without torchrun")
+        self._member = member = Member(weights, options, Machine(processes), tables)
+        self._tables = JobTables(tables, member, settings.output) if tables else None
+        # With this, a GradScaler sets `found_inf` and calls step(), which can then refuse it.
+        self._step_supports_amp_scaling = bool(tables)
         if member.machine.index == 0:
             advise(weights, settings, optimizer, in_full)
         self._feed = Feed(member, settings, self._parameters)
@@ -132,6 +140,8 @@ class DistributedOptimizer(Optimizer):
         with member.lock:
             member.check_training("step()")
             member.weights.check()
+            if hasattr(self, "found_inf"):
+                raise JobError("a GradScaler cannot unscale a table's gradients; use bfloat16")
             registered.begin_step()
             taken, loss = self._step_with(closure) if closure else self._step_alone()
             # The script has not yet advanced its schedulers for this step. It has for those that
@@ -156,6 +166,8 @@ class DistributedOptimizer(Optimizer):
         parameters = list(self._parameters())
         gradients = [each.grad for each in parameters if each.grad is not None]
         finite = all_finite(gradients + self._member.weights.buffers())
+        if self._tables:
+            finite = self._tables.encode_gradients() and finite
         if finite and self._gain:
             self._gain.observe(parameters, self._member.session.share)
         return finite
@@ -176,6 +188,8 @@ class DistributedOptimizer(Optimizer):
                 self._member.weights.check()
                 if not self._accept_gradients():
                     raise _NotFiniteError
+            elif self._tables:
+                self._tables.gradients.clear()  # the rows take one step, by the first gradient
             return losses[-1]
 
         try:
@@ -198,6 +212,16 @@ class DistributedOptimizer(Optimizer):
                 "pass through DistributedDataParallel"
             )
         return signature if self.global_step == 0 and self._feed.span is None else []
+
+    def prefetch(self, ids: Mapping[Table, torch.Tensor], *, next_step: bool = False) -> None:
+        """Asks for the rows of several tables at once, and returns without waiting for them.
+
+        Without it, each table's look-up costs a round trip. With `next_step`, the rows are for the
+        step after the coming step(), and travel while this one ends.
+        """
+        if self._tables is None:
+            raise ValueError("prefetch() is for a model with tables, and this one has none")
+        self._tables.prefetch(ids, next_step)
 
     def log(self, /, **values: float | torch.Tensor) -> None:
         """Records values, whose means over the workers the job keeps. It waits for nothing.
@@ -342,6 +366,8 @@ class DistributedOptimizer(Optimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._optimizer.zero_grad(set_to_none)
+        if self._tables:
+            self._tables.gradients.clear()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self._optimizer.add_param_group(param_group)

@@ -1,0 +1,188 @@
+"""Embedding and EmbeddingBag, whose rows live on the job's shards."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+import torch
+from torch.nn import functional
+
+from weir import _core
+from weir._errors import JobError
+
+OptimizerName = Literal["sgd", "adagrad", "rowwise_adagrad", "adam"]
+_ID_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+# Makes autograd call _Trained.backward, although a table has no parameter.
+_ANCHOR = torch.empty(0, requires_grad=True)
+
+
+class Rows(Protocol):
+    """Where a table gets its rows: from a job, or from files. Tensors are flat, and on the host."""
+
+    def look_up(self, ids: torch.Tensor, training: bool) -> torch.Tensor: ...
+
+    def add_gradient(self, ids: torch.Tensor, gradient: torch.Tensor) -> None: ...
+
+
+class _Trained(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, _anchor: torch.Tensor, source: Rows, ids: torch.Tensor) -> torch.Tensor:
+        # The ids are copied, because the script may reuse their memory before the step.
+        ctx.source, ctx.ids = source, ids.clone()
+        return source.look_up(ids, True)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, None, None]:
+        ctx.source.add_gradient(ctx.ids, gradients[0].detach().contiguous())
+        return None, None, None
+
+
+def check_ids(ids: object) -> torch.Tensor:
+    """Returns the ids as int64."""
+    if not isinstance(ids, torch.Tensor) or ids.dtype not in _ID_TYPES:
+        found = ids.dtype if isinstance(ids, torch.Tensor) else type(ids).__name__
+        raise TypeError(
+            f"a table's ids must be a tensor of int64 or narrower integers, not {found}"
+        )
+    return ids.long()
+
+
+def _check_whole(name: str, value: int, least: int, most: int) -> int:
+    if not least <= operator.index(value) <= most:
+        raise ValueError(f"{name} must be from {least} to {most:,}, and is {value}")
+    return int(value)
+
+
+def _check_real(name: str, value: float) -> float:
+    if not 0 <= value <= 1e30 or not math.isfinite(value):
+        raise ValueError(f"{name} must be finite and at least 0, and is {value}")
+    return float(value)
+
+
+class Table(torch.nn.Module):
+    """What Embedding and EmbeddingBag have in common."""
+
+    _like: torch.Tensor
+
+    def __init__(
+        self,
+        embedding_dim: int,
+        *,
+        optimizer: OptimizerName = "adagrad",
+        lr: float = 0.01,
+        init_std: float = 0.01,
+        min_count: int = 1,
+        max_rows: int | None = None,
+    ) -> None:
+        super().__init__()
+        if optimizer not in _core.ROW_OPTIMIZERS:
+            raise ValueError(
+                f"optimizer must be one of {', '.join(_core.ROW_OPTIMIZERS)}, not {optimizer!r}"
+            )
+        self.embedding_dim = _check_whole("embedding_dim", embedding_dim, 1, _core.MAX_ROW_WIDTH)
+        self.optimizer = optimizer
+        self.lr = lr
+        self.init_std = _check_real("init_std", init_std)
+        self.min_count = _check_whole("min_count", min_count, 1, _core.MAX_MIN_COUNT)
+        self.max_rows = (
+            None if max_rows is None else _check_whole("max_rows", max_rows, 256, 10**15)
+        )
+        self.source: Rows | None = None
+        # This follows model.to(), and so gives the type of the rows.
+        self.register_buffer("_like", torch.empty(0), persistent=False)
+
+    @property
+    def lr(self) -> float:
+        """The learning rate, which may be set between steps."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._lr = _check_real("lr", value)
+
+    def extra_repr(self) -> str:
+        return f"{self.embedding_dim}, optimizer={self.optimizer!r}, lr={self.lr}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has no rows, as the model's state_dict has none."""
+        return {**vars(self), "source": None}
+
+    def _rows_for(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """Returns rows on the ids' device, and each id's index in them.
+
+        On a CPU there is one row for each id, in order, and no indices. Any other device finds the
+        distinct ids first, so that fewer bytes are copied.
+        """
+        if self.source is None:
+            raise JobError(
+                "this table has no rows; wrap its model's optimizer in DistributedOptimizer before "
+                "the first look-up, or call weir.torch.load_tables"
+            )
+        ids, places = (ids, None) if ids.is_cpu else torch.unique(ids, return_inverse=True)
+        flat = ids.reshape(-1).cpu().contiguous()
+        if self.training and torch.is_grad_enabled():
+            apply: Callable[..., torch.Tensor] = _Trained.apply
+            rows = apply(_ANCHOR, self.source, flat)
+        else:
+            rows = self.source.look_up(flat, False)
+        return rows.to(ids.device, self._like.dtype), places
+
+
+class Embedding(Table):
+    """A table with a row of `embedding_dim` values for any int64 id.
+
+    The shards hold the rows and run `optimizer` on them. An id gets a row of its own once it has been
+    in `min_count` batches, and beyond `max_rows` the rows that were trained longest ago are evicted.
+    """
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        """Returns the rows, with the shape of `ids` and one more dimension."""
+        rows, places = self._rows_for(check_ids(ids))
+        if places is None:
+            return rows.view(*ids.shape, self.embedding_dim)
+        return functional.embedding(places, rows)
+
+
+class EmbeddingBag(Table):
+    """An Embedding that reduces each bag of ids to one row, as torch.nn.EmbeddingBag does."""
+
+    def __init__(
+        self,
+        embedding_dim: int,
+        *,
+        mode: Literal["mean", "sum", "max"] = "mean",
+        include_last_offset: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(embedding_dim, **options)
+        if mode not in ("mean", "sum", "max"):
+            raise ValueError(f"mode must be 'mean', 'sum' or 'max', not {mode!r}")
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+
+    def forward(
+        self,
+        ids: torch.Tensor,
+        offsets: torch.Tensor | None = None,
+        per_sample_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """`ids` has a bag in each row, or is flat with `offsets`. An empty bag gives zeros."""
+        rows, places = self._rows_for(check_ids(ids))
+        places = torch.arange(len(rows)).view(ids.shape) if places is None else places
+        if ids.dim() == 2 and ids.shape[1] == 0 and offsets is None:
+            return rows.sum(0).expand(len(ids), -1).clone()  # which PyTorch's own bags refuse
+        return functional.embedding_bag(
+            places,
+            rows,
+            None if offsets is None else offsets.long(),
+            mode=self.mode,
+            per_sample_weights=per_sample_weights,
+            include_last_offset=self.include_last_offset and offsets is not None,
+        )
+
+
+def find_tables(model: torch.nn.Module) -> dict[str, Table]:
+    """Returns the model's tables by name, in the order in which the job numbers them."""
+    found = {name: each for name, each in model.named_modules() if isinstance(each, Table)}
+    return dict(sorted(found.items(), key=lambda item: item[0].encode()))

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <map>
+
+#include "common/protocol/outbox.h"
+#include "common/protocol/row_payloads.h"
+
+namespace weir {
+
+// The rows that a worker has asked for in one step. Each id is asked for once, however often the
+// step looks it up.
+class RowCache {
+ public:
+  // `tables` must outlive the cache.
+  explicit RowCache(std::span<const TableSpec> tables) : specs_(tables), tables_(tables.size()) {}
+
+  // Adds the ids that it lacks. `slots`, unless null, gets the place of each id for Read.
+  void Want(uint32_t table, std::span<const int64_t> ids, std::vector<uint32_t>* slots);
+  // Sends each shard at most one request, for all ids that were added since the last call. `header`
+  // has everything but the ids. Its tag is raised for each request.
+  void Ask(RowRequest& header, int shards, Outbox& outbox);
+  // Ignores a reply to a request that is not one of its own. Fails for one of the wrong size.
+  Status OnReply(const RowReply& reply);
+  size_t unanswered() const { return requests_.size(); }
+
+  // Copies rows whose requests have been answered.
+  void Read(uint32_t table, std::span<const uint32_t> slots, float* out) const;
+
+  // The size of its ids and values.
+  size_t bytes() const { return bytes_; }
+  void Clear();
+
+ private:
+  struct Table {
+    absl::flat_hash_map<int64_t, uint32_t> slots;
+    std::vector<int64_t> unasked;  // the ids of the last slots
+    std::vector<float> values;     // by slot
+  };
+  struct Request {
+    bool bf16 = false;
+    std::vector<TablePart> parts;
+    std::vector<uint32_t> slots;
+  };
+
+  std::span<const TableSpec> specs_;
+  std::vector<Table> tables_;
+  std::map<uint64_t, Request> requests_;  // by tag
+  size_t bytes_ = 0;
+};
+
+}  // namespace weir
