@@ -19,9 +19,9 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from bench.regions.text_task import STEPS, WORKERS, Learner, Text, score
 from bench.support.forked import in_workers
-from bench.support.rivals import use_rival
+from bench.support.rivals import install_rival
+from bench.support.weir_scripts import weir
 from tests.harness.namespaces import hosts
-from tests.harness.paths import BIN
 from tests.harness.processes import Process, free_addresses
 from tests.harness.tcp_relay import Relay
 
@@ -29,7 +29,6 @@ Result = dict[str, float]
 LOCAL_STEPS = 16
 # This is longer than the workers need for 17 steps, so every update is as late as the job allows.
 LATE_ROUND_TRIP_SECONDS = 1.5
-sys.path.append(str(BIN.parent / "python"))
 
 
 def dense_bytes(model: torch.nn.Module) -> int:
@@ -81,8 +80,6 @@ class Weir:
     @staticmethod
     def _work_with(learner: Learner, job: Path) -> float:
         """Trains, and returns by how many steps the updates were late on average."""
-        import weir.torch
-
         os.environ["WEIR_OPTIONS"] = json.dumps({"log_level": "error"})
         lateness = []
         with weir.torch.DistributedOptimizer(learner.optimizer, learner.model, job) as optimizer:
@@ -109,7 +106,7 @@ class DiLoCo:
 
     def train(self, text: Text, seed: int) -> Result:
         telemetry = ["opentelemetry-sdk==1.39.0", "opentelemetry-exporter-otlp-proto-http==1.39.0"]
-        use_rival("torchft", ["torchft==0.2.0"], telemetry)
+        sys.path.append(str(install_rival("torchft", ["torchft==0.2.0"], telemetry)))
         import torchft
         from torchft.coordination import LighthouseServer
         from torchft.local_sgd import DiLoCo as Rounds

@@ -2,19 +2,17 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.harness.paths import CACHE
 
 
-def use_rival(name: str, packages: list[str], dependencies: list[str]) -> None:
-    """Makes `packages` importable. They run on this environment's PyTorch.
-
-    `dependencies` are the other packages that they need.
-    """
+def install_rival(name: str, packages: list[str], dependencies: list[str]) -> Path:
+    """Returns a folder to import from, with exactly `packages`, and `dependencies` with theirs."""
     folder = CACHE / name
     if not (folder / "complete").exists():
         install = [sys.executable, "-m", "pip", "install", "--quiet", f"--target={folder}"]
         subprocess.run([*install, "--no-deps", *packages], check=True, timeout=1800)
         subprocess.run([*install, *dependencies], check=True, timeout=1800)
         (folder / "complete").touch()
-    sys.path.append(str(folder))
+    return folder

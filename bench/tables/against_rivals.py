@@ -3,7 +3,10 @@
 It needs root. Its ids follow Zipf's law, and its labels are random, so it measures only speed.
 """
 
+import json
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -18,9 +21,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from bench.support.forked import in_workers
 from bench.support.results_page import make_parser, median_and_range, show_table
-from bench.support.rivals import use_rival
+from bench.support.rivals import install_rival
 from bench.support.weir_scripts import serve_script_job, weir
-from tests.harness.namespaces import Host, hosts, shape
+from tests.harness.namespaces import hosts, shape
 
 WORKERS = 4
 TABLES = 26
@@ -139,7 +142,7 @@ SCHEMES: dict[str, Callable[[], Step] | dict[str, Any]] = {
 }
 
 
-def run(scheme: Callable[[], Step] | dict[str, Any], made: Sequence[Host]) -> tuple[float, float]:
+def run(scheme: Callable[[], Step] | dict[str, Any]) -> tuple[float, float]:
     """Returns the samples a second, and the bytes that a host sends in a step."""
     weights = torch.arange(1, ROWS + 1) ** -ZIPF_EXPONENT
     steps = WARM_STEPS + TIMED_STEPS + 4  # the last ones keep all workers busy until each is timed
@@ -161,6 +164,8 @@ def run(scheme: Callable[[], Step] | dict[str, Any], made: Sequence[Host]) -> tu
         return TIMED_STEPS * BATCH / (end - start), (after - before) / TIMED_STEPS
 
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        made = stack.enter_context(hosts(WORKERS, single_segments=False))
+        shape(made, 1e9)
         if not callable(scheme):
             keys = {"compression.type": "none", **scheme}
             stack.enter_context(serve_script_job(Path(name), WORKERS, WORKERS, keys, made))
@@ -168,24 +173,37 @@ def run(scheme: Callable[[], Step] | dict[str, Any], made: Sequence[Host]) -> tu
     return sum(speeds), sum(sent) / WORKERS
 
 
+def run_by_name(name: str) -> tuple[float, float]:
+    """TorchRec needs an older PyTorch, and so a process of its own."""
+    if "TorchRec" not in name:
+        return run(SCHEMES[name])
+    packages = ["torch==2.14.1", "torchrec==1.9.2", "fbgemm-gpu-cpu==1.9.0", "tensordict"]
+    needed = ["pyre-extensions", "iopath", "cloudpickle", "orjson", "pyvers", "importlib-metadata"]
+    folder = install_rival("torchrec", packages, needed)
+    words = [sys.executable, "-m", "bench.tables.against_rivals", f"--once={name}"]
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    done = subprocess.run(words, env=environment, stdout=subprocess.PIPE, check=True, timeout=600)
+    speed, sent = json.loads(done.stdout.splitlines()[-1])
+    return speed, sent
+
+
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--only", default="", help="a part of the schemes' names")
+    parser.add_argument("--once", choices=list(SCHEMES), help="print one run's result as JSON")
     given = parser.parse_args()
     torch.set_num_threads(1)
+    if given.once:
+        if "TorchRec" in given.once:
+            import torchrec.distributed  # noqa: F401  # once, and not in each worker
+        return print(json.dumps(run(SCHEMES[given.once])))
     runs: dict[str, list[tuple[float, float]]] = {
         name: [] for name in SCHEMES if given.only in name
     }
-    if any("TorchRec" in name for name in runs):
-        use_rival(
-            "torchrec", ["torchrec==1.9.2", "fbgemm-gpu-cpu==1.9.0"], ["pyre-extensions", "iopath"]
-        )
-    with hosts(WORKERS, single_segments=False) as made:
-        shape(made, 1e9)
-        for _ in range(given.turns):
-            for name, results in runs.items():
-                results.append(run(SCHEMES[name], made))
+    for _ in range(given.turns):
+        for name, results in runs.items():
+            results.append(run_by_name(name))
     rivals = [results for name, results in runs.items() if not name.startswith("Weir")] or [
         *runs.values()
     ]

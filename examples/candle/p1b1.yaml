@@ -16,4 +16,4 @@ data:
 training:
   epochs: 10
   batch_size: 100
-  optimizer: {type: adam}
+  optimizer: {type: adam, adjust_rate: true}

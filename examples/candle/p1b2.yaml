@@ -17,4 +17,4 @@ data:
 training:
   epochs: 10
   batch_size: 60
-  optimizer: {type: rmsprop, lr: 0.001}
+  optimizer: {type: rmsprop, lr: 0.001, adjust_rate: true}

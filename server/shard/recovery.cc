@@ -117,7 +117,8 @@ Status Recovery::Handle(PeerId peer, const Message& message) {
 void Recovery::Tick(double now) {
   window_.Tick(now);
   waited_ = timer_.Advance(now);
-  if (source_ && *source_ != kCoordinator && waited_ > job_.cluster.step_timeout_seconds)
+  // A shard that has its weights may still be waiting for its rows.
+  if (source_ && *source_ != kCoordinator && !done() && waited_ > job_.cluster.step_timeout_seconds)
     outbox_.Cut(*source_, "it does not send its replica (cluster.step_timeout)");
 }
 

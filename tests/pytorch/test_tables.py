@@ -14,6 +14,7 @@ from torch.nn import functional
 
 import weir
 from tests.harness.cluster import scrape
+from tests.harness.paths import ROOT
 from tests.harness.processes import wait_for
 from weir.torch import Embedding, EmbeddingBag
 
@@ -359,6 +360,22 @@ def test_a_mirror_and_a_chosen_checkpoint_carry_the_rows_to_other_shards(job):
     torch.testing.assert_close(run(1, range(4, 8), f"--resume-from={chosen}")[1], end)
     shutil.rmtree(job.folder / "out")
     torch.testing.assert_close(run(1, range(8))[1], end)
+
+
+def test_a_stored_checkpoint_of_format_2_resumes(job):
+    """The fixture is from steps 0 to 3 on two shards. This test must never need a new one."""
+    shutil.copytree(ROOT / "tests/fixtures/checkpoint-v2", job.folder / "out")
+    results = []
+    for steps in (range(4, 8), range(8)):
+        job.serve(1, {"compression.type": "none"}, shards=1)
+        model = with_tables("adam")
+        with wrap(job, model) as optimizer:
+            for step in steps:
+                take_step(model, optimizer, step)
+            results.append(rows_of(model))
+        job.cluster.finish()
+        shutil.rmtree(job.folder / "out")
+    torch.testing.assert_close(*results)
 
 
 def test_a_bag_takes_weights_and_a_last_offset(job):

@@ -194,8 +194,9 @@ TEST_CASE("a reader that stalls is cut off, and a participant only blocks publis
   CpuDevice device(1);
   ShardStats shard_stats;
   Outbox outbox;
+  ShardTables tables(job, 0, device.pool(), outbox);
   Publisher publisher(job, Must(Shard::Create(job, SmallData(job, 10).manifest, 0, device)),
-                      {1, 1, 0}, UpdateLog(0), shard_stats, outbox);
+                      {1, 1, 0}, UpdateLog(0), shard_stats, tables, outbox);
   publisher.Subscribe(7, {.id = 7, .features = {.supported = {}}});
   publisher.Subscribe(8, {.id = 8, .features = {.supported = {}}});
   publisher.OnMembership({.participants = {{7, 1, 1}, {8, 1, 1}}});

@@ -44,7 +44,7 @@ TEST_CASE("a new row is nearly normal, and its bits are frozen", "[tables]") {
   CHECK(std::abs(std::accumulate(values.begin(), values.end(), 0.0) / 40000) < 0.03);
   CHECK(std::abs(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / 40000 -
                  4) < 0.1);
-  CHECK(ChecksumOf({reinterpret_cast<const char*>(values.data()), 160000}) == 0);
+  CHECK(ChecksumOf({reinterpret_cast<const char*>(values.data()), 160000}) == 0x66667c92b87e0d1a);
 }
 
 TEST_CASE("a step gives the same rows on any number of threads, and in a copy", "[tables]") {
