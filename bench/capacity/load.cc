@@ -142,7 +142,7 @@ class GeneratedWorker {
       for (PeerId shard = 0; shard < shards_.size(); ++shard) {
         if (!shards_[shard].pipelines || part + 1 >= recorded[shard].parts.size()) continue;
         const auto& [first, payload] = recorded[shard].parts[part];
-        transport_.Send({shard, Piece{first, kIncarnation, step, 0, payload}});
+        transport_.Send({shard, Piece{first, kIncarnation, step, 0, 0, payload}});
       }
     }
   }

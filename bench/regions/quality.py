@@ -23,7 +23,6 @@ MOST_SETTINGS = 7
 FACTOR = 1.5
 STARTS: dict[str, Scheme] = {
     "Dense": Dense(0.002),
-    "Weir without turns": Weir(0.003, turns=False),
     "Weir": Weir(0.003),
     "Weir, 16 steps late": Weir(0.003, late=16),
     "torchft DiLoCo": DiLoCo(0.002, 0.7, 0.3),

@@ -78,6 +78,19 @@ TEST_CASE("an error in an override names the --set flag", "[job]") {
   CheckRefused(Parse("", {assignment}), message);
 }
 
+TEST_CASE("the keys of tables are read, and a wrong one is named", "[job]") {
+  const auto parse = [](const std::string& keys) {
+    return ParseJob("tables: {" + keys + "}", "a.yaml", {"cluster.servers=1"});
+  };
+  CHECK(Must(parse("memory: 1.5 GB")).tables.memory_bytes == 1'500'000'000);
+  CHECK(Must(parse("memory: 512Mi")).tables.memory_bytes == 512 << 20);
+  CHECK(Must(parse("precision: bf16")).tables.bf16);
+  for (const std::string size : {"16", "-1GB", "1,5GB", "1kB", "[1GB]"})
+    CheckRefused(parse("memory: '" + size + "'"), "a.yaml:1: tables.memory: expected a size");
+  CheckRefused(parse("copies: 2"), "a.yaml:1: tables.copies: a second copy needs a second shard");
+  CheckRefused(parse("precision: int8"), "a.yaml:1: tables.precision: unknown value 'int8'");
+}
+
 TEST_CASE("exponents, CRLF and a byte-order mark are ordinary YAML", "[job]") {
   const Job job =
       Must(ParseJob("\xef\xbb\xbfmodel:\r\n  layers:\r\n    - dense: {units: 1e2}\r\n"

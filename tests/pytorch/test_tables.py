@@ -2,6 +2,9 @@
 
 import copy
 import shutil
+import signal
+import sys
+import threading
 import time
 from contextlib import ExitStack
 from itertools import product
@@ -197,6 +200,8 @@ def test_saved_tables_load_without_a_job_and_damage_is_named(job):
     torch.testing.assert_close(rows_of(model), last, rtol=0, atol=0)
     with pytest.raises(weir.JobError, match="only a job can train them"):
         model.user(IDS).sum().backward()
+    with pytest.raises(weir.JobError, match="which a job cannot start from"):
+        wrap(job, model)
 
     done = job.weir("export", "-o", "copy.safetensors")
     assert done.returncode == 0, done.stderr
@@ -238,6 +243,9 @@ def test_odd_look_ups_and_steps(job):
             optimizer.step()
         model.user(IDS).sum().backward()
         optimizer.zero_grad()
+        assert not model.tags.requires_grad_(False)(IDS[None]).requires_grad
+        with pytest.raises(TypeError, match="offsets must be a tensor of int64"):
+            model.tags(IDS, torch.tensor([0, 1.7]))
         model.eval()
         for _ in range(3):
             model.head(model.user(IDS)).sum().backward()
@@ -378,6 +386,47 @@ def test_a_stored_checkpoint_of_format_2_resumes(job):
     torch.testing.assert_close(*results)
 
 
+def test_a_row_keeps_its_gradient_when_that_memory_changes(job, capfd):
+    job.serve(1, shards=1)
+    model = nn.Sequential(Embedding(2, optimizer="sgd", lr=1, init_std=0), nn.Linear(2, 1))
+    with wrap(job, model) as optimizer:
+        gradient = torch.tensor([[1.0, 2.0]])
+        model[0](IDS[:1]).backward(gradient)
+        gradient.fill_(100)
+        optimizer.step()
+        with torch.no_grad():
+            assert model[0](IDS[:1]).tolist() == [[-1, -2]]
+            model[1].weight += 1
+    assert "the tables keep the rows of that step" in capfd.readouterr().err
+
+
+def test_a_slow_look_up_leaves_the_weights_of_job_weights_alone(job):
+    cluster = job.serve(2, {"consistency.mode": "async", "compression.type": "none"}, shards=1)
+    shard = cluster.daemons["shard 0"].popen
+    shown, trained = threading.Event(), threading.Event()
+
+    def work(index):
+        model = with_tables()
+        with wrap(job, model) as optimizer:
+            if index == 1:
+                assert shown.wait(60)
+                for step in range(10):
+                    take_step(model, optimizer, step)
+                trained.set()
+                return
+            with optimizer.job_weights():
+                shown.set()
+                assert trained.wait(60)
+                shard.send_signal(signal.SIGSTOP)
+                threading.Timer(2.5, shard.send_signal, [signal.SIGCONT]).start()
+                rows_of(model)
+                assert model.head.bias.item() == 0
+            assert model.head.bias.item() != 0
+
+    for each in job.threads(work, 2):
+        each.result(120)
+
+
 def test_a_bag_takes_weights_and_a_last_offset(job):
     job.serve(1, shards=1)
     bag = EmbeddingBag(3, mode="sum", include_last_offset=True)
@@ -393,3 +442,16 @@ def test_a_bag_takes_weights_and_a_last_offset(job):
             include_last_offset=True,
         )
         torch.testing.assert_close(bag(IDS[:5], offsets, weights), expected)
+
+
+def test_the_recommender_example_learns(job):
+    """Each customer buys only from one of eight groups of products, which are equally popular."""
+    lines = ["CustomerID,StockCode,Quantity,InvoiceDate"]
+    for month, customer, item in product(range(1, 13), range(80), range(10)):
+        lines.append(f"{customer},{customer % 8}-{item},1,2011-{month:02}-15 08:26:00")
+    (job.folder / "invoices.csv").write_text("\n".join(lines))
+    example = ROOT / "examples" / "recommender"
+    job.path.write_text((example / "job.yaml").read_text())
+    done = job.weir("run", "--", sys.executable, example / "train.py", "invoices.csv")
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout.split("test AUC ")[1].split()[0]) > 0.9  # the best possible is 15/16

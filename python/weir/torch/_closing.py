@@ -10,7 +10,9 @@ _LEAST_WRITTEN_CHANGE = 1e-6
 _LEAST_CHANGE = 1e-4
 
 
-def offer_changes(session: _core.Session, weights: Weights, last_step: int) -> None:
+def offer_changes(
+    session: _core.Session, weights: Weights, last_step: int, has_tables: bool
+) -> None:
     """Offers the whole model if a parameter has changed, and otherwise the changed buffers.
 
     Forward passes alone change buffers, and that must not replace what other workers have learnt.
@@ -27,5 +29,11 @@ def offer_changes(session: _core.Session, weights: Weights, last_step: int) -> N
         _core.log(True, "the changes after the last step are dropped, as they are not finite")
         return
     whole = any(entry.trained for entry, each in zip(weights.entries, changed, strict=True) if each)
+    if whole and has_tables:
+        _core.log(
+            True,
+            "the script has changed the model after its last step, but the tables keep the rows "
+            "of that step, which may not suit the changed weights",
+        )
     weights.gather_written(every=True)
     session.offer([whole or each for each in changed], last_step, whole)

@@ -1,9 +1,8 @@
 """Embedding and EmbeddingBag, whose rows live on the job's shards."""
 
-import math
 import operator
 from collections.abc import Callable
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 import torch
 from torch.nn import functional
@@ -12,6 +11,7 @@ from weir import _core
 from weir._errors import JobError
 
 OptimizerName = Literal["sgd", "adagrad", "rowwise_adagrad", "adam"]
+_AnyTable = TypeVar("_AnyTable", bound="Table")
 _ID_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 # Makes autograd call _Trained.backward, although a table has no parameter.
 _ANCHOR = torch.empty(0, requires_grad=True)
@@ -34,16 +34,18 @@ class _Trained(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, None, None]:
-        ctx.source.add_gradient(ctx.ids, gradients[0].detach().contiguous())
+        # So is the gradient, whose memory autograd may also give to a parameter's `grad`.
+        own = gradients[0].detach().clone(memory_format=torch.contiguous_format)
+        ctx.source.add_gradient(ctx.ids, own)
         return None, None, None
 
 
-def check_ids(ids: object) -> torch.Tensor:
+def check_ids(ids: object, name: str = "ids") -> torch.Tensor:
     """Returns the ids as int64."""
     if not isinstance(ids, torch.Tensor) or ids.dtype not in _ID_TYPES:
         found = ids.dtype if isinstance(ids, torch.Tensor) else type(ids).__name__
         raise TypeError(
-            f"a table's ids must be a tensor of int64 or narrower integers, not {found}"
+            f"a table's {name} must be a tensor of int64 or narrower integers, not {found}"
         )
     return ids.long()
 
@@ -55,8 +57,8 @@ def _check_whole(name: str, value: int, least: int, most: int) -> int:
 
 
 def _check_real(name: str, value: float) -> float:
-    if not 0 <= value <= 1e30 or not math.isfinite(value):
-        raise ValueError(f"{name} must be finite and at least 0, and is {value}")
+    if not 0 <= value <= 1e30:
+        raise ValueError(f"{name} must be finite, from 0 to 1e30, and is {value}")
     return float(value)
 
 
@@ -89,6 +91,7 @@ class Table(torch.nn.Module):
             None if max_rows is None else _check_whole("max_rows", max_rows, 256, 10**15)
         )
         self.source: Rows | None = None
+        self._frozen = False
         # This follows model.to(), and so gives the type of the rows.
         self.register_buffer("_like", torch.empty(0), persistent=False)
 
@@ -100,6 +103,11 @@ class Table(torch.nn.Module):
     @lr.setter
     def lr(self, value: float) -> None:
         self._lr = _check_real("lr", value)
+
+    def requires_grad_(self: _AnyTable, requires_grad: bool = True) -> _AnyTable:
+        """Freezes or thaws the rows. The same call on a parent module does not reach them."""
+        self._frozen = not requires_grad
+        return self
 
     def extra_repr(self) -> str:
         return f"{self.embedding_dim}, optimizer={self.optimizer!r}, lr={self.lr}"
@@ -117,11 +125,11 @@ class Table(torch.nn.Module):
         if self.source is None:
             raise JobError(
                 "this table has no rows; wrap its model's optimizer in DistributedOptimizer before "
-                "the first look-up, or call weir.torch.load_tables"
+                "the first look-up, or call weir.torch.load_tables. A copy of a model has no rows"
             )
         ids, places = (ids, None) if ids.is_cpu else torch.unique(ids, return_inverse=True)
         flat = ids.reshape(-1).cpu().contiguous()
-        if self.training and torch.is_grad_enabled():
+        if self.training and not self._frozen and torch.is_grad_enabled():
             apply: Callable[..., torch.Tensor] = _Trained.apply
             rows = apply(_ANCHOR, self.source, flat)
         else:
@@ -175,7 +183,7 @@ class EmbeddingBag(Table):
         return functional.embedding_bag(
             places,
             rows,
-            None if offsets is None else offsets.long(),
+            None if offsets is None else check_ids(offsets, "offsets"),
             mode=self.mode,
             per_sample_weights=per_sample_weights,
             include_last_offset=self.include_last_offset and offsets is not None,

@@ -64,6 +64,7 @@ class Member:
         self.machine = machine
         self.lock = threading.RLock()
         self.showing_replica = False
+        self._replica_has_moved = False
         self.closed = False
         self.after_request: Callable[[], None] = lambda: None
         # What to do if the script ends, without an exception, before it has closed.
@@ -142,8 +143,21 @@ class Member:
             yield
         finally:
             with self.handing_over() as session:
+                if self._replica_has_moved:
+                    self._replica_has_moved = False
+                    session.show_replica(False)
                 session.hide_replica()
             self.weights.note_step()
+
+    @contextmanager
+    def keeping_shown_replica(self) -> Iterator[None]:
+        """Inside replica_in_place, keeps the model as it is while the block applies updates."""
+        if not self.showing_replica:
+            yield
+            return
+        self._replica_has_moved = True
+        with self.weights.restored_afterwards():
+            yield
 
     @contextmanager
     def replica_over_copy(self) -> Iterator[None]:

@@ -25,7 +25,7 @@ from weir.torch._notes import LoggedValues, Notes, signature_of
 from weir.torch._registered import Stateful
 from weir.torch._sampler import Feed, Sampler
 from weir.torch._saving import ScriptState
-from weir.torch._tables import JobTables
+from weir.torch._tables import JobTables, check_for_job
 from weir.torch._weights import Weights
 
 
@@ -93,8 +93,7 @@ class DistributedOptimizer(Optimizer):
         settings = _core.Job(options)
         in_full = not include_frozen and send_in_full_if_small(weights, settings)
         tables = find_tables(model)
-        if tables and processes > 1:
-            raise JobError("a model with tables needs one worker for each GPU, without torchrun")
+        check_for_job(tables, processes)
         self._member = member = Member(weights, options, Machine(processes), tables)
         self._tables = JobTables(tables, member, settings.output) if tables else None
         # With this, a GradScaler sets `found_inf` and calls step(), which can then refuse it.
@@ -283,7 +282,7 @@ class DistributedOptimizer(Optimizer):
                 raise
             with member.handing_over() as session:
                 if member.machine.index == 0:
-                    offer_changes(session, member.weights, self._last_step)
+                    offer_changes(session, member.weights, self._last_step, bool(self._tables))
                 session.close(notes)
             member.after_request()
 
@@ -323,7 +322,8 @@ class DistributedOptimizer(Optimizer):
         try:
             # Rebuilding the weights afterwards needs no memory, but it rounds them and averages the
             # script's own changes.
-            exact = member.machine.size > 1 or any(member.weights.written())
+            # A copy would undo the updates that a slow look-up applies within the block.
+            exact = not self._tables and (member.machine.size > 1 or any(member.weights.written()))
             with member.replica_over_copy() if exact else member.replica_in_place():
                 yield
         finally:

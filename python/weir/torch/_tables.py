@@ -13,6 +13,17 @@ from weir.torch._member import Member
 from weir.torch._table_files import SavedRows, open_tables
 
 
+def check_for_job(tables: dict[str, Table], processes: int) -> None:
+    if tables and processes > 1:
+        raise JobError("a model with tables needs one worker for each GPU, without torchrun")
+    for name, table in tables.items():
+        if isinstance(table.source, SavedRows):
+            raise JobError(
+                f"table {name} has rows from load_tables, which a job cannot start from; to train "
+                "them further, resume their job or pass its checkpoint to --resume-from"
+            )
+
+
 class JobTables:
     """The tables of one worker, and the gradients of its present step."""
 
@@ -35,7 +46,7 @@ class JobTables:
             if member.session.try_look_up(wanted, out.data_ptr()):
                 return out
             if not member.session.over:
-                with member.handing_over() as session:
+                with member.keeping_shown_replica(), member.handing_over() as session:
                     session.look_up(wanted, out.data_ptr())
                 member.after_request()
             if not member.session.over:
@@ -59,7 +70,7 @@ class JobTables:
             ) from None
 
     def prefetch(self, ids: Mapping[Table, torch.Tensor], next_step: bool) -> None:
-        if any(id(table) not in self._numbers for table in ids):
+        if not isinstance(ids, Mapping) or any(id(table) not in self._numbers for table in ids):
             raise ValueError("prefetch() takes a mapping from tables of the model to their ids")
         flat = [check_ids(each).reshape(-1).cpu().contiguous() for each in ids.values()]
         wanted = [
