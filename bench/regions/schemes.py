@@ -116,7 +116,7 @@ class DiLoCo:
             host.enter()
             os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
             server = LighthouseServer(lighthouse, WORKERS) if rank == 0 else None
-            store = dist.TCPStore(host.address, 0, is_master=True, wait_for_workers=False)
+            store = dist.TCPStore(host.address, 0, is_master=True, wait_for_workers=False)  # type: ignore[attr-defined]
             learner = Learner(seed, self.rate, [text.batches(seed, rank)])
             outer = torch.optim.SGD(
                 learner.model.parameters(), self.outer_rate, 1 - self.outer_damping, nesterov=True

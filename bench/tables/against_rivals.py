@@ -113,7 +113,7 @@ def torchrec_step(half: bool) -> Step:
         fused_params={"learning_rate": RATE},
         qcomm_codecs_registry=get_qcomm_codecs_registry(form, device=cpu) if half else None,
     )
-    places = {name: table_wise(rank=i % WORKERS) for i, name in enumerate(names)}
+    places = {name: table_wise(i % WORKERS, compute_kernel="fused") for i, name in enumerate(names)}
     plan = construct_module_sharding_plan(bags, places, sharder, 1, WORKERS, "cpu")
     tables = DistributedModelParallel(
         bags, device=cpu, sharders=[sharder], plan=ShardingPlan({"": plan})

@@ -83,7 +83,7 @@ class Counted(example.Recommender):
         time.sleep(self._pause)
         # Each step has a row of its own on both shards. Its gradient is -1 whatever the loss.
         self.seen.append(ids := (os.getpid() << 32) + 16 * len(self.seen) + torch.arange(16))
-        rows = self.counts(ids)
+        rows: Tensor = self.counts(ids)
         rows.register_hook(lambda gradient: -torch.ones_like(gradient))
         return scores + 0 * rows.sum()
 

@@ -11,11 +11,11 @@ from itertools import product
 
 import pytest
 import torch
-from conftest import Job
 from torch import nn
 from torch.nn import functional
 
 import weir
+from conftest import Job
 from tests.harness.cluster import scrape
 from tests.harness.paths import ROOT
 from tests.harness.processes import wait_for
@@ -51,7 +51,7 @@ def with_tables(optimizer="adagrad", mode="mean", **options):
 
 
 def batch(step, worker):
-    """Returns indices into IDS for users and tags, and the offsets of bags, of which one is empty."""
+    """Returns indices into IDS for users and tags, and the offsets of bags. One bag is empty."""
     generator = torch.Generator().manual_seed(100 * step + worker)
     drawn = torch.randint(len(IDS), (15,), generator=generator)
     return drawn[:5], drawn[5:], torch.tensor([0, 3, 3, 4, 8])

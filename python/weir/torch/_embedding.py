@@ -140,8 +140,8 @@ class Table(torch.nn.Module):
 class Embedding(Table):
     """A table with a row of `embedding_dim` values for any int64 id.
 
-    The shards hold the rows and run `optimizer` on them. An id gets a row of its own once it has been
-    in `min_count` batches, and beyond `max_rows` the rows that were trained longest ago are evicted.
+    The shards hold the rows and run `optimizer` on them. An id gets a row of its own once it has
+    been in `min_count` batches. Beyond `max_rows`, the rows trained longest ago are evicted.
     """
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:

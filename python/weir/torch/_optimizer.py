@@ -17,7 +17,7 @@ from weir._options import read_options
 from weir.torch._adjust import MomentumCap, NoiseGain, Rule, applied
 from weir.torch._advice import advise, send_in_full_if_small
 from weir.torch._closing import offer_changes
-from weir.torch._embedding import Table, find_tables
+from weir.torch._embedding import find_tables
 from weir.torch._finite import all_finite
 from weir.torch._machine import Machine, count_processes
 from weir.torch._member import Member, leave_reason
@@ -212,7 +212,7 @@ class DistributedOptimizer(Optimizer):
             )
         return signature if self.global_step == 0 and self._feed.span is None else []
 
-    def prefetch(self, ids: Mapping[Table, torch.Tensor], *, next_step: bool = False) -> None:
+    def prefetch(self, ids: Mapping[Any, torch.Tensor], *, next_step: bool = False) -> None:
         """Asks for the rows of several tables at once, and returns without waiting for them.
 
         Without it, each table's look-up costs a round trip. With `next_step`, the rows are for the

@@ -78,7 +78,7 @@ def _list_parts(folder: Path) -> dict[str, Parts]:
 def open_tables(
     folder: str | os.PathLike[str], widths: dict[str, int], checkpoint: int = 0
 ) -> dict[str, SavedRows]:
-    """Finds these tables' files, which must be complete and of one `checkpoint`, or of any for 0."""
+    """Finds these tables' files, which must be complete and of this `checkpoint` (0: any one)."""
     parts = _list_parts(Path(folder))
     if not parts:
         raise JobError(f"{folder} has no tables; a job writes them to OUTPUT/tables when it ends")
@@ -106,7 +106,7 @@ def open_tables(
 
 
 def load_tables(model: torch.nn.Module, folder: str | os.PathLike[str]) -> None:
-    """Loads the `tables` folder of a job's output into `model`'s tables, for look-ups without a job.
+    """Loads the `tables` folder of a job's output into `model`, for look-ups without a job.
 
     An id that has no row gets the values that it had in the job. It needs the safetensors package.
     """

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -69,7 +70,7 @@ class JobTables:
                 "weir.torch.load_tables"
             ) from None
 
-    def prefetch(self, ids: Mapping[Table, torch.Tensor], next_step: bool) -> None:
+    def prefetch(self, ids: Mapping[Any, torch.Tensor], next_step: bool) -> None:
         if not isinstance(ids, Mapping) or any(id(table) not in self._numbers for table in ids):
             raise ValueError("prefetch() takes a mapping from tables of the model to their ids")
         flat = [check_ids(each).reshape(-1).cpu().contiguous() for each in ids.values()]
