@@ -72,9 +72,9 @@ TEST_CASE("a checkpoint from a later version is not taken for damage", "[checkpo
   const auto disk = std::make_shared<MemoryDisk>();
   CheckpointStore checkpoints(disk, 2, RunNow);
   for (const uint64_t id : {1, 2}) Save(checkpoints, id);
-  disk->bytes("00000002.ckpt").replace(8, 8, std::string("\x02\0\0\0\xfd\xff\xff\xff", 8));
+  disk->bytes("00000002.ckpt").replace(8, 8, std::string("\x03\0\0\0\xfc\xff\xff\xff", 8));
   CHECK(Reason(FindNewest(disk, /*verify=*/false).status()) ==
-        "disk/00000002.ckpt: its format, 2, is from a later version of Weir");
+        "disk/00000002.ckpt: its format, 3, is from a later version of Weir");
 }
 
 // A checkpoint's optimizer state is used only by a job with the same text, so it must never change.

@@ -99,7 +99,8 @@ TEST_CASE("no block crosses the long link for a joiner or for a restarted relay"
   CheckEnded(simulation);
   CHECK(link.blocks_served > 0);
   CHECK(link.blocks_carried == 0);
-  CHECK(StepsBetween(simulation.workers[4], 70, 80) >= 9);
+  // The relay's three workers are admitted in any order, each five steps after the one before.
+  for (const sim::Worker& worker : simulation.workers) CHECK(StepsBetween(worker, 75, 85) >= 9);
 }
 
 TEST_CASE("a region that is killed or cut off loses no sample, and the other goes on", "[relay]") {
