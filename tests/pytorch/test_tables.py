@@ -15,7 +15,6 @@ from torch import nn
 from torch.nn import functional
 
 import weir
-from conftest import Job
 from tests.harness.cluster import scrape
 from tests.harness.paths import ROOT
 from tests.harness.processes import wait_for
@@ -143,13 +142,13 @@ def in_plain_pytorch(first, optimizer, mode, steps=8):
     ("optimizer", "mode"),
     [("sgd", "max"), ("adagrad", "mean"), ("rowwise_adagrad", "sum"), ("adam", "sum")],
 )
-def test_sync_follows_pytorch_and_has_the_same_bits_on_any_shards(tmp_path, optimizer, mode):
+def test_sync_follows_pytorch_and_has_the_same_bits_on_any_shards(job, optimizer, mode):
     results = []
     for shards in (1, 2, 3):
-        (folder := tmp_path / str(shards)).mkdir()
+        (folder := job.folder / str(shards)).mkdir()
         with ExitStack() as stack:
             options = {"optimizer": optimizer, "mode": mode, "prefetch": shards == 2}
-            results.append(train(Job(folder, stack), shards, **options))
+            results.append(train(type(job)(folder, stack), shards, **options))
     first, last = results[0]
     assert all((last[name] - first[name]).abs().max() > 0.005 for name in first)
     torch.testing.assert_close(last, in_plain_pytorch(first, optimizer, mode), rtol=0, atol=2e-6)
