@@ -44,7 +44,7 @@ tensors = [
     for i, (host, address) in enumerate(zip(hosts, addresses))
 ]
 model = Fields(tensors=tensors, frozen={}, gpu=0 if on_gpu else None, stream=stream, threads=1,
-               libraries=libraries)
+               libraries=libraries, tables=[])
 options = Fields(job="job.yaml", snapshot="", overrides=[], log_level="info", log_format="text",
                  name="", metrics_host="127.0.0.1", metrics_port=0, state_dir="", trace="")
 notes = Fields(logged={}, state="", signature=[])
