@@ -62,18 +62,26 @@ std::vector<const WorkerRegistry::Worker*> WorkerRegistry::RemoveSlow(StepSchedu
   const double limit = job_.cluster.step_timeout_seconds;
   std::vector<uint64_t> laggards = scheduler.Laggards();
   std::ranges::sort(laggards);
-  std::vector<const Worker*> slow;
+  const int64_t done = scheduler.done_samples();
+  const auto limit_of = [&](const Worker& worker) {
+    return worker.removed_at == done ? worker.next_limit : limit;
+  };
+  std::vector<Worker*> slow;
   bool one_is_quick = false;
   for (auto& [peer, worker] : workers_) {
     worker.lagged = worker.timer.Advance(now);
     if (!std::ranges::binary_search(laggards, worker.id)) worker.timer.Reset(), worker.lagged = 0;
-    if (worker.lagged > limit) slow.push_back(&worker);
+    if (worker.lagged > limit_of(worker)) slow.push_back(&worker);
     one_is_quick = one_is_quick || (scheduler.Find(worker.id) != nullptr &&
                                     worker.lagged < limit / 2 && worker.step_seconds < limit);
   }
   if (!one_is_quick) return {};
-  for (const Worker* worker : slow) scheduler.Remove(worker->id);
-  return slow;
+  for (Worker* worker : slow) {
+    worker->next_limit = 2 * limit_of(*worker);
+    worker->removed_at = done;
+    scheduler.Remove(worker->id);
+  }
+  return {slow.begin(), slow.end()};
 }
 
 std::optional<double> WorkerRegistry::MeanRowWait() const {

@@ -24,6 +24,8 @@ class WorkerRegistry {
     double lagged = 0;           // the seconds for which the job has waited for its next push
     bool has_pushed = false;     // a step, on this link
     uint64_t heard_changes = 0;  // of the ScriptBoard
+    int64_t removed_at = -1;     // the job's done samples when it was last removed as slow
+    double next_limit = 0;       // for `lagged`, while those samples have not changed
   };
 
   // `job` must outlive the registry.
@@ -47,7 +49,9 @@ class WorkerRegistry {
   void AddWaiting(StepScheduler& scheduler, const std::vector<uint64_t>& terms, int64_t least);
 
   // Call several times a second. Removes and returns the participants that have held the job up for
-  // cluster.step_timeout. It removes none if all are that slow.
+  // cluster.step_timeout. It removes none if all are that slow. A worker gets twice as long if the
+  // job has not advanced since it last removed that worker. Otherwise workers behind a slow link,
+  // whose own steps are quick, could be removed in turn for ever.
   std::vector<const Worker*> RemoveSlow(StepScheduler& scheduler, double now);
   // The mean time of the look-ups that have waited for a shard, if any has.
   std::optional<double> MeanRowWait() const;

@@ -90,5 +90,9 @@ TEST_CASE("workers behind a relay keep the first weights while the job starts ag
   CHECK(sim::RunChaos(GENERATE(2526, 2895), /*scripted=*/true, /*regions=*/true).failure.empty());
 }
 
+TEST_CASE("workers behind a slow link are not removed in turn for ever", "[chaos]") {
+  CHECK(sim::RunChaos(510, /*scripted=*/true, /*regions=*/true, /*tables=*/true).failure.empty());
+}
+
 }  // namespace
 }  // namespace weir

@@ -13,6 +13,26 @@ const ShardTables& TablesOf(Simulation& simulation, int shard) {
   return simulation.server(shard % simulation.job.cluster.shards).node->shard().tables();
 }
 
+// A shard may have been replaced since it gave its rows to the last checkpoint.
+bool EveryShardHasRows(Simulation& simulation) {
+  for (int shard = 0; shard < simulation.job.cluster.shards; ++shard) {
+    if (const ShardTables& tables = TablesOf(simulation, shard); !tables.any() || !tables.loaded())
+      return false;
+  }
+  return true;
+}
+
+void CheckShardsHave(const RowValues& rows, Simulation& simulation) {
+  if (rows != RowsOnShards(simulation))
+    throw std::runtime_error("the last checkpoint's rows are not the shards'");
+  for (int shard = 0; shard < simulation.job.cluster.shards; ++shard) {
+    const CopyHolder* holder = TablesOf(simulation, shard + 1).holder();
+    if (holder != nullptr && holder->complete() &&
+        RowsOf(holder->store()) != RowsOf(TablesOf(simulation, shard).store()))
+      throw std::runtime_error(fmt::format("the copy of shard {}'s rows differs", shard));
+  }
+}
+
 }  // namespace
 
 void AddSampleTable(Manifest& manifest, int64_t max_rows) {
@@ -46,15 +66,8 @@ RowValues RowsInCheckpoint(const std::shared_ptr<Disk>& disk) {
 }
 
 void CheckRowsAtEnd(Simulation& simulation) {
-  const RowValues rows = RowsOnShards(simulation);
-  if (rows != RowsInCheckpoint(simulation.disks.output))
-    throw std::runtime_error("the last checkpoint's rows are not the shards'");
-  for (int shard = 0; shard < simulation.job.cluster.shards; ++shard) {
-    const CopyHolder* holder = TablesOf(simulation, shard + 1).holder();
-    if (holder != nullptr && holder->complete() &&
-        RowsOf(holder->store()) != RowsOf(TablesOf(simulation, shard).store()))
-      throw std::runtime_error(fmt::format("the copy of shard {}'s rows differs", shard));
-  }
+  const RowValues rows = RowsInCheckpoint(simulation.disks.output);
+  if (EveryShardHasRows(simulation)) CheckShardsHave(rows, simulation);
   std::vector<float> taken(simulation.coordinator().status().total_samples);
   for (const Worker& worker : simulation.workers) {
     for (const Lease& batch : worker.leases) {
@@ -62,7 +75,7 @@ void CheckRowsAtEnd(Simulation& simulation) {
     }
   }
   const bool may_lack = simulation.causes.contains(Cause::kSamplesUnused) ||
-                        TablesOf(simulation, 0).store().specs()[0].max_rows > 0;
+                        Must(ReadTables(simulation.manifest.metadata))[0].max_rows > 0;
   for (int64_t sample = 0; sample < std::ssize(taken); ++sample) {
     const float value = rows.contains(sample) ? rows.at(sample)[0] : 0;
     if (value > taken[sample] || (value == 0 && !may_lack))
