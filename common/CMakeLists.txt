@@ -19,8 +19,9 @@ weir_compile_alone(params/codec/split_code.cc)
 weir_library(blocks
   SOURCES params/blocks/budget.cc params/blocks/element.cc params/blocks/layout.cc
           params/blocks/manifest.cc params/blocks/pieces.cc params/blocks/turns.cc
-          params/tables/table_spec.cc
-  USES weir_codec weir_job)
+          params/tables/new_rows.cc params/tables/table_spec.cc
+  USES weir_codec weir_job PkgConfig::hwy)
+weir_compile_alone(params/tables/new_rows.cc)
 
 weir_library(model SOURCES params/model_file.cc USES weir_blocks)
 

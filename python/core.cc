@@ -149,26 +149,29 @@ void DefineBatches(py::class_<Binding>& type) {
 }
 
 void DefineTables(py::class_<Binding>& type) {
-  type.def("try_look_up", [](Binding& self, const IdArray& ids, uintptr_t out) {
+  type.def("try_look_up", [](Binding& self, const RowArray& rows) {
     StatusOr<bool> found;
-    self.Wait([&](Session& session) {
-      return (found = session.TryLookUp(ToTableIds(ids), AtAddress<float>(out))).status();
-    });
+    self.Wait(
+        [&](Session& session) { return (found = session.TryLookUp(ToIdsAndRows(rows))).status(); });
     return *found;
   });
-  type.def("look_up", [](Binding& self, const IdArray& ids, uintptr_t out) {
-    self.Wait(
-        [&](Session& session) { return session.LookUp(ToTableIds(ids), AtAddress<float>(out)); });
+  type.def("look_up", [](Binding& self, const RowArray& rows) {
+    self.Wait([&](Session& session) { return session.LookUp(ToIdsAndRows(rows)); });
   });
   type.def("prefetch", [](Binding& self, const std::vector<IdArray>& arrays, bool next_step) {
     std::vector<TableIds> wanted;
     std::ranges::transform(arrays, std::back_inserter(wanted), ToTableIds);
     self.session().Prefetch(wanted, next_step);
   });
-  type.def("encode_rows", [](Binding& self, const std::vector<GradientArray>& arrays) {
-    std::vector<LookUpGradient> gradients;
-    std::ranges::transform(arrays, std::back_inserter(gradients), ToLookUpGradient);
-    StatusOr<std::vector<RowGradients>> rows = self.session().client().tables().Encode(gradients);
+  type.def("add_row_gradients", [](Binding& self, const std::vector<RowArray>& arrays) {
+    for (const RowArray& each : arrays)
+      self.session().client().tables().AddGradients(ToIdsAndRows(each));
+  });
+  type.def("drop_row_gradients",
+           [](Binding& self) { self.session().client().tables().DropGradients(); });
+  type.def("encode_rows", [](Binding& self, const std::vector<float>& rates) {
+    StatusOr<std::vector<RowGradients>> rows =
+        self.session().client().tables().TakeGradients(rates);
     if (absl::IsOutOfRange(rows.status())) return false;
     self.encoded_rows = Take(std::move(rows));
     return true;

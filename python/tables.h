@@ -8,17 +8,17 @@ namespace weir {
 
 // A table's index, and the address and the number of its ids.
 using IdArray = std::tuple<uint32_t, uintptr_t, size_t>;
-// Those ids, the address of their gradients, and the table's learning rate.
-using GradientArray = std::tuple<IdArray, uintptr_t, float>;
+// Those ids, the address of a row for each, and the rows' stride in values.
+using RowArray = std::tuple<IdArray, uintptr_t, size_t>;
 
 inline TableIds ToTableIds(const IdArray& array) {
   const auto& [table, address, count] = array;
   return {table, {AtAddress<int64_t>(address), count}};
 }
 
-inline LookUpGradient ToLookUpGradient(const GradientArray& array) {
-  const auto& [ids, address, rate] = array;
-  return {ToTableIds(ids), AtAddress<float>(address), rate};
+inline IdsAndRows ToIdsAndRows(const RowArray& array) {
+  const auto& [ids, address, stride] = array;
+  return {ToTableIds(ids), AtAddress<float>(address), stride};
 }
 
 // The table that a manifest's metadata describes with this key and text.

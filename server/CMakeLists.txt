@@ -4,7 +4,8 @@ weir_library(control
   USES weir_checkpoint weir_report)
 
 weir_library(tables
-  SOURCES tables/copy_holder.cc tables/copy_link.cc tables/row_map.cc tables/row_optimizer.cc
+  SOURCES tables/copy_holder.cc tables/copy_link.cc tables/row_map.cc tables/slab_memory.cc
+          tables/row_optimizer.cc
           tables/row_scan.cc tables/row_store.cc tables/row_table.cc tables/shard_tables.cc
   USES weir_protocol absl::flat_hash_map absl::flat_hash_set)
 # A square root that may set errno keeps the compiler from vectorizing a loop.

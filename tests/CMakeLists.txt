@@ -40,7 +40,7 @@ weir_suite(rows
   USES weir_sim)
 weir_suite(worker
   SOURCES worker/background_coder_test.cc worker/data_test.cc worker/number_test.cc
-          worker/products_test.cc worker/training_test.cc
+          worker/products_test.cc worker/row_sums_test.cc worker/training_test.cc
   USES weir_sim)
 weir_suite(planner SOURCES planner/planner_test.cc planner/search_test.cc USES weir_planner weir_sim)
 

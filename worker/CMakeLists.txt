@@ -25,7 +25,8 @@ weir_library(client
           client/noise_gain.cc client/participation.cc client/phase_timer.cc client/push_writer.cc
           client/replica.cc client/replica_journal.cc client/saved_state.cc
           client/script.cc client/shard_exchange.cc client/state_dir.cc client/stepper.cc
-          client/row_cache.cc client/subscription.cc client/table_client.cc
+          client/id_numbers.cc client/row_cache.cc client/row_sums.cc
+          client/subscription.cc client/table_client.cc
   USES absl::flat_hash_map weir_checkpoint weir_device weir_energy weir_report)
 
 weir_library(train

@@ -33,7 +33,8 @@ Json Measure(int64_t rows) {
     std::iota(ids.begin(), ids.end(), first);
     store.Step(read(), {}).IgnoreError();
   }
-  RowMap bare(table.row_bytes());
+  SlabMemory memory;
+  RowMap bare(table.row_bytes(), memory);
   for (int64_t id = 0; id < rows; ++id)
     std::fill_n(bare[bare.FindOrAdd(id, HashOfId(id))].values(), kWidth + 1, 0.0F);
 

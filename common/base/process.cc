@@ -1,5 +1,6 @@
 #include "common/base/process.h"
 
+#include <malloc.h>
 #include <sched.h>
 #include <sysexits.h>
 #include <unistd.h>
@@ -71,6 +72,12 @@ int64_t UsableMemoryBytes() {
   int64_t limit = 0;
   std::ifstream("/sys/fs/cgroup/memory.max") >> limit;
   return limit > 0 ? std::min(limit, MachineMemoryBytes()) : MachineMemoryBytes();
+}
+
+// glibc reaches the same two values by itself once a process has freed a block of 32 MB.
+void KeepFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
 }
 
 std::string ProgramPath() {

@@ -23,6 +23,11 @@ int64_t MachineMemoryBytes();
 // The machine's memory, or the limit of the container that this process is in if that is less.
 int64_t UsableMemoryBytes();
 
+// Makes malloc keep up to 64 MB of freed memory. By default it returns far smaller amounts to the
+// system, and a process that allocates a few megabytes in each step has page faults for all of
+// them.
+void KeepFreedMemory();
+
 // Returns the path of the running program.
 std::string ProgramPath();
 // Returns the path of a plug-in that is installed with this program. The file may not exist.

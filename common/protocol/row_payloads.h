@@ -45,6 +45,7 @@ StatusOr<std::vector<TableRows>> RowsIn(const RowData& data, std::span<const Tab
 class RowDataWriter {
  public:
   void Add(uint32_t table, const RowHead& row, size_t row_bytes);
+  void Reserve(size_t bytes) { bytes_.reserve(bytes); }
   bool full() const { return bytes_.size() >= kRowDataBytes; }
   bool empty() const { return bytes_.empty(); }
   RowData Take();

@@ -1,19 +1,15 @@
 #include "server/tables/row_map.h"
 
-#include <sys/mman.h>
+#include <algorithm>
+#include <bit>
 
 namespace weir {
-namespace {
 
-// With small pages, nearly every look-up in a large table would also miss the TLB. A large page is
-// resident as a whole, so only a slab of several gets them.
-void AdviseLargePages(void* slab, size_t bytes) {
-  constexpr size_t kLargePage = size_t{2} << 20;
-  if (bytes >= 4 * kLargePage && std::align(kLargePage, kLargePage, slab, bytes) != nullptr)
-    madvise(slab, bytes - bytes % kLargePage, MADV_HUGEPAGE);
-}
-
-}  // namespace
+RowMap::RowMap(size_t row_bytes, SlabMemory& memory)
+    : row_bytes_(row_bytes),
+      slab_bits_(std::bit_width(std::max<size_t>(kSlabBytes / row_bytes, 1)) - 1),
+      indices_(0, Hash{this}, Equal{this}),
+      memory_(memory) {}
 
 uint32_t RowMap::TakeRow() {
   if (!free_.empty()) {
@@ -22,15 +18,21 @@ uint32_t RowMap::TakeRow() {
     return index;
   }
   Require(end_ < kAbsent, "memory runs out before a map's indices do");
-  if (const uint64_t rows = kFirstSlabRows << slabs_.size(); end_ + kFirstSlabRows == rows) {
-    // NOLINTNEXTLINE(modernize-avoid-c-arrays)
-    slabs_.push_back(std::make_unique_for_overwrite<char[]>(rows * row_bytes_));
-    AdviseLargePages(slabs_.back().get(), rows * row_bytes_);
-  }
+  if (end_ >> slab_bits_ == slabs_.size()) slabs_.push_back(memory_.Take(row_bytes_ << slab_bits_));
   return end_++;
 }
 
+// The set would grow by itself when it is 7/8 full, but would read the rows' ids in a random order.
+void RowMap::GrowIfFull() {
+  const size_t capacity = indices_.capacity();
+  if (!free_.empty() || size() < capacity - capacity / 8) return;
+  indices_.clear();
+  indices_.reserve(capacity + 1);
+  for (uint32_t index = 0; index < end_; ++index) indices_.insert(index);
+}
+
 uint32_t RowMap::FindOrAdd(int64_t id, uint64_t hash) {
+  GrowIfFull();
   return *indices_.lazy_emplace(Key{id, hash}, [&](const auto& construct) {
     const uint32_t index = TakeRow();
     (*this)[index] = {id, 0};
@@ -46,7 +48,7 @@ void RowMap::Remove(uint32_t index) {
 
 size_t RowMap::bytes() const {
   return end_ * row_bytes_ + indices_.capacity() * (sizeof(uint32_t) + 1) +
-         free_.capacity() * sizeof(uint32_t);
+         slabs_.capacity() * sizeof(char*) + free_.capacity() * sizeof(uint32_t);
 }
 
 }  // namespace weir

@@ -2,11 +2,10 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include <bit>
-#include <memory>
 #include <vector>
 
 #include "common/params/tables/table_spec.h"
+#include "server/tables/slab_memory.h"
 
 namespace weir {
 
@@ -16,11 +15,18 @@ class RowMap {
  public:
   static constexpr uint32_t kAbsent = ~uint32_t{0};
 
-  explicit RowMap(size_t row_bytes) : row_bytes_(row_bytes), indices_(0, Hash{this}, Equal{this}) {}
+  // `memory` must outlive the map.
+  RowMap(size_t row_bytes, SlabMemory& memory);
   RowMap(const RowMap&) = delete;
 
-  // Each `hash` is HashOfId(id). Call Prefetch some ids before Find.
-  void Prefetch(int64_t id, uint64_t hash) const { indices_.prefetch(Key{id, hash}); }
+  // Each `hash` is HashOfId(id).
+  void Prefetch(uint64_t hash) const { indices_.prefetch(AnyId{hash}); }
+  // Reads no row. It returns kAbsent only if the id has none, and otherwise nearly always its
+  // index.
+  uint32_t Guess(uint64_t hash) const {
+    const auto found = indices_.find(AnyId{hash});
+    return found == indices_.end() ? kAbsent : *found;
+  }
   uint32_t Find(int64_t id, uint64_t hash) const {
     const auto found = indices_.find(Key{id, hash});
     return found == indices_.end() ? kAbsent : *found;
@@ -32,24 +38,25 @@ class RowMap {
 
   // The indices below this have a row, whose stamp is 0 if it has been removed.
   uint32_t end() const { return end_; }
-  // Slab k holds 16 x 2^k rows.
   RowHead& operator[](uint32_t index) const {
-    const uint64_t shifted = uint64_t{index} + kFirstSlabRows;
-    const size_t slab = std::bit_width(shifted / kFirstSlabRows) - 1;
-    return *reinterpret_cast<RowHead*>(slabs_[slab].get() +
-                                       (shifted - (kFirstSlabRows << slab)) * row_bytes_);
+    const size_t within = index & ((1U << slab_bits_) - 1);
+    return *reinterpret_cast<RowHead*>(slabs_[index >> slab_bits_] + within * row_bytes_);
   }
 
   size_t size() const { return indices_.size(); }
   bool has_free_row() const { return !free_.empty(); }
-  // The memory in use. The part of a slab that has never had a row takes none.
+  // The memory in use, without the rest of the last slab.
   size_t bytes() const;
 
  private:
-  static constexpr uint64_t kFirstSlabRows = 16;
+  static constexpr size_t kSlabBytes = 4096;  // at most, unless one row is larger
 
   struct Key {
     int64_t id;
+    uint64_t hash;
+  };
+  // Equals every row whose hash the set cannot tell from this one.
+  struct AnyId {
     uint64_t hash;
   };
   struct Hash {
@@ -57,21 +64,26 @@ class RowMap {
     const RowMap* map;
     size_t operator()(uint32_t index) const { return HashOfId((*map)[index].id); }
     size_t operator()(const Key& key) const { return key.hash; }
+    size_t operator()(AnyId key) const { return key.hash; }
   };
   struct Equal {
     using is_transparent = void;  // NOLINT(readability-identifier-naming)
     const RowMap* map;
     bool operator()(uint32_t one, uint32_t other) const { return one == other; }
     bool operator()(uint32_t index, const Key& key) const { return (*map)[index].id == key.id; }
+    bool operator()(uint32_t /*index*/, AnyId /*key*/) const { return true; }
   };
 
   uint32_t TakeRow();
+  void GrowIfFull();
 
   size_t row_bytes_;
-  std::vector<std::unique_ptr<char[]>> slabs_;  // NOLINT(modernize-avoid-c-arrays)
+  uint32_t slab_bits_;  // a slab holds 2 to this power of rows
   uint32_t end_ = 0;
-  std::vector<uint32_t> free_;
+  std::vector<char*> slabs_;
   absl::flat_hash_set<uint32_t, Hash, Equal> indices_;
+  std::vector<uint32_t> free_;
+  SlabMemory& memory_;
 };
 
 }  // namespace weir

@@ -56,7 +56,7 @@ bool RowStep::Update(RowHead& row, const float* gradient) const {
         optimizer_ == RowOptimizer::kSgd ? rate_ : rate_ / AddMeanSquare(*state, gradient, width_);
     for (size_t i = 0; i < width_; ++i) values[i] -= rate * gradient[i];
   }
-  size_t finite = 0;
+  uint32_t finite = 0;
   for (size_t i = 0; i < width_; ++i) finite += std::abs(values[i]) < HUGE_VALF ? 1 : 0;
   return finite == width_;
 }

@@ -48,8 +48,9 @@ RowStore::RowStore(std::vector<TableSpec> specs, int shards, ThreadPool& pool)
 
 void RowStore::Clear() {
   tables_.clear();
+  memory_.FreeAll();
   tables_.reserve(specs_.size());
-  for (const TableSpec& spec : specs_) tables_.emplace_back(spec);
+  for (const TableSpec& spec : specs_) tables_.emplace_back(spec, memory_);
   counts_.assign(specs_.size(), {});
 }
 
@@ -155,12 +156,18 @@ Status RowStore::Step(std::span<const PushedRows> pushes, const StepOptions& opt
 }
 
 void RowStore::WriteChanges(std::span<const Task> tasks, std::vector<RowData>& changes) const {
+  constexpr size_t kRowsAhead = 16;
+  size_t left = 0;
+  for (const Task& task : tasks) left += task.work.changed.size() * specs_[task.table].row_bytes();
   RowDataWriter writer;
   for (const Task& task : tasks) {
     const size_t row_bytes = specs_[task.table].row_bytes();
-    for (const RowHead* row : task.work.changed) {
+    const std::vector<const RowHead*>& rows = task.work.changed;
+    for (size_t i = 0; i < rows.size(); ++i, left -= row_bytes) {
+      if (i + kRowsAhead < rows.size()) __builtin_prefetch(rows[i + kRowsAhead]);
       if (writer.full()) changes.push_back(writer.Take());
-      writer.Add(task.table, *row, row_bytes);
+      if (writer.empty()) writer.Reserve(std::min(left, kRowDataBytes + row_bytes));
+      writer.Add(task.table, *rows[i], row_bytes);
     }
   }
   changes.push_back(writer.Take());

@@ -64,6 +64,7 @@ class RowStore {
   std::vector<TableSpec> specs_;
   int shards_;
   ThreadPool& pool_;
+  SlabMemory memory_;
   std::vector<RowTable> tables_;
   std::vector<TableCounts> counts_;
   std::vector<std::vector<TableGradients>> gradients_;  // by table, during a step

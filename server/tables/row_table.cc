@@ -5,56 +5,55 @@
 namespace weir {
 namespace {
 
-constexpr size_t kIdsAhead = 12;
-// Rows are found this many at a time, so that they are still in the cache when they are used.
-constexpr size_t kIdsAtOnce = 256;
 constexpr size_t kSampledStamps = 8192;
 constexpr int64_t kLastStamp = int64_t{1} << 60;
 
 }  // namespace
 
-RowTable::RowTable(const TableSpec& spec) : spec_(spec), new_rows_(spec), counters_(kMaps) {
-  for (uint32_t i = 0; i < kMaps; ++i) maps_.push_back(std::make_unique<RowMap>(spec.row_bytes()));
+RowTable::RowTable(const TableSpec& spec, SlabMemory& memory)
+    : spec_(spec), new_rows_(spec), counters_(kMaps) {
+  for (uint32_t i = 0; i < kMaps; ++i)
+    maps_.push_back(std::make_unique<RowMap>(spec.row_bytes(), memory));
 }
 
-// Each look-up misses the cache in the set and then in the row. The set is prefetched some ids
-// ahead, and the loop does not wait for the rest of a row.
-void RowTable::FindAll(std::span<const int64_t> ids, size_t wanted_bytes, Scratch& scratch) const {
+// A look-up misses the cache in the set, in the list of slabs and in the row. Each loop starts one
+// of those loads for all ids, and waits for none of its own.
+void RowTable::FindSome(std::span<const int64_t> ids, size_t wanted_bytes, FoundRows& found) const {
   constexpr size_t kLine = 64;
   const size_t prefetched = std::min(wanted_bytes, 4 * kLine);
-  scratch.indices.resize(ids.size());
-  for (size_t ahead = 0; ahead < ids.size() + kIdsAhead; ++ahead) {
-    if (ahead < ids.size()) {
-      const uint64_t hash = HashOfId(ids[ahead]);
-      maps_[MapOf(hash)]->Prefetch(ids[ahead], hash);
-    }
-    if (ahead < kIdsAhead) continue;
-    const size_t i = ahead - kIdsAhead;
-    const uint64_t hash = HashOfId(ids[i]);
+  const auto used = std::span(found).first(std::min(ids.size(), kIdsAtOnce));
+  for (size_t i = 0; i < used.size(); ++i) {
+    const uint64_t hash = used[i].hash = HashOfId(ids[i]);
+    maps_[MapOf(hash)]->Prefetch(hash);
+  }
+  for (auto& [hash, index, row] : used) {
     const RowMap& map = *maps_[MapOf(hash)];
-    const uint32_t index = scratch.indices[i] = map.Find(ids[i], hash);
+    index = map.Guess(hash);
+    row = index == RowMap::kAbsent ? nullptr : &map[index];
     if (index == RowMap::kAbsent) continue;
-    const char* row = reinterpret_cast<const char*>(&map[index]);
-    for (size_t at = kLine; at < prefetched; at += kLine) __builtin_prefetch(row + at);
-    __builtin_prefetch(row + prefetched - 1);
+    const char* bytes = reinterpret_cast<const char*>(row);
+    for (size_t at = 0; at < prefetched; at += kLine) __builtin_prefetch(bytes + at);
+    __builtin_prefetch(bytes + prefetched - 1);
+  }
+  for (size_t i = 0; i < used.size(); ++i) {
+    auto& [hash, index, row] = used[i];
+    if (row == nullptr || row->id == ids[i]) continue;
+    const RowMap& map = *maps_[MapOf(hash)];
+    index = map.Find(ids[i], hash);
+    row = index == RowMap::kAbsent ? nullptr : &map[index];
   }
 }
 
 void RowTable::Read(std::span<const int64_t> ids, bool bf16, char* out, Scratch& scratch) const {
   const size_t width = spec_.width;
-  scratch.sums.resize(width);
-  for (size_t begin = 0; begin < ids.size(); begin += kIdsAtOnce) {
-    const auto part = ids.subspan(begin, std::min(kIdsAtOnce, ids.size() - begin));
-    FindAll(part, sizeof(RowHead) + width * sizeof(float), scratch);
-    for (size_t i = 0; i < part.size(); ++i, out += width * BytesPerValue(bf16)) {
-      const float* values = scratch.sums.data();
-      if (scratch.indices[i] == RowMap::kAbsent) {
-        new_rows_.Draw(part[i], scratch.sums);
-      } else {
-        values = (*maps_[MapOf(HashOfId(part[i]))])[scratch.indices[i]].values();
-      }
-      PackValues({values, width}, bf16, out);
-    }
+  if (scratch.sums.size() < width) scratch.sums.resize(width);
+  FoundRows found;
+  for (size_t i = 0; i < ids.size(); ++i, out += width * BytesPerValue(bf16)) {
+    if (i % kIdsAtOnce == 0)
+      FindSome(ids.subspan(i), sizeof(RowHead) + width * sizeof(float), found);
+    const RowHead* row = found[i % kIdsAtOnce].row;
+    if (row == nullptr) new_rows_.Draw(ids[i], {scratch.sums.data(), width});
+    PackValues({row != nullptr ? row->values() : scratch.sums.data(), width}, bf16, out);
   }
 }
 
@@ -101,24 +100,22 @@ void RowTable::Train(Work& work, Scratch& scratch, BeforeChange before_change) {
   const RowStep step(spec_, mark_.step, work.rate);
   const std::span<const int64_t> ids = scratch.ids;
   work.changed.reserve(ids.size());
+  FoundRows found;
   for (size_t at = 0; at < ids.size(); ++at) {
-    if (at % kIdsAtOnce == 0)
-      FindAll(ids.subspan(at, std::min(kIdsAtOnce, ids.size() - at)), spec_.row_bytes(), scratch);
-    const uint64_t hash = HashOfId(ids[at]);
-    RowMap& map = *maps_[MapOf(hash)];
-    uint32_t index = scratch.indices[at % kIdsAtOnce];
-    if (index == RowMap::kAbsent) {
+    if (at % kIdsAtOnce == 0) FindSome(ids.subspan(at), spec_.row_bytes(), found);
+    auto [hash, index, row] = found[at % kIdsAtOnce];
+    if (row == nullptr) {
       if (!Admits(hash, scratch.pushes[at], work)) continue;
-      index = map.FindOrAdd(ids[at], hash);
-      new_rows_.Draw(ids[at], {map[index].values(), width});
-      std::fill_n(map[index].values() + width, spec_.state_floats(), 0.0F);
+      RowMap& map = *maps_[MapOf(hash)];
+      row = &map[map.FindOrAdd(ids[at], hash)];
+      new_rows_.Draw(ids[at], {row->values(), width});
+      std::fill_n(row->values() + width, spec_.state_floats(), 0.0F);
     } else {
-      before_change({MapOf(hash), index}, map[index]);
+      before_change({MapOf(hash), index}, *row);
     }
-    RowHead& row = map[index];
-    row.stamp = mark_.step;
-    work.finite = step.Update(row, &scratch.sums[at * width]) && work.finite;
-    work.changed.push_back(&row);
+    row->stamp = mark_.step;
+    work.finite = step.Update(*row, &scratch.sums[at * width]) && work.finite;
+    work.changed.push_back(row);
   }
 }
 
@@ -157,15 +154,16 @@ int64_t RowTable::EvictBeyond(int64_t most, BeforeChange before_change) {
 }
 
 Status RowTable::Put(const TableRows& rows) {
-  for (size_t i = 0; i < rows.size(); ++i) {
-    if (i + kIdsAhead < rows.size()) {
-      const int64_t later = rows[i + kIdsAhead].id;
-      maps_[MapOf(HashOfId(later))]->Prefetch(later, HashOfId(later));
-    }
-    const auto [id, stamp] = std::pair<int64_t, int64_t>(+rows[i].id, +rows[i].stamp);
+  std::vector<int64_t> ids(rows.size());
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = rows[i].id;
+  FoundRows found;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (i % kIdsAtOnce == 0) FindSome(std::span(ids).subspan(i), rows.row_bytes, found);
+    const int64_t stamp = rows[i].stamp;
     if (stamp < 1 || stamp > kLastStamp) return Failed("a row has the stamp {}", stamp);
-    RowMap& map = *maps_[MapOf(HashOfId(id))];
-    std::memcpy(&map[map.FindOrAdd(id, HashOfId(id))], &rows[i], rows.row_bytes);
+    auto [hash, index, row] = found[i % kIdsAtOnce];
+    RowMap& map = *maps_[MapOf(hash)];
+    std::memcpy(row != nullptr ? row : &map[map.FindOrAdd(ids[i], hash)], &rows[i], rows.row_bytes);
     mark_.step = std::max(mark_.step, stamp);
   }
   return OkStatus();

@@ -3,6 +3,9 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/functional/function_ref.h>
 
+#include <array>
+#include <memory>
+
 #include "common/protocol/row_payloads.h"
 #include "server/tables/id_counter.h"
 #include "server/tables/row_map.h"
@@ -51,10 +54,10 @@ class RowTable {
     std::vector<int64_t> ids;
     std::vector<uint32_t> pushes;  // how many have each id
     std::vector<float> sums;
-    std::vector<uint32_t> indices;
   };
 
-  explicit RowTable(const TableSpec& spec);
+  // `memory` must outlive the table.
+  RowTable(const TableSpec& spec, SlabMemory& memory);
 
   // Writes each id's values to `out`. An id without a row gets those of a new row.
   void Read(std::span<const int64_t> ids, bool bf16, char* out, Scratch& scratch) const;
@@ -81,7 +84,17 @@ class RowTable {
   // A shard's ids differ in these bits whatever the number of shards, and a map does not use them.
   static uint32_t MapOf(uint64_t hash) { return hash >> 46 & (kMaps - 1); }
 
-  void FindAll(std::span<const int64_t> ids, size_t wanted_bytes, Scratch& scratch) const;
+  // Rows are found this many at a time, so that they are still in the cache when they are used.
+  static constexpr size_t kIdsAtOnce = 128;
+  struct Found {
+    uint64_t hash;
+    uint32_t index;  // in its map
+    RowHead* row;    // null if the id has none
+  };
+  using FoundRows = std::array<Found, kIdsAtOnce>;
+
+  // Finds the first kIdsAtOnce ids, and starts to load `wanted_bytes` of each row.
+  void FindSome(std::span<const int64_t> ids, size_t wanted_bytes, FoundRows& found) const;
   void Sum(const Work& work, Scratch& scratch) const;
   bool Admits(uint64_t hash, uint32_t pushes, Work& work);
   int64_t FloorToKeep(int64_t kept) const;

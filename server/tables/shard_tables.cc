@@ -28,6 +28,7 @@ Status ShardTables::OnRunInfo(const RunInfo& run_info) {
   if (std::exchange(generation_, run_info.generation) == run_info.generation) return OkStatus();
   WEIR_ASSIGN(const std::vector<TableSpec> specs, ReadTables(run_info.manifest.value().metadata));
   if (specs.empty()) return OkStatus();
+  KeepFreedMemory();
   const int shards = job_.cluster.shards;
   const bool copies = job_.tables.copies > 1 && shards > 1;
   const bool survived = run_info.origin == RunInfo::Origin::kReplicas;

@@ -1,10 +1,7 @@
 """Embedding tables on real shards."""
 
-import copy
 import shutil
-import signal
 import sys
-import threading
 import time
 from contextlib import ExitStack
 from itertools import product
@@ -12,64 +9,15 @@ from itertools import product
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional
 
 import weir
 from tests.harness.cluster import scrape
 from tests.harness.paths import ROOT
 from tests.harness.processes import wait_for
-from weir.torch import Embedding, EmbeddingBag
+from tests.pytorch.table_models import IDS, Model, batch, rows_of, take_step, with_tables, wrap
+from weir.torch import Embedding
 
-IDS = torch.tensor([-(2**63), -(2**32), -1, 0, 1, 2**32, 2**63 - 1, *range(100, 133)]).sort().values
 WORKERS = 3
-
-
-class Model(nn.Module):
-    """Only odd steps use the table `rare`."""
-
-    def __init__(self, user, tags, rare):
-        super().__init__()
-        self.user, self.tags, self.rare = user, tags, rare
-        self.head = nn.Linear(4, 1)
-        with torch.no_grad():
-            self.head.weight.copy_(torch.tensor([0.5, -1, 2, 1]))
-            self.head.bias.zero_()
-
-    def forward(self, users, tags, offsets, step):
-        rows = self.user(users) * self.tags(tags, offsets) + self.user(users.flip(0))
-        if step % 2:
-            rows = rows + self.rare(users)
-        return (self.head(rows) - 1).square().mean()
-
-
-def with_tables(optimizer="adagrad", mode="mean", **options):
-    options |= {"optimizer": optimizer, "lr": 0.05, "init_std": 0.3}
-    return Model(
-        Embedding(4, **options), EmbeddingBag(4, mode=mode, **options), Embedding(4, **options)
-    )
-
-
-def batch(step, worker):
-    """Returns indices into IDS for users and tags, and the offsets of bags. One bag is empty."""
-    generator = torch.Generator().manual_seed(100 * step + worker)
-    drawn = torch.randint(len(IDS), (15,), generator=generator)
-    return drawn[:5], drawn[5:], torch.tensor([0, 3, 3, 4, 8])
-
-
-def wrap(job, model):
-    return job.wrap(torch.optim.SGD(model.parameters(), 0.01), model)
-
-
-def take_step(model, optimizer, step, worker=0):
-    users, tags, offsets = batch(step, worker)
-    optimizer.zero_grad()
-    model(IDS[users], IDS[tags], offsets, step).backward()
-    optimizer.step()
-
-
-@torch.no_grad()
-def rows_of(model):
-    return {"user": model.user(IDS), "tags": model.tags(IDS[:, None]), "rare": model.rare(IDS)}
 
 
 def train(job, shards, steps=8, settings=None, prefetch=False, **options):
@@ -218,66 +166,6 @@ def test_saved_tables_load_without_a_job_and_damage_is_named(job):
         weir.torch.load_tables(with_tables(), folder)
 
 
-def test_odd_look_ups_and_steps(job):
-    job.serve(1)
-    model = with_tables()
-    with wrap(job, model) as optimizer:
-        first = rows_of(model)
-        none = torch.empty(0, dtype=torch.int64)
-        assert model.user(none.view(0, 3)).shape == (0, 3, 4)
-        assert model.user(torch.tensor(-1)).shape == (4,)
-        assert torch.equal(model.user(torch.tensor([-1], dtype=torch.int32))[0], first["user"][2])
-        assert torch.equal(model.tags(none, torch.tensor([0, 0])), torch.zeros(2, 4))
-        assert torch.equal(model.tags(none.view(2, 0)), torch.zeros(2, 4))
-        assert copy.deepcopy(model).user.source is None
-        with pytest.raises(TypeError, match="ids must be a tensor of int64"):
-            model.user(torch.ones(3))
-        with pytest.raises(weir.JobError, match="use smaller batches"):
-            model.user(torch.zeros(6_000_000, dtype=torch.int64))
-
-        for scale in (float("nan"), 3e38):  # the second overflows only in the sum for one id
-            optimizer.zero_grad()
-            model.user(IDS[:1].repeat(2)).backward(torch.full((2, 4), scale))
-            model.tags(IDS[None]).sum().backward()
-            optimizer.step()
-        model.user(IDS).sum().backward()
-        optimizer.zero_grad()
-        assert not model.tags.requires_grad_(False)(IDS[None]).requires_grad
-        with pytest.raises(TypeError, match="offsets must be a tensor of int64"):
-            model.tags(IDS, torch.tensor([0, 1.7]))
-        model.eval()
-        for _ in range(3):
-            model.head(model.user(IDS)).sum().backward()
-            optimizer.step()
-        torch.testing.assert_close(rows_of(model), first, rtol=0, atol=0)
-
-        scaler = torch.amp.GradScaler("cpu")
-        scaler.scale(model.head(model.user(IDS)).sum()).backward()
-        with pytest.raises(weir.JobError, match="GradScaler cannot unscale"):
-            scaler.step(optimizer)
-    summary = job.cluster.finish()
-    assert summary["skipped_steps"] == 2
-    assert [table["rows"] for table in summary["tables"]] == [0, 0, 0]
-    with pytest.raises(weir.JobError, match="look rows up before close"):
-        model.user(IDS)  # the job's output is not in this process's folder
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"embedding_dim": 0}, "embedding_dim must be from 1"),
-        ({"optimizer": "adamw"}, "optimizer must be one of sgd, adagrad"),
-        ({"lr": float("nan")}, "lr must be finite"),
-        ({"min_count": 256}, "min_count must be from 1 to 255"),
-        ({"max_rows": 0}, "max_rows must be from 256"),
-        ({"mode": "median"}, "mode must be"),
-    ],
-)
-def test_a_bad_setting_is_named(options, message):
-    with pytest.raises(ValueError, match=message):
-        EmbeddingBag(**{"embedding_dim": 4, **options})
-
-
 def test_a_worker_with_other_tables_is_refused(job):
     job.serve(1)
     with wrap(job, with_tables()):
@@ -383,64 +271,6 @@ def test_a_stored_checkpoint_of_format_2_resumes(job):
         job.cluster.finish()
         shutil.rmtree(job.folder / "out")
     torch.testing.assert_close(*results)
-
-
-def test_a_row_keeps_its_gradient_when_that_memory_changes(job, capfd):
-    job.serve(1, shards=1)
-    model = nn.Sequential(Embedding(2, optimizer="sgd", lr=1, init_std=0), nn.Linear(2, 1))
-    with wrap(job, model) as optimizer:
-        gradient = torch.tensor([[1.0, 2.0]])
-        model[0](IDS[:1]).backward(gradient)
-        gradient.fill_(100)
-        optimizer.step()
-        with torch.no_grad():
-            assert model[0](IDS[:1]).tolist() == [[-1, -2]]
-            model[1].weight += 1
-    assert "the tables keep the rows of that step" in capfd.readouterr().err
-
-
-def test_a_slow_look_up_leaves_the_weights_of_job_weights_alone(job):
-    cluster = job.serve(2, {"consistency.mode": "async", "compression.type": "none"}, shards=1)
-    shard = cluster.daemons["shard 0"].popen
-    shown, trained = threading.Event(), threading.Event()
-
-    def work(index):
-        model = with_tables()
-        with wrap(job, model) as optimizer:
-            if index == 1:
-                assert shown.wait(60)
-                for step in range(10):
-                    take_step(model, optimizer, step)
-                trained.set()
-                return
-            with optimizer.job_weights():
-                shown.set()
-                assert trained.wait(60)
-                shard.send_signal(signal.SIGSTOP)
-                threading.Timer(2.5, shard.send_signal, [signal.SIGCONT]).start()
-                rows_of(model)
-                assert model.head.bias.item() == 0
-            assert model.head.bias.item() != 0
-
-    for each in job.threads(work, 2):
-        each.result(120)
-
-
-def test_a_bag_takes_weights_and_a_last_offset(job):
-    job.serve(1, shards=1)
-    bag = EmbeddingBag(3, mode="sum", include_last_offset=True)
-    with wrap(job, nn.Sequential(bag, nn.Linear(3, 1))):
-        offsets, weights = torch.tensor([0, 2, 2, 5]), torch.rand(5)
-        rows = bag(IDS[:5, None])
-        expected = functional.embedding_bag(
-            torch.arange(5),
-            rows,
-            offsets,
-            mode="sum",
-            per_sample_weights=weights,
-            include_last_offset=True,
-        )
-        torch.testing.assert_close(bag(IDS[:5], offsets, weights), expected)
 
 
 def test_the_recommender_example_learns(job):

@@ -47,6 +47,17 @@ TEST_CASE("a new row is nearly normal, and its bits are frozen", "[tables]") {
   CHECK(ChecksumOf({reinterpret_cast<const char*>(values.data()), 160000}) == 0x66667c92b87e0d1a);
 }
 
+TEST_CASE("a new row has the same bits in vectors as one value at a time", "[tables]") {
+  const NewRows rows({.name = "user", .init_std = 2, .seed = 7});
+  std::vector<float> wide(100);
+  rows.Draw(-3, wide);
+  for (size_t width = 1; width < wide.size(); ++width) {
+    std::vector<float> values(width);
+    rows.Draw(-3, values);
+    REQUIRE(std::ranges::equal(values, std::span(wide).first(width)));
+  }
+}
+
 TEST_CASE("a step gives the same rows on any number of threads, and in a copy", "[tables]") {
   const TableSpec table{"t",
                         3,

@@ -49,8 +49,9 @@ class ScriptLoop {
     ScriptMove move{ScriptMove::Kind::kTaken, {held_.front()}, notes};
     if (!client_.tables().specs().empty()) {
       const std::vector<int64_t> ids = IdsOf(held_.front());
-      const std::vector<float> gradients(ids.size(), -1);
-      move.rows = client_.tables().Encode({{{{0, ids}, gradients.data(), 1}}}).value();
+      std::vector<float> gradients(ids.size(), -1);
+      client_.tables().AddGradients({{0, ids}, gradients.data(), 1});
+      move.rows = client_.tables().TakeGradients(std::array{1.0F}).value();
     }
     script_.Step(std::move(move));
     held_.pop_front();
@@ -76,7 +77,7 @@ class ScriptLoop {
     if (TableClient& tables = client_.tables(); !tables.specs().empty()) {
       const std::vector<int64_t> ids = IdsOf(held_.front());
       std::vector<float> rows(ids.size());
-      WEIR_ASSIGN(const bool found, tables.TryRead({0, ids}, rows.data()));
+      WEIR_ASSIGN(const bool found, tables.TryRead({{0, ids}, rows.data(), 1}));
       looking_up_ = !found;
       if (looking_up_) return std::nullopt;
       WEIR_TRY(client_.replica().Refresh());

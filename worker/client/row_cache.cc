@@ -4,29 +4,25 @@
 
 namespace weir {
 
-void RowCache::Want(uint32_t table, std::span<const int64_t> ids, std::vector<uint32_t>* slots) {
+std::span<const uint32_t> RowCache::Want(uint32_t table, std::span<const int64_t> ids) {
   Table& own = tables_[table];
-  const size_t before = own.slots.size();
-  if (slots != nullptr) slots->resize(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) {
-    const auto [entry, is_new] = own.slots.try_emplace(ids[i], own.slots.size());
-    if (is_new) own.unasked.push_back(ids[i]);
-    if (slots != nullptr) (*slots)[i] = entry->second;
-  }
+  const size_t before = own.slots.distinct().size();
+  const std::span<const uint32_t> slots = own.slots.Add(ids);
+  const size_t rows = own.slots.distinct().size();
   const size_t width = specs_[table].width;
-  if (own.values.size() < own.slots.size() * width) own.values.resize(own.slots.size() * width);
-  bytes_ += (own.slots.size() - before) * (sizeof(int64_t) + width * sizeof(float));
+  if (own.values.size() < rows * width) own.values.resize(rows * width);
+  bytes_ += (rows - before) * (sizeof(int64_t) + width * sizeof(float));
+  return slots;
 }
 
 void RowCache::Ask(RowRequest& header, int shards, Outbox& outbox) {
-  if (std::ranges::all_of(tables_, [](const Table& table) { return table.unasked.empty(); }))
-    return;
+  const auto has_asked = [](const Table& own) { return own.asked == own.slots.distinct().size(); };
+  if (std::ranges::all_of(tables_, has_asked)) return;
   std::vector<Request> requests(shards, {header.bf16});
   std::vector<std::vector<int64_t>> ids(shards);
   for (uint32_t table = 0; table < tables_.size(); ++table) {
-    std::vector<int64_t>& unasked = tables_[table].unasked;
-    auto slot = static_cast<uint32_t>(tables_[table].slots.size() - unasked.size());
-    for (const int64_t id : unasked) {
+    uint32_t& slot = tables_[table].asked;
+    for (const int64_t id : tables_[table].slots.distinct().subspan(slot)) {
       const uint32_t shard = ShardOfId(id, shards);
       std::vector<TablePart>& parts = requests[shard].parts;
       if (parts.empty() || parts.back().table != table) parts.push_back({table});
@@ -34,7 +30,6 @@ void RowCache::Ask(RowRequest& header, int shards, Outbox& outbox) {
       requests[shard].slots.push_back(slot++);
       ids[shard].push_back(id);
     }
-    unasked.clear();
   }
   for (int shard = 0; shard < shards; ++shard) {
     if (ids[shard].empty()) continue;
@@ -66,21 +61,22 @@ Status RowCache::OnReply(const RowReply& reply) {
   return OkStatus();
 }
 
-void RowCache::Read(uint32_t table, std::span<const uint32_t> slots, float* out) const {
+void RowCache::Read(uint32_t table, std::span<const uint32_t> slots, float* out,
+                    size_t stride) const {
   const size_t width = specs_[table].width;
   const float* values = tables_[table].values.data();
-  for (size_t i = 0; i < slots.size(); ++i)
-    std::memcpy(out + i * width, values + slots[i] * width, width * sizeof(float));
+  constexpr size_t kRowsAhead = 16;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (i + kRowsAhead < slots.size()) __builtin_prefetch(out + (i + kRowsAhead) * stride);
+    std::memcpy(out + i * stride, values + slots[i] * width, width * sizeof(float));
+  }
 }
 
-// The next step will want about as many ids.
 void RowCache::Clear() {
   if (std::exchange(bytes_, 0) == 0) return;
   for (Table& table : tables_) {
-    const size_t before = table.slots.size();
-    table.slots.clear();
-    table.slots.reserve(before);
-    table.unasked.clear();
+    table.slots.Clear();
+    table.asked = 0;
   }
   requests_.clear();
 }

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <absl/container/flat_hash_map.h>
-
 #include <map>
 
 #include "common/protocol/outbox.h"
 #include "common/protocol/row_payloads.h"
+#include "worker/client/id_numbers.h"
 
 namespace weir {
 
@@ -16,8 +15,8 @@ class RowCache {
   // `tables` must outlive the cache.
   explicit RowCache(std::span<const TableSpec> tables) : specs_(tables), tables_(tables.size()) {}
 
-  // Adds the ids that it lacks. `slots`, unless null, gets the place of each id for Read.
-  void Want(uint32_t table, std::span<const int64_t> ids, std::vector<uint32_t>* slots);
+  // Adds the ids that it lacks, and returns the slot of each id for Read.
+  std::span<const uint32_t> Want(uint32_t table, std::span<const int64_t> ids);
   // Sends each shard at most one request, for all ids that were added since the last call. `header`
   // has everything but the ids. Its tag is raised for each request.
   void Ask(RowRequest& header, int shards, Outbox& outbox);
@@ -25,8 +24,9 @@ class RowCache {
   Status OnReply(const RowReply& reply);
   size_t unanswered() const { return requests_.size(); }
 
-  // Copies rows whose requests have been answered.
-  void Read(uint32_t table, std::span<const uint32_t> slots, float* out) const;
+  // Copies rows whose requests have been answered. Each starts `stride` values after the last.
+  void Read(uint32_t table, std::span<const uint32_t> slots, float* out, size_t stride) const;
+  const IdNumbers& slots(uint32_t table) const { return tables_[table].slots; }
 
   // The size of its ids and values.
   size_t bytes() const { return bytes_; }
@@ -34,9 +34,9 @@ class RowCache {
 
  private:
   struct Table {
-    absl::flat_hash_map<int64_t, uint32_t> slots;
-    std::vector<int64_t> unasked;  // the ids of the last slots
-    std::vector<float> values;     // by slot
+    IdNumbers slots;
+    uint32_t asked = 0;         // the ids of this many slots
+    std::vector<float> values;  // by slot
   };
   struct Request {
     bool bf16 = false;

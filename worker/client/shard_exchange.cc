@@ -82,9 +82,9 @@ StatusOr<bool> ShardExchange::Receive(double wait) {
   return true;
 }
 
-StatusOr<bool> ShardExchange::TryLookUp(const TableIds& wanted, float* out) {
+StatusOr<bool> ShardExchange::TryLookUp(const IdsAndRows& wanted) {
   TableClient& tables = client_.tables();
-  WEIR_ASSIGN(bool found, tables.TryRead(wanted, out));
+  WEIR_ASSIGN(bool found, tables.TryRead(wanted));
   if (found || !tables.linked()) return found;
   Flush();
   const double began = Now();
@@ -94,7 +94,7 @@ StatusOr<bool> ShardExchange::TryLookUp(const TableIds& wanted, float* out) {
     const Message& message = envelope->message;
     if (const auto* reply = std::get_if<RowReply>(&message)) {
       WEIR_TRY(tables.OnReply(*reply));
-      WEIR_ASSIGN(found, tables.TryRead(wanted, out));
+      WEIR_ASSIGN(found, tables.TryRead(wanted));
       Flush();
       continue;
     }

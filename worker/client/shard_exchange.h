@@ -52,7 +52,7 @@ class ShardExchange final : public Exchange {
   // Looks rows up in the middle of a script's step. It keeps all other messages for later, so that
   // no update changes the weights between the forward and the backward pass. Returns false if the
   // rows may not come until those messages are handled, as after a lost link.
-  StatusOr<bool> TryLookUp(const TableIds& wanted, float* out);
+  StatusOr<bool> TryLookUp(const IdsAndRows& wanted);
 
  private:
   // Handles a message, if one comes within `wait` seconds, and returns whether one did.

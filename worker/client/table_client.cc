@@ -1,6 +1,6 @@
 #include "worker/client/table_client.h"
 
-#include <cstring>
+#include <absl/cleanup/cleanup.h>
 
 namespace weir {
 namespace {
@@ -22,7 +22,7 @@ TableClient::TableClient(const Job& job, std::vector<TableSpec> tables,
       outbox_(outbox),
       current_(specs_),
       next_(specs_),
-      outgoing_(job.cluster.shards) {}
+      sums_(specs_) {}
 
 bool TableClient::linked() const {
   return std::ranges::all_of(connection_.subscriptions(), &Subscription::subscribed);
@@ -63,23 +63,23 @@ void TableClient::Prefetch(std::span<const TableIds> wanted, bool next_step) {
       cache.unanswered() >= kMostRowRequests)
     return;
   for (const TableIds& each : wanted) {
-    if (cache.bytes() + BytesOf(each) <= kMostRowBytes) cache.Want(each.table, each.ids, nullptr);
+    if (cache.bytes() + BytesOf(each) <= kMostRowBytes) cache.Want(each.table, each.ids);
   }
   Ask(cache, next_step ? participation_.ClockBefore(purpose_.step + 1) : 0);
 }
 
-StatusOr<bool> TableClient::TryRead(const TableIds& wanted, float* out) {
+StatusOr<bool> TableClient::TryRead(const IdsAndRows& wanted) {
   if (BytesOf(wanted) > kMostRowBytes) return TooManyRows("one look-up has");
   FollowStep();
   if (current_.unanswered() > 0 || !linked()) return false;
-  current_.Want(wanted.table, wanted.ids, &slots_);
+  std::span<const uint32_t> slots = current_.Want(wanted.table, wanted.ids);
   if (current_.bytes() > kMostRowBytes) {
     current_.Clear();
-    current_.Want(wanted.table, wanted.ids, &slots_);
+    slots = current_.Want(wanted.table, wanted.ids);
   }
   Ask(current_, 0);
   if (current_.unanswered() > 0) return false;
-  current_.Read(wanted.table, slots_, out);
+  current_.Read(wanted.table, slots, wanted.values, wanted.stride);
   return true;
 }
 
@@ -88,57 +88,12 @@ Status TableClient::OnReply(const RowReply& reply) {
   return next_.OnReply(reply);
 }
 
-void TableClient::SumByShard(uint32_t table, std::span<const LookUpGradient> gradients) {
-  const size_t width = specs_[table].width;
-  bool used = false;
-  for (const auto& [rows, values, rate] : gradients) {
-    if (rows.table != table) continue;
-    if (!std::exchange(used, true)) {
-      places_.clear();
-      places_.reserve(rows.ids.size());
-      for (Outgoing& each : outgoing_) each.parts.push_back({table, 0, rate});
-    }
-    for (size_t i = 0; i < rows.ids.size(); ++i) {
-      const float* gradient = values + i * width;
-      const auto [entry, is_new] = places_.try_emplace(rows.ids[i]);
-      auto& [shard, offset] = entry->second;
-      if (is_new) {
-        shard = ShardOfId(rows.ids[i], outgoing_.size());
-        Outgoing& out = outgoing_[shard];
-        offset = out.values.size();
-        ++out.parts.back().count;
-        out.ids.push_back(rows.ids[i]);
-        out.values.insert(out.values.end(), gradient, gradient + width);
-      } else {
-        float* __restrict sum = &outgoing_[shard].values[offset];
-        for (size_t k = 0; k < width; ++k) sum[k] += gradient[k];
-      }
-    }
-  }
-}
-
-StatusOr<std::vector<RowGradients>> TableClient::Encode(std::span<const LookUpGradient> gradients) {
-  std::vector<RowGradients> messages;
-  if (gradients.empty()) return messages;
-  for (Outgoing& each : outgoing_) each.parts.clear(), each.ids.clear(), each.values.clear();
-  for (uint32_t table = 0; table < specs_.size(); ++table) {
-    SumByShard(table, gradients);
-    size_t bytes = 0;
-    for (const Outgoing& each : outgoing_)
-      bytes += each.ids.size() * sizeof(int64_t) + each.values.size() * sizeof(float);
-    if (bytes > kMostRowBytes) return TooManyRows("one step trains");
-  }
-  const bool bf16 = job_.tables.bf16;
-  for (const auto& [parts, ids, values] : outgoing_) {
-    if (!AllFinite({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}))
-      return absl::OutOfRangeError("a gradient is not finite");
-    const size_t id_bytes = ids.size() * sizeof(int64_t);
-    std::string payload(id_bytes + values.size() * BytesPerValue(bf16), '\0');
-    std::copy_n(reinterpret_cast<const char*>(ids.data()), id_bytes, payload.data());
-    PackValues(values, bf16, payload.data() + id_bytes);
-    messages.push_back({.bf16 = bf16, .parts = parts, .payload = MakePayload(std::move(payload))});
-  }
-  return messages;
+StatusOr<std::vector<RowGradients>> TableClient::TakeGradients(std::span<const float> rates) {
+  Require(rates.size() == specs_.size(), "each table has a learning rate");
+  const absl::Cleanup drop = [this] { sums_.Clear(); };
+  if (sums_.bytes() > kMostRowBytes) return TooManyRows("one step trains");
+  if (!sums_.finite()) return absl::OutOfRangeError("a gradient is not finite");
+  return sums_.Encode(rates, job_.cluster.shards, job_.tables.bf16);
 }
 
 }  // namespace weir

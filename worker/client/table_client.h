@@ -3,21 +3,9 @@
 #include "worker/client/job_connection.h"
 #include "worker/client/participation.h"
 #include "worker/client/row_cache.h"
+#include "worker/client/row_sums.h"
 
 namespace weir {
-
-// Ids of one table. They may repeat.
-struct TableIds {
-  uint32_t table = 0;
-  std::span<const int64_t> ids;
-};
-
-// The gradients of the rows that one look-up returned.
-struct LookUpGradient {
-  TableIds rows;
-  const float* values = nullptr;
-  float rate = 0;
-};
 
 // A worker's side of the job's tables, with no I/O. It gets the rows of this step and of the next
 // from the shards, and encodes their gradients.
@@ -35,9 +23,9 @@ class TableClient {
   // worker cannot ask now, or if the rows are too many.
   void Prefetch(std::span<const TableIds> wanted, bool next_step);
 
-  // Writes the rows to `out` and returns true if it has them all. Otherwise it asks for them if it
+  // Writes the rows and returns true if it has them all. Otherwise it asks for them if it
   // can; call it again after each of the client's messages. Fails as bad input for too many ids.
-  StatusOr<bool> TryRead(const TableIds& wanted, float* out);
+  StatusOr<bool> TryRead(const IdsAndRows& wanted);
   // Whether every shard has a link on which it answers.
   bool linked() const;
 
@@ -45,10 +33,15 @@ class TableClient {
   // Call when a shard's link is lost, or the shard has started again.
   void ForgetRows();
 
-  // Returns one message for each shard, with each id once, or none if there are no gradients. The
-  // caller fills in the incarnation, the step and the share. Fails as bad input for too many rows,
-  // and with OutOfRange if a sum is not finite.
-  StatusOr<std::vector<RowGradients>> Encode(std::span<const LookUpGradient> gradients);
+  void AddGradients(const IdsAndRows& gradients) {
+    sums_.Add(gradients, current_.slots(gradients.table));
+  }
+  void DropGradients() { sums_.Clear(); }
+  // Returns the gradients as one message for each shard, or none if there are no gradients. `rates`
+  // is by table. The caller fills in the incarnation, the step and the share. Fails as bad input
+  // for too many rows, and with OutOfRange if a sum is not finite. It drops the gradients in any
+  // case.
+  StatusOr<std::vector<RowGradients>> TakeGradients(std::span<const float> rates);
 
  private:
   // What the rows of a cache are for.
@@ -57,17 +50,10 @@ class TableClient {
     int64_t step = 0;
     bool operator==(const Purpose&) const = default;
   };
-  // The part of a step's gradients that one shard gets.
-  struct Outgoing {
-    std::vector<TablePart> parts;
-    std::vector<int64_t> ids;
-    std::vector<float> values;
-  };
 
   void FollowStep();
   size_t BytesOf(const TableIds& wanted) const;
   void Ask(RowCache& cache, int64_t clock);
-  void SumByShard(uint32_t table, std::span<const LookUpGradient> gradients);
 
   const Job& job_;
   std::vector<TableSpec> specs_;
@@ -78,11 +64,7 @@ class TableClient {
   RowCache current_;
   RowCache next_;
   uint64_t last_tag_ = 0;
-
-  // These are kept between calls only for their memory.
-  std::vector<uint32_t> slots_;
-  std::vector<Outgoing> outgoing_;
-  absl::flat_hash_map<int64_t, std::pair<uint32_t, uint32_t>> places_;  // shard and offset, by id
+  RowSums sums_;
 };
 
 }  // namespace weir

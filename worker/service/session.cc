@@ -40,22 +40,22 @@ StatusOr<bool> Session::TryFetch(bool holds_batches) {
 
 Status Session::Fetch() { return Await(); }
 
-StatusOr<bool> Session::TryLookUp(const TableIds& wanted, float* out) {
+StatusOr<bool> Session::TryLookUp(const IdsAndRows& wanted) {
   if (outcome_) return false;
-  WEIR_ASSIGN(const bool at_hand, client().tables().TryRead(wanted, out));
+  WEIR_ASSIGN(const bool at_hand, client().tables().TryRead(wanted));
   if (at_hand) return true;
   ShardExchange& exchange = runtime_->exchange();
   if (since_wait_) exchange.Spend(Activity::kCompute, since_wait_->Lap());
-  StatusOr<bool> found = exchange.TryLookUp(wanted, out);
+  StatusOr<bool> found = exchange.TryLookUp(wanted);
   if (since_wait_) since_wait_->Lap();
   if (!found.ok()) Leave(found.status());
   return found;
 }
 
-Status Session::LookUp(const TableIds& wanted, float* out) {
+Status Session::LookUp(const IdsAndRows& wanted) {
   WEIR_TRY(Await([&]() -> StatusOr<bool> {
     if (client().state() == Client::State::kEnded) return true;
-    return client().tables().TryRead(wanted, out);
+    return client().tables().TryRead(wanted);
   }));
   return outcome_ ? OkStatus() : client().replica().Refresh();
 }

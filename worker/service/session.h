@@ -40,11 +40,11 @@ class Session {
   void KeepMove() { script_.value().KeepMove(); }
   const std::optional<Lease>& batch() const { return script_.value().batch(); }
 
-  // These write the rows of the ids to `out`, on the host. TryLookUp may wait, but does not change
-  // the weights. If it returns false, call LookUp, which may. Both leave `out` as it is once the
+  // These write the rows of the ids, on the host. TryLookUp may wait, but does not change
+  // the weights. If it returns false, call LookUp, which may. Both write nothing once the
   // session is over. Too many ids fail as bad input, and the worker then stays in the job.
-  StatusOr<bool> TryLookUp(const TableIds& wanted, float* out);
-  Status LookUp(const TableIds& wanted, float* out);
+  StatusOr<bool> TryLookUp(const IdsAndRows& wanted);
+  Status LookUp(const IdsAndRows& wanted);
   // See TableClient::Prefetch.
   void Prefetch(std::span<const TableIds> wanted, bool next_step);
 

@@ -1,7 +1,6 @@
 #include "common/params/tables/table_spec.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "common/base/json.h"
 
@@ -87,25 +86,6 @@ std::optional<std::string> FirstTableDifference(const Metadata& worker, const Me
       return fmt::format("it lacks table {}, which {} has", TableNameIn(key), source);
   }
   return std::nullopt;
-}
-
-// A value is the sum of four uniform 16-bit numbers, whose standard deviation is 65536 / sqrt(3).
-// Saved tables rely on these bits for the ids that they lack, so the formula is frozen.
-NewRows::NewRows(const TableSpec& table)
-    : key_(RandomKey(table.seed, RandomUse::kNewRows, 0)),
-      scale_(static_cast<float>(table.init_std * std::sqrt(3.0) / 65536)) {
-  for (const char letter : table.name) key_ = RandomBits(key_, static_cast<uint8_t>(letter));
-}
-
-void NewRows::Draw(int64_t id, std::span<float> values) const {
-  constexpr uint64_t kAlternateHalves = 0x0000ffff0000ffff;
-  const uint64_t key = RandomBits(key_, static_cast<uint64_t>(id));
-  for (size_t i = 0; i < values.size(); ++i) {
-    const uint64_t bits = RandomBits(key, i);
-    const uint64_t pairs = (bits & kAlternateHalves) + (bits >> 16 & kAlternateHalves);
-    const auto sum = static_cast<int32_t>((pairs & 0xffffffff) + (pairs >> 32));
-    values[i] = static_cast<float>(sum - 2 * 65535) * scale_;
-  }
 }
 
 }  // namespace weir

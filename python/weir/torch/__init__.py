@@ -9,7 +9,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(message, name="torch") from None
 
 from weir.torch._describe import describe
-from weir.torch._embedding import Embedding, EmbeddingBag
+from weir.torch._embedding import Embedding, EmbeddingBag, look_up
 from weir.torch._files import load_weights
 from weir.torch._optimizer import DistributedOptimizer
 from weir.torch._table_files import load_tables
@@ -21,4 +21,5 @@ __all__ = [
     "describe",
     "load_tables",
     "load_weights",
+    "look_up",
 ]

@@ -1,7 +1,8 @@
 """Embedding and EmbeddingBag, whose rows live on the job's shards."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import compress
 from typing import Any, Literal, Protocol, TypeVar
 
 import torch
@@ -17,27 +18,74 @@ _ID_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 _ANCHOR = torch.empty(0, requires_grad=True)
 
 
+# A table, its flat ids, and a row of float32 for each id. Both tensors are on the host, and the
+# rows may be some columns of a wider tensor.
+TableRows = tuple["Table", torch.Tensor, torch.Tensor]
+
+
 class Rows(Protocol):
-    """Where a table gets its rows: from a job, or from files. Tensors are flat, and on the host."""
+    """Where a model's tables get their rows: from a job, or from files."""
 
-    def look_up(self, ids: torch.Tensor, training: bool) -> torch.Tensor: ...
+    def look_up(self, wanted: list[TableRows]) -> None:
+        """Writes the rows."""
 
-    def add_gradient(self, ids: torch.Tensor, gradient: torch.Tensor) -> None: ...
+    def add_gradients(self, gradients: list[TableRows]) -> None:
+        """Keeps no reference to the tensors."""
+
+
+def _by_table(tables: list["Table"], ids: torch.Tensor, rows: torch.Tensor) -> list[TableRows]:
+    if len(tables) == 1:
+        return [(tables[0], ids, rows)]
+    columns = rows.split_with_sizes([table.embedding_dim for table in tables], 1)
+    return list(zip(tables, ids.view(len(tables), len(rows)), columns, strict=True))
+
+
+def _read(source: Rows, tables: list["Table"], ids: torch.Tensor) -> torch.Tensor:
+    width = sum(table.embedding_dim for table in tables)
+    rows = torch.empty(ids.numel() // len(tables), width, dtype=torch.float32, device="cpu")
+    source.look_up(_by_table(tables, ids, rows))
+    return rows
 
 
 class _Trained(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, _anchor: torch.Tensor, source: Rows, ids: torch.Tensor) -> torch.Tensor:
-        # The ids are copied, because the script may reuse their memory before the step.
-        ctx.source, ctx.ids = source, ids.clone()
-        return source.look_up(ids, True)
+    def forward(
+        ctx: Any, _anchor: torch.Tensor, source: Rows, tables: list["Table"], ids: torch.Tensor
+    ) -> torch.Tensor:
+        # The ids are copied, because the script may reuse their memory before the backward pass.
+        ctx.source, ctx.tables, ctx.ids = source, tables, ids.clone()
+        ctx.trained = [table._is_trained for table in tables]
+        return _read(source, tables, ids)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, None, None]:
-        # So is the gradient, whose memory autograd may also give to a parameter's `grad`.
-        own = gradients[0].detach().clone(memory_format=torch.contiguous_format)
-        ctx.source.add_gradient(ctx.ids, own)
-        return None, None, None
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[None, ...]:
+        own = gradients[0].resolve_neg().contiguous()
+        if own.data_ptr() == 0:  # zeros without memory, as in the gradient of torch.sgn
+            own = torch.zeros(own.shape, dtype=torch.float32, device="cpu")
+        ctx.source.add_gradients(list(compress(_by_table(ctx.tables, ctx.ids, own), ctx.trained)))
+        return None, None, None, None
+
+
+def _rows_of(tables: list["Table"], ids: torch.Tensor) -> torch.Tensor:
+    """Returns the tables' rows side by side, on the ids' device.
+
+    `ids` has equally many for each table, one table after the other.
+    """
+    source = tables[0].source
+    if source is None or any(table.source is None for table in tables):
+        raise JobError(
+            "this table has no rows; wrap its model's optimizer in DistributedOptimizer before "
+            "the first look-up, or call weir.torch.load_tables. A copy of a model has no rows"
+        )
+    if any(table.source is not source for table in tables):
+        raise ValueError("look_up() takes tables of one model")
+    flat = ids.reshape(-1).cpu().contiguous()
+    if torch.is_grad_enabled() and any(table._is_trained for table in tables):
+        apply: Callable[..., torch.Tensor] = _Trained.apply
+        rows = apply(_ANCHOR, source, tables, flat)
+    else:
+        rows = _read(source, tables, flat)
+    return rows.to(ids.device, tables[0]._like.dtype)
 
 
 def check_ids(ids: object, name: str = "ids") -> torch.Tensor:
@@ -104,6 +152,10 @@ class Table(torch.nn.Module):
     def lr(self, value: float) -> None:
         self._lr = _check_real("lr", value)
 
+    @property
+    def _is_trained(self) -> bool:
+        return self.training and not self._frozen
+
     def requires_grad_(self: _AnyTable, requires_grad: bool = True) -> _AnyTable:
         """Freezes or thaws the rows. The same call on a parent module does not reach them."""
         self._frozen = not requires_grad
@@ -122,19 +174,8 @@ class Table(torch.nn.Module):
         On a CPU there is one row for each id, in order, and no indices. Any other device finds the
         distinct ids first, so that fewer bytes are copied.
         """
-        if self.source is None:
-            raise JobError(
-                "this table has no rows; wrap its model's optimizer in DistributedOptimizer before "
-                "the first look-up, or call weir.torch.load_tables. A copy of a model has no rows"
-            )
         ids, places = (ids, None) if ids.is_cpu else torch.unique(ids, return_inverse=True)
-        flat = ids.reshape(-1).cpu().contiguous()
-        if self.training and not self._frozen and torch.is_grad_enabled():
-            apply: Callable[..., torch.Tensor] = _Trained.apply
-            rows = apply(_ANCHOR, self.source, flat)
-        else:
-            rows = self.source.look_up(flat, False)
-        return rows.to(ids.device, self._like.dtype), places
+        return _rows_of([self], ids), places
 
 
 class Embedding(Table):
@@ -188,6 +229,20 @@ class EmbeddingBag(Table):
             per_sample_weights=per_sample_weights,
             include_last_offset=self.include_last_offset and offsets is not None,
         )
+
+
+def look_up(ids: Mapping[Embedding, torch.Tensor]) -> torch.Tensor:
+    """Returns the rows of several tables, joined along the last dimension as by torch.cat.
+
+    All ids must have one shape. It takes one round trip, and one copy to and from a GPU.
+    """
+    if not isinstance(ids, Mapping) or not ids or not all(isinstance(t, Embedding) for t in ids):
+        raise TypeError("look_up() takes a mapping from one or more Embeddings to their ids")
+    checked = [check_ids(each) for each in ids.values()]
+    if len(shapes := {tuple(each.shape) for each in checked}) > 1:
+        raise ValueError(f"look_up() needs ids of one shape, and has {sorted(shapes)}")
+    rows = _rows_of(list(ids), torch.stack(checked))
+    return rows.view(*checked[0].shape, rows.shape[1])
 
 
 def find_tables(model: torch.nn.Module) -> dict[str, Table]:

@@ -188,7 +188,7 @@ class DistributedOptimizer(Optimizer):
                 if not self._accept_gradients():
                     raise _NotFiniteError
             elif self._tables:
-                self._tables.gradients.clear()  # the rows take one step, by the first gradient
+                self._tables.drop_gradients()  # the rows take one step, by the first gradient
             return losses[-1]
 
         try:
@@ -367,7 +367,7 @@ class DistributedOptimizer(Optimizer):
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._optimizer.zero_grad(set_to_none)
         if self._tables:
-            self._tables.gradients.clear()
+            self._tables.drop_gradients()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self._optimizer.add_param_group(param_group)

@@ -9,7 +9,7 @@ import torch
 
 from weir import _core
 from weir._errors import JobError
-from weir.torch._embedding import find_tables
+from weir.torch._embedding import Table, TableRows, find_tables
 
 Parts = list[tuple[Path, dict[str, str]]]  # files, each with its metadata
 
@@ -41,7 +41,7 @@ class SavedRows:
     def load(self) -> None:
         _ = self._loaded
 
-    def look_up(self, ids: torch.Tensor, training: bool) -> torch.Tensor:
+    def look_up(self, ids: torch.Tensor) -> torch.Tensor:
         ordered, places, rows = self._loaded
         out = rows.new_empty(len(ids), self.table.width)
         self.table.draw(ids.data_ptr(), len(ids), out.data_ptr())
@@ -51,9 +51,21 @@ class SavedRows:
             out[known] = rows[places[nearest[known]]]
         return out
 
-    def add_gradient(self, ids: torch.Tensor, gradient: torch.Tensor) -> None:
+
+class SavedTables:
+    """The saved rows of all tables of a model."""
+
+    def __init__(self, rows: dict[Table, SavedRows]) -> None:
+        self.rows = rows
+
+    def look_up(self, wanted: list[TableRows]) -> None:
+        for table, ids, out in wanted:
+            out.copy_(self.rows[table].look_up(ids))
+
+    def add_gradients(self, gradients: list[TableRows]) -> None:
+        name = self.rows[gradients[0][0]].table.name
         raise JobError(
-            f"table {self.table.name} has its rows from files, and only a job can train them; "
+            f"table {name} has its rows from files, and only a job can train them; "
             "call eval() on it"
         )
 
@@ -76,20 +88,20 @@ def _list_parts(folder: Path) -> dict[str, Parts]:
 
 
 def open_tables(
-    folder: str | os.PathLike[str], widths: dict[str, int], checkpoint: int = 0
-) -> dict[str, SavedRows]:
+    folder: str | os.PathLike[str], tables: dict[str, Table], checkpoint: int = 0
+) -> SavedTables:
     """Finds these tables' files, which must be complete and of this `checkpoint` (0: any one)."""
     parts = _list_parts(Path(folder))
     if not parts:
         raise JobError(f"{folder} has no tables; a job writes them to OUTPUT/tables when it ends")
     for key in parts:
-        if (name := key.removeprefix(_core.TABLE_PREFIX)) not in widths:
+        if (name := key.removeprefix(_core.TABLE_PREFIX)) not in tables:
             raise JobError(f"{folder} has table {name}, which the model lacks")
     origins = {metadata.get("checkpoint") for own in parts.values() for _, metadata in own}
     if len(origins | ({f"{checkpoint:016x}"} if checkpoint else set())) > 1:
         raise JobError(f"{folder} has files of another run, or of another end of this one")
     opened = {}
-    for name, width in widths.items():
+    for name, module in tables.items():
         key = _core.TABLE_PREFIX + name
         if not (own := parts[key]):
             raise JobError(f"{folder} lacks table {name}")
@@ -97,12 +109,12 @@ def open_tables(
         if numbers != list(map(str, range(len(own)))) or own[-1][1].get("last") != "true":
             raise JobError(f"{folder} does not have each file of table {name} exactly once")
         table = _core.Table(key, own[0][1][key])
-        if table.width != width:
+        if table.width != (width := module.embedding_dim):
             raise JobError(
                 f"{folder} has rows of {table.width} for table {name}, and not of {width}"
             )
-        opened[name] = SavedRows(table, [path for path, _ in own])
-    return opened
+        opened[module] = SavedRows(table, [path for path, _ in own])
+    return SavedTables(opened)
 
 
 def load_tables(model: torch.nn.Module, folder: str | os.PathLike[str]) -> None:
@@ -111,8 +123,8 @@ def load_tables(model: torch.nn.Module, folder: str | os.PathLike[str]) -> None:
     An id that has no row gets the values that it had in the job. It needs the safetensors package.
     """
     tables = find_tables(model)
-    opened = open_tables(folder, {name: each.embedding_dim for name, each in tables.items()})
-    for rows in opened.values():
+    saved = open_tables(folder, tables)
+    for rows in saved.rows.values():
         rows.load()
-    for name, table in tables.items():
-        table.source = opened[name]
+    for table in tables.values():
+        table.source = saved
