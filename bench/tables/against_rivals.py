@@ -189,7 +189,7 @@ def run_by_name(name: str) -> tuple[float, float]:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=7)
     parser.add_argument("--only", default="", help="a part of the schemes' names")
     parser.add_argument("--once", choices=list(SCHEMES), help="print one run's result as JSON")
     given = parser.parse_args()

@@ -29,7 +29,7 @@ class IdCounter {
   size_t bytes() const { return counts_.size(); }
 
  private:
-  static constexpr size_t kCounters = size_t{1} << 18;
+  static constexpr size_t kCounters = size_t{1} << 20;
 
   void Halve() {
     for (uint8_t& count : counts_) count /= 2;

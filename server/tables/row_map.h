@@ -2,6 +2,7 @@
 
 #include <absl/container/flat_hash_set.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "common/params/tables/table_spec.h"
@@ -41,6 +42,14 @@ class RowMap {
   RowHead& operator[](uint32_t index) const {
     const size_t within = index & ((1U << slab_bits_) - 1);
     return *reinterpret_cast<RowHead*>(slabs_[index >> slab_bits_] + within * row_bytes_);
+  }
+
+  // These two only serve prefetching. The next row is null if it would begin a slab.
+  void PrefetchSlab(uint32_t index) const {
+    __builtin_prefetch(slabs_.data() + (std::min(index, end_) >> slab_bits_));
+  }
+  const RowHead* NextRow() const {
+    return end_ >> slab_bits_ < slabs_.size() ? &(*this)[end_] : nullptr;
   }
 
   size_t size() const { return indices_.size(); }

@@ -18,8 +18,10 @@ RowTable::RowTable(const TableSpec& spec, SlabMemory& memory)
 
 // A look-up misses the cache in the set, in the list of slabs and in the row. Each loop starts one
 // of those loads for all ids, and waits for none of its own.
-void RowTable::FindSome(std::span<const int64_t> ids, size_t wanted_bytes, FoundRows& found) const {
+void RowTable::FindSome(std::span<const int64_t> ids, bool changes, FoundRows& found) const {
   constexpr size_t kLine = 64;
+  const size_t wanted_bytes =
+      changes ? spec_.row_bytes() : sizeof(RowHead) + spec_.width * sizeof(float);
   const size_t prefetched = std::min(wanted_bytes, 4 * kLine);
   const auto used = std::span(found).first(std::min(ids.size(), kIdsAtOnce));
   for (size_t i = 0; i < used.size(); ++i) {
@@ -29,9 +31,14 @@ void RowTable::FindSome(std::span<const int64_t> ids, size_t wanted_bytes, Found
   for (auto& [hash, index, row] : used) {
     const RowMap& map = *maps_[MapOf(hash)];
     index = map.Guess(hash);
+    map.PrefetchSlab(index);
+  }
+  for (auto& [hash, index, row] : used) {
+    const RowMap& map = *maps_[MapOf(hash)];
     row = index == RowMap::kAbsent ? nullptr : &map[index];
-    if (index == RowMap::kAbsent) continue;
-    const char* bytes = reinterpret_cast<const char*>(row);
+    const auto* bytes =
+        reinterpret_cast<const char*>(row == nullptr && changes ? map.NextRow() : row);
+    if (bytes == nullptr) continue;
     for (size_t at = 0; at < prefetched; at += kLine) __builtin_prefetch(bytes + at);
     __builtin_prefetch(bytes + prefetched - 1);
   }
@@ -49,8 +56,7 @@ void RowTable::Read(std::span<const int64_t> ids, bool bf16, char* out, Scratch&
   if (scratch.sums.size() < width) scratch.sums.resize(width);
   FoundRows found;
   for (size_t i = 0; i < ids.size(); ++i, out += width * BytesPerValue(bf16)) {
-    if (i % kIdsAtOnce == 0)
-      FindSome(ids.subspan(i), sizeof(RowHead) + width * sizeof(float), found);
+    if (i % kIdsAtOnce == 0) FindSome(ids.subspan(i), /*changes=*/false, found);
     const RowHead* row = found[i % kIdsAtOnce].row;
     if (row == nullptr) new_rows_.Draw(ids[i], {scratch.sums.data(), width});
     PackValues({row != nullptr ? row->values() : scratch.sums.data(), width}, bf16, out);
@@ -102,7 +108,7 @@ void RowTable::Train(Work& work, Scratch& scratch, BeforeChange before_change) {
   work.changed.reserve(ids.size());
   FoundRows found;
   for (size_t at = 0; at < ids.size(); ++at) {
-    if (at % kIdsAtOnce == 0) FindSome(ids.subspan(at), spec_.row_bytes(), found);
+    if (at % kIdsAtOnce == 0) FindSome(ids.subspan(at), /*changes=*/true, found);
     auto [hash, index, row] = found[at % kIdsAtOnce];
     if (row == nullptr) {
       if (!Admits(hash, scratch.pushes[at], work)) continue;
@@ -158,7 +164,7 @@ Status RowTable::Put(const TableRows& rows) {
   for (size_t i = 0; i < ids.size(); ++i) ids[i] = rows[i].id;
   FoundRows found;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (i % kIdsAtOnce == 0) FindSome(std::span(ids).subspan(i), rows.row_bytes, found);
+    if (i % kIdsAtOnce == 0) FindSome(std::span(ids).subspan(i), /*changes=*/true, found);
     const int64_t stamp = rows[i].stamp;
     if (stamp < 1 || stamp > kLastStamp) return Failed("a row has the stamp {}", stamp);
     auto [hash, index, row] = found[i % kIdsAtOnce];

@@ -28,10 +28,11 @@ struct RowPlace {
 };
 
 // One shard's rows of one table. They are spread over several maps, so that threads can change
-// different maps at the same time, and so that no map's growth stops the shard for long.
+// different maps at the same time, and so that no map's growth stops the shard for long. More maps
+// would slow the look-ups of small tables, because each map takes cache lines of its own.
 class RowTable {
  public:
-  static constexpr uint32_t kMaps = 64;
+  static constexpr uint32_t kMaps = 16;
   // Is called with a row just before it is changed or removed.
   using BeforeChange = absl::FunctionRef<void(RowPlace place, const RowHead& row)>;
 
@@ -93,8 +94,9 @@ class RowTable {
   };
   using FoundRows = std::array<Found, kIdsAtOnce>;
 
-  // Finds the first kIdsAtOnce ids, and starts to load `wanted_bytes` of each row.
-  void FindSome(std::span<const int64_t> ids, size_t wanted_bytes, FoundRows& found) const;
+  // Finds the first kIdsAtOnce ids, and starts to load their values. With `changes` it also loads
+  // their state, and the memory for new rows.
+  void FindSome(std::span<const int64_t> ids, bool changes, FoundRows& found) const;
   void Sum(const Work& work, Scratch& scratch) const;
   bool Admits(uint64_t hash, uint32_t pushes, Work& work);
   int64_t FloorToKeep(int64_t kept) const;

@@ -55,8 +55,10 @@ Status RowCache::OnReply(const RowReply& reply) {
   for (const TablePart& part : parts) {
     const size_t width = specs_[part.table].width;
     float* values = tables_[part.table].values.data();
-    for (uint32_t i = 0; i < part.count; ++i, next += width * BytesPerValue(bf16))
+    for (uint32_t i = 0; i < part.count; ++i, next += width * BytesPerValue(bf16)) {
+      if (i + kRowsAhead < part.count) __builtin_prefetch(values + slot[kRowsAhead] * width);
       UnpackValues(next, bf16, {values + *slot++ * width, width});
+    }
   }
   return OkStatus();
 }
@@ -65,7 +67,6 @@ void RowCache::Read(uint32_t table, std::span<const uint32_t> slots, float* out,
                     size_t stride) const {
   const size_t width = specs_[table].width;
   const float* values = tables_[table].values.data();
-  constexpr size_t kRowsAhead = 16;
   for (size_t i = 0; i < slots.size(); ++i) {
     if (i + kRowsAhead < slots.size()) __builtin_prefetch(out + (i + kRowsAhead) * stride);
     std::memcpy(out + i * stride, values + slots[i] * width, width * sizeof(float));

@@ -33,6 +33,8 @@ class RowCache {
   void Clear();
 
  private:
+  static constexpr uint32_t kRowsAhead = 16;  // how far the loops prefetch
+
   struct Table {
     IdNumbers slots;
     uint32_t asked = 0;         // the ids of this many slots
