@@ -1,4 +1,4 @@
-"""Measures the loss that compression and late updates cost, beside DiLoCo and SparseLoCo.
+"""Measures the loss that compression costs, beside DiLoCo and SparseLoCo.
 
 It needs root. Results are kept in the cache, so an interrupted run goes on where it was. Delete
 them after changing a scheme.
@@ -24,7 +24,6 @@ FACTOR = 1.5
 STARTS: dict[str, Scheme] = {
     "Dense": Dense(0.002),
     "Weir": Weir(0.003),
-    "Weir, 16 steps late": Weir(0.003, late=16),
     "torchft DiLoCo": DiLoCo(0.002, 0.7, 0.3),
     "SparseLoCo": SparseLoCo(0.002, 3.0, 0.05),
 }
@@ -34,6 +33,9 @@ cached_text = cache(load_text)
 def result(scheme: Scheme, seed: int) -> Result:
     path = RESULTS / f"{scheme} {seed}.json"
     if not path.exists():
+        RESULTS.mkdir(parents=True, exist_ok=True)
+        torch.set_num_threads(1)
+        torch.set_flush_denormal(True)
         path.write_text(json.dumps(scheme.train(cached_text(), seed)))
     return dict(json.loads(path.read_text()))
 
@@ -66,16 +68,13 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--only", choices=list(STARTS), nargs="+", help="fill the cache for these")
     given = parser.parse_args()
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     chosen = {name: tune(STARTS[name]) for name in given.only or STARTS}
     runs = {name: [result(chosen[name][0], seed) for seed in range(SEEDS)] for name in chosen}
     if given.only:
         return
 
     def average(name: str, key: str) -> float:
-        return mean(run.get(key, 0) for run in runs[name])
+        return mean(run[key] for run in runs[name])
 
     rows = []
     for name, (scheme, tried) in chosen.items():
@@ -85,13 +84,12 @@ def main() -> None:
             [
                 name,
                 f"{average('Dense', 'bytes') / average(name, 'bytes'):,.0f}",
-                f"{average(name, 'late'):.1f}",
                 f"{mean(losses):.3f} ({min(losses):.3f}-{max(losses):.3f})",
                 f"{100 * (mean(losses) / average('Dense', 'test') - 1):.1f}",
                 f"{', '.join(settings).replace('_', ' ')} (of {tried})",
             ]
         )
-    head = ["Scheme", "Times less traffic", "Steps late", "Test loss", "Over dense, %", "Settings"]
+    head = ["Scheme", "Times less traffic", "Test loss", "Over dense, %", "Settings"]
     show_table("regions-quality", head, rows, given.write)
 
 

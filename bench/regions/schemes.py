@@ -27,8 +27,9 @@ from tests.harness.tcp_relay import Relay
 
 Result = dict[str, float]
 LOCAL_STEPS = 16
-# This is longer than the workers need for 17 steps, so every update is as late as the job allows.
-LATE_ROUND_TRIP_SECONDS = 1.5
+# On an idle machine, this is longer than the workers need for 17 steps, so every update is as late
+# as the job allows.
+LATE_ROUND_TRIP_SECONDS = 2
 
 
 def dense_bytes(model: torch.nn.Module) -> int:
@@ -50,18 +51,19 @@ class Dense:
 
 @dataclass(frozen=True)
 class Weir:
-    """Four scripts and one shard at ratio 1,000, with updates `late` steps late."""
+    """Four scripts and one shard, with updates `late` steps late."""
 
     rate: float
     turns: bool = True
     late: int = 0
+    ratio: int = 1000
 
     def train(self, text: Text, seed: int) -> Result:
         (shard,) = free_addresses(1)
         delay = LATE_ROUND_TRIP_SECONDS / 2 if self.late else 0
         job = {
             "consistency": {"mode": "ssp", "staleness": self.late} if self.late else {},
-            "compression": {"ratio": 1000, "turns": self.turns},
+            "compression": {"ratio": self.ratio, "turns": self.turns},
             "output": "out",
         }
         with tempfile.TemporaryDirectory() as name, Relay(shard, delay) as link:
@@ -103,6 +105,7 @@ class DiLoCo:
     rate: float
     outer_rate: float
     outer_damping: float  # 1 minus the outer optimizer's Nesterov momentum
+    steps: int = STEPS
 
     def train(self, text: Text, seed: int) -> Result:
         telemetry = ["opentelemetry-sdk==1.39.0", "opentelemetry-exporter-otlp-proto-http==1.39.0"]
@@ -117,7 +120,7 @@ class DiLoCo:
             os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
             server = LighthouseServer(lighthouse, WORKERS) if rank == 0 else None
             store = dist.TCPStore(host.address, 0, is_master=True, wait_for_workers=False)  # type: ignore[attr-defined]
-            learner = Learner(seed, self.rate, [text.batches(seed, rank)])
+            learner = Learner(seed, self.rate, [text.batches(seed, rank)], self.steps)
             outer = torch.optim.SGD(
                 learner.model.parameters(), self.outer_rate, 1 - self.outer_damping, nesterov=True
             )
@@ -139,13 +142,13 @@ class DiLoCo:
             with Rounds(
                 manager, [learner.model], learner.optimizer, outer, LOCAL_STEPS, pin_memory=False
             ):
-                for step in range(STEPS):
+                for step in range(self.steps):
                     learner.step(step)
-            if manager.current_step() != STEPS // LOCAL_STEPS:
+            if manager.current_step() != self.steps // LOCAL_STEPS:
                 raise RuntimeError("torchft has discarded a round")
             result = score(learner.model, text) if server else {}
             manager.shutdown(wait=False)
-            return {**result, "bytes": sum(host.traffic()) / STEPS}
+            return {**result, "bytes": sum(host.traffic()) / self.steps}
 
         with hosts(WORKERS, single_segments=False) as made:
             return in_workers(WORKERS, work)[0]
@@ -161,15 +164,18 @@ class SparseLoCo:
     rate: float
     outer_rate: float
     decay: float  # the part of the residual that is dropped in each round
+    steps: int = STEPS
 
     CHUNK = 4096
     ENTRIES = 288  # of each chunk, which takes a little over twice Weir's traffic
 
     def train(self, text: Text, seed: int) -> Result:
-        learners = [Learner(seed, self.rate, [text.batches(seed, i)]) for i in range(WORKERS)]
+        learners = [
+            Learner(seed, self.rate, [text.batches(seed, i)], self.steps) for i in range(WORKERS)
+        ]
         weights = parameters_to_vector(learners[0].model.parameters()).detach()
         residuals = torch.zeros(WORKERS, math.ceil(len(weights) / self.CHUNK), self.CHUNK)
-        for first in range(0, STEPS, LOCAL_STEPS):
+        for first in range(0, self.steps, LOCAL_STEPS):
             residuals *= 1 - self.decay
             for learner, residual in zip(learners, residuals.flatten(1), strict=True):
                 for step in range(first, first + LOCAL_STEPS):

@@ -4,6 +4,7 @@ import gzip
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -20,6 +21,8 @@ SYMBOLS = 96
 WINDOWS = 4  # in one worker's batch
 WARM_UP = 100  # steps
 SCORED_WINDOWS = 2048
+# Without instructions for bfloat16, its products are many times slower than those of float32.
+FAST_BFLOAT16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
 class Layer(nn.Module):
@@ -41,7 +44,7 @@ class Layer(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Two layers, with 1,094,000 weights at the default width. Its products are in bfloat16."""
+    """Two layers, with 1,094,000 weights at the default width."""
 
     def __init__(self, width: int = 208) -> None:
         super().__init__()
@@ -54,7 +57,7 @@ class Transformer(nn.Module):
         """Returns the loss of predicting each symbol of a window from the symbols before it."""
         hidden = functional.embedding(windows[:, :-1], self.symbols) + self.places
         # On a CPU, the plain attention is the fastest for windows this short.
-        with torch.autocast("cpu", torch.bfloat16), sdpa_kernel(SDPBackend.MATH):
+        with torch.autocast("cpu", torch.bfloat16, FAST_BFLOAT16), sdpa_kernel(SDPBackend.MATH):
             scores = self.head(self.layers(hidden))
         return functional.cross_entropy(scores.float().flatten(0, 1), windows[:, 1:].flatten())
 
@@ -93,7 +96,9 @@ def load_text() -> Text:
 class Learner:
     """A model and its Adam, whose learning rate warms up and then falls linearly to zero."""
 
-    def __init__(self, seed: int, rate: float, batches: list[Iterator[torch.Tensor]]) -> None:
+    def __init__(
+        self, seed: int, rate: float, batches: list[Iterator[torch.Tensor]], steps: int = STEPS
+    ) -> None:
         torch.manual_seed(seed)
         self.model = Transformer()
         self.optimizer: torch.optim.Optimizer = torch.optim.Adam(
@@ -101,9 +106,10 @@ class Learner:
         )
         self._rate = rate
         self._batches = batches
+        self._steps = steps
 
     def step(self, number: int) -> None:
-        factor = min((number + 1) / WARM_UP, 1 - number / STEPS)
+        factor = min((number + 1) / WARM_UP, 1 - number / self._steps)
         self.optimizer.param_groups[0]["lr"] = self._rate * factor
         self.optimizer.zero_grad()
         self.model(torch.cat([next(each) for each in self._batches])).backward()
