@@ -1,62 +1,71 @@
-"""Compares Weir with local steps at equal traffic, and at equal time on a long link.
+"""Compares Weir with local steps in equal time, on a link whose round trip takes 16 steps.
 
-It needs root, and keeps its results in the cache of bench.regions.quality, whose search has chosen
-the settings. The rivals' search goes on from there, because they take fewer steps here.
+The time is a model: a scheme that waits for each round loses 16 steps to it, and so takes fewer
+steps. It needs root, and keeps its results in the cache of bench.regions.quality.
 """
 
 from statistics import mean
 
-from bench.regions.quality import SEEDS, Scheme, result, tune
-from bench.regions.schemes import LOCAL_STEPS, Dense, DiLoCo, SparseLoCo, Weir
+from bench.regions.quality import SEEDS, Scheme, describe, result, tune
+from bench.regions.schemes import Dense, DiLoCo, SparseLoCo, Weir
 from bench.regions.text_task import STEPS
 from bench.support.results_page import make_parser, show_table
 
-# If a round trip takes as long as the local steps, a scheme that waits for it is busy for half of
-# the time. This is half of the steps, rounded up to whole rounds.
-HALF = -(-STEPS // (2 * LOCAL_STEPS)) * LOCAL_STEPS
-SCHEMES: dict[str, Scheme] = {
-    "Dense": Dense(0.002),
-    "Weir, at SparseLoCo's traffic": Weir(0.002, ratio=450),
-    "Weir, late, at half of SparseLoCo's traffic": Weir(0.002, late=LOCAL_STEPS),
-    "Weir, late, at half of DiLoCo's traffic": Weir(0.002, late=LOCAL_STEPS, ratio=21),
-    "SparseLoCo, in the same time": SparseLoCo(0.0013, 4.5, 0.05, HALF),
-    "torchft DiLoCo, in the same time": DiLoCo(0.0013, 1.0, 0.3, HALF),
+ROUND_TRIP = 16  # steps
+
+
+def waiting(local_steps: int) -> dict[str, int]:
+    """Returns the settings of a scheme that waits for each round, in the time of STEPS steps."""
+    rounds = -(-STEPS // (local_steps + ROUND_TRIP))
+    return {"local_steps": local_steps, "steps": rounds * local_steps}
+
+
+# Each starts from the settings that bench.regions.quality has chosen, and has some more searched.
+SCHEMES: dict[str, tuple[Scheme, list[str]]] = {
+    "Dense, with no link": (Dense(0.002), []),
+    "Weir, ratio 1,000": (Weir(0.002, late=ROUND_TRIP), []),
+    "SparseLoCo, 64 local steps": (
+        SparseLoCo(0.0013, 2.0, 0.05, entries=576, **waiting(64)),
+        ["outer_rate", "rate"],
+    ),
+    "SparseLoCo, 16 local steps": (SparseLoCo(0.0013, 4.5, 0.05, **waiting(16)), ["rate"]),
+    "Weir, ratio 40": (Weir(0.002, late=ROUND_TRIP, ratio=40), []),
+    "torchft DiLoCo, 64 local steps": (
+        DiLoCo(0.0013, 1.0, 0.3, **waiting(64)),
+        ["outer_damping", "rate"],
+    ),
+    "torchft DiLoCo, 40 local steps, overlapped": (
+        DiLoCo(0.0013, 1.0, 0.3, local_steps=40, overlap=ROUND_TRIP, kept=0.5),
+        ["kept", "outer_rate"],
+    ),
 }
 
 
 def main() -> None:
-    given = make_parser(__doc__).parse_args()
-    chosen = {
-        name: tune(each)[0] if isinstance(each, SparseLoCo | DiLoCo) else each
-        for name, each in SCHEMES.items()
-    }
-    runs = {name: [result(each, seed) for seed in range(SEEDS)] for name, each in chosen.items()}
-
-    def average(name: str, key: str) -> float:
-        return mean(run.get(key, 0) for run in runs[name])
-
+    parser = make_parser(__doc__)
+    parser.add_argument("--only", choices=list(SCHEMES), nargs="+", help="fill the cache for these")
+    given = parser.parse_args()
     rows = []
-    for name, scheme in SCHEMES.items():
-        losses = [run["test"] for run in runs[name]]
+    for name in given.only or SCHEMES:
+        scheme, tried = tune(*SCHEMES[name])
+        runs = [result(scheme, seed) for seed in range(SEEDS)]
+        if given.only:
+            continue
+        dense = [result(Dense(0.002), seed) for seed in range(SEEDS)]
+        losses = [run["test"] for run in runs]
         rows.append(
             [
                 name,
                 f"{getattr(scheme, 'steps', STEPS):,}",
-                f"{average('Dense', 'bytes') / average(name, 'bytes'):,.0f}",
-                f"{average(name, 'late'):.1f}",
+                f"{dense[0]['bytes'] / mean(run['bytes'] for run in runs):,.0f}",
                 f"{mean(losses):.3f} ({min(losses):.3f}-{max(losses):.3f})",
-                f"{100 * (mean(losses) / average('Dense', 'test') - 1):.1f}",
+                f"{100 * (mean(losses) / mean(run['test'] for run in dense) - 1):.1f}",
+                describe(scheme, tried),
             ]
         )
-    head = [
-        "Scheme",
-        "Steps",
-        "Times less traffic a step",
-        "Steps late",
-        "Test loss",
-        "Over dense, %",
-    ]
-    show_table("regions-local-steps", head, rows, given.write)
+    if rows:
+        head = ["Scheme", "Steps", "Times less traffic a step", "Test loss", "Over dense, %"]
+        show_table("regions-local-steps", [*head, "Settings"], rows, given.write)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ them after changing a scheme.
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from functools import cache
 from statistics import mean
@@ -41,17 +42,26 @@ def result(scheme: Scheme, seed: int) -> Result:
 
 
 def real_settings(scheme: Scheme) -> dict[str, float]:
-    return {each.name: getattr(scheme, each.name) for each in fields(scheme) if each.type is float}
+    """Returns the real numbers that are in use."""
+    values = {
+        each.name: getattr(scheme, each.name) for each in fields(scheme) if each.type is float
+    }
+    return {name: value for name, value in values.items() if value != 0}
 
 
-def tune(start: Scheme) -> tuple[Scheme, int]:
+def describe(scheme: Scheme, tried: int) -> str:
+    settings = [f"{key} {value:g}" for key, value in real_settings(scheme).items()]
+    return f"{', '.join(settings).replace('_', ' ')} (of {tried})"
+
+
+def tune(start: Scheme, names: Iterable[str]) -> tuple[Scheme, int]:
     """Returns the settings with the least validation loss at seed 0, and how many were tried.
 
-    It takes each real number in turn, and multiplies or divides it by FACTOR while that helps.
+    It takes each named setting in turn, and multiplies or divides it by FACTOR while that helps.
     """
     losses = {start: result(start, 0)["validation"]}
     best = start
-    for name in real_settings(start):
+    for name in names:
         for factor in (1 / FACTOR, FACTOR):
             while len(losses) < MOST_SETTINGS:
                 other = replace(best, **{name: float(f"{getattr(best, name) * factor:.2g}")})  # type: ignore[arg-type]
@@ -68,7 +78,9 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--only", choices=list(STARTS), nargs="+", help="fill the cache for these")
     given = parser.parse_args()
-    chosen = {name: tune(STARTS[name]) for name in given.only or STARTS}
+    chosen = {
+        name: tune(STARTS[name], real_settings(STARTS[name])) for name in given.only or STARTS
+    }
     runs = {name: [result(chosen[name][0], seed) for seed in range(SEEDS)] for name in chosen}
     if given.only:
         return
@@ -79,14 +91,13 @@ def main() -> None:
     rows = []
     for name, (scheme, tried) in chosen.items():
         losses = [run["test"] for run in runs[name]]
-        settings = [f"{key} {value:g}" for key, value in real_settings(scheme).items()]
         rows.append(
             [
                 name,
                 f"{average('Dense', 'bytes') / average(name, 'bytes'):,.0f}",
                 f"{mean(losses):.3f} ({min(losses):.3f}-{max(losses):.3f})",
                 f"{100 * (mean(losses) / average('Dense', 'test') - 1):.1f}",
-                f"{', '.join(settings).replace('_', ' ')} (of {tried})",
+                describe(scheme, tried),
             ]
         )
     head = ["Scheme", "Times less traffic", "Test loss", "Over dense, %", "Settings"]

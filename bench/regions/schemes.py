@@ -26,7 +26,6 @@ from tests.harness.processes import Process, free_addresses
 from tests.harness.tcp_relay import Relay
 
 Result = dict[str, float]
-LOCAL_STEPS = 16
 # On an idle machine, this is longer than the workers need for 17 steps, so every update is as late
 # as the job allows.
 LATE_ROUND_TRIP_SECONDS = 2
@@ -75,6 +74,8 @@ class Weir:
                 results = in_workers(WORKERS, lambda rank: self._work(text, seed, rank, folder))
                 server.succeed()
             summary = json.loads((folder / "out" / "summary.json").read_text())
+        if (late := results[0]["late"]) < self.late - 1:
+            raise RuntimeError(f"updates were only {late:.1f} steps late; the machine is too busy")
         # One worker sends the first weights, which no other scheme counts.
         traffic = summary["bytes_pushed"] + summary["bytes_pulled"] - results[0].pop("model_bytes")
         return {**results[0], "bytes": traffic / WORKERS / STEPS}
@@ -106,6 +107,9 @@ class DiLoCo:
     outer_rate: float
     outer_damping: float  # 1 minus the outer optimizer's Nesterov momentum
     steps: int = STEPS
+    local_steps: int = 16
+    overlap: int = 0  # the steps that it takes while a round is under way
+    kept: float = 0  # the weight of the local model when such a round ends
 
     def train(self, text: Text, seed: int) -> Result:
         telemetry = ["opentelemetry-sdk==1.39.0", "opentelemetry-exporter-otlp-proto-http==1.39.0"]
@@ -140,11 +144,18 @@ class DiLoCo:
                 init_sync=False,
             )
             with Rounds(
-                manager, [learner.model], learner.optimizer, outer, LOCAL_STEPS, pin_memory=False
+                manager,
+                [learner.model],
+                learner.optimizer,
+                outer,
+                self.local_steps,
+                pin_memory=False,
+                fragment_sync_delay=self.overlap,
+                fragment_update_alpha=min(self.kept, 1),
             ):
                 for step in range(self.steps):
                     learner.step(step)
-            if manager.current_step() != self.steps // LOCAL_STEPS:
+            if manager.current_step() != self.steps // self.local_steps:
                 raise RuntimeError("torchft has discarded a round")
             result = score(learner.model, text) if server else {}
             manager.shutdown(wait=False)
@@ -165,9 +176,10 @@ class SparseLoCo:
     outer_rate: float
     decay: float  # the part of the residual that is dropped in each round
     steps: int = STEPS
+    local_steps: int = 16
+    entries: int = 288  # of each chunk, which takes a little over twice Weir's traffic
 
     CHUNK = 4096
-    ENTRIES = 288  # of each chunk, which takes a little over twice Weir's traffic
 
     def train(self, text: Text, seed: int) -> Result:
         learners = [
@@ -175,10 +187,10 @@ class SparseLoCo:
         ]
         weights = parameters_to_vector(learners[0].model.parameters()).detach()
         residuals = torch.zeros(WORKERS, math.ceil(len(weights) / self.CHUNK), self.CHUNK)
-        for first in range(0, self.steps, LOCAL_STEPS):
+        for first in range(0, self.steps, self.local_steps):
             residuals *= 1 - self.decay
             for learner, residual in zip(learners, residuals.flatten(1), strict=True):
-                for step in range(first, first + LOCAL_STEPS):
+                for step in range(first, first + self.local_steps):
                     learner.step(step)
                 reached = parameters_to_vector(learner.model.parameters()).detach()
                 residual[: len(weights)] += reached - weights
@@ -187,14 +199,14 @@ class SparseLoCo:
             for learner in learners:
                 vector_to_parameters(weights.clone(), learner.model.parameters())
         # Each worker sends one message, and receives the other three. Positions are Rice-coded.
-        gaps = self.CHUNK - self.ENTRIES
-        bits = min(self.ENTRIES * (low + 3) + (gaps >> low) for low in range(12)) + 32
-        traffic = WORKERS * residuals.shape[1] * bits / 8 / LOCAL_STEPS
+        gaps = self.CHUNK - self.entries
+        bits = min(self.entries * (low + 3) + (gaps >> low) for low in range(12)) + 32
+        traffic = WORKERS * residuals.shape[1] * bits / 8 / self.local_steps
         return {**score(learners[0].model, text), "bytes": traffic}
 
     def _take_largest(self, residuals: torch.Tensor) -> torch.Tensor:
-        magnitudes, places = residuals.abs().topk(self.ENTRIES)
-        levels = magnitudes.unflatten(2, (2, -1)).mean(3).repeat_interleave(self.ENTRIES // 2, 2)
+        magnitudes, places = residuals.abs().topk(self.entries)
+        levels = magnitudes.unflatten(2, (2, -1)).mean(3).repeat_interleave(self.entries // 2, 2)
         values = residuals.gather(2, places).sign() * levels
         sent = torch.zeros_like(residuals).scatter_(2, places, values)
         residuals -= sent

@@ -67,7 +67,7 @@ def weir_step(folder: Path) -> Step:
     optimizer = weir.torch.DistributedOptimizer(inner, model, folder / "job.yaml")
 
     def step(ids: Tensor, next_ids: Tensor) -> None:
-        scores = model.head(weir.torch.look_up(dict(zip(tables, ids, strict=True))))
+        scores = model.head(weir.torch.look_up(zip(tables, ids, strict=True)))
         optimizer.prefetch(dict(zip(tables, next_ids, strict=True)), next_step=True)
         descend(scores, optimizer)
 

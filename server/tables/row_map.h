@@ -80,7 +80,12 @@ class RowMap {
     const RowMap* map;
     bool operator()(uint32_t one, uint32_t other) const { return one == other; }
     bool operator()(uint32_t index, const Key& key) const { return (*map)[index].id == key.id; }
+#ifdef NDEBUG
     bool operator()(uint32_t /*index*/, AnyId /*key*/) const { return true; }
+#else
+    // In debug builds, newer versions of Abseil check that equal keys have equal hashes.
+    bool operator()(uint32_t index, AnyId key) const { return Hash{map}(index) == key.hash; }
+#endif
   };
 
   uint32_t TakeRow();

@@ -147,7 +147,7 @@ def test_look_up_reads_and_trains_as_separate_look_ups_do(job, shape):
             before = [table(IDS) for table in tables]
             separate = torch.cat([table(own) for table, own in ids.items()], -1)
         tables[1].requires_grad_(False)
-        rows = look_up(ids)
+        rows = look_up(ids.items())
         assert torch.equal(rows, separate)
         gradient = torch.randn_like(rows)
         rows.backward(gradient)
@@ -156,24 +156,24 @@ def test_look_up_reads_and_trains_as_separate_look_ups_do(job, shape):
         for index in (0, 2):
             places = torch.searchsorted(IDS, ids[tables[index]].reshape(-1))
             before[index].index_add_(0, places, parts[index], alpha=-0.5)
-        torch.testing.assert_close(look_up(dict.fromkeys(tables, IDS)), torch.cat(before, 1))
+        torch.testing.assert_close(look_up((each, IDS) for each in tables), torch.cat(before, 1))
     job.cluster.finish()
     model, tables = three_tables()
     weir.torch.load_tables(model, job.folder / "out/tables")
-    torch.testing.assert_close(look_up(dict.fromkeys(tables, IDS)), torch.cat(before, 1))
+    torch.testing.assert_close(look_up((each, IDS) for each in tables), torch.cat(before, 1))
 
 
 def test_look_up_names_bad_arguments(job):
     job.serve(1, shards=1)
     model = with_tables()
     with wrap(job, model):
-        for ids in ({}, [model.user], {model.user: IDS, model.tags: IDS}):
-            with pytest.raises(TypeError, match="a mapping from one or more Embeddings"):
+        for ids in ([], {model.user: IDS}, [(model.user, IDS), (model.tags, IDS)]):
+            with pytest.raises(TypeError, match="pairs of an Embedding and its ids"):
                 look_up(ids)
         with pytest.raises(ValueError, match=r"ids of one shape, and has \[\(2,\), \(3,\)\]"):
-            look_up({model.user: IDS[:2], model.rare: IDS[:3]})
+            look_up([(model.user, IDS[:2]), (model.rare, IDS[:3])])
         with pytest.raises(weir.JobError, match="this table has no rows"):
-            look_up({model.user: IDS, Embedding(4): IDS})
+            look_up([(model.user, IDS), (Embedding(4), IDS)])
 
 
 def test_a_gradient_without_memory_counts_as_zeros(job):
@@ -184,3 +184,32 @@ def test_a_gradient_without_memory_counts_as_zeros(job):
         rows.sgn().sum().backward()
         optimizer.step()
         assert torch.equal(tables[1](IDS), rows)
+
+
+def test_look_up_takes_one_table_twice(job):
+    job.serve(1, shards=1)
+    model, (table, _, _) = three_tables()
+    with wrap(job, model) as optimizer:
+        rows = look_up([(table, IDS[:2]), (table, IDS[1:3])])
+        assert torch.equal(rows, torch.cat([table(IDS[:2]), table(IDS[1:3])], 1))
+        expected = table(IDS[:3]) - torch.tensor([[0.5], [1], [0.5]])
+        rows.sum().backward()
+        optimizer.step()
+        torch.testing.assert_close(table(IDS[:3]), expected)
+
+
+def test_a_closure_may_reach_the_tables_from_another_thread(job):
+    """On a GPU, autograd runs a checkpoint's look-ups on a thread of its own."""
+    job.serve(1, shards=1)
+    model, (table, _, _) = three_tables()
+
+    def closure():
+        thread = threading.Thread(target=lambda: table(IDS).sum().backward(), daemon=True)
+        thread.start()
+        thread.join(30)
+        assert not thread.is_alive()
+
+    with wrap(job, model) as optimizer:
+        expected = table(IDS) - 0.5
+        optimizer.step(closure)
+        torch.testing.assert_close(table(IDS), expected)

@@ -1,7 +1,7 @@
 """Embedding and EmbeddingBag, whose rows live on the job's shards."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from itertools import compress
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -231,17 +231,21 @@ class EmbeddingBag(Table):
         )
 
 
-def look_up(ids: Mapping[Embedding, torch.Tensor]) -> torch.Tensor:
-    """Returns the rows of several tables, joined along the last dimension as by torch.cat.
+def look_up(pairs: Iterable[tuple[Embedding, torch.Tensor]]) -> torch.Tensor:
+    """Returns each table's rows for its ids, joined along the last dimension as by torch.cat.
 
     All ids must have one shape. It takes one round trip, and one copy to and from a GPU.
     """
-    if not isinstance(ids, Mapping) or not ids or not all(isinstance(t, Embedding) for t in ids):
-        raise TypeError("look_up() takes a mapping from one or more Embeddings to their ids")
-    checked = [check_ids(each) for each in ids.values()]
+    pairs = list(pairs)
+    if not pairs or not all(
+        isinstance(each, tuple | list) and len(each) == 2 and isinstance(each[0], Embedding)
+        for each in pairs
+    ):
+        raise TypeError("look_up() takes one or more pairs of an Embedding and its ids")
+    checked = [check_ids(ids) for _, ids in pairs]
     if len(shapes := {tuple(each.shape) for each in checked}) > 1:
         raise ValueError(f"look_up() needs ids of one shape, and has {sorted(shapes)}")
-    rows = _rows_of(list(ids), torch.stack(checked))
+    rows = _rows_of([table for table, _ in pairs], torch.stack(checked))
     return rows.view(*checked[0].shape, rows.shape[1])
 
 

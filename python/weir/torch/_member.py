@@ -134,6 +134,15 @@ class Member:
                     self._remove_handlers()
 
     @contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Gives up `lock`, which the caller holds, for the block."""
+        self.lock.release()
+        try:
+            yield
+        finally:
+            self.lock.acquire()
+
+    @contextmanager
     def replica_in_place(self) -> Iterator[None]:
         """Shows the replica in the model, and rebuilds the local weights afterwards."""
         keep_changes = all_finite(self.weights.buffers())

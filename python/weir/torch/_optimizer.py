@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import TracebackType
 from typing import Any, Literal
 
@@ -182,7 +182,9 @@ class DistributedOptimizer(Optimizer):
         losses: list[Any] = []
 
         def checked() -> Any:
-            losses.append(closure())
+            # Autograd may reach the tables from a thread of its own.
+            with self._member.unlocked() if self._tables else nullcontext():
+                losses.append(closure())
             if len(losses) == 1:
                 self._member.weights.check()
                 if not self._accept_gradients():
