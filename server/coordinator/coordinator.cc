@@ -18,6 +18,7 @@ Coordinator::Coordinator(const Job& job, OutputState output, IdGenerator& ids, O
                          std::function<TrainingMeasures()> own_shard)
     : context_(job, std::move(output), ids, outbox, [this] { return status(); }),
       checkpointer_(context_),
+      ratio_advice_(context_),
       own_shard_(std::move(own_shard)) {
   if (job.compression.automatic) ratio_controller_.emplace(job);
   if (job.consistency.adapts()) window_controller_.emplace(job.consistency);
@@ -147,14 +148,12 @@ void Coordinator::OnPush(Worker& worker, const Push& push, double now) {
   if (window_controller_ && push.window != 0 &&
       push.window == generation()->scheduler().WindowFor(worker.id, window_controller_->window()))
     window_controller_->Record(worker.id, push, generation()->scheduler().size(), now);
+  ratio_advice_.CheckLateness(
+      window_controller_ ? window_controller_->settled_window() : context_.job.consistency.window(),
+      ratio_controller_ ? ratio_controller_->settled_ratio() : context_.job.compression.ratio);
   if (!ratio_controller_) return;
   ratio_controller_->Record(push, generation()->scheduler().size(), now);
-  if (ratio_controller_->max_ratio_too_low() && !std::exchange(warned_of_ratio_, true)) {
-    context_.outbox.Warn(fmt::format(
-        "sending and coding slow the job even at compression.max_ratio, {:g}; raise that "
-        "or the batch size",
-        context_.job.compression.max_ratio));
-  }
+  if (ratio_controller_->max_ratio_too_low()) ratio_advice_.NoteSlowAtMaxRatio();
 }
 
 void Coordinator::OnEvaluation(Generation& generation, const Evaluation& evaluation) {

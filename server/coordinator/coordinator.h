@@ -2,6 +2,7 @@
 
 #include "common/telemetry/metrics/metrics.h"
 #include "server/coordinator/generation.h"
+#include "server/coordinator/ratio_advice.h"
 #include "server/coordinator/ratio_controller.h"
 #include "server/coordinator/window_controller.h"
 
@@ -88,6 +89,7 @@ class Coordinator {
 
   CoordinatorContext context_;
   Checkpointer checkpointer_;
+  RatioAdvice ratio_advice_;
   std::optional<Generation> generation_;               // nothing in kStarting
   std::optional<RatioController> ratio_controller_;    // with compression.ratio: auto
   std::optional<WindowController> window_controller_;  // if the job's window adapts
@@ -96,7 +98,6 @@ class Coordinator {
   std::optional<Status> outcome_;
   bool job_ended_ = false;
   bool changed_ = true;  // something other than a push has happened since the last Advance
-  bool warned_of_ratio_ = false;
   bool warned_of_memory_ = false;
   double totals_sent_at_ = -1;
   double next_progress_at_ = 0;

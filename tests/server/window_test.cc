@@ -8,8 +8,9 @@ namespace {
 constexpr double kStepSeconds = 0.01;
 
 // Starts a long job of built-in workers or of scripts, whose steps take kStepSeconds.
-Simulation Endless(const std::string& consistency, bool scripted = false) {
-  const std::vector<std::string> keys = {"consistency=" + consistency, "compression.ratio=100",
+Simulation Endless(const std::string& consistency, bool scripted = false, int ratio = 100) {
+  const std::vector<std::string> keys = {"consistency=" + consistency,
+                                         fmt::format("compression.ratio={}", ratio),
                                          "cluster={servers: 2, workers: 4}"};
   if (!scripted) {
     const Job job = SmallJob(keys);
@@ -71,6 +72,20 @@ TEST_CASE("the window follows the round trip up and down", "[window]") {
   Pace(simulation, 0.02);
   CHECK(BusyAfter(simulation, 40) > 0.95);
   CHECK(WindowOf(simulation) <= 7);
+}
+
+TEST_CASE("a script is warned once if its updates are both late and dense", "[window]") {
+  const auto warnings = [](double round_trip, int ratio) {
+    Simulation simulation = Endless("{staleness: auto}", /*scripted=*/true, ratio);
+    Pace(simulation, round_trip);
+    BusyAfter(simulation, 0);
+    return std::ranges::count_if(
+        simulation.coordinator().status().warnings,
+        [](const std::string& text) { return text.find("steps late") != std::string::npos; });
+  };
+  CHECK(warnings(0.15, 100) == 1);
+  CHECK(warnings(0.15, 1000) == 0);
+  CHECK(warnings(0.02, 100) == 0);
 }
 
 TEST_CASE("the window also follows the round trip of a relay", "[window]") {
