@@ -46,7 +46,7 @@ TEST_CASE("each id's gradients are sent once, as their sum, whatever was prefetc
     std::vector<int64_t> ids;
     for (uint32_t left = below(6); left > 0; --left) {
       if (below(3) > 0) {
-        ids.resize(below(4) * 13);
+        ids.resize(below(4) * size_t{13});
         for (int64_t& id : ids) id = int64_t{below(30)} - 15;
       }
       const uint32_t table = below(3);
