@@ -4,14 +4,13 @@ The time is a model: a scheme that waits for each round loses 16 steps to it, an
 steps. It needs root, and keeps its results in the cache of bench.regions.quality.
 """
 
-from statistics import mean
-
-from bench.regions.quality import SEEDS, Scheme, describe, result, tune
+from bench.regions.quality import COLUMNS, SEEDS, Scheme, cells, result, tune
 from bench.regions.schemes import Dense, DiLoCo, SparseLoCo, Weir
 from bench.regions.text_task import STEPS
 from bench.support.results_page import make_parser, show_table
 
 ROUND_TRIP = 16  # steps
+DENSE = Dense(0.002)
 
 
 def waiting(local_steps: int) -> dict[str, int]:
@@ -20,9 +19,9 @@ def waiting(local_steps: int) -> dict[str, int]:
     return {"local_steps": local_steps, "steps": rounds * local_steps}
 
 
-# Each starts from the settings that bench.regions.quality has chosen, and has some more searched.
+# Each has its first settings, and the names of those that are searched.
 SCHEMES: dict[str, tuple[Scheme, list[str]]] = {
-    "Dense, with no link": (Dense(0.002), []),
+    "Dense, with no link": (DENSE, []),
     "Weir, ratio 1,000": (Weir(0.002, late=ROUND_TRIP), []),
     "SparseLoCo, 64 local steps": (
         SparseLoCo(0.0013, 2.0, 0.05, entries=576, **waiting(64)),
@@ -48,24 +47,15 @@ def main() -> None:
     rows = []
     for name in given.only or SCHEMES:
         scheme, tried = tune(*SCHEMES[name])
-        runs = [result(scheme, seed) for seed in range(SEEDS)]
-        if given.only:
-            continue
-        dense = [result(Dense(0.002), seed) for seed in range(SEEDS)]
-        losses = [run["test"] for run in runs]
-        rows.append(
-            [
-                name,
-                f"{getattr(scheme, 'steps', STEPS):,}",
-                f"{dense[0]['bytes'] / mean(run['bytes'] for run in runs):,.0f}",
-                f"{mean(losses):.3f} ({min(losses):.3f}-{max(losses):.3f})",
-                f"{100 * (mean(losses) / mean(run['test'] for run in dense) - 1):.1f}",
-                describe(scheme, tried),
-            ]
-        )
+        for seed in range(SEEDS):
+            result(scheme, seed)
+        if not given.only:
+            rows.append(
+                [name, f"{getattr(scheme, 'steps', STEPS):,}", *cells(scheme, tried, DENSE)]
+            )
     if rows:
-        head = ["Scheme", "Steps", "Times less traffic a step", "Test loss", "Over dense, %"]
-        show_table("regions-local-steps", [*head, "Settings"], rows, given.write)
+        head = ["Scheme", "Steps", "Times less traffic a step", *COLUMNS[1:]]
+        show_table("regions-local-steps", head, rows, given.write)
 
 
 if __name__ == "__main__":

@@ -49,9 +49,20 @@ def real_settings(scheme: Scheme) -> dict[str, float]:
     return {name: value for name, value in values.items() if value != 0}
 
 
-def describe(scheme: Scheme, tried: int) -> str:
+COLUMNS = ["Times less traffic", "Test loss", "Over dense, %", "Settings"]
+
+
+def cells(scheme: Scheme, tried: int, dense: Scheme) -> list[str]:
+    """Returns the COLUMNS of a scheme, for which the search has `tried` this many settings."""
+    own, base = ([result(each, seed) for seed in range(SEEDS)] for each in (scheme, dense))
+    losses = [run["test"] for run in own]
     settings = [f"{key} {value:g}" for key, value in real_settings(scheme).items()]
-    return f"{', '.join(settings).replace('_', ' ')} (of {tried})"
+    return [
+        f"{mean(run['bytes'] for run in base) / mean(run['bytes'] for run in own):,.0f}",
+        f"{mean(losses):.3f} ({min(losses):.3f}-{max(losses):.3f})",
+        f"{100 * (mean(losses) / mean(run['test'] for run in base) - 1):.1f}",
+        f"{', '.join(settings).replace('_', ' ')} (of {tried})",
+    ]
 
 
 def tune(start: Scheme, names: Iterable[str]) -> tuple[Scheme, int]:
@@ -81,27 +92,13 @@ def main() -> None:
     chosen = {
         name: tune(STARTS[name], real_settings(STARTS[name])) for name in given.only or STARTS
     }
-    runs = {name: [result(chosen[name][0], seed) for seed in range(SEEDS)] for name in chosen}
     if given.only:
+        for scheme, _ in chosen.values():
+            for seed in range(SEEDS):
+                result(scheme, seed)
         return
-
-    def average(name: str, key: str) -> float:
-        return mean(run[key] for run in runs[name])
-
-    rows = []
-    for name, (scheme, tried) in chosen.items():
-        losses = [run["test"] for run in runs[name]]
-        rows.append(
-            [
-                name,
-                f"{average('Dense', 'bytes') / average(name, 'bytes'):,.0f}",
-                f"{mean(losses):.3f} ({min(losses):.3f}-{max(losses):.3f})",
-                f"{100 * (mean(losses) / average('Dense', 'test') - 1):.1f}",
-                describe(scheme, tried),
-            ]
-        )
-    head = ["Scheme", "Times less traffic", "Test loss", "Over dense, %", "Settings"]
-    show_table("regions-quality", head, rows, given.write)
+    rows = [[name, *cells(*found, chosen["Dense"][0])] for name, found in chosen.items()]
+    show_table("regions-quality", ["Scheme", *COLUMNS], rows, given.write)
 
 
 if __name__ == "__main__":
